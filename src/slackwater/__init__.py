@@ -1,0 +1,1 @@
+"""Slackwater puts idle Kubernetes capacity to work."""
