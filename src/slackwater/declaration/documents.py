@@ -1,0 +1,100 @@
+"""YAML documents that know the line of everything in them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, SequenceNode
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from slackwater.errors import SlackwaterError
+
+KeyPath = Sequence[str | int]
+
+
+class DeclarationError(SlackwaterError):
+    """A fault in the user's files. The message starts with `file:line:`."""
+
+
+@dataclass(frozen=True)
+class Document:
+    """Plain data, and where it came from."""
+
+    data: Any
+    source: str
+    tree: Any = None
+    """The YAML nodes behind `data`. A document built in Python has none, and so no lines."""
+
+    @property
+    def kind(self) -> str | None:
+        kind = self.data.get("kind") if isinstance(self.data, dict) else None
+        return kind if isinstance(kind, str) else None
+
+    def location(self, path: KeyPath = ()) -> str:
+        """`file:line` of the key at `path`, or of the nearest enclosing one that exists."""
+        if self.tree is None:
+            return self.source
+        return f"{self.source}:{_descend(self.tree, path)[0].start_mark.line + 1}"
+
+    def error(self, path: KeyPath, message: str) -> DeclarationError:
+        dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+        return DeclarationError(": ".join(part for part in (self.location(path), dotted, message) if part))
+
+    def part(self, *path: str | int) -> "Document":
+        data = self.data
+        for step in path:
+            data = data[step]
+        return Document(data, self.source, self.tree and _descend(self.tree, path)[1])
+
+
+class _JsonConstructor(SafeConstructor):
+    """Builds what Kubernetes would see, where a date is just text."""
+
+
+_JsonConstructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+_JsonConstructor.add_constructor("tag:yaml.org,2002:value", SafeConstructor.construct_yaml_str)
+
+
+def read_documents(path: Path) -> list[Document]:
+    """The file's documents, without empty ones, and with each `kind: List` opened."""
+    source = os.path.relpath(path)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _JsonConstructor
+    try:
+        trees = list(yaml.compose_all(path.read_bytes()))
+        documents = [Document(yaml.constructor.construct_document(tree), source, tree) for tree in trees]
+    except OSError as error:
+        raise DeclarationError(f"{source}: {error.strerror}") from error
+    except MarkedYAMLError as error:
+        raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {error.problem}") from error
+    except YAMLError as error:
+        raise DeclarationError(f"{source}: {error}") from error
+    return [item for document in documents for item in _items(document)]
+
+
+def _items(document: Document) -> Iterator[Document]:
+    if document.kind == "List" and isinstance(document.data.get("items"), list):
+        for index in range(len(document.data["items"])):
+            yield from _items(document.part("items", index))
+    elif document.data is not None:
+        yield document
+
+
+def _descend(tree: Any, path: KeyPath) -> tuple[Any, Any]:
+    """The key node and the value node at `path`, as far as it exists."""
+    found = (tree, tree)
+    for step in path:
+        parent = found[1]
+        if isinstance(parent, MappingNode):
+            children = [(key, value) for key, value in parent.value if key.value == str(step)]
+        elif isinstance(parent, SequenceNode) and isinstance(step, int):
+            children = [(item, item) for item in parent.value[step : step + 1]]
+        else:
+            children = []
+        if not children:
+            break
+        found = children[-1]
+    return found

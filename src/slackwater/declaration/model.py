@@ -1,0 +1,36 @@
+"""A stack's files as values. Nothing here knows of files or lines, so equal declarations have equal digests."""
+
+import msgspec
+
+from slackwater.declaration.colocation import Colocation
+from slackwater.declaration.pools import Pool
+from slackwater.declaration.workloads import Workload
+
+MIN_HEALTH_CHECK_PERIOD = 15.0
+
+
+class Cluster(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    name: str
+    context: str
+    labels: dict[str, str] = {}
+    resource_plugins: tuple[str, ...] = ()
+    pools: tuple[Pool, ...] = ()
+    colocation: Colocation | None = None
+    take_over_mid: bool = False
+    """Take the Mid keys from Koordinator's manager."""
+
+
+class Declaration(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """Clusters, pools and workloads are in order of name."""
+
+    stack: str = ""
+    clusters: tuple[Cluster, ...]
+    host_context: str | None = None
+    workloads: tuple[Workload, ...] = ()
+    enable_katalyst_support: bool = True
+    cluster_health_check_period: float = 30.0
+    """Seconds."""
+
+    @property
+    def health_timeout(self) -> float:
+        return min(self.cluster_health_check_period / 2, 30.0)

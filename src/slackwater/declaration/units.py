@@ -1,0 +1,50 @@
+"""Durations, and amounts that may be a count or a percentage."""
+
+import math
+import re
+from fractions import Fraction
+
+import msgspec
+
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|h|m|s)")
+
+
+class Share(msgspec.Struct, frozen=True):
+    """A count of nodes, or a percentage of some total."""
+
+    amount: float
+    percent: bool = False
+
+    @classmethod
+    def parse(cls, written: int | str) -> "Share":
+        text = str(written)
+        return cls(float(text.removesuffix("%")), percent=text.endswith("%"))
+
+    def rounded_up(self, total: int) -> int:
+        return math.ceil(self._of(total))
+
+    def rounded_down(self, total: int) -> int:
+        return math.floor(self._of(total))
+
+    def _of(self, total: int) -> Fraction:
+        # Through text, because 7% of 100 is more than 7 in floating point.
+        exact = Fraction(str(self.amount))
+        return exact * total / 100 if self.percent else exact
+
+    def __str__(self) -> str:
+        return f"{self.amount:g}{'%' if self.percent else ''}"
+
+
+def parse_duration(written: str | int) -> float:
+    """Seconds in a duration as Kubernetes writes them, such as `90s` or `1h30m`. Only zero needs no unit."""
+    text = str(written)
+    if text != "0" and (not text or _DURATION_PART.sub("", text)):
+        raise ValueError(f"must be a duration with a unit, such as 30s or 1h30m, not {text!r}")
+    return float(sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text)))
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"

@@ -1,0 +1,1 @@
+"""Kubernetes itself: quantities, selectors, typed views of objects, the client and snapshots."""

@@ -1,0 +1,127 @@
+"""What all typed views share.
+
+A view names only the fields that Slackwater reads. Decoding skips the rest, which makes reading fast and keeps
+anything secret out of snapshots.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+FIELD_MANAGER = "slackwater"
+PREFIX = "slackwater.dev/"
+"""Starts every annotation, label and taint key that is Slackwater's own."""
+
+
+class View(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
+    """Part of a Kubernetes object."""
+
+
+class Owner(View, frozen=True, kw_only=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(View, frozen=True, kw_only=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[Owner, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class ManagedFields(View, frozen=True, kw_only=True):
+    manager: str = ""
+    operation: str = ""
+    subresource: str = ""
+    time: datetime | None = None
+    fields_v1: msgspec.Raw = msgspec.Raw(b"{}")
+    """Left undecoded: it is large and seldom needed."""
+
+    def fields(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.fields_v1, type=dict[str, Any])
+
+
+class ManagedMetadata(Metadata, frozen=True, kw_only=True):
+    """Metadata of the kinds that we write, where it matters who else did."""
+
+    managed_fields: tuple[ManagedFields, ...] = ()
+
+    def managers_of(self, *path: str) -> list[str]:
+        """The field managers that own the field at `path`, such as `("metadata", "labels", "zone")`."""
+        return [entry.manager for entry in self.managed_fields if _holds(entry.fields(), path)]
+
+    def editor_of(self, *path: str) -> str | None:
+        """Who other than us owns the field. A deleted field has no owner, so its editor is unknown."""
+        return next((manager for manager in self.managers_of(*path) if manager != FIELD_MANAGER), None)
+
+
+def _holds(fields: dict[str, Any], path: tuple[str, ...]) -> bool:
+    return not path or (f"f:{path[0]}" in fields and _holds(fields[f"f:{path[0]}"], path[1:]))
+
+
+class Condition(View, frozen=True, kw_only=True):
+    type: str
+    status: str
+    reason: str = ""
+
+
+class Object(View, frozen=True, kw_only=True):
+    metadata: Metadata
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def key(self) -> str:
+        return self.metadata.key
+
+
+ObjectT = TypeVar("ObjectT", bound=Object)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind(Generic[ObjectT]):
+    """Where the objects of one kind are served, and the view that they are read into."""
+
+    api_version: str
+    name: str
+    plural: str
+    view: type[ObjectT]
+    custom: bool = False
+    """Served by a CRD, so a cluster may lack it. For any other kind, a 404 is an error and never an empty list."""
+    field_selector: str = ""
+    """Narrows a live read to the objects that matter."""
+    annotations: tuple[str, ...] = ()
+    """Foreign annotations that planners read. Snapshots keep only these and ours: others can hold secrets."""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, name: str = "", *, namespace: str = "", subresource: str = "") -> str:
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+        scope = f"namespaces/{namespace}" if namespace else ""
+        return "/".join(part for part in (root, scope, self.plural, name, subresource) if part)
+
+
+NAMESPACES = Kind(api_version="v1", name="Namespace", plural="namespaces", view=Object)

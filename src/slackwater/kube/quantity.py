@@ -1,0 +1,61 @@
+"""Kubernetes quantities, read exactly as the API server reads them."""
+
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+
+Quantity = str | int | float
+Quantities = dict[str, Quantity]
+Amounts = dict[str, int]
+"""Resources in the scheduler's units: millicores for `cpu`, whole units for everything else."""
+
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:([KMGTPE]i)|[eE]([+-]?[0-9]{1,3})|([numkMGTPE]?))")
+
+
+class QuantityError(ValueError):
+    pass
+
+
+@lru_cache(maxsize=65536)
+def milli(quantity: Quantity) -> int:
+    """The quantity in thousandths, rounded away from zero like Kubernetes' `MilliValue`."""
+    match = _QUANTITY.fullmatch(str(quantity).strip())
+    if not match:
+        raise QuantityError(f"{quantity!r} is not a Kubernetes quantity, such as 500m, 2 or 1.5Gi")
+    number, binary, exponent, decimal = match.groups()
+    scale = 2 ** _BINARY[binary] if binary else Fraction(10) ** (int(exponent) if exponent else _DECIMAL[decimal])
+    exact = Fraction(number) * scale * 1000
+    return math.ceil(exact) if exact >= 0 else math.floor(exact)
+
+
+def whole(quantity: Quantity) -> int:
+    """The quantity in whole units, rounded away from zero like Kubernetes' `Value`."""
+    return _to_whole(milli(quantity))
+
+
+def from_milli(resource: str, thousandths: int) -> int:
+    """Thousandths of a resource, in the scheduler's unit for it."""
+    return thousandths if resource == "cpu" else _to_whole(thousandths)
+
+
+def amounts(quantities: Mapping[str, Quantity]) -> Amounts:
+    return {resource: from_milli(resource, milli(quantity)) for resource, quantity in quantities.items()}
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """An amount in the scheduler's unit, as an exact quantity that a person can read."""
+    if resource == "cpu":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if amount and ("memory" in resource or "storage" in resource or resource.startswith("hugepages-")):
+        for suffix, bits in reversed(_BINARY.items()):
+            if amount % 2**bits == 0:
+                return f"{amount // 2**bits}{suffix}"
+    return str(amount)
+
+
+def _to_whole(thousandths: int) -> int:
+    return -(-thousandths // 1000) if thousandths >= 0 else thousandths // 1000
