@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test lint tools test-current-engine lock
+
+demo: tools
+	@$(BIN)/slackwater demo
+
+test: lint tools
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+tools: $(INSTALLED)
+	@$(BIN)/python -m slackwater.toolchain > /dev/null
+
+# Needs Go. A pulumi on PATH is used in place of the pinned one.
+test-current-engine: tools
+	engine="$$($(BIN)/python -m slackwater.toolchain --current-engine)" && PATH="$$engine:$$PATH" $(BIN)/pytest -m e2e
+
+# Needs uv.
+UV ?= uv
+lock:
+	$(UV) pip compile pyproject.toml --extra dev --universal --python-version 3.11 --generate-hashes --no-header \
+		--quiet -o requirements.lock
+
+$(INSTALLED): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --require-hashes -r requirements.lock
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --editable .
+	@touch $@

@@ -1,0 +1,27 @@
+"""`python -m slackwater.toolchain` fetches every program, and prints where each is."""
+
+import argparse
+import sys
+
+from slackwater.errors import SlackwaterError
+from slackwater.toolchain.current import current_engine_folder
+from slackwater.toolchain.environment import fetch_all
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m slackwater.toolchain", description=__doc__)
+    parser.add_argument("--current-engine", action="store_true", help="build a current Pulumi and print its folder")
+    try:
+        if parser.parse_args().current_engine:
+            print(current_engine_folder())
+            return
+        for name, path in fetch_all().items():
+            print(f"{name:27} {path}")
+    except SlackwaterError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
