@@ -1,0 +1,67 @@
+"""What a sandbox is to hold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from slackwater.kube.objects import PREFIX
+
+_OURS = f"sandbox.{PREFIX}"
+
+KOORDLET = f"{_OURS}koordlet"
+"""On a node: while it is "true", the node's NodeMetric is kept fresh."""
+KATALYST_AGENT = f"{_OURS}katalyst-agent"
+"""On a node: while it is "true", the node's CNR is kept up."""
+START_AFTER = f"{_OURS}start-after"
+"""On a pod: seconds until it runs once it is bound, or "never"."""
+STOP_AFTER = f"{_OURS}stop-after"
+"""On a pod: seconds until it goes once it is deleted, or "never"."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A cluster that schedules and runs pods."""
+
+    context: str
+    nodes: Sequence[Mapping[str, Any]] = ()
+    cnrs: bool = False
+    """Install the CNR CRD, and run Katalyst's agent on those of `nodes` that do not opt out."""
+    node_metrics: bool = False
+    """Install the NodeMetric CRD, and run koordlet on those of `nodes` that do not opt out."""
+    pool_crd: bool = False
+
+
+@dataclass(frozen=True)
+class Host:
+    """Holds a FederatedCluster for each member. Its context may also be a cluster's."""
+
+    context: str
+    members: Mapping[str, str]
+    """Each member's name, and the context of its cluster."""
+
+
+def node(
+    name: str,
+    *,
+    cpu: str = "16",
+    memory: str = "64Gi",
+    zone: str = "zone-a",
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+    taints: Sequence[Mapping[str, str]] = (),
+    resources: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """A Ready node, to be created as it is. `resources` adds extended resources or replaces the pod count."""
+    size = {"cpu": cpu, "memory": memory, "ephemeral-storage": "500Gi", "pods": "110", **(resources or {})}
+    well_known = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": zone}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {**well_known, **(labels or {})}, "annotations": {**(annotations or {})}},
+        "spec": {"taints": list(taints)},
+        "status": {
+            "capacity": size,
+            "allocatable": dict(size),
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+        },
+    }

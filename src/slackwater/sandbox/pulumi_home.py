@@ -1,0 +1,98 @@
+"""The sandbox's own Pulumi: a home, a file backend and a stack's settings, none shared with a real stack."""
+
+import json
+import shlex
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from slackwater import toolchain
+from slackwater.errors import SlackwaterError
+from slackwater.sandbox.folder import Folder
+
+_ENGINE = "pulumi-engine"
+_SETTINGS = "stack-settings.yaml"
+
+# A stack's settings name its secrets provider, and Pulumi writes a salt into those that name none. So the sandbox can
+# neither read nor write the project's file, and only a flag points Pulumi at another.
+_LAUNCHER = """#!/bin/sh
+# Runs Pulumi with the sandbox's copy of the stack's settings, so that the project's own are left alone.
+settings={settings}
+previous=
+for word do
+    case $previous in -C|--cwd|-s|--stack|-v|--verbose|--color) previous=; continue ;; esac
+    case $word in
+        -*) previous=$word; continue ;;
+        up|update|preview|pre|refresh|destroy|down|dn|import|watch|config|logs)
+            [ -f "$settings" ] && set -- --config-file="$settings" "$@" ;;
+    esac
+    break
+done
+exec {engine} "$@"
+"""
+
+
+def variables(folder: Folder) -> dict[str, str]:
+    return {
+        "PULUMI_HOME": str(folder.root / "pulumi"),
+        "PULUMI_BACKEND_URL": f"file://{folder.root / 'state'}",
+        "PULUMI_CONFIG_PASSPHRASE": "sandbox",
+        "PULUMI_SKIP_UPDATE_CHECK": "true",
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+    }
+
+
+def install(folder: Folder) -> None:
+    programs = toolchain.sandbox_pulumi()
+    (folder.root / "state").mkdir()
+    plugin = toolchain.plugin_path(folder.root / "pulumi")
+    plugin.parent.mkdir(parents=True)
+    plugin.symlink_to(programs.kubernetes_plugin)
+    # In a shell that is set up for another sandbox, `pulumi` is that one's launcher, which may go before ours does.
+    behind_launcher = programs.engine.with_name(_ENGINE)
+    engine = behind_launcher.readlink() if behind_launcher.is_symlink() else programs.engine
+    (folder.bin / _ENGINE).symlink_to(engine)
+    launcher = folder.bin / "pulumi"
+    launcher.write_text(
+        _LAUNCHER.format(settings=shlex.quote(str(folder.root / _SETTINGS)), engine=shlex.quote(str(engine)))
+    )
+    launcher.chmod(0o755)
+
+
+def select_stack(folder: Folder, *, project_dir: Path, stack: str, environment: Mapping[str, str]) -> None:
+    project = _read(project_dir / "Pulumi.yaml")
+    if "name" not in project:
+        raise SlackwaterError(f"{project_dir} has no Pulumi.yaml that names a project")
+    real_settings = _read(project_dir / project.get("stackConfigDir", ".") / f"Pulumi.{stack}.yaml")
+    # `stack init` takes no --config-file, so it runs in a stand-in project of the same name.
+    stand_in = folder.root / "project"
+    stand_in.mkdir(exist_ok=True)
+    (stand_in / "Pulumi.yaml").write_text(json.dumps({"name": project["name"], "runtime": "python"}))
+    _pulumi("stack", "select", "--create", stack, cwd=stand_in, environment=environment)
+    plain = {key: value for key, value in (real_settings.get("config") or {}).items() if not _holds_secret(value)}
+    YAML(typ="safe").dump(_read(stand_in / f"Pulumi.{stack}.yaml") | {"config": plain}, folder.root / _SETTINGS)
+    _pulumi("stack", "select", stack, cwd=project_dir, environment=environment)
+
+
+def _holds_secret(value: object) -> bool:
+    if isinstance(value, dict):
+        return "secure" in value or any(map(_holds_secret, value.values()))
+    return isinstance(value, list) and any(map(_holds_secret, value))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(YAML(typ="safe").load(path) or {}) if path.exists() else {}
+    except (YAMLError, TypeError, ValueError) as error:
+        raise SlackwaterError(f"cannot read {path}: {error}") from error
+
+
+def _pulumi(*arguments: str, cwd: Path, environment: Mapping[str, str]) -> None:
+    command = ["pulumi", *arguments, "--non-interactive"]
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    if result.returncode:
+        raise SlackwaterError(f"`{shlex.join(command)}` failed: {result.stderr.strip()}")

@@ -1,0 +1,122 @@
+"""A running sandbox."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Self
+
+from slackwater.errors import SlackwaterError
+from slackwater.kube.client import Client
+from slackwater.kube.objects import NAMESPACES
+from slackwater.sandbox import population, pulumi_home, shell
+from slackwater.sandbox.control_plane import ControlPlane, kubeconfig
+from slackwater.sandbox.description import Cluster, Host
+from slackwater.sandbox.folder import create, remove
+from slackwater.sandbox.servers import Servers
+from slackwater.sandbox.settling import is_settled
+from slackwater.toolchain import control_plane_programs
+
+
+class Sandbox:
+    """Starts when it is made. Ends with `down()`, its `with` block, or the process that made it."""
+
+    def __init__(self, clusters: Sequence[Cluster], *, host: Host | None = None, directory: Path | None = None) -> None:
+        self._clusters = {cluster.context: cluster for cluster in clusters}
+        if len(self._clusters) < len(clusters):
+            raise SlackwaterError("each cluster of a sandbox needs a context of its own")
+        self._host = host
+        self._programs = control_plane_programs()
+        contexts = dict.fromkeys([*self._clusters, *([host.context] if host else [])])
+        self._folder = create(directory or Path(tempfile.mkdtemp(prefix="slackwater-")))
+        self._servers = Servers(self._folder)
+        self._planes: dict[str, ControlPlane] = {}
+        self.directory = self._folder.root
+        self.kubeconfig = self._folder.kubeconfig
+        try:
+            self._planes = {context: ControlPlane(context, number=n) for n, context in enumerate(contexts, 1)}
+            self._start()
+            self._populate()
+        except BaseException:
+            self.down()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.down()
+
+    def client(self, context: str) -> Client:
+        return self._clients[context]
+
+    @cached_property
+    def environment(self) -> Mapping[str, str]:
+        """A whole environment in which programs work on the sandbox. Its first use sets up Pulumi."""
+        pulumi_home.install(self._folder)
+        shell.write_env_file(self._folder)
+        return shell.environment(self._folder)
+
+    def select_stack(self, stack: str, *, project_dir: Path) -> None:
+        """Create the stack in the sandbox's backend, and select it for that project. Writes nothing in the project."""
+        pulumi_home.select_stack(self._folder, project_dir=project_dir, stack=stack, environment=self.environment)
+
+    def settle(self, *contexts: str) -> None:
+        """Wait until pods run or are refused, deleted ones are gone, and NodeMetrics and CNRs reflect that."""
+        for context in contexts or self._clusters:
+            self._servers.wait_until(partial(is_settled, self.client(context)), what=f"{context} to settle")
+
+    def stop_api_server(self, context: str) -> None:
+        self._servers.stop(f"{self._planes[context].name}-kube-apiserver")
+
+    def start_api_server(self, context: str) -> None:
+        """Bring it back on the same port, with the same objects."""
+        plane = self._planes[context]
+        self._run(plane, "kube-apiserver", plane.api_server())
+        self._wait_until_ready(context)
+
+    def leave_running(self) -> None:
+        """Let the sandbox outlive this process."""
+        self._servers.leave_running()
+
+    def down(self) -> None:
+        self._servers.stop_all()
+        remove(self.directory)
+        for plane in self._planes.values():
+            plane.release_port()
+
+    def _start(self) -> None:
+        self.kubeconfig.touch(mode=0o600)
+        self.kubeconfig.write_text(kubeconfig(self._planes.values()))
+        (self._folder.bin / "kubectl").symlink_to(self._programs["kubectl"])
+        self._servers.start_keeper(list(self._clusters))
+        for plane in self._planes.values():
+            plane.write_files(self._folder.run)
+            self._run(plane, "etcd", plane.etcd())
+            self._run(plane, "kube-apiserver", plane.api_server())
+        self._clients = {context: Client(context, kubeconfig=str(self.kubeconfig)) for context in self._planes}
+
+    def _populate(self) -> None:
+        for context, plane in self._planes.items():
+            client, cluster = self.client(context), self._clusters.get(context)
+            self._wait_until_ready(context)
+            population.install_crds(client, cluster=cluster, is_host=bool(self._host and self._host.context == context))
+            self._servers.wait_until(partial(population.serves_its_crds, client), what=f"the CRDs of {context}")
+            if cluster:
+                self._run(plane, "kube-scheduler", plane.scheduler())
+                self._run(plane, "kube-controller-manager", plane.controller_manager())
+                population.create_nodes(client, cluster)
+        if self._host:
+            for member, context in self._host.members.items():
+                population.join_member(self.client(self._host.context), member, url=self._planes[context].url)
+        self.settle()
+
+    def _run(self, plane: ControlPlane, program: str, flags: list[str]) -> None:
+        self._servers.start(f"{plane.name}-{program}", [self._programs[program], *flags])
+
+    def _wait_until_ready(self, context: str) -> None:
+        client = self.client(context)
+        self._servers.wait_until(
+            lambda: client.request("GET", "/readyz", retry=False) and client.get(NAMESPACES, "default"),
+            what=f"the API server of {context}",
+        )

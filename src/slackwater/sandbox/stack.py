@@ -1,0 +1,64 @@
+"""A sandbox in the shape of a stack."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from slackwater.sandbox.description import Cluster, Host, node
+from slackwater.sandbox.folder import remove
+from slackwater.sandbox.sandbox import Sandbox
+
+if TYPE_CHECKING:  # the agents' process imports this package, and has no use for the YAML and schema libraries
+    from slackwater.declaration import model
+
+_NODES_IN_A_POOL = 6
+_NODES_WITHOUT_A_POOL = 3
+_ZONES = ("zone-a", "zone-b")
+_KATALYST_PLUGIN = "node.katalyst.kubewharf.io"
+
+
+def start(declaration: model.Declaration, project_dir: Path, directory: Path | None = None) -> Sandbox:
+    """Start the stack's clusters and select the stack. The sandbox ends, at the latest, with this process."""
+    clusters, host = describe(declaration)
+    sandbox = Sandbox(clusters, host=host, directory=directory)
+    try:
+        sandbox.select_stack(declaration.stack, project_dir=project_dir)
+    except BaseException:
+        sandbox.down()
+        raise
+    return sandbox
+
+
+def up(declaration: model.Declaration, project_dir: Path, directory: Path) -> Path:
+    """Start a sandbox that runs until `down`, and return the shell file to source."""
+    sandbox = start(declaration, project_dir, directory)
+    sandbox.leave_running()
+    return sandbox.directory / "env"
+
+
+def down(directory: Path) -> bool:
+    """End the sandbox in that folder and delete it. Say whether there was one."""
+    return remove(directory)
+
+
+def describe(declaration: model.Declaration) -> tuple[list[Cluster], Host | None]:
+    clusters = [
+        Cluster(
+            cluster.context,
+            nodes=_nodes(cluster),
+            cnrs=_KATALYST_PLUGIN in cluster.resource_plugins,
+            node_metrics=cluster.colocation is not None,
+        )
+        for cluster in declaration.clusters
+    ]
+    members = {cluster.name: cluster.context for cluster in declaration.clusters}
+    return clusters, Host(declaration.host_context, members) if declaration.host_context else None
+
+
+def _nodes(cluster: model.Cluster) -> list[dict[str, Any]]:
+    groups = [pool.node_selector for pool in cluster.pools for _ in range(_NODES_IN_A_POOL)]
+    return [
+        node(f"{cluster.name}-{index + 1}", zone=_ZONES[index % len(_ZONES)], labels=labels)
+        for index, labels in enumerate(groups or [{}] * _NODES_WITHOUT_A_POOL)
+    ]
