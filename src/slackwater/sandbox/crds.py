@@ -70,7 +70,9 @@ FEDERATED_CLUSTER_CRD = _crd(
     spec=_object("apiEndpoint", "secretRef", apiEndpoint=_TEXT, secretRef=_object("name", name=_TEXT)),
     status=_object(
         conditions={"type": "array", "items": _object(*_CONDITION_FIELDS, **_CONDITION_FIELDS)},
-        resources=_object(schedulableNodes={"type": "integer"}, allocatable=_QUANTITIES, available=_QUANTITIES),
+        resources=_object(
+            schedulableNodes={"type": "integer", "format": "int64"}, allocatable=_QUANTITIES, available=_QUANTITIES
+        ),
     ),
 )
 

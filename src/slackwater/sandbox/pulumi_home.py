@@ -39,7 +39,7 @@ exec {engine} "$@"
 def variables(folder: Folder) -> dict[str, str]:
     return {
         "PULUMI_HOME": str(folder.root / "pulumi"),
-        "PULUMI_BACKEND_URL": f"file://{folder.root / 'state'}",
+        "PULUMI_BACKEND_URL": (folder.root / "state").as_uri(),
         "PULUMI_CONFIG_PASSPHRASE": "sandbox",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",

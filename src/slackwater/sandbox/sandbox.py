@@ -14,7 +14,7 @@ from slackwater.sandbox.control_plane import ControlPlane, kubeconfig
 from slackwater.sandbox.description import Cluster, Host
 from slackwater.sandbox.folder import create, remove
 from slackwater.sandbox.servers import Servers
-from slackwater.sandbox.settling import is_settled
+from slackwater.sandbox.settling import Settling
 from slackwater.toolchain import control_plane_programs
 
 
@@ -64,7 +64,7 @@ class Sandbox:
     def settle(self, *contexts: str) -> None:
         """Wait until pods run or are refused, deleted ones are gone, and NodeMetrics and CNRs reflect that."""
         for context in contexts or self._clusters:
-            self._servers.wait_until(partial(is_settled, self.client(context)), what=f"{context} to settle")
+            self._servers.wait_until(Settling(self.client(context)).is_done, what=f"{context} to settle")
 
     def stop_api_server(self, context: str) -> None:
         self._servers.stop(f"{self._planes[context].name}-kube-apiserver")

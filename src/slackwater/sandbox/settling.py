@@ -1,6 +1,9 @@
 """Whether a cluster's controllers, scheduler and agents have nothing left to do."""
 
 import math
+import time
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from slackwater.kube.client import Client
@@ -10,30 +13,49 @@ from slackwater.sandbox.agents.kubelet import delay, next_change
 from slackwater.sandbox.agents.reporter import is_written
 from slackwater.sandbox.agents.reports import reports
 
-
-def is_settled(client: Client) -> bool:
-    """A pod that the scheduler has refused, or that is annotated never to start or stop, counts as settled."""
-    controllers = [
-        item for plural in ("deployments", "replicasets") for item in _items(client, f"/apis/apps/v1/{plural}")
-    ]
-    pods = client.list(PODS)
-    return (
-        all(map(_has_its_replicas, controllers))
-        and all(map(_is_at_rest, pods))
-        and is_written(client, reports(client.list(NODES), pods))
-    )
+# Nothing shows that the scheduler is about to retry a pod. Its back-off is a second at most, checked once a second.
+_RETRY_SECONDS = 2.5
 
 
-def _items(client: Client, path: str) -> list[dict[str, Any]]:
-    return list((client.get_json(path) or {})["items"])
+class Settling:
+    """A pod that the scheduler keeps refusing, or that is annotated never to start or stop, counts as settled."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._unbound: set[str] = set()
+        self._unbound_since = time.monotonic()
+
+    def is_done(self) -> bool:
+        deployments, replica_sets = self._items("deployments"), self._items("replicasets")
+        pods = self._client.list(PODS)
+        return (
+            self._scheduler_has_had_its_turn(pods)
+            and all(map(_is_observed, deployments))
+            and _have_their_pods(replica_sets, pods)
+            and all(map(_is_at_rest, pods))
+            and is_written(self._client, reports(self._client.list(NODES), pods))
+        )
+
+    def _items(self, plural: str) -> list[dict[str, Any]]:
+        return list((self._client.get_json(f"/apis/apps/v1/{plural}") or {})["items"])
+
+    def _scheduler_has_had_its_turn(self, pods: Sequence[Pod]) -> bool:
+        unbound = {pod.metadata.uid for pod in pods if not pod.spec.node_name}
+        if unbound != self._unbound:
+            self._unbound, self._unbound_since = unbound, time.monotonic()
+        return not unbound or time.monotonic() - self._unbound_since > _RETRY_SECONDS
 
 
-def _has_its_replicas(controller: dict[str, Any]) -> bool:
-    status = controller["status"]
-    # A rollout that cannot finish keeps more pods than it asks for; its ReplicaSets show when those are right.
-    enough = status.get("replicas", 0) >= controller["spec"]["replicas"]
-    surplus = status.get("replicas", 0) > controller["spec"]["replicas"] and "strategy" not in controller["spec"]
-    return status.get("observedGeneration") == controller["metadata"]["generation"] and enough and not surplus
+def _is_observed(deployment: dict[str, Any]) -> bool:
+    status = deployment["status"]
+    is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
+    return bool(is_current and status.get("replicas", 0) >= deployment["spec"]["replicas"])
+
+
+def _have_their_pods(replica_sets: Sequence[dict[str, Any]], pods: Sequence[Pod]) -> bool:
+    active = [pod for pod in pods if not pod.finished and not pod.metadata.deletion_timestamp]
+    owned = Counter(owner.uid for pod in active if (owner := pod.metadata.controller))
+    return all(owned[each["metadata"]["uid"]] == each["spec"]["replicas"] for each in replica_sets)
 
 
 def _is_at_rest(pod: Pod) -> bool:

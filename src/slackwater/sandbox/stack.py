@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from slackwater.sandbox.description import Cluster, Host, node
 from slackwater.sandbox.folder import remove
 from slackwater.sandbox.sandbox import Sandbox
+from slackwater.toolchain import sandbox_pulumi
 
 if TYPE_CHECKING:  # the agents' process imports this package, and has no use for the YAML and schema libraries
     from slackwater.declaration import model
@@ -20,6 +21,7 @@ _KATALYST_PLUGIN = "node.katalyst.kubewharf.io"
 
 def start(declaration: model.Declaration, project_dir: Path, directory: Path | None = None) -> Sandbox:
     """Start the stack's clusters and select the stack. The sandbox ends, at the latest, with this process."""
+    sandbox_pulumi()  # a first fetch can take minutes, which the clusters need not spend running
     clusters, host = describe(declaration)
     sandbox = Sandbox(clusters, host=host, directory=directory)
     try:

@@ -1,6 +1,7 @@
 """One kubelet for all nodes: bound pods become Ready, and deleted pods go."""
 
 import math
+import sys
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -31,22 +32,30 @@ class Kubelet:
                 soonest = min(soonest, left)
                 continue
             try:
-                self._stop(pod) if change == STOP_AFTER else self._start(pod)
+                (self._stop if change == STOP_AFTER else self._start)(pod)
             except ClusterError as error:
-                if error.status not in _POD_HAS_CHANGED:
+                if not error.status:
                     raise
+                if error.status not in _POD_HAS_CHANGED:  # one refused pod must not hold up the others
+                    print(error, file=sys.stderr)
+                    soonest = min(soonest, 1.0)
         return soonest
 
     def _start(self, pod: Pod) -> None:
+        self._set_status(pod, _running(pod))
+
+    def _set_status(self, pod: Pod, status: dict[str, Any]) -> None:
         self._client.request(
             "PATCH",
             PODS.path(pod.name, namespace=pod.metadata.namespace, subresource="status"),
             query={"fieldManager": "kubelet"},
-            body={"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": _running(pod)},
+            body={"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status},
             content_type="application/strategic-merge-patch+json",
         )
 
     def _stop(self, pod: Pod) -> None:
+        if pod.metadata.finalizers and not pod.finished:  # a Job can keep its finalizer on until the pod has ended
+            self._set_status(pod, {"phase": "Failed"})
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
         self._client.request("DELETE", PODS.path(pod.name, namespace=pod.metadata.namespace), body=options)
 
