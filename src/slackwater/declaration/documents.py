@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
+from slackwater.declaration.yaml_tree import MAX_DEPTH, TreeReader
 from slackwater.errors import SlackwaterError
 
 KeyPath = Sequence[str | int]
+
+_MAX_BYTES = 16 * 2**20
 
 
 class DeclarationError(SlackwaterError):
@@ -43,6 +47,10 @@ class Document:
         dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
         return DeclarationError(": ".join(part for part in (self.location(path), dotted, message) if part))
 
+    def without_nulls(self) -> "Document":
+        """As in Kubernetes, a key with nothing after it is a key left out."""
+        return Document(_without_nulls(self.data), self.source, self.tree)
+
     def part(self, *path: str | int) -> "Document":
         data = self.data
         for step in path:
@@ -50,29 +58,38 @@ class Document:
         return Document(data, self.source, self.tree and _descend(self.tree, path)[1])
 
 
-class _JsonConstructor(SafeConstructor):
-    """Builds what Kubernetes would see, where a date is just text."""
-
-
-_JsonConstructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
-_JsonConstructor.add_constructor("tag:yaml.org,2002:value", SafeConstructor.construct_yaml_str)
-
-
 def read_documents(path: Path) -> list[Document]:
     """The file's documents, without empty ones, and with each `kind: List` opened."""
     source = os.path.relpath(path)
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _JsonConstructor
+    yaml.max_depth = MAX_DEPTH + 1
     try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise DeclarationError(f"{source}:1: the file is larger than {_MAX_BYTES // 2**20} MiB")
         trees = list(yaml.compose_all(path.read_bytes()))
+        reader = TreeReader()
+        for tree in trees:
+            reader.normalise(tree)
         documents = [Document(yaml.constructor.construct_document(tree), source, tree) for tree in trees]
     except OSError as error:
         raise DeclarationError(f"{source}: {error.strerror}") from error
+    except MaxDepthExceededError as error:
+        message = f"values nest more than {MAX_DEPTH} deep"
+        raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {message}") from error
     except MarkedYAMLError as error:
         raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {error.problem}") from error
-    except YAMLError as error:
-        raise DeclarationError(f"{source}: {error}") from error
+    except ReaderError as error:
+        line = path.read_bytes().count(b"\n", 0, error.position) + 1
+        raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error
+    except ValueError as error:
+        raise DeclarationError(f"{source}: a value does not fit its YAML tag: {error}") from error
     return [item for document in documents for item in _items(document)]
+
+
+def _without_nulls(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _without_nulls(value) for key, value in data.items() if value is not None}
+    return [_without_nulls(item) for item in data] if isinstance(data, list) else data
 
 
 def _items(document: Document) -> Iterator[Document]:

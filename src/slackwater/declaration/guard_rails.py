@@ -33,7 +33,7 @@ class Window(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return DAYS[local.weekday()] in self.days and local.time() >= self.start
 
 
-class GuardRails(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class GuardRails(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     min_online_nodes: int = 1
     headroom: Share = Share(10, percent=True)
     survive_node_loss: bool = True

@@ -6,8 +6,6 @@ from slackwater.declaration.colocation import Colocation
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.workloads import Workload
 
-MIN_HEALTH_CHECK_PERIOD = 15.0
-
 
 class Cluster(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     name: str
@@ -34,3 +32,9 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     @property
     def health_timeout(self) -> float:
         return min(self.cluster_health_check_period / 2, 30.0)
+
+
+def health_check_period(seconds: float) -> float:
+    if seconds < 15:
+        raise ValueError(f"the health check period must be at least 15s, not {seconds:g}s")
+    return seconds

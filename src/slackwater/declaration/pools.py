@@ -1,6 +1,7 @@
 """TideNodePool manifests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import combinations, product
 from typing import Any
 
 import msgspec
@@ -9,9 +10,15 @@ from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.units import Share
 from slackwater.declaration.validation import validate
+from slackwater.kube.objects import PREFIX
+from slackwater.kube.selectors import has_labels
 from slackwater.kube.taints import Taint
 
 TIDE = "tide.katalyst.kubewharf.io/"
+
+_FIXED_LABELS = (f"{TIDE}node-pool", f"{TIDE}reserve")
+_BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/", "pulumi.com/")
+_SELECTOR = ("spec", "nodeConfigs", "nodeSelector")
 
 
 class Label(msgspec.Struct, frozen=True):
@@ -19,7 +26,7 @@ class Label(msgspec.Struct, frozen=True):
     value: str
 
 
-class PoolKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class PoolKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """The labels and taints that a manifest may replace."""
 
     online_label: Label = Label(f"{TIDE}node-type", "online")
@@ -31,7 +38,7 @@ class PoolKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """On a reclaimed node."""
 
 
-class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     name: str
     node_selector: dict[str, str]
     reserve_online: Share = Share(0)
@@ -43,24 +50,78 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def read_pool(document: Document, *, rails: GuardRails) -> Pool:
+    document = document.without_nulls()
     validate(document, "tide-node-pool")
-    metadata, spec = document.data["metadata"], document.data["spec"]
+    spec = document.data["spec"]
     configs = spec["nodeConfigs"]
-    reserve = configs.get("reserve") or {}
-    return Pool(
-        name=metadata["name"],
+    reserve = configs.get("reserve", {})
+    pool = Pool(
+        name=document.data["metadata"]["name"],
         node_selector=configs["nodeSelector"],
         reserve_online=Share.parse(reserve.get("online", 0)),
         reserve_offline=Share.parse(reserve.get("offline", 0)),
+        keys=_read_keys(spec),
         rails=rails,
-        manifest={
-            "apiVersion": document.data["apiVersion"],
-            "kind": "TideNodePool",
-            "metadata": {"name": metadata["name"]},
-            "spec": spec,
-        },
+        manifest=_applicable(document.data),
     )
+    _check_keys(pool, document)
+    return pool
 
 
 def check_pools_together(pools: Sequence[tuple[Pool, Document]]) -> None:
     """Refuse what is wrong only in the company of a cluster's other pools."""
+    for (first, elsewhere), (second, document) in combinations(pools, 2):
+        where = elsewhere.location()
+        if first.name == second.name:
+            raise document.error(["metadata", "name"], f"the pool {first.name!r} is already declared at {where}")
+        selectors = first.node_selector, second.node_selector
+        if has_labels(*selectors) or has_labels(*reversed(selectors)):
+            message = f"the pools {second.name!r} and {first.name!r} ({where}) select the same nodes"
+            raise document.error(_SELECTOR, message)
+    for (selecting, document), (writing, _) in product(pools, repeat=2):
+        _check_selector(selecting, document, against=writing)
+
+
+def _read_keys(spec: Mapping[str, Any]) -> PoolKeys:
+    watermark = spec.get("evictStrategy", {}).get("watermark", {})
+    labels = {name: label for name, label in spec["nodeConfigs"].items() if name.endswith("Label")}
+    taints = {name.replace("Pod", ""): {"effect": "NoExecute"} | taint for name, taint in watermark.items()}
+    return msgspec.convert(labels | taints, PoolKeys)
+
+
+def _applicable(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    metadata = {"name": manifest["metadata"]["name"]}
+    for field in ("labels", "annotations"):
+        written = manifest["metadata"].get(field, {})
+        if kept := {key: value for key, value in written.items() if not key.startswith(_BOOKKEEPING)}:
+            metadata[field] = kept
+    return {
+        "apiVersion": manifest["apiVersion"],
+        "kind": "TideNodePool",
+        "metadata": metadata,
+        "spec": manifest["spec"],
+    }
+
+
+def _check_keys(pool: Pool, document: Document) -> None:
+    keys, configs = pool.keys, document.data["spec"]["nodeConfigs"]
+    labels = {"onlineLabel": keys.online_label, "offlineLabel": keys.offline_label, "tideLabel": keys.tide_label}
+    for name in (name for name in reversed(labels) if name in configs):
+        path, label = ["spec", "nodeConfigs", name], labels[name]
+        if label.key in _FIXED_LABELS:
+            raise document.error(path, f"clashes with the label {label.key}, which every node of a pool carries")
+        for other_name, other in labels.items():
+            # A node is online or offline, so those two may share a key. It is a tide node as well as either.
+            clash = label.key == other.key if "tideLabel" in (name, other_name) else label == other
+            if other_name != name and clash:
+                raise document.error(path, f"clashes with {other_name} ({other.key}={other.value})")
+    if keys.evict_online_taint.key == keys.evict_offline_taint.key:
+        message = f"evictOnlinePodTaint clashes with evictOfflinePodTaint: both use {keys.evict_online_taint.key}"
+        raise document.error(["spec", "evictStrategy", "watermark"], message)
+
+
+def _check_selector(pool: Pool, document: Document, *, against: Pool) -> None:
+    for label in (against.keys.online_label, against.keys.offline_label, against.keys.tide_label):
+        if label.key in pool.node_selector:
+            message = f"clashes with a label that the pool {against.name!r} writes, so nodes would leave as they move"
+            raise document.error([*_SELECTOR, label.key], message)

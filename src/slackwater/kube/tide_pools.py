@@ -12,6 +12,10 @@ class TideNodePool(Object, frozen=True, kw_only=True):
     status: dict[str, Any] = {}
 
 
+class Definition(Object, frozen=True, kw_only=True):
+    metadata: ManagedMetadata
+
+
 TIDE_POOLS = Kind(
     api_version="tide.katalyst.kubewharf.io/v1alpha1",
     name="TideNodePool",
@@ -23,6 +27,6 @@ TIDE_POOL_CRDS = Kind(
     api_version="apiextensions.k8s.io/v1",
     name="CustomResourceDefinition",
     plural="customresourcedefinitions",
-    view=Object,
+    view=Definition,
     field_selector=f"metadata.name={POOL_CRD['metadata']['name']}",
 )

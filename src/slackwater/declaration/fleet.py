@@ -1,0 +1,138 @@
+"""fleet.yaml, and the manifests that it lists."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from slackwater.declaration.colocation import Colocation, read_colocation
+from slackwater.declaration.documents import DeclarationError, Document, KeyPath, read_documents
+from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
+from slackwater.declaration.model import Cluster, Declaration, health_check_period
+from slackwater.declaration.pools import Pool, check_pools_together, read_pool
+from slackwater.declaration.units import parse_duration
+from slackwater.declaration.validation import suggestion, validate
+from slackwater.declaration.workloads import Workload, read_workloads
+
+
+def read_fleet(path: Path, *, stack: str, plugin_names: Callable[[], Collection[str]]) -> Declaration:
+    """Read and check a whole stack. The first fault raises a `DeclarationError` with its file and line."""
+    return _FleetReader(_only_document(path), path.parent, plugin_names).declaration(stack)
+
+
+def _only_document(path: Path) -> Document:
+    documents = read_documents(path)
+    if not documents:
+        raise DeclarationError(f"{path}:1: the file is empty; it needs at least `clusters`")
+    if len(documents) > 1:
+        raise documents[1].error((), "fleet.yaml holds one document; put manifests in files of their own")
+    document = documents[0].without_nulls()
+    if isinstance(document.data, dict) and isinstance(document.data.get("clusters"), dict):
+        # `east:` with nothing after it still names a cluster.
+        clusters = {name: document.data["clusters"].get(name, {}) for name in documents[0].data["clusters"]}
+        document.data["clusters"] = clusters
+    validate(document, "fleet")
+    return document
+
+
+@dataclass(frozen=True)
+class _FleetReader:
+    fleet: Document
+    folder: Path
+    plugin_names: Callable[[], Collection[str]]
+    files: dict[Path, list[Document]] = field(default_factory=dict)
+    """Clusters often share manifests, and parsing is the slow part."""
+
+    def declaration(self, stack: str) -> Declaration:
+        written = self.fleet.data
+        rails = read_guard_rails(self.fleet, ["tide"], written.get("tide", {}), base=GuardRails())
+        clusters = tuple(self._cluster(name, rails) for name in sorted(written["clusters"]))
+        self._check_contexts(clusters)
+        return Declaration(
+            stack=stack,
+            clusters=clusters,
+            host_context=written.get("host", {}).get("context"),
+            workloads=self._workloads(),
+            enable_katalyst_support=written.get("enableKatalystSupport", True),
+            cluster_health_check_period=self._health_check_period(),
+        )
+
+    def _health_check_period(self) -> float:
+        try:
+            return health_check_period(parse_duration(self.fleet.data.get("clusterHealthCheckPeriod", "30s")))
+        except ValueError as error:
+            raise self.fleet.error(["clusterHealthCheckPeriod"], str(error)) from error
+
+    def _cluster(self, name: str, rails: GuardRails) -> Cluster:
+        path, written = ["clusters", name], self.fleet.data["clusters"][name]
+        for index, plugin in enumerate(written.get("resourcePlugins", ())):
+            if plugin not in self.plugin_names():
+                message = f"no resource plugin {plugin!r} is installed; {suggestion(plugin, self.plugin_names())}"
+                raise self.fleet.error([*path, "resourcePlugins", index], message)
+        manifests: dict[str | None, list[Document]] = {"TideNodePool": [], "ConfigMap": []}
+        for document in self._documents([*path, "manifests"], written.get("manifests", [])):
+            if document.kind not in manifests:
+                found = f"a {document.kind}" if document.kind else "a document without a kind"
+                raise document.error(["kind"], f"a cluster's manifest is a TideNodePool or a ConfigMap, not {found}")
+            manifests[document.kind].append(document)
+        return Cluster(
+            name=name,
+            context=written.get("context", name),
+            labels=written.get("labels", {}),
+            resource_plugins=tuple(written.get("resourcePlugins", ())),
+            pools=self._pools([*path, "pools"], written.get("pools", {}), manifests["TideNodePool"], rails),
+            colocation=_colocation(manifests["ConfigMap"]),
+            take_over_mid=written.get("takeOverMid", False),
+        )
+
+    def _pools(
+        self, path: KeyPath, overrides: dict[str, Any], documents: list[Document], rails: GuardRails
+    ) -> tuple[Pool, ...]:
+        declared = [(read_pool(document, rails=rails), document) for document in documents]
+        check_pools_together(declared)
+        pools = {pool.name: pool for pool, _ in declared}
+        for name, written in overrides.items():
+            if name not in pools:
+                message = f"this cluster's manifests hold no such TideNodePool; {suggestion(name, pools)}"
+                raise self.fleet.error([*path, name], message)
+            own_rails = read_guard_rails(self.fleet, [*path, name], written, base=rails)
+            pools[name] = msgspec.structs.replace(pools[name], rails=own_rails)
+        return tuple(pools[name] for name in sorted(pools))
+
+    def _workloads(self) -> tuple[Workload, ...]:
+        written = self.fleet.data
+        documents = self._documents(["workloads"], written.get("workloads", []))
+        workloads = read_workloads(documents, members=written["clusters"], adopt=written.get("adopt", ()))
+        keys = {workload.key for workload in workloads}
+        for index, key in enumerate(written.get("adopt", ())):
+            if key not in keys:
+                raise self.fleet.error(["adopt", index], f"no workload {key!r} is declared; {suggestion(key, keys)}")
+        return workloads
+
+    def _documents(self, path: KeyPath, names: list[str]) -> list[Document]:
+        documents: list[Document] = []
+        for index, name in enumerate(names):
+            file = self.folder / name
+            if not file.is_file():
+                nearby = (sibling.name for sibling in self.folder.glob("*.y*ml"))
+                raise self.fleet.error([*path, index], f"there is no file {name!r}; {suggestion(name, nearby)}")
+            if file not in self.files:
+                self.files[file] = read_documents(file)
+            documents += self.files[file]
+        return documents
+
+    def _check_contexts(self, clusters: tuple[Cluster, ...]) -> None:
+        names: dict[str, str] = {}
+        for cluster in clusters:
+            if (first := names.setdefault(cluster.context, cluster.name)) != cluster.name:
+                message = f"the cluster {first!r} has the same context, {cluster.context!r}"
+                raise self.fleet.error(["clusters", cluster.name, "context"], message)
+
+
+def _colocation(documents: list[Document]) -> Colocation | None:
+    settings = [read_colocation(document) for document in documents]
+    if len(settings) > 1:
+        raise documents[1].error((), f"this cluster already has colocation settings, at {documents[0].location()}")
+    return settings[0] if settings else None

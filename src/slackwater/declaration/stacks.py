@@ -1,0 +1,28 @@
+"""Finds a stack's files in a project."""
+
+from pathlib import Path
+
+from slackwater.declaration.documents import DeclarationError
+from slackwater.declaration.validation import suggestion
+
+
+def stack_names(project: Path) -> list[str]:
+    return sorted(fleet.parent.name for fleet in project.glob("stacks/*/fleet.yaml"))
+
+
+def choose_stack(project: Path, asked: str | None) -> str:
+    """The stack that was asked for, or the only one."""
+    names = stack_names(project)
+    if not names:
+        raise DeclarationError(
+            f"no stacks/<stack>/fleet.yaml in {project.resolve()}; run in the folder that holds stacks/"
+        )
+    if asked is None and len(names) > 1:
+        raise DeclarationError(f"there are several stacks ({', '.join(names)}); choose one with --stack")
+    if asked is not None and asked not in names:
+        raise DeclarationError(f"stacks/{asked}/fleet.yaml does not exist; {suggestion(asked, names)}")
+    return asked or names[0]
+
+
+def fleet_file(project: Path, stack: str) -> Path:
+    return project / "stacks" / stack / "fleet.yaml"

@@ -1,0 +1,76 @@
+"""Makes a parsed YAML tree mean what it means to kubectl, and refuses one that would exhaust the machine."""
+
+import re
+from typing import Any
+
+from ruamel.yaml import MappingNode, ScalarNode
+from ruamel.yaml.error import MarkedYAMLError
+
+MAX_DEPTH = 100
+_MAX_ALIASED_VALUES = 100_000
+
+_TAG = "tag:yaml.org,2002:"
+_BOOLEAN = re.compile(r"yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF")
+_OCTAL = re.compile(r"0[0-7]+")
+
+
+class TreeReader:
+    """Walks each tree of one file once, however often aliases repeat its parts."""
+
+    def __init__(self) -> None:
+        self._measured: dict[int, tuple[int, int] | None] = {}
+        self._aliased_values = 0
+
+    def normalise(self, node: Any) -> tuple[int, int]:
+        """Retag the scalars under `node`. Returns how many values it expands to, and how deep they nest."""
+        if id(node) in self._measured:
+            return self._count_alias(node)
+        self._measured[id(node)] = None
+        parts = [self.normalise(child) for child in _retag(node)]
+        size, depth = 1 + sum(size for size, _ in parts), 1 + max((depth for _, depth in parts), default=-1)
+        if depth > MAX_DEPTH:
+            raise _fault(node, f"values nest more than {MAX_DEPTH} deep")
+        self._measured[id(node)] = (size, depth)
+        return size, depth
+
+    def _count_alias(self, node: Any) -> tuple[int, int]:
+        measured = self._measured[id(node)]
+        if measured is None:
+            raise _fault(node, "an alias refers to the value that holds it")
+        self._aliased_values += measured[0]
+        if self._aliased_values > _MAX_ALIASED_VALUES:
+            raise _fault(node, f"aliases expand to more than {_MAX_ALIASED_VALUES:,} values")
+        return measured
+
+
+def _retag(node: Any) -> list[Any]:
+    """Retag a scalar, or a mapping's keys. Returns the values inside the node."""
+    if isinstance(node, MappingNode):
+        _retag_keys([key for key, _ in node.value])
+        return [value for _, value in node.value]
+    if not isinstance(node, ScalarNode):
+        return list(node.value)
+    if node.tag in (f"{_TAG}timestamp", f"{_TAG}value"):
+        node.tag = f"{_TAG}str"
+    elif node.tag == f"{_TAG}str" and node.style is None and _BOOLEAN.fullmatch(node.value):
+        node.tag = f"{_TAG}bool"
+    elif node.tag == f"{_TAG}int" and _OCTAL.fullmatch(node.value):
+        # As in `defaultMode: 0644`, which YAML 1.2 would read as decimal.
+        node.value = f"0o{node.value}"
+    return []
+
+
+def _retag_keys(keys: list[Any]) -> None:
+    first_lines: dict[str, int] = {}
+    for key in keys:
+        if not isinstance(key, ScalarNode):
+            raise _fault(key, "a key must be plain text; is this a template that was not rendered?")
+        if key.value in first_lines:
+            raise _fault(key, f"duplicate key {key.value!r}; it is already on line {first_lines[key.value]}")
+        first_lines[key.value] = key.start_mark.line + 1
+        if key.tag != f"{_TAG}merge":
+            key.tag = f"{_TAG}str"
+
+
+def _fault(node: Any, problem: str) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=node.start_mark)

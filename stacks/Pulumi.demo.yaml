@@ -1,0 +1,2 @@
+# Pulumi's own settings for the stack. The fleet is declared in demo/fleet.yaml.
+config: {}
