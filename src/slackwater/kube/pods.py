@@ -1,5 +1,9 @@
 """Pods: what the scheduler and the Eviction API look at, and never an environment, a command or an image."""
 
+import re
+
+from msgspec.structs import force_setattr
+
 from slackwater.kube.objects import Condition, Kind, Object, View
 from slackwater.kube.quantity import Quantities
 from slackwater.kube.selectors import LabelSelector, NodeSelector
@@ -8,6 +12,9 @@ from slackwater.kube.taints import Toleration
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 MIRROR = "kubernetes.io/config.mirror"
+
+KATALYST_CONTROLLER = "katalyst-controller"
+_CONTROLLERS_FLAG = re.compile(r"""--controllers[= ]["']?([a-z*,-]*)""")
 
 
 class Resources(View, frozen=True, kw_only=True):
@@ -27,6 +34,19 @@ class Container(View, frozen=True, kw_only=True):
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    """A command line can hold secrets. Decoding keeps only that it runs Katalyst's controller, with `--controllers`."""
+
+    def __post_init__(self) -> None:
+        if self.command or self.args:
+            line = " ".join(self.command + self.args)
+            program = self.command[0] if self.command else ""
+            shell = program.endswith("sh")
+            is_katalyst = KATALYST_CONTROLLER in self.name or KATALYST_CONTROLLER in (line if shell else program)
+            flags = _CONTROLLERS_FLAG.findall(line) if is_katalyst else ()
+            force_setattr(self, "command", (KATALYST_CONTROLLER,) if is_katalyst else ())
+            force_setattr(self, "args", tuple(f"--controllers={names}" for names in flags))
 
 
 class PodAffinityTerm(View, frozen=True, kw_only=True):
@@ -50,6 +70,33 @@ class Affinity(View, frozen=True, kw_only=True):
     pod_anti_affinity: PodAffinity | None = None
 
 
+class SpreadConstraint(View, frozen=True, kw_only=True):
+    topology_key: str
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int | None = None
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class EmptyDir(View, frozen=True, kw_only=True):
+    medium: str = ""
+
+
+class ClaimReference(View, frozen=True, kw_only=True):
+    claim_name: str
+
+
+class Volume(View, frozen=True, kw_only=True):
+    """Without its name, which for a service account's token differs from pod to pod."""
+
+    empty_dir: EmptyDir | None = None
+    host_path: View | None = None
+    persistent_volume_claim: ClaimReference | None = None
+
+
 class PodSpec(View, frozen=True, kw_only=True):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -61,6 +108,31 @@ class PodSpec(View, frozen=True, kw_only=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[View, ...] = ()
+    host_network: bool = False
+
+    @property
+    def required_nodes(self) -> NodeSelector | None:
+        affinity = self.affinity and self.affinity.node_affinity
+        return affinity.required_during_scheduling_ignored_during_execution if affinity else None
+
+    @property
+    def attracting_terms(self) -> tuple[PodAffinityTerm, ...]:
+        return _required(self.affinity and self.affinity.pod_affinity)
+
+    @property
+    def repelling_terms(self) -> tuple[PodAffinityTerm, ...]:
+        return _required(self.affinity and self.affinity.pod_anti_affinity)
+
+    @property
+    def claim_names(self) -> list[str]:
+        return [claim.claim_name for volume in self.volumes if (claim := volume.persistent_volume_claim)]
+
+
+def _required(affinity: PodAffinity | None) -> tuple[PodAffinityTerm, ...]:
+    return affinity.required_during_scheduling_ignored_during_execution if affinity else ()
 
 
 class PodStatus(View, frozen=True, kw_only=True):

@@ -1,0 +1,1 @@
+"""Tide pools: which nodes to lend to offline work, and which to reclaim."""

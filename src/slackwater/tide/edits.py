@@ -1,0 +1,95 @@
+"""The one write that gives a node its role. The planner shows it and the writer sends it, so the two agree."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from slackwater.changes import digest
+from slackwater.declaration.pools import Pool, PoolKeys
+from slackwater.kube.nodes import Node
+from slackwater.kube.taints import Taint
+from slackwater.tide.marks import FENCE, MARK, Mark, current_role, read_mark
+from slackwater.tide.results import Action, RolesGoal, Step
+from slackwater.tide.roles import Role, label_keys, role_labels, role_taint, taint_keys
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeEdit:
+    """Only what differs from the node. The maps are merge patches: `None` removes a key."""
+
+    labels: dict[str, str | None]
+    annotations: dict[str, str | None]
+    remove_taints: tuple[Taint, ...]
+    add_taints: tuple[Taint, ...]
+
+    def __bool__(self) -> bool:
+        return bool(self.labels or self.annotations or self.remove_taints or self.add_taints)
+
+    def labels_after(self, node: Node) -> dict[str, str]:
+        return {key: value for key, value in (node.metadata.labels | self.labels).items() if value is not None}
+
+    def taints_after(self, node: Node) -> tuple[Taint, ...]:
+        return (*(taint for taint in node.spec.taints if taint not in self.remove_taints), *self.add_taints)
+
+
+def edit_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodeEdit:
+    """The write that ends a step, against the node as it is now."""
+    if step.action is Action.UNFENCE:
+        return unfence_edit(node)
+    if step.action is Action.RELEASE:
+        return release_edit(node, keys=goal.pool.keys, keep_online_label=step.keep_online_label)
+    return role_edit(node, goal.roles[step.node], tainted=step.tainted, stack=goal.stack, pool=goal.pool, now=now)
+
+
+def role_edit(node: Node, role: Role, *, tainted: bool, stack: str, pool: Pool, now: datetime) -> NodeEdit:
+    labels = role_labels(role, pool=pool.name, keys=pool.keys)
+    taints = (role_taint(role, pool.keys),) if tainted else ()
+    old = read_mark(node)
+    mark = None
+    if not old or (old.stack, old.keys, old.labels, old.taints) != (stack, pool.keys, labels, taints):
+        was = current_role(node, pool)
+        came_online = was is not None and not was.serves_online and role.serves_online
+        mark = Mark(
+            stack=stack,
+            pool=pool.name,
+            role=role,
+            keys=pool.keys,
+            labels=labels,
+            taints=taints,
+            moved_at=now if was is not role else old and old.moved_at,
+            online_since=now if came_online else old.online_since if old and role.serves_online else None,
+            digest=digest(pool),
+        ).encode()
+    owned = [pool.keys, old.keys] if old else [pool.keys]
+    return _edit(node, owned=owned, labels=labels, taints=taints, annotations={MARK: mark} if mark else {})
+
+
+def release_edit(node: Node, *, keys: PoolKeys, keep_online_label: bool) -> NodeEdit:
+    """Take off everything of the pool's. It adds no taint, so it evicts nothing."""
+    applied = mark.keys if (mark := read_mark(node)) else keys
+    labels = {applied.online_label.key: applied.online_label.value} if keep_online_label else {}
+    return _edit(node, owned=[applied], labels=labels, taints=(), annotations={MARK: None})
+
+
+def unfence_edit(node: Node) -> NodeEdit:
+    return _edit(node, owned=[], labels={}, taints=(), annotations={})
+
+
+def _edit(
+    node: Node,
+    *,
+    owned: list[PoolKeys],
+    labels: dict[str, str],
+    taints: tuple[Taint, ...],
+    annotations: dict[str, str | None],
+) -> NodeEdit:
+    our_labels = sorted(key for keys in owned for key in label_keys(keys))
+    our_taints = {FENCE}.union(*map(taint_keys, owned))
+    live = node.metadata
+    return NodeEdit(
+        labels={key: labels.get(key) for key in our_labels if live.labels.get(key) != labels.get(key)},
+        annotations={
+            key: new for key, new in (annotations | {FENCE: None}).items() if live.annotations.get(key) != new
+        },
+        remove_taints=tuple(taint for taint in node.spec.taints if taint.key in our_taints and taint not in taints),
+        add_taints=tuple(taint for taint in taints if taint not in node.spec.taints),
+    )

@@ -1,0 +1,82 @@
+"""Our memory on a node: what was last applied to it, and the fence of a drain under way."""
+
+from datetime import datetime
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+
+from slackwater.declaration.pools import Pool, PoolKeys
+from slackwater.kube.nodes import Node
+from slackwater.kube.objects import PREFIX
+from slackwater.kube.taints import Taint
+from slackwater.tide.roles import Role, labelled_role
+
+MARK = f"{PREFIX}tide"
+"""The annotation that holds a `Mark`."""
+FENCE = f"{PREFIX}fence"
+"""The key of the fence's taint, and of the annotation that holds its `Fence`."""
+FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
+
+
+_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    version: Literal[1] = 1
+    stack: str
+    pool: str
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self, order="deterministic").decode()
+
+
+class Mark(_Record, frozen=True, kw_only=True):
+    """Holds enough to remove what was applied after the manifest has changed or gone."""
+
+    role: Role
+    keys: PoolKeys
+    labels: dict[str, str]
+    taints: tuple[Taint, ...] = ()
+    moved_at: _Moment | None = None
+    online_since: _Moment | None = None
+    """When the node last came back from offline work. The cooldown runs from here."""
+    digest: str = ""
+    """The pool's declaration at the last write. A different digest alone is no reason to write."""
+
+
+class Fence(_Record, frozen=True, kw_only=True):
+    to_role: Role
+    since: _Moment
+
+
+_RecordT = TypeVar("_RecordT", bound=_Record)
+
+
+def read_mark(node: Node) -> Mark | None:
+    """The node's mark. One that cannot be read counts as absent, so the node is taken as it is."""
+    return _read(node, MARK, Mark)
+
+
+def read_fence(node: Node) -> Fence | None:
+    return _read(node, FENCE, Fence)
+
+
+def is_fenced(node: Node) -> bool:
+    """Whether any part of a fence is there."""
+    return FENCE in node.metadata.annotations or any(taint.key == FENCE for taint in node.spec.taints)
+
+
+def current_role(node: Node, pool: Pool) -> Role | None:
+    """The role last applied, whatever a hand has done to the labels since; without a mark, the labels' role."""
+    if mark := read_mark(node):
+        return mark.role if mark.pool == pool.name else None
+    return labelled_role(node.metadata.labels, pool=pool.name, keys=pool.keys)
+
+
+def _read(node: Node, annotation: str, record: type[_RecordT]) -> _RecordT | None:
+    if annotation not in node.metadata.annotations:
+        return None
+    try:
+        return msgspec.json.decode(node.metadata.annotations[annotation], type=record)
+    except msgspec.DecodeError:
+        return None

@@ -1,0 +1,87 @@
+"""What the tide planner returns. Every value survives a JSON round trip, because plans are saved."""
+
+from enum import StrEnum
+
+import msgspec
+
+from slackwater.changes import Change
+from slackwater.declaration.pools import Pool
+from slackwater.tide.roles import Role
+
+MARK_FIELD = "mark"
+"""The `field` of a `Change` that only writes or removes our mark."""
+
+
+class _Result(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Move(_Result, frozen=True, kw_only=True):
+    """A change of role. The two roles are the same where pods are evicted to repair a lent node's taint."""
+
+    node: str
+    from_role: Role | None = msgspec.field(name="from")
+    to_role: Role | None = msgspec.field(name="to")
+    reason: str
+    evicts: dict[str, str | None] = {}
+    """Each evicted pod, and the node that it was shown to fit on; `None` for an offline pod."""
+
+
+class Held(_Result, frozen=True, kw_only=True):
+    node: str
+    reason: str
+
+
+class Action(StrEnum):
+    """How a node gets to its role. All but `UNFENCE` end in `edits.edit_for`, which also takes off a fence."""
+
+    RECLAIM = "reclaim"
+    """Write at once, then delete the node's `offline_work` without waiting for budgets: there may be no taint to."""
+    WRITE = "write"
+    """Write at once. No pod loses its place."""
+    RELEASE = "release"
+    """The node leaves the pool: write at once."""
+    UNFENCE = "unfence"
+    """Take off the fence that an earlier run left, and change nothing else."""
+    DRAIN = "drain"
+    """Fence, `recheck`, evict, and only then write. Empty nodes too, since a pod may land at any time."""
+
+
+class Step(_Result, frozen=True, kw_only=True):
+    node: str
+    role: Role | None
+    """The node's `current_role` when it was planned."""
+    action: Action
+    tainted: bool = False
+    """Whether the node is to have its new role's taint."""
+    keep_online_label: bool = False
+    """For a release: pods would be stranded without the label that they select."""
+
+
+class RolesGoal(_Result, frozen=True, kw_only=True):
+    """The writer's orders. They become Pulumi's inputs, so they hold no pod, time or reason."""
+
+    stack: str
+    pool: Pool
+    roles: dict[str, Role]
+    """Every node of the pool once the plan is applied. A node that leaves is absent."""
+    pending: tuple[Step, ...] = ()
+    """Exactly the nodes that need a write, in the order to act."""
+
+
+class PoolPlan(_Result, frozen=True, kw_only=True):
+    nodes: dict[str, Role]
+    moves: tuple[Move, ...] = ()
+    held: tuple[Held, ...] = ()
+    changes: tuple[Change, ...] = ()
+    warnings: tuple[str, ...] = ()
+    refusal: str | None = None
+    """Why nothing may move: Katalyst's controller runs the pool, or would claim it."""
+    removed: bool = False
+    """Git no longer declares the pool, and its nodes are released."""
+    goal: RolesGoal
+
+    @property
+    def changed(self) -> bool:
+        """Whether a label or taint changes. Marking a node that is already right changes nothing that pods see."""
+        return bool(self.moves) or any(change.field != MARK_FIELD for change in self.changes)

@@ -1,0 +1,52 @@
+"""The four roles, and the labels and taints by which Katalyst spells them."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from slackwater.declaration.pools import TIDE, PoolKeys
+from slackwater.kube.selectors import has_labels
+from slackwater.kube.taints import Taint
+
+POOL_LABEL = f"{TIDE}node-pool"
+RESERVE_LABEL = f"{TIDE}reserve"
+POD_TYPE_LABEL = f"{TIDE}pod-type"
+
+
+class Role(StrEnum):
+    RESERVE_ONLINE = "reserve-online"
+    RESERVE_OFFLINE = "reserve-offline"
+    ONLINE = "online"
+    OFFLINE = "offline"
+
+    @property
+    def serves_online(self) -> bool:
+        return self in (Role.ONLINE, Role.RESERVE_ONLINE)
+
+    @property
+    def is_reserve(self) -> bool:
+        return self in (Role.RESERVE_ONLINE, Role.RESERVE_OFFLINE)
+
+
+def role_labels(role: Role, *, pool: str, keys: PoolKeys) -> dict[str, str]:
+    side = keys.online_label if role.serves_online else keys.offline_label
+    labels = {POOL_LABEL: pool, side.key: side.value, RESERVE_LABEL: "true" if role.is_reserve else "false"}
+    return labels if role.is_reserve else labels | {keys.tide_label.key: keys.tide_label.value}
+
+
+def role_taint(role: Role, keys: PoolKeys) -> Taint:
+    """The taint that repels the other side. A lent node always has it, an online node once it has been reclaimed."""
+    return keys.evict_offline_taint if role.serves_online else keys.evict_online_taint
+
+
+def label_keys(keys: PoolKeys) -> set[str]:
+    """Every label that some role sets."""
+    return {POOL_LABEL, RESERVE_LABEL, keys.online_label.key, keys.offline_label.key, keys.tide_label.key}
+
+
+def taint_keys(keys: PoolKeys) -> set[str]:
+    return {keys.evict_online_taint.key, keys.evict_offline_taint.key}
+
+
+def labelled_role(labels: Mapping[str, str], *, pool: str, keys: PoolKeys) -> Role | None:
+    """The role that a node's labels spell in this pool, if they spell one."""
+    return next((role for role in Role if has_labels(labels, role_labels(role, pool=pool, keys=keys))), None)
