@@ -77,7 +77,8 @@ def read_documents(path: Path) -> list[Document]:
         message = f"values nest more than {MAX_DEPTH} deep"
         raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {message}") from error
     except MarkedYAMLError as error:
-        raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {error.problem}") from error
+        problem = "a tab cannot indent YAML; use spaces" if "'\\t'" in error.problem else error.problem
+        raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {problem}") from error
     except ReaderError as error:
         line = path.read_bytes().count(b"\n", 0, error.position) + 1
         raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error

@@ -1,6 +1,5 @@
-"""A small Kubernetes client. The official library handles kubeconfig, credentials and TLS; we decode the bytes."""
+"""A small Kubernetes client that decodes straight into views."""
 
-import os
 from collections.abc import Iterator, Mapping
 from functools import cache
 from http import HTTPStatus
@@ -11,6 +10,7 @@ import msgspec
 import urllib3
 
 from slackwater.errors import SlackwaterError
+from slackwater.kube.kubeconfig import connect
 from slackwater.kube.objects import FIELD_MANAGER, Kind, ObjectT
 
 CONNECTIONS = 16
@@ -53,21 +53,8 @@ class Client:
     """One cluster, by its kubeconfig context. Safe to share between threads."""
 
     def __init__(self, context: str, *, kubeconfig: str | None = None) -> None:
-        # Importing the library takes half a second, which offline commands should not pay.
-        from kubernetes import client, config
-
         self.context = context
-        self._configuration = client.Configuration()
-        try:
-            config.load_kube_config(
-                kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config",
-                context=context,
-                client_configuration=self._configuration,
-                persist_config=False,
-            )
-        except config.ConfigException as error:
-            raise SlackwaterError(f"cannot use the kubeconfig context {context!r}: {error}") from error
-        self._http = client.rest.RESTClientObject(self._configuration, maxsize=CONNECTIONS).pool_manager
+        self._configuration, self._http = connect(context, kubeconfig=kubeconfig, connections=CONNECTIONS)
 
     def request(
         self,

@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+from slackwater.errors import SlackwaterError
+from slackwater.kube.nodes import NODES
+from slackwater.kube.pods import PODS, SAFE_TO_EVICT
+from slackwater.kube.snapshot_files import load_state, save_state
+from slackwater.kube.state import Unreachable
+
+KINDS = [NODES, PODS]
+
+
+def item(kind, name, *, api_version="v1", metadata=None, **fields):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **(metadata or {})}, **fields}
+
+
+def written(tmp_path, *items):
+    path = tmp_path / "east.json"
+    path.write_text(json.dumps({"kind": "List", "items": items}, indent=1))
+    return path
+
+
+def test_objects_are_sorted_and_unknown_kinds_are_passed_over(tmp_path):
+    foreign = item("Node", "c", api_version="longhorn.io/v1", spec=5)
+    path = written(tmp_path, item("Node", "b"), item("Service", "s"), foreign, item("Node", "a"))
+
+    assert [node.name for node in load_state(path, KINDS).nodes] == ["a", "b"]
+
+
+def test_a_saved_state_reads_back_the_same_and_holds_nothing_secret(tmp_path):
+    annotations = {SAFE_TO_EVICT: "false", "kubectl.kubernetes.io/last-applied-configuration": "hunter2"}
+    container = {"name": "c", "env": [{"name": "PASSWORD", "value": "hunter2"}], "args": ["--key=hunter2"]}
+    pod = item("Pod", "p", metadata={"annotations": annotations}, spec={"nodeName": "a", "containers": [container]})
+    state = load_state(written(tmp_path, pod, item("Node", "a")), KINDS)
+
+    save_state(tmp_path / "saved.json", state)
+
+    assert "hunter2" not in (tmp_path / "saved.json").read_text()
+    saved = load_state(tmp_path / "saved.json", KINDS)
+    assert (saved.nodes, saved.pods[0].spec) == (state.nodes, state.pods[0].spec)
+    assert saved.pods[0].metadata.annotations == {SAFE_TO_EVICT: "false"}
+
+
+def test_an_unreachable_cluster_keeps_its_cause(tmp_path):
+    save_state(tmp_path / "west.json", Unreachable("timed out"))
+
+    assert json.loads((tmp_path / "west.json").read_text()) == {"unreachable": "timed out"}
+    assert load_state(tmp_path / "west.json", KINDS) == Unreachable("timed out")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", r"east.json:1: not valid JSON"),
+        ('{"items": [\n{"kind": \n', r"east.json:3: not valid JSON"),
+        ("{}", r"east.json:1: not a Kubernetes List"),
+        ("[]", r"east.json:1: not a Kubernetes List"),
+        ('{"items": [\n\n{"kind": "Pod"}]}', r"east.json:3: items\[0\]: .*apiVersion"),
+        ('{"items": [\n' + json.dumps(item("Pod", "p", spec={"nodeName": 4})) + "]}", r"east.json:2: .*spec.nodeName"),
+    ],
+)
+def test_a_broken_file_is_an_error_with_its_line(tmp_path, content, message):
+    (tmp_path / "east.json").write_text(content)
+
+    with pytest.raises(SlackwaterError, match=message):
+        load_state(tmp_path / "east.json", KINDS)
