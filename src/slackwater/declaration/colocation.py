@@ -1,13 +1,14 @@
 """Koordinator's `slo-controller-config` ConfigMap: the settings that decide Mid."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import msgspec
 
 from slackwater.declaration.documents import Document
 from slackwater.declaration.embedded_json import read_embedded_json
-from slackwater.declaration.validation import validate
+from slackwater.declaration.validation import SCHEMAS, validate
 from slackwater.kube.selectors import LabelSelector
 
 _KEY = "colocation-config"
@@ -66,3 +67,10 @@ def read_colocation(document: Document) -> Colocation:
         for entry in settings.data.get("nodeConfigs", ())
     )
     return Colocation(strategy=strategy, node_configs=node_configs)
+
+
+@cache
+def setting_names() -> tuple[str, ...]:
+    """Every key that Koordinator has for one node, including those that do not bear on Mid."""
+    keys = msgspec.json.decode((SCHEMAS / f"{_KEY}.json").read_bytes())["properties"]
+    return tuple(key for key in keys if key != "nodeConfigs")

@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml import YAML, MappingNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from slackwater.declaration.documents import DeclarationError, Document
 from slackwater.declaration.yaml_tree import MAX_DEPTH, TreeReader

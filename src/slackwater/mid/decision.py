@@ -1,0 +1,152 @@
+"""Whether one node's values are written, kept or left to someone else."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from fractions import Fraction
+from functools import cached_property
+
+from slackwater.changes import Cause, digest
+from slackwater.declaration.colocation import Colocation, Strategy
+from slackwater.declaration.model import Cluster
+from slackwater.kube.nodes import Node
+from slackwater.kube.state import ClusterState
+from slackwater.mid.formula import NoOffer, Offer, make_offer
+from slackwater.mid.marks import KOORDINATOR, MARK, Fields, Mark, MidValues, Published, fields_of
+from slackwater.mid.metrics import NODE_METRICS, RESOURCES
+from slackwater.mid.overrides import declared_for, read_overrides
+from slackwater.mid.results import MidWrite
+
+_HAND_OVER = "run koord-manager with --noderesource-plugins=*,-MidResource"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    live: Published
+    offer: Offer | NoOffer
+    values: MidValues | None
+    """What the node will advertise."""
+    reason: str
+    write: MidWrite | None = None
+    cause: Cause = Cause.DEMAND
+    foreign: bool = False
+    """The keys are someone else's, and `reason` says whose."""
+    skipped: tuple[str, ...] = ()
+
+
+class Decider:
+    def __init__(self, cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> None:
+        self._cluster, self._state, self._stack, self._now = cluster, state, stack, now
+        self._digest = digest(cluster.colocation)
+        self._metrics = state.by_key(NODE_METRICS)
+        self.published = {node.name: Published.on(node) for node in state.nodes}
+
+    @cached_property
+    def applied_digests(self) -> set[str]:
+        return {live.mark.digest for live in self.published.values() if live.mark and live.mark.stack == self._stack}
+
+    def decide(self, node: str) -> Decision:
+        live, colocation = self.published[node], self._cluster.colocation
+        return self._under(colocation, live) if colocation else self._undeclared(live)
+
+    def _undeclared(self, live: Published) -> Decision:
+        offer = NoOffer("git declares no slo-controller-config for this cluster")
+        if live.mark is None or live.other_stack(self._stack):
+            return Decision(live=live, offer=offer, values=live.values, reason="this stack has not written to it")
+        return Decision(
+            live=live,
+            offer=offer,
+            values=live.values if live.held_by_koordinator else None,
+            reason="what this stack wrote is removed",
+            write=MidWrite(node=live.node.name),
+            cause=Cause.DECLARATION,
+        )
+
+    def _under(self, colocation: Colocation, live: Published) -> Decision:
+        declared, _ = declared_for(live.node, colocation)
+        enabled = colocation.strategy.enable
+        offer = self._offer(live.node, declared) if enabled else NoOffer("`enable` is false for the cluster")
+        skipped = read_overrides(live.node).skipped if enabled else ()
+        if refusal := self._refusal(live):
+            return Decision(live=live, offer=offer, values=live.values, reason=refusal, foreign=True, skipped=skipped)
+        taking = live.held_by_koordinator
+        if taking:
+            reason = f"its keys are taken over from {KOORDINATOR}"
+        elif live.edited:
+            reason = "its values were changed after Slackwater wrote them"
+        elif not (reason := _departure(offer, live.fields)):
+            kept = "its live values are within resourceDiffThreshold" if live.fields else "it advertises none already"
+            return Decision(live=live, offer=offer, values=live.values, reason=kept, skipped=skipped)
+        mark = Mark(
+            version=1,
+            stack=self._stack,
+            digest=self._digest,
+            settings=declared,
+            values=_values(offer),
+            took_over=taking or live.taken_before,
+        )
+        return Decision(
+            live=live,
+            offer=offer,
+            values=mark.values,
+            reason=reason,
+            write=MidWrite(node=live.node.name, mark=mark),
+            cause=Cause.DECLARATION if taking or self._git_explains(live, offer) else Cause.DEMAND,
+            skipped=skipped,
+        )
+
+    def _offer(self, node: Node, declared: Strategy) -> Offer | NoOffer:
+        overrides = read_overrides(node)
+        return make_offer(
+            node,
+            pods=self._state.pods_on(node.name),
+            metric=self._metrics.get(node.name),
+            reservation=overrides.reservation,
+            strategy=overrides.over(declared),
+            now=self._now,
+        )
+
+    def _refusal(self, live: Published) -> str | None:
+        forget = f"remove the annotation {MARK} from the node"
+        if other := live.other_stack(self._stack):
+            return f"Mid is left to the stack {other!r}, which published it; if that stack is gone, {forget}"
+        if not live.held_by_koordinator:
+            return None
+        if live.taken_before:
+            return (
+                f"{KOORDINATOR} wrote Mid again after the take-over, so it is left alone; {_HAND_OVER}, then {forget}"
+            )
+        if not self._cluster.take_over_mid:
+            return f"Mid is left to {KOORDINATOR}, which owns it; {_HAND_OVER}, then set takeOverMid in fleet.yaml"
+        return None
+
+    def _git_explains(self, live: Published, offer: Offer | NoOffer) -> bool:
+        """A new digest proves nothing: settings that moved no value past the threshold were never written."""
+        if live.mark is None:
+            return self._digest not in self.applied_digests
+        if live.mark.digest == self._digest:
+            return False
+        applied, former = fields_of(live.mark.values), self._offer(live.node, live.mark.settings)
+        only_now_due = _departure(offer, applied) and not _departure(former, applied)
+        return bool(only_now_due or _departure(offer, fields_of(_values(former))))
+
+
+def _values(offer: Offer | NoOffer) -> MidValues | None:
+    return offer.values if isinstance(offer, Offer) else None
+
+
+def _departure(offer: Offer | NoOffer, fields: Fields) -> str:
+    """Why `fields` will not do for this offer. Empty where they will."""
+    if isinstance(offer, NoOffer):
+        return "both keys are removed" if fields else ""
+    if fields.keys() != fields_of(offer.values).keys():
+        return "a key is missing"
+    threshold = Fraction(str(offer.strategy.diff_threshold))
+    for resource, (key, new) in zip(RESOURCES, offer.values.amounts().items(), strict=True):
+        old = fields["allocatable", key]
+        if old != fields["capacity", key]:
+            return f"{key} differs between capacity and allocatable"
+        if old > offer.cap(resource):
+            return f"the live {key} is above the cap"
+        if abs(new - old) * threshold.denominator > old * threshold.numerator:
+            return f"{key} has moved by more than resourceDiffThreshold"
+    return ""

@@ -1,0 +1,102 @@
+"""The two extended resources on a node, our record of them, and whose they are."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from slackwater.declaration.colocation import Strategy
+from slackwater.kube.nodes import Node
+from slackwater.kube.objects import PREFIX
+from slackwater.kube.quantity import Amounts, whole
+
+MID_CPU = "kubernetes.io/mid-cpu"
+MID_MEMORY = "kubernetes.io/mid-memory"
+MARK = f"{PREFIX}mid"
+KOORDINATOR = "koordinator-manager"
+
+KEYS = (MID_CPU, MID_MEMORY)
+MAPS = ("capacity", "allocatable")
+
+Fields = dict[tuple[str, str], int]
+"""Values by status map and key. An absent key has no entry."""
+
+
+class MidValues(msgspec.Struct, frozen=True):
+    cpu: int
+    """Millicores."""
+    memory: int
+    """Bytes."""
+
+    def amounts(self) -> Amounts:
+        return {MID_CPU: self.cpu, MID_MEMORY: self.memory}
+
+
+class Mark(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """What was last written to a node. It outlives a withdrawal, so that a take-over is not forgotten."""
+
+    version: Literal[1]
+    stack: str
+    digest: str
+    settings: Strategy = Strategy()
+    """What git declared for this node, which later tells a change in git from one in the metrics."""
+    values: MidValues | None = None
+    took_over: bool = False
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+@dataclass(frozen=True)
+class Published:
+    """What a node advertises now."""
+
+    node: Node
+    fields: Fields
+    mark: Mark | None
+
+    @classmethod
+    def on(cls, node: Node) -> "Published":
+        maps = zip(MAPS, (node.status.capacity, node.status.allocatable), strict=True)
+        fields = {(name, key): whole(found[key]) for name, found in maps for key in KEYS if key in found}
+        return cls(node, fields, _read_mark(node))
+
+    @property
+    def values(self) -> MidValues | None:
+        """As the scheduler sees them."""
+        cpu, memory = (self.fields.get(("allocatable", key)) for key in KEYS)
+        return None if cpu is None and memory is None else MidValues(cpu or 0, memory or 0)
+
+    @property
+    def edited(self) -> bool:
+        return self.mark is not None and self.fields != fields_of(self.mark.values)
+
+    @property
+    def taken_before(self) -> bool:
+        return self.mark is not None and self.mark.took_over
+
+    @property
+    def held_by_koordinator(self) -> bool:
+        metadata = self.node.metadata
+        if all(entry.manager != KOORDINATOR for entry in metadata.managed_fields):
+            return False
+        # Writing the value that a field already has leaves its owner as it was, so a take-over may not show.
+        taken = fields_of(self.mark.values) if self.mark and self.mark.took_over else {}
+        return any(
+            KOORDINATOR in metadata.managers_of("status", *field) and value != taken.get(field)
+            for field, value in self.fields.items()
+        )
+
+    def other_stack(self, stack: str) -> str | None:
+        return self.mark.stack if self.mark and self.mark.stack != stack else None
+
+
+def fields_of(values: MidValues | None) -> Fields:
+    return {(name, key): amount for name in MAPS for key, amount in values.amounts().items()} if values else {}
+
+
+def _read_mark(node: Node) -> Mark | None:
+    try:
+        return msgspec.json.decode(node.metadata.annotations.get(MARK, ""), type=Mark)
+    except (msgspec.DecodeError, RecursionError):
+        return None

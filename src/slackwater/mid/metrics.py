@@ -1,0 +1,99 @@
+"""Koordlet's NodeMetric objects. Each is decoded in two steps, so that a bad one costs only its own node."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from slackwater.kube.objects import Kind, Object, View
+from slackwater.kube.quantity import Amounts, Quantities, amounts
+
+RESOURCES = ("cpu", "memory")
+
+_ABSENT = msgspec.Raw(b"null")
+_PartT = TypeVar("_PartT")
+
+
+class _Status(View, frozen=True, kw_only=True):
+    update_time: msgspec.Raw = _ABSENT
+    node_metric: msgspec.Raw = _ABSENT
+    prod_reclaimable_metric: msgspec.Raw = _ABSENT
+    host_application_metric: msgspec.Raw = _ABSENT
+
+
+class NodeMetric(Object, frozen=True, kw_only=True):
+    status: _Status | list[Any] | str | float | bool | None = None
+
+
+NODE_METRICS = Kind(
+    api_version="slo.koordinator.sh/v1alpha1", name="NodeMetric", plural="nodemetrics", view=NodeMetric, custom=True
+)
+
+
+class _Usage(View, frozen=True, kw_only=True):
+    resources: Quantities | None = None
+
+
+class _NodeUsage(View, frozen=True, kw_only=True):
+    node_usage: _Usage | None = None
+    system_usage: _Usage | None = None
+
+
+class _Reclaimable(View, frozen=True, kw_only=True):
+    resource: _Usage | None = None
+
+
+class _HostApplication(View, frozen=True, kw_only=True):
+    priority: str | None = None
+    usage: _Usage | None = None
+
+
+_TIME = msgspec.json.Decoder[datetime | None](Annotated[datetime, msgspec.Meta(tz=True)] | None)
+_NODE_USAGE = msgspec.json.Decoder[_NodeUsage | None](_NodeUsage | None)
+_RECLAIMABLE = msgspec.json.Decoder[_Reclaimable | None](_Reclaimable | None)
+_HOST_APPLICATIONS = msgspec.json.Decoder[list[_HostApplication] | None](list[_HostApplication] | None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    updated: datetime | None
+    reclaimable: Amounts
+    node_usage: Amounts
+    system_usage: Amounts
+    """With the host applications of Prod priority."""
+
+
+def read_metric(metric: NodeMetric) -> Reading:
+    """Raises `ValueError`, with words for a person, where the object makes no sense."""
+    status = _Status() if metric.status is None else metric.status
+    if not isinstance(status, _Status):
+        raise ValueError("status is not a mapping")
+    usage = _decode(_NODE_USAGE, status.node_metric, "nodeMetric") or _NodeUsage()
+    reclaimable = _decode(_RECLAIMABLE, status.prod_reclaimable_metric, "prodReclaimableMetric") or _Reclaimable()
+    applications = _decode(_HOST_APPLICATIONS, status.host_application_metric, "hostApplicationMetric") or []
+    system = [_used(usage.system_usage), *(_used(each.usage) for each in applications if each.priority == "koord-prod")]
+    return Reading(
+        updated=_decode(_TIME, status.update_time, "updateTime"),
+        reclaimable=cpu_and_memory(reclaimable.resource.resources if reclaimable.resource else None),
+        node_usage=_used(usage.node_usage),
+        system_usage={resource: sum(part.get(resource, 0) for part in system) for resource in RESOURCES},
+    )
+
+
+def cpu_and_memory(quantities: Quantities | None) -> Amounts:
+    return amounts({name: quantities[name] for name in RESOURCES if name in quantities}) if quantities else {}
+
+
+def _used(usage: _Usage | None) -> Amounts:
+    used = cpu_and_memory(usage.resources if usage else None)
+    if any(amount < 0 for amount in used.values()):
+        raise ValueError("it reports a negative usage")
+    return used
+
+
+def _decode(decoder: msgspec.json.Decoder[_PartT], part: msgspec.Raw, field: str) -> _PartT:
+    try:
+        return decoder.decode(part)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"status.{field}: {error}") from error

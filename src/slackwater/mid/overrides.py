@@ -1,0 +1,111 @@
+"""What a node's own annotations and labels say. One that cannot be read is skipped, and noted."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from slackwater.declaration.colocation import Colocation, Strategy, setting_names
+from slackwater.declaration.validation import find_fault, suggestion
+from slackwater.kube.nodes import Node
+from slackwater.kube.objects import View
+from slackwater.kube.quantity import Amounts, Quantities
+from slackwater.mid.metrics import cpu_and_memory
+
+STRATEGY = "node.koordinator.sh/colocation-strategy"
+RESERVATION = "node.koordinator.sh/reservation"
+_RATIOS = {
+    "node.koordinator.sh/mid-static-cpu-reserved-ratio": "midStaticCPUReservedPercent",
+    "node.koordinator.sh/mid-static-memory-reserved-ratio": "midStaticMemoryReservedPercent",
+}
+_CPU_RANGE = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")
+
+
+class _Reservation(View, frozen=True, kw_only=True):
+    resources: Quantities | None = None
+    cpus: str | None = msgspec.field(name="reservedCPUs", default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overrides:
+    settings: dict[str, Any]
+    reservation: Amounts
+    skipped: tuple[str, ...]
+
+    def over(self, declared: Strategy) -> Strategy:
+        return declared.overridden(self.settings) if self.settings else declared
+
+
+def declared_for(node: Node, colocation: Colocation) -> tuple[Strategy, str]:
+    """Git's settings for a node, and where they are written."""
+    if colocation.strategy.enable:
+        for index, entry in enumerate(colocation.node_configs):
+            if entry.selector and entry.selector.matches(node.metadata.labels):
+                return entry.strategy, f"nodeConfigs[{index}]" + (f" ({entry.name})" if entry.name else "")
+    return colocation.strategy, "the cluster's values"
+
+
+def read_overrides(node: Node) -> Overrides:
+    labels, annotations = node.metadata.labels, node.metadata.annotations
+    settings, skipped = _read_strategy(annotations.get(STRATEGY, "{}"))
+    for label in filter(labels.__contains__, _RATIOS):
+        try:
+            settings = settings | {_RATIOS[label]: _percent(labels[label])}
+        except ValueError:
+            skipped += (f"the label {label} is skipped: {labels[label]!r} is not a fraction, such as 0.25",)
+    reservation: Amounts = {}
+    try:
+        reservation = _read_reservation(annotations.get(RESERVATION) or "{}")
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        skipped += (f"the annotation {RESERVATION} is unreadable, and is skipped: {error}",)
+    return Overrides(settings=settings, reservation=reservation, skipped=skipped)
+
+
+@lru_cache(maxsize=1024)
+def _read_strategy(text: str) -> tuple[dict[str, Any], tuple[str, ...]]:
+    unreadable = f"the annotation {STRATEGY} is unreadable, and is skipped"
+    try:
+        written = msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        return {}, (f"{unreadable}: {error}",)
+    # No one checked this text before it reached the node. Koordinator ignores the case of its keys and those that it
+    # does not know, and dropping an opt-out for a slip beside it would not be the safe side.
+    known = {name.lower(): name for name in setting_names()}
+    settings = {
+        known[key.lower()]: value for key, value in written.items() if key.lower() in known and value is not None
+    }
+    if fault := find_fault(settings, "colocation-config"):
+        return {}, (f"{unreadable}: {fault[0][-1]} {fault[1]}",)
+    return settings, tuple(
+        f"the unknown key {key!r} in the annotation {STRATEGY} is skipped; {suggestion(key, known.values())}"
+        for key in sorted(written)
+        if key.lower() not in known
+    )
+
+
+def _percent(ratio: str) -> int:
+    fraction = float(ratio)
+    if not 0 <= fraction < math.inf:
+        raise ValueError(ratio)
+    # Truncated in floating point as in Koordinator, where 0.29 is 28%: a whole percent is too much to differ by.
+    return int(min(fraction, 1) * 100)
+
+
+def _read_reservation(text: str) -> Amounts:
+    reservation = msgspec.json.decode(text, type=_Reservation)
+    reserved = cpu_and_memory(reservation.resources)
+    return reserved | {"cpu": 1000 * _cpu_count(reservation.cpus)} if reservation.cpus else reserved
+
+
+def _cpu_count(cpu_set: str) -> int:
+    cpus: set[int] = set()
+    for part in cpu_set.split(","):
+        match = _CPU_RANGE.fullmatch(part.strip())
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
+        if not span:
+            raise ValueError(f"{cpu_set!r} is not a CPU set, such as 0-3,8")
+        cpus.update(span)
+    return len(cpus)

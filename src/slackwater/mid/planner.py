@@ -1,0 +1,117 @@
+"""Gathers the nodes' decisions into a plan: its changes, its warnings and its goal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from slackwater.changes import Cause, Change
+from slackwater.declaration.model import Cluster
+from slackwater.kube.pods import Pod
+from slackwater.kube.quantity import format_amount
+from slackwater.kube.state import ClusterState
+from slackwater.mid.decision import Decider, Decision
+from slackwater.mid.formula import NoOffer
+from slackwater.mid.marks import KEYS, MAPS, MARK, fields_of
+from slackwater.mid.pods import mid_holders, mid_pods, requested
+from slackwater.mid.results import MidGoal, MidPlan
+
+_NODES_NAMED = 20
+
+
+def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> MidPlan | None:
+    """`None` for a cluster that declares no settings and bears no mark of this stack: it is left alone."""
+    decider = Decider(cluster, state, stack=stack, now=now)
+    removed = cluster.colocation is None
+    if removed and not decider.applied_digests:
+        return None
+    decisions = {node: decider.decide(node) for node in decider.published}
+    written = {node: decision for node, decision in decisions.items() if decision.write}
+    return MidPlan(
+        nodes={node: decision.values for node, decision in decisions.items()},
+        changes=tuple(change for decision in written.values() for change in _changes(decision)),
+        warnings=_grouped((node, each) for node in decisions for each in flags(decisions[node], state.pods_on(node))),
+        removed=removed,
+        stale_since={
+            node: decision.offer.stale_since
+            for node, decision in written.items()
+            if isinstance(decision.offer, NoOffer) and decision.offer.stale_since and decision.live.fields
+        },
+        goal=MidGoal(
+            stack=stack,
+            nodes={
+                node: each.values for node, each in decisions.items() if each.values and not (each.foreign or removed)
+            },
+            pending=tuple(decision.write for decision in written.values() if decision.write),
+        ),
+    )
+
+
+def flags(decision: Decision, pods: Sequence[Pod]) -> Iterator[str]:
+    """What a person should know about one node."""
+    yield from decision.skipped
+    offer, live = decision.offer, decision.live
+    if live.mark is None and MARK in live.node.metadata.annotations:
+        yield f"the annotation {MARK} is unreadable, so the node's Mid values are taken as they are"
+    if decision.foreign:
+        yield decision.reason
+    elif decision.values:
+        yield from _overcommitted(decision.values.amounts(), mid_holders(pods))
+    elif isinstance(offer, NoOffer) and live.fields:
+        at_risk = ", ".join(pod.key for pod in mid_pods(pods))
+        yield f"Mid is withdrawn, as {offer.reason}" + (f"; koordlet may then evict {at_risk}" if at_risk else "")
+    elif isinstance(offer, NoOffer) and offer.unreadable:
+        yield f"no Mid is offered, as {offer.reason}"
+
+
+def _overcommitted(advertised: dict[str, int], holders: Sequence[Pod]) -> Iterator[str]:
+    held = requested(holders)
+    for key, amount in advertised.items():
+        if held[key] > amount:
+            yield (
+                f"overcommitted: Mid pods hold {format_amount(key, held[key])} of {key}, more than the "
+                f"{format_amount(key, amount)} advertised ({', '.join(pod.key for pod in holders)})"
+            )
+
+
+def _changes(decision: Decision) -> list[Change]:
+    live, metadata = decision.live, decision.live.node.metadata
+    wanted = (
+        live.fields if decision.values and not (decision.write and decision.write.mark) else fields_of(decision.values)
+    )
+    # What Koordinator wrote is no edit to repair: it is either taken over, as git asks, or left.
+    applied = fields_of(live.mark.values) if live.mark and not live.held_by_koordinator else live.fields
+    changes = []
+    for key in KEYS:
+        alike = len({live.fields.get((name, key)) for name in MAPS}) == 1
+        for name in ("allocatable",) if alike else MAPS:
+            old, new = live.fields.get((name, key)), wanted.get((name, key))
+            if old != new:
+                edited = old != applied.get((name, key))
+                changes.append(
+                    Change(
+                        kind="Node",
+                        name=metadata.name,
+                        field=key if alike else f"{key} in {name}",
+                        old=None if old is None else format_amount(key, old),
+                        new=None if new is None else format_amount(key, new),
+                        cause=Cause.EDIT if edited else decision.cause,
+                        manager=metadata.editor_of("status", name, key) if edited else None,
+                    )
+                )
+    if changes:
+        return changes
+    mark = decision.write.mark if decision.write else None
+    old_mark, new_mark = metadata.annotations.get(MARK), str(mark) if mark else None
+    return [Change(kind="Node", name=metadata.name, field=MARK, old=old_mark, new=new_mark, cause=decision.cause)]
+
+
+def _grouped(flagged: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    """One line for each message, since a fault often strikes every node of a cluster alike."""
+    by_message: dict[str, list[str]] = {}
+    for node, message in flagged:
+        by_message.setdefault(message, []).append(node)
+    return tuple(f"{_named(nodes)}: {message}" for message, nodes in by_message.items())
+
+
+def _named(nodes: Sequence[str]) -> str:
+    more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
+    return f"node{'s' if len(nodes) > 1 else ''} {', '.join(nodes[:_NODES_NAMED])}{more}"
