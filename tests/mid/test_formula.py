@@ -12,7 +12,7 @@ RESERVATION = "node.koordinator.sh/reservation"
 
 
 def unallocated_cpu(*objects):
-    return plan(*objects, midUnallocatedPercent=100).nodes["n1"].cpu - 4000
+    return plan(*objects, midUnallocatedPercent=100).nodes["n1"].cpu
 
 
 @needs_shared
@@ -66,17 +66,17 @@ def test_the_offer_is_the_least_of_reclaimable_unused_and_the_cap(reported, sett
 )
 def test_only_high_priority_pods_take_from_the_unallocated_share(fields, counts):
     tenant = pod(**{"requests": {"cpu": "2"}} | fields)
-    assert unallocated_cpu(node(), metric(), tenant) == (98000 if counts else 100000)
+    assert unallocated_cpu(node(), metric(cpu="0"), tenant) == (98000 if counts else 100000)
 
 
 def test_a_cpu_set_replaces_the_reserved_cpu_figure():
     reservation = json.dumps({"resources": {"cpu": "20"}, "reservedCPUs": "0-3,2,8"})
-    assert unallocated_cpu(node(annotations={RESERVATION: reservation}), metric()) == 95000
+    assert unallocated_cpu(node(annotations={RESERVATION: reservation}), metric(cpu="0")) == 95000
 
 
 def test_only_prod_host_applications_count_as_system_usage():
     applications = [{"priority": each, "usage": {"resources": {"cpu": "3"}}} for each in ("koord-prod", "koord-mid")]
-    assert unallocated_cpu(node(), metric(hostApplicationMetric=applications)) == 97000
+    assert unallocated_cpu(node(), metric(cpu="0", hostApplicationMetric=applications)) == 97000
 
 
 @pytest.mark.parametrize(
