@@ -255,6 +255,7 @@ def test_up_gives_a_shell_in_which_pulumi_works_and_nothing_of_the_users_is_touc
     script = (
         f". {shlex.quote(str(env_file))} && pulumi -C {shlex.quote(str(project))} up --yes --skip-preview >&2"
         " && kubectl get configmap made -o 'jsonpath={.data.colour}' && command -v slackwater >&2"
+        f" && cd {shlex.quote(str(project))} && pulumi --non-interactive stack history --show-secrets >&2"
     )
     result = subprocess.run(["sh", "-c", script], capture_output=True, text=True, stdin=subprocess.DEVNULL)
 

@@ -15,23 +15,24 @@ from slackwater.errors import SlackwaterError
 from slackwater.sandbox.folder import Folder
 
 _ENGINE = "pulumi-engine"
-_SETTINGS = "stack-settings.yaml"
 
 # A stack's settings name its secrets provider, and Pulumi writes a salt into those that name none. So the sandbox can
 # neither read nor write the project's file, and only a flag points Pulumi at another.
 _LAUNCHER = """#!/bin/sh
 # Runs Pulumi with the sandbox's copy of the stack's settings, so that the project's own are left alone.
-settings={settings}
+sandbox={sandbox}
 previous=
 for word do
     case $previous in -C|--cwd|-s|--stack|-v|--verbose|--color) previous=; continue ;; esac
     case $word in
         -*) previous=$word; continue ;;
         up|update|preview|pre|refresh|destroy|down|dn|import|watch|config|logs)
-            [ -f "$settings" ] && set -- --config-file="$settings" "$@" ;;
+            [ -f "$sandbox/stack-settings.yaml" ] && set -- --config-file="$sandbox/stack-settings.yaml" "$@" ;;
     esac
     break
 done
+# The Automation API runs this after every update. It reads the settings too, but lacks the flag.
+case " $* " in *" stack history "*) [ . -ef "$sandbox/project" ] && cd "$sandbox/stand-in" ;; esac
 exec {engine} "$@"
 """
 
@@ -57,9 +58,7 @@ def install(folder: Folder) -> None:
     engine = behind_launcher.readlink() if behind_launcher.is_symlink() else programs.engine
     (folder.bin / _ENGINE).symlink_to(engine)
     launcher = folder.bin / "pulumi"
-    launcher.write_text(
-        _LAUNCHER.format(settings=shlex.quote(str(folder.root / _SETTINGS)), engine=shlex.quote(str(engine)))
-    )
+    launcher.write_text(_LAUNCHER.format(sandbox=shlex.quote(str(folder.root)), engine=shlex.quote(str(engine))))
     launcher.chmod(0o755)
 
 
@@ -69,12 +68,15 @@ def select_stack(folder: Folder, *, project_dir: Path, stack: str, environment: 
         raise SlackwaterError(f"{project_dir} has no Pulumi.yaml that names a project")
     real_settings = _read(project_dir / project.get("stackConfigDir", ".") / f"Pulumi.{stack}.yaml")
     # `stack init` takes no --config-file, so it runs in a stand-in project of the same name.
-    stand_in = folder.root / "project"
+    stand_in = folder.root / "stand-in"
     stand_in.mkdir(exist_ok=True)
     (stand_in / "Pulumi.yaml").write_text(json.dumps({"name": project["name"], "runtime": "python"}))
     _pulumi("stack", "select", "--create", stack, cwd=stand_in, environment=environment)
     plain = {key: value for key, value in (real_settings.get("config") or {}).items() if not _holds_secret(value)}
-    YAML(typ="safe").dump(_read(stand_in / f"Pulumi.{stack}.yaml") | {"config": plain}, folder.root / _SETTINGS)
+    salt = _read(stand_in / f"Pulumi.{stack}.yaml")
+    YAML(typ="safe").dump(salt | {"config": plain}, folder.root / "stack-settings.yaml")
+    (folder.root / "project").unlink(missing_ok=True)
+    (folder.root / "project").symlink_to(project_dir.resolve())
     _pulumi("stack", "select", stack, cwd=project_dir, environment=environment)
 
 
