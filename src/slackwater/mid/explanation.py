@@ -47,7 +47,8 @@ def _working(offer: Offer, resource: str, *, result: int) -> Iterator[str]:
         term = _deciding_term(offer, resource)
         yield from _dynamic_working(offer, resource)
     yield f"cap         = capacity {capacity} * mid{name}ThresholdPercent {offer.cap_percent(resource)}% = {cap}"
-    yield f"mid         = min(offer {uncapped}, cap {cap}) = {result} ({format_amount(resource, result)})"
+    readable = f"{result / 1000:g} cores" if resource == "cpu" else f"{result / 2**30:.2f} GiB"
+    yield f"mid         = min(offer {uncapped}, cap {cap}) = {result} ({readable})"
     yield f"decided by {f'the cap, mid{name}ThresholdPercent' if cap < uncapped else term}"
 
 

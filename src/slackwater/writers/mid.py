@@ -8,7 +8,7 @@ from slackwater.kube.client import Client
 from slackwater.kube.nodes import NODES
 from slackwater.mid import MidGoal, MidWrite
 from slackwater.mid.marks import KEYS, MAPS, MARK, Mark, Published, fields_of
-from slackwater.writers.nodes import concurrently, read_nodes
+from slackwater.writers.nodes import concurrently, read_named
 
 
 def apply_mid(client: Client, goal: MidGoal, *, progress: Callable[[str], None]) -> MidGoal:
@@ -16,7 +16,7 @@ def apply_mid(client: Client, goal: MidGoal, *, progress: Callable[[str], None])
     if not goal.pending:
         return goal
     progress(f"writing Mid on {len(goal.pending)} node{'s' if len(goal.pending) > 1 else ''}")
-    nodes = read_nodes(client, [write.node for write in goal.pending])
+    nodes = read_named(client, NODES, [write.node for write in goal.pending])
 
     def written(write: MidWrite) -> bool:
         return write.node in nodes and _write(client, Published.on(nodes[write.node]), write.mark, stack=goal.stack)
