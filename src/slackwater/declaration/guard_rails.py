@@ -76,7 +76,7 @@ def read_guard_rails(document: Document, path: KeyPath, written: Mapping[str, An
         return rails
     windows = enumerate(written["windows"] or ())
     return msgspec.structs.replace(
-        rails, windows=tuple(_read_window(document, [*path, "windows", index], window) for index, window in windows)
+        rails, windows=tuple(read_window(document, [*path, "windows", index], window) for index, window in windows)
     )
 
 
@@ -85,7 +85,7 @@ def _overridden(base: GuardRails, written: Mapping[str, Any]) -> GuardRails:
     return msgspec.structs.replace(base, **values)
 
 
-def _read_window(document: Document, path: KeyPath, written: Mapping[str, Any]) -> Window:
+def read_window(document: Document, path: KeyPath, written: Mapping[str, Any]) -> Window:
     try:
         ZoneInfo(written["timeZone"])
     except (ZoneInfoNotFoundError, ValueError, OSError) as error:

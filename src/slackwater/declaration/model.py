@@ -3,6 +3,7 @@
 import msgspec
 
 from slackwater.declaration.colocation import Colocation
+from slackwater.declaration.limits import Limits
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.workloads import Workload
 
@@ -28,6 +29,7 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     enable_katalyst_support: bool = True
     cluster_health_check_period: float = 30.0
     """Seconds."""
+    limits: Limits = Limits()
 
     @property
     def health_timeout(self) -> float:

@@ -1,0 +1,56 @@
+"""A resource of our own provider."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+import pulumi
+
+from pulumi_slackwater.protocol import FACTS, FAILURE, KEEP, REPAIRS, ResourceType, conceal, encode_goal
+from pulumi_slackwater.run import fail_run, in_state
+from slackwater.changes import Change
+from slackwater.policy.facts import Facts
+
+
+class Reconciled(pulumi.CustomResource):
+    """Brings part of a cluster to a goal. Each of the goal's fields is also an output, as it was really achieved."""
+
+    failure: pulumi.Output[str | None]
+
+    def __init__(
+        self,
+        resource_type: ResourceType,
+        name: str,
+        inputs: Mapping[str, Any],
+        *,
+        parent: pulumi.Resource,
+        depends_on: Iterable[pulumi.Resource] = (),
+    ) -> None:
+        options = pulumi.ResourceOptions(parent=parent, depends_on=list(depends_on))
+        super().__init__(resource_type.value, name, {**inputs, FAILURE: None}, options)
+        if KEEP not in inputs:
+            self.failure.apply(lambda failure: fail_run([failure] if failure else [], self))
+
+    def achieved(self, field: str) -> pulumi.Output[Any]:
+        output: pulumi.Output[Any] = getattr(self, field)
+        return output
+
+
+def goal_inputs(
+    goal: msgspec.Struct, changes: Iterable[Change], *, context: str | None = None, facts: Facts | None = None
+) -> dict[str, Any]:
+    repairs: dict[str, list[str]] = {}
+    for change in changes:
+        repairs.setdefault(change.name, []).append(str(change))
+    inputs: dict[str, Any] = conceal(encode_goal(goal), pulumi.Output.secret)
+    if repairs:
+        inputs[REPAIRS] = {name: "; ".join(found) for name, found in repairs.items()}
+    if facts:
+        inputs[FACTS] = msgspec.json.encode(facts).decode()
+    return inputs | ({"context": context} if context else {})
+
+
+def keep(resource_type: ResourceType, name: str, *, parent: pulumi.Resource) -> None:
+    """Leave a resource as the state has it. One that the program does not mention would be deleted."""
+    if in_state(resource_type, name):
+        Reconciled(resource_type, name, {KEEP: True}, parent=parent)

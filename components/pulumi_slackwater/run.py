@@ -1,0 +1,96 @@
+"""The Pulumi run that a component is part of: its plan, its earlier state, and how it ends."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pulumi
+
+from slackwater.declaration.limits import read_limits
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.workloads import Workload
+from slackwater.errors import SlackwaterError
+from slackwater.planning import ClusterPlan, Plan, plan
+from slackwater.reading import read_live
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Show our errors as Pulumi shows its own, with no traceback."""
+    try:
+        yield
+    except SlackwaterError as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+class Planned(NamedTuple):
+    """What `Fleet` gives a component that lies in one cluster."""
+
+    plan: Plan
+    cluster: str
+    provider: pulumi.ProviderResource | None = None
+    """For the cluster that the component's Kubernetes objects are in."""
+
+    @property
+    def part(self) -> ClusterPlan:
+        return self.plan.clusters[self.cluster]
+
+
+def plan_alone(
+    component: pulumi.Resource,
+    clusters: Sequence[Cluster],
+    *,
+    host_context: str | None = None,
+    workloads: Sequence[Workload] = (),
+) -> Plan:
+    """Plan for a component that has no `Fleet` to do it."""
+    with plain_errors():
+        declaration = Declaration(
+            stack=pulumi.get_stack(),
+            clusters=tuple(sorted(clusters, key=lambda cluster: cluster.name)),
+            host_context=host_context,
+            workloads=tuple(workloads),
+            limits=read_limits(Path("policy"), pulumi.get_stack()),
+        )
+        planned = plan(declaration, read_live(declaration), datetime.now(UTC))
+    announce(planned, component)
+    return planned
+
+
+def announce(planned: Plan, component: pulumi.Resource, *, fail: bool = True) -> None:
+    """Pass on the plan's messages. Call before registering any writer, since a violation ends the program here."""
+    for violation in planned.violations:
+        (pulumi.error if violation.mandatory else pulumi.warn)(f"policy {violation}", component)
+    if planned.forbidden:
+        raise pulumi.RunError("the plan violates the stack's policy, so nothing is written")
+    for warning in planned.warnings():
+        pulumi.warn(warning, component)
+    errors = list(planned.errors())
+    # A preview that failed would keep `pulumi up` from the rest of the plan, a reclaim perhaps.
+    if pulumi.runtime.is_dry_run():
+        for error in errors:
+            pulumi.warn(f"the update will end in an error: {error}", component)
+    elif fail:
+        component.urn.apply(lambda _: fail_run(errors, component))
+
+
+def fail_run(errors: Sequence[str], resource: pulumi.Resource) -> None:
+    """Call inside an `apply`: Pulumi then finishes every create and update before it acts on the exception."""
+    for error in errors:
+        pulumi.error(error, resource)
+    if errors:
+        raise pulumi.RunError("part of the plan was not applied; the errors above say which")
+
+
+def in_state(resource_type: str, name: str) -> bool:
+    return (resource_type, name) in _recorded()
+
+
+@cache
+def _recorded() -> set[tuple[str, str]]:
+    stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
+    found = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", {"stackName": stack}).value
+    return {(resource["type"], urn.split("::", 3)[3]) for urn, resource in found["outputs"].items()}

@@ -1,0 +1,5 @@
+description: Limits on what Slackwater may lend and offer
+runtime:
+  name: python
+  options:
+    virtualenv: ../.venv

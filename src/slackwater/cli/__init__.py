@@ -1,0 +1,28 @@
+"""The `slackwater` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from slackwater.cli.parser import build_parser
+from slackwater.errors import SlackwaterError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        os.chdir(arguments.directory)
+        # Each command imports only what it needs, so that the offline ones start quickly.
+        exit_code: int = import_module(f"slackwater.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+        return exit_code
+    except SlackwaterError as error:
+        print(f"error: {error}", file=sys.stderr)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+    return 1

@@ -1,0 +1,18 @@
+"""`slackwater snapshot`"""
+
+from argparse import Namespace
+
+from slackwater.cli.inputs import read_inputs
+from slackwater.cli.messages import tell, tell_all
+from slackwater.kube.state import Unreachable
+from slackwater.reading import save_snapshot
+
+
+def run(arguments: Namespace) -> int:
+    snapshot = read_inputs(arguments).snapshot
+    save_snapshot(snapshot, arguments.folder)
+    states = {**snapshot.clusters, "the host": snapshot.host}
+    faults = {name: state for name, state in states.items() if isinstance(state, Unreachable)}
+    tell_all("warning", (f"{name} is saved as unreachable: {fault.cause}" for name, fault in faults.items()))
+    tell(f"Saved the snapshot in {arguments.folder}")
+    return 1 if any(fault.refused for fault in faults.values()) else 0

@@ -1,0 +1,123 @@
+"""What the rules need to know of a plan. Facts travel with Pulumi's inputs, which is all that a policy pack sees."""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from slackwater.changes import Cause
+from slackwater.declaration.limits import Limits
+from slackwater.declaration.model import Cluster
+from slackwater.federation import WorkloadPlan
+from slackwater.kube.nodes import NODES
+from slackwater.kube.quantity import amounts
+from slackwater.kube.state import ClusterState
+from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
+from slackwater.tide import PoolPlan
+from slackwater.tide.move_kinds import is_loan, is_reclaim
+
+
+class _Facts(msgspec.Struct, frozen=True, kw_only=True, rename="camel", tag=True):
+    subject: str
+
+
+class PoolFacts(_Facts, frozen=True, kw_only=True):
+    size: int
+    online_reserve: int
+    offline: int
+    """Nodes, once the plan is applied."""
+    loans: dict[str, dict[str, str]]
+    """Each node that goes offline, with those of its labels that the limits select on."""
+    retreats: bool
+    """Somewhere the plan reclaims a node or withdraws Mid."""
+
+
+class MidFacts(_Facts, frozen=True, kw_only=True):
+    declared_percent: int
+    """The highest threshold in git."""
+    raised_percent: dict[str, int]
+    """For each node that is to offer more and ends above the ceiling, the share of it on offer."""
+    raises: bool
+    raises_by_declaration: bool
+    retreats: bool
+
+
+class WorkloadFacts(_Facts, frozen=True, kw_only=True):
+    rolls_out: bool
+
+
+Facts = PoolFacts | MidFacts | WorkloadFacts
+
+
+def pool_subject(cluster: str, pool: str) -> str:
+    return f"pool {cluster}/{pool}"
+
+
+def mid_subject(cluster: str) -> str:
+    return f"Mid in {cluster}"
+
+
+def workload_subject(key: str) -> str:
+    return f"workload {key}"
+
+
+def gather_facts(
+    clusters: Iterable[tuple[Cluster, ClusterState]],
+    *,
+    pools: Mapping[str, Mapping[str, PoolPlan]],
+    mid: Mapping[str, MidPlan | None],
+    workloads: Mapping[str, WorkloadPlan],
+    limits: Limits,
+) -> dict[str, Facts]:
+    moves = (move for plans in pools.values() for plan in plans.values() for move in plan.moves)
+    mid_changes = (change for plan in mid.values() if plan for change in plan.changes)
+    retreats = any(is_reclaim(move) for move in moves) or any(change.new is None for change in mid_changes)
+    facts: list[Facts] = []
+    for cluster, state in clusters:
+        for name, plan in pools[cluster.name].items():
+            if not (plan.removed or plan.refusal):
+                facts.append(_pool_facts(pool_subject(cluster.name, name), plan, state, limits, retreats=retreats))
+        if mid_plan := mid[cluster.name]:
+            facts.append(_mid_facts(cluster, mid_plan, state, limits, retreats=retreats))
+    for key, workload in workloads.items():
+        rolls_out = any(change.cause is Cause.DECLARATION for change in workload.changes)
+        facts.append(WorkloadFacts(subject=workload_subject(key), rolls_out=rolls_out))
+    return {each.subject: each for each in facts}
+
+
+def _pool_facts(subject: str, plan: PoolPlan, state: ClusterState, limits: Limits, *, retreats: bool) -> PoolFacts:
+    nodes, selected = state.by_key(NODES), {key for selector in limits.protected_selectors for key in selector}
+    return PoolFacts(
+        subject=subject,
+        size=len(plan.nodes),
+        online_reserve=min(len(plan.nodes), plan.goal.pool.reserve_online.rounded_up(len(plan.nodes))),
+        offline=sum(not role.serves_online for role in plan.nodes.values()),
+        loans={
+            move.node: {key: value for key, value in nodes[move.node].metadata.labels.items() if key in selected}
+            for move in plan.moves
+            if is_loan(move)
+        },
+        retreats=retreats,
+    )
+
+
+def _mid_facts(cluster: Cluster, plan: MidPlan, state: ClusterState, limits: Limits, *, retreats: bool) -> MidFacts:
+    colocation, nodes = cluster.colocation, state.by_key(NODES)
+    strategies = [colocation.strategy, *(each.strategy for each in colocation.node_configs)] if colocation else []
+    enabled = [each for each in strategies if each.enable and strategies[0].enable]
+    raised: dict[str, int] = {}
+    for name in sorted({change.name for change in plan.changes}):
+        if values := plan.nodes.get(name):
+            size, live = amounts(nodes[name].status.capacity), amounts(nodes[name].status.allocatable)
+            offers = ((values.cpu, MID_CPU, "cpu"), (values.memory, MID_MEMORY, "memory"))
+            shares = [-(-100 * new // size.get(whole, 1)) for new, key, whole in offers if new > live.get(key, 0)]
+            if shares:
+                raised[name] = max(shares)
+    ceiling = 100 if limits.max_mid_percent is None else limits.max_mid_percent
+    return MidFacts(
+        subject=mid_subject(cluster.name),
+        declared_percent=max((max(each.cpu_cap_percent, each.memory_cap_percent) for each in enabled), default=0),
+        raised_percent={name: percent for name, percent in raised.items() if percent > ceiling},
+        raises=bool(raised),
+        raises_by_declaration=any(each.name in raised and each.cause is Cause.DECLARATION for each in plan.changes),
+        retreats=retreats,
+    )

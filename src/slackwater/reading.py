@@ -1,0 +1,64 @@
+"""Reads a stack's snapshot, from its clusters or from a folder, and saves one."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from slackwater import federation, mid, tide
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.errors import SlackwaterError
+from slackwater.kube.live import read_if_healthy
+from slackwater.kube.objects import Kind
+from slackwater.kube.snapshot_files import load_state, save_state
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.tide_pools import TIDE_POOL_CRDS
+
+_HOST_FILE = "_host.json"
+_CONCURRENT_READS = 64
+
+
+def read_live(declaration: Declaration) -> Snapshot:
+    """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
+    read = partial(read_if_healthy, health_timeout=declaration.health_timeout)
+    with ThreadPoolExecutor(_CONCURRENT_READS) as threads:
+        host = declaration.host_context
+        host_read = threads.submit(read, host, federation.HOST_KINDS) if host else None
+        reads = {
+            each.name: threads.submit(read, each.context, _kinds(declaration, each)) for each in declaration.clusters
+        }
+    clusters = {name: future.result() for name, future in reads.items()}
+    causes = [f"{name}: {state.cause}" for name, state in clusters.items() if isinstance(state, Unreachable)]
+    if len(causes) == len(clusters):
+        raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
+    return Snapshot(clusters=clusters, host=host_read.result() if host_read else None)
+
+
+def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
+    def load(subject: str, file: str, kinds: tuple[Kind[Any], ...]) -> ClusterState | Unreachable:
+        if not (folder / file).is_file():
+            raise SlackwaterError(f"the snapshot has no file for {subject}: {folder / file} is missing")
+        return load_state(folder / file, kinds)
+
+    clusters = {
+        cluster.name: load(f"the cluster {cluster.name}", f"{cluster.name}.json", _kinds(declaration, cluster))
+        for cluster in declaration.clusters
+    }
+    host = load("the host", _HOST_FILE, tuple(federation.HOST_KINDS)) if declaration.host_context else None
+    return Snapshot(clusters=clusters, host=host)
+
+
+def save_snapshot(snapshot: Snapshot, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, state in snapshot.clusters.items():
+        save_state(folder / f"{name}.json", state)
+    if snapshot.host is not None:
+        save_state(folder / _HOST_FILE, snapshot.host)
+
+
+def _kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
+    # Tide's and Mid's kinds are read even where neither is declared: a snapshot may meet a later declaration, and to
+    # that an absent kind would mean no budgets.
+    return tuple(
+        dict.fromkeys([*tide.KINDS, TIDE_POOL_CRDS, *mid.KINDS, *federation.member_kinds(declaration, cluster)])
+    )

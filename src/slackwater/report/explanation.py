@@ -1,0 +1,60 @@
+"""Why one node or workload is as the plan has it."""
+
+from collections.abc import Iterator
+
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.validation import suggestion
+from slackwater.errors import SlackwaterError
+from slackwater.federation import explain_workload
+from slackwater.kube.nodes import NODES
+from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.mid import explain_mid
+from slackwater.planning import Plan
+from slackwater.tide import explain_node
+from slackwater.wording import printable
+
+
+def explain(subject: str, plan: Plan, *, declaration: Declaration, snapshot: Snapshot) -> str:
+    lines = _workload(subject, plan) if "/" in subject else _node(subject, plan, declaration, snapshot)
+    return "\n".join(map(printable, lines))
+
+
+def _workload(key: str, plan: Plan) -> Iterator[str]:
+    if key not in plan.workloads:
+        raise SlackwaterError(f"no workload {key!r} is declared; {suggestion(key, plan.workloads)}")
+    yield f"Workload {key}"
+    yield from (f"  {line}" for line in explain_workload(plan.workloads[key]))
+
+
+def _node(name: str, plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Iterator[str]:
+    """Node names are unique only within a cluster, so every node of that name is explained."""
+    states = {key: state for key, state in snapshot.clusters.items() if isinstance(state, ClusterState)}
+    homes = [each for each in declaration.clusters if each.name in states and name in states[each.name].by_key(NODES)]
+    if not homes:
+        unread = sorted(snapshot.clusters.keys() - states.keys())
+        raise SlackwaterError(
+            f"no cluster has a node {name!r}"
+            + (f", but {', '.join(unread)} could not be read" if unread else "; a workload is NAMESPACE/NAME")
+        )
+    for cluster in homes:
+        yield f"Node {name} in the cluster {cluster.name}"
+        yield from (f"  {line}" for line in _node_in(cluster, states[cluster.name], name, plan))
+
+
+def _node_in(cluster: Cluster, state: ClusterState, node: str, plan: Plan) -> Iterator[str]:
+    planned = plan.clusters[cluster.name]
+    pools = {
+        name: pool
+        for name, pool in planned.pools.items()
+        if node in pool.nodes or any(entry.node == node for entry in (*pool.moves, *pool.held))
+    }
+    for name, pool in pools.items():
+        yield f"Pool {name}"
+        yield from (f"  {line}" for line in explain_node(pool, node))
+    if not pools:
+        yield "In no pool of this stack"
+    if planned.mid:
+        yield "Mid"
+        yield from (f"  {line}" for line in explain_mid(cluster, state, node, stack=plan.stack, now=plan.now))
+    else:
+        yield "No Mid values: the cluster declares no colocation settings"

@@ -1,0 +1,56 @@
+"""The plan as JSON, for programs. docs/reference.md describes the format; keys may be added, never renamed."""
+
+from typing import Any
+
+import msgspec
+
+from slackwater.federation import WorkloadPlan
+from slackwater.planning import ClusterPlan, Plan
+
+_VERSION = 1
+
+
+def render_json(plan: Plan) -> str:
+    report = {
+        "version": _VERSION,
+        "changed": plan.changed,
+        "stack": plan.stack,
+        "clusters": {name: _cluster(cluster) for name, cluster in plan.clusters.items()},
+        "workloads": {key: _workload(workload) for key, workload in plan.workloads.items()},
+        "violations": plan.violations,
+        "warnings": list(plan.warnings()),
+        "errors": list(plan.errors()),
+    }
+    return as_json(report)
+
+
+def as_json(report: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(report)).decode()
+
+
+def _cluster(cluster: ClusterPlan) -> dict[str, Any]:
+    return {
+        "ready": cluster.unreachable is None,
+        **({"unreachable": cluster.unreachable.cause} if cluster.unreachable else {}),
+        "pools": {
+            name: {"nodes": _by_name(pool.nodes), "moves": pool.moves, "held": pool.held}
+            for name, pool in cluster.pools.items()
+        },
+        "mid": _by_name(cluster.mid.nodes) if cluster.mid else {},
+        "resources": cluster.member.resources,
+        "changes": list(cluster.changes()),
+    }
+
+
+def _workload(workload: WorkloadPlan) -> dict[str, Any]:
+    return {
+        "splitBy": workload.split_by,
+        "weights": _by_name(workload.weights),
+        "replicas": _by_name(workload.replicas),
+        "filtered": _by_name(workload.filtered),
+        "changes": workload.changes,
+    }
+
+
+def _by_name(values: dict[str, Any]) -> dict[str, Any]:
+    return dict(sorted(values.items()))

@@ -1,0 +1,98 @@
+"""The plan for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from slackwater.changes import Cause, Change
+from slackwater.federation import WorkloadPlan
+from slackwater.kube.quantity import amounts
+from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
+from slackwater.planning import ClusterPlan, Plan
+from slackwater.report.outcome import advertised_words, headline, mid_steps, mid_words
+from slackwater.tide import PoolPlan, Role
+from slackwater.wording import counted, listed, printable
+
+
+def render_text(plan: Plan) -> str:
+    lines = [f"Stack {plan.stack}: {headline(plan)}"]
+    for name, cluster in plan.clusters.items():
+        lines += ["", *_cluster(name, cluster)]
+    lines += [""] if plan.workloads else []
+    for key, workload in plan.workloads.items():
+        lines += _workload(key, workload)
+    notes = [f"Warning: {warning}" for warning in plan.warnings()] + [f"Policy {each}" for each in plan.violations]
+    return "\n".join(map(printable, [*lines, "", *notes] if notes else lines))
+
+
+def role_counts(pool: PoolPlan) -> str:
+    counts = Counter(pool.nodes.values())
+    return ", ".join(f"{counts[role]} {role}" for role in Role if counts[role]) or "no nodes"
+
+
+def split_words(workload: WorkloadPlan) -> str:
+    """Such as `east 2 -> 4, west 3`."""
+    before, after = workload.reasoning.current, workload.replicas
+    steps = {member: (before.get(member, 0), after.get(member, 0)) for member in sorted({*before, *after})}
+    words = (f"{member} {new if old == new else f'{old} -> {new}'}" for member, (old, new) in steps.items())
+    return ", ".join(words) or "no replicas"
+
+
+def _cluster(name: str, cluster: ClusterPlan) -> Iterator[str]:
+    if resources := cluster.member.resources:
+        free, total = (amounts(each).get("cpu", 0) / 1000 for each in (resources.available, resources.allocatable))
+        yield f"Cluster {name}: {counted(resources.schedulable_nodes, 'node')}, {free:,g} of {total:,g} CPU free"
+    else:
+        yield f"Cluster {name}: unreachable"
+    for pool_name, pool in cluster.pools.items():
+        yield from _indented(_pool(pool_name, pool))
+        if pool_name in cluster.pool_objects:
+            yield from _indented(_indented(_object_changes(cluster.pool_objects[pool_name].changes)))
+    if cluster.mid:
+        yield from _indented(_mid(cluster.mid))
+    yield from _indented(_object_changes(cluster.member.changes))
+
+
+def _pool(name: str, pool: PoolPlan) -> Iterator[str]:
+    yield f"Pool {name}: " + ("refused" if pool.refusal else "removed" if pool.removed else role_counts(pool))
+    for move in pool.moves:
+        yield f"  {move.node}: {move.from_role or 'joins'} -> {move.to_role or 'leaves'}: {move.reason}"
+        for pod, place in move.evicts.items():
+            yield f"    evicts {pod}" + (f", which fits on {place}" if place else "")
+    moved = {move.node for move in pool.moves}
+    yield from (f"  {each.name}: {each}" for each in pool.changes if each.name not in moved or each.cause is Cause.EDIT)
+    held: dict[str, list[str]] = {}
+    for each in pool.held:
+        held.setdefault(each.reason, []).append(each.node)
+    yield from (f"  {', '.join(nodes)}: held: {reason}" for reason, nodes in held.items())
+
+
+def _mid(plan: MidPlan) -> Iterator[str]:
+    offers = [values for values in plan.amounts().values() if values]
+    total = mid_words(*(sum(values[key] for values in offers) for key in (MID_CPU, MID_MEMORY)))
+    yield f"Mid: {total} on {counted(len(offers), 'node')}"
+    alike: dict[str, list[str]] = {}
+    for node, (before, after) in mid_steps(plan).items():
+        alike.setdefault(f"{advertised_words(before)} -> {advertised_words(after)}", []).append(node)
+    yield from (f"  {', '.join(nodes)}: {step}" for step, nodes in alike.items())
+    yield from (f"  {change.name}: {change}" for change in plan.changes if change.cause is Cause.EDIT)
+
+
+def _workload(key: str, workload: WorkloadPlan) -> Iterator[str]:
+    yield f"Workload {key}: {split_words(workload)} ({'removed' if workload.removed else f'by {workload.split_by}'})"
+    yield from (f"  {member}: left out by {name}" for member, name in workload.filtered.items())
+    yield from (f"  {change.name}: {change}" for change in workload.changes)
+
+
+def _object_changes(changes: Iterable[Change]) -> Iterator[str]:
+    """Status follows demand on every run, so it gets one line unless somebody edited it."""
+    status: dict[str, list[str]] = {}
+    for change in changes:
+        if change.field.startswith("status.") and change.cause is not Cause.EDIT:
+            status.setdefault(change.kind, []).append(change.field.split(".")[1])
+        else:
+            yield f"{change.kind} {change}"
+    yield from (f"{kind} status: updates {listed(sorted(set(parts)))}" for kind, parts in status.items())
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)

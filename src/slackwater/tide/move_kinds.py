@@ -1,0 +1,14 @@
+"""Which way a move goes."""
+
+from slackwater.tide.results import Move
+
+
+def is_loan(move: Move) -> bool:
+    """The node goes to offline work, from online work or from outside the pool."""
+    before, after = move.from_role, move.to_role
+    return (before is None or before.serves_online) and after is not None and not after.serves_online
+
+
+def is_reclaim(move: Move) -> bool:
+    before, after = move.from_role, move.to_role
+    return before is not None and not before.serves_online and after is not None and after.serves_online

@@ -1,0 +1,19 @@
+"""Small things that messages and reports need to word their lines."""
+
+import re
+from collections.abc import Sequence
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(line: str) -> str:
+    """One line in which a name or a label from a cluster cannot move the cursor or start another line."""
+    return _CONTROL.sub(lambda control: control[0].encode("unicode_escape").decode(), line)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], *, most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
