@@ -1,0 +1,122 @@
+"""Plans the whole federation: each member's summary, then the splits."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+import msgspec
+
+from slackwater.changes import Cause
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.errors import SlackwaterError
+from slackwater.federation.goals import Split, WorkloadGoal
+from slackwater.federation.history import Sightings, gather_sightings
+from slackwater.federation.member_plan import plan_member
+from slackwater.federation.members import Member
+from slackwater.federation.own_pods import find_own_pods
+from slackwater.federation.plugins import running_plugins
+from slackwater.federation.results import FederationPlan, WorkloadPlan
+from slackwater.federation.room import Rooms
+from slackwater.federation.situation import Fleet, Situation
+from slackwater.federation.steps import plan_steps, witness_of
+from slackwater.federation.summary import Summary, summarise
+from slackwater.federation.views import FEDERATED_CLUSTERS
+from slackwater.federation.workload_plan import plan_workload
+from slackwater.kube.quantity import Amounts, QuantityError
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+
+
+def plan_federation(
+    declaration: Declaration,
+    snapshot: Snapshot,
+    *,
+    mid: Mapping[str, Mapping[str, Amounts]],
+    lent: Mapping[str, Collection[str]],
+    now: datetime,
+    rebalance: bool = False,
+) -> FederationPlan:
+    """`mid` and `lent` are what the same plan decided: nodes' Mid amounts, and the tide nodes that will be offline."""
+    host = snapshot.host if declaration.host_context else None
+    federated = host.by_key(FEDERATED_CLUSTERS) if isinstance(host, ClusterState) else {}
+    members = {
+        cluster.name: Member(
+            cluster=cluster,
+            state=(state := snapshot.clusters[cluster.name]),
+            summary=_summary(declaration, cluster, state, mid.get(cluster.name, {})),
+            federated=federated.get(cluster.name),
+            lent=lent.get(cluster.name, ()),
+        )
+        for cluster in sorted(declaration.clusters, key=lambda cluster: cluster.name)
+    }
+    fleet = Fleet(
+        stack=declaration.stack,
+        members=members,
+        rooms=Rooms(members),
+        katalyst=declaration.enable_katalyst_support,
+        host_unreachable=isinstance(host, Unreachable),
+        rebalance=rebalance,
+    )
+    sightings = gather_sightings(members.values(), stack=fleet.stack)
+    own_pods = find_own_pods(declaration.workloads, members.values())
+    workloads = {
+        each.key: plan_workload(
+            Situation(
+                fleet=fleet, workload=each, sightings=sightings.pop(each.key, Sightings()), own_pods=own_pods[each.key]
+            )
+        )
+        for each in declaration.workloads
+    }
+    workloads |= {key: plan for key, seen in sightings.items() if (plan := _plan_removal(key, seen, fleet))}
+    return FederationPlan(
+        members={
+            name: plan_member(member, declaration, host_was_read=isinstance(host, ClusterState), now=now)
+            for name, member in members.items()
+        },
+        workloads=dict(sorted(workloads.items())),
+    )
+
+
+def _summary(
+    declaration: Declaration, cluster: Cluster, state: ClusterState | Unreachable, mid: Mapping[str, Amounts]
+) -> Summary | None:
+    if isinstance(state, Unreachable):
+        return None
+    try:
+        return summarise(cluster, state, plugins=running_plugins(declaration, cluster), mid=mid)
+    except QuantityError as error:
+        raise SlackwaterError(f"cluster {cluster.name}: a pod's request cannot be read: {error}") from error
+
+
+def _plan_removal(key: str, sightings: Sightings, fleet: Fleet) -> WorkloadPlan | None:
+    """For a Deployment that git does not declare. `None` if it was never this stack's."""
+    last = sightings.last_split(fleet.stack, fleet.members)
+    holdings = sightings.ours(fleet.stack, last)
+    if not holdings and not sightings.notes:
+        return None
+    stranded = {member: count for member, count in last.shares.items() if member in fleet.unreachable}
+    split = last if stranded == last.shares else Split(serial=last.serial + 1, shares=stranded)
+    witness = witness_of(split, key, fleet.members)
+    namespace, _, name = key.partition("/")
+    goal = WorkloadGoal(
+        stack=fleet.stack,
+        namespace=namespace,
+        name=name,
+        replicas=stranded,
+        split=msgspec.structs.replace(split, receivers={}),
+        witness=witness,
+        contexts={
+            member: each.cluster.context for member, each in fleet.members.items() if member in (*stranded, witness)
+        },
+    )
+    goal, changes = plan_steps(
+        goal, fleet, holdings=holdings, notes=sightings.notes, last=last, cause=Cause.DECLARATION
+    )
+    return WorkloadPlan(
+        split_by="",
+        weights={},
+        replicas=stranded,
+        filtered={},
+        changes=changes,
+        warnings=tuple(f"it has left git, but stays in {member} until that can be reached" for member in stranded),
+        removed=True,
+        goal=goal,
+    )

@@ -1,0 +1,116 @@
+"""What a member has and has left: the figures behind `status.resources` and the weights."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from slackwater.declaration.model import Cluster
+from slackwater.federation.goals import Resources
+from slackwater.federation.plugins import ResourcePlugin
+from slackwater.kube.nodes import Node
+from slackwater.kube.objects import PREFIX
+from slackwater.kube.pods import Pod
+from slackwater.kube.quantity import Amounts, Quantities, QuantityError, amounts, format_amount
+from slackwater.kube.requests import effective_requests
+from slackwater.kube.state import ClusterState
+
+_MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    nodes: dict[str, Amounts]
+    """Each counted node's allocatable, with this plan's Mid values and the plugins' figures."""
+    allocatable: Amounts
+    available: Amounts
+    warnings: tuple[str, ...]
+
+    def counts(self, pod: Pod) -> bool:
+        return not pod.spec.node_name or pod.spec.node_name in self.nodes
+
+    def resources(self) -> Resources:
+        return Resources(
+            schedulable_nodes=len(self.nodes),
+            allocatable=_quantities(self.allocatable),
+            available=_quantities(self.available),
+        )
+
+
+def summarise(
+    cluster: Cluster, state: ClusterState, *, plugins: Mapping[str, ResourcePlugin], mid: Mapping[str, Amounts]
+) -> Summary:
+    warnings: list[str] = []
+    keys = [pool.keys for pool in cluster.pools]
+    own_taints = {taint.key for each in keys for taint in (each.evict_online_taint, each.evict_offline_taint)}
+    advertised = {node.name: node.status.allocatable for node in state.nodes if _is_counted(node, own_taints)}
+    nodes = _readable(advertised, "its allocatable", warnings)
+    for name in mid.keys() & nodes.keys():
+        nodes[name] = _without(nodes[name], _MID_RESOURCES) | mid[name]
+    for name, plugin in plugins.items():
+        figures = _plugin_figures(name, plugin, state, counted=nodes, warnings=warnings)
+        replaced = {resource for figure in figures.values() for resource in figure}
+        nodes = {node: _without(own, replaced) | figures.get(node, {}) for node, own in nodes.items()}
+    allocatable = _without(_total(nodes.values()), ("pods",))
+    requested = total_requests(pod for node in ("", *nodes) for pod in state.pods_on(node))
+    available = {resource: amount - requested.get(resource, 0) for resource, amount in allocatable.items()}
+    return Summary(nodes=nodes, allocatable=allocatable, available=available, warnings=tuple(warnings))
+
+
+def total_requests(pods: Iterable[Pod]) -> Amounts:
+    # The pods of one workload ask for the same, and encoding is far cheaper than adding up quantities.
+    encode = msgspec.msgpack.Encoder().encode
+    alike: dict[bytes, list[Pod]] = {}
+    for pod in pods:
+        spec = pod.spec
+        alike.setdefault(encode((spec.containers, spec.init_containers, spec.overhead, spec.resources)), []).append(pod)
+    return _total(
+        {resource: amount * len(group) for resource, amount in effective_requests(group[0].spec).items()}
+        for group in alike.values()
+    )
+
+
+def _is_counted(node: Node, own_taints: Collection[str]) -> bool:
+    foreign = (taint for taint in node.spec.taints if taint.key not in own_taints and not taint.key.startswith(PREFIX))
+    return node.ready and not node.spec.unschedulable and not any(taint.repels for taint in foreign)
+
+
+def _plugin_figures(
+    name: str, plugin: ResourcePlugin, state: ClusterState, *, counted: Collection[str], warnings: list[str]
+) -> dict[str, Amounts]:
+    try:
+        reported = dict(plugin.allocatable(state))
+    except Exception as error:  # Someone else's code must not stop a reclaim.
+        warnings.append(f"the plugin {name} failed, so its resources count as none: {error!r}")
+        return {}
+    figures = {node: reported[node] for node in counted if node in reported}
+    return _readable(figures, f"what the plugin {name} reports", warnings)
+
+
+def _readable(figures: Mapping[str, object], what: str, warnings: list[str]) -> dict[str, Amounts]:
+    readable: dict[str, Amounts] = {}
+    for node, figure in figures.items():
+        try:
+            parsed = amounts(msgspec.convert(figure, Quantities))
+            if min(parsed.values(), default=0) < 0:
+                raise QuantityError("a quantity is negative")
+            readable[node] = parsed
+        except (msgspec.ValidationError, QuantityError) as error:
+            warnings.append(f"node {node}: {what} is unreadable and counts as none: {error}")
+    return readable
+
+
+def _total(parts: Iterable[Amounts]) -> Amounts:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return dict(total)
+
+
+def _without(figures: Amounts, resources: Collection[str]) -> Amounts:
+    return {resource: amount for resource, amount in figures.items() if resource not in resources}
+
+
+def _quantities(figures: Amounts) -> dict[str, str]:
+    return {resource: format_amount(resource, figures[resource]) for resource in sorted(figures)}

@@ -1,0 +1,115 @@
+"""The kinds that federation reads. No view holds an environment value, a command or an argument."""
+
+from datetime import datetime
+from typing import Any
+
+from slackwater.declaration.deployments import KUBEADMIRAL, TRACKING_KEYS
+from slackwater.kube.objects import Kind, ManagedMetadata, Object, View
+from slackwater.kube.pods import Resources
+from slackwater.kube.quantity import Quantities
+from slackwater.kube.taints import Taint
+
+RETAIN_REPLICAS = f"{KUBEADMIRAL}retain-replicas"
+PLUGINS_ANNOTATION = f"{KUBEADMIRAL}cluster-resource-plugins"
+
+
+class TemplateContainer(View, frozen=True, kw_only=True):
+    name: str = ""
+    image: str = ""
+    resources: Resources = Resources()
+
+
+class TemplateSpec(View, frozen=True, kw_only=True):
+    containers: tuple[TemplateContainer, ...] = ()
+    init_containers: tuple[TemplateContainer, ...] = ()
+    node_selector: dict[str, str] = {}
+
+
+class Template(View, frozen=True, kw_only=True):
+    spec: TemplateSpec = TemplateSpec()
+
+
+class DeploymentSpec(View, frozen=True, kw_only=True):
+    replicas: int = 1
+    template: Template = Template()
+
+
+class DeploymentStatus(View, frozen=True, kw_only=True):
+    available_replicas: int = 0
+
+
+class Deployment(Object, frozen=True, kw_only=True):
+    metadata: ManagedMetadata
+    spec: DeploymentSpec = DeploymentSpec()
+    status: DeploymentStatus = DeploymentStatus()
+
+
+class ScaleTarget(View, frozen=True, kw_only=True):
+    kind: str = ""
+    name: str = ""
+
+
+class AutoscalerSpec(View, frozen=True, kw_only=True):
+    scale_target_ref: ScaleTarget = ScaleTarget()
+
+
+class Autoscaler(Object, frozen=True, kw_only=True):
+    spec: AutoscalerSpec = AutoscalerSpec()
+
+    @property
+    def deployment_key(self) -> str | None:
+        target = self.spec.scale_target_ref
+        return f"{self.metadata.namespace}/{target.name}" if target.kind == "Deployment" else None
+
+
+class ClusterCondition(View, frozen=True, kw_only=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_probe_time: datetime | None = None
+
+
+class ClusterResources(View, frozen=True, kw_only=True):
+    schedulable_nodes: int | None = None
+    allocatable: Quantities = {}
+    available: Quantities = {}
+
+
+class FederatedClusterSpec(View, frozen=True, kw_only=True):
+    taints: tuple[Taint, ...] = ()
+
+
+class FederatedClusterStatus(View, frozen=True, kw_only=True):
+    conditions: tuple[ClusterCondition, ...] = ()
+    resources: ClusterResources = ClusterResources()
+
+    def condition(self, kind: str) -> ClusterCondition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+
+class FederatedCluster(Object, frozen=True, kw_only=True):
+    metadata: ManagedMetadata
+    spec: FederatedClusterSpec = FederatedClusterSpec()
+    status: FederatedClusterStatus = FederatedClusterStatus()
+
+
+DEPLOYMENTS = Kind(
+    api_version="apps/v1",
+    name="Deployment",
+    plural="deployments",
+    view=Deployment,
+    annotations=(RETAIN_REPLICAS, *TRACKING_KEYS),
+)
+AUTOSCALERS = Kind(
+    api_version="autoscaling/v2", name="HorizontalPodAutoscaler", plural="horizontalpodautoscalers", view=Autoscaler
+)
+FEDERATED_CLUSTERS = Kind(
+    api_version="core.kubeadmiral.io/v1alpha1",
+    name="FederatedCluster",
+    plural="federatedclusters",
+    view=FederatedCluster,
+    custom=True,
+    annotations=(PLUGINS_ANNOTATION,),
+)
+HOST_KINDS: tuple[Kind[Any], ...] = (FEDERATED_CLUSTERS,)

@@ -1,0 +1,68 @@
+"""Webster's method of apportionment, within bounds.
+
+Replicas are handed out in one fixed order, each to the member with the highest weight / (2 * replicas + 1). So a
+higher total never shrinks a member, and a minimum is a bound rather than a head start.
+"""
+
+import hashlib
+import heapq
+from bisect import bisect_right
+from collections.abc import Mapping
+
+Counts = Mapping[str, int]
+
+_ONE_BY_ONE = 16
+"""Beyond this many replicas for each member, a search finds most of the answer first."""
+
+
+def tie_break(workload: str, member: str) -> bytes:
+    return hashlib.blake2b(f"{workload} {member}".encode(), digest_size=8).digest()
+
+
+def apportion(total: int, weights: Counts, *, least: Counts, most: Counts, workload: str) -> dict[str, int]:
+    """Shares from `least` to `most` that sum to `total`, or as near to it as those bounds allow.
+
+    Members without weight share equally what the others cannot take.
+    """
+    shares = dict(least)
+    growing = [member for member in least if most[member] > least[member]]
+    weighted = {member: weights[member] for member in growing if weights[member]}
+    for group in (weighted, {member: 1 for member in growing if member not in weighted}):
+        if group and (left := total - sum(shares.values())) > 0:
+            shares |= _hand_out(left, group, least=least, most=most, workload=workload)
+    return shares
+
+
+def _hand_out(replicas: int, weights: Counts, *, least: Counts, most: Counts, workload: str) -> dict[str, int]:
+    shares = {member: least[member] for member in weights}
+    total = sum(shares.values()) + replicas
+    if replicas > _ONE_BY_ONE * len(weights):
+        shares = _nearly(total, weights, least=least, most=most)
+    queue = [
+        ((2 * share + 1) / weights[member], tie_break(workload, member), member)
+        for member, share in shares.items()
+        if share < most[member]
+    ]
+    heapq.heapify(queue)
+    left = total - sum(shares.values())
+    while left and queue:
+        _, tie, member = heapq.heappop(queue)
+        shares[member] += 1
+        left -= 1
+        if shares[member] < most[member]:
+            heapq.heappush(queue, ((2 * shares[member] + 1) / weights[member], tie, member))
+    return shares
+
+
+def _nearly(total: int, weights: Counts, *, least: Counts, most: Counts) -> dict[str, int]:
+    """A start of the fixed order that is short of `total` by less than one replica for each member."""
+    heaviest = max(weights.values())
+
+    def shares_at(step: int) -> dict[str, int]:
+        return {
+            member: max(least[member], min(most[member], (step * weight // heaviest + 1) // 2))
+            for member, weight in weights.items()
+        }
+
+    steps = range(min(2 * total * heaviest // min(weights.values()) + 2, 2**62))
+    return shares_at(bisect_right(steps, total, key=lambda step: sum(shares_at(step).values())) - 1)

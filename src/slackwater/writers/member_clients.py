@@ -1,0 +1,33 @@
+"""What the federation writers share in talking to members and the host."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from http import HTTPStatus
+from typing import TypeVar
+
+from slackwater.kube.client import Client, ClusterError
+
+ResultT = TypeVar("ResultT")
+
+_ATTEMPTS = 10
+
+
+def client_for(context: str) -> Client:
+    """One for each cluster, however many workloads go there: making one may run a credential program."""
+    return _client(context, os.environ.get("KUBECONFIG"))
+
+
+@cache
+def _client(context: str, kubeconfig: str | None) -> Client:
+    return Client(context, kubeconfig=kubeconfig)
+
+
+def retrying_conflicts(read_and_write: Callable[[], ResultT]) -> ResultT:
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return read_and_write()
+        except ClusterError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+    return read_and_write()
