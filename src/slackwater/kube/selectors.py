@@ -14,7 +14,10 @@ class Requirement(View, frozen=True, kw_only=True):
     values: tuple[str, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        value = labels.get(self.key)
+        return self.accepts(labels.get(self.key))
+
+    def accepts(self, value: str | None) -> bool:
+        """Whether the key may have this value. `None` stands for absent."""
         match self.operator:
             case "In":
                 return value in self.values

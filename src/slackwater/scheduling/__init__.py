@@ -1,0 +1,12 @@
+"""Does this pod fit that node, and where would kube-scheduler put it?
+
+Pods that are alike share a `Shape`, and every test runs once for a shape over arrays of all the nodes.
+"""
+
+from slackwater.scheduling.census import Census, Family
+from slackwater.scheduling.layout import Layout
+from slackwater.scheduling.node_table import NodeTable
+from slackwater.scheduling.placement import LEAST_ALLOCATED, NOWHERE, Scoring, place
+from slackwater.scheduling.shapes import Shape
+
+__all__ = ["LEAST_ALLOCATED", "NOWHERE", "Census", "Family", "Layout", "NodeTable", "Scoring", "Shape", "place"]

@@ -1,0 +1,108 @@
+"""The tests that look at a node alone: its health, labels and taints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slackwater.kube.nodes import Node
+from slackwater.kube.selectors import NodeSelector, Requirement
+from slackwater.kube.taints import Taint, tolerated
+from slackwater.scheduling.arrays import Codes, Mask
+from slackwater.scheduling.shapes import Shape
+
+Outfit = tuple[Mapping[str, str], tuple[Taint, ...]]
+"""A node's labels and taints."""
+
+_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
+@dataclass(frozen=True)
+class Domains:
+    """The nodes by their value for one label. Code 0 is for those that lack it."""
+
+    codes: Codes
+    values: list[str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Admission:
+    """Which nodes pass each of a shape's tests."""
+
+    selected: Mask
+    tolerated: Mask
+    in_service: Mask
+    reaches_volumes: Mask
+    admitted: Mask
+
+
+class NodeTable:
+    """Nodes as they are, or with the labels and taints that `outfits` gives some of them."""
+
+    def __init__(self, nodes: Sequence[Node], outfits: Mapping[int, Outfit] | None = None) -> None:
+        worn = [(outfits or {}).get(i) or (node.metadata.labels, node.spec.taints) for i, node in enumerate(nodes)]
+        self.size = len(nodes)
+        self._labels = [labels for labels, _ in worn]
+        self._names = _domains([node.name for node in nodes])
+        self._ready = np.array([node.ready for node in nodes], dtype=np.bool_)
+        self._cordoned = np.array([node.spec.unschedulable for node in nodes], dtype=np.bool_)
+        self.in_service: Mask = self._ready & ~self._cordoned
+        self._tainted: dict[Taint, list[int]] = {}
+        for index, (_, taints) in enumerate(worn):
+            for taint in taints:
+                if taint.repels:
+                    self._tainted.setdefault(taint, []).append(index)
+        self._domains: dict[str | None, Domains] = {None: self._names}
+        self._admissions: dict[bytes, Admission] = {}
+
+    def domains(self, key: str | None) -> Domains:
+        """For `None`, each node is a domain of its own."""
+        if key is not None and key not in self._domains:
+            self._domains[key] = _domains([labels.get(key) for labels in self._labels])
+        return self._domains[key]
+
+    def admission(self, shape: Shape) -> Admission:
+        if shape.node_rules not in self._admissions:
+            self._admissions[shape.node_rules] = self._admission(shape)
+        return self._admissions[shape.node_rules]
+
+    def _admission(self, shape: Shape) -> Admission:
+        spec = shape.spec
+        labels = [Requirement(key=key, operator="In", values=(value,)) for key, value in spec.node_selector.items()]
+        selected = self._meeting(labels)
+        if spec.required_nodes:
+            selected &= self._selected_by(spec.required_nodes)
+        bearable = np.ones(self.size, dtype=np.bool_)
+        for taint, nodes in self._tainted.items():
+            if not tolerated(taint, spec.tolerations):
+                bearable[nodes] = False
+        in_service = self._ready if tolerated(_CORDON, spec.tolerations) else self.in_service
+        reaches_volumes = np.ones(self.size, dtype=np.bool_)
+        for selector in shape.volume_nodes:
+            reaches_volumes &= self._selected_by(selector)
+        return Admission(
+            selected=selected,
+            tolerated=bearable,
+            in_service=in_service,
+            reaches_volumes=reaches_volumes,
+            admitted=selected & bearable & in_service & reaches_volumes,
+        )
+
+    def _selected_by(self, selector: NodeSelector) -> Mask:
+        mask = np.zeros(self.size, dtype=np.bool_)
+        for term in selector.node_selector_terms:
+            if term.match_expressions or term.match_fields:
+                mask |= self._meeting(term.match_expressions) & self._meeting(term.match_fields, by_name=True)
+        return mask
+
+    def _meeting(self, requirements: Sequence[Requirement], *, by_name: bool = False) -> Mask:
+        mask = np.ones(self.size, dtype=np.bool_)
+        for requirement in requirements:
+            domains = self.domains(None if by_name else requirement.key)
+            mask &= np.array([requirement.accepts(value) for value in domains.values])[domains.codes]
+        return mask
+
+
+def _domains(values: Sequence[str | None]) -> Domains:
+    codes: dict[str | None, int] = {None: 0}
+    return Domains(np.array([codes.setdefault(value, len(codes)) for value in values], dtype=np.intp), list(codes))
