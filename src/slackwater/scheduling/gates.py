@@ -48,7 +48,8 @@ class JoinGate:
         # The first of a group that attracts itself has nobody to join, and may go to any domain.
         is_first = self._attracts_itself and not any(pods[1:].any() for _, pods in self._by_key)
         masks = [(codes > 0) & (is_first | (pods[codes] > 0)) for codes, pods in self._by_key]
-        return np.array(masks).all(axis=0)
+        passing: Mask = np.logical_and.reduce(masks)
+        return passing
 
     def count(self, node: int, change: int) -> None:
         for codes, pods in self._by_key:

@@ -1,6 +1,6 @@
 """The tests that look at a node alone: its health, labels and taints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import NodeSelector, Requirement
 from slackwater.kube.taints import Taint, tolerated
-from slackwater.scheduling.arrays import Codes, Mask
+from slackwater.scheduling.arrays import Codes, Mask, mask_of
 from slackwater.scheduling.shapes import Shape
 
 Outfit = tuple[Mapping[str, str], tuple[Taint, ...]]
@@ -60,6 +60,11 @@ class NodeTable:
         if key is not None and key not in self._domains:
             self._domains[key] = _domains([labels.get(key) for labels in self._labels])
         return self._domains[key]
+
+    def tainted(self, *, ignoring: Collection[Taint]) -> Mask:
+        """The nodes with a taint that repels pods."""
+        others = (nodes for taint, nodes in self._tainted.items() if taint not in ignoring)
+        return mask_of([node for nodes in others for node in nodes], self.size)
 
     def admission(self, shape: Shape) -> Admission:
         if shape.node_rules not in self._admissions:

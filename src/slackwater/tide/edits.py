@@ -1,6 +1,6 @@
 """The one write that gives a node its role. The planner shows it and the writer sends it, so the two agree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from slackwater.changes import digest
@@ -9,7 +9,7 @@ from slackwater.kube.nodes import Node
 from slackwater.kube.taints import Taint
 from slackwater.tide.marks import FENCE, MARK, Mark, current_role, read_mark
 from slackwater.tide.results import Action, RolesGoal, Step
-from slackwater.tide.roles import Role, label_keys, role_labels, role_taint, taint_keys
+from slackwater.tide.roles import POOL_LABEL, Role, label_keys, role_labels, role_taint, taint_keys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,17 +55,29 @@ def role_edit(node: Node, role: Role, *, tainted: bool, stack: str, pool: Pool, 
             keys=pool.keys,
             labels=labels,
             taints=taints,
-            moved_at=now if was is not role else old and old.moved_at,
+            moved_at=now if was is not role else old.moved_at if old else None,
             online_since=now if came_online else old.online_since if old and role.serves_online else None,
             digest=digest(pool),
         ).encode()
-    owned = [pool.keys, old.keys] if old else [pool.keys]
-    return _edit(node, owned=owned, labels=labels, taints=taints, annotations={MARK: mark} if mark else {})
+    edit = outfit_edit(node, role, tainted=tainted, pool=pool, mark=old)
+    return replace(edit, annotations={MARK: mark} | edit.annotations) if mark else edit
+
+
+def outfit_edit(node: Node, role: Role, *, tainted: bool, pool: Pool, mark: Mark | None) -> NodeEdit:
+    """A role's edit without the new mark. It also takes off what the old `mark` applied under other keys."""
+    labels = role_labels(role, pool=pool.name, keys=pool.keys)
+    taints = (role_taint(role, pool.keys),) if tainted else ()
+    return _edit(
+        node, owned=[pool.keys, mark.keys] if mark else [pool.keys], labels=labels, taints=taints, annotations={}
+    )
 
 
 def release_edit(node: Node, *, keys: PoolKeys, keep_online_label: bool) -> NodeEdit:
     """Take off everything of the pool's. It adds no taint, so it evicts nothing."""
     applied = mark.keys if (mark := read_mark(node)) else keys
+    if mark and node.metadata.labels.get(POOL_LABEL, mark.pool) != mark.pool:
+        # Another pool has the node by now, so its labels and taints are no longer ours.
+        return _edit(node, owned=[], labels={}, taints=(), annotations={MARK: None})
     labels = {applied.online_label.key: applied.online_label.value} if keep_online_label else {}
     return _edit(node, owned=[applied], labels=labels, taints=(), annotations={MARK: None})
 

@@ -1,0 +1,80 @@
+"""Decides which nodes are drained: to repair a taint, to fill the offline reserve, and to be lent."""
+
+import numpy as np
+
+from slackwater.tide.drafts import Draft, Member
+from slackwater.tide.limits import Limits
+from slackwater.tide.loan_reasons import explain_holds, record_loans
+from slackwater.tide.outfits import projected
+from slackwater.tide.reserves import offline_rule, offline_shortfall
+from slackwater.tide.roles import Role
+from slackwater.tide.scene import Scene
+from slackwater.tide.search import Search
+from slackwater.tide.shrinking import shrink
+from slackwater.tide.trial import Outcome, Trial
+
+
+def lend(scene: Scene) -> None:
+    layout = projected(scene)
+    emptied = scene.mask(member for member in scene.members.values() if member.drained)
+    trial = Trial(scene, layout.copy(fenced=layout.fenced | emptied))
+    candidates = _candidates(scene, trial)
+    limits = Limits(trial)
+
+    outcome = trial.attempt([])
+    repairs = [member for member in candidates if member.role is Role.OFFLINE]
+    outcome = _take(trial, limits, outcome, repairs, most=len(repairs))
+    for draft in scene.drafts:
+        online = [member for member in draft.having(Role.ONLINE) if not member.hold]
+        outcome = _take(trial, limits, outcome, online, most=offline_shortfall(draft))
+    taken = set(outcome.nodes)
+    rest = [member.index for member in candidates if member.role is Role.ONLINE and member.index not in taken]
+    outcome = Search(trial, limits, outcome, rest).best()
+
+    record_loans(scene, outcome)
+    explain_holds(trial, limits, outcome, [member for member in candidates if not member.drained])
+    for draft in scene.drafts:
+        _finish_reserve(scene, draft)
+
+
+def _candidates(scene: Scene, trial: Trial) -> list[Member]:
+    """The nodes that nothing of their own holds. A lent node with nothing to evict needs no room to be repaired."""
+    candidates = []
+    for member in scene.members.values():
+        if member.role is not Role.ONLINE and not scene.needs_taint(member):
+            continue
+        tenants = scene.tenants[member.index]
+        if member.role is Role.OFFLINE and not (tenants.evictions or tenants.holds):
+            member.drained = True
+            continue
+        member.hold = scene.hold(member) or trial.frozen.get(scene.draft_of[member.index])
+        if not member.hold:
+            candidates.append(member)
+    return candidates
+
+
+def _take(trial: Trial, limits: Limits, outcome: Outcome, members: list[Member], *, most: int) -> Outcome:
+    """Add up to `most` of the members to the loans, the emptiest first."""
+    scene, goal = trial.scene, len(outcome.nodes) + most
+    nodes = (member.index for member in members)
+    queue = sorted(nodes, key=lambda node: (scene.online_load[node], scene.tenants[node].evictions, -node))
+    while len(outcome.nodes) < goal:
+        batch = limits.fill(outcome.nodes, np.array(queue, dtype=np.intp))[: goal - len(outcome.nodes)]
+        if not batch:
+            break
+        outcome, _ = shrink(trial, outcome, batch)
+        tried = set(batch)
+        queue = [node for node in queue if node not in tried] if trial.effort else []
+    return outcome
+
+
+def _finish_reserve(scene: Scene, draft: Draft) -> None:
+    for member in draft.having(Role.OFFLINE):
+        if member.hold and member.was is Role.RESERVE_OFFLINE:
+            member.role = Role.RESERVE_OFFLINE
+    drained = [member for member in draft.having(Role.OFFLINE) if member.drained]
+    drained.sort(key=lambda member: (scene.online_load[member.index], len(member.evicts), -member.index))
+    for member in drained[: max(offline_shortfall(draft), 0)]:
+        member.becomes(Role.RESERVE_OFFLINE, f"{offline_rule(draft)}, and it is among the emptiest: {member.reason}")
+    if (short := offline_shortfall(draft)) > 0:
+        draft.warnings.append(f"{offline_rule(draft)} and is {short} short, as the other nodes are held")

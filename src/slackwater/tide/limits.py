@@ -1,0 +1,119 @@
+"""The limits on lending that are plain sums. They are cheap, so they sift sets of loans before any is tried."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slackwater.scheduling.arrays import Codes, Mask, Numbers
+from slackwater.tide.drafts import Draft
+from slackwater.tide.headroom import headroom
+from slackwater.tide.roles import Role
+from slackwater.tide.scene import by_shape
+from slackwater.tide.trial import Trial
+from slackwater.wording import counted
+
+ZONE = "topology.kubernetes.io/zone"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    cost: Numbers | Mask
+    """What lending each node uses up."""
+    most: float
+    reason: str
+    resource: str | None = None
+    """Set on a limit of room, which is only a bound: a trial has the last word, and can name the pod."""
+
+
+class Limits:
+    def __init__(self, trial: Trial, *, counts_only: bool = False) -> None:
+        drafts = trial.scene.drafts
+        self.rows = [row for draft in drafts for row in _of_counts(trial, draft)]
+        if not counts_only:
+            self.rows += [*(row for draft in drafts for row in _of_headroom(trial, draft)), *_of_room(trial)]
+        self.cost = np.array([row.cost for row in self.rows], dtype=np.float64)
+        # Half a unit of slack keeps rounding from refusing an exact fit.
+        self.most = np.array([max(row.most, 0) + 0.5 for row in self.rows])
+
+    def left(self, nodes: Sequence[int]) -> Numbers:
+        left: Numbers = self.most - self.cost[:, list(nodes)].sum(axis=1)
+        return left
+
+    def allowing(self, chosen: Sequence[int], nodes: Codes) -> Codes:
+        """Those of `nodes` that could each be lent on top of `chosen`."""
+        allowed: Codes = nodes[(self.cost[:, nodes] <= self.left(chosen)[:, None]).all(axis=0)]
+        return allowed
+
+    def fill(self, chosen: Sequence[int], order: Codes) -> list[int]:
+        """Take nodes in order on top of `chosen`, passing over those that a limit forbids."""
+        taken: list[int] = []
+        while len(order := self.allowing([*chosen, *taken], order)):
+            within = (self.cost[:, order].cumsum(axis=1) <= self.left([*chosen, *taken])[:, None]).all(axis=0)
+            count = int(within.sum())
+            taken += order[:count].tolist()
+            order = order[count:]
+        return taken
+
+    def broken_by(self, node: int, left: Numbers) -> Limit | None:
+        return next((self.rows[row] for row in np.flatnonzero(self.cost[:, node] > left)), None)
+
+
+def _of_counts(trial: Trial, draft: Draft) -> Iterator[Limit]:
+    scene, rails = trial.scene, draft.rails
+    tide = scene.mask(draft.having(Role.ONLINE)) & trial.serving & ~trial.layout.fenced
+    rule = draft.rail("minOnlineNodes", rails.min_online_nodes)
+    reason = f"{rule} keeps {counted(draft.min_online, 'tide node')} online"
+    yield Limit(cost=tide, most=tide.sum() - draft.min_online, reason=reason)
+
+    online = trial.online[draft]
+    busy = scene.mask(member for member in draft.members if scene.tenants[member.index].evictions)
+    zones = trial.layout.nodes.domains(ZONE)
+    for code in np.unique(zones.codes[online & busy & (zones.codes > 0)]) if rails.survive_node_loss else ():
+        nodes = online & trial.serving & (zones.codes == code)
+        rule = draft.rail("surviveNodeLoss", "true")
+        reason = f"it is the last online node of the zone {zones.values[code]}, which {rule} keeps for its online pods"
+        yield Limit(cost=nodes, most=nodes.sum() - 1, reason=reason)
+
+    drains = rails.max_drains_per_run.rounded_up(len(draft.members))
+    reason = f"{draft.rail('maxDrainsPerRun', rails.max_drains_per_run)} allows {counted(drains, 'drain')} in one run"
+    yield Limit(cost=busy, most=drains, reason=reason)
+
+
+def _of_headroom(trial: Trial, draft: Draft) -> Iterator[Limit]:
+    scene, layout, online = trial.scene, trial.layout, trial.online[draft]
+    movers = by_shape((member.index, scene.tenants[member.index].movers) for member in draft.members)
+    # A pod that other nodes admit may leave the pool, so it is not sure to use up the pool's room.
+    leaving = layout.requested([each for each in movers.items() if (layout.open_to(each[0]) & ~online).any()])
+    share = draft.rails.headroom.amount / 100
+    cost = np.maximum(layout.free, 0) * (online & trial.serving) + scene.online_work - (1 + share) * leaving
+    room = headroom(scene, draft, layout, online=online, serving=trial.serving)
+    rule = f" and {draft.rail('headroom', draft.rails.headroom)}" if share else ""
+    for position, row in enumerate(scene.rows):
+        resource = scene.census.resources[row]
+        yield Limit(
+            cost=np.maximum(cost[row], 0) * scene.mask(draft.members),
+            most=room.spare[position] - room.wanted[position],
+            reason=f"the pool's other online nodes have too little {resource} for its online pods{rule}",
+            resource=resource,
+        )
+
+
+def _of_room(trial: Trial) -> Iterator[Limit]:
+    scene, layout = trial.scene, trial.layout
+    receivers = np.zeros(scene.size, dtype=np.bool_)
+    unbound = np.zeros(len(layout.free))
+    for shape in (*scene.online_shapes, *(group.shape for group in trial.unbound)):
+        receivers |= layout.open_to(shape)
+    for group in trial.unbound:
+        unbound += scene.census.requests[:, group.shape.index] * len(group.pods)
+    room = np.maximum(layout.free, 0) * receivers
+    for row, resource in enumerate(scene.census.resources):
+        if scene.online_work[row].any() or unbound[row]:
+            reason = f"the other nodes have too little room ({resource}) for the online pods"
+            yield Limit(
+                cost=room[row] + scene.online_work[row],
+                most=room[row].sum() - unbound[row],
+                reason=reason,
+                resource=resource,
+            )

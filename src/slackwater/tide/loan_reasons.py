@@ -1,0 +1,59 @@
+"""Says why each node is drained, or is not."""
+
+from collections.abc import Sequence
+
+from slackwater.scheduling.census import UNBOUND
+from slackwater.tide.drafts import Member
+from slackwater.tide.effort import Effort
+from slackwater.tide.limits import Limits
+from slackwater.tide.roles import Role
+from slackwater.tide.scene import Scene
+from slackwater.tide.trial import Outcome, Trial
+from slackwater.wording import listed
+
+_EFFORT = 300_000
+_NAMES = 3
+
+
+def record_loans(scene: Scene, outcome: Outcome) -> None:
+    names = scene.census.node_names
+    for _, pod, source, target in outcome.replay.landings():
+        if source != UNBOUND:
+            scene.members[source].evicts[pod.key] = names[target]
+    for node in outcome.nodes:
+        member, draft = scene.members[node], scene.draft_of[node]
+        work = listed(list(member.evicts), most=_NAMES)
+        member.evicts |= dict.fromkeys(pod.key for _, pod in scene.tenants[node].displaced)
+        member.drained = True
+        fits = f"there is room elsewhere for {work}" if work else "it has no online work"
+        if member.role is Role.OFFLINE:
+            taint = draft.pool.keys.evict_online_taint
+            member.reason = "; ".join(filter(None, (member.reason, f"it needs the taint {taint}, and {fits}")))
+        else:
+            rails = (
+                draft.rail("headroom", draft.rails.headroom),
+                draft.rail("minOnlineNodes", draft.rails.min_online_nodes),
+            )
+            member.becomes(Role.OFFLINE, f"{fits}, and {rails[0]} and {rails[1]} are kept")
+
+
+def explain_holds(trial: Trial, limits: Limits, outcome: Outcome, members: Sequence[Member]) -> None:
+    """What stands in the way of lending each of the members as well."""
+    guests: dict[int, list[str]] = {}
+    for _, pod, _, target in outcome.replay.landings():
+        guests.setdefault(target, []).append(pod.key)
+    left = limits.left(outcome.nodes)
+    trial.effort = Effort(_EFFORT if len(outcome.replay.groups) < 50 else 0)
+    for member in members:
+        node = member.index
+        limit = limits.broken_by(node, left)
+        causes = [f"it receives {listed(guests[node], most=_NAMES)} in this plan"] if node in guests else []
+        if limit and not limit.resource:
+            causes.insert(0, limit.reason)
+        elif trial.effort and not (failed := trial.confirmed([*outcome.nodes, node])).works:
+            causes.insert(0, trial.obstacle(failed))
+        else:
+            pods = listed([pod.key for _, pod in trial.movers[node]], most=_NAMES)
+            causes += [f"it runs {pods}"] if pods else []
+            causes.insert(0, limit.reason if limit else "no plan was found that drains it as well as the others")
+        member.hold = "; ".join(causes)

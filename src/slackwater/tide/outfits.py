@@ -1,0 +1,91 @@
+"""The cluster as it will be once the writes that need no drain are made."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from slackwater.kube.nodes import Node
+from slackwater.scheduling import Layout, NodeTable
+from slackwater.scheduling.arrays import Mask
+from slackwater.scheduling.node_table import Outfit
+from slackwater.tide.drafts import Draft, Member
+from slackwater.tide.edits import NodeEdit, outfit_edit, release_edit, unfence_edit
+from slackwater.tide.pod_types import needs_online_label
+from slackwater.tide.roles import Role, role_taint
+from slackwater.tide.scene import Scene, by_shape
+
+
+def calls_for_taint(scene: Scene, member: Member) -> bool:
+    if member.role is Role.OFFLINE:
+        return True
+    if member.role is not member.was and member.role.is_reserve:
+        return False
+    if member.is_reclaimed:
+        return True
+    if member.mark:
+        return bool(member.mark.taints)
+    return role_taint(member.role, scene.draft_of[member.index].pool.keys) in member.node.spec.taints
+
+
+def is_taint_withheld(scene: Scene, member: Member) -> bool:
+    """An online node goes without its taint sooner than lose a pod to it."""
+    taint = scene.draft_of[member.index].pool.keys.evict_offline_taint
+    would_add = member.role.serves_online and taint not in member.node.spec.taints and calls_for_taint(scene, member)
+    return would_add and bool(scene.tenants[member.index].unshielded)
+
+
+def is_tainted(scene: Scene, member: Member) -> bool:
+    if member.role is Role.RESERVE_OFFLINE:
+        # A reserve keeps a taint that it came with, but is never given one.
+        worn = scene.draft_of[member.index].pool.keys.evict_online_taint in member.node.spec.taints
+        return worn and calls_for_taint(scene, member)
+    return calls_for_taint(scene, member) and not is_taint_withheld(scene, member)
+
+
+def keeps_online_label(scene: Scene, draft: Draft) -> bool:
+    """Whether the nodes that leave stay labelled online, as no other node of the pool would be."""
+    stays_online = draft.having(Role.ONLINE, Role.RESERVE_ONLINE)
+    return bool(draft.leavers) and not stays_online and needs_online_label(scene.state, draft.pool.keys)
+
+
+def projected(scene: Scene, *, reclaiming: Collection[Member] = ()) -> Layout:
+    """The layout under the drafts' roles, with `reclaiming` online too. Offline pods on their way out are gone."""
+    outfits: dict[int, Outfit] = {}
+    ending = []
+    for draft in scene.drafts:
+        keep = keeps_online_label(scene, draft)
+        for node in draft.leavers:
+            edit = release_edit(node, keys=draft.pool.keys, keep_online_label=keep)
+            outfits[scene.census.node_index[node.name]] = _after(node, edit)
+    for index, member in scene.members.items():
+        if member in reclaiming:
+            member = replace(member, role=Role.ONLINE)
+        tainted = is_tainted(scene, member)
+        if scene.needs_taint(member):
+            edit = unfence_edit(member.node)
+        else:
+            edit = outfit_edit(
+                member.node, member.role, tainted=tainted, pool=scene.draft_of[index].pool, mark=member.mark
+            )
+        outfits[index] = _after(member.node, edit)
+        if member.role.serves_online:
+            offline = scene.tenants[index].offline
+            ending.append((index, [each for each in offline if tainted or member.is_reclaimed or each[0].terminating]))
+    untainted = (each for each in scene.members.values() if scene.needs_taint(each) and each not in reclaiming)
+    layout = scene.live.copy(nodes=NodeTable(scene.state.nodes, outfits), fenced=scene.mask(untainted))
+    layout.shift(by_shape(ending).items(), -1)
+    return layout
+
+
+def serving(scene: Scene, nodes: NodeTable) -> Mask:
+    """The nodes whose room is of use to online work: healthy, and with no foreign taint that repels all of it."""
+    ours = {draft.pool.keys.evict_offline_taint for draft in scene.drafts}
+    usable = np.logical_not(nodes.tainted(ignoring=ours))
+    for shape in scene.online_shapes:
+        usable |= nodes.admission(shape).tolerated
+    return usable & nodes.in_service
+
+
+def _after(node: Node, edit: NodeEdit) -> Outfit:
+    return edit.labels_after(node), edit.taints_after(node)

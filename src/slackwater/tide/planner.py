@@ -1,0 +1,67 @@
+"""Plans a cluster's pools: membership, then reserves, then reclaims, then loans."""
+
+from datetime import datetime
+from typing import Any
+
+from slackwater.declaration.model import Cluster
+from slackwater.declaration.pools import Pool, PoolKeys
+from slackwater.kube.budgets import BUDGETS
+from slackwater.kube.nodes import NODES
+from slackwater.kube.objects import NAMESPACES, Kind
+from slackwater.kube.pods import PODS
+from slackwater.kube.state import ClusterState
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.kube.volumes import CLAIMS, VOLUMES
+from slackwater.scheduling import Census
+from slackwater.tide.drafts import draft_pool
+from slackwater.tide.katalyst import KATALYST_LEASES, refusal
+from slackwater.tide.lending import lend
+from slackwater.tide.marks import read_fence, read_mark
+from slackwater.tide.pool_plans import pool_plan, refused_plan
+from slackwater.tide.reclaim import reclaim
+from slackwater.tide.reserves import settle_reserves
+from slackwater.tide.results import PoolPlan
+from slackwater.tide.scene import Scene
+
+KINDS: tuple[Kind[Any], ...] = (NODES, PODS, BUDGETS, VOLUMES, CLAIMS, NAMESPACES, TIDE_POOLS, KATALYST_LEASES)
+
+
+def plan_tide(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> dict[str, PoolPlan]:
+    """A plan for each declared pool, and for each that this stack applied and no longer declares.
+
+    No node may match two pools' selectors.
+    """
+    removed = _removed_pools(cluster, state, stack=stack)
+    pools = sorted((*cluster.pools, *removed.values()), key=lambda pool: pool.name)
+    if not pools:
+        return {}
+    census = Census(state)
+    plans: dict[str, PoolPlan] = {}
+    drafts = []
+    for pool in pools:
+        draft = draft_pool(pool, state.nodes, stack=stack, now=now, removed=pool.name in removed)
+        if refused := refusal(pool.name, state, census, now=now):
+            plans[pool.name] = refused_plan(draft, refused, stack=stack, removed=pool.name in removed)
+        else:
+            drafts.append(draft)
+    scene = Scene(state, census, drafts, now=now)
+    if scene.members:
+        for draft in drafts:
+            settle_reserves(scene, draft)
+        reclaim(scene)
+        lend(scene)
+    for draft in drafts:
+        plans[draft.pool.name] = pool_plan(scene, draft, stack=stack, removed=draft.pool.name in removed)
+    return dict(sorted(plans.items()))
+
+
+def _removed_pools(cluster: Cluster, state: ClusterState, *, stack: str) -> dict[str, Pool]:
+    known = {pool.name for pool in cluster.pools}
+    removed: dict[str, Pool] = {}
+    for node in state.nodes:
+        mark = read_mark(node)
+        record = mark or read_fence(node)
+        if record and record.stack == stack and record.pool not in known:
+            removed[record.pool] = Pool(name=record.pool, node_selector={}, keys=mark.keys if mark else PoolKeys())
+            known |= {record.pool} if mark else set()
+    return removed

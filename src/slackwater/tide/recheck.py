@@ -1,0 +1,122 @@
+"""What a drain asks of live state while it runs. The planner's own code answers."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from slackwater.declaration.pools import Pool
+from slackwater.kube.pods import Pod
+from slackwater.kube.state import ClusterState
+from slackwater.scheduling import Census, Layout, NodeTable
+from slackwater.tide.drafts import Member, draft_pool
+from slackwater.tide.edits import unfence_edit
+from slackwater.tide.limits import Limits
+from slackwater.tide.outfits import projected
+from slackwater.tide.pod_types import is_demand
+from slackwater.tide.replay import EvictionOrder, replay
+from slackwater.tide.results import RolesGoal
+from slackwater.tide.roles import Role
+from slackwater.tide.scene import Scene
+from slackwater.tide.shrinking import shrink
+from slackwater.tide.trial import Trial
+from slackwater.tide.waiting import could_take, names, unbound
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eviction:
+    pod: Pod
+    node: str
+    place: str | None
+    """Where its replacement fits; `None` for an offline pod."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recheck:
+    held: dict[str, str]
+    """The nodes to give up, and why. Unfence them before evicting: the places below may be on them."""
+    evictions: tuple[Eviction, ...]
+    """From all the other nodes, in order. Each has a place once the unbound pods and those before it have theirs."""
+
+
+def recheck(
+    state: ClusterState, goal: RolesGoal, nodes: Collection[str], *, now: datetime, started: bool = False
+) -> Recheck:
+    """Judge the draining of `nodes`, whether or not their fences show in `state` yet.
+
+    Pass `started` after the first eviction. Closed budgets, thinned workloads and the guard rails, which the drain
+    itself disturbs, then hold no node: the Eviction API paces it.
+    """
+    draft = draft_pool(goal.pool, state.nodes, stack=goal.stack, now=now)
+    scene = Scene(state, Census(state), [draft], now=now, started=started)
+    members = {member.node.name: member for member in draft.members if member.node.name in nodes}
+    held = {name: "it is gone, or is no longer in the pool" for name in sorted(nodes) if name not in members}
+    held |= {name: hold for name, member in members.items() if (hold := _hold(scene, member))}
+    draining = [member for name, member in members.items() if name not in held]
+    # As in the plan, the offline reserve and a repair ask for no room unless they evict something.
+    free = {each for each in draining if not scene.tenants[each.index].evictions and _is_owed(each, goal)}
+    layout = _unfenced(scene, list(members.values())).copy(fenced=scene.mask(free))
+    trial = Trial(scene, layout, rails=not started)
+    wanted = [member.index for member in draining if member not in free]
+    if frozen := trial.frozen.get(draft):
+        held |= {scene.census.node_names[node]: frozen for node in wanted}
+        wanted = []
+    elif not started:
+        wanted, refused = _within_counts(trial, wanted)
+        held |= refused
+    outcome, dropped = shrink(trial, trial.attempt([]), wanted)
+    names = scene.census.node_names
+    held |= {names[node]: trial.obstacle(failed) for node, failed in dropped.items()}
+    moved = ((pod, source, target) for _, pod, source, target in outcome.replay.landings() if pod.spec.node_name)
+    evictions = [Eviction(pod=pod, node=names[source], place=names[target]) for pod, source, target in moved]
+    for node in sorted(outcome.nodes):
+        evictions += [Eviction(pod=pod, node=names[node], place=None) for _, pod in scene.tenants[node].displaced]
+    return Recheck(held=dict(sorted(held.items())), evictions=tuple(evictions))
+
+
+def room_needed(
+    state: ClusterState, pools: Sequence[Pool], fenced: Collection[str], *, stack: str, now: datetime
+) -> str | None:
+    """Why a drain of `fenced` must end: waiting online pods have no place, and its pool or a reclaim could give one."""
+    if not any(map(is_demand, state.pods_on(""))):
+        return None
+    drafts = [draft_pool(pool, state.nodes, stack=stack, now=now) for pool in pools]
+    scene = Scene(state, Census(state), drafts, now=now)
+    closed = scene.mask(member for member in scene.members.values() if member.node.name in fenced)
+    lent = [member for member in scene.members.values() if member.role is Role.OFFLINE]
+    helpful = scene.mask(lent)
+    for draft in drafts:
+        if any(member.node.name in fenced for member in draft.members):
+            helpful |= scene.mask(draft.having(Role.ONLINE, Role.RESERVE_ONLINE))
+    layout = projected(scene, reclaiming=set(lent)).copy(fenced=closed, absent=scene.mask(lent))
+    for group in replay(layout, unbound(scene, EvictionOrder(layout), is_demand)).stranded():
+        if (could_take(scene, layout, group.shape) & helpful).any():
+            return f"online pods need room: {names(group)}"
+    return None
+
+
+def _hold(scene: Scene, member: Member) -> str | None:
+    tenants = scene.tenants[member.index]
+    is_bare_repair = not (member.role.serves_online or tenants.evictions or tenants.holds)
+    return None if is_bare_repair else scene.hold(member)
+
+
+def _is_owed(member: Member, goal: RolesGoal) -> bool:
+    return not member.role.serves_online or goal.roles.get(member.node.name) is Role.RESERVE_OFFLINE
+
+
+def _unfenced(scene: Scene, members: Sequence[Member]) -> Layout:
+    outfits = {
+        each.index: (each.node.metadata.labels, unfence_edit(each.node).taints_after(each.node)) for each in members
+    }
+    return scene.live.copy(nodes=NodeTable(scene.state.nodes, outfits))
+
+
+def _within_counts(trial: Trial, nodes: list[int]) -> tuple[list[int], dict[str, str]]:
+    """Keep to the rails that count nodes: since the plan, others may have failed, or a window may have opened."""
+    limits = Limits(trial, counts_only=True)
+    allowed = limits.fill([], np.array(nodes, dtype=np.intp))
+    left, names = limits.left(allowed), trial.scene.census.node_names
+    broken = ((node, limits.broken_by(node, left)) for node in sorted(set(nodes) - set(allowed)))
+    return allowed, {names[node]: limit.reason for node, limit in broken if limit}

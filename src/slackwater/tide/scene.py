@@ -1,0 +1,96 @@
+"""What every stage of planning looks at: the cluster, the drafts, and figures derived from both."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import numpy as np
+
+from slackwater.declaration.units import format_duration
+from slackwater.kube.state import ClusterState
+from slackwater.scheduling import Census, Layout, NodeTable, Shape
+from slackwater.scheduling.arrays import Mask, Numbers, mask_of
+from slackwater.tide.drafts import Draft, Member
+from slackwater.tide.holds import Holds
+from slackwater.tide.pod_types import is_demand
+from slackwater.tide.roles import Role
+from slackwater.tide.tenants import Tenant, survey
+
+
+class Scene:
+    def __init__(
+        self, state: ClusterState, census: Census, drafts: Sequence[Draft], *, now: datetime, started: bool = False
+    ) -> None:
+        self.state, self.census, self.drafts, self.now = state, census, drafts, now
+        self.size = len(state.nodes)
+        self.members = {member.index: member for draft in drafts for member in draft.members}
+        self.draft_of = {member.index: draft for draft in drafts for member in draft.members}
+        self.tenants = survey(drafts, census, Holds(state, census, started=started))
+        self.live = Layout.of(census, NodeTable(state.nodes))
+        self.fixed = self._requested((node, each.fixed) for node, each in self.tenants.items())
+        self.offline_work = self._requested((node, each.offline) for node, each in self.tenants.items())
+        movers = by_shape((node, each.movers) for node, each in self.tenants.items())
+        self.online_work = self.live.requested(list(movers.items()))
+        waiting = (each.shape for each in census.families if is_demand(each.pods[0]))
+        self.online_shapes = list({shape.node_rules: shape for shape in (*movers, *waiting)}.values())
+        """A shape for each way in which online work chooses its nodes."""
+        self.rows = [row for row, name in enumerate(census.resources) if name in ("cpu", "memory") or _is_gpu(name)]
+        """The resources that capacity and headroom are measured in."""
+        self.capacity = self.share_of_pool(census.allocatable)
+        self.online_load = self.share_of_pool(self.online_work)
+        self.offline_load = self.share_of_pool(self.offline_work)
+
+    def mask(self, members: Iterable[Member]) -> Mask:
+        return mask_of([member.index for member in members], self.size)
+
+    def share_of_pool(self, amounts: Numbers) -> Numbers:
+        """Each node's amounts as a share of its pool's CPU, memory and GPUs, averaged over those that the pool has."""
+        shares = np.zeros(self.size)
+        for draft in self.drafts:
+            nodes = self.mask(draft.members)
+            totals = self._by_kind(self.census.allocatable[:, nodes]).sum(axis=1)
+            if (has := totals > 0).any():
+                shares[nodes] = (self._by_kind(amounts[:, nodes])[has] / totals[has, None]).mean(axis=0)
+        return shares
+
+    def needs_taint(self, member: Member) -> bool:
+        """Lent, or about to be, but without the taint. Adding it deletes pods, so it goes by the rules for lending."""
+        taint = self.draft_of[member.index].pool.keys.evict_online_taint
+        return member.role is Role.OFFLINE and taint not in member.node.spec.taints
+
+    def hold(self, member: Member) -> str | None:
+        """Why the node may not be drained, whatever room there is elsewhere."""
+        draft, holds = self.draft_of[member.index], self.tenants[member.index].holds
+        if holds:
+            return "; ".join(sorted(holds)[:3]) + (f"; and {len(holds) - 3} more pods" if len(holds) > 3 else "")
+        if not member.node.ready:
+            return "the node is not Ready"
+        if member.node.spec.unschedulable:
+            return "the node is cordoned"
+        if member.is_reclaimed:
+            return f"this plan reclaims it: {member.reason}"
+        since, cooldown = member.mark.online_since if member.mark else None, draft.rails.cooldown
+        if since and cooldown and (left := since.timestamp() + cooldown - self.now.timestamp()) > 0:
+            rail, moment = draft.rail("cooldown", format_duration(cooldown)), since.isoformat(timespec="seconds")
+            return f"it was reclaimed at {moment}, and {rail} has {format_duration(left)} to run"
+        return None
+
+    def _by_kind(self, amounts: Numbers) -> Numbers:
+        names = self.census.resources
+        gpus = amounts[[row for row in self.rows if _is_gpu(names[row])]].sum(axis=0)
+        return np.array([amounts[names.index("cpu")], amounts[names.index("memory")], gpus])
+
+    def _requested(self, tenants: Iterable[tuple[int, list[Tenant]]]) -> Numbers:
+        return self.live.requested(list(by_shape(tenants).items()))
+
+
+def by_shape(tenants: Iterable[tuple[int, list[Tenant]]]) -> dict[Shape, list[int]]:
+    """The nodes of these pods, for each shape."""
+    nodes: dict[Shape, list[int]] = {}
+    for node, pods in tenants:
+        for shape, _ in pods:
+            nodes.setdefault(shape, []).append(node)
+    return nodes
+
+
+def _is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")

@@ -1,0 +1,43 @@
+"""Cuts a set of loans down until it works."""
+
+from collections.abc import Sequence
+
+from slackwater.scheduling import NOWHERE, place
+from slackwater.scheduling.census import UNBOUND
+from slackwater.tide.trial import Outcome, Trial
+
+
+def shrink(trial: Trial, base: Outcome, added: Sequence[int]) -> tuple[Outcome, dict[int, Outcome]]:
+    """`base` with as many of `added` as work, the first preferred; and for each node left out, what it failed in."""
+    kept, dropped = list(added), dict[int, Outcome]()
+    # Each round of a large set is dear, so it sheds more than it must, and twice as much each time.
+    margin = len(kept) / 400
+    while kept:
+        outcome = trial.confirmed([*base.nodes, *kept])
+        if outcome.works:
+            return outcome, dropped
+        culprits = _culprits(outcome, kept)
+        rest = [node for node in kept if node not in culprits]
+        shed = int(margin) if culprits else max(int(margin), 1)
+        dropped |= dict.fromkeys([*culprits, *rest[max(len(rest) - shed, 0) :]], outcome)
+        kept = [node for node in kept if node not in dropped]
+        margin *= 2 if margin >= 0.25 else 1
+    return base, dropped
+
+
+def _culprits(outcome: Outcome, added: Sequence[int]) -> dict[int, None]:
+    """A few nodes that, left online, would have room for the stranded pods."""
+    layout, culprits = outcome.replay.layout.copy(), dict[int, None]()
+    preference = {node: rank for rank, node in enumerate(added)}
+    for group in outcome.stranded:
+        sources = sorted(group.sources, key=lambda node: preference.get(node, -1))
+        while sources := sources[: place(layout, group.shape, [UNBOUND] * len(sources)).count(NOWHERE)]:
+            source = next((node for node in reversed(sources) if node in preference and node not in culprits), None)
+            if source is None:
+                break
+            culprits[source] = None
+            sources.sort(key=lambda node: node == source)
+            fenced = layout.fenced.copy()
+            fenced[source] = False
+            layout = layout.copy(fenced=fenced)
+    return culprits

@@ -1,0 +1,127 @@
+"""Tries a set of loans together: would every pod find a place, with the guard rails kept?"""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from slackwater.kube.pods import Pod
+from slackwater.scheduling import LEAST_ALLOCATED, Layout, Scoring
+from slackwater.scheduling.arrays import Mask, mask_of
+from slackwater.scheduling.census import UNBOUND
+from slackwater.tide.drafts import Draft
+from slackwater.tide.effort import Effort
+from slackwater.tide.headroom import describe_lack, headroom
+from slackwater.tide.outfits import serving
+from slackwater.tide.pod_types import is_offline, is_online
+from slackwater.tide.replay import EvictionOrder, Group, Replay, replay
+from slackwater.tide.roles import Role
+from slackwater.tide.scene import Scene
+from slackwater.tide.tenants import Tenant
+from slackwater.tide.waiting import could_take, names, online_in_principle, unbound
+
+_EFFORT = 2_000_000
+_LOSSES_TRIED = 3
+"""Where several nodes are the largest, how many are lost in turn, the busiest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    nodes: tuple[int, ...]
+    replay: Replay
+    stranded: Sequence[Group] = ()
+    broken_rail: str | None = None
+
+    @property
+    def works(self) -> bool:
+        return not (self.stranded or self.broken_rail)
+
+
+class Trial:
+    """All pools at once, since an evicted pod may land in any of them. With `rails` off, only places are sought."""
+
+    def __init__(self, scene: Scene, layout: Layout, *, rails: bool = True) -> None:
+        self.scene, self.layout, self.rails = scene, layout, rails
+        self.effort = Effort(_EFFORT)
+        self.order = EvictionOrder(layout)
+        self.movers: Mapping[int, Sequence[Tenant]] = {node: each.movers for node, each in scene.tenants.items()}
+        self.serving = serving(scene, layout.nodes)
+        self.online = {draft: scene.mask(draft.having(Role.ONLINE, Role.RESERVE_ONLINE)) for draft in scene.drafts}
+        queue = replay(layout.copy(), unbound(scene, self.order, self._competes))
+        self.unbound = queue.placed()
+        """The unbound pods that have a place now, and must keep one."""
+        self.frozen: dict[Draft, str] = {}
+        """The pools that may lend nothing, and why."""
+        for group in queue.stranded():
+            takers = could_take(scene, queue.layout, group.shape)
+            for draft in scene.drafts if is_online(group.pods[0]) else ():
+                if (takers & online_in_principle(scene, draft)).any():
+                    self.frozen.setdefault(draft, f"the pool has no room for the unbound {names(group)}")
+
+    def attempt(self, nodes: Sequence[int], scoring: Scoring = LEAST_ALLOCATED) -> Outcome:
+        lent = mask_of(nodes, self.scene.size)
+        groups = [*self.unbound, *self.order.groups((node, self.movers[node]) for node in sorted(nodes))]
+        self.effort.spend(groups, nodes=self.scene.size)
+        placed = replay(self.layout.copy(fenced=self.layout.fenced | lent), groups, scoring)
+        if stranded := placed.stranded():
+            return Outcome(nodes=tuple(nodes), replay=placed, stranded=stranded)
+        lenders = dict.fromkeys(self.scene.draft_of[node] for node in sorted(nodes)) if self.rails else ()
+        broken = (self._broken_rail(draft, placed, lent) for draft in lenders)
+        return Outcome(nodes=tuple(nodes), replay=placed, broken_rail=next(filter(None, broken), None))
+
+    def confirmed(self, nodes: Sequence[int]) -> Outcome:
+        return self.attempt(nodes)
+
+    def obstacle(self, outcome: Outcome) -> str:
+        if outcome.broken_rail:
+            return outcome.broken_rail
+        group, layout = outcome.stranded[0], outcome.replay.layout
+        pod = f"the unbound {group.pods[0].key}" if group.sources[0] == UNBOUND else group.pods[0].key
+        return f"{pod} would fit on no other node: {layout.why_not(group.shape, ~(layout.fenced | layout.absent))}"
+
+    def after(self, outcome: Outcome) -> "Trial":
+        """The trial that the next plan would make, once these loans are through."""
+        later, layout = copy(self), outcome.replay.layout
+        later.layout = layout.copy(absent=layout.absent | mask_of(outcome.nodes, self.scene.size))
+        later.unbound = []
+        movers = {node: list(pods) for node, pods in self.movers.items()}
+        for shape, pod, _, target in outcome.replay.landings():
+            movers.setdefault(target, []).append((shape, pod))
+        later.movers = movers
+        return later
+
+    def _broken_rail(self, draft: Draft, placed: Replay, lent: Mask) -> str | None:
+        online = self.online[draft] & ~(lent | self.layout.fenced | self.layout.absent)
+        if draft.rails.headroom.amount:
+            room = headroom(self.scene, draft, placed.layout, online=online, serving=self.serving)
+            if room.lacking.any():
+                return f"only {describe_lack(self.scene, draft, room)}"
+        for node in self._largest(placed.layout, online & self.serving) if draft.rails.survive_node_loss else ():
+            if pod := self._lost_with(node, placed):
+                name, rule = self.scene.census.node_names[node], draft.rail("surviveNodeLoss", "true")
+                return f"{pod.key} would have no place if {name} were then lost, against {rule}"
+        return None
+
+    def _largest(self, layout: Layout, online: Mask) -> list[int]:
+        capacity = np.where(online, self.scene.capacity, 0)
+        nodes = np.flatnonzero(online & (capacity == capacity.max()))
+        idle = (layout.free[-2:, nodes] / self.scene.census.allocatable[-2:, nodes]).min(axis=0)
+        return [int(node) for node in nodes[idle.argsort(kind="stable")[:_LOSSES_TRIED]]]
+
+    def _lost_with(self, node: int, placed: Replay) -> Pod | None:
+        """A pod that would find no place if the node were lost. One that no other node admits is past saving."""
+        pods = [*self.movers[node], *placed.arrivals(node)]
+        groups = self.order.groups([(node, pods)])
+        groups = [group for group in groups if np.count_nonzero(self.layout.nodes.admission(group.shape).admitted) > 1]
+        self.effort.spend(groups, nodes=self.scene.size)
+        gone = placed.layout.absent | placed.layout.fenced | mask_of([node], self.scene.size)
+        layout = placed.layout.copy(absent=gone)
+        layout.shift(((group.shape, group.sources) for group in groups), -1)
+        stranded = replay(
+            layout, [Group(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
+        ).stranded()
+        return stranded[0].pods[0] if stranded else None
+
+    def _competes(self, pod: Pod) -> bool:
+        return not any(is_offline(pod, draft.pool.keys) for draft in self.scene.drafts)
