@@ -31,10 +31,6 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
     max_clusters: int | None = None
     avoid_disruption: bool = True
 
-    @property
-    def gives_weights(self) -> bool:
-        return any(preferences.weight is not None for preferences in self.placement.values())
-
 
 def read_policy(document: Document, *, members: Collection[str] | None) -> Policy:
     document = document.without_nulls()

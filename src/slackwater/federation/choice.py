@@ -29,7 +29,7 @@ class Choice:
 
 def choose(situation: Situation) -> Choice:
     fleet, policy = situation.fleet, situation.workload.policy
-    needs_katalyst = fleet.katalyst and not KATALYST_RESOURCES.isdisjoint(situation.requests)
+    needs_katalyst = fleet.katalyst and not KATALYST_RESOURCES.isdisjoint(situation.replica.requests)
     objections: dict[str, tuple[Objection, ...]] = {}
     filtered: dict[str, str] = {}
     for name, member in fleet.members.items():
@@ -71,7 +71,7 @@ def most_for(member: str, situation: Situation, *, closed: bool) -> int:
     )
     if policy.divide and preferences.max_replicas is not None:
         most = min(most, preferences.max_replicas)
-    if policy.divide and not preferences.weight and policy.gives_weights:
+    if policy.divide and not preferences.weight and situation.weights_are_given:
         most = min(most, preferences.min_replicas)
     return min(most, situation.current.get(member, 0)) if closed else most
 
@@ -93,7 +93,7 @@ def _without_the_host(objections: tuple[Objection, ...], member: str, situation:
 
 
 def _weigh(situation: Situation, members: list[str]) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
-    if situation.workload.policy.gives_weights:
+    if situation.weights_are_given:
         return {member: preferences_for(member, situation).weight or 0 for member in members}, {}
     figures = {member: situation.figures(member) for member in members}
     return weigh(figures), figures

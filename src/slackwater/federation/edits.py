@@ -28,9 +28,10 @@ def hand_edits(holding: Holding, manifest: Mapping[str, Any]) -> Iterator[Change
         return
     ours = next((each.fields() for each in entries if (each.manager, each.operation) == (FIELD_MANAGER, "Apply")), {})
     for path, declared in _lost(manifest, ours, ()):
+        viewed = {"metadata": {"labels": holding.live.metadata.labels}, "spec": msgspec.to_builtins(holding.live.spec)}
         editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
         editor = next(editors, None)
-        live = _scalar(_descend(msgspec.to_builtins(holding.live), path))
+        live = _scalar(_descend(viewed, path))
         hidden = any(step in _MAY_BE_SECRET for step in path)
         yield Change(
             kind=DEPLOYMENTS.name,

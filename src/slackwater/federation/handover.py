@@ -21,16 +21,20 @@ def shortfall(split: Split, holdings: Mapping[str, Holding]) -> dict[str, int]:
 
 def counts_now(split: Split, holdings: Mapping[str, Holding]) -> dict[str, int]:
     """What each member is to run at this moment. A holder that is left out is to lose its Deployment."""
+    missing = shortfall(split, holdings)
+    owed = sum(missing.values())
     counts = dict(split.shares)
-    owed = sum(shortfall(split, holdings).values())
+    counts |= {member: each.standing for member, each in holdings.items() if each.autoscaled and member in counts}
     # Members that stay are asked to cover first, so that those that leave are free soonest.
-    for member in sorted(holdings, key=lambda member: (member not in split.shares, member)):
-        holding, share = holdings[member], split.shares.get(member, 0)
-        if holding.autoscaled and member in split.shares:
-            counts[member] = holding.standing
-        elif (kept := min(owed, holding.standing - share)) > 0:
-            counts[member] = holding.standing if holding.autoscaled else share + kept
-            owed -= kept
+    givers = sorted(holdings.keys() - missing.keys(), key=lambda member: (member not in split.shares, member))
+    # Replicas that are available cover before those that are not.
+    for only_available in (True, False):
+        for member in givers:
+            holding, count = holdings[member], counts.get(member, 0)
+            has = min(holding.standing, holding.live.status.available_replicas) if only_available else holding.standing
+            if (kept := min(owed, has - count)) > 0:
+                counts[member] = holding.standing if holding.autoscaled else count + kept
+                owed -= kept
     return counts
 
 

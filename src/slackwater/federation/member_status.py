@@ -87,21 +87,21 @@ def _condition_changes(live: FederatedCluster, *, ready: bool) -> Iterator[Chang
         found = live.status.condition(wanted.type)
         if found is None or found.status != wanted.status:
             old = found.status if found else None
-            yield _change(live, f"condition {wanted.type}", ("conditions",), old, wanted.status)
+            yield _change(live, ("conditions", wanted.type), old, wanted.status)
 
 
 def _resource_changes(live: FederatedCluster, wanted: Resources) -> Iterator[Change]:
     written = live.status.resources
     if written.schedulable_nodes != wanted.schedulable_nodes:
         path = ("resources", "schedulableNodes")
-        yield _change(live, "schedulableNodes", path, written.schedulable_nodes, str(wanted.schedulable_nodes))
+        yield _change(live, path, written.schedulable_nodes, str(wanted.schedulable_nodes))
     for field, old, new in (
         ("allocatable", written.allocatable, wanted.allocatable),
         ("available", written.available, wanted.available),
     ):
         for name in sorted({*old, *new}):
             if _value(old.get(name)) != _value(new.get(name)):
-                yield _change(live, f"{field} {name}", ("resources", field, name), old.get(name), new.get(name))
+                yield _change(live, ("resources", field, name), old.get(name), new.get(name))
 
 
 def _value(quantity: Quantity | None) -> Quantity | None:
@@ -111,13 +111,14 @@ def _value(quantity: Quantity | None) -> Quantity | None:
         return quantity
 
 
-def _change(live: FederatedCluster, field: str, path: tuple[str, ...], old: Quantity | None, new: str | None) -> Change:
+def _change(live: FederatedCluster, path: tuple[str, ...], old: Quantity | None, new: str | None) -> Change:
     ours = status_is_ours(live)
-    editor = live.metadata.editor_of("status", *path) if ours else None
+    # Conditions are shared with KubeAdmiral's join, so another owner there is no sign of an edit.
+    editor = live.metadata.editor_of("status", *path) if ours and path[0] == "resources" else None
     return Change(
         kind=FEDERATED_CLUSTERS.name,
         name=live.name,
-        field=field,
+        field=".".join(("status", *path)),
         old=None if old is None else str(old),
         new=new,
         cause=Cause.EDIT if editor else Cause.DEMAND if ours else Cause.DECLARATION,

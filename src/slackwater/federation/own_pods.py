@@ -1,12 +1,10 @@
 """Finds each workload's pods in every member, in one pass over the pods."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
-import msgspec
-
-from slackwater.declaration.workloads import Workload
 from slackwater.federation.members import Member
+from slackwater.federation.replica import Replica
 from slackwater.kube.pods import Pod
 from slackwater.kube.selectors import LabelSelector
 from slackwater.kube.state import ClusterState
@@ -14,22 +12,18 @@ from slackwater.kube.state import ClusterState
 _Label = tuple[str, str] | None
 
 
-def find_own_pods(workloads: Iterable[Workload], members: Iterable[Member]) -> dict[str, dict[str, list[Pod]]]:
+def find_own_pods(replicas: Mapping[str, Replica], members: Iterable[Member]) -> dict[str, dict[str, list[Pod]]]:
     """By workload and member. Pods are known by the selector, since a snapshot need not list their owners."""
-    selectors = {
-        each.key: (each, msgspec.convert(each.manifest["spec"]["selector"], LabelSelector)) for each in workloads
-    }
-    sharing: dict[_Label, int] = defaultdict(int)
-    for _, selector in selectors.values():
-        for label in selector.match_labels.items():
-            sharing[label] += 1
+    sharing: Counter[_Label] = Counter(
+        label for each in replicas.values() for label in each.selector.match_labels.items()
+    )
     # Each selector is filed under its rarest label, so that a pod is tried against few of them.
     filed: dict[str, dict[_Label, list[tuple[str, LabelSelector]]]] = defaultdict(lambda: defaultdict(list))
-    for key, (workload, selector) in selectors.items():
-        rarest = min(selector.match_labels.items(), key=sharing.__getitem__, default=None)
-        filed[workload.namespace][rarest].append((key, selector))
+    for key, replica in replicas.items():
+        rarest = min(replica.selector.match_labels.items(), key=sharing.__getitem__, default=None)
+        filed[replica.workload.namespace][rarest].append((key, replica.selector))
 
-    found: dict[str, dict[str, list[Pod]]] = {key: {} for key in selectors}
+    found: dict[str, dict[str, list[Pod]]] = {key: {} for key in replicas}
     for member in members:
         for pod in member.state.pods if isinstance(member.state, ClusterState) else ():
             if by_label := filed.get(pod.metadata.namespace):

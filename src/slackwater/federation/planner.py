@@ -14,6 +14,7 @@ from slackwater.federation.member_plan import plan_member
 from slackwater.federation.members import Member
 from slackwater.federation.own_pods import find_own_pods
 from slackwater.federation.plugins import running_plugins
+from slackwater.federation.replica import Replica
 from slackwater.federation.results import FederationPlan, WorkloadPlan
 from slackwater.federation.room import Rooms
 from slackwater.federation.situation import Fleet, Situation
@@ -47,23 +48,22 @@ def plan_federation(
         )
         for cluster in sorted(declaration.clusters, key=lambda cluster: cluster.name)
     }
+    replicas = {workload.key: Replica(workload) for workload in declaration.workloads}
     fleet = Fleet(
         stack=declaration.stack,
         members=members,
-        rooms=Rooms(members),
+        rooms=Rooms(members, replicas.values()),
         katalyst=declaration.enable_katalyst_support,
         host_unreachable=isinstance(host, Unreachable),
         rebalance=rebalance,
     )
     sightings = gather_sightings(members.values(), stack=fleet.stack)
-    own_pods = find_own_pods(declaration.workloads, members.values())
+    own_pods = find_own_pods(replicas, members.values())
     workloads = {
-        each.key: plan_workload(
-            Situation(
-                fleet=fleet, workload=each, sightings=sightings.pop(each.key, Sightings()), own_pods=own_pods[each.key]
-            )
+        key: plan_workload(
+            Situation(fleet=fleet, replica=replica, sightings=sightings.pop(key, Sightings()), own_pods=own_pods[key])
         )
-        for each in declaration.workloads
+        for key, replica in replicas.items()
     }
     workloads |= {key: plan for key, seen in sightings.items() if (plan := _plan_removal(key, seen, fleet))}
     return FederationPlan(

@@ -88,7 +88,7 @@ def _limits(situation: Situation, choice: Choice) -> dict[str, Limits]:
 
 
 def _ignores_weights(situation: Situation, choice: Choice, division: Division) -> bool:
-    if situation.fresh or not situation.workload.policy.gives_weights:
+    if situation.fresh or not situation.weights_are_given:
         return False
     limits = _limits(situation, choice)
     least, most = ({member: getattr(each, bound) for member, each in limits.items()} for bound in ("least", "most"))
@@ -102,6 +102,6 @@ def _why_no_more(member: str, situation: Situation, choice: Choice) -> str:
     if objections := choice.objections.get(member):
         return " and ".join(f"{each.filter}, {each.reason}" for each in objections)
     preferences = preferences_for(member, situation)
-    if situation.workload.policy.gives_weights and not preferences.weight:
+    if situation.weights_are_given and not preferences.weight:
         return "the policy gives it no weight"
     return f"maxReplicas is {preferences.max_replicas}"

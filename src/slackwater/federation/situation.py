@@ -1,10 +1,8 @@
 """Everything that bears on one workload's split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-
-import msgspec
 
 from slackwater.changes import digest
 from slackwater.declaration.workloads import Workload
@@ -12,13 +10,11 @@ from slackwater.federation.goals import Split
 from slackwater.federation.history import Sightings
 from slackwater.federation.holdings import Holding
 from slackwater.federation.members import Member
+from slackwater.federation.replica import Replica
 from slackwater.federation.room import Rooms
 from slackwater.federation.summary import total_requests
 from slackwater.federation.weights import resource_to_split_by, whole_units
-from slackwater.kube.objects import Metadata
-from slackwater.kube.pods import Pod, PodSpec
-from slackwater.kube.quantity import Amounts
-from slackwater.kube.requests import effective_requests
+from slackwater.kube.pods import Pod
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,29 +36,26 @@ class Fleet:
 @dataclass(frozen=True, kw_only=True)
 class Situation:
     fleet: Fleet
-    workload: Workload
+    replica: Replica
     sightings: Sightings
     own_pods: Mapping[str, Sequence[Pod]]
+    _known_room: dict[str, int] = field(default_factory=dict)
 
     @cached_property
-    def pod(self) -> Pod:
-        """One replica, as the template would make it."""
-        template = self.workload.manifest["spec"]["template"]
-        labels = template.get("metadata", {}).get("labels", {})
-        metadata = Metadata(name=self.workload.name, namespace=self.workload.namespace, labels=labels)
-        return Pod(metadata=metadata, spec=msgspec.convert(template["spec"], PodSpec))
-
-    @cached_property
-    def requests(self) -> Amounts:
-        return effective_requests(self.pod.spec)
+    def workload(self) -> Workload:
+        return self.replica.workload
 
     @cached_property
     def resource(self) -> str:
-        return resource_to_split_by(self.requests, katalyst=self.fleet.katalyst)
+        return resource_to_split_by(self.replica.requests, katalyst=self.fleet.katalyst)
+
+    @cached_property
+    def weights_are_given(self) -> bool:
+        return any(preferences.weight is not None for preferences in self.workload.policy.placement.values())
 
     @cached_property
     def basis(self) -> str:
-        return digest([self.workload.policy, self.requests])
+        return digest([self.workload.policy, self.replica.requests])
 
     @cached_property
     def last(self) -> Split:
@@ -108,4 +101,7 @@ class Situation:
         """The replicas that the member's nodes can hold, those on them included. It may stop counting at `enough`."""
         if member in self.fleet.unreachable:
             return self.current.get(member, 0)
-        return self.fleet.rooms.count(member, self.pod, own=self.own_pods.get(member, ()), enough=enough)
+        if self._known_room.get(member, -1) < enough:
+            own = self.own_pods.get(member, ())
+            self._known_room[member] = self.fleet.rooms.count(member, self.replica, own=own, enough=enough)
+        return self._known_room[member]

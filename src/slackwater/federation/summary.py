@@ -21,18 +21,19 @@ _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    nodes: dict[str, Amounts]
-    """Each counted node's allocatable, with this plan's Mid values and the plugins' figures."""
+    sizes: dict[str, Amounts]
+    """Each node's allocatable, with this plan's Mid values and the plugins' figures."""
+    counted: Collection[str]
     allocatable: Amounts
     available: Amounts
     warnings: tuple[str, ...]
 
     def counts(self, pod: Pod) -> bool:
-        return not pod.spec.node_name or pod.spec.node_name in self.nodes
+        return not pod.spec.node_name or pod.spec.node_name in self.counted
 
     def resources(self) -> Resources:
         return Resources(
-            schedulable_nodes=len(self.nodes),
+            schedulable_nodes=len(self.counted),
             allocatable=_quantities(self.allocatable),
             available=_quantities(self.available),
         )
@@ -44,18 +45,18 @@ def summarise(
     warnings: list[str] = []
     keys = [pool.keys for pool in cluster.pools]
     own_taints = {taint.key for each in keys for taint in (each.evict_online_taint, each.evict_offline_taint)}
-    advertised = {node.name: node.status.allocatable for node in state.nodes if _is_counted(node, own_taints)}
-    nodes = _readable(advertised, "its allocatable", warnings)
-    for name in mid.keys() & nodes.keys():
-        nodes[name] = _without(nodes[name], _MID_RESOURCES) | mid[name]
+    sizes = _readable({node.name: node.status.allocatable for node in state.nodes}, "its allocatable", warnings)
+    counted = {node.name for node in state.nodes if node.name in sizes and _is_counted(node, own_taints)}
+    for name in mid.keys() & sizes.keys():
+        sizes[name] = _without(sizes[name], _MID_RESOURCES) | mid[name]
     for name, plugin in plugins.items():
-        figures = _plugin_figures(name, plugin, state, counted=nodes, warnings=warnings)
-        replaced = {resource for figure in figures.values() for resource in figure}
-        nodes = {node: _without(own, replaced) | figures.get(node, {}) for node, own in nodes.items()}
-    allocatable = _without(_total(nodes.values()), ("pods",))
-    requested = total_requests(pod for node in ("", *nodes) for pod in state.pods_on(node))
+        figures = _plugin_figures(name, plugin, state, nodes=sizes, warnings=warnings)
+        replaced = {resource for node in counted for resource in figures.get(node, ())}
+        sizes = {node: _without(own, replaced) | figures.get(node, {}) for node, own in sizes.items()}
+    allocatable = _without(_total(sizes[node] for node in counted), ("pods",))
+    requested = total_requests(pod for node in ("", *counted) for pod in state.pods_on(node))
     available = {resource: amount - requested.get(resource, 0) for resource, amount in allocatable.items()}
-    return Summary(nodes=nodes, allocatable=allocatable, available=available, warnings=tuple(warnings))
+    return Summary(sizes=sizes, counted=counted, allocatable=allocatable, available=available, warnings=tuple(warnings))
 
 
 def total_requests(pods: Iterable[Pod]) -> Amounts:
@@ -77,14 +78,14 @@ def _is_counted(node: Node, own_taints: Collection[str]) -> bool:
 
 
 def _plugin_figures(
-    name: str, plugin: ResourcePlugin, state: ClusterState, *, counted: Collection[str], warnings: list[str]
+    name: str, plugin: ResourcePlugin, state: ClusterState, *, nodes: Collection[str], warnings: list[str]
 ) -> dict[str, Amounts]:
     try:
         reported = dict(plugin.allocatable(state))
     except Exception as error:  # Someone else's code must not stop a reclaim.
         warnings.append(f"the plugin {name} failed, so its resources count as none: {error!r}")
         return {}
-    figures = {node: reported[node] for node in counted if node in reported}
+    figures = {node: reported[node] for node in nodes if node in reported}
     return _readable(figures, f"what the plugin {name} reports", warnings)
 
 

@@ -28,7 +28,7 @@ def plan_workload(situation: Situation) -> WorkloadPlan:
     homeless = unplaced(situation, choice, division)
     errors = (*refusals, *([homeless] if homeless else ()))
     plan = WorkloadPlan(
-        split_by="weight" if situation.workload.policy.gives_weights else situation.resource,
+        split_by="weight" if situation.weights_are_given else situation.resource,
         weights=choice.weights,
         replicas=dict(sorted(situation.current.items())),
         filtered=choice.filtered,

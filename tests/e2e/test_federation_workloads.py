@@ -1,0 +1,204 @@
+"""Whose a Deployment is, moves between members, and outages, through `pulumi up`. Each test has its own stack."""
+
+import json
+
+import pytest
+
+from slackwater.federation.marks import NOTE_NAMESPACE, NOTE_PREFIX, WORKLOAD_MARK
+from slackwater.federation.views import AUTOSCALERS, DEPLOYMENTS
+from slackwater.kube.nodes import NODES
+from slackwater.kube.objects import NAMESPACES
+from slackwater.sandbox import Cluster, Sandbox, node
+from tests.e2e.harness import Project, eventually
+from tests.federation.manifests import autoscaler, deployment, placed, workload
+
+MEMBERS = ("east", "west")
+EVEN = placed(east=1, west=1)
+SECRET = "hunter2-hunter2"
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox([Cluster(member, nodes=[node(f"{member}-1", cpu="64")]) for member in MEMBERS]) as running:
+        yield running
+
+
+class Shop(Project):
+    """A stack whose workloads are in a namespace of the same name."""
+
+    def __init__(self, path, sandbox, name):
+        super().__init__(path, sandbox, stack=name)
+
+    def declare(self, *, members=MEMBERS, adopt=(), **workloads):
+        """Each workload is its replicas, its policy's spec and, perhaps, further options."""
+        documents = [
+            document
+            for name, (replicas, rules, *options) in workloads.items()
+            for document in workload(name, replicas, namespace=self.stack, rules=rules, **dict(*options))
+        ]
+        self.write("shop.yaml", documents)
+        fleet = {"clusters": {member: {} for member in members}, "workloads": ["shop.yaml"]}
+        self.write("fleet.yaml", fleet | {"adopt": [f"{self.stack}/{name}" for name in adopt]})
+
+    def path_of(self, name):
+        return DEPLOYMENTS.path(name, namespace=self.stack)
+
+    def live(self, member, name):
+        return self.sandbox.client(member).get(DEPLOYMENTS, name, namespace=self.stack)
+
+    def split(self, name, members=MEMBERS):
+        return {member: live.spec.replicas for member in members if (live := self.live(member, name))}
+
+    def available(self, member, name):
+        return self.live(member, name).status.available_replicas
+
+    def by_hand(self, member, method, path, body):
+        kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        self.sandbox.client(member).request(
+            method, path, query={"fieldManager": "someone"}, body=body, content_type=kind
+        )
+
+    def create_by_hand(self, member, name, replicas, **labels):
+        if not self.sandbox.client(member).get(NAMESPACES, self.stack):
+            self.by_hand(member, "POST", NAMESPACES.path(), {"metadata": {"name": self.stack}})
+        manifest = deployment(name, replicas, namespace=self.stack, image="theirs:1")
+        manifest["metadata"]["labels"] = labels
+        self.by_hand(member, "POST", self.path_of(""), manifest)
+
+    def notes(self):
+        held = (self.sandbox.client(member).get(NAMESPACES, NOTE_NAMESPACE).metadata.annotations for member in MEMBERS)
+        notes = [json.loads(text) for each in held for key, text in each.items() if key.startswith(NOTE_PREFIX)]
+        return [note["workload"] for note in notes if note["stack"] == self.stack]
+
+
+def image_of(live):
+    return live.spec.template.spec.containers[0].image
+
+
+def test_hand_edits_are_repaired_but_an_autoscalers_count_is_kept(tmp_path, sandbox):
+    shop = Shop(tmp_path, sandbox, "edits")
+    declared = {"gone": (4, EVEN), "edited": (4, EVEN, {"env": {"TOKEN": SECRET}}), "elastic": (4, EVEN)}
+    shop.declare(**declared)
+    shop.up()
+    shop.by_hand("east", "POST", AUTOSCALERS.path(namespace="edits"), autoscaler("elastic", namespace="edits"))
+    shop.by_hand("east", "PATCH", shop.path_of("elastic"), {"spec": {"replicas": 7}})
+    assert not shop.plan()["changed"]
+
+    sandbox.client("west").delete(shop.path_of("gone"))
+    container = {"name": "main", "image": "web:hotfix", "env": [{"name": "TOKEN", "value": "another-secret"}]}
+    shop.by_hand("east", "PATCH", shop.path_of("edited"), {"spec": {"template": {"spec": {"containers": [container]}}}})
+    shop.by_hand("west", "PATCH", shop.path_of("edited"), {"spec": {"replicas": 9}})
+    shop.declare(**declared | {"elastic": (4, EVEN, {"image": "web:2"})})
+    planned = shop.plan()
+    changes = planned["workloads"]["edits/edited"]["changes"]
+    assert [(each["name"], each["field"], each["old"], each["manager"]) for each in changes] == [
+        ("east", "spec.template.spec.containers[main].env[TOKEN].value", "(another value)", "someone"),
+        ("east", "spec.template.spec.containers[main].image", "web:hotfix", "someone"),
+        ("west", "replicas", "9", "someone"),
+    ]
+
+    output = shop.up().output
+    assert shop.split("gone") == shop.split("edited") == {"east": 2, "west": 2}
+    assert image_of(shop.live("east", "edited")) == "web:1"
+    assert shop.split("elastic") == {"east": 7, "west": 2}
+    assert image_of(shop.live("east", "elastic")) == "web:2"
+    assert not shop.plan()["changed"]
+    assert SECRET not in json.dumps([planned, shop.state(), output])
+
+
+def test_someone_elses_deployment_is_neither_taken_nor_deleted_and_an_adopted_one_is_released(tmp_path, sandbox):
+    shop = Shop(tmp_path, sandbox, "owners")
+    shop.create_by_hand("east", "theirs", 1)
+    shop.create_by_hand("east", "flux", 1, **{"kustomize.toolkit.fluxcd.io/name": "apps"})
+    shop.create_by_hand("east", "legacy", 3)
+    declared = dict.fromkeys(("theirs", "flux", "legacy"), (4, EVEN))
+    shop.declare(
+        **declared, ours=(1, placed(west=1)), rejected=(2, EVEN, {"dnsPolicy": "No"}), adopt=["flux", "legacy"]
+    )
+    run = shop.up(check=False)
+    assert run.returncode
+    assert all(words in run.output for words in ("someone else's", "managed by Flux", "dnsPolicy"))
+    assert shop.split("theirs") == shop.split("flux") == {"east": 1}
+    assert image_of(shop.live("east", "theirs")) == image_of(shop.live("east", "flux")) == "theirs:1"
+    assert (shop.split("legacy"), image_of(shop.live("east", "legacy"))) == ({"east": 3, "west": 1}, "web:1")
+    assert (shop.split("ours"), shop.notes()) == ({"west": 1}, ["owners/ours"])
+
+    shop.declare()
+    shop.up()
+    assert shop.split("theirs") == shop.split("flux") == {"east": 1}
+    assert shop.split("legacy") == {"east": 3}
+    assert WORKLOAD_MARK not in shop.live("east", "legacy").metadata.annotations
+    assert (shop.split("ours"), shop.notes()) == ({}, [])
+    assert sandbox.client("west").get(NAMESPACES, "owners").metadata.deletion_timestamp is None
+
+
+def test_a_giver_shrinks_only_as_the_receivers_replicas_become_available(tmp_path, sandbox):
+    shop = Shop(tmp_path, sandbox, "moves")
+    moving = {"reschedulePolicy": {"replicaRescheduling": {"avoidDisruption": False}}}
+    big = {"requests": {"cpu": "20"}}
+    shop.declare(web=(4, placed(east=1)), half=(4, placed(east=1) | moving))
+    shop.up()
+    shop.by_hand("west", "PATCH", NODES.path("west-1"), {"spec": {"unschedulable": True}})
+    try:
+        shop.declare(web=(4, placed(west=1), big), half=(4, placed(east={"maxReplicas": 2}, west=None) | moving))
+        assert "east stays at 4 replicas" in shop.up().output
+        assert (shop.split("web"), shop.split("half")) == ({"east": 4, "west": 4}, {"east": 4, "west": 2})
+        assert shop.available("east", "web") == shop.available("east", "half") == 4
+        assert not shop.plan()["changed"]
+    finally:
+        shop.by_hand("west", "PATCH", NODES.path("west-1"), {"spec": {"unschedulable": False}})
+
+    # West has room for three of the four big pods.
+    eventually(lambda: (shop.available("west", "web"), shop.available("west", "half")) == (3, 2))
+    shop.up()
+    assert (shop.split("web"), shop.split("half")) == ({"east": 1, "west": 4}, {"east": 2, "west": 2})
+
+    # Only the state knows of west once fleet.yaml drops it.
+    shop.declare(members=["east"], web=(4, {}), half=(4, moving))
+    shop.up()
+    if shop.live("west", "web") or shop.live("west", "half"):  # a busy machine outlasts the writer's short wait
+        eventually(lambda: shop.available("east", "web") == shop.available("east", "half") == 4)
+        shop.up()
+    assert shop.split("web") == shop.split("half") == {"east": 4}
+    assert shop.notes() == []
+    shop.preview("--expect-no-changes")
+
+
+def test_a_member_that_is_down_loses_nothing_and_catches_up(tmp_path, sandbox):
+    shop = Shop(tmp_path, sandbox, "outage")
+    west_first = placed(east=1, west=1000)
+    unchanged = {"single": (2, west_first), "blind": (2, west_first)}
+    shop.declare(web=(4, EVEN), retired=(2, EVEN), **unchanged)
+    shop.up()
+    east = sandbox.client("east")
+    notes = east.get(NAMESPACES, NOTE_NAMESPACE).metadata.annotations
+    lost = {key: None for key, text in notes.items() if "outage/blind" in text}
+    east.merge_patch(NAMESPACES.path(NOTE_NAMESPACE), {"metadata": {"annotations": lost}})
+
+    sandbox.stop_api_server("west")
+    try:
+        shop.declare(web=(6, EVEN, {"image": "web:2"}), retired=(2, EVEN), **unchanged)
+        output = shop.up(check=False).output
+        assert "west is unreachable" in output
+        assert "no reachable member knows its split" in output
+        assert (shop.split("web", ["east"]), image_of(shop.live("east", "web"))) == ({"east": 4}, "web:2")
+        assert shop.split("single", ["east"]) == shop.split("blind", ["east"]) == {}
+
+        shop.declare(web=(6, EVEN, {"image": "web:2"}), single=(2, west_first))
+        assert shop.up(check=False).returncode
+        kept = {
+            each["id"]: each["outputs"]["replicas"]
+            for each in shop.state()["resources"]
+            if "Deployments" in each["type"]
+        }
+        assert kept["outage/web"] == {"east": 4, "west": 2}
+        assert kept["outage/single"] == kept["outage/blind"] == {"west": 2}
+        assert kept["outage/retired"]["west"] == 1
+    finally:
+        sandbox.start_api_server("west")
+
+    assert image_of(shop.live("west", "web")) == "web:1"
+    shop.up()
+    assert (shop.split("web"), image_of(shop.live("west", "web"))) == ({"east": 4, "west": 2}, "web:2")
+    assert (shop.split("single"), shop.split("retired"), shop.split("blind")) == ({"west": 2}, {}, {})
+    assert not shop.plan()["changed"]

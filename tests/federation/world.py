@@ -1,0 +1,111 @@
+"""A fleet in memory. `apply` does to it what the writers do to clusters, so that tests can follow several runs."""
+
+import msgspec
+
+from slackwater.declaration.documents import Document
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.workloads import read_workloads
+from slackwater.federation import FederationPlan, member_kinds, plan_federation
+from slackwater.federation.handover import counts_now
+from slackwater.federation.holdings import Holding
+from slackwater.federation.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
+from slackwater.federation.steps import next_mark
+from slackwater.federation.views import HOST_KINDS, Deployment
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from tests.federation.manifests import deployment, workload
+from tests.support.objects import NOW, node
+
+
+def nodes(count=1, *, cpu=100, prefix="n", **options):
+    return [node(f"{prefix}{index}", cpu=cpu, pool=None, **options) for index in range(count)]
+
+
+def _state(objects, kinds):
+    def read(kind):
+        return [
+            msgspec.json.decode(msgspec.json.encode(each), type=kind.view)
+            for each in objects
+            if each["kind"] == kind.name
+        ]
+
+    return ClusterState({kind: read(kind) for kind in kinds})
+
+
+class World:
+    def __init__(self, **members):
+        """Each member's objects. By default there are two members alike, east and west."""
+        self.objects = members or {"east": nodes(), "west": nodes()}
+        self.settings = {name: {} for name in self.objects}
+        self.deployments = {name: {} for name in self.objects}
+        self.notes = {name: {} for name in self.objects}
+        self.down, self.stalled = set(), set()
+        self.host, self.documents, self.adopt, self.fleet = None, [], (), {"stack": "test"}
+
+    def declare(self, replicas=10, rules=None, **options):
+        self.documents = workload("web", replicas, rules=rules, **options)
+        return self
+
+    def plan(self, *, mid=None, lent=None, now=NOW, rebalance=False):
+        documents = [Document(document, "shop.yaml") for document in self.documents]
+        declaration = Declaration(
+            clusters=tuple(Cluster(name=name, context=name, **settings) for name, settings in self.settings.items()),
+            workloads=read_workloads(documents, members=None, adopt=self.adopt),
+            host_context=None if self.host is None else "host",
+            **self.fleet,
+        )
+        states = {each.name: self._read(each.name, member_kinds(declaration, each)) for each in declaration.clusters}
+        host = _state(self.host, HOST_KINDS) if isinstance(self.host, list) else self.host
+        snapshot = Snapshot(clusters=states, host=host)
+        plan = plan_federation(declaration, snapshot, mid=mid or {}, lent=lent or {}, now=now, rebalance=rebalance)
+        assert msgspec.json.decode(msgspec.json.encode(plan), type=FederationPlan) == plan
+        return plan
+
+    def web(self, **options):
+        return self.plan(**options).workloads["shop/web"]
+
+    def apply(self, **options):
+        """Apply the plan for shop/web and return it. Replicas become available at once, except in `stalled`."""
+        plan = self.web(**options)
+        goal = plan.goal
+        holdings = {name: self._holding(name) for name in self.settings if name not in self.down and self.live(name)}
+        counts = counts_now(goal.split, holdings)
+        for name, step in goal.pending.items():
+            if step.note:
+                note = Note(stack=goal.stack, workload=goal.key, split=goal.split).encode()
+                self.notes[name] = {note_key(goal.stack, goal.key): note} if name == goal.witness else {}
+            if step.deployment and name in counts:
+                mark = next_mark(goal, name, holdings.get(name), counts[name]).encode()
+                self.put(name, counts[name], annotations={WORKLOAD_MARK: mark})
+            elif step.deployment:
+                del self.deployments[name]["web"]
+        return plan
+
+    def settle(self, **options):
+        """Apply until nothing is left to do, and return what each member runs."""
+        self.apply(**options)
+        assert any(not self.apply().changes for _ in range(3))
+        return self.running()
+
+    def put(self, member, replicas, **metadata):
+        live = deployment("web", replicas)
+        live["metadata"] |= metadata
+        live["status"] = {"availableReplicas": 0 if member in self.stalled else replicas}
+        self.deployments[member]["web"] = live
+
+    def live(self, member):
+        return self.deployments[member].get("web")
+
+    def running(self):
+        return {name: self.live(name)["spec"]["replicas"] for name in self.deployments if self.live(name)}
+
+    def _holding(self, name):
+        autoscaled = any(each["kind"] == "HorizontalPodAutoscaler" for each in self.objects[name])
+        live = msgspec.json.decode(msgspec.json.encode(self.live(name)), type=Deployment)
+        return Holding(member=name, live=live, has_autoscaler=autoscaled)
+
+    def _read(self, name, kinds):
+        if name in self.down:
+            return Unreachable("connection refused")
+        namespaces = [{"name": NOTE_NAMESPACE, "annotations": self.notes[name]}, {"name": "shop"}]
+        listed = [{"kind": "Namespace", "metadata": metadata} for metadata in namespaces]
+        return _state([*self.objects[name], *self.deployments[name].values(), *listed], kinds)
