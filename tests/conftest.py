@@ -22,3 +22,11 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path.is_relative_to(END_TO_END):
             item.add_marker(pytest.mark.e2e)
+
+
+@pytest.fixture
+def offline(tmp_path, capsys, monkeypatch):
+    from tests.support.offline import Offline
+
+    monkeypatch.chdir(tmp_path)  # so that the folder is put back after `-C`
+    return Offline(tmp_path, capsys)

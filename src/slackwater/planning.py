@@ -56,7 +56,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
             yield from ((change.name, msgspec.structs.replace(change, name=key)) for change in workload.changes)
 
     def warnings(self) -> Iterator[str]:
-        yield from self._unread(refused=False)
+        yield from self.unread(refused=False)
         for name, cluster in self.clusters.items():
             for part in (*cluster.pools.values(), cluster.mid, cluster.member):
                 yield from (f"{name}: {warning}" for warning in (part.warnings if part else ()))
@@ -65,13 +65,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
     def errors(self) -> Iterator[str]:
         """What makes the run fail, though only after the rest of the plan has gone ahead."""
-        yield from self._unread(refused=True)
+        yield from self.unread(refused=True)
         for name, cluster in self.clusters.items():
             yield from (f"{name}: pool {pool}: {plan.refusal}" for pool, plan in cluster.pools.items() if plan.refusal)
         for key, workload in self.workloads.items():
             yield from (f"{key}: {error}" for error in workload.errors)
 
-    def _unread(self, *, refused: bool) -> Iterator[str]:
+    def unread(self, *, refused: bool) -> Iterator[str]:
         faults = [(f"cluster {name}", cluster.unreachable) for name, cluster in self.clusters.items()]
         for subject, fault in (*faults, ("the host", self.host_unreachable)):
             if fault and fault.refused == refused:

@@ -1,5 +1,6 @@
 """Reads a stack's snapshot, from its clusters or from a folder, and saves one."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -46,6 +47,16 @@ def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
     }
     host = load("the host", _HOST_FILE, tuple(federation.HOST_KINDS)) if declaration.host_context else None
     return Snapshot(clusters=clusters, host=host)
+
+
+def locate(value: object, folder: Path) -> str:
+    """`file:line` of a value in a snapshot. Quantities are parsed when a planner needs them, long after loading."""
+    written = json.dumps(value, ensure_ascii=False).encode()
+    for file in sorted(folder.glob("*.json")):
+        before, found, _ = file.read_bytes().partition(written)
+        if found:
+            return f"{file}:{len(before.splitlines())}"
+    return str(folder)
 
 
 def save_snapshot(snapshot: Snapshot, folder: Path) -> None:

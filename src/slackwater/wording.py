@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_WORKFLOW_COMMAND = re.compile(r"^\s*:(?=:)|##(?=\[)")
 
 
 def printable(line: str) -> str:
-    """One line in which a name or a label from a cluster cannot move the cursor or start another line."""
-    return _CONTROL.sub(lambda control: control[0].encode("unicode_escape").decode(), line)
+    """One line in which a name from a cluster cannot move the cursor, start a line or command a CI runner."""
+    line = _CONTROL.sub(lambda control: control[0].encode("unicode_escape").decode(), line)
+    return _WORKFLOW_COMMAND.sub(r"\g<0>\\", line)
 
 
 def counted(count: int, noun: str) -> str:

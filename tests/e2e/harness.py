@@ -75,7 +75,7 @@ class Project:
         return self.run("slackwater", *arguments, **options)
 
     def plan(self, *arguments, **options):
-        return json.loads(self.slackwater("plan", "--format", "json", *arguments, **options).stdout)
+        return json.loads(self.slackwater("plan", "--no-preview", "--format", "json", *arguments, **options).stdout)
 
     def kubectl(self, context, *arguments, **options):
         return self.run("kubectl", "--context", context, *arguments, **options)

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from slackwater.writers.member import apply_member, release_member
 from slackwater.writers.roles import apply_roles, release_pool
-from slackwater.writers.workload import apply_workload, remove_workload
 
 from pulumi_slackwater.protocol import GoalT, ResourceType
 from pulumi_slackwater.provider.operation import Operation
@@ -14,8 +12,10 @@ from slackwater.federation import MemberGoal, WorkloadGoal
 from slackwater.kube.client import Client
 from slackwater.mid import MidGoal
 from slackwater.tide import RolesGoal
+from slackwater.writers.member import apply_member, release_member
 from slackwater.writers.mid import apply_mid, withdraw_mid
 from slackwater.writers.pool_object import PoolStatusGoal, remove_pool_object, write_pool_status
+from slackwater.writers.workload import apply_workload, remove_workload
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ HANDLERS: dict[str, Handler[Any]] = {
     ),
     ResourceType.DEPLOYMENTS: Handler(
         WorkloadGoal,
-        apply=lambda goal, previous, run: apply_workload(goal, previous=previous, progress=run.progress),
+        apply=lambda goal, previous, run: apply_workload(goal, previous=previous, progress=run.progress, warn=run.warn),
         remove=lambda goal, _: remove_workload(goal),
     ),
 }

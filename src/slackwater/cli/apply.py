@@ -2,30 +2,72 @@
 
 import sys
 from argparse import Namespace
+from datetime import UTC, datetime
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from slackwater import engine
-from slackwater.cli.inputs import read_inputs
-from slackwater.cli.messages import tell_faults
+from slackwater.cli import inputs
+from slackwater.cli.messages import tell, tell_faults
 from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff
-from slackwater.planning import plan
+from slackwater.policy.rules import judge
+from slackwater.project import load_declaration
+from slackwater.reading import read_live
+from slackwater.report.review import Review
 from slackwater.report.text import render_text
+from slackwater.saved_plan import declaration_digests, load_plan
+from slackwater.staleness import changed_parts, stale_moves
 
 
 def run(arguments: Namespace) -> int:
-    inputs = read_inputs(arguments)
-    planned = plan(*inputs, rebalance=arguments.rebalance)
-    print(render_text(planned), flush=True)
-    if planned.forbidden:
-        tell_faults(planned)
+    handoff = _saved(arguments) if arguments.file else _fresh(arguments)
+    # Under `up` a pack stops only the resource at fault, so the preview is what keeps a violation from any write.
+    review = Review(handoff.plan, preview=(preview := engine.preview(Path(), handoff)))
+    print(render_text(review), flush=True)
+    if handoff.plan.forbidden or preview.errors:
+        tell_faults(review)
+        tell("Nothing was applied.")
         return 1
-    if not arguments.yes and not _confirmed():
-        raise SlackwaterError("nothing was applied; answer yes, or pass --yes")
-    engine.update(Path(), Handoff(inputs.declaration, planned))
-    return 1 if tell_faults(planned) else 0
+    if not (arguments.yes or arguments.file):
+        _confirm()
+    if arguments.file or not arguments.yes:
+        _refuse_if_stale(handoff)
+    engine.update(Path(), handoff)
+    return 1 if tell_faults(review) else 0
 
 
-def _confirmed() -> bool:
+def _fresh(arguments: Namespace) -> Handoff:
+    found = inputs.read_inputs(arguments)
+    return Handoff(found.declaration, inputs.make_plan(arguments, found))
+
+
+def _saved(arguments: Namespace) -> Handoff:
+    saved = load_plan(arguments.file)
+    stack = saved.plan.stack
+    if arguments.rebalance:
+        raise SlackwaterError("a saved plan is applied as it is; give --rebalance to `plan`")
+    if arguments.stack not in (None, stack):
+        raise SlackwaterError(f"the plan is for the stack {stack}, not {arguments.stack}")
+    declaration = replace(load_declaration(Path(), stack), **saved.overrides | inputs.overrides(arguments))
+    _refuse(changed_parts(saved.digests, declaration_digests(declaration)))
+    # The limits may have changed, or a freeze begun, since the review.
+    violations = judge(saved.plan.facts.values(), declaration.limits, datetime.now(UTC))
+    return Handoff(declaration, replace(saved.rejoined(declaration), violations=violations))
+
+
+def _confirm() -> None:
     print("\nApply this plan? [yes/no] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SlackwaterError("nothing was applied; answer yes, or pass --yes")
+
+
+def _refuse_if_stale(handoff: Handoff) -> None:
+    declaration, planned = handoff
+    _refuse(list(stale_moves(planned, declaration, read_live(declaration), datetime.now(UTC))))
+
+
+def _refuse(reasons: list[str]) -> None:
+    if reasons:
+        raise SlackwaterError("the plan is stale, so nothing was applied; plan again\n  " + "\n  ".join(reasons))

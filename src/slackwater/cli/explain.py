@@ -2,12 +2,15 @@
 
 from argparse import Namespace
 
-from slackwater.cli.inputs import read_inputs
-from slackwater.planning import plan
+from slackwater.cli.inputs import make_plan, read_inputs
 from slackwater.report.explanation import explain
 
 
 def run(arguments: Namespace) -> int:
     inputs = read_inputs(arguments)
-    print(explain(arguments.subject, plan(*inputs), declaration=inputs.declaration, snapshot=inputs.snapshot))
+    print(
+        explain(
+            arguments.subject, make_plan(arguments, inputs), declaration=inputs.declaration, snapshot=inputs.snapshot
+        )
+    )
     return 0

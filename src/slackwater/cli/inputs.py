@@ -3,14 +3,17 @@
 from argparse import Namespace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from slackwater.declaration.model import Declaration
+from slackwater.errors import SlackwaterError
+from slackwater.kube.quantity import QuantityError
 from slackwater.kube.state import Snapshot
+from slackwater.planning import Plan, plan
 from slackwater.project import load_declaration
-from slackwater.reading import load_snapshot, read_live
+from slackwater.reading import load_snapshot, locate, read_live
 
 _OVERRIDES = ("enable_katalyst_support", "cluster_health_check_period")
 
@@ -22,9 +25,32 @@ class Inputs(NamedTuple):
 
 
 def read_inputs(arguments: Namespace) -> Inputs:
+    declaration = read_declaration(arguments)
+    return Inputs(declaration, read_snapshot(arguments, declaration), moment(arguments))
+
+
+def make_plan(arguments: Namespace, inputs: Inputs) -> Plan:
     options = vars(arguments)
-    overrides = {name: options[name] for name in _OVERRIDES if options.get(name) is not None}
-    declaration = msgspec.structs.replace(load_declaration(Path(), arguments.stack), **overrides)
-    folder = options.get("snapshot")
-    snapshot = load_snapshot(declaration, folder) if folder else read_live(declaration)
-    return Inputs(declaration, snapshot, options.get("now") or datetime.now(UTC))
+    try:
+        return plan(*inputs, rebalance=options.get("rebalance", False))
+    except QuantityError as error:
+        if folder := options.get("snapshot"):
+            raise SlackwaterError(f"{locate(error.quantity, folder)}: {error}") from error
+        raise
+
+
+def read_declaration(arguments: Namespace) -> Declaration:
+    return msgspec.structs.replace(load_declaration(Path(), arguments.stack), **overrides(arguments))
+
+
+def overrides(arguments: Namespace) -> dict[str, Any]:
+    return {name: value for name in _OVERRIDES if (value := vars(arguments).get(name)) is not None}
+
+
+def read_snapshot(arguments: Namespace, declaration: Declaration) -> Snapshot:
+    folder = vars(arguments).get("snapshot")
+    return load_snapshot(declaration, folder) if folder else read_live(declaration)
+
+
+def moment(arguments: Namespace) -> datetime:
+    return vars(arguments).get("now") or datetime.now(UTC)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from slackwater.wording import printable
 
 if TYPE_CHECKING:
-    from slackwater.planning import Plan
+    from slackwater.report.review import Review
 
 
 def tell(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
 def tell_all(severity: str, messages: Iterable[str]) -> bool:
@@ -22,6 +22,7 @@ def tell_all(severity: str, messages: Iterable[str]) -> bool:
     return bool(lines)
 
 
-def tell_faults(plan: "Plan") -> bool:
+def tell_faults(review: "Review") -> bool:
     """Print what makes a plan's command fail, and say whether there was any."""
-    return tell_all("error", [*(f"policy {each}" for each in plan.violations if each.mandatory), *plan.errors()])
+    violations = (f"policy {each}" for each in review.violations() if "(mandatory)" in each)
+    return tell_all("error", [*violations, *review.errors()])

@@ -1,19 +1,64 @@
 """`slackwater plan`"""
 
 from argparse import Namespace
+from pathlib import Path
 
-from slackwater.cli.inputs import read_inputs
-from slackwater.cli.messages import tell_faults
-from slackwater.planning import plan
+from msgspec.structs import replace
+
+from slackwater.baseline import covering, plan_base
+from slackwater.cli import inputs
+from slackwater.cli.messages import tell, tell_faults
+from slackwater.declaration.documents import DeclarationError
+from slackwater.declaration.model import Declaration
+from slackwater.handoff import Handoff
+from slackwater.kube.state import Snapshot
+from slackwater.planning import Plan
 from slackwater.report.json import render_json
+from slackwater.report.markdown import render_markdown
+from slackwater.report.preview import Preview
+from slackwater.report.review import Review
 from slackwater.report.text import render_text
-
-_RENDERERS = {"text": render_text, "json": render_json}
+from slackwater.revisions import declaration_at
+from slackwater.saved_plan import save_plan
 
 
 def run(arguments: Namespace) -> int:
-    planned = plan(*read_inputs(arguments), rebalance=arguments.rebalance)
-    print(_RENDERERS[arguments.format](planned))
-    if tell_faults(planned):
+    declaration = inputs.read_declaration(arguments)
+    base = _base_declaration(arguments, declaration) if arguments.base else None
+    snapshot = inputs.read_snapshot(arguments, covering(declaration, base) if base else declaration)
+    planned = inputs.make_plan(arguments, inputs.Inputs(declaration, snapshot, inputs.moment(arguments)))
+    review = Review(
+        planned,
+        base=plan_base(base, snapshot, planned.now) if base else None,
+        preview=None if arguments.snapshot or arguments.no_preview else _preview(declaration, planned),
+    )
+    if arguments.out:
+        save_plan(arguments.out, planned, declaration, overrides=inputs.overrides(arguments))
+    print(_render(review, snapshot, arguments.format))
+    if tell_faults(review):
         return 1
-    return 2 if arguments.detailed_exitcode and planned.changed else 0
+    return 2 if arguments.detailed_exitcode and review.changed else 0
+
+
+def _base_declaration(arguments: Namespace, head: Declaration) -> Declaration | None:
+    try:
+        base = declaration_at(Path(), arguments.base, stack=head.stack)
+    except DeclarationError as error:
+        # The change under review may be the one that mends it.
+        tell(f"warning: the base cannot be planned, so causes are not told apart: {error}")
+        return None
+    return replace(base, **inputs.overrides(arguments)) if base else Declaration(stack=head.stack, clusters=())
+
+
+def _preview(declaration: Declaration, planned: Plan) -> Preview | None:
+    from slackwater import engine
+
+    return engine.preview(Path(), Handoff(declaration, planned)) if engine.is_pulumi_project(Path()) else None
+
+
+def _render(review: Review, snapshot: Snapshot, form: str) -> str:
+    if form == "html":
+        from slackwater.report.html import render_html
+
+        return render_html(review.plan, snapshot, findings=review.findings())
+    return {"text": render_text, "json": render_json, "markdown": render_markdown}[form](review)

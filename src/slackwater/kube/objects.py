@@ -82,6 +82,7 @@ class Condition(View, frozen=True, kw_only=True):
     type: str
     status: str
     reason: str = ""
+    last_transition_time: datetime | None = None
 
 
 class Object(View, frozen=True, kw_only=True):

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
+from slackwater.errors import SlackwaterError
+
 Quantity = str | int | float
 Quantities = dict[str, Quantity]
 Amounts = dict[str, int]
@@ -16,8 +18,10 @@ _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:([KMGTPE]i)|[eE]([+-]?[0-9]{1,3})|([numkMGTPE]?))")
 
 
-class QuantityError(ValueError):
-    pass
+class QuantityError(SlackwaterError, ValueError):
+    def __init__(self, message: str, quantity: Quantity | None = None) -> None:
+        super().__init__(message)
+        self.quantity = quantity
 
 
 @lru_cache(maxsize=65536)
@@ -25,7 +29,7 @@ def milli(quantity: Quantity) -> int:
     """The quantity in thousandths, rounded away from zero like Kubernetes' `MilliValue`."""
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if not match:
-        raise QuantityError(f"{quantity!r} is not a Kubernetes quantity, such as 500m, 2 or 1.5Gi")
+        raise QuantityError(f"{quantity!r} is not a Kubernetes quantity, such as 500m, 2 or 1.5Gi", quantity)
     number, binary, exponent, decimal = match.groups()
     scale = 2 ** _BINARY[binary] if binary else Fraction(10) ** (int(exponent) if exponent else _DECIMAL[decimal])
     exact = Fraction(number) * scale * 1000

@@ -5,22 +5,29 @@ from typing import Any
 import msgspec
 
 from slackwater.federation import WorkloadPlan
-from slackwater.planning import ClusterPlan, Plan
+from slackwater.planning import ClusterPlan
+from slackwater.report.review import ANYWAY, CAUSED, PREVENTED, Review
 
 _VERSION = 1
+_CAUSES = {"change": CAUSED, "anyway": ANYWAY, "prevented": PREVENTED}
 
 
-def render_json(plan: Plan) -> str:
+def render_json(review: Review) -> str:
+    plan = review.plan
     report = {
         "version": _VERSION,
-        "changed": plan.changed,
+        "changed": review.changed,
         "stack": plan.stack,
         "clusters": {name: _cluster(cluster) for name, cluster in plan.clusters.items()},
         "workloads": {key: _workload(workload) for key, workload in plan.workloads.items()},
         "violations": plan.violations,
         "warnings": list(plan.warnings()),
-        "errors": list(plan.errors()),
+        "errors": review.errors(),
     }
+    if review.preview:
+        report["preview"] = review.preview
+    if review.base:
+        report["causes"] = {key: review.findings()[title] for key, title in _CAUSES.items()}
     return as_json(report)
 
 

@@ -1,94 +1,122 @@
-"""What a plan comes to, in a few numbers."""
+"""What a plan comes to: its effects one by one, and their sum."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
 
-from slackwater.changes import Cause
-from slackwater.kube.quantity import Amounts, whole
+from slackwater.changes import Cause, Change
+from slackwater.federation import WorkloadPlan
 from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
 from slackwater.planning import Plan
+from slackwater.report.mid_steps import advertised_words, mid_steps, mid_words
+from slackwater.tide import PoolPlan
 from slackwater.tide.move_kinds import is_loan, is_reclaim
 from slackwater.wording import counted
 
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    lent: int
-    reclaimed: int
-    evicted: int
-    mid_cpu: int
-    """Millicores gained; negative where more is withdrawn."""
-    mid_memory: int
-    replicas_moved: int
-    replicas_added: int
-    replicas_removed: int
-    edits_repaired: int
-
-    def phrases(self) -> Iterator[str]:
-        """Only those that are not nil."""
-        counts = [
-            (self.lent, "node", "lent"),
-            (self.reclaimed, "node", "reclaimed"),
-            (self.evicted, "pod", "evicted"),
-            (self.replicas_moved, "replica", "moved"),
-            (self.replicas_added, "replica", "added"),
-            (self.replicas_removed, "replica", "removed"),
-            (self.edits_repaired, "hand edit", "repaired"),
-        ]
-        yield from (f"{counted(count, noun)} {verb}" for count, noun, verb in counts if count)
-        if self.mid_cpu or self.mid_memory:
-            yield f"Mid {mid_words(self.mid_cpu, self.mid_memory, sign='+')}"
+__all__ = ["Effect", "Tally", "effects_of", "headline", "mid_steps", "split_words", "summed_up", "tally_of"]
 
 
-def outcome_of(plan: Plan) -> Outcome:
-    moves = [move for cluster in plan.clusters.values() for pool in cluster.pools.values() for move in pool.moves]
-    gained: Counter[str] = Counter()
-    for cluster in plan.clusters.values():
-        for before, after in mid_steps(cluster.mid).values() if cluster.mid else ():
-            gained.update(after)
-            gained.subtract(before)
-    moved = added = removed = 0
-    for workload in plan.workloads.values():
-        before, after = Counter(workload.reasoning.current), Counter(workload.replicas)
-        grown, shrunk = (after - before).total(), (before - after).total()
-        moved, added, removed = (
-            moved + min(grown, shrunk),
-            added + max(0, grown - shrunk),
-            removed + max(0, shrunk - grown),
-        )
-    return Outcome(
-        lent=sum(map(is_loan, moves)),
-        reclaimed=sum(map(is_reclaim, moves)),
-        evicted=sum(len(move.evicts) for move in moves),
-        mid_cpu=gained[MID_CPU],
-        mid_memory=gained[MID_MEMORY],
-        replicas_moved=moved,
-        replicas_added=added,
-        replicas_removed=removed,
-        edits_repaired=sum(change.cause is Cause.EDIT for _, change in plan.changes()),
-    )
+class Tally(Enum):
+    LENT = ("node", "lent")
+    RECLAIMED = ("node", "reclaimed")
+    EVICTED = ("pod", "evicted")
+    MOVED = ("replica", "moved")
+    ADDED = ("replica", "added")
+    REMOVED = ("replica", "removed")
+    REPAIRED = ("hand edit", "repaired")
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One thing that a plan does. Two plans have the same effect when they agree on `what`, whatever their reasons."""
+
+    section: str
+    what: Hashable
+    lines: tuple[str, ...] = field(compare=False)
+    tally: dict[Tally | str, int] = field(compare=False, default_factory=dict)
+    """By `Tally`, or by Mid resource."""
+
+
+def effects_of(plan: Plan) -> list[Effect]:
+    effects: list[Effect] = []
+    for name, cluster in plan.clusters.items():
+        for pool_name, pool in cluster.pools.items():
+            section, pool_object = f"Pool {name}/{pool_name}", cluster.pool_objects.get(pool_name)
+            effects += _pool_effects(section, pool)
+            effects += _field_effects(section, pool_object.changes if pool_object else ())
+        effects += _mid_effects(f"Mid in {name}", cluster.mid) if cluster.mid else ()
+        effects += _field_effects("Members", cluster.member.changes)
+    for key, workload in plan.workloads.items():
+        effects += _workload_effects(key, workload)
+    return effects
+
+
+def tally_of(effects: Iterable[Effect]) -> Counter[Tally | str]:
+    total: Counter[Tally | str] = Counter()
+    for effect in effects:
+        total.update(effect.tally)
+    return total
+
+
+def summed_up(effects: list[Effect]) -> str:
+    total = tally_of(effects)
+    phrases = [f"{counted(total[each], each.value[0])} {each.value[1]}" for each in Tally if total[each]]
+    if total[MID_CPU] or total[MID_MEMORY]:
+        phrases.append(f"Mid {mid_words(total[MID_CPU], total[MID_MEMORY], sign='+')}")
+    return ", ".join(phrases) or ("no node or replica moves" if effects else "no changes")
 
 
 def headline(plan: Plan) -> str:
-    return ", ".join(outcome_of(plan).phrases()) or ("no node or replica moves" if plan.changed else "no changes")
+    return summed_up(effects_of(plan))
 
 
-def mid_steps(plan: MidPlan) -> dict[str, tuple[Amounts, Amounts]]:
-    """What each node whose values change advertises before and after."""
-    after, before = plan.amounts(), dict[str, Amounts]()
-    for change in plan.changes:
-        key = change.field.removesuffix(" in allocatable")
-        if key in (MID_CPU, MID_MEMORY):
-            values = before.setdefault(change.name, dict(after[change.name]))
-            values.pop(key, None)
-            values |= {} if change.old is None else {key: whole(change.old)}
-    return {node: (values, after[node]) for node, values in before.items()}
+def split_words(workload: WorkloadPlan) -> str:
+    """Such as `east 2 -> 4, west 3`."""
+    before, after = workload.reasoning.current, workload.replicas
+    steps = {member: (before.get(member, 0), after.get(member, 0)) for member in sorted({*before, *after})}
+    words = (f"{member} {new if old == new else f'{old} -> {new}'}" for member, (old, new) in steps.items())
+    return ", ".join(words) or "no replicas"
 
 
-def mid_words(millicores: int, memory: int, *, sign: str = "") -> str:
-    return f"{millicores / 1000:{sign},.1f} CPU, {memory / 2**30:{sign},.1f} GiB"
+def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
+    for move in pool.moves:
+        lines = [f"{move.node}: {move.from_role or 'joins'} -> {move.to_role or 'leaves'}: {move.reason}"]
+        lines += [
+            f"  evicts {pod}" + (f", which fits on {place}" if place else "") for pod, place in move.evicts.items()
+        ]
+        tally: dict[Tally | str, int] = {Tally.LENT: is_loan(move), Tally.RECLAIMED: is_reclaim(move)}
+        yield Effect(section, (move.node, move.to_role), tuple(lines), tally | {Tally.EVICTED: len(move.evicts)})
+    moved = {move.node for move in pool.moves}
+    yield from _field_effects(section, (each for each in pool.changes if each.name not in moved or _is_edit(each)))
 
 
-def advertised_words(values: Amounts) -> str:
-    return mid_words(values.get(MID_CPU, 0), values.get(MID_MEMORY, 0)) if values else "none"
+def _mid_effects(section: str, plan: MidPlan) -> Iterator[Effect]:
+    steps = mid_steps(plan)
+    for node, (before, after) in steps.items():
+        line = f"{node}: {advertised_words(before)} -> {advertised_words(after)}"
+        gained: dict[Tally | str, int] = {key: after.get(key, 0) - before.get(key, 0) for key in (MID_CPU, MID_MEMORY)}
+        yield Effect(section, (node, *after.values()), (line,), gained)
+    yield from _field_effects(section, (each for each in plan.changes if each.name not in steps or _is_edit(each)))
+
+
+def _workload_effects(key: str, workload: WorkloadPlan) -> Iterator[Effect]:
+    before, after = Counter(workload.reasoning.current), Counter(workload.replicas)
+    grown, shrunk = (after - before).total(), (before - after).total()
+    if grown or shrunk:
+        moved = min(grown, shrunk)
+        tally: dict[Tally | str, int] = {Tally.MOVED: moved, Tally.ADDED: grown - moved, Tally.REMOVED: shrunk - moved}
+        line = f"{key}: {split_words(workload)} ({'left git' if workload.removed else f'by {workload.split_by}'})"
+        yield Effect("Workloads", (key, *sorted(after.items())), (line,), tally)
+    yield from _field_effects("Workloads", workload.changes, prefix=f"{key} in ")
+
+
+def _field_effects(section: str, changes: Iterable[Change], *, prefix: str = "") -> Iterator[Effect]:
+    for change in changes:
+        subject = change.name if prefix or change.kind == "Node" else f"{change.kind} {change.name}"
+        line = f"{prefix}{subject}: {change}"
+        yield Effect(section, line, (line,), {Tally.REPAIRED: _is_edit(change)})
+
+
+def _is_edit(change: Change) -> bool:
+    return change.cause is Cause.EDIT

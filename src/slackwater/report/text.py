@@ -7,34 +7,33 @@ from slackwater.changes import Cause, Change
 from slackwater.federation import WorkloadPlan
 from slackwater.kube.quantity import amounts
 from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
-from slackwater.planning import ClusterPlan, Plan
-from slackwater.report.outcome import advertised_words, headline, mid_steps, mid_words
+from slackwater.planning import ClusterPlan
+from slackwater.report.mid_steps import advertised_words, mid_steps, mid_words
+from slackwater.report.outcome import split_words, summed_up
+from slackwater.report.review import CAUSED, Review
 from slackwater.tide import PoolPlan, Role
 from slackwater.wording import counted, listed, printable
 
 
-def render_text(plan: Plan) -> str:
-    lines = [f"Stack {plan.stack}: {headline(plan)}"]
+def render_text(review: Review) -> str:
+    plan = review.plan
+    lines = [f"Stack {plan.stack}: {summed_up(review.effects)}"]
+    lines += [f"  {cause}: {summed_up(effects)}" for cause, effects in review.by_cause.items()]
     for name, cluster in plan.clusters.items():
         lines += ["", *_cluster(name, cluster)]
     lines += [""] if plan.workloads else []
     for key, workload in plan.workloads.items():
         lines += _workload(key, workload)
-    notes = [f"Warning: {warning}" for warning in plan.warnings()] + [f"Policy {each}" for each in plan.violations]
+    if caused := review.findings().get(CAUSED):
+        lines += ["", CAUSED, *_indented(caused)]
+    notes = [f"Pulumi deletes {each}" for each in (review.preview.deletions if review.preview else ())]
+    notes += [f"Warning: {each}" for each in plan.warnings()] + [f"Policy {each}" for each in review.violations()]
     return "\n".join(map(printable, [*lines, "", *notes] if notes else lines))
 
 
 def role_counts(pool: PoolPlan) -> str:
     counts = Counter(pool.nodes.values())
     return ", ".join(f"{counts[role]} {role}" for role in Role if counts[role]) or "no nodes"
-
-
-def split_words(workload: WorkloadPlan) -> str:
-    """Such as `east 2 -> 4, west 3`."""
-    before, after = workload.reasoning.current, workload.replicas
-    steps = {member: (before.get(member, 0), after.get(member, 0)) for member in sorted({*before, *after})}
-    words = (f"{member} {new if old == new else f'{old} -> {new}'}" for member, (old, new) in steps.items())
-    return ", ".join(words) or "no replicas"
 
 
 def _cluster(name: str, cluster: ClusterPlan) -> Iterator[str]:

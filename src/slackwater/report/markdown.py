@@ -1,0 +1,76 @@
+"""The plan as a pull-request comment: the outcome first, and the detail folded."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from slackwater.mid import MID_CPU, MID_MEMORY
+from slackwater.report.markdown_blocks import Block, code, document
+from slackwater.report.mid_steps import mid_words
+from slackwater.report.outcome import Effect, Tally, summed_up, tally_of
+from slackwater.report.review import PREVENTED, Review
+from slackwater.wording import counted
+
+_COLUMNS = {
+    "Nodes lent": Tally.LENT,
+    "Nodes reclaimed": Tally.RECLAIMED,
+    "Pods evicted": Tally.EVICTED,
+    "Replicas moved": Tally.MOVED,
+}
+
+
+def render_markdown(review: Review) -> str:
+    plan = review.plan
+    outcome = summed_up(review.effects) if plan.changed or not review.changed else "only deletions"
+    summary = [f"### Slackwater plan for {code(plan.stack)}: {outcome}"]
+    if review.effects or any(review.by_cause.values()):
+        summary.append("\n".join(_table(review)))
+    summary.append("\n".join(f"- {verdict}" for verdict in _verdicts(review)))
+    return document(summary, list(_blocks(review)), command="slackwater plan")
+
+
+def _table(review: Review) -> Iterator[str]:
+    yield f"| | {' | '.join(_COLUMNS)} | Mid gained |"
+    yield "|---|" + "--:|" * (len(_COLUMNS) + 1)
+    rows = {title: effects for title, effects in review.by_cause.items() if effects or title != PREVENTED}
+    for title, effects in (rows or {"This plan": review.effects}).items():
+        total = tally_of(effects)
+        gained = mid_words(total[MID_CPU], total[MID_MEMORY], sign="+") if total[MID_CPU] or total[MID_MEMORY] else "0"
+        yield f"| {title} | {' | '.join(f'{total[column]:,}' for column in _COLUMNS.values())} | {gained} |"
+
+
+def _verdicts(review: Review) -> Iterator[str]:
+    violations = review.violations()
+    if mandatory := sum("(mandatory)" in violation for violation in violations):
+        yield f"**Policy: blocked** by {counted(mandatory, 'mandatory violation')}"
+    else:
+        yield "Policy: passed" + (f", with {counted(len(violations), 'advisory violation')}" if violations else "")
+    if errors := review.errors():
+        yield f"**{counted(len(errors), 'error')}**"
+    if unread := sum(cluster.unreachable is not None for cluster in review.plan.clusters.values()):
+        yield f"**{counted(unread, 'cluster')} unreachable**, and not planned"
+    if review.preview is None:
+        yield "Pulumi's preview: not run, so what it would delete is not shown"
+    else:
+        counts = Counter(operation for operation, _ in review.preview.steps)
+        steps = ", ".join(f"{count:,} to {operation}" for operation, count in counts.items())
+        yield "Pulumi's preview: " + ("failed" if review.preview.errors else steps or "no changes")
+
+
+def _blocks(review: Review) -> Iterator[Block]:
+    preview = review.preview
+    yield Block("Policy violations", review.violations(), folded=False)
+    yield Block("Errors", review.errors(), folded=False)
+    yield Block("Pulumi deletes", preview.deletions if preview else (), folded=False)
+    yield Block("Warnings", list(review.plan.warnings()))
+    for cause, effects in (review.by_cause or {"": review.effects}).items():
+        sections: dict[str, list[Effect]] = {}
+        for effect in effects:
+            sections.setdefault(effect.section, []).append(effect)
+        for section, found in sections.items():
+            title = ": ".join(part for part in (cause, section, summed_up(found)) if part)
+            yield Block(title, [line for effect in found for line in effect.lines])
+    pools = {f"{name}/{key}": pool for name, each in review.plan.clusters.items() for key, pool in each.pools.items()}
+    for name, pool in pools.items():
+        held = [f"{each.node}: {each.reason}" for each in pool.held]
+        yield Block(f"Pool {name}: {counted(len(held), 'node')} held", held)
+    yield Block("Pulumi's steps", [" ".join(step) for step in preview.steps] if preview else ())

@@ -1,0 +1,44 @@
+"""Pulumi's own preview, read from its engine events."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+# Pulumi spells a replacement as three steps, and these two would count it thrice.
+_NO_CHANGE = ("same", "read", "refresh", "create-replacement", "delete-replaced")
+_COLOUR = re.compile(r"<\{%.*?%\}>")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview:
+    steps: tuple[tuple[str, str], ...] = ()
+    """Each operation, and the resource's type and name."""
+    violations: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    """Why the preview failed. An update would fail too."""
+
+    @property
+    def deletions(self) -> list[str]:
+        return [resource for operation, resource in self.steps if operation == "delete"]
+
+
+def read_events(lines: Iterable[str]) -> Preview:
+    steps: list[tuple[str, str]] = []
+    violations: list[str] = []
+    errors: list[str] = []
+    for event in (msgspec.json.decode(line, type=dict[str, Any]) for line in lines if line.startswith("{")):
+        if (step := event.get("resourcePreEvent", {}).get("metadata")) and step["op"] not in _NO_CHANGE:
+            steps.append((step["op"], f"{step['type'].rpartition(':')[2]} {step['urn'].split('::', 3)[3]}"))
+        elif policy := event.get("policyEvent"):
+            violation = f"{policy['policyName']} ({policy['enforcementLevel']}): {_plain(policy['message'])}"
+            violations.append(violation)
+        elif (diagnostic := event.get("diagnosticEvent")) and diagnostic["severity"] == "error":
+            errors.append(_plain(diagnostic["message"]))
+    return Preview(steps=tuple(sorted(steps)), violations=tuple(sorted(violations)), errors=tuple(errors))
+
+
+def _plain(message: str) -> str:
+    return " ".join(_COLOUR.sub("", message).split())
