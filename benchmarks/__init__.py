@@ -1,0 +1,1 @@
+"""Speed and quality, each figure beside a yardstick from the same run. `make bench` runs them all."""

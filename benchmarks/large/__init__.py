@@ -1,0 +1,1 @@
+"""A large cluster, as files or on a sandbox."""
