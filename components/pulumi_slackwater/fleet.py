@@ -48,9 +48,10 @@ class Fleet(pulumi.ComponentResource):
         announce(planned, self, fail=handoff is None)
         self._child = pulumi.ResourceOptions(parent=self)
         self.pools, self.mid = {}, {}
+        lenders = [cluster.context for cluster in declaration.clusters if cluster.pools]
         # Pools come first, since Pulumi starts on resources in this order and one of them may hold a reclaim.
         for cluster in declaration.clusters:
-            self._add_pools_and_mid(cluster, planned)
+            self._add_pools_and_mid(cluster, planned, [each for each in lenders if each != cluster.context])
         host_context = declaration.host_context
         host = ClusterProvider("_host", context=host_context, parent=self) if host_context else None
         self.members = {
@@ -72,10 +73,10 @@ class Fleet(pulumi.ComponentResource):
         }
         self.register_outputs({})
 
-    def _add_pools_and_mid(self, cluster: Cluster, whole: Plan) -> None:
+    def _add_pools_and_mid(self, cluster: Cluster, whole: Plan, neighbours: list[str]) -> None:
         context = cluster.context
         provider = ClusterProvider(cluster.name, context=context, parent=self) if cluster.pools else None
-        planned = Planned(whole, cluster.name, provider)
+        planned = Planned(whole, cluster.name, provider, neighbours)
         for pool in cluster.pools:
             name = f"{cluster.name}/{pool.name}"
             self.pools[name] = NodePool(name, context=context, manifest=pool, planned=planned, opts=self._child)

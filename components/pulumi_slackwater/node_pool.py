@@ -7,7 +7,7 @@ import msgspec
 import pulumi
 
 from pulumi_slackwater.kubernetes_objects import ClusterObjects, ClusterProvider
-from pulumi_slackwater.protocol import ResourceType
+from pulumi_slackwater.protocol import NEIGHBOURS, ResourceType
 from pulumi_slackwater.reconciled import Reconciled, goal_inputs, keep
 from pulumi_slackwater.run import Planned, plain_errors, plan_alone
 from slackwater.declaration.documents import Document
@@ -18,6 +18,7 @@ from slackwater.declaration.validation import validate
 from slackwater.kube.pool_crd import POOL_CRD
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.policy.facts import pool_subject
+from slackwater.tide import Action
 from slackwater.tide.pool_object import PoolObjectPlan, pool_status
 from slackwater.writers.pool_object import PoolStatusGoal
 
@@ -62,6 +63,8 @@ class NodePool(pulumi.ComponentResource):
         # This depends on nothing, so that a reclaim waits for nothing. The manifest is shown with the TideNodePool.
         goal = msgspec.structs.replace(plan.goal, pool=msgspec.structs.replace(plan.goal.pool, manifest={}))
         inputs = goal_inputs(goal, plan.changes, context=context, facts=facts)
+        if any(step.action is Action.DRAIN for step in goal.pending):
+            inputs[NEIGHBOURS] = list(planned.neighbours)
         return Reconciled(ResourceType.NODE_ROLES, name, inputs, parent=self).achieved("roles")
 
     def _record_status(

@@ -27,11 +27,13 @@ KEEP = "__keep"
 """Input: the cluster could not be read, so everything stays as it is in the state."""
 FACTS = "__facts"
 """Input: what the policy pack judges, as JSON."""
+NEIGHBOURS = "__neighbours"
+"""Input: the other contexts in which demand ends a drain."""
 REPAIRS = "repairs"
 """Input: how each object differs from the goal, in words, for what a diff against the state cannot show."""
 FAILURE = "failure"
 """State: why the last write failed."""
-BOOKKEEPING = (PENDING, KEEP, FACTS, REPAIRS, FAILURE)
+BOOKKEEPING = (PENDING, KEEP, FACTS, NEIGHBOURS, REPAIRS, FAILURE)
 
 
 def encode_goal(goal: msgspec.Struct) -> dict[str, Any]:

@@ -33,6 +33,8 @@ class Planned(NamedTuple):
     cluster: str
     provider: pulumi.ProviderResource | None = None
     """For the cluster that the component's Kubernetes objects are in."""
+    neighbours: Sequence[str] = ()
+    """The contexts of the stack's other clusters with pools."""
 
     @property
     def part(self) -> ClusterPlan:

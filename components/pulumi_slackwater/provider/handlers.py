@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from slackwater.writers.roles import apply_roles, release_pool
-
 from pulumi_slackwater.protocol import GoalT, ResourceType
 from pulumi_slackwater.provider.operation import Operation
 from slackwater.federation import MemberGoal, WorkloadGoal
@@ -15,6 +13,8 @@ from slackwater.tide import RolesGoal
 from slackwater.writers.member import apply_member, release_member
 from slackwater.writers.mid import apply_mid, withdraw_mid
 from slackwater.writers.pool_object import PoolStatusGoal, remove_pool_object, write_pool_status
+from slackwater.writers.release import release_pool
+from slackwater.writers.roles import apply_roles
 from slackwater.writers.workload import apply_workload, remove_workload
 
 
@@ -27,7 +27,7 @@ class Handler(Generic[GoalT]):
 
 
 def _apply_roles(goal: RolesGoal, _: RolesGoal | None, run: Operation) -> RolesGoal:
-    return apply_roles(Client(run.context), goal, progress=run.progress, warn=run.warn, cancelled=run.cancelled)
+    return apply_roles(Client(run.context), goal, run, neighbours=run.neighbours)
 
 
 def _apply_pool_status(goal: PoolStatusGoal, _: PoolStatusGoal | None, run: Operation) -> PoolStatusGoal:

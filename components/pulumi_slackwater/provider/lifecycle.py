@@ -10,7 +10,17 @@ import grpc
 from pulumi.provider.experimental import provider as rpc
 from pulumi.runtime.proto import engine_pb2_grpc
 
-from pulumi_slackwater.protocol import BOOKKEEPING, FAILURE, KEEP, PENDING, REPAIRS, conceal, decode_goal, encode_goal
+from pulumi_slackwater.protocol import (
+    BOOKKEEPING,
+    FAILURE,
+    KEEP,
+    NEIGHBOURS,
+    PENDING,
+    REPAIRS,
+    conceal,
+    decode_goal,
+    encode_goal,
+)
 from pulumi_slackwater.provider.diff import detailed_diff
 from pulumi_slackwater.provider.handlers import HANDLERS, Handler
 from pulumi_slackwater.provider.operation import Operation
@@ -80,7 +90,9 @@ class SlackwaterProvider(rpc.Provider):
         return {key: state[key] for key in ("context",) if key in state} | wrapped_map(conceal(outputs, Secret))
 
     def _operation(self, urn: str, properties: dict[str, Any]) -> Operation:
-        return Operation(self._engine, urn, self._cancelled, properties.get("context", ""))
+        return Operation(
+            self._engine, urn, self._cancelled, properties.get("context", ""), properties.get(NEIGHBOURS, ())
+        )
 
     async def _in_thread(self, function: Callable[..., Any], *arguments: object) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)

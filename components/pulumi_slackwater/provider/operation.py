@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import grpc
@@ -17,6 +18,8 @@ class Operation:
     cancelled: threading.Event
     context: str
     """The kubeconfig context, for resources that lie in one cluster."""
+    neighbours: Sequence[str]
+    """The contexts of the stack's other clusters with pools, for a resource that drains."""
 
     def progress(self, message: str) -> None:
         self._log(engine_pb2.INFO, message, ephemeral=True)

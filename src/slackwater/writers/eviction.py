@@ -5,7 +5,7 @@ from http import HTTPStatus
 from slackwater.kube.client import Client, ClusterError
 from slackwater.kube.pods import PODS, Pod
 
-_NO_LONGER_THAT_POD = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+NO_LONGER_THAT_POD = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 def evict(client: Client, pod: Pod) -> None:
@@ -26,5 +26,5 @@ def delete_pod(client: Client, pod: Pod) -> None:
     try:
         client.delete(PODS.path(pod.name, namespace=pod.metadata.namespace), uid=pod.metadata.uid)
     except ClusterError as error:
-        if error.status not in _NO_LONGER_THAT_POD:
+        if error.status not in NO_LONGER_THAT_POD:
             raise

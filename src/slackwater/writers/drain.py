@@ -1,0 +1,115 @@
+"""Lends nodes: fence them, check them again, evict, wait for the replacements, and only then switch."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
+
+from slackwater.declaration.units import format_duration
+from slackwater.kube.client import Client
+from slackwater.kube.live import read_state
+from slackwater.kube.state import ClusterState
+from slackwater.tide import KINDS, Eviction, recheck, room_needed
+from slackwater.tide.marked_pools import marked_pools
+from slackwater.tide.marks import FENCE_TAINT
+from slackwater.tide.results import RolesGoal, Step
+from slackwater.tide.roles import Role
+from slackwater.wording import counted, listed
+from slackwater.writers.evictor import Evictor
+from slackwater.writers.fences import Fences
+from slackwater.writers.lookout import Lookout
+from slackwater.writers.nodes import read_pods_on
+from slackwater.writers.reporter import Reporter
+
+# A pod that the scheduler had placed just before the fence went up may not be bound yet.
+_SECONDS_FOR_BINDINGS = 1.0
+_SHORTEST_REST = 0.2
+
+
+class Drain:
+    """Every round reads the cluster afresh, so nothing is evicted or switched on an earlier round's word."""
+
+    def __init__(
+        self, client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter, *, neighbours: Collection[str]
+    ) -> None:
+        self._client, self._goal, self._reporter = client, goal, reporter
+        self._planned, self._lent = len(steps), 0
+        self._timeout = goal.pool.rails.at(datetime.now(UTC)).drain_timeout
+        self._deadline = time.monotonic() + _SECONDS_FOR_BINDINGS + self._timeout
+        self._fences = Fences(client, goal, steps)
+        self._evictor = Evictor(client, deadline=self._deadline)
+        self._lookout = Lookout(neighbours, stack=goal.stack)
+
+    def run(self) -> dict[str, Role | None]:
+        """Returns each node's role. However it ends, it leaves no fence that it can reach."""
+        try:
+            self._reporter.progress(f"fencing {listed(list(self._fences.up))}")
+            if passed_over := self._fences.put_up():
+                self._reporter.warn(f"{listed(passed_over)} not lent: gone, or moved by another run since the plan")
+            rest = _SECONDS_FOR_BINDINGS
+            with self._lookout:
+                while self._fences.up and not self._reporter.cancelled.wait(rest):
+                    began = time.monotonic()
+                    self._round()
+                    # Reading a large cluster is dear, so the API server gets as long a rest.
+                    rest = max(time.monotonic() - began, _SHORTEST_REST)
+            self._give_up(dict.fromkeys(self._fences.up, "the run was cancelled"))
+        finally:
+            self._fences.take_down(self._fences.up, disturbed=self._evictor.disturbed)
+        return self._fences.roles
+
+    def _round(self) -> None:
+        is_late, now = time.monotonic() > self._deadline, datetime.now(UTC)
+        live = read_state(self._client, KINDS)
+        state = self._evictor.observe(live)
+        if end := self._evictor.failure() or self._demand(state, now):
+            self._give_up(dict.fromkeys(self._fences.up, end))
+            return
+        verdict = recheck(state, self._goal, self._fences.up, now=now, started=bool(self._evictor.disturbed))
+        if held := verdict.held | self._unfenced(live):
+            self._give_up(held)
+            return
+        unfinished = self._evictor.unfinished(verdict.evictions)
+        self._switch([node for node in self._fences.up if node not in unfinished], live)
+        if is_late:
+            late = f"drainTimeout ({format_duration(self._timeout)}) has passed"
+            self._give_up(
+                {node: f"{late}, and {unfinished.get(node, 'pods keep landing')}" for node in self._fences.up}
+            )
+        else:
+            self._evictor.evict_next(verdict.evictions)
+            self._report(verdict.evictions, unfinished)
+
+    def _demand(self, state: ClusterState, now: datetime) -> str | None:
+        goal = self._goal
+        others = (pool for pool in marked_pools(state, stack=goal.stack) if pool.name != goal.pool.name)
+        need = room_needed(state, [goal.pool, *others], self._fences.up, stack=goal.stack, now=now)
+        return need or self._lookout.alarm
+
+    def _unfenced(self, state: ClusterState) -> dict[str, str]:
+        bare = (node.name for node in state.nodes if FENCE_TAINT not in node.spec.taints)
+        return {name: "someone took its fence off" for name in bare if name in self._fences.up}
+
+    def _switch(self, nodes: Sequence[str], judged: ClusterState) -> None:
+        """The taint deletes whatever it finds, so take a last look for pods that the recheck has not seen."""
+
+        def tenants(state: ClusterState, node: str) -> set[str]:
+            return {pod.metadata.uid for pod in state.pods_on(node)}
+
+        latest = read_pods_on(self._client, nodes)
+        unchanged = [node for node in nodes if tenants(latest, node) <= tenants(judged, node)]
+        self._lent += len(self._fences.switch(unchanged))
+
+    def _give_up(self, reasons: Mapping[str, str]) -> None:
+        self._fences.take_down(reasons, disturbed=self._evictor.disturbed)
+        nodes_by_reason: dict[str, list[str]] = {}
+        for node, reason in sorted(reasons.items()):
+            nodes_by_reason.setdefault(reason, []).append(node)
+        for reason, nodes in nodes_by_reason.items():
+            self._reporter.warn(f"{listed(nodes)} not lent: {reason}")
+
+    def _report(self, evictions: Sequence[Eviction], unfinished: Mapping[str, str]) -> None:
+        waiting = next((f"; {node}: {cause}" for node, cause in unfinished.items()), "")
+        self._reporter.progress(
+            f"draining: {self._lent} of {counted(self._planned, 'node')} lent, "
+            f"{counted(len(evictions), 'pod')} to evict{waiting}"
+        )

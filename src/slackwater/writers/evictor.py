@@ -1,0 +1,108 @@
+"""Paces a drain's evictions, so that replacements reach the scheduler in the order that was checked."""
+
+import math
+import time
+from collections.abc import Sequence
+from http import HTTPStatus
+from itertools import groupby
+
+from slackwater.kube.budgets import BUDGETS
+from slackwater.kube.client import Client, ClusterError
+from slackwater.kube.state import ClusterState
+from slackwater.tide import Eviction
+from slackwater.writers.eviction import NO_LONGER_THAT_POD, evict
+from slackwater.writers.replacements import Replacements
+
+# A StatefulSet replaces a pod only once it has stopped. Later waves go ahead, leaving room for it.
+_SECONDS_TO_BIND = 5.0
+# The scheduler may refuse a pod for a moment, while the one that it replaces still holds a port or a volume.
+_SECONDS_UNSCHEDULABLE = 10.0
+
+
+class Evictor:
+    def __init__(self, client: Client, *, deadline: float) -> None:
+        self.disturbed: set[str] = set()
+        """The nodes that have lost a pod."""
+        self._client, self._deadline = client, deadline
+        self._replacements = Replacements()
+        self._state = ClusterState({})
+        self._refusals: dict[str, str] = {}
+        self._refused_since: dict[str, float] = {}
+        self._last_wave = time.monotonic()
+        self._awaited: set[str] = set()
+
+    def observe(self, state: ClusterState) -> ClusterState:
+        """Returns the state with the replacements that are still to come."""
+        self._state = state
+        self._replacements.observe(state)
+        refused = (debt.evicted.metadata.uid for debt in self._replacements.debts if debt.is_refused)
+        self._refused_since = {uid: self._refused_since.get(uid, time.monotonic()) for uid in refused}
+        return self._replacements.with_unborn(state)
+
+    def failure(self) -> str | None:
+        """Why the whole drain must end."""
+        long_ago = time.monotonic() - _SECONDS_UNSCHEDULABLE
+        debts = self._replacements.debts
+        return next(
+            (str(d) for d in debts if self._refused_since.get(d.evicted.metadata.uid, math.inf) < long_ago), None
+        )
+
+    def unfinished(self, evictions: Sequence[Eviction]) -> dict[str, str]:
+        """What each node that cannot be switched yet is waiting for."""
+        causes = {each.node: f"{each.pod.key} is still to be evicted" for each in reversed(evictions)}
+        causes |= {debt.evicted.spec.node_name: str(debt) for debt in reversed(self._replacements.debts)}
+        refused = (each for each in evictions if each.pod.metadata.uid in self._refusals)
+        return causes | {each.node: self._refusals[each.pod.metadata.uid] for each in refused}
+
+    def evict_next(self, evictions: Sequence[Eviction]) -> None:
+        """A wave is one workload's pods, or several workloads' where the deadline would otherwise be missed."""
+        now = time.monotonic()
+        unbound = {debt.evicted.metadata.uid for debt in self._replacements.debts if not debt.is_bound}
+        if self._refused_since or (unbound & self._awaited and now - self._last_wave < _SECONDS_TO_BIND):
+            return
+        workloads = [list(pods) for _, pods in groupby(evictions, key=lambda each: each.pod.metadata.controller)]
+        # Half of the time is kept for budgets to open and replacements to start.
+        waves_left = (self._deadline - now) / 2 / max(now - self._last_wave, 0.001)
+        quota = math.ceil(len(workloads) / max(waves_left, 1))
+        self._awaited = set()
+        for workload in workloads:
+            quota -= self._evict_workload(workload)
+            if quota <= 0:
+                break
+        self._last_wave = time.monotonic()
+
+    def _evict_workload(self, evictions: Sequence[Eviction]) -> bool:
+        """Evict until its budget closes, and say whether any pod went."""
+        some_went = False
+        for eviction in evictions:
+            if eviction.place and self._replacements.is_last_standing(eviction.pod):
+                continue
+            if not self._evict(eviction):
+                break
+            some_went = True
+        return some_went
+
+    def _evict(self, eviction: Eviction) -> bool:
+        pod = eviction.pod
+        try:
+            evict(self._client, pod)
+        except ClusterError as error:
+            if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                raise
+            if error.status not in NO_LONGER_THAT_POD:
+                self._refusals[pod.metadata.uid] = self._refusal(eviction, error)
+            if not error.status:
+                # With no answer it may have gone all the same, and nothing would count its replacement.
+                raise
+            return False
+        self.disturbed.add(eviction.node)
+        if eviction.place:
+            self._replacements.expect(pod)
+            self._awaited.add(pod.metadata.uid)
+        return True
+
+    def _refusal(self, eviction: Eviction, error: ClusterError) -> str:
+        budget = next((each for each in self._state.all(BUDGETS) if each.covers(eviction.pod)), None)
+        if budget and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            return f"the PodDisruptionBudget {budget.key} does not allow the eviction of {eviction.pod.key}"
+        return f"the eviction of {eviction.pod.key} is refused: {error.cause}"

@@ -1,0 +1,78 @@
+"""The three writes of a loan: fence a node, and then either switch it or give it up."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from slackwater.kube.client import Client
+from slackwater.kube.nodes import Node
+from slackwater.tide.edits import NodeEdit, edit_for, role_edit, unfence_edit
+from slackwater.tide.marks import FENCE, FENCE_TAINT, MARK, Fence, current_role, read_mark
+from slackwater.tide.results import RolesGoal, Step
+from slackwater.tide.roles import Role
+from slackwater.writers.node_edits import edit_nodes
+
+
+class Fences:
+    def __init__(self, client: Client, goal: RolesGoal, steps: Sequence[Step]) -> None:
+        self._client, self._goal = client, goal
+        self.up = {step.node: step for step in steps}
+        """The nodes that are fenced, or may be."""
+        self.roles: dict[str, Role | None] = {}
+        """How each of the others has ended."""
+
+    def put_up(self) -> list[str]:
+        """Returns the nodes that were passed over, because they have gone or another run has moved them."""
+        goal, now = self._goal, datetime.now(UTC)
+
+        def edit(node: Node) -> NodeEdit | None:
+            if current_role(node, goal.pool) != self.up[node.name].role:
+                return None
+            fence = Fence(stack=goal.stack, pool=goal.pool.name, to_role=goal.roles[node.name], since=now)
+            taints = () if FENCE_TAINT in node.spec.taints else (FENCE_TAINT,)
+            stray = tuple(taint for taint in node.spec.taints if taint.key == FENCE and taint != FENCE_TAINT)
+            return NodeEdit(labels={}, annotations={FENCE: fence.encode()}, remove_taints=stray, add_taints=taints)
+
+        edited = edit_nodes(self._client, list(self.up), edit)
+        moved = {name: current_role(node, goal.pool) for name, node in edited.declined.items()}
+        self._settle(moved | dict.fromkeys(edited.gone))
+        return [*moved, *edited.gone]
+
+    def switch(self, nodes: Collection[str]) -> list[str]:
+        """Only under the fence: whoever takes it off has stopped the loan. Returns the nodes that were switched."""
+        now = datetime.now(UTC)
+
+        def edit(node: Node) -> NodeEdit | None:
+            return edit_for(node, self.up[node.name], self._goal, now=now) if FENCE_TAINT in node.spec.taints else None
+
+        switched = list(edit_nodes(self._client, nodes, edit).written)
+        self._settle({name: self._goal.roles[name] for name in switched})
+        return switched
+
+    def take_down(self, nodes: Collection[str], *, disturbed: Collection[str]) -> None:
+        """A node that lost pods in vain gets the cooldown, so that the next run does not evict them again."""
+        pool, now = self._goal.pool, datetime.now(UTC)
+
+        def edit(node: Node) -> NodeEdit:
+            if (current_role(node, pool) or Role.ONLINE) is not Role.ONLINE:
+                return unfence_edit(node)
+            tainted = pool.keys.evict_offline_taint in node.spec.taints
+            online = role_edit(node, Role.ONLINE, tainted=tainted, stack=self._goal.stack, pool=pool, now=now)
+            return _cooling_down(node, online, now) if node.name in disturbed else online
+
+        edited = edit_nodes(self._client, list(nodes), edit)
+        roles = {name: current_role(node, pool) or Role.ONLINE for name, node in edited.written.items()}
+        self._settle(roles | dict.fromkeys(edited.gone))
+
+    def _settle(self, roles: Mapping[str, Role | None]) -> None:
+        self.roles |= roles
+        self.up = {name: step for name, step in self.up.items() if name not in roles}
+
+
+def _cooling_down(node: Node, edit: NodeEdit, now: datetime) -> NodeEdit:
+    annotations = {key: value for key, value in (node.metadata.annotations | edit.annotations).items() if value}
+    mark = read_mark(replace(node, metadata=replace(node.metadata, annotations=annotations)))
+    cooling = {MARK: replace(mark, online_since=now).encode()} if mark else {}
+    return dataclasses.replace(edit, annotations=edit.annotations | cooling)
