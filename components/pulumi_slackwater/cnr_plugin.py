@@ -30,5 +30,5 @@ class CnrPlugin(pulumi.ComponentResource):
         cluster = Cluster(name=context, context=context, resource_plugins=(plugin,))
         planned = planned or Planned(plan_alone(self, [cluster]), context)
         self.plugin = plugin
-        self.allocatable = pulumi.Output.from_input(getattr(planned.part.member, "plugins", {}).get(plugin, {}))
+        self.allocatable = pulumi.Output.from_input(planned.part.member.plugins.get(plugin, {}))
         self.register_outputs({})

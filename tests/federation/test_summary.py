@@ -69,8 +69,9 @@ def test_cnrs_of_counted_nodes_replace_the_nodes_figure():
     nodes = [node("n1", resources={RECLAIMED_CPU: "9"}), node("n2", resources={RECLAIMED_CPU: "9"})]
     cnrs = [cnr(name, {RECLAIMED_CPU: "4k"}) for name in ("n1", "cordoned", "gone")]
     batch = pod("batch-1", "n1", requests={RECLAIMED_CPU: "500"})
-    resources = member(*nodes, node("cordoned", cordoned=True), *cnrs, batch, resource_plugins=(KATALYST,)).resources
-    assert (resources.allocatable[RECLAIMED_CPU], resources.available[RECLAIMED_CPU]) == ("4000", "3500")
+    plan = member(*nodes, node("cordoned", cordoned=True), *cnrs, batch, resource_plugins=(KATALYST,))
+    assert (plan.resources.allocatable[RECLAIMED_CPU], plan.resources.available[RECLAIMED_CPU]) == ("4000", "3500")
+    assert plan.plugins == {KATALYST: {RECLAIMED_CPU: "4000"}}
 
 
 @pytest.mark.parametrize(("katalyst", "plugins"), [(False, (KATALYST,)), (True, ())])

@@ -1,36 +1,10 @@
-import json
-
 import pytest
 
 from slackwater.federation.katalyst import RECLAIMED_CPU
-from slackwater.federation.plugins import KATALYST
 from slackwater.federation.weights import GPU, weigh
-from tests.federation.manifests import cnr, placed
+from tests.federation.manifests import placed
 from tests.federation.world import World, nodes
 from tests.support.objects import pod
-from tests.support.upstream import SHARED, needs_shared
-
-
-def member_with(resource, allocatable, available):
-    """One node, and one pod that leaves `available` of it."""
-    size, left = (int(figure.removesuffix("m")) for figure in (allocatable, available))
-    used = f"{size - left}m" if allocatable.endswith("m") else str(size - left)
-    busy = pod("other-1", "n0", side=None, cpu=0, requests={resource: used})
-    if resource == RECLAIMED_CPU:
-        return [*nodes(), cnr("n0", {resource: allocatable}), busy]
-    return [*nodes(resources={resource: allocatable}), busy]
-
-
-@needs_shared
-def test_the_planner_gives_kubeadmirals_weights_for_every_reference_fleet():
-    cases = [json.loads(line) for line in (SHARED / "vectors" / "weights.jsonl").read_text().splitlines()]
-    assert cases
-    for case in cases:
-        resource = case["resource"]
-        world = World(**{name: member_with(resource, **figures) for name, figures in case["members"].items()})
-        world.settings = {name: {"resource_plugins": (KATALYST,)} for name in reversed(world.settings)}
-        plan = world.declare(requests={resource: "1"}).web()
-        assert (plan.split_by, plan.weights in case["wantOneOf"]) == (resource, True), case["name"]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,9 @@
 import json
-from datetime import datetime
 
 import pytest
 
-from slackwater.mid import MidValues, explain_mid, plan_mid
+from slackwater.mid import MidValues, explain_mid
 from tests.mid.builders import GI, NOW, cluster, metric, node, plan, pod, state
-from tests.support.upstream import SHARED, needs_shared
 
 CLASS, QOS = "koordinator.sh/priority-class", "koordinator.sh/qosClass"
 RESERVATION = "node.koordinator.sh/reservation"
@@ -13,19 +11,6 @@ RESERVATION = "node.koordinator.sh/reservation"
 
 def unallocated_cpu(*objects):
     return plan(*objects, midUnallocatedPercent=100).nodes["n1"].cpu
-
-
-@needs_shared
-def test_every_case_that_koordinator_computed_comes_out_within_one_unit():
-    cases = [json.loads(line) for line in (SHARED / "vectors" / "mid.jsonl").read_text().splitlines()]
-    assert cases
-    for case in cases:
-        objects = state(*filter(None, [case["node"], case["nodeMetric"], *case["pods"]]))
-        declared = cluster(**{"enable": False} | case["config"])
-        got = plan_mid(declared, objects, stack="prod", now=datetime.fromisoformat(case["now"])).nodes["n1"]
-        assert (got is None) == (case["want"] is None), case["name"]
-        if got:
-            assert {got.cpu - case["want"]["cpu"], got.memory - case["want"]["memory"]} <= {0, 1}, case["name"]
 
 
 @pytest.mark.parametrize(

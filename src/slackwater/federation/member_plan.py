@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from slackwater.changes import Cause, Change, digest
 from slackwater.declaration.model import Declaration
@@ -18,17 +19,20 @@ from slackwater.kube.revision import REVISION, next_revision
 
 
 def plan_member(member: Member, declaration: Declaration, *, host_was_read: bool, now: datetime) -> MemberPlan:
-    resources = member.summary.resources() if member.summary else None
-    warnings = member.summary.warnings if member.summary else ()
-    live, stack = member.federated, declaration.stack
+    summary, live, stack = member.summary, member.federated, declaration.stack
+    plan = (
+        MemberPlan(resources=summary.resources(), plugins=summary.plugin_totals(), warnings=summary.warnings)
+        if summary
+        else MemberPlan(resources=None)
+    )
     if declaration.host_context is None or not host_was_read:
-        return MemberPlan(resources=resources, warnings=warnings)
+        return plan
     if live is None:
         missing = f"the host has no FederatedCluster {member.name}; join the member with KubeAdmiral, which creates it"
-        return MemberPlan(resources=resources, warnings=(*warnings, missing))
+        return replace(plan, warnings=(*plan.warnings, missing))
     if member.mark and member.mark.stack != stack:
         taken = f"its FederatedCluster is left to the stack {member.mark.stack!r}; remove {MEMBER_MARK} to take it"
-        return MemberPlan(resources=resources, warnings=(*warnings, taken))
+        return replace(plan, warnings=(*plan.warnings, taken))
 
     mark = _next_mark(member, live.metadata, stack=stack)
     annotations = {MEMBER_MARK: mark.encode()}
@@ -36,11 +40,11 @@ def plan_member(member: Member, declaration: Declaration, *, host_was_read: bool
         annotations[PLUGINS_ANNOTATION] = _plugin_list(mark.plugins)
     changes = tuple(_metadata_changes(live, member.mark, mark))
     annotations[REVISION] = next_revision(live.metadata, differs=bool(changes), now=now)
-    status = plan_status(member, live, declaration, resources=resources, now=now)
-    return MemberPlan(
-        resources=resources,
+    status = plan_status(member, live, declaration, resources=plan.resources, now=now)
+    return replace(
+        plan,
         changes=changes + status.changes,
-        warnings=warnings + status.warnings,
+        warnings=plan.warnings + status.warnings,
         patch=MemberPatch(uid=live.metadata.uid, labels=mark.labels, annotations=annotations),
         goal=MemberGoal(
             stack=stack,

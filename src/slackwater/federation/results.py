@@ -15,6 +15,8 @@ class MemberPatch(Value, frozen=True, kw_only=True):
 class MemberPlan(Value, frozen=True, kw_only=True):
     resources: Resources | None
     """`None` for a member that could not be read."""
+    plugins: dict[str, dict[str, str]] = {}
+    """What each running plugin adds to `resources`: its totals over the counted nodes."""
     changes: tuple[Change, ...] = ()
     warnings: tuple[str, ...] = ()
     patch: MemberPatch | None = None

@@ -26,6 +26,7 @@ class Summary:
     counted: Collection[str]
     allocatable: Amounts
     available: Amounts
+    by_plugin: dict[str, Amounts]
     warnings: tuple[str, ...]
 
     def counts(self, pod: Pod) -> bool:
@@ -38,6 +39,9 @@ class Summary:
             available=_quantities(self.available),
         )
 
+    def plugin_totals(self) -> dict[str, dict[str, str]]:
+        return {name: _quantities(totals) for name, totals in self.by_plugin.items()}
+
 
 def summarise(
     cluster: Cluster, state: ClusterState, *, plugins: Mapping[str, ResourcePlugin], mid: Mapping[str, Amounts]
@@ -49,14 +53,22 @@ def summarise(
     counted = {node.name for node in state.nodes if node.name in sizes and _is_counted(node, own_taints)}
     for name in mid.keys() & sizes.keys():
         sizes[name] = _without(sizes[name], _MID_RESOURCES) | mid[name]
+    by_plugin = {}
     for name, plugin in plugins.items():
         figures = _plugin_figures(name, plugin, state, nodes=sizes, warnings=warnings)
-        replaced = {resource for node in counted for resource in figures.get(node, ())}
-        sizes = {node: _without(own, replaced) | figures.get(node, {}) for node, own in sizes.items()}
+        by_plugin[name] = _total(figures.get(node, {}) for node in counted)
+        sizes = {node: _without(own, by_plugin[name]) | figures.get(node, {}) for node, own in sizes.items()}
     allocatable = _without(_total(sizes[node] for node in counted), ("pods",))
     requested = total_requests(pod for node in ("", *counted) for pod in state.pods_on(node))
     available = {resource: amount - requested.get(resource, 0) for resource, amount in allocatable.items()}
-    return Summary(sizes=sizes, counted=counted, allocatable=allocatable, available=available, warnings=tuple(warnings))
+    return Summary(
+        sizes=sizes,
+        counted=counted,
+        allocatable=allocatable,
+        available=available,
+        by_plugin=by_plugin,
+        warnings=tuple(warnings),
+    )
 
 
 def total_requests(pods: Iterable[Pod]) -> Amounts:
