@@ -16,17 +16,18 @@ from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 
 _HOST_FILE = "_host.json"
-_CONCURRENT_READS = 64
+CONCURRENT_READS = 64
 
 
 def read_live(declaration: Declaration) -> Snapshot:
     """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
     read = partial(read_if_healthy, health_timeout=declaration.health_timeout)
-    with ThreadPoolExecutor(_CONCURRENT_READS) as threads:
+    with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
         host_read = threads.submit(read, host, federation.HOST_KINDS) if host else None
         reads = {
-            each.name: threads.submit(read, each.context, _kinds(declaration, each)) for each in declaration.clusters
+            each.name: threads.submit(read, each.context, kinds_to_read(declaration, each))
+            for each in declaration.clusters
         }
     clusters = {name: future.result() for name, future in reads.items()}
     causes = [f"{name}: {state.cause}" for name, state in clusters.items() if isinstance(state, Unreachable)]
@@ -42,7 +43,7 @@ def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
         return load_state(folder / file, kinds)
 
     clusters = {
-        cluster.name: load(f"the cluster {cluster.name}", f"{cluster.name}.json", _kinds(declaration, cluster))
+        cluster.name: load(f"the cluster {cluster.name}", f"{cluster.name}.json", kinds_to_read(declaration, cluster))
         for cluster in declaration.clusters
     }
     host = load("the host", _HOST_FILE, tuple(federation.HOST_KINDS)) if declaration.host_context else None
@@ -67,7 +68,7 @@ def save_snapshot(snapshot: Snapshot, folder: Path) -> None:
         save_state(folder / _HOST_FILE, snapshot.host)
 
 
-def _kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
+def kinds_to_read(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
     # Tide's and Mid's kinds are read even where neither is declared: a snapshot may meet a later declaration, and to
     # that an absent kind would mean no budgets.
     return tuple(

@@ -61,6 +61,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     command("validate", "Check a stack's files, offline.")
 
+    doctor = command("doctor", "Check the clusters before adopting them. Writes nothing; exits 1 on a fault.")
+    options.add_overrides(doctor)
+    doctor.add_argument("--plan-only", action="store_true", help="the credentials need not be allowed to apply")
+    doctor.add_argument("--format", choices=["text", "json"], default="text")
+
     comment = command("comment", "Post a Markdown report on the pull request, and to the step summary.")
     comment.add_argument("file", metavar="FILE", type=Path)
     comment.add_argument("--pull-request", metavar="NUMBER", type=int, help="default: the workflow event's")

@@ -7,10 +7,20 @@ from slackwater.declaration.deployments import TRACKING_KEYS
 from slackwater.federation.goals import Split
 from slackwater.federation.marks import WORKLOAD_MARK, WorkloadMark, read_mark
 from slackwater.federation.views import RETAIN_REPLICAS, Deployment
-from slackwater.kube.objects import FIELD_MANAGER
+from slackwater.kube.objects import FIELD_MANAGER, ManagedMetadata
 
 _ARGO_LABEL = "app.kubernetes.io/instance"
 """Argo CD's older way to claim an object. Helm charts set it too, so alone it proves nothing."""
+
+
+def reconciler_of(metadata: ManagedMetadata) -> str | None:
+    """The other reconciler that manages an object."""
+    for key, reconciler in TRACKING_KEYS.items():
+        if metadata.labels.get(key, metadata.annotations.get(key, "false")) != "false":
+            return reconciler
+    if _ARGO_LABEL in metadata.labels and any(each.manager.startswith("argocd") for each in metadata.managed_fields):
+        return "Argo CD"
+    return f"the {owner.kind} {owner.name}" if (owner := metadata.controller) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +45,7 @@ class Holding:
 
     @cached_property
     def reconciler(self) -> str | None:
-        """The other reconciler that manages it."""
-        metadata = self.live.metadata
-        for key, reconciler in TRACKING_KEYS.items():
-            if metadata.labels.get(key, metadata.annotations.get(key, "false")) != "false":
-                return reconciler
-        if _ARGO_LABEL in metadata.labels and any(
-            each.manager.startswith("argocd") for each in metadata.managed_fields
-        ):
-            return "Argo CD"
-        return f"the {owner.kind} {owner.name}" if (owner := metadata.controller) else None
+        return reconciler_of(self.live.metadata)
 
     def is_ours(self, stack: str, split: Split) -> bool:
         """A Deployment whose mark was lost is still ours if we applied it and the split has it here."""

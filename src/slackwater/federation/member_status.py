@@ -45,14 +45,14 @@ def status_is_ours(live: FederatedCluster) -> bool:
 def plan_status(
     member: Member, live: FederatedCluster, declaration: Declaration, *, resources: Resources | None, now: datetime
 ) -> StatusPlan:
-    if _kept_up_by_kubeadmiral(live, period=declaration.cluster_health_check_period, now=now):
+    if kept_up_by_kubeadmiral(live, period=declaration.cluster_health_check_period, now=now):
         return StatusPlan(warnings=tuple(_missing_cnr_figures(member, live)))
     ready = resources is not None
     changes = [*_condition_changes(live, ready=ready), *(_resource_changes(live, resources) if resources else ())]
     return StatusPlan(ready=ready, resources=resources or _last_written(live), changes=tuple(changes))
 
 
-def _kept_up_by_kubeadmiral(live: FederatedCluster, *, period: float, now: datetime) -> bool:
+def kept_up_by_kubeadmiral(live: FederatedCluster, *, period: float, now: datetime) -> bool:
     ready = live.status.condition("Ready")
     if ready is None or ready.last_probe_time is None or ready.message.startswith(_SIGNATURE):
         return False

@@ -16,7 +16,7 @@ from slackwater.mid.metrics import NODE_METRICS, RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.results import MidWrite
 
-_HAND_OVER = "run koord-manager with --noderesource-plugins=*,-MidResource"
+HAND_OVER = "run koord-manager with --noderesource-plugins=*,-MidResource"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class Decider:
         return self._under(colocation, live) if colocation else self._undeclared(live)
 
     def _undeclared(self, live: Published) -> Decision:
-        offer = NoOffer("git declares no slo-controller-config for this cluster")
+        offer = NoOffer("git declares no slo-controller-config for this cluster", disabled=True)
         if live.mark is None or live.other_stack(self._stack):
             return Decision(live=live, offer=offer, values=live.values, reason="this stack has not written to it")
         return Decision(
@@ -64,7 +64,9 @@ class Decider:
     def _under(self, colocation: Colocation, live: Published) -> Decision:
         declared, _ = declared_for(live.node, colocation)
         enabled = colocation.strategy.enable
-        offer = self._offer(live.node, declared) if enabled else NoOffer("`enable` is false for the cluster")
+        offer = (
+            self._offer(live.node, declared) if enabled else NoOffer("`enable` is false for the cluster", disabled=True)
+        )
         skipped = read_overrides(live.node).skipped if enabled else ()
         if refusal := self._refusal(live):
             return Decision(live=live, offer=offer, values=live.values, reason=refusal, foreign=True, skipped=skipped)
@@ -112,11 +114,9 @@ class Decider:
         if not live.held_by_koordinator:
             return None
         if live.taken_before:
-            return (
-                f"{KOORDINATOR} wrote Mid again after the take-over, so it is left alone; {_HAND_OVER}, then {forget}"
-            )
+            return f"{KOORDINATOR} wrote Mid again after the take-over, so it is left alone; {HAND_OVER}, then {forget}"
         if not self._cluster.take_over_mid:
-            return f"Mid is left to {KOORDINATOR}, which owns it; {_HAND_OVER}, then set takeOverMid in fleet.yaml"
+            return f"Mid is left to {KOORDINATOR}, which owns it; {HAND_OVER}, then set takeOverMid in fleet.yaml"
         return None
 
     def _git_explains(self, live: Published, offer: Offer | NoOffer) -> bool:

@@ -18,6 +18,8 @@ from slackwater.mid.pods import high_priority, requested
 @dataclass(frozen=True)
 class NoOffer:
     reason: str
+    disabled: bool = False
+    """By the settings. Otherwise the NodeMetric is at fault."""
     unreadable: bool = False
     stale_since: datetime | None = None
 
@@ -92,7 +94,7 @@ def make_offer(
     now: datetime,
 ) -> Offer | NoOffer:
     if not strategy.enable:
-        return NoOffer("`enable` is false for this node")
+        return NoOffer("`enable` is false for this node", disabled=True)
     if metric is None:
         return NoOffer("it has no NodeMetric")
     try:

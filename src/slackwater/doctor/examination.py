@@ -1,0 +1,112 @@
+"""Runs every check on every cluster."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.doctor import permissions, rivals
+from slackwater.doctor.autoscaler import AUTOSCALER_LEASES, check_autoscaler
+from slackwater.doctor.crds import check_host_crds, check_member_crds, serves
+from slackwater.doctor.findings import Check, Finding
+from slackwater.doctor.metrics import check_metrics
+from slackwater.doctor.permissions import check_permissions
+from slackwater.doctor.programs import PROGRAMS
+from slackwater.doctor.tolerations import check_tolerations
+from slackwater.errors import SlackwaterError
+from slackwater.federation import HOST_KINDS, FederationPlan, plan_federation
+from slackwater.kube.client import Client
+from slackwater.kube.live import read_if_healthy
+from slackwater.kube.objects import Kind
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.reading import CONCURRENT_READS, kinds_to_read
+
+HOST = "_host"
+
+
+@dataclass
+class _Visit:
+    """What asking one API server showed."""
+
+    findings: list[Finding] = field(default_factory=list)
+    state: ClusterState | Unreachable = field(default_factory=lambda: Unreachable("it was not read"))
+
+
+def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -> dict[str, list[Finding]]:
+    """Each member's findings, and the host's under `_host`. Without `applying`, reading is all that must be allowed."""
+    with ThreadPoolExecutor(CONCURRENT_READS) as threads:
+        started = {each.name: threads.submit(_visit, declaration, each, applying) for each in declaration.clusters}
+        if declaration.host_context:
+            started[HOST] = threads.submit(_visit, declaration, None, applying)
+    visits = {name: future.result() for name, future in started.items()}
+    snapshot = Snapshot(
+        clusters={each.name: visits[each.name].state for each in declaration.clusters},
+        host=visits[HOST].state if HOST in visits else None,
+    )
+    inspected = inspect(declaration, snapshot, now=now)
+    return {name: [*visit.findings, *inspected.get(name, ())] for name, visit in visits.items()}
+
+
+def inspect(declaration: Declaration, snapshot: Snapshot, *, now: datetime) -> dict[str, list[Finding]]:
+    """The checks that need only the objects."""
+    federation = plan_federation(declaration, snapshot, mid={}, lent={}, now=now)
+    found = {
+        cluster.name: list(_inspect_member(declaration, cluster, state, federation, now))
+        for cluster in declaration.clusters
+        if isinstance(state := snapshot.clusters[cluster.name], ClusterState)
+    }
+    if isinstance(snapshot.host, ClusterState):
+        found[HOST] = list(rivals.check_host_writers(declaration, snapshot.host, now=now))
+    return found
+
+
+def kinds_to_inspect(declaration: Declaration, cluster: Cluster) -> Sequence[Kind[Any]]:
+    return (*kinds_to_read(declaration, cluster), PROGRAMS, *([AUTOSCALER_LEASES] if cluster.pools else ()))
+
+
+def _inspect_member(
+    declaration: Declaration, cluster: Cluster, state: ClusterState, federation: FederationPlan, now: datetime
+) -> Iterator[Finding]:
+    sent_here = [each for each in declaration.workloads if cluster.name in federation.workloads[each.key].weights]
+    yield from check_metrics(cluster, state, stack=declaration.stack, now=now)
+    for pool in cluster.pools:
+        yield from check_tolerations(pool, state, sent_here)
+    yield from rivals.check_pool_writers(cluster, state, now=now)
+    yield from rivals.check_mid_writers(cluster, state, stack=declaration.stack, now=now)
+    yield from rivals.check_workload_writers(cluster.name, state, federation)
+    yield from check_autoscaler(cluster.pools, state, now=now)
+
+
+def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool) -> _Visit:
+    """Without a cluster, visits the host."""
+    context = cluster.context if cluster else declaration.host_context or ""
+    kinds = kinds_to_inspect(declaration, cluster) if cluster else HOST_KINDS
+    visit = _Visit()
+    try:
+        client = Client(context)
+        client.request("GET", "/healthz", timeout=declaration.health_timeout, retry=False)
+        unreadable = check_permissions(client, permissions.to_read(kinds), purpose="plan, so most checks did not run")
+        visit.findings += unreadable
+        if applying:
+            visit.findings += check_permissions(client, _to_apply(client, declaration, cluster), purpose="apply")
+        visit.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
+        if not unreadable:
+            visit.state = read_if_healthy(context, kinds, health_timeout=declaration.health_timeout)
+            if isinstance(visit.state, Unreachable):
+                raise SlackwaterError(visit.state.cause)
+    except SlackwaterError as error:
+        remedy = f"see that `kubectl --context {context} get --raw /healthz` answers ok, and run this again"
+        visit.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))
+    return visit
+
+
+def _to_apply(client: Client, declaration: Declaration, cluster: Cluster | None) -> Iterator[permissions.Need]:
+    if cluster is None:
+        yield from permissions.to_apply_on_the_host()
+        return
+    yield from permissions.to_apply(declaration, cluster)
+    if cluster.pools and not serves(client, TIDE_POOLS):
+        yield from permissions.to_install_the_pool_crd()

@@ -1,0 +1,33 @@
+"""What a check reports."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Severity(StrEnum):
+    FAULT = "fault"
+    """Must be mended before the stack is applied."""
+    ADVICE = "advice"
+
+
+class Check(StrEnum):
+    ACCESS = "access"
+    CRDS = "crds"
+    METRICS = "metrics"
+    TOLERATIONS = "tolerations"
+    WRITERS = "writers"
+    AUTOSCALER = "autoscaler"
+
+    def fault(self, problem: str, remedy: str) -> "Finding":
+        return Finding(Severity.FAULT, self, problem, remedy)
+
+    def advice(self, problem: str, remedy: str) -> "Finding":
+        return Finding(Severity.ADVICE, self, problem, remedy)
+
+
+class Finding(msgspec.Struct, frozen=True):
+    severity: Severity
+    check: Check
+    problem: str
+    remedy: str

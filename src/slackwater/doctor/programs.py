@@ -1,0 +1,60 @@
+"""Other controllers, found among a cluster's Deployments. Their command lines are searched and never shown."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from slackwater.kube.objects import Kind, Object, View
+from slackwater.kube.state import ClusterState
+
+
+class _Container(View, frozen=True, kw_only=True):
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _PodSpec(View, frozen=True, kw_only=True):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(View, frozen=True, kw_only=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _Spec(View, frozen=True, kw_only=True):
+    replicas: int = 1
+    template: _Template = _Template()
+
+
+class _Deployment(Object, frozen=True, kw_only=True):
+    spec: _Spec = _Spec()
+
+
+PROGRAMS = Kind(api_version="apps/v1", name="Deployment", plural="deployments", view=_Deployment)
+
+
+@dataclass(frozen=True)
+class Program:
+    deployment: str
+    _line: str
+
+    def values(self, flag: str) -> list[str]:
+        """Each value given for a flag, as `--flag=value` or `--flag value`. A bare switch gives "true"."""
+        found = re.finditer(rf"""(?<!\S)--?{flag}(?:(?:=|\s+(?!-))["']?([^\s"']*)["']?)?(?!\S)""", self._line)
+        return ["true" if match[1] is None else match[1] for match in found]
+
+    def enables(self, flag: str, part: str) -> bool:
+        """For a list such as `*,-part`: the first mention by name decides, and else `*`, which is the default."""
+        names = [name for value in self.values(flag) for name in value.split(",")] or ["*"]
+        return next((name == part for name in names if name.removeprefix("-") == part), "*" in names)
+
+
+def find_programs(state: ClusterState, name: str) -> Iterator[Program]:
+    """By a container's name, its image's or its command's."""
+    for deployment in state.all(PROGRAMS):
+        for container in deployment.spec.template.spec.containers if deployment.spec.replicas else ():
+            paths = (container.name, container.image, *container.command[:1])
+            if name in (re.split("[:@]", path.rpartition("/")[2])[0] for path in paths):
+                yield Program(deployment.key, " ".join(container.command + container.args))
