@@ -1,27 +1,86 @@
-"""Kubeconfig, credentials and TLS, all left to the official library."""
+"""Finds a context in the kubeconfig, and its credentials, through the official library."""
 
 import os
-from typing import Any
+import threading
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
-import urllib3
+import yaml
+from kubernetes.client import Configuration
+from kubernetes.config import ConfigException
+from kubernetes.config.exec_provider import ExecProvider
+from kubernetes.config.kube_config import ConfigNode, KubeConfigLoader, KubeConfigMerger
 
 from slackwater.errors import SlackwaterError
 
+# The library shares its temporary files between threads, and hands one out before it has been written.
+_LIBRARY = threading.Lock()
 
-def connect(context: str, *, kubeconfig: str | None, connections: int) -> tuple[Any, urllib3.PoolManager]:
-    """The library's configuration for a context, and a connection pool that trusts and identifies as it says."""
-    # Importing the library takes half a second, which offline commands should not pay.
-    import yaml
-    from kubernetes import client, config
 
-    configuration = client.Configuration()
+class Context(NamedTuple):
+    configuration: Any
+    """The library's. The key and certificate files that it names last only while the context is open."""
+    cluster: dict[str, Any]
+    user: dict[str, Any]
+    """These two are as the kubeconfig has them, for the settings that the library passes over."""
+
+
+@contextmanager
+def open_context(name: str, kubeconfig: str | None) -> Iterator[Context]:
     files = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     try:
-        config.load_kube_config(files, context=context, client_configuration=configuration, persist_config=False)
-    except config.ConfigException as error:
-        raise SlackwaterError(f"cannot use the kubeconfig context {context!r}: {error}") from error
+        with _LIBRARY:
+            merged = _merged(files, _versions(files))
+        context = merged["contexts"].get_with_name(name)
+        cluster = merged["clusters"].get_with_name(context["context"]["cluster"])
+        user = _user(merged, context["context"].safe_get("user"), cluster["cluster"])
+        alone = {"contexts": [context], "clusters": [cluster], "users": [user]}
+        with _LIBRARY, TemporaryDirectory() as keys:
+            configuration = Configuration()
+            KubeConfigLoader(alone, name, config_base_path=None, temp_file_path=keys).load_and_set(configuration)
+            configuration.host = cluster["cluster"]["server"].rstrip("/")
+            yield Context(configuration, cluster["cluster"].value, user["user"].value)
     except yaml.MarkedYAMLError as error:
         # The library's own message would quote the line, which may hold a token.
         mark = error.problem_mark
         raise SlackwaterError(f"{mark.name}:{mark.line + 1}: the kubeconfig is not valid YAML") from None
-    return configuration, client.rest.RESTClientObject(configuration, maxsize=connections).pool_manager
+    except (ConfigException, OSError, ValueError, yaml.YAMLError) as error:
+        raise SlackwaterError(f"cannot use the kubeconfig context {name!r}: {error}") from error
+
+
+def _versions(files: str) -> tuple[tuple[int, int], ...]:
+    paths = (Path(file).expanduser() for file in files.split(os.pathsep) if file)
+    return tuple((path.stat().st_mtime_ns, path.stat().st_size) for path in paths if path.exists())
+
+
+@lru_cache(maxsize=4)
+def _merged(files: str, versions: object) -> Any:
+    """Parsed once for all the members that it names, and again when a file changes."""
+    if not versions:
+        raise ConfigException(f"there is no file {files}")
+    try:
+        return KubeConfigMerger(files).config
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ConfigException(f"{files} is not a kubeconfig") from error
+
+
+def _user(merged: Any, name: str | None, cluster: Any) -> Any:
+    """The user's entry, with what its credential program printed in place of the program."""
+    entry = merged["users"].get_with_name(name, safe=True)
+    user = dict(entry.safe_get("user") or {}) if entry else {}
+    # Left to the library, a program that fails would be logged and the requests sent without credentials.
+    if user.pop("exec", None) and not (user.get("token") or user.get("tokenFile")):
+        try:
+            status = ExecProvider(entry["user"]["exec"], str(Path(entry.path).parent), cluster).run()
+        except (ConfigException, OSError) as error:
+            raise ConfigException(f"its credential program failed: {error}") from error
+        user["token"] = status.get("token")
+        for field, key in (("clientCertificateData", "client-certificate-data"), ("clientKeyData", "client-key-data")):
+            if status.get(field):
+                user[key] = b64encode(status[field].encode())
+    return ConfigNode("user", {"name": name, "user": user}, entry.path if entry else None)

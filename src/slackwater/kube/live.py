@@ -1,7 +1,7 @@
 """Reads a cluster's state from its API server."""
 
 from collections.abc import Iterable
-from http import HTTPStatus
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from slackwater.errors import SlackwaterError
@@ -9,18 +9,29 @@ from slackwater.kube.client import Client, ClusterError
 from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState, Unreachable
 
+_CONCURRENT_LISTS = 4
+
 
 def read_state(client: Client, kinds: Iterable[Kind[Any]]) -> ClusterState:
-    return ClusterState({kind: client.list(kind) for kind in kinds})
+    kinds = list(kinds)
+    with ThreadPoolExecutor(_CONCURRENT_LISTS) as threads:
+        return ClusterState(dict(zip(kinds, threads.map(client.list, kinds), strict=True)))
 
 
 def read_if_healthy(context: str, kinds: Iterable[Kind[Any]], *, health_timeout: float) -> ClusterState | Unreachable:
     """All of the kinds or nothing: a partial state would look like a cluster with fewer pods or budgets."""
     try:
         client = Client(context)
-        answer = client.request("GET", "/healthz", timeout=health_timeout, retry=False)
-        return read_state(client, kinds) if answer == b"ok" else Unreachable("/healthz did not answer ok")
+        return _sickness(client, health_timeout) or read_state(client, kinds)
     except ClusterError as error:
-        return Unreachable(error.cause, refused=error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN))
+        return Unreachable(error.cause, refused=True)
     except SlackwaterError as error:
         return Unreachable(str(error), refused=True)
+
+
+def _sickness(client: Client, timeout: float) -> Unreachable | None:
+    try:
+        answer = client.request("GET", "/healthz", timeout=timeout)
+    except ClusterError as error:
+        return Unreachable(error.cause, refused=error.refused)
+    return None if answer == b"ok" else Unreachable("/healthz did not answer ok")

@@ -6,13 +6,15 @@ anything secret out of snapshots.
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
 FIELD_MANAGER = "slackwater"
 PREFIX = "slackwater.dev/"
 """Starts every annotation, label and taint key that is Slackwater's own."""
+
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class View(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
@@ -33,7 +35,7 @@ class Metadata(View, frozen=True, kw_only=True):
     uid: str = ""
     resource_version: str = ""
     generation: int = 0
-    deletion_timestamp: datetime | None = None
+    deletion_timestamp: Time | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     finalizers: tuple[str, ...] = ()
@@ -52,7 +54,7 @@ class ManagedFields(View, frozen=True, kw_only=True):
     manager: str = ""
     operation: str = ""
     subresource: str = ""
-    time: datetime | None = None
+    time: Time | None = None
     fields_v1: msgspec.Raw = msgspec.Raw(b"{}")
     """Left undecoded: it is large and seldom needed."""
 
@@ -71,6 +73,7 @@ class ManagedMetadata(Metadata, frozen=True, kw_only=True):
 
     def editor_of(self, *path: str) -> str | None:
         """Who other than us owns the field. A deleted field has no owner, so its editor is unknown."""
+
         return next((manager for manager in self.managers_of(*path) if manager != FIELD_MANAGER), None)
 
 
@@ -82,7 +85,7 @@ class Condition(View, frozen=True, kw_only=True):
     type: str
     status: str
     reason: str = ""
-    last_transition_time: datetime | None = None
+    last_transition_time: Time | None = None
 
 
 class Object(View, frozen=True, kw_only=True):

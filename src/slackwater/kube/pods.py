@@ -120,11 +120,11 @@ class PodSpec(View, frozen=True, kw_only=True):
 
     @property
     def attracting_terms(self) -> tuple[PodAffinityTerm, ...]:
-        return _required(self.affinity and self.affinity.pod_affinity)
+        return _required(self.affinity.pod_affinity if self.affinity else None)
 
     @property
     def repelling_terms(self) -> tuple[PodAffinityTerm, ...]:
-        return _required(self.affinity and self.affinity.pod_anti_affinity)
+        return _required(self.affinity.pod_anti_affinity if self.affinity else None)
 
     @property
     def claim_names(self) -> list[str]:

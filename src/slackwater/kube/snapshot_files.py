@@ -1,55 +1,64 @@
 """One cluster's state as a file: the Kubernetes `List` that `kubectl get -o json` prints."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.objects import PREFIX, Kind, Object
+from slackwater.kube.objects import PREFIX, Kind
+from slackwater.kube.snapshot_items import ItemReader
 from slackwater.kube.state import ClusterState, Unreachable
 
 
 class _File(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
     unreachable: str | None = None
-
-
-class _Header(msgspec.Struct, rename="camel", gc=False):
-    api_version: str
-    kind: str
+    metadata: dict[str, Any] | None = None
 
 
 def load_state(path: Path, kinds: Iterable[Kind[Any]]) -> ClusterState | Unreachable:
     """Read the objects of `kinds`, in any version of their API group, and pass over the rest."""
+    content = _content(path)
     try:
-        content = path.read_bytes()
-        file = msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf"), type=_File)
-    except OSError as error:
-        raise SlackwaterError(f"{path}: {error.strerror}") from error
+        file = msgspec.json.decode(content, type=_File)
     except msgspec.ValidationError as error:
         raise SlackwaterError(f"{path}:1: not a Kubernetes List: {error}") from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise SlackwaterError(f"{path}:{_syntax_fault(content)}") from error
+        raise SlackwaterError(f"{path}:{_syntax_fault(content, error)}") from error
     if file.unreachable is not None:
         return Unreachable(file.unreachable)
     if file.items is None:
         raise SlackwaterError(f'{path}:1: not a Kubernetes List: it has neither "items" nor "unreachable"')
+    if file.metadata and file.metadata.get("continue"):
+        raise SlackwaterError(f"{path}:1: this is one page of a longer list, so objects are missing")
 
-    objects: dict[Kind[Any], list[Object]] = {kind: [] for kind in kinds}
-    readers = {(kind.group, kind.name): (msgspec.json.Decoder(kind.view), found) for kind, found in objects.items()}
-    headers = msgspec.json.Decoder(_Header)
+    reader = ItemReader(kinds)
     for index, item in enumerate(file.items):
         try:
-            header = headers.decode(item)
-            if reader := readers.get((header.api_version.rpartition("/")[0], header.kind)):
-                reader[1].append(reader[0].decode(item))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            line = content.count(b"\n", 0, content.find(bytes(item))) + 1
-            raise SlackwaterError(f"{path}:{line}: items[{index}]: {error}") from error
-    return ClusterState(objects)
+            reader.read(item)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            whole = bytes(content)
+            raise SlackwaterError(f"{path}:{_line(whole, whole.find(item))}: items[{index}]: {error}") from error
+    return ClusterState(reader.objects())
+
+
+def _content(path: Path) -> memoryview:
+    """The file as UTF-8. Mapping it saves copying what may be gigabytes."""
+    try:
+        with path.open("rb") as file:
+            content = memoryview(mmap(file.fileno(), 0, access=ACCESS_READ) if path.stat().st_size else b"")
+        # PowerShell's `>` writes UTF-16.
+        encoding = json.detect_encoding(bytes(content[:4]))
+        return content if encoding == "utf-8" else memoryview(str(content, encoding).encode())
+    except OSError as error:
+        raise SlackwaterError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SlackwaterError(f"{path}:1: not Unicode text; save the file as UTF-8") from error
 
 
 def save_state(path: Path, state: ClusterState | Unreachable) -> None:
@@ -70,14 +79,16 @@ def _encoded(state: ClusterState) -> Iterator[bytes]:
             yield msgspec.json.encode({"apiVersion": kind.api_version, "kind": kind.name} | fields)
 
 
-def _syntax_fault(content: bytes) -> str:
-    """`line: fault`. The fast decoder knows only a byte offset, so the standard one is asked for the words."""
-    try:
-        json.loads(content.decode("utf-8-sig"))
-    except json.JSONDecodeError as error:
-        return f"{error.lineno}: not valid JSON: {error.msg}"
-    except UnicodeDecodeError:
-        return "1: not UTF-8 text; save the file as UTF-8"
-    except RecursionError:
+def _syntax_fault(content: memoryview, error: Exception) -> str:
+    """`line: fault`, from the byte offset that the decoder gives."""
+    if isinstance(error, RecursionError):
         return "1: values nest too deeply"
-    return "1: not valid JSON"
+    if isinstance(error, UnicodeDecodeError):
+        return "1: not UTF-8 text; save the file as UTF-8"
+    if fault := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error)):
+        return f"{_line(bytes(content), int(fault[2]))}: not valid JSON: {fault[1]}"
+    return f"{_line(bytes(content), len(content))}: not valid JSON: the file ends too soon"
+
+
+def _line(content: bytes, offset: int) -> int:
+    return content.count(b"\n", 0, offset) + 1

@@ -54,7 +54,7 @@ class Unreachable:
 
     cause: str
     refused: bool = False
-    """The credentials, permissions or kubeconfig are at fault, so waiting will not help."""
+    """Not simply down: the credentials or kubeconfig are at fault, or it is up and fails a read. The run fails."""
 
 
 @dataclass(frozen=True, kw_only=True)
