@@ -11,8 +11,9 @@ from pulumi_slackwater.kubernetes_objects import ClusterProvider
 from pulumi_slackwater.member_cluster import MemberCluster
 from pulumi_slackwater.mid_allocatable import MidAllocatable
 from pulumi_slackwater.node_pool import NodePool
+from pulumi_slackwater.observed import keep_observed
 from pulumi_slackwater.run import Planned, announce, plain_errors
-from slackwater.declaration.model import Cluster
+from slackwater.declaration.model import Declaration, Part
 from slackwater.handoff import Handoff, offered
 from slackwater.planning import Plan, plan
 from slackwater.project import load_declaration
@@ -47,42 +48,57 @@ class Fleet(pulumi.ComponentResource):
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
         announce(planned, self, fail=handoff is None)
         self._child = pulumi.ResourceOptions(parent=self)
-        self.pools, self.mid = {}, {}
-        lenders = [cluster.context for cluster in declaration.clusters if cluster.pools]
+        self.pools, self.mid, self.members, self.workloads = {}, {}, {}, {}
         # Pools come first, since Pulumi starts on resources in this order and one of them may hold a reclaim.
+        if Part.TIDE not in planned.observed:
+            self._add_pools(declaration, planned)
+        if Part.MID not in planned.observed:
+            self._add_mid(declaration, planned)
+        self._add_members(declaration, planned)
+        if Part.WORKLOADS not in planned.observed:
+            self._add_workloads(declaration, planned)
+        for part in planned.observed:
+            keep_observed(part, parent=self)
+        self.register_outputs({})
+
+    def _add_pools(self, declaration: Declaration, whole: Plan) -> None:
+        lenders = [cluster for cluster in declaration.clusters if cluster.pools]
+        for cluster in lenders:
+            context = cluster.context
+            neighbours = [each.context for each in lenders if each is not cluster]
+            provider = ClusterProvider(cluster.name, context=context, parent=self)
+            planned = Planned(whole, cluster.name, provider, neighbours)
+            for pool in cluster.pools:
+                name = f"{cluster.name}/{pool.name}"
+                self.pools[name] = NodePool(name, context=context, manifest=pool, planned=planned, opts=self._child)
+
+    def _add_mid(self, declaration: Declaration, whole: Plan) -> None:
         for cluster in declaration.clusters:
-            self._add_pools_and_mid(cluster, planned, [each for each in lenders if each != cluster.context])
-        host_context = declaration.host_context
+            if settings := cluster.colocation:
+                planned = Planned(whole, cluster.name)
+                self.mid[cluster.name] = MidAllocatable(
+                    cluster.name, context=cluster.context, settings=settings, planned=planned, opts=self._child
+                )
+
+    def _add_members(self, declaration: Declaration, whole: Plan) -> None:
+        host_context = None if Part.MEMBERS in whole.observed else declaration.host_context
         host = ClusterProvider("_host", context=host_context, parent=self) if host_context else None
-        self.members = {
-            cluster.name: MemberCluster(
+        for cluster in declaration.clusters:
+            self.members[cluster.name] = MemberCluster(
                 cluster.name,
                 context=cluster.context,
                 host_context=host_context,
                 labels=cluster.labels,
                 resource_plugins=cluster.resource_plugins,
-                planned=Planned(planned, cluster.name, host),
+                planned=Planned(whole, cluster.name, host),
                 opts=self._child,
             )
-            for cluster in declaration.clusters
-        }
-        members = list(self.members.values())
-        self.workloads = {
-            each.key: FederatedWorkload(each.key, manifests=each, members=members, plan=planned, opts=self._child)
-            for each in declaration.workloads
-        }
-        self.register_outputs({})
 
-    def _add_pools_and_mid(self, cluster: Cluster, whole: Plan, neighbours: list[str]) -> None:
-        context = cluster.context
-        provider = ClusterProvider(cluster.name, context=context, parent=self) if cluster.pools else None
-        planned = Planned(whole, cluster.name, provider, neighbours)
-        for pool in cluster.pools:
-            name = f"{cluster.name}/{pool.name}"
-            self.pools[name] = NodePool(name, context=context, manifest=pool, planned=planned, opts=self._child)
-        if cluster.colocation:
-            self.mid[cluster.name] = MidAllocatable(
-                cluster.name, context=context, settings=cluster.colocation, planned=planned, opts=self._child
+    def _add_workloads(self, declaration: Declaration, whole: Plan) -> None:
+        members = list(self.members.values())
+        for each in declaration.workloads:
+            self.workloads[each.key] = FederatedWorkload(
+                each.key, manifests=each, members=members, plan=whole, opts=self._child
             )
 
 

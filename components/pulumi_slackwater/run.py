@@ -91,6 +91,10 @@ def in_state(resource_type: str, name: str) -> bool:
     return (resource_type, name) in _recorded()
 
 
+def names_in_state(resource_type: str) -> list[str]:
+    return sorted(name for found, name in _recorded() if found == resource_type)
+
+
 @cache
 def _recorded() -> set[tuple[str, str]]:
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"

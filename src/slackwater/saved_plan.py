@@ -57,6 +57,7 @@ def declaration_digests(declaration: Declaration) -> dict[str, str]:
     settings = (declaration.host_context, declaration.enable_katalyst_support, declaration.cluster_health_check_period)
     return {
         "the fleet's settings": digest(settings),
+        **{f"observeOnly for {part}": "on" for part in declaration.observe_only},
         **{f"the cluster {cluster.name}": digest(cluster) for cluster in declaration.clusters},
         **{f"the workload {workload.key}": digest(workload) for workload in declaration.workloads},
     }

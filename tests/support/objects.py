@@ -10,10 +10,10 @@ from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import PoolKeys
 from slackwater.declaration.units import Share
 from slackwater.kube.budgets import BUDGETS
-from slackwater.kube.leases import leases_named
+from slackwater.kube.leases import LEASES
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
-from slackwater.kube.pods import KATALYST_CONTROLLER, PODS
+from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.volumes import CLAIMS, VOLUMES
@@ -35,7 +35,7 @@ RAILS_OFF = GuardRails(
     cooldown=0,
     max_drains_per_run=Share(100, percent=True),
 )
-_KINDS = (NODES, PODS, BUDGETS, VOLUMES, CLAIMS, NAMESPACES, TIDE_POOLS, leases_named(KATALYST_CONTROLLER))
+_KINDS = (NODES, PODS, BUDGETS, VOLUMES, CLAIMS, NAMESPACES, TIDE_POOLS, LEASES)
 
 
 def node(

@@ -10,7 +10,7 @@ import msgspec
 from slackwater.declaration.colocation import Colocation, read_colocation
 from slackwater.declaration.documents import DeclarationError, Document, KeyPath, read_documents
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
-from slackwater.declaration.model import Cluster, Declaration, health_check_period
+from slackwater.declaration.model import Cluster, Declaration, Part, health_check_period
 from slackwater.declaration.pools import Pool, check_pools_together, read_pool
 from slackwater.declaration.units import parse_duration
 from slackwater.declaration.validation import suggestion, validate
@@ -57,6 +57,7 @@ class _FleetReader:
             workloads=self._workloads(),
             enable_katalyst_support=written.get("enableKatalystSupport", True),
             cluster_health_check_period=self._health_check_period(),
+            observe_only=tuple(part for part in Part if part in written.get("observeOnly", ())),
         )
 
     def _health_check_period(self) -> float:

@@ -1,11 +1,22 @@
 """A stack's files as values. Nothing here knows of files or lines, so equal declarations have equal digests."""
 
+from enum import StrEnum
+
 import msgspec
 
 from slackwater.declaration.colocation import Colocation
 from slackwater.declaration.limits import Limits
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.workloads import Workload
+
+
+class Part(StrEnum):
+    """What `observeOnly` can name."""
+
+    TIDE = "tide"
+    MID = "mid"
+    WORKLOADS = "workloads"
+    MEMBERS = "members"
 
 
 class Cluster(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -30,6 +41,8 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     cluster_health_check_period: float = 30.0
     """Seconds."""
     limits: Limits = Limits()
+    observe_only: tuple[Part, ...] = ()
+    """Planned and reported, but never written."""
 
     @property
     def health_timeout(self) -> float:

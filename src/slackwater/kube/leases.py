@@ -4,6 +4,9 @@ from datetime import datetime
 
 from slackwater.kube.objects import Kind, Object, View
 
+OUR_NAMESPACE = "kube-system"
+"""Holds our leases, as it does those of Kubernetes' own controllers. Every cluster has it."""
+
 
 class LeaseSpec(View, frozen=True, kw_only=True):
     holder_identity: str = ""
@@ -21,12 +24,11 @@ class Lease(Object, frozen=True, kw_only=True):
         return now.timestamp() - spec.renew_time.timestamp() <= spec.lease_duration_seconds
 
 
-def leases_named(name: str) -> Kind[Lease]:
-    """Every node has a lease too, so a read asks for one name."""
-    return Kind(
-        api_version="coordination.k8s.io/v1",
-        name="Lease",
-        plural="leases",
-        view=Lease,
-        field_selector=f"metadata.name={name}",
-    )
+LEASES = Kind(
+    api_version="coordination.k8s.io/v1",
+    name="Lease",
+    plural="leases",
+    view=Lease,
+    # Every node has a lease too.
+    field_selector="metadata.namespace!=kube-node-lease",
+)

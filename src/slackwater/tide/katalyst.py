@@ -3,14 +3,13 @@
 from datetime import datetime
 
 from slackwater.declaration.pools import TIDE
-from slackwater.kube.leases import leases_named
+from slackwater.kube.leases import LEASES
 from slackwater.kube.pods import KATALYST_CONTROLLER, Container, Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.scheduling import Census
 
 FINALIZER = f"{TIDE}finalizer"
-KATALYST_LEASES = leases_named(KATALYST_CONTROLLER)
 
 _HAND_OVER = f"start katalyst-controller with --controllers=*,-tide, then remove the finalizer {FINALIZER}"
 
@@ -26,7 +25,7 @@ def refusal(pool: str, state: ClusterState, census: Census, *, now: datetime) ->
     if pool not in live and not controllers:
         signs += [f"the pool {name} has its finalizer" for name in claimed]
         # The lease does not say which controllers are on, but any unclaimed pool shows that tide is off.
-        leases = () if live else state.all(KATALYST_LEASES)
+        leases = () if live else state.all(LEASES)
         held = (lease for lease in leases if lease.name == KATALYST_CONTROLLER and lease.is_held(now))
         signs += [f"it holds the lease {lease.key}" for lease in held]
     return f"Katalyst's tide controller would claim this pool ({signs[0]}): {_HAND_OVER}" if signs else None

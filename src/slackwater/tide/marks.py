@@ -39,7 +39,7 @@ class Mark(_Record, frozen=True, kw_only=True):
     taints: tuple[Taint, ...] = ()
     moved_at: _Moment | None = None
     online_since: _Moment | None = None
-    """When the node last came back from offline work. The cooldown runs from here."""
+    """When the node last came back from offline work, or lost pods to a drain in vain. The cooldown runs from here."""
     digest: str = ""
     """The pool's declaration at the last write. A different digest alone is no reason to write."""
 

@@ -6,6 +6,7 @@ from typing import Any
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.budgets import BUDGETS
+from slackwater.kube.leases import LEASES
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
@@ -14,7 +15,7 @@ from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.volumes import CLAIMS, VOLUMES
 from slackwater.scheduling import Census
 from slackwater.tide.drafts import draft_pool
-from slackwater.tide.katalyst import KATALYST_LEASES, refusal
+from slackwater.tide.katalyst import refusal
 from slackwater.tide.lending import lend
 from slackwater.tide.marks import read_fence, read_mark
 from slackwater.tide.pool_plans import pool_plan, refused_plan
@@ -23,7 +24,7 @@ from slackwater.tide.reserves import settle_reserves
 from slackwater.tide.results import PoolPlan
 from slackwater.tide.scene import Scene
 
-KINDS: tuple[Kind[Any], ...] = (NODES, PODS, BUDGETS, VOLUMES, CLAIMS, NAMESPACES, TIDE_POOLS, KATALYST_LEASES)
+KINDS: tuple[Kind[Any], ...] = (NODES, PODS, BUDGETS, VOLUMES, CLAIMS, NAMESPACES, TIDE_POOLS, LEASES)
 
 
 def plan_tide(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> dict[str, PoolPlan]:

@@ -11,6 +11,7 @@ from slackwater.scheduling import Census, Layout, NodeTable, Shape
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.holds import Holds
+from slackwater.tide.pause import describe_pause
 from slackwater.tide.pod_types import is_demand
 from slackwater.tide.roles import Role
 from slackwater.tide.tenants import Tenant, survey
@@ -22,6 +23,7 @@ class Scene:
     ) -> None:
         self.state, self.census, self.drafts, self.now = state, census, drafts, now
         self.size = len(state.nodes)
+        self.pause = describe_pause(state)
         self.members = {member.index: member for draft in drafts for member in draft.members}
         self.draft_of = {member.index: draft for draft in drafts for member in draft.members}
         self.tenants = survey(drafts, census, Holds(state, census, started=started))
@@ -60,6 +62,8 @@ class Scene:
     def hold(self, member: Member) -> str | None:
         """Why the node may not be drained, whatever room there is elsewhere."""
         draft, holds = self.draft_of[member.index], self.tenants[member.index].holds
+        if self.pause:
+            return self.pause
         if holds:
             return "; ".join(sorted(holds)[:3]) + (f"; and {len(holds) - 3} more pods" if len(holds) > 3 else "")
         if not member.node.ready:
@@ -71,7 +75,7 @@ class Scene:
         since, cooldown = member.mark.online_since if member.mark else None, draft.rails.cooldown
         if since and cooldown and (left := since.timestamp() + cooldown - self.now.timestamp()) > 0:
             rail, moment = draft.rail("cooldown", format_duration(cooldown)), since.isoformat(timespec="seconds")
-            return f"it was reclaimed at {moment}, and {rail} has {format_duration(left)} to run"
+            return f"it was reclaimed or its drain given up at {moment}, and {rail} has {format_duration(left)} to run"
         return None
 
     def _by_kind(self, amounts: Numbers) -> Numbers:

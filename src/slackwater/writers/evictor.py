@@ -42,10 +42,8 @@ class Evictor:
     def failure(self) -> str | None:
         """Why the whole drain must end."""
         long_ago = time.monotonic() - _SECONDS_UNSCHEDULABLE
-        debts = self._replacements.debts
-        return next(
-            (str(d) for d in debts if self._refused_since.get(d.evicted.metadata.uid, math.inf) < long_ago), None
-        )
+        stuck = {uid for uid, since in self._refused_since.items() if since < long_ago}
+        return next((str(debt) for debt in self._replacements.debts if debt.evicted.metadata.uid in stuck), None)
 
     def unfinished(self, evictions: Sequence[Eviction]) -> dict[str, str]:
         """What each node that cannot be switched yet is waiting for."""

@@ -29,9 +29,7 @@ def apply_roles(client: Client, goal: RolesGoal, reporter: Reporter, *, neighbou
     if not goal.pending:
         return goal
     if run_by_katalyst(client, goal.pool.name):
-        raise SlackwaterError(
-            f"cluster {client.context}: Katalyst has claimed the pool {goal.pool.name} since the plan"
-        )
+        raise SlackwaterError(f"cluster {client.context}: Katalyst's controller now runs the pool {goal.pool.name}")
     roles: Roles = dict(goal.roles)
     if reclaims := [step for step in goal.pending if step.action is Action.RECLAIM]:
         reporter.progress(f"reclaiming {listed([step.node for step in reclaims])}")

@@ -1,0 +1,81 @@
+"""The part of a plan that must never wait: reclaims, Mid withdrawals, and fences in the way of demand. No I/O."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
+
+from slackwater.declaration.model import Declaration, Part
+from slackwater.kube.nodes import NODES
+from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.mid import MidPlan
+from slackwater.mid.marks import Published
+from slackwater.planning import ClusterPlan, Plan
+from slackwater.tide import Action, PoolPlan, Step, room_needed
+from slackwater.tide.marks import is_fenced
+from slackwater.wording import listed
+
+
+def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration:
+    """All that a retreat in these clusters depends on."""
+    kept = tuple(replace(each, resource_plugins=()) for each in declaration.clusters if each.name in clusters)
+    return replace(declaration, clusters=kept, host_context=None, workloads=())
+
+
+def retreat_of(plan: Plan, snapshot: Snapshot) -> Plan:
+    """The plan with nothing else pending. No rule of policy objects to what is left."""
+    clusters = {
+        name: _cluster(cluster, state, plan) if isinstance(state := snapshot.clusters[name], ClusterState) else cluster
+        for name, cluster in plan.clusters.items()
+    }
+    return replace(plan, clusters=clusters, workloads={}, violations=())
+
+
+def retreat_lines(retreat: Plan) -> Iterator[str]:
+    """What a retreat does, and why. Empty where none is due."""
+    for name, cluster in retreat.clusters.items():
+        for pool in cluster.pools.values():
+            yield from (f"{name}: reclaim {move.node}: {move.reason}" for move in pool.moves)
+            if fenced := [step.node for step in pool.goal.pending if step.action is Action.UNFENCE]:
+                yield f"{name}: unfence {listed(fenced)}: online pods need room"
+        if cluster.mid and cluster.mid.goal.pending:
+            yield f"{name}: withdraw Mid from {listed([write.node for write in cluster.mid.goal.pending])}"
+
+
+def _cluster(cluster: ClusterPlan, state: ClusterState, plan: Plan) -> ClusterPlan:
+    fenced = {node.name for node in state.nodes if is_fenced(node)}
+    declared = {name: pool for name, pool in cluster.pools.items() if not pool.removed}
+    pools = [pool.goal.pool for pool in declared.values()]
+    if not (fenced and room_needed(state, pools, fenced, stack=plan.stack, now=plan.now)):
+        fenced = set()
+    mid = None if Part.MID in plan.observed else cluster.mid
+    return replace(
+        cluster,
+        pools={name: _pool(pool, fenced) for name, pool in declared.items() if Part.TIDE not in plan.observed},
+        mid=_mid(mid, state) if mid and not mid.removed else None,
+    )
+
+
+def _pool(pool: PoolPlan, fenced: Collection[str]) -> PoolPlan:
+    reclaims = [step for step in pool.goal.pending if step.action is Action.RECLAIM]
+    others = [step for step in pool.goal.pending if step.action is not Action.RECLAIM]
+    unfences = [Step(node=step.node, role=step.role, action=Action.UNFENCE) for step in others if step.node in fenced]
+    unmoved = {**pool.goal.roles, **{step.node: step.role for step in others}}
+    roles = {node: role for node, role in unmoved.items() if role}
+    reclaimed = {step.node for step in reclaims}
+    return replace(
+        pool,
+        nodes=roles,
+        moves=tuple(move for move in pool.moves if move.node in reclaimed),
+        changes=tuple(change for change in pool.changes if change.name in reclaimed),
+        goal=replace(pool.goal, roles=roles, pending=(*reclaims, *unfences)),
+    )
+
+
+def _mid(mid: MidPlan, state: ClusterState) -> MidPlan:
+    nodes = state.by_key(NODES)
+    live = {write.node: Published.on(nodes[write.node]).values for write in mid.goal.pending}
+    withdrawals = tuple(write for write in mid.goal.pending if live[write.node] and write.node not in mid.goal.nodes)
+    kept = {node: values for node, planned in mid.goal.nodes.items() if (values := live.get(node, planned))}
+    withdrawn = {write.node for write in withdrawals}
+    changes = tuple(change for change in mid.changes if change.name in withdrawn)
+    return replace(mid, changes=changes, goal=replace(mid.goal, nodes=kept, pending=withdrawals))
