@@ -27,6 +27,13 @@ def deployment(
     }
 
 
+def program(name, *flags, replicas=1):
+    """The Deployment of someone else's controller, known by its image."""
+    manifest = deployment(name, replicas, namespace="kube-system", image=f"example.com:5000/tools/{name}:v1")
+    manifest["spec"]["template"]["spec"]["containers"][0]["args"] = list(flags)
+    return manifest
+
+
 def policy(name="web", *, namespace="shop", **spec):
     return {
         "apiVersion": "core.kubeadmiral.io/v1alpha1",

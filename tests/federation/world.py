@@ -20,7 +20,7 @@ def nodes(count=1, *, cpu=100, prefix="n", **options):
     return [node(f"{prefix}{index}", cpu=cpu, pool=None, **options) for index in range(count)]
 
 
-def _state(objects, kinds):
+def state_with(objects, kinds):
     def read(kind):
         return [
             msgspec.json.decode(msgspec.json.encode(each), type=kind.view)
@@ -54,7 +54,7 @@ class World:
             **self.fleet,
         )
         states = {each.name: self._read(each.name, member_kinds(declaration, each)) for each in declaration.clusters}
-        host = _state(self.host, HOST_KINDS) if isinstance(self.host, list) else self.host
+        host = state_with(self.host, HOST_KINDS) if isinstance(self.host, list) else self.host
         snapshot = Snapshot(clusters=states, host=host)
         plan = plan_federation(declaration, snapshot, mid=mid or {}, lent=lent or {}, now=now, rebalance=rebalance)
         assert msgspec.json.decode(msgspec.json.encode(plan), type=FederationPlan) == plan
@@ -108,4 +108,4 @@ class World:
             return Unreachable("connection refused")
         namespaces = [{"name": NOTE_NAMESPACE, "annotations": self.notes[name]}, {"name": "shop"}]
         listed = [{"kind": "Namespace", "metadata": metadata} for metadata in namespaces]
-        return _state([*self.objects[name], *self.deployments[name].values(), *listed], kinds)
+        return state_with([*self.objects[name], *self.deployments[name].values(), *listed], kinds)

@@ -6,14 +6,13 @@ from datetime import datetime
 from slackwater.declaration.pools import Pool
 from slackwater.doctor.findings import Check, Finding
 from slackwater.doctor.programs import Program, find_programs
-from slackwater.kube.leases import leases_named
+from slackwater.kube.leases import LEASES
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
 from slackwater.tide.marks import FENCE
 from slackwater.wording import listed
 
 _NAME = "cluster-autoscaler"
-AUTOSCALER_LEASES = leases_named(_NAME)
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _STATUS_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/"
 
@@ -21,7 +20,8 @@ _STATUS_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/"
 def check_autoscaler(pools: Sequence[Pool], state: ClusterState, *, now: datetime) -> Iterator[Finding]:
     programs = list(find_programs(state, _NAME))
     # A cloud runs its autoscaler out of sight, where only the lease shows it.
-    if not pools or not (programs or any(lease.is_held(now) for lease in state.all(AUTOSCALER_LEASES))):
+    leased = any(lease.name == _NAME and lease.is_held(now) for lease in state.all(LEASES))
+    if not pools or not (programs or leased):
         return
     taints = (taint for pool in pools for taint in (pool.keys.evict_online_taint, pool.keys.evict_offline_taint))
     keys = sorted({FENCE, *(taint.key for taint in taints if not taint.key.startswith(_STATUS_PREFIX))})

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.doctor import permissions, rivals
-from slackwater.doctor.autoscaler import AUTOSCALER_LEASES, check_autoscaler
+from slackwater.doctor.autoscaler import check_autoscaler
 from slackwater.doctor.crds import check_host_crds, check_member_crds, serves
 from slackwater.doctor.findings import Check, Finding
 from slackwater.doctor.metrics import check_metrics
@@ -64,7 +64,7 @@ def inspect(declaration: Declaration, snapshot: Snapshot, *, now: datetime) -> d
 
 
 def kinds_to_inspect(declaration: Declaration, cluster: Cluster) -> Sequence[Kind[Any]]:
-    return (*kinds_to_read(declaration, cluster), PROGRAMS, *([AUTOSCALER_LEASES] if cluster.pools else ()))
+    return (*kinds_to_read(declaration, cluster), PROGRAMS)
 
 
 def _inspect_member(
@@ -105,8 +105,8 @@ def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool) ->
 
 def _to_apply(client: Client, declaration: Declaration, cluster: Cluster | None) -> Iterator[permissions.Need]:
     if cluster is None:
-        yield from permissions.to_apply_on_the_host()
+        yield from permissions.to_apply_on_the_host(declaration)
         return
     yield from permissions.to_apply(declaration, cluster)
-    if cluster.pools and not serves(client, TIDE_POOLS):
+    if cluster.pools and Part.TIDE not in declaration.observe_only and not serves(client, TIDE_POOLS):
         yield from permissions.to_install_the_pool_crd()

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from slackwater.declaration.pools import Pool
+from slackwater.declaration.pools import TIDE, Pool
 from slackwater.declaration.workloads import Workload
 from slackwater.doctor.findings import Check, Finding
 from slackwater.federation.replica import Replica
+from slackwater.kube.nodes import Node
 from slackwater.kube.pods import SAFE_TO_EVICT, Pod
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
@@ -17,10 +18,11 @@ from slackwater.wording import listed
 
 def check_tolerations(pool: Pool, state: ClusterState, declared: Sequence[Workload]) -> Iterator[Finding]:
     """Judges the pods on the pool's nodes, those that wait for a node, and the workloads that may be sent here."""
-    nodes = [node.name for node in state.nodes if has_labels(node.metadata.labels, pool.node_selector)]
-    on_the_pool = [(_owner(pod), pod) for node in nodes for pod in state.pods_on(node)]
+    nodes = [node for node in state.nodes if has_labels(node.metadata.labels, pool.node_selector)]
+    on_the_pool = [(_owner(pod), pod) for node in nodes for pod in state.pods_on(node.name)]
     coming = [(_owner(pod), pod) for pod in state.pods_on("")]
     coming += [(f"Deployment {each.key}", Replica(each).pod) for each in declared]
+    coming = [(owner, pod) for owner, pod in coming if _may_land(pod, nodes, pool)]
     lent, reclaimed = pool.keys.evict_online_taint, pool.keys.evict_offline_taint
 
     daemons = [
@@ -52,6 +54,13 @@ def check_tolerations(pool: Pool, state: ClusterState, declared: Sequence[Worklo
             "but reclaims none when they wait, as they are not labelled online",
             f"label them {POD_TYPE_LABEL}: online, and {_add(reclaimed)}",
         )
+
+
+def _may_land(pod: Pod, nodes: Sequence[Node], pool: Pool) -> bool:
+    """By its node selector, less the labels that come with a role."""
+    roles = (pool.keys.online_label.key, pool.keys.offline_label.key, pool.keys.tide_label.key)
+    selector = {key: value for key, value in pod.spec.node_selector.items() if not key.startswith((TIDE, *roles))}
+    return any(has_labels(node.metadata.labels, selector) for node in nodes)
 
 
 def _lacking(pods: Sequence[tuple[str, Pod]], *taints: Taint) -> str:
