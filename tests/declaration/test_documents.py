@@ -52,7 +52,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         ("a:\n\tb: 1", "a.yaml:2: .*tab"),
         ("a: 1\nb: {{ .Values.b }}", "a.yaml:2: .*template"),
         (b"a: 1\nb: \xe9\n", "a.yaml:2: .*UTF-8"),
-        ("a: !!python/object:os.system x", "a.yaml:1: .*constructor"),
+        ("a: !!python/object:os.system x", "a.yaml:1: cannot be read as !!python"),
         ("a: &a [*a]", "a.yaml:1: an alias refers to the value that holds it"),
         ("[" * 5000, "a.yaml:1: values nest more than 100 deep"),
         (BOMB, r"a.yaml:\d: aliases expand"),

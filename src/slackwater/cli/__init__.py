@@ -1,5 +1,7 @@
 """The `slackwater` command."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -9,8 +11,13 @@ from slackwater.cli.messages import tell
 from slackwater.cli.parser import build_parser
 from slackwater.errors import SlackwaterError
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Nearly all that a command builds lives until it ends, so looking for garbage often, or at the end, finds none.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     arguments = build_parser().parse_args(argv)
     try:
         os.chdir(arguments.directory)

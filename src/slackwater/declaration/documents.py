@@ -1,8 +1,9 @@
 """YAML documents that know the line of everything in them."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
+from slackwater.declaration.yaml_text import compose, syntax_fault
 from slackwater.declaration.yaml_tree import MAX_DEPTH, TreeReader
 from slackwater.errors import SlackwaterError
+from slackwater.kube.nulls import without_nulls
 
 KeyPath = Sequence[str | int]
 
@@ -31,6 +34,8 @@ class Document:
     source: str
     tree: Any = None
     """The YAML nodes behind `data`. A document built in Python has none, and so no lines."""
+    text: str = field(default="", repr=False)
+    """The whole file."""
 
     @property
     def kind(self) -> str | None:
@@ -49,48 +54,50 @@ class Document:
 
     def without_nulls(self) -> "Document":
         """As in Kubernetes, a key with nothing after it is a key left out."""
-        return Document(_without_nulls(self.data), self.source, self.tree)
+        return replace(self, data=without_nulls(self.data))
 
     def part(self, *path: str | int) -> "Document":
         data = self.data
         for step in path:
             data = data[step]
-        return Document(data, self.source, self.tree and _descend(self.tree, path)[1])
+        return replace(self, data=data, tree=self.tree and _descend(self.tree, path)[1])
 
 
 def read_documents(path: Path) -> list[Document]:
     """The file's documents, without empty ones, and with each `kind: List` opened."""
     source = os.path.relpath(path)
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH + 1
+    text = _read_text(path, source)
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise DeclarationError(f"{source}:1: the file is larger than {_MAX_BYTES // 2**20} MiB")
-        trees = list(yaml.compose_all(path.read_bytes()))
+        trees = compose(text)
         reader = TreeReader()
         for tree in trees:
             reader.normalise(tree)
-        documents = [Document(yaml.constructor.construct_document(tree), source, tree) for tree in trees]
-    except OSError as error:
-        raise DeclarationError(f"{source}: {error.strerror}") from error
+        construct = YAML(typ="safe", pure=True).constructor.construct_document
+        documents = [Document(construct(tree), source, tree, text) for tree in trees]
     except MaxDepthExceededError as error:
         message = f"values nest more than {MAX_DEPTH} deep"
         raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {message}") from error
     except MarkedYAMLError as error:
-        problem = "a tab cannot indent YAML; use spaces" if "'\\t'" in error.problem else error.problem
-        raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {problem}") from error
+        line, problem = syntax_fault(text, error)
+        raise DeclarationError(f"{source}:{line}: {problem}") from error
     except ReaderError as error:
-        line = path.read_bytes().count(b"\n", 0, error.position) + 1
+        line = text.encode().count(b"\n", 0, error.position) + 1
         raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error
-    except ValueError as error:
-        raise DeclarationError(f"{source}: a value does not fit its YAML tag: {error}") from error
     return [item for document in documents for item in _items(document)]
 
 
-def _without_nulls(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _without_nulls(value) for key, value in data.items() if value is not None}
-    return [_without_nulls(item) for item in data] if isinstance(data, list) else data
+def _read_text(path: Path, source: str) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
+            raise DeclarationError(f"{source}:1: the file is larger than {_MAX_BYTES // 2**20} MiB")
+        return content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise DeclarationError(f"{source}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error
 
 
 def _items(document: Document) -> Iterator[Document]:

@@ -47,7 +47,7 @@ class _Lines:
     def __init__(self, string: Document) -> None:
         self._string = string
         self._visible_before = [0, *accumulate(not character.isspace() for character in string.data)]
-        self._visible_by_line = list(accumulate(map(_visible, _written_lines(string.tree)))) if string.tree else []
+        self._visible_by_line = list(accumulate(map(_visible, _written_lines(string)))) if string.tree else []
 
     def location(self, offset: int) -> str:
         return f"{self._string.source}:{self._line(offset) + 1}" if self._string.tree else self._string.source
@@ -79,9 +79,10 @@ class _Lines:
                 self._relocate(item)
 
 
-def _written_lines(node: Any) -> list[str]:
+def _written_lines(string: Document) -> list[str]:
     """The string's lines as they stand in the file, less what is only YAML's syntax."""
-    written: str = node.start_mark.buffer[node.start_mark.pointer : node.end_mark.pointer]
+    node = string.tree
+    written = string.text[node.start_mark.index : node.end_mark.index]
     if node.style in ("|", ">"):
         return ["", *written.split("\n")[1:]]
     lines = written.partition(node.style)[2].splitlines() if node.style else written.splitlines()

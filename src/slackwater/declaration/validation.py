@@ -8,11 +8,13 @@ import json
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jsonschema import Draft202012Validator, ValidationError
-
+from slackwater.declaration.conformance import surely_conforms
 from slackwater.declaration.documents import Document, KeyPath
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 SCHEMAS = Path(__file__).with_name("schemas")
 
@@ -34,8 +36,13 @@ def validate(document: Document, schema: str) -> None:
 
 
 def find_fault(data: Any, schema: str) -> tuple[KeyPath, str] | None:
+    if surely_conforms(data, _schema(schema)):
+        return None
+    from jsonschema import Draft202012Validator
+
+    found = Draft202012Validator(_schema(schema)).iter_errors(data)
     # A misspelt key is also a missing one, and the misspelling is the more useful thing to hear.
-    errors = sorted(_validator(schema).iter_errors(data), key=lambda error: error.validator != "additionalProperties")
+    errors = sorted(found, key=lambda error: error.validator != "additionalProperties")
     return _explain(errors[0]) if errors else None
 
 
@@ -48,11 +55,11 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 
 @cache
-def _validator(schema: str) -> Draft202012Validator:
-    return Draft202012Validator(json.loads((SCHEMAS / f"{schema}.json").read_bytes()))
+def _schema(name: str) -> Any:
+    return json.loads((SCHEMAS / f"{name}.json").read_bytes())
 
 
-def _explain(error: ValidationError) -> tuple[KeyPath, str]:
+def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
     path = list(error.absolute_path)
     schema: Any = error.schema
     instance: Any = error.instance

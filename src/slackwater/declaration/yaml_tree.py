@@ -11,7 +11,13 @@ _MAX_ALIASED_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
 _BOOLEAN = re.compile(r"yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF")
-_OCTAL = re.compile(r"0[0-7]+")
+_OCTAL = re.compile(r"0[0-7]{1,30}")
+# What JSON can hold, which leaves out infinity, and numbers so long that converting them would take minutes.
+_SPELLINGS = {
+    "bool": re.compile(r"true|false|yes|no|on|off", re.IGNORECASE),
+    "int": re.compile(r"[+-]?([0-9][0-9_]{,99}|0x[0-9a-fA-F]{1,99}|0o[0-7]{1,99}|0b[01]{1,99})"),
+    "float": re.compile(r"[+-]?([0-9][0-9_]{,99}\.?[0-9_]*|\.[0-9][0-9_]*)([eE][+-]?[0-9]{1,2})?"),
+}
 
 
 class TreeReader:
@@ -45,19 +51,28 @@ class TreeReader:
 
 def _retag(node: Any) -> list[Any]:
     """Retag a scalar, or a mapping's keys. Returns the values inside the node."""
+    if not isinstance(node, ScalarNode) and node.tag not in (f"{_TAG}map", f"{_TAG}seq"):
+        raise _fault(node, f"cannot be read as {node.tag.replace(_TAG, '!!')}")
     if isinstance(node, MappingNode):
         _retag_keys([key for key, _ in node.value])
         return [value for _, value in node.value]
     if not isinstance(node, ScalarNode):
         return list(node.value)
-    if node.tag in (f"{_TAG}timestamp", f"{_TAG}value"):
+    _retag_scalar(node)
+    return []
+
+
+def _retag_scalar(node: Any) -> None:
+    kind = node.tag.removeprefix(_TAG)
+    if kind in ("timestamp", "value", "merge"):
         node.tag = f"{_TAG}str"
-    elif node.tag == f"{_TAG}str" and node.style is None and _BOOLEAN.fullmatch(node.value):
+    elif kind == "str" and not node.style and _BOOLEAN.fullmatch(node.value):
         node.tag = f"{_TAG}bool"
-    elif node.tag == f"{_TAG}int" and _OCTAL.fullmatch(node.value):
+    elif kind == "int" and _OCTAL.fullmatch(node.value):
         # As in `defaultMode: 0644`, which YAML 1.2 would read as decimal.
         node.value = f"0o{node.value}"
-    return []
+    elif kind not in ("str", "null") and not (kind in _SPELLINGS and _SPELLINGS[kind].fullmatch(node.value)):
+        raise _fault(node, f"cannot be read as {node.tag.replace(_TAG, '!!')}; if it is text, put it in quotes")
 
 
 def _retag_keys(keys: list[Any]) -> None:
@@ -67,6 +82,8 @@ def _retag_keys(keys: list[Any]) -> None:
             raise _fault(key, "a key must be plain text; is this a template that was not rendered?")
         if key.value in first_lines:
             raise _fault(key, f"duplicate key {key.value!r}; it is already on line {first_lines[key.value]}")
+        if key.value[:1].isspace() and not key.style:
+            raise _fault(key, "a non-breaking space cannot indent YAML; use plain spaces")
         first_lines[key.value] = key.start_mark.line + 1
         if key.tag != f"{_TAG}merge":
             key.tag = f"{_TAG}str"
