@@ -5,9 +5,24 @@ import subprocess
 from datetime import timedelta
 from typing import NamedTuple
 
+import msgspec
+
+from slackwater.changes import digest
 from slackwater.cli import main
+from slackwater.declaration.colocation import read_colocation
+from slackwater.declaration.documents import Document
+from slackwater.declaration.guard_rails import GuardRails
+from slackwater.declaration.pools import read_pool
+from slackwater.kube.nodes import Node
+from slackwater.mid.marks import MARK as MID_MARK
+from slackwater.mid.marks import Mark as MidMark
+from slackwater.mid.marks import Published
+from slackwater.tide.edits import role_edit
+from slackwater.tide.marks import current_role
 from tests.e2e.harness import NO_GUARD_RAILS, pool_manifest
 from tests.support.objects import NOW
+
+SECRET = "hunter2-hunter2"
 
 
 class Result(NamedTuple):
@@ -32,11 +47,12 @@ class Offline:
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(content if isinstance(content, str) else json.dumps(content, indent=1))
 
-    def declare(self, *, pool=True, mid=None, rails=None, **reserve):
+    def declare(self, *, pool=True, mid=None, rails=None, workloads=(), **reserve):
         manifests = [pool_manifest(**reserve)] * pool + ([colocation(mid)] if mid else [])
         self.write("stacks/prod/east.yaml", {"kind": "List", "items": manifests})
         fleet = {"clusters": {"east": {"manifests": ["east.yaml"]}}, "tide": NO_GUARD_RAILS | (rails or {})}
-        self.write("stacks/prod/fleet.yaml", fleet)
+        self.write("stacks/prod/web.yaml", {"kind": "List", "items": workloads})
+        self.write("stacks/prod/fleet.yaml", fleet | {"workloads": ["web.yaml"]})
 
     def snapshot(self, items):
         self.write("snapshot/east.json", {"apiVersion": "v1", "kind": "List", "items": items})
@@ -78,3 +94,38 @@ def node_metric(name, *, reclaimable_cpu="2", minutes_old=0):
         "metadata": {"name": name},
         "status": status,
     }
+
+
+def web(replicas, *, env=({"name": "PASSWORD", "value": SECRET},)):
+    """The manifests of a workload, default/web."""
+    policy = {
+        "apiVersion": "core.kubeadmiral.io/v1alpha1",
+        "kind": "PropagationPolicy",
+        "metadata": {"name": "all"},
+        "spec": {"schedulingMode": "Divide"},
+    }
+    container = {"name": "web", "image": "pause", "env": env}
+    pod = {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}}
+    deployment = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "web", "labels": {"kubeadmiral.io/propagation-policy-name": "all"}},
+        "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": pod},
+    }
+    return [policy, deployment]
+
+
+def marked(item, *, stack="prod", mid=None):
+    """A node as an apply leaves it: with the mark of its role, or else of the Mid values that it has under `mid`."""
+    view = msgspec.convert(item, Node)
+    if mid:
+        settings = read_colocation(Document(colocation(mid), "test"))
+        values = Published.on(view).values
+        mark = MidMark(version=1, stack=stack, digest=digest(settings), settings=settings.strategy, values=values)
+        item["metadata"]["annotations"][MID_MARK] = str(mark)
+    else:
+        pool = read_pool(Document(pool_manifest(view.metadata.labels["pool"]), "test"), rails=GuardRails())
+        role = current_role(view, pool)
+        edit = role_edit(view, role, tainted=bool(view.spec.taints), stack=stack, pool=pool, now=NOW)
+        item["metadata"]["annotations"] |= edit.annotations
+    return item

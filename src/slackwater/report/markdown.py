@@ -10,6 +10,7 @@ from slackwater.report.outcome import Effect, Tally, summed_up, tally_of
 from slackwater.report.review import PREVENTED, Review
 from slackwater.wording import counted
 
+_FEW_WARNINGS = 5
 _COLUMNS = {
     "Nodes lent": Tally.LENT,
     "Nodes reclaimed": Tally.RECLAIMED,
@@ -48,6 +49,8 @@ def _verdicts(review: Review) -> Iterator[str]:
         yield f"**{counted(len(errors), 'error')}**"
     if unread := sum(cluster.unreachable is not None for cluster in review.plan.clusters.values()):
         yield f"**{counted(unread, 'cluster')} unreachable**, and not planned"
+    if observed := review.plan.observed:
+        yield f"**Observe only:** what is shown for {', '.join(observed)} will not be applied"
     if review.preview is None:
         yield "Pulumi's preview: not run, so what it would delete is not shown"
     else:
@@ -61,7 +64,8 @@ def _blocks(review: Review) -> Iterator[Block]:
     yield Block("Policy violations", review.violations(), folded=False)
     yield Block("Errors", review.errors(), folded=False)
     yield Block("Pulumi deletes", preview.deletions if preview else (), folded=False)
-    yield Block("Warnings", list(review.plan.warnings()))
+    warnings = list(review.plan.warnings())
+    yield Block(counted(len(warnings), "warning"), warnings, folded=len(warnings) > _FEW_WARNINGS)
     for cause, effects in (review.by_cause or {"": review.effects}).items():
         sections: dict[str, list[Effect]] = {}
         for effect in effects:

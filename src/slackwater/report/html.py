@@ -1,0 +1,56 @@
+"""The plan as one page that needs no other file and no network."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jinja2
+
+from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.mid import MID_CPU, MID_MEMORY
+from slackwater.planning import ClusterPlan, Plan
+from slackwater.report.mid_steps import mid_words
+from slackwater.report.outcome import Tally, effects_of, summed_up, tally_of
+from slackwater.report.pictures import Grid, Loads, mid_grid, pool_grid
+from slackwater.wording import counted, printable
+
+_PAGE = Path(__file__).with_name("page")
+_TALLIES = (Tally.LENT, Tally.RECLAIMED, Tally.EVICTED, Tally.MOVED)
+
+
+def render_html(plan: Plan, snapshot: Snapshot, *, findings: Mapping[str, Sequence[str]]) -> str:
+    """`findings` are titled lists of lines, shown above the pictures."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"counted": counted, "printable": printable}
+    script, effects = (_PAGE / "page.js").read_text(encoding="utf-8"), effects_of(plan)
+    total = tally_of(effects)
+    faults = {"Policy violations": list(map(str, plan.violations)), "Errors": list(plan.errors())}
+    return templates.get_template("page.html").render(
+        plan=plan,
+        outcome=summed_up(effects),
+        figures={"{}s {}".format(*each.value): f"{total[each]:,}" for each in _TALLIES},
+        mid_gained=mid_words(total[MID_CPU], total[MID_MEMORY], sign="+"),
+        faults=faults,
+        findings={**findings, "Warnings": list(plan.warnings())},
+        pictures={
+            name: _pictures(cluster, state)
+            for name, cluster in plan.clusters.items()
+            if isinstance(state := snapshot.clusters[name], ClusterState)
+        },
+        style=(_PAGE / "page.css").read_text(encoding="utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _pictures(cluster: ClusterPlan, state: ClusterState) -> tuple[dict[str, Grid], Grid | None]:
+    loads = Loads(state, (move for pool in cluster.pools.values() for move in pool.moves))
+    pools = {name: pool_grid(pool, loads) for name, pool in cluster.pools.items()}
+    return pools, mid_grid(cluster.mid, state) if cluster.mid else None
