@@ -1,37 +1,71 @@
-"""What needs marks on live objects is in tests/e2e/test_workflows.py."""
+"""Hand edits to a live cluster are in tests/e2e/test_workflows.py."""
 
 from datetime import timedelta
 
 import pytest
 
 from tests.support.objects import NOW, node, pod
-from tests.support.offline import node_metric
+from tests.support.offline import marked, node_metric
 
 MID = {"kubernetes.io/mid-cpu": "2000", "kubernetes.io/mid-memory": "4Gi"}
 
 
-def waiting(minutes):
-    stuck = pod("web-2", cpu=8)
-    stuck["status"]["conditions"][0]["lastTransitionTime"] = (NOW - timedelta(minutes=minutes)).isoformat()
-    return stuck
+def since(minutes, item, condition=None):
+    conditions = item["status"]["conditions"]
+    conditions += [{"type": condition, "status": "True"}] if condition else []
+    conditions[-1]["lastTransitionTime"] = (NOW - timedelta(minutes=minutes)).isoformat()
+    return item
 
 
+def cordoned(minutes):
+    item = node("n1", "online", cordoned=True)
+    entry = {"manager": "kubectl", "time": (NOW - timedelta(minutes=minutes)).isoformat()}
+    item["metadata"]["managedFields"] = [entry | {"fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]
+    return item
+
+
+ONLINE = node("n1", "online")
+DEMANDS = {
+    "a pod waits": lambda minutes: [ONLINE, pod("web-1", "n1", cpu=7), since(minutes, pod("web-2", cpu=4))],
+    "a pod waits while others churn": lambda minutes: [
+        ONLINE,
+        since(1, pod("web-1", "n1", cpu=7), "PodScheduled"),
+        since(minutes, pod("web-2", cpu=4)),
+    ],
+    "the headroom is used up": lambda minutes: [ONLINE, since(minutes, pod("web-1", "n1", cpu=8), "PodScheduled")],
+    "the same, beside a pod that fits nowhere": lambda minutes: [
+        ONLINE,
+        since(minutes, pod("web-1", "n1", cpu=8), "PodScheduled"),
+        since(600, pod("huge-1", cpu=999)),
+    ],
+    "a node fails": lambda minutes: [since(minutes, node("n1", "online", ready=False))],
+    "a node is cordoned": lambda minutes: [cordoned(minutes)],
+}
+
+
+@pytest.mark.parametrize("demand", DEMANDS)
 @pytest.mark.parametrize(("minutes", "overdue"), [(4, 0), (6, 1)])
-def test_a_reclaim_is_overdue_after_five_minutes(offline, minutes, overdue):
-    offline.snapshot([node("n1", "online"), node("n2", "offline"), pod("web-1", "n1", cpu=8), waiting(minutes)])
+def test_a_reclaim_is_overdue_after_five_minutes(offline, demand, minutes, overdue):
+    offline.declare(rails={"headroom": "10%"})
+    offline.snapshot([node("n2", "offline"), *DEMANDS[demand](minutes)])
 
     report = offline.on_snapshot("drift", "--format", "json").json
 
+    assert "1 node reclaimed" in offline.on_snapshot("plan").out
     assert len(report["overdue"]) == overdue
-    assert "n2" in {finding["name"] for finding in report["moved"]}
 
 
 @pytest.mark.parametrize(("metrics", "code"), [([1], 0), ([19], 0), ([21], 2), ([], 2)])
 def test_a_withdrawal_is_overdue_five_minutes_after_the_metric_went_stale(offline, metrics, code):
-    offline.declare(pool=False, mid={"degradeTimeMinutes": 15})
-    offline.snapshot([node("n1", resources=MID), *(node_metric("n1", minutes_old=age) for age in metrics)])
+    settings = {"degradeTimeMinutes": 15}
+    offline.declare(pool=False, mid=settings)
+    offering = marked(node("n1", resources=MID), mid=settings)
+    offline.snapshot([offering, *(node_metric("n1", reclaimable_cpu="3", minutes_old=age) for age in metrics)])
 
-    assert offline.on_snapshot("drift").code == code
+    result = offline.on_snapshot("drift")
+
+    assert (result.code, "the withdrawal of Mid from n1 is overdue" in result.out) == (code, code == 2)
+    assert "Demand or metrics have moved (not drift)" in result.out
 
 
 def test_a_pool_that_was_never_applied_is_drift(offline):

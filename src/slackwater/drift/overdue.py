@@ -1,0 +1,86 @@
+"""Reclaims and Mid withdrawals that have been called for so long that nothing can be reconciling."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from slackwater.changes import Cause
+from slackwater.declaration.guard_rails import GuardRails
+from slackwater.declaration.model import Cluster, Part
+from slackwater.declaration.units import Share
+from slackwater.kube.nodes import NODES, Node, NodeSpec
+from slackwater.kube.objects import Condition
+from slackwater.kube.pods import PODS
+from slackwater.kube.state import ClusterState
+from slackwater.mid import MID_CPU, MID_MEMORY
+from slackwater.planning import ClusterPlan, Plan
+from slackwater.tide import plan_tide
+from slackwater.tide.move_kinds import is_reclaim
+from slackwater.wording import listed
+
+GRACE = timedelta(minutes=5)
+
+
+def late_moves(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
+    if Part.TIDE not in plan.observed:
+        yield from _late_reclaims(cluster, state, plan)
+    if Part.MID not in plan.observed:
+        yield from _late_withdrawals(plan.clusters[cluster.name], plan.now)
+
+
+def _late_reclaims(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
+    pools = plan.clusters[cluster.name].pools
+    reclaims = {name: moves for name, pool in pools.items() if (moves := list(filter(is_reclaim, pool.moves)))}
+    late = _pools_in_need_since(plan.now - GRACE, cluster, state, stack=plan.stack) if reclaims else ()
+    for name, moves in reclaims.items():
+        if name in late:
+            yield f"pool {name}: the reclaim of {listed([move.node for move in moves])} is overdue: {moves[0].reason}"
+
+
+def _pools_in_need_since(then: datetime, cluster: Cluster, state: ClusterState, *, stack: str) -> set[str]:
+    old_pods = [pod for pod in state.pods if not _changed_since(then, pod.status.conditions, "PodScheduled")]
+    as_it_was = ClusterState({**state.objects, PODS: old_pods, NODES: [_as_of(then, node) for node in state.nodes]})
+    # In that state, the room of pods that have since been replaced looks free. So those that have waited all along are
+    # also tried against the pods of now, and without the guard rails, which may only just have come to need a node.
+    waiting = [pod for pod in old_pods if not pod.spec.node_name]
+    still_waiting = ClusterState(
+        {**state.objects, PODS: [*waiting, *(pod for pod in state.pods if pod.spec.node_name)]}
+    )
+    bare = replace(cluster, pools=tuple(replace(pool, rails=_without_margins(pool.rails)) for pool in cluster.pools))
+    plans = (plan_tide(*each, stack=stack, now=then) for each in ((cluster, as_it_was), (bare, still_waiting)))
+    return {name for pools in plans for name, pool in pools.items() if any(map(is_reclaim, pool.moves))}
+
+
+def _without_margins(rails: GuardRails) -> GuardRails:
+    return replace(rails, min_online_nodes=0, headroom=Share(0, percent=True), windows=())
+
+
+def _as_of(then: datetime, node: Node) -> Node:
+    """A node that has failed or been cordoned since, back in service."""
+    failed = not node.ready and _changed_since(then, node.status.conditions, "Ready")
+    cordoning = node.metadata.managers_of("spec", "unschedulable") if node.spec.unschedulable else ()
+    cordoned = any(each.manager in cordoning and (each.time or then) > then for each in node.metadata.managed_fields)
+    if not (failed or cordoned):
+        return node
+    taints = tuple(taint for taint in node.spec.taints if not taint.key.startswith("node.kubernetes.io/"))
+    ready = replace(node.status, conditions=(Condition(type="Ready", status="True"),))
+    return replace(node, spec=NodeSpec(taints=taints), status=ready)
+
+
+def _changed_since(then: datetime, conditions: Iterable[Condition], kind: str) -> bool:
+    return any(each.type == kind and (each.last_transition_time or then) > then for each in conditions)
+
+
+def _late_withdrawals(cluster: ClusterPlan, now: datetime) -> Iterator[str]:
+    if (mid := cluster.mid) is None:
+        return
+    withdrawn = {
+        change.name
+        for change in mid.changes
+        if change.cause is Cause.DEMAND and change.field.startswith((MID_CPU, MID_MEMORY)) and change.new is None
+    }
+    # Nothing tells when a NodeMetric went, so that withdrawal may be as late as any.
+    late = sorted(node for node in withdrawn if node not in mid.stale_since or mid.stale_since[node] < now - GRACE)
+    if late:
+        yield f"the withdrawal of Mid from {listed(late)} is overdue: there are no fresh metrics"
