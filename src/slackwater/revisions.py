@@ -1,8 +1,7 @@
 """A stack's declaration as it is at a git revision. Reads the repository, and changes nothing in it."""
 
-import io
+import os
 import subprocess
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -13,8 +12,10 @@ from slackwater.errors import SlackwaterError
 from slackwater.project import load_declaration
 
 
-def git(project: Path, *arguments: str) -> bytes:
-    result = subprocess.run(["git", *arguments], cwd=project, stdin=subprocess.DEVNULL, capture_output=True)
+def git(project: Path, *arguments: str, **variables: str) -> bytes:
+    result = subprocess.run(
+        ["git", *arguments], cwd=project, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True
+    )
     if result.returncode:
         raise SlackwaterError(f"git {arguments[0]} failed: {result.stderr.decode(errors='replace').strip()}")
     return result.stdout
@@ -33,17 +34,12 @@ def declaration_at(project: Path, ref: str, *, stack: str) -> Declaration | None
     # The whole tree, since a stack may list manifests outside the project's folder.
     top, _, prefix = git(project, "rev-parse", "--show-toplevel", "--show-prefix").decode().partition("\n")
     with tempfile.TemporaryDirectory(prefix="slackwater-") as folder:
-        with tarfile.open(fileobj=io.BytesIO(git(Path(top), "archive", commit))) as archive:
-            archive.extractall(folder, filter=_inside_only)
-        checkout = Path(folder, prefix.strip())
+        # Not `git archive`, which leaves out what .gitattributes marks export-ignore.
+        tree, index = f"{folder}/tree/", f"{folder}/index"
+        git(Path(top), "read-tree", commit, GIT_INDEX_FILE=index)
+        git(Path(top), "checkout-index", "--all", f"--prefix={tree}", GIT_INDEX_FILE=index)
+        checkout = Path(tree, prefix.strip())
         try:
             return load_declaration(checkout, stack) if fleet_file(checkout, stack).exists() else None
         except DeclarationError as error:
-            raise DeclarationError(f"at {ref}: {str(error).rpartition(Path(folder).name + '/')[2]}") from error
-
-
-def _inside_only(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-    try:
-        return tarfile.data_filter(member, folder)
-    except tarfile.FilterError:
-        return None
+            raise DeclarationError(f"at {ref}: {str(error).rpartition(Path(folder).name + '/tree/')[2]}") from error

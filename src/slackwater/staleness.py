@@ -6,7 +6,9 @@ Only what bears on its moves counts, so pods may come and go, metrics may move a
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from slackwater.declaration.model import Declaration
+from slackwater.changes import Cause
+from slackwater.declaration.model import Declaration, Part
+from slackwater.federation import WorkloadPlan
 from slackwater.kube.nodes import NODES
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid import MidPlan
@@ -33,16 +35,35 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
             if name in written and not cluster.unreachable:
                 yield f"the cluster {name} is unreachable: {state.cause}"
             continue
-        for pool_name, pool in cluster.pools.items():
+        for pool_name, pool in () if Part.TIDE in earlier.observed else cluster.pools.items():
             reasons = _stale_pool(pool, fresh.clusters[name].pools.get(pool_name), state, now)
             yield from (f"pool {name}/{pool_name}: {reason}" for reason in reasons)
-        yield from (f"Mid in {name}: {reason}" for reason in _stale_mid(cluster.mid, fresh.clusters[name].mid))
-    for key, workload in earlier.workloads.items():
+        if Part.MID not in earlier.observed:
+            yield from (f"Mid in {name}: {reason}" for reason in _stale_mid(cluster.mid, fresh.clusters[name].mid))
+    for key, workload in () if Part.WORKLOADS in earlier.observed else earlier.workloads.items():
         current = fresh.workloads.get(key)
-        if current and current.reasoning.current != workload.reasoning.current:
+        if current and _split_changed(workload, current):
             yield f"workload {key}: its split has changed since the plan"
         elif current and not workload.errors:
             yield from (f"workload {key}: {error}" for error in current.errors)
+    # Pulumi deletes whatever the plan does not mention.
+    unplanned = _removals(fresh) - _removals(earlier)
+    yield from (f"{each} has been applied by another run, and this one would remove it" for each in sorted(unplanned))
+
+
+def _removals(planned: Plan) -> set[str]:
+    clusters = planned.clusters.items()
+    return {
+        *(f"pool {name}/{key}" for name, cluster in clusters for key, pool in cluster.pools.items() if pool.removed),
+        *(f"Mid in {name}" for name, cluster in clusters if cluster.mid and cluster.mid.removed),
+        *(f"workload {key}" for key, workload in planned.workloads.items() if workload.removed),
+    }
+
+
+def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
+    """What an autoscaler does to a member's count is churn."""
+    then, now = workload.reasoning.current, fresh.reasoning.current
+    return any(then.get(member) != now.get(member) for member in {*then, *now} - set(fresh.reasoning.autoscaled))
 
 
 def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now: datetime) -> Iterator[str]:
@@ -56,11 +77,26 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
         if name in nodes and (role := current_role(nodes[name], pool.goal.pool)) != was
     ]
     changed += [f"{move.node} has gone" for move in pool.moves if move.node not in nodes]
+    if fresh and not (changed or fresh.refusal):
+        changed += _unreviewed_edits(pool, fresh)
+        left = (move.node for move in pool.moves if move.to_role and move.node not in fresh.nodes)
+        changed += [f"{name} is no longer selected by the pool" for name in left]
     yield from changed
     drained = [step.node for step in steps if step.action is Action.DRAIN]
     if drained and not changed:
         held = recheck(state, pool.goal, drained, now=now).held
         yield from (f"{name} can no longer be lent: {reason}" for name, reason in held.items())
+
+
+def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan) -> list[str]:
+    """A role that a hand has changed, which the node's mark does not show."""
+    known = {(change.name, change.field, change.old) for change in pool.changes}
+    return [
+        f"{change.name} has been edited by {change.manager or 'someone else'}: its {change.field} is now "
+        f"{change.old or 'gone'}"
+        for change in fresh.changes
+        if change.cause is Cause.EDIT and (change.name, change.field, change.old) not in known
+    ]
 
 
 def _stale_mid(mid: MidPlan | None, fresh: MidPlan | None) -> Iterator[str]:
