@@ -1,4 +1,4 @@
-# Limits for the stack `demo`. docs/policy.md describes each one.
+# The limits that no plan of this stack may pass.
 minOnlineReserve: 10%
 maxLentShare: 80%
 maxMidPercent: 60

@@ -40,3 +40,10 @@ CONTROL_PLANE = (
         programs=("kubectl",),
     ),
 )
+
+# Only the tests fetch this, to check the workflows that `init` writes.
+ACTIONLINT = Package(
+    url=f"{_CHANNEL}/actionlint-1.7.12-h8bc977c_0.conda",
+    sha256="1fff5ee0d83045ef90104ca83f52b4c44feb4ab2036fc7903fe9733f50721209",
+    programs=("actionlint",),
+)

@@ -1,0 +1,137 @@
+"""A stack that declares what live clusters have, such that its first plan leaves every valid role alone."""
+
+import io
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.scalarstring import LiteralScalarString
+
+from slackwater import mid, tide
+from slackwater.declaration.colocation import read_colocation, setting_names
+from slackwater.declaration.documents import Document
+from slackwater.declaration.guard_rails import GuardRails
+from slackwater.declaration.model import Cluster
+from slackwater.declaration.pools import read_pool
+from slackwater.errors import SlackwaterError
+from slackwater.kube.client import Client
+from slackwater.kube.live import read_state
+from slackwater.kube.objects import Kind, Object
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.scaffold.standstill import standstill
+from slackwater.wording import counted, listed
+
+_CONFIG_MAP, _KEY = "slo-controller-config", "colocation-config"
+_WHY = {
+    "minOnlineNodes": "as many as are online now; lower it to start lending",
+    "headroom": "the default would reclaim a node now; remove this to get it",
+}
+
+
+class _ConfigMap(Object, frozen=True, kw_only=True):
+    data: dict[str, str] = {}
+
+
+_SETTINGS = Kind(
+    api_version="v1",
+    name="ConfigMap",
+    plural="configmaps",
+    view=_ConfigMap,
+    field_selector=f"metadata.name={_CONFIG_MAP}",
+)
+
+
+@dataclass
+class Imported:
+    files: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def import_clusters(contexts: Sequence[str], *, stack: str, now: datetime) -> Imported:
+    """Only reads."""
+    imported, clusters = Imported(), dict[str, object]()
+    for context in dict.fromkeys(contexts):
+        name = _cluster_name(context)
+        while name in clusters:
+            name += "-2"
+        clusters[name] = _import_cluster(Client(context), name, imported, stack=stack, now=now)
+    imported.files[f"stacks/{stack}/fleet.yaml"] = _as_yaml({"clusters": clusters})
+    return imported
+
+
+def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str, now: datetime) -> dict[str, object]:
+    state, source = read_state(client, dict.fromkeys((*tide.KINDS, *mid.KINDS))), f"cluster {client.context}"
+    pools = tuple(
+        read_pool(Document(manifest, f"{source}: TideNodePool {live.name}"), rails=GuardRails())
+        for live in state.all(TIDE_POOLS)
+        if (manifest := client.get_json(TIDE_POOLS.path(live.name)))
+    )
+    settings, unknown = _colocation(client)
+    colocation = read_colocation(Document(settings, f"{source}: ConfigMap {_CONFIG_MAP}")) if settings else None
+    cluster = Cluster(name=name, context=client.context, pools=pools, colocation=colocation)
+    rails, pool_plans = standstill(cluster, state, stack=stack, now=now)
+    mid_plan = mid.plan_mid(cluster, state, stack=stack, now=now)
+
+    manifests = {"pools": [pool.manifest for pool in pools], "colocation": [settings] if settings else []}
+    files = {f"{name}-{kind}.yaml": _as_yaml(*documents) for kind, documents in manifests.items() if documents}
+    imported.files |= {f"stacks/{stack}/{file}": text for file, text in files.items()}
+    notes = [f"imported {counted(len(pools), 'pool')} and {'the' if settings else 'no'} colocation settings"]
+    notes += [f"left out the unknown colocation settings {listed(unknown)}"] if unknown else []
+    for pool, plan in pool_plans.items():
+        notes += [f"pool {pool}: {each}" for each in (plan.refusal, *plan.warnings) if each]
+        if plan.moves:
+            notes.append(f"pool {pool}: the first plan must still move {listed([move.node for move in plan.moves])}")
+    imported.notes += [f"{name}: {note}" for note in (*notes, *(mid_plan.warnings if mid_plan else ()))]
+    entry = {"context": client.context, "manifests": list(files)}
+    return entry | ({"pools": {pool: _explained(each) for pool, each in rails.items()}} if rails else {})
+
+
+def _colocation(client: Client) -> tuple[dict[str, Any] | None, list[str]]:
+    """The ConfigMap with only what bears on Mid, and the settings that were unknown."""
+    found = [each for each in client.list(_SETTINGS) if each.data.get(_KEY, "").strip()]
+    if not found:
+        return None, []
+    if len(found) > 1:
+        raise SlackwaterError(f"cluster {client.context}: there are several: {listed([each.key for each in found])}")
+    try:
+        settings = msgspec.json.decode(found[0].data[_KEY], type=dict[str, Any])
+        entries = msgspec.convert(settings.get("nodeConfigs") or [], list[dict[str, Any]])
+    except msgspec.DecodeError as error:
+        raise SlackwaterError(f"cluster {client.context}: ConfigMap {found[0].key}: {_KEY}: {error}") from error
+    known = {*setting_names(), "nodeConfigs", "name", "nodeSelector"}
+    unknown = sorted({key for each in (settings, *entries) for key in each} - known)
+    settings = {key: value for key, value in settings.items() if key in known}
+    if entries:
+        settings["nodeConfigs"] = [{key: value for key, value in each.items() if key in known} for each in entries]
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": _CONFIG_MAP, "namespace": found[0].metadata.namespace},
+        "data": {_KEY: LiteralScalarString(json.dumps(settings, indent=2) + "\n")},
+    }, unknown
+
+
+def _cluster_name(context: str) -> str:
+    """Such as `east` for `arn:aws:eks:eu-west-1:1234:cluster/east` or `admin@east`."""
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", re.split("[/@]", context)[-1]).strip("-_.")[:63] or "cluster"
+
+
+def _explained(rails: dict[str, object]) -> CommentedMap:
+    explained = CommentedMap(rails)
+    for key in rails:
+        explained.yaml_add_eol_comment(_WHY[key], key)
+    return explained
+
+
+def _as_yaml(*documents: object) -> str:
+    yaml, text = YAML(), io.StringIO()
+    # Under YAML 1.1 a value such as `on` gets the quotes that keep it text for kubectl and for us.
+    yaml.version = (1, 1)
+    yaml.dump_all(documents, text)
+    return re.sub(r"(?m)^(\.\.\.\n)?%YAML 1\.1\n", "", text.getvalue()).removeprefix("---\n")

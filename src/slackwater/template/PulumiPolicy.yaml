@@ -1,0 +1,1 @@
+../../../policy/PulumiPolicy.yaml

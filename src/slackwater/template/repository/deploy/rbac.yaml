@@ -1,0 +1,115 @@
+# Apply this to every cluster of a stack, and to its host.
+#   slackwater-read   plan, with Pulumi's preview; drift, snapshot, explain, doctor and init --from-cluster
+#   slackwater-apply  those, and apply, pulumi up, pulumi destroy, watch, pause, resume and reclaim
+# Neither may read a Secret. A resource plugin of your own needs `list` on what it reads.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: slackwater
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: slackwater-read
+  namespace: slackwater
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: slackwater-apply
+  namespace: slackwater
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slackwater-read
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [slo-controller-config]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch]
+  - apiGroups: [tide.katalyst.kubewharf.io]
+    resources: [tidenodepools]
+    verbs: [get, list, watch]
+  - apiGroups: [node.katalyst.kubewharf.io]
+    resources: [customnoderesources]
+    verbs: [list]
+  - apiGroups: [slo.koordinator.sh]
+    resources: [nodemetrics]
+    verbs: [list]
+  - apiGroups: [core.kubeadmiral.io]
+    resources: [federatedclusters]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slackwater-write
+rules:
+  # Tide pools and Mid
+  - apiGroups: [""]
+    resources: [nodes, nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [tidenodepools.tide.katalyst.kubewharf.io]
+    verbs: [create, patch, delete]
+  - apiGroups: [tide.katalyst.kubewharf.io]
+    resources: [tidenodepools]
+    verbs: [create, patch, delete]
+  - apiGroups: [tide.katalyst.kubewharf.io]
+    resources: [tidenodepools/status]
+    verbs: [patch]
+  # The host
+  - apiGroups: [core.kubeadmiral.io]
+    resources: [federatedclusters, federatedclusters/status]
+    verbs: [patch]
+  # Workloads. Whoever may create a Deployment anywhere may act as any service account, so remove these two rules if
+  # the stack declares no workload.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: slackwater-read
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slackwater-read}
+subjects:
+  - {kind: ServiceAccount, name: slackwater-read, namespace: slackwater}
+  - {kind: ServiceAccount, name: slackwater-apply, namespace: slackwater}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: slackwater-write
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slackwater-write}
+subjects:
+  - {kind: ServiceAccount, name: slackwater-apply, namespace: slackwater}

@@ -1,0 +1,29 @@
+name: Set up Slackwater
+description: Installs requirements.txt into .venv, where Pulumi.yaml looks for it, and writes the kubeconfig
+
+inputs:
+  kubeconfig:
+    description: The text of a kubeconfig with every context that the stack names
+    default: ""
+
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@v6
+      with:
+        python-version: "3.11"
+        cache: pip
+    - name: Install Slackwater
+      shell: bash
+      run: |
+        python -m venv .venv
+        .venv/bin/python -m pip install --quiet -r requirements.txt
+        echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+    - name: Write the kubeconfig
+      shell: bash
+      env:
+        KUBECONFIG_TEXT: ${{ inputs.kubeconfig }}
+      run: |
+        umask 077
+        printenv KUBECONFIG_TEXT > "$RUNNER_TEMP/kubeconfig"
+        echo "KUBECONFIG=$RUNNER_TEMP/kubeconfig" >> "$GITHUB_ENV"
