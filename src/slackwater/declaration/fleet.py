@@ -16,10 +16,19 @@ from slackwater.declaration.units import parse_duration
 from slackwater.declaration.validation import suggestion, validate
 from slackwater.declaration.workloads import Workload, read_workloads
 
+# Looking through the installed packages for it would add a sixth to the time of `validate`.
+_BUILT_IN_PLUGIN = "node.katalyst.kubewharf.io"
+
 
 def read_fleet(path: Path, *, stack: str, plugin_names: Callable[[], Collection[str]]) -> Declaration:
     """Read and check a whole stack. The first fault raises a `DeclarationError` with its file and line."""
     return _FleetReader(_only_document(path), path.parent, plugin_names).declaration(stack)
+
+
+def read_contexts(path: Path) -> list[str]:
+    """The clusters' contexts alone, which a broken manifest does not hide."""
+    clusters = _only_document(path).data["clusters"]
+    return [clusters[name].get("context", name) for name in sorted(clusters)]
 
 
 def _only_document(path: Path) -> Document:
@@ -69,7 +78,7 @@ class _FleetReader:
     def _cluster(self, name: str, rails: GuardRails) -> Cluster:
         path, written = ["clusters", name], self.fleet.data["clusters"][name]
         for index, plugin in enumerate(written.get("resourcePlugins", ())):
-            if plugin not in self.plugin_names():
+            if plugin != _BUILT_IN_PLUGIN and plugin not in self.plugin_names():
                 message = f"no resource plugin {plugin!r} is installed; {suggestion(plugin, self.plugin_names())}"
                 raise self.fleet.error([*path, "resourcePlugins", index], message)
         manifests: dict[str | None, list[Document]] = {"TideNodePool": [], "ConfigMap": []}
