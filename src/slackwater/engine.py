@@ -1,61 +1,138 @@
 """Runs Pulumi on a plan that is already made."""
 
 import os
+import signal
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import msgspec
 
 from slackwater import toolchain
 from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff, offer
+from slackwater.locks import Lock, read_locks
 from slackwater.report.preview import Preview, read_events
 
-
-def is_pulumi_project(project: Path) -> bool:
-    return (project / "Pulumi.yaml").is_file()
+_SECONDS_TO_STOP = 20
 
 
-def preview(project: Path, handoff: Handoff) -> Preview:
-    """`pulumi preview` with the policy pack. Writes nothing, and needs only read access to the clusters."""
-    # The program would stop at a violation, before Pulumi had seen the deletions. The pack reports it instead.
-    handoff = handoff._replace(plan=msgspec.structs.replace(handoff.plan, violations=()))
-    output = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with _pulumi(project, handoff, "preview", "--json", "--non-interactive", **output) as pulumi:
-        events, messages = pulumi.communicate()
-    found = read_events(events.split("\n"))
-    if pulumi.returncode and not found.errors:
-        return replace(found, errors=(" ".join(messages.split()) or "the preview failed",))
-    return found
+class LockedError(SlackwaterError):
+    """Another update holds the stack's lock, or a killed one has left it behind."""
+
+    def __init__(self, stack: str, locks: Sequence[Lock]) -> None:
+        super().__init__(
+            f"the stack is locked by {', '.join(map(str, locks))}; "
+            f"if that run has ended, release the lock with `pulumi cancel --stack {stack}`"
+        )
 
 
-def update(project: Path, handoff: Handoff) -> None:
-    """`pulumi up` with the policy pack, showing its progress on standard error."""
-    with _pulumi(project, handoff, "up", "--yes", "--skip-preview", stdout=sys.stderr) as pulumi:
-        pulumi.wait()
-    if pulumi.returncode:
-        raise SlackwaterError("the update failed; Pulumi's messages above say why")
+class StoppedError(SlackwaterError):
+    """The run was cancelled on request."""
 
 
-@contextmanager
-def _pulumi(project: Path, handoff: Handoff, *arguments: str, **options: Any) -> Iterator[subprocess.Popen[str]]:
-    if not is_pulumi_project(project):
-        raise SlackwaterError(f"applying needs a Pulumi project, and {project.resolve()} has no Pulumi.yaml")
-    command = ["pulumi", *arguments, "--stack", handoff.plan.stack]
-    if (project / "policy" / "PulumiPolicy.yaml").is_file():
-        command += ["--policy-pack", "policy"]
-    with offer(handoff) as variables:
-        # Only as a stream does the JSON of a preview include policy violations.
-        environment = os.environ | toolchain.engine_environment() | {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
-        with subprocess.Popen(command, cwd=project, env=environment | variables, **options) as pulumi:
+@dataclass(frozen=True)
+class Engine:
+    project: Path
+    should_stop: Callable[[], bool] | None = None
+    """Asked throughout a run that nobody attends. Without it, the run belongs to the terminal and its Ctrl-C."""
+
+    @property
+    def has_project(self) -> bool:
+        return (self.project / "Pulumi.yaml").is_file()
+
+    def preview(self, handoff: Handoff) -> Preview:
+        """`pulumi preview` with the policy pack. Writes nothing, and needs only read access to the clusters."""
+        # The program would stop at a violation, before Pulumi had seen the deletions. The pack reports it instead.
+        handoff = handoff._replace(plan=msgspec.structs.replace(handoff.plan, violations=()))
+        with offer(handoff) as variables:
+            # Only as a stream does the JSON of a preview include policy violations.
+            variables |= {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
+            arguments = ["preview", "--json", "--non-interactive", *self._policy_pack()]
+            result = self._run(handoff.plan.stack, arguments, variables=variables)
+        found = read_events(result.stdout.split("\n"))
+        if result.returncode and not found.errors:
+            return replace(found, errors=(" ".join(result.stderr.split()) or "the preview failed",))
+        return found
+
+    def update(self, handoff: Handoff) -> None:
+        """`pulumi up` with the policy pack, showing its progress on standard error."""
+        self._up(handoff, self._policy_pack())
+
+    def retreat(self, handoff: Handoff) -> None:
+        """`pulumi up` of roles and Mid alone. It deletes nothing, and loads no pack: no rule may object to it."""
+        targets = []
+        for name, cluster in handoff.plan.clusters.items():
+            pools = (pool for pool, planned in cluster.pools.items() if planned.goal.pending)
+            targets += [f"**:{kind}::{name}/{pool}" for pool in pools for kind in ("NodePool", "NodeRoles")]
+            if cluster.mid and cluster.mid.goal.pending:
+                targets += [f"**:{kind}::{name}" for kind in ("MidAllocatable", "MidResources")]
+        self._up(handoff, [f"--target={target}" for target in ("**:Fleet::*", *targets)])
+
+    def _up(self, handoff: Handoff, options: Sequence[str]) -> None:
+        stack, arguments = handoff.plan.stack, ["up", "--yes", "--skip-preview", *options]
+        with offer(handoff) as variables:
+            result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
+            if (locks := read_locks(result.stderr)) and all(lock.is_abandoned() for lock in locks):
+                print(f"releasing the lock of {locks[0]}, which has ended", file=sys.stderr)
+                self._recover(stack)
+                result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
+        if locks := read_locks(result.stderr):
+            raise LockedError(stack, locks)
+        sys.stderr.write(result.stderr)
+        if result.returncode:
+            raise SlackwaterError("the update failed; Pulumi's messages above say why")
+
+    def _recover(self, stack: str) -> None:
+        self._run(stack, ["cancel", "--yes"])
+        # An import drops the operations that were under way. All of ours can be repeated.
+        if (state := self._run(stack, ["stack", "export"])).returncode == 0:
+            self._run(stack, ["stack", "import"], stdin=state.stdout)
+
+    def _policy_pack(self) -> list[str]:
+        return ["--policy-pack", "policy"] if (self.project / "policy" / "PulumiPolicy.yaml").is_file() else []
+
+    def _run(
+        self,
+        stack: str,
+        arguments: Sequence[str],
+        *,
+        variables: Mapping[str, str] = {},
+        stdin: str | None = None,
+        stdout: IO[str] | int = subprocess.PIPE,
+    ) -> subprocess.CompletedProcess[str]:
+        if not self.has_project:
+            raise SlackwaterError(f"applying needs a Pulumi project, and {self.project.resolve()} has no Pulumi.yaml")
+        unattended = self.should_stop is not None
+        with subprocess.Popen(
+            ["pulumi", *arguments, "--stack", stack, *(["--non-interactive"] if unattended else [])],
+            cwd=self.project,
+            env={**os.environ, **toolchain.engine_environment(), **variables},
+            stdin=None if stdin is None else subprocess.PIPE,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=unattended,
+        ) as pulumi:
+            output, messages = self._wait(pulumi, stdin)
+        return subprocess.CompletedProcess(pulumi.args, pulumi.returncode, output, messages)
+
+    def _wait(self, pulumi: subprocess.Popen[str], stdin: str | None) -> tuple[str, str]:
+        while not (self.should_stop and self.should_stop()):
             try:
-                yield pulumi
+                return pulumi.communicate(stdin, timeout=None if stdin else 0.1)
+            except subprocess.TimeoutExpired:
+                continue
             except KeyboardInterrupt:
                 # Pulumi had the same Ctrl-C, and needs time to take its fences off and release its lock.
                 pulumi.communicate()
                 raise
+        pulumi.send_signal(signal.SIGINT)
+        try:
+            pulumi.communicate(timeout=_SECONDS_TO_STOP)
+        except subprocess.TimeoutExpired:
+            pulumi.kill()
+        raise StoppedError("the run was cancelled")

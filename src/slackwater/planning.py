@@ -168,11 +168,18 @@ def _lending_warnings(
         yield "this plan lends nodes, and no `slackwater watch` is alive to reclaim them when demand returns"
 
 
+def shared_nodes(cluster: Cluster, state: ClusterState) -> dict[str, list[str]]:
+    """Each node that several pools select, with their names."""
+    selecting = (
+        (node.name, [pool.name for pool in cluster.pools if has_labels(node.metadata.labels, pool.node_selector)])
+        for node in (state.nodes if len(cluster.pools) > 1 else ())
+    )
+    return {node: pools for node, pools in selecting if len(pools) > 1}
+
+
 def _refuse_shared_nodes(cluster: Cluster, state: ClusterState) -> None:
-    for node in state.nodes:
-        pools = [pool.name for pool in cluster.pools if has_labels(node.metadata.labels, pool.node_selector)]
-        if len(pools) > 1:
-            raise SlackwaterError(
-                f"cluster {cluster.name}: the pools {' and '.join(pools)} select the same node, {node.name}; "
-                "narrow a nodeSelector or relabel the node"
-            )
+    for node, pools in shared_nodes(cluster, state).items():
+        raise SlackwaterError(
+            f"cluster {cluster.name}: the pools {' and '.join(pools)} select the same node, {node}; "
+            "narrow a nodeSelector or relabel the node"
+        )

@@ -1,12 +1,14 @@
 """The part of a plan that must never wait: reclaims, Mid withdrawals, and fences in the way of demand. No I/O."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
 
 from msgspec.structs import replace
 
-from slackwater.declaration.model import Declaration, Part
+from slackwater import planning
+from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.kube.nodes import NODES
-from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.mid import MidPlan
 from slackwater.mid.marks import Published
 from slackwater.planning import ClusterPlan, Plan
@@ -21,10 +23,22 @@ def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration
     return replace(declaration, clusters=kept, host_context=None, workloads=())
 
 
-def retreat_of(plan: Plan, snapshot: Snapshot) -> Plan:
-    """The plan with nothing else pending. No rule of policy objects to what is left."""
+def plan_retreat(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
+    """A plan with nothing else pending. No rule of policy objects to what is left."""
+    states = {each.name: _unambiguous(each, snapshot.clusters[each.name]) for each in declaration.clusters}
+    return _retreat(planning.plan(declaration, Snapshot(clusters=states), now), states)
+
+
+def _unambiguous(cluster: Cluster, state: ClusterState | Unreachable) -> ClusterState | Unreachable:
+    """A node that two pools select is an error for a whole plan, but must not keep the others from coming back."""
+    if isinstance(state, ClusterState) and (shared := planning.shared_nodes(cluster, state)):
+        return ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
+    return state
+
+
+def _retreat(plan: Plan, states: Mapping[str, ClusterState | Unreachable]) -> Plan:
     clusters = {
-        name: _cluster(cluster, state, plan) if isinstance(state := snapshot.clusters[name], ClusterState) else cluster
+        name: _cluster(cluster, state, plan) if isinstance(state := states[name], ClusterState) else cluster
         for name, cluster in plan.clusters.items()
     }
     return replace(plan, clusters=clusters, workloads={}, violations=())

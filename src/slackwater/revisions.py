@@ -12,10 +12,18 @@ from slackwater.errors import SlackwaterError
 from slackwater.project import load_declaration
 
 
-def git(project: Path, *arguments: str, **variables: str) -> bytes:
-    result = subprocess.run(
-        ["git", *arguments], cwd=project, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True
-    )
+def git(project: Path, *arguments: str, timeout: float | None = None, **variables: str) -> bytes:
+    try:
+        result = subprocess.run(
+            ["git", *arguments],
+            cwd=project,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=timeout,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise SlackwaterError(f"git {arguments[0]} did not end within {timeout}s") from error
     if result.returncode:
         raise SlackwaterError(f"git {arguments[0]} failed: {result.stderr.decode(errors='replace').strip()}")
     return result.stdout
@@ -28,17 +36,21 @@ def resolve(project: Path, ref: str) -> str:
         raise SlackwaterError(f"there is no git revision {ref!r} here; has it been fetched? ({error})") from error
 
 
+def check_out(project: Path, commit: str, folder: Path) -> Path:
+    """Copy the whole tree, since a stack may list manifests outside its project. Returns the project's folder."""
+    top, _, prefix = git(project, "rev-parse", "--show-toplevel", "--show-prefix").decode().partition("\n")
+    folder.mkdir(exist_ok=True)
+    # Not `git archive`, which leaves out what .gitattributes marks export-ignore.
+    tree, index = f"{folder}/tree/", f"{folder}/index"
+    git(Path(top), "read-tree", commit, GIT_INDEX_FILE=index)
+    git(Path(top), "checkout-index", "--all", "--force", f"--prefix={tree}", GIT_INDEX_FILE=index)
+    return Path(tree, prefix.strip())
+
+
 def declaration_at(project: Path, ref: str, *, stack: str) -> Declaration | None:
     """`None` if the stack does not exist at that revision."""
-    commit = resolve(project, ref)
-    # The whole tree, since a stack may list manifests outside the project's folder.
-    top, _, prefix = git(project, "rev-parse", "--show-toplevel", "--show-prefix").decode().partition("\n")
     with tempfile.TemporaryDirectory(prefix="slackwater-") as folder:
-        # Not `git archive`, which leaves out what .gitattributes marks export-ignore.
-        tree, index = f"{folder}/tree/", f"{folder}/index"
-        git(Path(top), "read-tree", commit, GIT_INDEX_FILE=index)
-        git(Path(top), "checkout-index", "--all", f"--prefix={tree}", GIT_INDEX_FILE=index)
-        checkout = Path(tree, prefix.strip())
+        checkout = check_out(project, resolve(project, ref), Path(folder))
         try:
             return load_declaration(checkout, stack) if fleet_file(checkout, stack).exists() else None
         except DeclarationError as error:

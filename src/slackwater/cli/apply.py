@@ -1,17 +1,20 @@
 """`slackwater apply`"""
 
 import sys
+import time
 from argparse import Namespace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from slackwater import engine
 from slackwater.cli import inputs
 from slackwater.cli.messages import tell, tell_faults
+from slackwater.commits import commit_of
+from slackwater.engine import Engine
 from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff
+from slackwater.kube.client import Client, ClusterError
 from slackwater.policy.rules import judge
 from slackwater.project import load_declaration
 from slackwater.reading import read_live
@@ -19,12 +22,14 @@ from slackwater.report.review import Review
 from slackwater.report.text import render_text
 from slackwater.saved_plan import declaration_digests, load_plan
 from slackwater.staleness import changed_parts, stale_moves
+from slackwater.writers.applied_commit import Applied, record_applied
 
 
 def run(arguments: Namespace) -> int:
     handoff = _saved(arguments) if arguments.file else _fresh(arguments)
+    engine = Engine(Path())
     # Under `up` a pack stops only the resource at fault, so the preview is what keeps a violation from any write.
-    review = Review(handoff.plan, preview=(preview := engine.preview(Path(), handoff)))
+    review = Review(handoff.plan, preview=(preview := engine.preview(handoff)))
     print(render_text(review), flush=True)
     if handoff.plan.forbidden or preview.errors:
         tell_faults(review)
@@ -34,7 +39,8 @@ def run(arguments: Namespace) -> int:
         _confirm()
     if arguments.file or not arguments.yes:
         _refuse_if_stale(handoff)
-    engine.update(Path(), handoff)
+    _tell_watchers(handoff)
+    engine.update(handoff)
     return 1 if tell_faults(review) else 0
 
 
@@ -55,6 +61,21 @@ def _saved(arguments: Namespace) -> Handoff:
     # The limits may have changed, or a freeze begun, since the review.
     violations = judge(saved.plan.facts.values(), declaration.limits, datetime.now(UTC))
     return Handoff(declaration, replace(saved.rejoined(declaration), violations=violations))
+
+
+def _tell_watchers(handoff: Handoff) -> None:
+    """So that one which follows git does not undo this apply with an older commit."""
+    declaration, planned = handoff
+    try:
+        applied = Applied(commit=commit_of(Path(), "HEAD"), at=time.time())
+    except (SlackwaterError, FileNotFoundError):
+        return  # not in a git repository
+    for cluster in declaration.clusters:
+        try:
+            if not planned.clusters[cluster.name].unreachable:
+                record_applied(Client(cluster.context), applied, stack=declaration.stack)
+        except ClusterError as error:
+            tell(f"warning: the commit is not recorded for `watch`: {error}")
 
 
 def _confirm() -> None:

@@ -43,6 +43,32 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_watching(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--period", metavar="1m", type=_interval, default=60.0, help="between runs")
+    parser.add_argument(
+        "--listen", metavar="HOST:PORT", type=_address, help="for /healthz and /metrics; default: 127.0.0.1:9464"
+    )
+
+
+def _interval(text: str) -> float:
+    from slackwater.declaration.units import parse_duration
+
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    if not seconds:
+        raise argparse.ArgumentTypeError("must be more than 0s")
+    return seconds
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise argparse.ArgumentTypeError(f"must be a host and a port, such as 0.0.0.0:9464, not {text!r}")
+    return host, int(port)
+
+
 def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise argparse.ArgumentTypeError(f"must be true or false, not {text!r}")
@@ -51,10 +77,9 @@ def _boolean(text: str) -> bool:
 
 def _period(text: str) -> float:
     from slackwater.declaration.model import health_check_period
-    from slackwater.declaration.units import parse_duration
 
     try:
-        return health_check_period(parse_duration(text))
+        return health_check_period(_interval(text))
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
 

@@ -51,6 +51,20 @@ def build_parser() -> argparse.ArgumentParser:
     options.add_overrides(drift)
     drift.add_argument("--format", choices=_FORMATS, default="text")
 
+    watch = command("watch", "Keep reconciling, and reclaim nodes as soon as online pods need them.")
+    watch.add_argument("--ref", help="follow this git ref instead of reading the working folder")
+    options.add_watching(watch)
+    options.add_overrides(watch)
+
+    pause = command("pause", "Stop every loan until `resume`. Reclaims go on.")
+    resume = command("resume", "Allow loans again.")
+    reclaim = command("reclaim", "Pause, and bring every lent node back at once.")
+    reclaim.add_argument("--all", action="store_true", required=True, help="ends all offline work on lent nodes")
+    for control in (pause, resume, reclaim):
+        control.add_argument("--context", action="append", help="act here, and read no files; may be repeated")
+    for control in (pause, reclaim):
+        control.add_argument("--reason", default="", help="shown in every plan until `resume`")
+
     explain = command("explain", "Say why a node has its role and Mid values, or a workload its split.")
     explain.add_argument("subject", metavar="NODE|NAMESPACE/WORKLOAD")
     options.add_source(explain)

@@ -51,9 +51,10 @@ def _base_declaration(arguments: Namespace, head: Declaration) -> Declaration | 
 
 
 def _preview(declaration: Declaration, planned: Plan) -> Preview | None:
-    from slackwater import engine
+    from slackwater.engine import Engine
 
-    return engine.preview(Path(), Handoff(declaration, planned)) if engine.is_pulumi_project(Path()) else None
+    engine = Engine(Path())
+    return engine.preview(Handoff(declaration, planned)) if engine.has_project else None
 
 
 def _render(review: Review, snapshot: Snapshot, form: str) -> str:

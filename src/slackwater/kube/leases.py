@@ -24,6 +24,11 @@ class Lease(Object, frozen=True, kw_only=True):
         return now.timestamp() - spec.renew_time.timestamp() <= spec.lease_duration_seconds
 
 
+def lease_time(moment: datetime) -> str:
+    """The API server wants exactly six decimals."""
+    return moment.isoformat(timespec="microseconds")
+
+
 LEASES = Kind(
     api_version="coordination.k8s.io/v1",
     name="Lease",

@@ -8,6 +8,10 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import Taint, outlasts, tolerated
 from slackwater.tide.roles import POD_TYPE_LABEL
 
+# A label selector and a field selector, which narrow a request to the pods that may be demand.
+ONLINE_PODS = f"{POD_TYPE_LABEL}=online"
+UNBOUND_PODS = "spec.nodeName="
+
 
 def is_online(pod: Pod) -> bool:
     return pod.metadata.labels.get(POD_TYPE_LABEL) == "online"

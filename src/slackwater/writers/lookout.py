@@ -12,10 +12,7 @@ from slackwater.kube.live import read_state
 from slackwater.kube.pods import PODS
 from slackwater.tide import KINDS, room_needed
 from slackwater.tide.marked_pools import marked_pools
-from slackwater.tide.pod_types import is_demand
-from slackwater.tide.roles import POD_TYPE_LABEL
-
-UNBOUND_ONLINE_PODS = {"field_selector": "spec.nodeName=", "label_selector": f"{POD_TYPE_LABEL}=online"}
+from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, is_demand
 
 _SECONDS_BETWEEN_LOOKS = 1
 
@@ -40,7 +37,7 @@ class Lookout:
             # A cluster that cannot be read cannot be reclaimed in either, so it is no reason to stop.
             with contextlib.suppress(SlackwaterError):
                 client = client or Client(context)
-                if any(map(is_demand, client.list(PODS, **UNBOUND_ONLINE_PODS))):
+                if any(map(is_demand, client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS))):
                     state = read_state(client, KINDS)
                     pools = marked_pools(state, stack=self._stack)
                     if need := room_needed(state, pools, (), stack=self._stack, now=datetime.now(UTC)):

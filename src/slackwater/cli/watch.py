@@ -1,0 +1,25 @@
+"""`slackwater watch`"""
+
+import signal
+import tempfile
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from slackwater.cli import inputs
+from slackwater.declaration.stacks import choose_stack
+from slackwater.watch import Source, Watcher, serve
+
+
+def run(arguments: Namespace) -> int:
+    stack = arguments.stack if arguments.stack and arguments.ref else choose_stack(Path(), arguments.stack)
+    with tempfile.TemporaryDirectory(prefix="slackwater-watch-") as scratch:
+        overrides = inputs.overrides(arguments)
+        source = Source(Path(), stack=stack, ref=arguments.ref, overrides=overrides, scratch=Path(scratch))
+        watcher = Watcher(source, period=arguments.period)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: watcher.stop())
+        # Off the main thread, so that a signal's handler never interrupts code that holds a lock which it needs.
+        with serve(arguments.listen, watcher.is_healthy), ThreadPoolExecutor(1) as thread:
+            thread.submit(watcher.run).result()
+    return 0

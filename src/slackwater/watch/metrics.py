@@ -1,0 +1,37 @@
+"""What the watcher tells Prometheus. docs/operations.md says what to do about each."""
+
+from collections import Counter as Tally
+
+from prometheus_client import Counter, Gauge
+
+from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.planning import Plan
+from slackwater.tide import Role
+from slackwater.tide.marks import read_mark
+from slackwater.tide.pause import describe_pause
+
+LEADER = Gauge("slackwater_leader", "1 while this copy holds the Lease.")
+RUNS = Counter("slackwater_runs", "Pulumi updates, by kind and result.", ["kind", "result"])
+LAST_SUCCESS = Gauge("slackwater_last_success_timestamp_seconds", "When the whole stack was last reconciled.")
+REJECTED = Gauge("slackwater_declaration_rejected", "1 while the newest declaration is broken, forbidden or too old.")
+LOCKED = Gauge("slackwater_stack_locked", "1 if the last update found the stack locked.")
+DUE = Gauge("slackwater_reclaim_due_seconds", "How long a reclaim or a Mid withdrawal has been due.", ["cluster"])
+DIRECT = Counter("slackwater_direct_reclaims", "Reclaims and withdrawals that were made without Pulumi.", ["cluster"])
+REACHABLE = Gauge("slackwater_cluster_reachable", "1 if the cluster could be read.", ["cluster"])
+PAUSED = Gauge("slackwater_paused", "1 while lending is paused.", ["cluster"])
+NODES = Gauge("slackwater_nodes", "Nodes by role, as last read.", ["cluster", "pool", "role"])
+
+
+def record_cluster(name: str, plan: Plan, snapshot: Snapshot) -> None:
+    if not isinstance(state := snapshot.clusters[name], ClusterState):
+        return
+    PAUSED.labels(name).set(describe_pause(state) is not None)
+    counts = Tally((mark.pool, mark.role) for node in state.nodes if (mark := read_mark(node)))
+    for pool in plan.clusters[name].pools:
+        for role in Role:
+            NODES.labels(name, pool, role).set(counts[pool, role])
+
+
+def forget_cluster(name: str) -> None:
+    for metric in (DUE, DIRECT, REACHABLE, PAUSED, NODES):
+        metric.remove_by_labels({"cluster": name})

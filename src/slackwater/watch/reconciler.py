@@ -1,0 +1,110 @@
+"""The leader's two kinds of Pulumi run: the whole stack, and a retreat."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from slackwater.engine import Engine, LockedError, StoppedError
+from slackwater.errors import SlackwaterError
+from slackwater.handoff import Handoff
+from slackwater.planning import plan
+from slackwater.reading import read_live
+from slackwater.report.outcome import headline
+from slackwater.retreat import narrowed, plan_retreat, retreat_lines
+from slackwater.watch import metrics
+from slackwater.watch.election import Election
+from slackwater.watch.log import log
+from slackwater.watch.source import Revision, Source
+
+
+class RejectedError(SlackwaterError):
+    """The newest declaration may not be applied. Only a change in git, or the end of a freeze, will help."""
+
+
+class Reconciler:
+    def __init__(self, source: Source, election: Election, first: Revision) -> None:
+        self.good = first
+        """The last revision that passed every check. Retreats go by it."""
+        self.state_is_behind = threading.Event()
+        """Pulumi's state lacks something that was done, so the next update runs even if the plan is empty."""
+        self._source, self._election = source, election
+        self._checked: Revision | None = None
+
+    def follow(self) -> None:
+        """Take up the commit that another run has applied, or else whatever is readable."""
+        self._source.fetch()
+        with suppress(SlackwaterError):
+            if self._source.follows_ref and (applied := self._election.applied):
+                self.good = self._source.at(applied.commit)
+            elif not self._election.is_leader:
+                self.good = self._source.newest()
+        self._source.keep_only([self.good])
+
+    def reconcile(self, should_stop: Callable[[], bool]) -> None:
+        applied = self._election.applied
+        with _rejecting():
+            revision = self._source.newest(applied=applied.commit if applied else None)
+        snapshot = read_live(revision.declaration)
+        with _rejecting():
+            planned = plan(revision.declaration, snapshot, datetime.now(UTC))
+        if planned.forbidden:
+            raise RejectedError("; ".join(f"policy {each}" for each in planned.violations if each.mandatory))
+        engine, handoff = Engine(revision.project, should_stop), Handoff(revision.declaration, planned)
+        if revision != self._checked:
+            self._check(engine, handoff)
+            self.good = self._checked = revision
+            self.state_is_behind.set()
+            if revision.commit:
+                log(f"now at {revision.commit.sha[:12]}")
+        if revision.commit:
+            self._election.note_applied(revision.commit)
+        metrics.REJECTED.set(0)
+        if planned.changed or self.state_is_behind.is_set():
+            log(f"applying: {headline(planned)}")
+            self.state_is_behind.clear()
+            with self._recording("full"):
+                engine.update(handoff)
+        for error in (errors := list(planned.errors())):
+            log(f"error: {error}")
+        if not errors:
+            metrics.LAST_SUCCESS.set(time.time())
+
+    def retreat(self, clusters: Collection[str], should_stop: Callable[[], bool]) -> None:
+        declaration = narrowed(self.good.declaration, clusters)
+        retreat = plan_retreat(declaration, read_live(declaration), datetime.now(UTC))
+        if lines := list(retreat_lines(retreat)):
+            for line in lines:
+                log(line)
+            with self._recording("retreat"):
+                Engine(self.good.project, should_stop).retreat(Handoff(declaration, retreat))
+
+    def _check(self, engine: Engine, handoff: Handoff) -> None:
+        """Under `up` a pack stops only the resource at fault, so a preview keeps its violations from any write."""
+        preview = engine.preview(handoff)
+        if violations := [each for each in preview.violations if "(mandatory)" in each]:
+            raise RejectedError("; ".join(f"policy {each}" for each in violations))
+        if preview.errors:
+            raise SlackwaterError(f"Pulumi's preview failed: {'; '.join(preview.errors)}")
+
+    @contextmanager
+    def _recording(self, kind: str) -> Iterator[None]:
+        result = "ok"
+        try:
+            yield
+        except SlackwaterError as error:
+            result = {LockedError: "locked", StoppedError: "cancelled"}.get(type(error), "failed")
+            self.state_is_behind.set()
+            raise
+        finally:
+            metrics.RUNS.labels(kind, result).inc()
+            metrics.LOCKED.set(result == "locked")
+
+
+@contextmanager
+def _rejecting() -> Iterator[None]:
+    try:
+        yield
+    except SlackwaterError as error:
+        raise RejectedError(str(error)) from error

@@ -1,0 +1,111 @@
+"""Keeps watch over one cluster, and reclaims there by itself when Pulumi has not."""
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.errors import SlackwaterError
+from slackwater.kube.client import Client
+from slackwater.planning import ClusterPlan
+from slackwater.reading import read_live
+from slackwater.retreat import narrowed, plan_retreat, retreat_lines
+from slackwater.watch import metrics
+from slackwater.watch.demand import listen_for_demand
+from slackwater.watch.log import LogReporter, log, surviving
+from slackwater.writers.mid import apply_mid
+from slackwater.writers.roles import apply_roles
+
+PATIENCE = 30.0
+"""Seconds that Pulumi is given. A copy that does not lead waits twice as long, in case the leader is stuck."""
+_SECONDS_BETWEEN_LOOKS = 2.0
+# Pods are refused in bursts, and one reclaim should serve them all.
+_SECONDS_FOR_A_BURST = 0.3
+
+
+class Sentry:
+    """It has threads of its own, so no other cluster, no git remote and no Pulumi run can hold it up."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        *,
+        declaration: Callable[[], Declaration],
+        is_leader: Callable[[], bool],
+        period: float,
+        alarm: threading.Event,
+        went_direct: threading.Event,
+    ) -> None:
+        self.due_since: float | None = None
+        self._cluster, self._declaration, self._is_leader, self._period = cluster, declaration, is_leader, period
+        self._alarm, self._went_direct = alarm, went_direct
+        self._woken, self._stopped = threading.Event(), threading.Event()
+        self._served_at = 0.0
+        metrics.DUE.labels(cluster.name).set_function(lambda: time.monotonic() - (self.due_since or time.monotonic()))
+        metrics.DIRECT.labels(cluster.name)
+        threading.Thread(target=self._keep_watch, daemon=True).start()
+        threading.Thread(
+            target=listen_for_demand, args=[cluster.context, self.wake, self._stopped], daemon=True
+        ).start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def served(self) -> None:
+        """What was due has been done."""
+        self._served_at, self.due_since = time.monotonic(), None
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+        metrics.forget_cluster(self._cluster.name)
+
+    def _keep_watch(self) -> None:
+        rest = self._period
+        while True:
+            woken = self._woken.wait(rest)
+            if self._stopped.wait(_SECONDS_FOR_A_BURST):
+                return
+            self._woken.clear()
+            began = time.monotonic()
+            if woken or self.due_since or self._is_leader():
+                with surviving():
+                    self._look()
+            # Demand that had a place at the first look may have lost it since, so a second look follows.
+            soon = max(_SECONDS_BETWEEN_LOOKS, time.monotonic() - began)
+            rest = min(soon, self._period) if woken or self.due_since else self._period
+
+    def _look(self) -> None:
+        began, name = time.monotonic(), self._cluster.name
+        declaration = narrowed(self._declaration(), [name])
+        try:
+            snapshot = read_live(declaration)
+        except SlackwaterError:
+            metrics.REACHABLE.labels(name).set(0)
+            self.due_since = None
+            raise
+        retreat = plan_retreat(declaration, snapshot, datetime.now(UTC))
+        metrics.REACHABLE.labels(name).set(1)
+        metrics.record_cluster(name, retreat, snapshot)
+        lines = list(retreat_lines(retreat))
+        if not lines:
+            self.due_since = None
+        elif self.due_since is None and began > self._served_at:
+            self.due_since = began
+            self._alarm.set()
+        elif (since := self.due_since) and time.monotonic() - since >= PATIENCE * (1 if self._is_leader() else 2):
+            for line in lines:
+                log(f"without Pulumi, which has had {time.monotonic() - since:.0f}s: {line}")
+            self._go_direct(retreat.clusters[name])
+
+    def _go_direct(self, retreat: ClusterPlan) -> None:
+        """The provider's own writers leave their marks, so the next update finds no drift and only records it."""
+        client, reporter = Client(self._cluster.context), LogReporter()
+        metrics.DIRECT.labels(self._cluster.name).inc()
+        self._went_direct.set()
+        for pool in retreat.pools.values():
+            with surviving():
+                apply_roles(client, pool.goal, reporter)
+        if retreat.mid:
+            apply_mid(client, retreat.mid.goal, progress=reporter.progress)

@@ -1,0 +1,55 @@
+"""Serves /healthz and /metrics."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from slackwater.errors import SlackwaterError
+from slackwater.watch.log import log
+
+Address = tuple[str, int]
+
+_LOOPBACK, _PORT = "127.0.0.1", 9464
+
+
+@contextmanager
+def serve(address: Address | None, is_healthy: Callable[[], bool]) -> Iterator[None]:
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            match self.path.partition("?")[0]:
+                case "/metrics":
+                    self._answer(HTTPStatus.OK, generate_latest(), CONTENT_TYPE_LATEST)
+                case "/healthz" if is_healthy():
+                    self._answer(HTTPStatus.OK, b"ok")
+                case "/healthz":
+                    self._answer(HTTPStatus.SERVICE_UNAVAILABLE, b"stalled")
+                case _:
+                    self._answer(HTTPStatus.NOT_FOUND, b"try /healthz or /metrics")
+
+        def _answer(self, status: HTTPStatus, body: bytes, content_type: str = "text/plain") -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object, **__: object) -> None:
+            """A line for every probe would bury the rest."""
+
+    try:
+        server = ThreadingHTTPServer(address or (_LOOPBACK, _PORT), Handler)
+    except OSError as error:
+        if address:
+            raise SlackwaterError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from error
+        # A second copy on this host has to run all the same.
+        server = ThreadingHTTPServer((_LOOPBACK, 0), Handler)
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        log(f"serving /healthz and /metrics on http://{server.socket.getsockname()[0]}:{server.server_port}")
+        try:
+            yield
+        finally:
+            server.shutdown()

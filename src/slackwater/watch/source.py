@@ -1,0 +1,106 @@
+"""Where the watcher's declaration comes from: the working folder, or a git ref."""
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from slackwater.commits import commit_of, is_older
+from slackwater.declaration.model import Declaration
+from slackwater.errors import SlackwaterError
+from slackwater.project import load_declaration
+from slackwater.revisions import check_out, git
+from slackwater.watch.log import log
+from slackwater.writers.applied_commit import Commit
+
+_FETCH_SECONDS = 20
+_COMMITS_SEARCHED = 50
+
+
+@dataclass(frozen=True)
+class Revision:
+    project: Path
+    """Holds its Pulumi program and policy pack."""
+    declaration: Declaration
+    commit: Commit | None = None
+
+
+class Source:
+    """A commit is read from a copy under `scratch`, so the working folder is never changed."""
+
+    def __init__(
+        self, project: Path, *, stack: str, ref: str | None, overrides: Mapping[str, Any], scratch: Path
+    ) -> None:
+        self.stack, self.follows_ref = stack, ref is not None
+        self._project, self._ref, self._overrides, self._scratch = project, ref or "HEAD", overrides, scratch
+        self._checkouts: dict[str, Path] = {}
+
+    def fetch(self) -> None:
+        try:
+            if self.follows_ref:
+                git(self._project, "fetch", "--all", "--quiet", timeout=_FETCH_SECONDS, GIT_TERMINAL_PROMPT="0")
+        except SlackwaterError as error:
+            log(f"warning: going on with the commits at hand: {error}")
+
+    def newest(self, *, applied: Commit | None = None) -> Revision:
+        """Raises if it is broken, or older than the commit that was `applied`."""
+        if not self.follows_ref:
+            return self._load(self._project)
+        commit = self._head()
+        if applied and is_older(self._project, commit, than=applied):
+            raise SlackwaterError(
+                f"{self._ref} is at {commit.sha[:12]}, which is older than the last commit applied, {applied.sha[:12]}; "
+                "to go back, revert in a new commit"
+            )
+        return self.at(commit)
+
+    def at(self, commit: Commit) -> Revision:
+        if commit.sha not in self._checkouts:
+            project = check_out(self._project, commit.sha, self._scratch / commit.sha)
+            # Pulumi.yaml looks here for Python and for our provider.
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                (project / ".venv").symlink_to(sys.prefix)
+            self._checkouts[commit.sha] = project
+        try:
+            return self._load(self._checkouts[commit.sha], commit)
+        except SlackwaterError as error:
+            message = str(error).replace(f"{self._checkouts[commit.sha]}/", "")
+            raise SlackwaterError(f"at {commit.sha[:12]}: {message}") from error
+
+    def newest_readable(self) -> Revision:
+        """For a watcher that starts while the newest is broken, and has yet to learn which clusters it has."""
+        try:
+            return self.newest()
+        except SlackwaterError:
+            for sha in self._history():
+                with contextlib.suppress(SlackwaterError):
+                    return self.at(commit_of(self._project, sha))
+            raise
+
+    def keep_only(self, revisions: Iterable[Revision | None]) -> None:
+        in_use = {each.commit.sha for each in revisions if each and each.commit}
+        for sha in self._checkouts.keys() - in_use:
+            del self._checkouts[sha]
+            shutil.rmtree(self._scratch / sha)
+
+    def _head(self) -> Commit:
+        """A local branch does not move when it is fetched, so it stands for the branch that it tracks."""
+        with contextlib.suppress(SlackwaterError):
+            if self.follows_ref:
+                return commit_of(self._project, f"{self._ref}@{{upstream}}")
+        return commit_of(self._project, self._ref)
+
+    def _history(self) -> list[str]:
+        try:
+            listed = git(self._project, "rev-list", "--first-parent", f"-{_COMMITS_SEARCHED}", self._head().sha)
+        except SlackwaterError:
+            return []
+        return listed.decode().split()
+
+    def _load(self, project: Path, commit: Commit | None = None) -> Revision:
+        return Revision(project, replace(load_declaration(project, self.stack), **self._overrides), commit)
