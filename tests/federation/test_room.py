@@ -1,10 +1,12 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from slackwater.declaration.pools import Pool
 from slackwater.federation.weights import GPU
 from tests.federation.manifests import placed
 from tests.federation.world import World, nodes
-from tests.support.objects import ZONE, node, pod, pod_affinity
+from tests.support.objects import HOSTNAME, ZONE, node, pod, pod_affinity, spread
 
 TWO_CORES = {"cpu": "2"}
 
@@ -60,6 +62,39 @@ def test_one_replica_for_each_zone_counts_the_zones_that_have_one(term):
     world = World(east=east, west=west)
     world.declare(6, placed(east=1, west=1), affinity=pod_affinity("web", ZONE, anti=True, **term))
     assert world.web().replicas == {"east": 2, "west": 4}
+
+
+_MEMBER = st.lists(
+    st.tuples(
+        st.sampled_from(["a", "b", "c", None]), st.integers(1, 9), st.integers(0, 2), st.booleans(), st.booleans()
+    ),
+    max_size=6,
+)
+
+
+@settings(max_examples=150)
+@given(_MEMBER, _MEMBER, st.integers(0, 3), st.sampled_from([None, 1, 3]), st.sampled_from([ZONE, HOSTNAME]))
+def test_counting_room_by_domain_agrees_with_simulating_the_scheduler(east, west, skew, min_domains, key):
+    def member(rows):
+        for index, (zone, cpu, own, selected, cordoned) in enumerate(rows):
+            made = node(f"n{index}", cpu=cpu, zone=zone, labels={"disk": "ssd"} if selected else {}, cordoned=cordoned)
+            made["metadata"]["labels"] = {name: value for name, value in made["metadata"]["labels"].items() if value}
+            yield made
+            yield from (pod(f"web-{index}x{each}", f"n{index}", side=None) for each in range(own))
+
+    def room(**selector):
+        """An expression that changes nothing still makes the rule an uncommon one."""
+        labels = {"labelSelector": {"matchLabels": {"app": "web"}, **selector}}
+        rule = (
+            {"topologySpreadConstraints": spread("web", key, maxSkew=skew, minDomains=min_domains, **labels)}
+            if skew
+            else {"affinity": pod_affinity("web", key, anti=True, **labels)}
+        )
+        world = World(east=list(member(east)), west=list(member(west)))
+        world.declare(200, placed(east=1, west=1), requests=TWO_CORES, nodeSelector={"disk": "ssd"}, **rule)
+        return world.web().reasoning.room
+
+    assert room() == room(matchExpressions=[{"key": "app", "operator": "Exists"}])
 
 
 def test_a_tainted_node_is_room_for_a_pod_that_tolerates_it():

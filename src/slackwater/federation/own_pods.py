@@ -1,18 +1,17 @@
-"""Finds each workload's pods in every member, in one pass over the pods."""
+"""Finds each workload's pods in every member, in one pass over the crowds."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from slackwater.federation.crowds import Crowd
 from slackwater.federation.members import Member
 from slackwater.federation.replica import Replica
-from slackwater.kube.pods import Pod
 from slackwater.kube.selectors import LabelSelector
-from slackwater.kube.state import ClusterState
 
 _Label = tuple[str, str] | None
 
 
-def find_own_pods(replicas: Mapping[str, Replica], members: Iterable[Member]) -> dict[str, dict[str, list[Pod]]]:
+def find_own_pods(replicas: Mapping[str, Replica], members: Iterable[Member]) -> dict[str, dict[str, list[Crowd]]]:
     """By workload and member. Pods are known by the selector, since a snapshot need not list their owners."""
     sharing: Counter[_Label] = Counter(
         label for each in replicas.values() for label in each.selector.match_labels.items()
@@ -23,13 +22,12 @@ def find_own_pods(replicas: Mapping[str, Replica], members: Iterable[Member]) ->
         rarest = min(replica.selector.match_labels.items(), key=sharing.__getitem__, default=None)
         filed[replica.workload.namespace][rarest].append((key, replica.selector))
 
-    found: dict[str, dict[str, list[Pod]]] = {key: {} for key in replicas}
+    found: dict[str, dict[str, list[Crowd]]] = {key: {} for key in replicas}
     for member in members:
-        for pod in member.state.pods if isinstance(member.state, ClusterState) else ():
-            if by_label := filed.get(pod.metadata.namespace):
-                labels = pod.metadata.labels
-                for each in (None, *labels.items()):
+        for crowd in member.summary.crowds if member.summary else ():
+            if by_label := filed.get(crowd.namespace):
+                for each in (None, *crowd.labels.items()):
                     for key, selector in by_label.get(each, ()):
-                        if selector.matches(labels):
-                            found[key].setdefault(member.name, []).append(pod)
+                        if selector.matches(crowd.labels):
+                            found[key].setdefault(member.name, []).append(crowd)
     return found

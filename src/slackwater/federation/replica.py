@@ -7,7 +7,7 @@ import msgspec
 
 from slackwater.declaration.workloads import Workload
 from slackwater.kube.objects import Metadata
-from slackwater.kube.pods import Pod, PodAffinityTerm, PodSpec
+from slackwater.kube.pods import Pod, PodAffinityTerm, PodSpec, SpreadConstraint
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.requests import effective_requests
 from slackwater.kube.selectors import LabelSelector
@@ -49,23 +49,42 @@ class Replica:
         return msgspec.convert(self.workload.manifest["spec"]["selector"], LabelSelector)
 
     @cached_property
-    def size(self) -> bytes:
-        """Equal for replicas that ask for the same of the same nodes."""
-        return self.shape.node_rules + msgspec.json.encode(self.requests)
-
-    @cached_property
     def one_per(self) -> str | None:
-        """The topology key, where its only anti-affinity is the common one: against its own workload."""
+        """The topology key, where its only rule about other pods is the common anti-affinity: against its own."""
         terms = self.pod.spec.repelling_terms
         key = terms[0].topology_key if terms else ""
-        return key if terms == (PodAffinityTerm(topology_key=key, label_selector=self.selector),) else None
+        is_common = terms == (PodAffinityTerm(topology_key=key, label_selector=self.selector),)
+        return key if is_common and self._rules == 1 else None
+
+    @cached_property
+    def spread(self) -> SpreadConstraint | None:
+        """Where its only rule about other pods is the common spread: of its own, with the default policies."""
+        if self._rules != 1 or not (spreads := hard_spreads(self.pod.spec)):
+            return None
+        (spread,) = spreads
+        is_common = (
+            spread.label_selector == self.selector
+            and self.pod.metadata.labels.keys().isdisjoint(spread.match_label_keys)
+            and (spread.node_affinity_policy, spread.node_taints_policy) == ("Honor", "Ignore")
+        )
+        return spread if is_common else None
 
     @cached_property
     def entangled(self) -> bool:
         """Where it may go depends on other pods or on a volume, in a way that takes a simulation to tell."""
+        return bool(self._rules) and not (self.one_per or self.spread)
+
+    @cached_property
+    def _rules(self) -> int:
         spec = self.pod.spec
-        repels = spec.repelling_terms and not self.one_per
-        return any((repels, spec.attracting_terms, hard_spreads(spec), self.shape.host_ports, spec.claim_names))
+        kinds = (
+            spec.repelling_terms,
+            spec.attracting_terms,
+            hard_spreads(spec),
+            self.shape.host_ports,
+            spec.claim_names,
+        )
+        return sum(len(rules) for rules in kinds)
 
     def may_go_to(self, member: str) -> bool:
         placement = self.workload.policy.placement

@@ -1,18 +1,15 @@
 """How many replicas a member's nodes can really hold. Totals would hide fragmentation."""
 
 from collections.abc import Iterable, Mapping, Sequence
-
-import numpy as np
+from functools import cached_property
 
 from slackwater.declaration.pools import TIDE
+from slackwater.federation.crowds import Crowd
+from slackwater.federation.floor import Floor
 from slackwater.federation.members import Member
-from slackwater.federation.planned_nodes import planned_nodes
+from slackwater.federation.planned_nodes import PlannedNodes
 from slackwater.federation.replica import Replica
-from slackwater.kube.nodes import NODES
-from slackwater.kube.pods import PODS, Pod
-from slackwater.kube.state import ClusterState
-from slackwater.scheduling import NOWHERE, Census, Layout, NodeTable, place
-from slackwater.scheduling.arrays import Numbers
+from slackwater.scheduling import NOWHERE, Census, Layout, NodeTable, Shape, place
 from slackwater.scheduling.census import UNBOUND
 
 
@@ -20,59 +17,72 @@ class Rooms:
     """Each workload is measured against the pods that exist, not against the other workloads of the plan."""
 
     def __init__(self, members: Mapping[str, Member], replicas: Iterable[Replica]) -> None:
-        self._members = members
-        self._entangled = [replica for replica in replicas if replica.entangled]
-        self._floors: dict[tuple[str, bool], _Floor] = {}
+        entangled = [replica for replica in replicas if replica.entangled]
+        self._as_planned = _Outlook(members, entangled, reclaiming=False)
+        lending = any(member.lent for member in members.values())
+        self._reclaimed = _Outlook(members, entangled, reclaiming=True) if lending else self._as_planned
 
-    def count(self, member: str, replica: Replica, *, own: Sequence[Pod], enough: int) -> int:
-        """Those of `own` that have a node are included. It may stop counting at `enough`."""
+    def of(self, replica: Replica, own: Mapping[str, Sequence[Crowd]]) -> "Room":
         online = replica.pod.metadata.labels.get(f"{TIDE}pod-type") == "online"
-        reclaiming = online and bool(self._members[member].lent)
-        if (member, reclaiming) not in self._floors:
-            expected = [each for each in self._entangled if each.may_go_to(member)]
-            self._floors[member, reclaiming] = _Floor(self._members[member], expected, reclaiming=reclaiming)
-        floor = self._floors[member, reclaiming]
-        held = [pod for pod in own if floor.holds(pod)]
-        return len(held) + (floor.spare(replica, held, enough=enough - len(held)) if len(held) < enough else 0)
+        return Room(self._reclaimed if online else self._as_planned, replica, own)
 
 
-class _Floor:
-    """One member's nodes. Only entangled replicas join its census, which would otherwise grow with every workload."""
+class Room:
+    """One workload's room. The cheaper answers are tried first: its own pods, then arrays, then a simulation."""
 
-    def __init__(self, member: Member, entangled: Sequence[Replica], *, reclaiming: bool) -> None:
-        state, summary = member.state, member.summary
-        assert isinstance(state, ClusterState), "an unreachable member has no room to count"
-        assert summary is not None
-        nodes, pods = planned_nodes(member, state, summary.sizes, reclaiming=reclaiming)
-        self._staying = {id(pod) for pod in pods}
-        census = Census(ClusterState({**state.objects, NODES: nodes, PODS: [*pods, *(each.pod for each in entangled)]}))
-        self._layout = Layout.of(census, NodeTable(nodes))
-        self._rows = {resource: row for row, resource in enumerate(census.resources)}
-        unbound = (family for family in census.families if family.nodes[0] == UNBOUND)
-        self._shapes = {pod.key: family.shape for family in unbound for pod in family.pods}
-        self._by_size: dict[bytes, Numbers] = {}
+    def __init__(self, outlook: "_Outlook", replica: Replica, own: Mapping[str, Sequence[Crowd]]) -> None:
+        self._outlook, self._replica, self._own = outlook, replica, own
+        self._simulated: dict[str, tuple[int, int]] = {}
 
-    def holds(self, pod: Pod) -> bool:
-        return id(pod) in self._staying and not pod.metadata.deletion_timestamp
+    def count(self, member: str, enough: int) -> int:
+        """Its own pods that keep their node are included. It may stop counting at `enough`."""
+        held = len(self._held.get(member, ()))
+        if held >= enough:
+            return held
+        if not self._replica.entangled:
+            return held + self._spare[member]
+        wanted = min(self._spare[member], enough - held)
+        tried, placed = self._simulated.get(member, (0, 0))
+        if tried == placed < wanted:
+            _, placed = self._simulated[member] = wanted, self._outlook.simulate(member, self._replica, wanted)
+        return held + placed
 
-    def spare(self, replica: Replica, held: Sequence[Pod], *, enough: int) -> int:
-        if replica.size not in self._by_size:
-            self._by_size[replica.size] = self._on_each_node(replica)
-        on_each_node, layout = self._by_size[replica.size], self._layout
-        if replica.entangled:
-            arrivals = [UNBOUND] * min(int(on_each_node.sum()), enough)
-            return sum(target != NOWHERE for target in place(layout.copy(), self._shapes[replica.pod.key], arrivals))
-        if replica.one_per:
-            # Domain 0 is the nodes that lack the label, where the rule does not hold.
-            domains = layout.nodes.domains(replica.one_per).codes
-            taken = {0, *(domains[layout.census.node_index[pod.spec.node_name]] for pod in held)}
-            return len(set(domains[on_each_node > 0].tolist()) - taken) + int(on_each_node[domains == 0].sum())
-        return int(on_each_node.sum())
+    @cached_property
+    def _held(self) -> dict[str, list[str]]:
+        planned = self._outlook.members if self._own else {}
+        return {
+            member: [node for crowd in crowds if not crowd.terminating for node in planned[member].staying(crowd)]
+            for member, crowds in self._own.items()
+        }
 
-    def _on_each_node(self, replica: Replica) -> Numbers:
-        requests = replica.shape.requests
-        if not requests.keys() <= self._rows.keys():
-            return np.zeros(self._layout.nodes.size)
-        free = self._layout.free[[self._rows[resource] for resource in requests]]
-        fitting = (free // np.array(list(requests.values()), dtype=np.float64)[:, None]).min(axis=0)
-        return np.where(self._layout.open_to(replica.shape) & (fitting > 0), fitting, 0)
+    @cached_property
+    def _spare(self) -> dict[str, int]:
+        return self._outlook.floor.spare(self._replica, self._held)
+
+
+class _Outlook:
+    """The readable members as a new replica would find them. Each part is built when it is first asked for."""
+
+    def __init__(self, members: Mapping[str, Member], entangled: Sequence[Replica], *, reclaiming: bool) -> None:
+        self._declared, self._entangled, self._reclaiming = members, entangled, reclaiming
+        self._layouts: dict[str, tuple[Layout, dict[str, Shape]]] = {}
+
+    @cached_property
+    def members(self) -> dict[str, PlannedNodes]:
+        readable = ((name, member) for name, member in self._declared.items() if member.summary)
+        return {name: PlannedNodes(member, reclaiming=self._reclaiming) for name, member in readable}
+
+    @cached_property
+    def floor(self) -> Floor:
+        return Floor(self.members)
+
+    def simulate(self, member: str, replica: Replica, replicas: int) -> int:
+        """How many of them the scheduler would place."""
+        if member not in self._layouts:
+            state = self.members[member].state_with([each.pod for each in self._entangled if each.may_go_to(member)])
+            census = Census(state)
+            unbound = (family for family in census.families if family.nodes[0] == UNBOUND)
+            shapes = {pod.key: family.shape for family in unbound for pod in family.pods}
+            self._layouts[member] = Layout.of(census, NodeTable(state.nodes)), shapes
+        layout, shapes = self._layouts[member]
+        return sum(target != NOWHERE for target in place(layout.copy(), shapes[replica.pod.key], [UNBOUND] * replicas))

@@ -1,20 +1,19 @@
 """Everything that bears on one workload's split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from slackwater.changes import digest
 from slackwater.declaration.workloads import Workload
+from slackwater.federation.crowds import Crowd, requested
 from slackwater.federation.goals import Split
 from slackwater.federation.history import Sightings
 from slackwater.federation.holdings import Holding
 from slackwater.federation.members import Member
 from slackwater.federation.replica import Replica
-from slackwater.federation.room import Rooms
-from slackwater.federation.summary import total_requests
+from slackwater.federation.room import Room, Rooms
 from slackwater.federation.weights import resource_to_split_by, whole_units
-from slackwater.kube.pods import Pod
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +37,7 @@ class Situation:
     fleet: Fleet
     replica: Replica
     sightings: Sightings
-    own_pods: Mapping[str, Sequence[Pod]]
-    _known_room: dict[str, int] = field(default_factory=dict)
+    own_pods: Mapping[str, Sequence[Crowd]]
 
     @cached_property
     def workload(self) -> Workload:
@@ -93,15 +91,16 @@ class Situation:
         if summary is None or resource not in summary.allocatable:
             return 0, 0
         available = summary.available[resource]
-        if pods := self.own_pods.get(member):
-            available += total_requests(filter(summary.counts, pods)).get(resource, 0)
+        if own := self.own_pods.get(member):
+            available += requested(own, summary.places).get(resource, 0)
         return whole_units(resource, available), whole_units(resource, summary.allocatable[resource])
 
     def room(self, member: str, enough: int) -> int:
         """The replicas that the member's nodes can hold, those on them included. It may stop counting at `enough`."""
         if member in self.fleet.unreachable:
             return self.current.get(member, 0)
-        if self._known_room.get(member, -1) < enough:
-            own = self.own_pods.get(member, ())
-            self._known_room[member] = self.fleet.rooms.count(member, self.replica, own=own, enough=enough)
-        return self._known_room[member]
+        return self._room.count(member, enough)
+
+    @cached_property
+    def _room(self) -> Room:
+        return self.fleet.rooms.of(self.replica, self.own_pods)

@@ -1,19 +1,17 @@
 """What a member has and has left: the figures behind `status.resources` and the weights."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
 from slackwater.declaration.model import Cluster
+from slackwater.federation.crowds import Crowd, gather_crowds, requested
 from slackwater.federation.goals import Resources
 from slackwater.federation.plugins import ResourcePlugin
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import PREFIX
-from slackwater.kube.pods import Pod
 from slackwater.kube.quantity import Amounts, Quantities, QuantityError, amounts, format_amount
-from slackwater.kube.requests import effective_requests
 from slackwater.kube.state import ClusterState
 
 _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
@@ -23,18 +21,18 @@ _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
 class Summary:
     sizes: dict[str, Amounts]
     """Each node's allocatable, with this plan's Mid values and the plugins' figures."""
-    counted: Collection[str]
+    crowds: Sequence[Crowd]
+    schedulable_nodes: int
+    places: Collection[str]
+    """Where a pod must be to count: on a counted node, or on "" while it is unbound."""
     allocatable: Amounts
     available: Amounts
     by_plugin: dict[str, Amounts]
     warnings: tuple[str, ...]
 
-    def counts(self, pod: Pod) -> bool:
-        return not pod.spec.node_name or pod.spec.node_name in self.counted
-
     def resources(self) -> Resources:
         return Resources(
-            schedulable_nodes=len(self.counted),
+            schedulable_nodes=self.schedulable_nodes,
             allocatable=_quantities(self.allocatable),
             available=_quantities(self.available),
         )
@@ -59,28 +57,17 @@ def summarise(
         by_plugin[name] = _total(figures.get(node, {}) for node in counted)
         sizes = {node: _without(own, by_plugin[name]) | figures.get(node, {}) for node, own in sizes.items()}
     allocatable = _without(_total(sizes[node] for node in counted), ("pods",))
-    requested = total_requests(pod for node in ("", *counted) for pod in state.pods_on(node))
-    available = {resource: amount - requested.get(resource, 0) for resource, amount in allocatable.items()}
+    crowds, places = gather_crowds(state.pods), counted | {""}
+    taken = requested(crowds, places)
     return Summary(
         sizes=sizes,
-        counted=counted,
+        crowds=crowds,
+        schedulable_nodes=len(counted),
+        places=places,
         allocatable=allocatable,
-        available=available,
+        available={resource: amount - taken.get(resource, 0) for resource, amount in allocatable.items()},
         by_plugin=by_plugin,
         warnings=tuple(warnings),
-    )
-
-
-def total_requests(pods: Iterable[Pod]) -> Amounts:
-    # The pods of one workload ask for the same, and encoding is far cheaper than adding up quantities.
-    encode = msgspec.msgpack.Encoder().encode
-    alike: dict[bytes, list[Pod]] = {}
-    for pod in pods:
-        spec = pod.spec
-        alike.setdefault(encode((spec.containers, spec.init_containers, spec.overhead, spec.resources)), []).append(pod)
-    return _total(
-        {resource: amount * len(group) for resource, amount in effective_requests(group[0].spec).items()}
-        for group in alike.values()
     )
 
 
@@ -115,10 +102,11 @@ def _readable(figures: Mapping[str, object], what: str, warnings: list[str]) -> 
 
 
 def _total(parts: Iterable[Amounts]) -> Amounts:
-    total: Counter[str] = Counter()
+    total: Amounts = {}
     for part in parts:
-        total.update(part)
-    return dict(total)
+        for resource, amount in part.items():
+            total[resource] = total.get(resource, 0) + amount
+    return total
 
 
 def _without(figures: Amounts, resources: Collection[str]) -> Amounts:
