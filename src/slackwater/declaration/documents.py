@@ -67,6 +67,9 @@ def read_documents(path: Path) -> list[Document]:
     """The file's documents, without empty ones, and with each `kind: List` opened."""
     source = os.path.relpath(path)
     text = _read_text(path, source)
+    if not text.strip():
+        # A failed export leaves such a file, and to read it as nothing would remove all that it declared.
+        raise DeclarationError(f"{source}:1: the file is empty; one that is meant to declare nothing holds a comment")
     try:
         trees = compose(text)
         reader = TreeReader()

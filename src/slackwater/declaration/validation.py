@@ -5,6 +5,7 @@ A schema may give `expected` beside its constraints: words that finish the sente
 
 import difflib
 import json
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 SCHEMAS = Path(__file__).with_name("schemas")
 
+_NUMBER_OR_BOOLEAN = re.compile(r"[0-9]+|true|false")
 _TYPE_WORDS = {
     "object": "a mapping",
     "array": "a list",
@@ -78,7 +80,9 @@ def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
         expected = " or ".join(map(repr, rule if error.validator == "enum" else [rule]))
     else:
         return path, error.message
-    return path, f"must be {expected}, not {_describe(instance)}"
+    quoted = error.validator == "type" and isinstance(instance, str) and _NUMBER_OR_BOOLEAN.fullmatch(instance)
+    unquote = "; leave out the quotes" if quoted and rule in ("integer", "number", "boolean") else ""
+    return path, f"must be {expected}, not {_describe(instance)}{unquote}"
 
 
 def _describe(value: object) -> str:

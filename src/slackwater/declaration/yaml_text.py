@@ -1,5 +1,6 @@
 """Parses YAML text into trees, and words what is wrong with it."""
 
+import re
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,9 +12,13 @@ from ruamel.yaml.parser import ParserError
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import ScannerError
 
-from slackwater.declaration.yaml_tree import MAX_DEPTH
+from slackwater.declaration.yaml_tree import MAX_DEPTH, NO_BREAK_SPACE
 
-_CONFLICT_MARKERS = ("<<<<<<< ", "=======", ">>>>>>> ")
+_LIKELY_CAUSES = {
+    r"^(<{7} |={7}\s*$|>{7} )": "a merge conflict is not resolved",
+    r"^```": "a Markdown fence is not YAML; remove it",
+    r"^ *(- )?[\w./-]+:\xa0": NO_BREAK_SPACE,
+}
 
 
 def compose(text: str) -> list[Any]:
@@ -39,9 +44,9 @@ def _compose(parser: Any) -> list[Any]:
 def syntax_fault(text: str, error: MarkedYAMLError) -> tuple[int, str]:
     """The line, and the likely cause in place of the parser's words where there is one."""
     lines = text.split("\n")
-    for number, line in enumerate(lines, start=1):
-        if line.startswith(_CONFLICT_MARKERS):
-            return number, "a merge conflict is not resolved"
+    for pattern, cause in _LIKELY_CAUSES.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            return text.count("\n", 0, found.start()) + 1, cause
     # A key without its colon, or a quote that is never closed, is noticed only on a later line.
     begun = error.context in ("while scanning a simple key", "while scanning a quoted scalar")
     number = min((error.context_mark if begun else error.problem_mark).line + 1, len(lines))
@@ -50,5 +55,5 @@ def syntax_fault(text: str, error: MarkedYAMLError) -> tuple[int, str]:
     if "\t" in indentation:
         return number, "a tab cannot indent YAML; use spaces"
     if indentation.strip(" \r"):
-        return number, "a non-breaking space cannot indent YAML; use plain spaces"
+        return number, NO_BREAK_SPACE
     return number, f"{error.problem} {error.context or ''}".strip()

@@ -7,10 +7,12 @@ from ruamel.yaml import MappingNode, ScalarNode
 from ruamel.yaml.error import MarkedYAMLError
 
 MAX_DEPTH = 100
+NO_BREAK_SPACE = "a non-breaking space is not a space to YAML; type a plain one"
 _MAX_ALIASED_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
 _BOOLEAN = re.compile(r"yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF")
+_KEY_THEN_NO_BREAK_SPACE = re.compile(r"[\w./-]+:\xa0|-\xa0")
 _OCTAL = re.compile(r"0[0-7]{1,30}")
 # What JSON can hold, which leaves out infinity, and numbers so long that converting them would take minutes.
 _SPELLINGS = {
@@ -64,6 +66,8 @@ def _retag(node: Any) -> list[Any]:
 
 def _retag_scalar(node: Any) -> None:
     kind = node.tag.removeprefix(_TAG)
+    if not node.style and _KEY_THEN_NO_BREAK_SPACE.match(node.value):
+        raise _fault(node, NO_BREAK_SPACE)
     if kind in ("timestamp", "value", "merge"):
         node.tag = f"{_TAG}str"
     elif kind == "str" and not node.style and _BOOLEAN.fullmatch(node.value):
@@ -83,7 +87,7 @@ def _retag_keys(keys: list[Any]) -> None:
         if key.value in first_lines:
             raise _fault(key, f"duplicate key {key.value!r}; it is already on line {first_lines[key.value]}")
         if key.value[:1].isspace() and not key.style:
-            raise _fault(key, "a non-breaking space cannot indent YAML; use plain spaces")
+            raise _fault(key, NO_BREAK_SPACE)
         first_lines[key.value] = key.start_mark.line + 1
         if key.tag != f"{_TAG}merge":
             key.tag = f"{_TAG}str"

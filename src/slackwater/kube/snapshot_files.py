@@ -86,7 +86,9 @@ def _syntax_fault(content: memoryview, error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "1: not UTF-8 text; save the file as UTF-8"
     if fault := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error)):
-        return f"{_line(bytes(content), int(fault[2]))}: not valid JSON: {fault[1]}"
+        offset = int(fault[2])
+        character = f" {str(content[offset : offset + 1], errors='replace')!r}" * (fault[1] == "invalid character")
+        return f"{_line(bytes(content), offset)}: not valid JSON: {fault[1]}{character}"
     return f"{_line(bytes(content), len(content))}: not valid JSON: the file ends too soon"
 
 
