@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from slackwater.declaration.policies import Preferences
-from slackwater.federation.filters import AFFINITY, HOST_UNREACHABLE, MAX_CLUSTERS, objections_to
+from slackwater.federation.filters import AFFINITY, HOST_UNREACHABLE, MAX_CLUSTERS
+from slackwater.federation.fleet import Weighed
 from slackwater.federation.katalyst import KATALYST_RESOURCES
 from slackwater.federation.results import Objection
 from slackwater.federation.situation import Situation
 from slackwater.federation.webster import tie_break
-from slackwater.federation.weights import weigh
 
 _NO_PREFERENCES = Preferences()
 _TAINTS_UNKNOWN = Objection(
@@ -32,8 +32,7 @@ def choose(situation: Situation) -> Choice:
     needs_katalyst = fleet.katalyst and not KATALYST_RESOURCES.isdisjoint(situation.replica.requests)
     objections: dict[str, tuple[Objection, ...]] = {}
     filtered: dict[str, str] = {}
-    for name, member in fleet.members.items():
-        found = tuple(objections_to(member, policy, needs_katalyst=needs_katalyst))
+    for name, found in fleet.objections(policy, needs_katalyst=needs_katalyst).items():
         if fleet.host_unreachable:
             found = _without_the_host(found, name, situation)
         if found:
@@ -92,11 +91,10 @@ def _without_the_host(objections: tuple[Objection, ...], member: str, situation:
     return (*objections, _TAINTS_UNKNOWN)
 
 
-def _weigh(situation: Situation, members: list[str]) -> tuple[dict[str, int], dict[str, tuple[int, int]]]:
+def _weigh(situation: Situation, members: list[str]) -> Weighed:
     if situation.weights_are_given:
-        return {member: preferences_for(member, situation).weight or 0 for member in members}, {}
-    figures = {member: situation.figures(member) for member in members}
-    return weigh(figures), figures
+        return Weighed({member: preferences_for(member, situation).weight or 0 for member in members}, {})
+    return situation.weighed(members)
 
 
 def _best(situation: Situation, members: list[str], count: int, *, closed: Collection[str]) -> set[str]:

@@ -1,8 +1,8 @@
 """Divides replicas among members: within their bounds, keeping what they have, and where there is room."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from typing import NamedTuple
 
 from slackwater.federation.webster import Counts, apportion
 
@@ -10,8 +10,7 @@ Room = Callable[[str, int], int]
 """How many replicas a member's nodes can hold. It may stop counting at the number given."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limits:
+class Limits(NamedTuple):
     least: int
     most: int
     keep: int = 0
@@ -45,24 +44,30 @@ def divide(total: int, weights: Counts, limits: Mapping[str, Limits], *, room: R
 def _fill(
     total: int, weights: Counts, limits: Mapping[str, Limits], *, kept: Counts, room: Counts, workload: str
 ) -> dict[str, int]:
-    """Raise all members level by level, and apportion within the level that the total falls in."""
+    """Find the two levels that the total falls between, and apportion between them."""
     fitting = {member: min(room[member], each.most) for member, each in limits.items()}
-    levels = [
-        {member: each.least if each.fixed else 0 for member, each in limits.items()},
-        {member: each.least if each.fixed else min(each.least, each.keep) for member, each in limits.items()},
-        {member: each.least for member, each in limits.items()},
-        {member: max(each.least, min(kept[member], fitting[member])) for member, each in limits.items()},
-        kept,
-        {member: max(kept[member], fitting[member]) for member in limits},
-    ]
-    for lower, upper in pairwise(levels):
-        if total <= sum(upper.values()):
-            return apportion(total, weights, least=lower, most=upper, workload=workload)
+    top = {member: max(kept[member], fitting[member]) for member in limits}
+    if total <= sum(top.values()):
+        upper: Counts = top
+        for lower in _levels_down_from(kept, limits, fitting):
+            if total > sum(lower.values()):
+                return apportion(total, weights, least=lower, most=upper, workload=workload)
+            upper = lower
+        return dict(upper)
     waiting = apportion(
         total - sum(fitting.values()),
         weights,
-        least={member: levels[-1][member] - fitting[member] for member in limits},
+        least={member: top[member] - fitting[member] for member in limits},
         most={member: each.most - fitting[member] for member, each in limits.items()},
         workload=workload,
     )
     return {member: fitting[member] + waiting[member] for member in limits}
+
+
+def _levels_down_from(kept: Counts, limits: Mapping[str, Limits], fitting: Counts) -> Iterator[Counts]:
+    """What is given up, in turn: replicas without room, then all above the minimums, then new minimums, then all."""
+    yield kept
+    yield {member: max(each.least, min(kept[member], fitting[member])) for member, each in limits.items()}
+    yield {member: each.least for member, each in limits.items()}
+    yield {member: each.least if each.fixed else min(each.least, each.keep) for member, each in limits.items()}
+    yield {member: each.least if each.fixed else 0 for member, each in limits.items()}

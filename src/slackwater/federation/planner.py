@@ -8,6 +8,7 @@ import msgspec
 from slackwater.changes import Cause
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
+from slackwater.federation.fleet import Fleet
 from slackwater.federation.goals import Split, WorkloadGoal
 from slackwater.federation.history import Sightings, gather_sightings
 from slackwater.federation.member_plan import plan_member
@@ -17,7 +18,7 @@ from slackwater.federation.plugins import running_plugins
 from slackwater.federation.replica import Replica
 from slackwater.federation.results import FederationPlan, WorkloadPlan
 from slackwater.federation.room import Rooms
-from slackwater.federation.situation import Fleet, Situation
+from slackwater.federation.situation import Situation
 from slackwater.federation.steps import plan_steps, witness_of
 from slackwater.federation.summary import Summary, summarise
 from slackwater.federation.views import FEDERATED_CLUSTERS

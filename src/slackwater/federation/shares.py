@@ -1,7 +1,7 @@
 """Each chosen member's share of a workload's replicas."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from operator import itemgetter
 
 from slackwater.federation.choice import Choice, most_for, preferences_for
 from slackwater.federation.division import Division, Limits, divide
@@ -20,7 +20,7 @@ def share_out(situation: Situation, choice: Choice) -> Division:
     for member, each in limits.items():
         kept = division.shares[member]
         limits[member] = (
-            Limits(least=kept, most=kept, fixed=True) if member in choice.objections else replace(each, keep=0)
+            Limits(least=kept, most=kept, fixed=True) if member in choice.objections else each._replace(keep=0)
         )
     return divide(workload.replicas, choice.weights, limits, room=situation.room, workload=workload.key)
 
@@ -54,8 +54,8 @@ def method(situation: Situation, division: Division) -> str:
 
 def share_warnings(situation: Situation, choice: Choice, division: Division) -> Iterator[str]:
     workload, shares, unreachable = situation.workload, division.shares, situation.fleet.unreachable
-    for member, share in shares.items():
-        if member in choice.objections and share:
+    for member, share in filter(itemgetter(1), shares.items()):
+        if member in choice.objections:
             objection = choice.objections[member][-1 if member in unreachable else 0]
             yield f"{member} keeps its {share} replicas and gets no more ({objection.filter}: {objection.reason})"
         holding = situation.sightings.holdings.get(member)
@@ -66,7 +66,7 @@ def share_warnings(situation: Situation, choice: Choice, division: Division) -> 
         return
     if (excess := sum(shares.values()) - workload.replicas) > 0:
         yield f"{excess} replicas more than declared stay until their member can be reached"
-    minimums = sum(preferences_for(member, situation).min_replicas for member in shares)
+    minimums = sum(each.min_replicas for member, each in workload.policy.placement.items() if member in shares)
     if minimums > workload.replicas > 0:
         yield f"the minimums add up to {minimums}, more than its {workload.replicas} replicas, so not all are met"
     if situation.last.basis not in ("", situation.basis) and _ignores_weights(situation, choice, division):
@@ -74,8 +74,9 @@ def share_warnings(situation: Situation, choice: Choice, division: Division) -> 
 
 
 def _limits(situation: Situation, choice: Choice) -> dict[str, Limits]:
-    limits = {}
-    for member in choice.weights:
+    # In a large fleet, most members are alike in having no limit of their own.
+    limits = dict.fromkeys(choice.weights, Limits(least=0, most=situation.workload.replicas))
+    for member in limits.keys() & {*situation.current, *situation.workload.policy.placement, *choice.objections}:
         has = situation.current.get(member, 0)
         if member in situation.fleet.unreachable:
             limits[member] = Limits(least=has, most=has, fixed=True)

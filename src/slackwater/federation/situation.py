@@ -7,29 +7,13 @@ from functools import cached_property
 from slackwater.changes import digest
 from slackwater.declaration.workloads import Workload
 from slackwater.federation.crowds import Crowd, requested
+from slackwater.federation.fleet import Fleet, Weighed
 from slackwater.federation.goals import Split
 from slackwater.federation.history import Sightings
 from slackwater.federation.holdings import Holding
-from slackwater.federation.members import Member
 from slackwater.federation.replica import Replica
-from slackwater.federation.room import Room, Rooms
-from slackwater.federation.weights import resource_to_split_by, whole_units
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fleet:
-    """What all workloads of one plan share."""
-
-    stack: str
-    members: Mapping[str, Member]
-    rooms: Rooms
-    katalyst: bool
-    host_unreachable: bool
-    rebalance: bool
-
-    @cached_property
-    def unreachable(self) -> frozenset[str]:
-        return frozenset(name for name, member in self.members.items() if member.summary is None)
+from slackwater.federation.room import Room
+from slackwater.federation.weights import resource_to_split_by
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,15 +69,18 @@ class Situation:
         holding = self.sightings.holdings.get(member)
         return holding.refusal(self.fleet.stack, self.last, adopt=self.workload.adopt) if holding else None
 
-    def figures(self, member: str) -> tuple[int, int]:
-        """Available and allocatable in whole units. What the workload's own pods take counts as available."""
-        summary, resource = self.fleet.members[member].summary, self.resource
-        if summary is None or resource not in summary.allocatable:
-            return 0, 0
-        available = summary.available[resource]
-        if own := self.own_pods.get(member):
-            available += requested(own, summary.places).get(resource, 0)
-        return whole_units(resource, available), whole_units(resource, summary.allocatable[resource])
+    def weighed(self, members: Sequence[str]) -> Weighed:
+        """By the members' figures, in which what the workload's own pods take counts as available."""
+        return self.fleet.weighed(members, self.resource, taken=self._taken)
+
+    @cached_property
+    def _taken(self) -> dict[str, int]:
+        summaries = ((member, self.fleet.members[member].summary) for member in self.own_pods)
+        return {
+            member: requested(self.own_pods[member], summary.places).get(self.resource, 0)
+            for member, summary in summaries
+            if summary
+        }
 
     def room(self, member: str, enough: int) -> int:
         """The replicas that the member's nodes can hold, those on them included. It may stop counting at `enough`."""

@@ -6,12 +6,12 @@ import msgspec
 
 from slackwater.changes import Cause, Change, digest
 from slackwater.federation.edits import hand_edits
+from slackwater.federation.fleet import Fleet
 from slackwater.federation.goals import Split, Step, WorkloadGoal
 from slackwater.federation.handover import counts_now
 from slackwater.federation.holdings import Holding
 from slackwater.federation.marks import NOTE_NAMESPACE, WORKLOAD_MARK, WorkloadMark
 from slackwater.federation.members import Member
-from slackwater.federation.situation import Fleet
 from slackwater.federation.views import DEPLOYMENTS
 from slackwater.kube.objects import NAMESPACES
 

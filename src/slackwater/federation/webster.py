@@ -6,6 +6,7 @@ higher total never shrinks a member, and a minimum is a bound rather than a head
 
 import hashlib
 import heapq
+import math
 from bisect import bisect_right
 from collections.abc import Mapping
 
@@ -38,13 +39,12 @@ def _hand_out(replicas: int, weights: Counts, *, least: Counts, most: Counts, wo
     total = sum(shares.values()) + replicas
     if replicas > _ONE_BY_ONE * len(weights):
         shares = _nearly(total, weights, least=least, most=most)
-    queue = [
-        ((2 * share + 1) / weights[member], tie_break(workload, member), member)
-        for member, share in shares.items()
-        if share < most[member]
-    ]
-    heapq.heapify(queue)
     left = total - sum(shares.values())
+    turns = {member: (2 * share + 1) / weights[member] for member, share in shares.items() if share < most[member]}
+    # A member behind `left` others gets nothing, which spares hashing most members of a large fleet.
+    last = sorted(turns.values())[left] if left < len(turns) else math.inf
+    queue = [(turn, tie_break(workload, member), member) for member, turn in turns.items() if turn <= last]
+    heapq.heapify(queue)
     while left and queue:
         _, tie, member = heapq.heappop(queue)
         shares[member] += 1
