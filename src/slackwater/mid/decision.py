@@ -1,9 +1,10 @@
 """Whether one node's values are written, kept or left to someone else."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
+
+import msgspec
 
 from slackwater.changes import Cause, digest
 from slackwater.declaration.colocation import Colocation, Strategy
@@ -14,13 +15,13 @@ from slackwater.mid.formula import NoOffer, Offer, make_offer
 from slackwater.mid.marks import KOORDINATOR, MARK, Fields, Mark, MidValues, Published, fields_of
 from slackwater.mid.metrics import NODE_METRICS, RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
+from slackwater.mid.pods import Tenants
 from slackwater.mid.results import MidWrite
 
 HAND_OVER = "run koord-manager with --noderesource-plugins=*,-MidResource"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Decision:
+class Decision(msgspec.Struct, frozen=True, kw_only=True):
     live: Published
     offer: Offer | NoOffer
     values: MidValues | None
@@ -35,7 +36,8 @@ class Decision:
 
 class Decider:
     def __init__(self, cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> None:
-        self._cluster, self._state, self._stack, self._now = cluster, state, stack, now
+        self._cluster, self._stack, self._now = cluster, stack, now
+        self.tenants = Tenants(state)
         self._digest = digest(cluster.colocation)
         self._metrics = state.by_key(NODE_METRICS)
         self.published = {node.name: Published.on(node) for node in state.nodes}
@@ -100,7 +102,7 @@ class Decider:
         overrides = read_overrides(node)
         return make_offer(
             node,
-            pods=self._state.pods_on(node.name),
+            tenants=self.tenants,
             metric=self._metrics.get(node.name),
             reservation=overrides.reservation,
             strategy=overrides.over(declared),
@@ -130,6 +132,11 @@ class Decider:
         return bool(only_now_due or _departure(offer, fields_of(_values(former))))
 
 
+@cache
+def _exactly(written: float) -> Fraction:
+    return Fraction(str(written))
+
+
 def _values(offer: Offer | NoOffer) -> MidValues | None:
     return offer.values if isinstance(offer, Offer) else None
 
@@ -140,7 +147,7 @@ def _departure(offer: Offer | NoOffer, fields: Fields) -> str:
         return "both keys are removed" if fields else ""
     if fields.keys() != fields_of(offer.values).keys():
         return "a key is missing"
-    threshold = Fraction(str(offer.strategy.diff_threshold))
+    threshold = _exactly(offer.strategy.diff_threshold)
     for resource, (key, new) in zip(RESOURCES, offer.values.amounts().items(), strict=True):
         old = fields["allocatable", key]
         if old != fields["capacity", key]:

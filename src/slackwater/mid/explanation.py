@@ -34,7 +34,7 @@ def explain_mid(cluster: Cluster, state: ClusterState, node: str, *, stack: str,
             lines += (f"  {line}" for line in _working(offer, resource, result=offer.values.amounts()[key]))
     lines.append(f"Advertised now: {_spelt(live.values)}. After the plan: {_spelt(decision.values)}.")
     lines.append(f"{'Written' if decision.write else 'Not written'}: {decision.reason}.")
-    return lines + [f"Note: {flag}." for flag in flags(decision, state.pods_on(node)) if flag != decision.reason]
+    return lines + [f"Note: {flag}." for flag in flags(decision, decider.tenants) if flag != decision.reason]
 
 
 def _working(offer: Offer, resource: str, *, result: int) -> Iterator[str]:
@@ -62,7 +62,7 @@ def _dynamic_working(offer: Offer, resource: str) -> Iterator[str]:
     )
     yield (
         f"unallocated = max(0, capacity {capacity} - reserved {reserved} "
-        f"- high-priority requests {offer.requests[resource]}) = {unallocated}"
+        f"- high-priority requests {offer.requests(resource)}) = {unallocated}"
     )
     if offer.usage_known:
         yield f"unused      = capacity {capacity} - node usage {offer.reading.node_usage[resource]} = {unused}"

@@ -1,18 +1,14 @@
 """Koordinator's formula, in whole numbers, and the cases in which a node offers nothing."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
 
 from slackwater.declaration.colocation import Strategy
 from slackwater.kube.nodes import Node
-from slackwater.kube.pods import Pod
 from slackwater.kube.quantity import Amounts
 from slackwater.mid.marks import MidValues
 from slackwater.mid.metrics import RESOURCES, NodeMetric, Reading, cpu_and_memory, read_metric
-from slackwater.mid.pods import high_priority, requested
+from slackwater.mid.pods import Tenants
 
 
 @dataclass(frozen=True)
@@ -24,39 +20,28 @@ class NoOffer:
     stale_since: datetime | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Offer:
     """Each term of the formula for one node, as a function of the resource."""
 
-    node: Node
-    pods: Sequence[Pod]
-    reading: Reading
-    reservation: Amounts
-    strategy: Strategy
+    def __init__(
+        self, node: Node, tenants: Tenants, reading: Reading, reservation: Amounts, strategy: Strategy
+    ) -> None:
+        self._node, self._tenants, self._reservation = node, tenants, reservation
+        self.reading, self.strategy = reading, strategy
+        self.capacity = {"cpu": 0, "memory": 0} | cpu_and_memory(node.status.capacity)
+        self.usage_known = reading.node_usage.keys() >= self.capacity.keys()
+        self.values = MidValues(*(min(self.uncapped(resource), self.cap(resource)) for resource in RESOURCES))
 
-    @cached_property
-    def values(self) -> MidValues:
-        return MidValues(*(min(self.uncapped(resource), self.cap(resource)) for resource in RESOURCES))
-
-    @cached_property
-    def capacity(self) -> Counter[str]:
-        return Counter(cpu_and_memory(self.node.status.capacity))
-
-    @cached_property
-    def requests(self) -> Counter[str]:
-        return requested(high_priority(self.pods))
-
-    @property
-    def usage_known(self) -> bool:
-        return all(resource in self.reading.node_usage for resource in RESOURCES)
+    def requests(self, resource: str) -> int:
+        return self._tenants.high_priority_requests(self._node.name, resource)
 
     def reservations(self, resource: str) -> tuple[int, int, int]:
         """The kubelet's, the annotation's, and what the system uses."""
-        kubelet = self.capacity[resource] - cpu_and_memory(self.node.status.allocatable).get(resource, 0)
-        return kubelet, self.reservation.get(resource, 0), self.reading.system_usage[resource]
+        kubelet = self.capacity[resource] - cpu_and_memory(self._node.status.allocatable).get(resource, 0)
+        return kubelet, self._reservation.get(resource, 0), self.reading.system_usage[resource]
 
     def unallocated(self, resource: str) -> int:
-        return max(0, self.capacity[resource] - max(self.reservations(resource)) - self.requests[resource])
+        return max(0, self.capacity[resource] - max(self.reservations(resource)) - self.requests(resource))
 
     def unused(self, resource: str) -> int:
         return self.capacity[resource] - self.reading.node_usage[resource] if self.usage_known else 0
@@ -87,7 +72,7 @@ class Offer:
 def make_offer(
     node: Node,
     *,
-    pods: Sequence[Pod],
+    tenants: Tenants,
     metric: NodeMetric | None,
     reservation: Amounts,
     strategy: Strategy,
@@ -108,4 +93,4 @@ def make_offer(
             f"its NodeMetric is stale: more than {strategy.degrade_minutes} minutes old (degradeTimeMinutes)",
             stale_since=reading.updated + timedelta(minutes=strategy.degrade_minutes),
         )
-    return Offer(node=node, pods=pods, reading=reading, reservation=reservation, strategy=strategy)
+    return Offer(node, tenants, reading, reservation, strategy)

@@ -1,6 +1,5 @@
 """The two extended resources on a node, our record of them, and whose they are."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -17,6 +16,7 @@ KOORDINATOR = "koordinator-manager"
 
 KEYS = (MID_CPU, MID_MEMORY)
 MAPS = ("capacity", "allocatable")
+_FIELDS = [(name, key) for name in MAPS for key in KEYS]
 
 Fields = dict[tuple[str, str], int]
 """Values by status map and key. An absent key has no entry."""
@@ -47,8 +47,7 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defau
         return msgspec.json.encode(self).decode()
 
 
-@dataclass(frozen=True)
-class Published:
+class Published(msgspec.Struct, frozen=True):
     """What a node advertises now."""
 
     node: Node
@@ -92,11 +91,12 @@ class Published:
 
 
 def fields_of(values: MidValues | None) -> Fields:
-    return {(name, key): amount for name in MAPS for key, amount in values.amounts().items()} if values else {}
+    return dict(zip(_FIELDS, (values.cpu, values.memory) * len(MAPS), strict=True)) if values else {}
 
 
 def _read_mark(node: Node) -> Mark | None:
+    text = node.metadata.annotations.get(MARK)
     try:
-        return msgspec.json.decode(node.metadata.annotations.get(MARK, ""), type=Mark)
+        return msgspec.json.decode(text, type=Mark) if text else None
     except (msgspec.DecodeError, RecursionError):
         return None

@@ -1,13 +1,12 @@
 """Koordlet's NodeMetric objects. Each is decoded in two steps, so that a bad one costs only its own node."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 from slackwater.kube.objects import Kind, Object, View
-from slackwater.kube.quantity import Amounts, Quantities, amounts
+from slackwater.kube.quantity import Amounts, Quantities, from_milli, milli
 
 RESOURCES = ("cpu", "memory")
 
@@ -55,8 +54,7 @@ _RECLAIMABLE = msgspec.json.Decoder[_Reclaimable | None](_Reclaimable | None)
 _HOST_APPLICATIONS = msgspec.json.Decoder[list[_HostApplication] | None](list[_HostApplication] | None)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading:
+class Reading(msgspec.Struct, frozen=True, kw_only=True):
     updated: datetime | None
     reclaimable: Amounts
     node_usage: Amounts
@@ -82,12 +80,13 @@ def read_metric(metric: NodeMetric) -> Reading:
 
 
 def cpu_and_memory(quantities: Quantities | None) -> Amounts:
-    return amounts({name: quantities[name] for name in RESOURCES if name in quantities}) if quantities else {}
+    found = quantities or {}
+    return {name: from_milli(name, milli(found[name])) for name in RESOURCES if name in found}
 
 
 def _used(usage: _Usage | None) -> Amounts:
     used = cpu_and_memory(usage.resources if usage else None)
-    if any(amount < 0 for amount in used.values()):
+    if min(used.values(), default=0) < 0:
         raise ValueError("it reports a negative usage")
     return used
 

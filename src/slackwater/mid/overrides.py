@@ -39,6 +39,9 @@ class Overrides:
         return declared.overridden(self.settings) if self.settings else declared
 
 
+_NONE = Overrides(settings={}, reservation={}, skipped=())
+
+
 def declared_for(node: Node, colocation: Colocation) -> tuple[Strategy, str]:
     """Git's settings for a node, and where they are written."""
     if colocation.strategy.enable:
@@ -50,6 +53,8 @@ def declared_for(node: Node, colocation: Colocation) -> tuple[Strategy, str]:
 
 def read_overrides(node: Node) -> Overrides:
     labels, annotations = node.metadata.labels, node.metadata.annotations
+    if not (STRATEGY in annotations or RESERVATION in annotations or any(map(labels.__contains__, _RATIOS))):
+        return _NONE
     settings, skipped = _read_strategy(annotations.get(STRATEGY, "{}"))
     for label in filter(labels.__contains__, _RATIOS):
         try:

@@ -5,13 +5,12 @@ from datetime import datetime
 
 from slackwater.changes import Cause, Change
 from slackwater.declaration.model import Cluster
-from slackwater.kube.pods import Pod
 from slackwater.kube.quantity import format_amount
 from slackwater.kube.state import ClusterState
 from slackwater.mid.decision import Decider, Decision
 from slackwater.mid.formula import NoOffer
-from slackwater.mid.marks import KEYS, MAPS, MARK, fields_of
-from slackwater.mid.pods import mid_holders, mid_pods, requested
+from slackwater.mid.marks import KEYS, MAPS, MARK, MidValues, fields_of
+from slackwater.mid.pods import Tenants
 from slackwater.mid.results import MidGoal, MidPlan
 
 _NODES_NAMED = 20
@@ -28,7 +27,7 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
     return MidPlan(
         nodes={node: decision.values for node, decision in decisions.items()},
         changes=tuple(change for decision in written.values() for change in _changes(decision)),
-        warnings=_grouped((node, each) for node in decisions for each in flags(decisions[node], state.pods_on(node))),
+        warnings=_grouped((node, each) for node in decisions for each in flags(decisions[node], decider.tenants)),
         removed=removed,
         stale_since={
             node: decision.offer.stale_since
@@ -45,7 +44,7 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
     )
 
 
-def flags(decision: Decision, pods: Sequence[Pod]) -> Iterator[str]:
+def flags(decision: Decision, tenants: Tenants) -> Iterator[str]:
     """What a person should know about one node."""
     yield from decision.skipped
     offer, live = decision.offer, decision.live
@@ -54,20 +53,20 @@ def flags(decision: Decision, pods: Sequence[Pod]) -> Iterator[str]:
     if decision.foreign:
         yield decision.reason
     elif decision.values:
-        yield from _overcommitted(decision.values.amounts(), mid_holders(pods))
+        yield from _overcommitted(decision.values, live.node.name, tenants)
     elif isinstance(offer, NoOffer) and live.fields:
-        at_risk = ", ".join(pod.key for pod in mid_pods(pods))
+        at_risk = ", ".join(pod.key for pod in tenants.at_risk(live.node.name))
         yield f"Mid is withdrawn, as {offer.reason}" + (f"; koordlet may then evict {at_risk}" if at_risk else "")
     elif isinstance(offer, NoOffer) and offer.unreadable:
         yield f"no Mid is offered, as {offer.reason}"
 
 
-def _overcommitted(advertised: dict[str, int], holders: Sequence[Pod]) -> Iterator[str]:
-    held = requested(holders)
-    for key, amount in advertised.items():
-        if held[key] > amount:
+def _overcommitted(advertised: MidValues, node: str, tenants: Tenants) -> Iterator[str]:
+    holders = tenants.holding_mid(node)
+    for key, amount in advertised.amounts().items() if holders else ():
+        if (held := sum(tenants.requests_of(pod).get(key, 0) for pod in holders)) > amount:
             yield (
-                f"overcommitted: Mid pods hold {format_amount(key, held[key])} of {key}, more than the "
+                f"overcommitted: Mid pods hold {format_amount(key, held)} of {key}, more than the "
                 f"{format_amount(key, amount)} advertised ({', '.join(pod.key for pod in holders)})"
             )
 
