@@ -8,7 +8,7 @@ import pytest
 from slackwater.toolchain import scripts_folder
 from tests.e2e.harness import pool_manifest
 from tests.support.objects import NOW, node, pod
-from tests.support.offline import node_metric
+from tests.support.offline import SECRET, node_metric, web
 
 ITEMS = [
     *(node(f"n{number}", "online") for number in (1, 2, 3)),
@@ -172,3 +172,35 @@ def test_a_saved_plan_is_refused_before_any_cluster_is_asked(offline, change, me
 
     assert result.code == 1
     assert message in result.err
+
+
+def test_a_base_is_read_in_a_subfolder_whatever_git_would_export(offline):
+    (offline.path / "fleet").mkdir()
+    (offline.path / "stacks").rename(offline.path / "fleet/stacks")
+    offline.write(".gitattributes", "fleet export-ignore\n")
+    offline.commit()
+
+    options = ["--snapshot", offline.path / "snapshot", "--now", NOW.isoformat(), "--base", "HEAD"]
+    report = offline.run("plan", "-C", offline.path / "fleet", *options).out
+
+    assert "  Caused by this change: no changes\n" in report
+    assert subprocess.run(["git", "status", "--porcelain"], capture_output=True).stdout == b""
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        [f"PASSWORD={SECRET}"],
+        f"PASSWORD={SECRET}",
+        {"PASSWORD": SECRET},
+        [{"name": "PASSWORD", "value": [SECRET]}],
+        [{"name": "PASSWORD", "valueFrom": SECRET}],
+    ],
+)
+def test_a_malformed_environment_is_an_error_that_shows_no_value(offline, env):
+    offline.declare(workloads=web(1, env=env))
+
+    result = offline.on_snapshot("plan")
+
+    assert (result.code, SECRET in result.err) == (1, False)
+    assert "web.yaml:" in result.err

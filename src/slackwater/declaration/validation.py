@@ -82,7 +82,8 @@ def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
         return path, error.message
     quoted = error.validator == "type" and isinstance(instance, str) and _NUMBER_OR_BOOLEAN.fullmatch(instance)
     unquote = "; leave out the quotes" if quoted and rule in ("integer", "number", "boolean") else ""
-    return path, f"must be {expected}, not {_describe(instance)}{unquote}"
+    # What is under `env` may be a secret, however it was written.
+    return path, f"must be {expected}" + ("" if "env" in path else f", not {_describe(instance)}{unquote}")
 
 
 def _describe(value: object) -> str:
