@@ -9,12 +9,13 @@ from datetime import datetime
 from slackwater.changes import Cause
 from slackwater.declaration.model import Declaration, Part
 from slackwater.federation import WorkloadPlan
-from slackwater.kube.nodes import NODES
+from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid import MidPlan
 from slackwater.planning import Plan, plan
 from slackwater.tide import Action, PoolPlan, recheck
 from slackwater.tide.marks import current_role
+from slackwater.tide.roles import label_keys, role_labels
 
 
 def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -69,6 +70,8 @@ def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
 def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now: datetime) -> Iterator[str]:
     if fresh and fresh.refusal and not pool.refusal:
         yield fresh.refusal
+    if pool.refusal:
+        return
     nodes, steps = state.by_key(NODES), pool.goal.pending
     then = {**pool.nodes, **{step.node: step.role for step in steps}}
     changed = [
@@ -78,7 +81,7 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
     ]
     changed += [f"{move.node} has gone" for move in pool.moves if move.node not in nodes]
     if fresh and not (changed or fresh.refusal):
-        changed += _unreviewed_edits(pool, fresh)
+        changed += _unreviewed_edits(pool, fresh, nodes)
         left = (move.node for move in pool.moves if move.to_role and move.node not in fresh.nodes)
         changed += [f"{name} is no longer selected by the pool" for name in left]
     yield from changed
@@ -88,15 +91,22 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
         yield from (f"{name} can no longer be lent: {reason}" for name, reason in held.items())
 
 
-def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan) -> list[str]:
-    """A role that a hand has changed, which the node's mark does not show."""
-    known = {(change.name, change.field, change.old) for change in pool.changes}
-    return [
-        f"{change.name} has been edited by {change.manager or 'someone else'}: its {change.field} is now "
-        f"{change.old or 'gone'}"
-        for change in fresh.changes
-        if change.cause is Cause.EDIT and (change.name, change.field, change.old) not in known
-    ]
+def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan, nodes: Mapping[str, Node]) -> Iterator[str]:
+    """Roles that a hand has changed, which the nodes' marks do not show."""
+    seen, declared = {(change.name, change.field): change.old for change in pool.changes}, pool.goal.pool
+    for name in sorted(pool.nodes.keys() & nodes.keys()):
+        # What the plan does not change, it found as it wants it.
+        wanted, live = (
+            role_labels(pool.nodes[name], pool=declared.name, keys=declared.keys),
+            nodes[name].metadata.labels,
+        )
+        for key in sorted(label_keys(declared.keys)):
+            if live.get(key) != seen.get((name, f"label {key}"), wanted.get(key)):
+                yield f"{name} has been edited: its label {key} is now {live.get(key, 'gone')}"
+    for change in fresh.changes:
+        is_new = seen.get((change.name, change.field), "") != change.old
+        if change.cause is Cause.EDIT and change.field.startswith("taint") and is_new:
+            yield f"{change.name} has been edited: its {change.field} is now {change.old or 'gone'}"
 
 
 def _stale_mid(mid: MidPlan | None, fresh: MidPlan | None) -> Iterator[str]:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.objects import NOW, node, pod
+from tests.support.objects import KEYS, NOW, node, pod
 from tests.support.offline import marked, node_metric
 
 MID = {"kubernetes.io/mid-cpu": "2000", "kubernetes.io/mid-memory": "4Gi"}
@@ -82,3 +82,14 @@ def test_an_unreachable_cluster_is_an_error_and_never_no_drift(offline):
 
     assert result.code == 1
     assert result.out.startswith("Stack prod: the check is incomplete")
+
+
+def test_a_hand_edit_is_drift_even_where_the_plan_would_do_the_same(offline):
+    idle = marked(node("n2", "online"))
+    idle["metadata"]["labels"][KEYS.offline_label.key] = "offline"
+    offline.snapshot([marked(node("n1", "online")), pod("bare", "n1", owner=None), idle])
+
+    (edit,) = offline.on_snapshot("drift", "--format", "json").json["edited"]
+
+    assert (edit["name"], edit["old"], edit["new"]) == ("n2", "offline", "online")
+    assert "1 node lent" in offline.on_snapshot("plan").out

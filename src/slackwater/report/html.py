@@ -16,7 +16,7 @@ from slackwater.report.pictures import Grid, Loads, mid_grid, pool_grid
 from slackwater.wording import counted, printable
 
 _PAGE = Path(__file__).with_name("page")
-_TALLIES = (Tally.LENT, Tally.RECLAIMED, Tally.EVICTED, Tally.MOVED)
+_ALWAYS_SHOWN = (Tally.LENT, Tally.RECLAIMED, Tally.EVICTED, Tally.MOVED)
 
 
 def render_html(plan: Plan, snapshot: Snapshot, *, findings: Mapping[str, Sequence[str]]) -> str:
@@ -35,10 +35,13 @@ def render_html(plan: Plan, snapshot: Snapshot, *, findings: Mapping[str, Sequen
     return templates.get_template("page.html").render(
         plan=plan,
         outcome=summed_up(effects),
-        figures={"{}s {}".format(*each.value): f"{total[each]:,}" for each in _TALLIES},
+        figures={
+            "{}s {}".format(*each.value): f"{total[each]:,}" for each in Tally if total[each] or each in _ALWAYS_SHOWN
+        },
         mid_gained=mid_words(total[MID_CPU], total[MID_MEMORY], sign="+"),
         faults=faults,
         findings={**findings, "Warnings": list(plan.warnings())},
+        fields=[f"{effect.section}: {line}" for effect in effects if not effect.drawn for line in effect.lines],
         pictures={
             name: _pictures(cluster, state)
             for name, cluster in plan.clusters.items()

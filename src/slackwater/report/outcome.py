@@ -36,6 +36,8 @@ class Effect:
     lines: tuple[str, ...] = field(compare=False)
     tally: dict[Tally | str, int] = field(compare=False, default_factory=dict)
     """By `Tally`, or by Mid resource."""
+    drawn: bool = field(compare=False, default=True)
+    """A role, an offer or a split, which a picture shows."""
 
 
 def effects_of(plan: Plan) -> list[Effect]:
@@ -115,7 +117,7 @@ def _field_effects(section: str, changes: Iterable[Change], *, prefix: str = "")
     for change in changes:
         subject = change.name if prefix or change.kind == "Node" else f"{change.kind} {change.name}"
         line = f"{prefix}{subject}: {change}"
-        yield Effect(section, line, (line,), {Tally.REPAIRED: _is_edit(change)})
+        yield Effect(section, line, (line,), {Tally.REPAIRED: _is_edit(change)}, drawn=False)
 
 
 def _is_edit(change: Change) -> bool:

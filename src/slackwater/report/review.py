@@ -46,17 +46,18 @@ class Review:
 
     def violations(self) -> list[str]:
         """Ours, and those that only the pack knows of: rules that a user has added to it."""
-        ours = self.plan.violations
-        theirs = (self.preview or Preview()).violations
-        return [*map(str, ours), *(each for each in theirs if not any(our.message in each for our in ours))]
+        return [*map(str, self.plan.violations), *self._pack_violations()]
 
     def findings(self) -> dict[str, list[str]]:
         """Titled lists of lines, for a report that lays out the plan itself."""
-        found = {title: [line for each in effects for line in each.lines] for title, effects in self.by_cause.items()}
-        if self.preview:
-            found["Pulumi's preview"] = [
-                *(f"{operation} {resource}" for operation, resource in self.preview.steps),
-                *self.preview.violations,
-                *self.preview.errors,
-            ]
-        return found
+        preview = self.preview or Preview()
+        return {
+            "Violations of the policy pack": self._pack_violations(),
+            "Pulumi's preview failed": list(preview.errors),
+            "Pulumi deletes": preview.deletions,
+            **{title: [line for each in effects for line in each.lines] for title, effects in self.by_cause.items()},
+        }
+
+    def _pack_violations(self) -> list[str]:
+        reported = (self.preview or Preview()).violations
+        return [each for each in reported if not any(ours.message in each for ours in self.plan.violations)]

@@ -83,8 +83,9 @@ def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str
     imported.files |= {f"stacks/{stack}/{file}": text for file, text in files.items()}
     notes = [f"imported {counted(len(pools), 'pool')} and {'the' if settings else 'no'} colocation settings"]
     notes += [f"left out the unknown colocation settings {listed(unknown)}"] if unknown else []
+    as_things_are = tide.plan_tide(cluster, state, stack=stack, now=now)
     for pool, plan in pool_plans.items():
-        notes += [f"pool {pool}: {each}" for each in (plan.refusal, *plan.warnings) if each]
+        notes += [f"pool {pool}: {each}" for each in (as_things_are[pool].refusal, *plan.warnings) if each]
         if plan.moves:
             notes.append(f"pool {pool}: the first plan must still move {listed([move.node for move in plan.moves])}")
     imported.notes += [f"{name}: {note}" for note in (*notes, *(mid_plan.warnings if mid_plan else ()))]

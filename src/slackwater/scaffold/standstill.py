@@ -8,7 +8,10 @@ from msgspec.structs import replace
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.units import Share
+from slackwater.kube.leases import LEASES
+from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.state import ClusterState
+from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.tide import PoolPlan, Role, plan_tide
 from slackwater.tide.move_kinds import is_loan, is_reclaim
 
@@ -22,6 +25,8 @@ def standstill(
 
     What still moves has no role, fills a reserve, or is reclaimed for a pod that waits.
     """
+
+    state = _handed_over(state)
 
     def plans(rails: Callable[[str], GuardRails]) -> dict[str, PoolPlan]:
         pools = tuple(replace(pool, rails=rails(pool.name)) for pool in cluster.pools)
@@ -43,3 +48,13 @@ def _online(plan: PoolPlan) -> set[str]:
     """The online tide nodes, were the plan to lend none."""
     lent = {move.node for move in plan.moves if is_loan(move) and move.to_role is Role.OFFLINE}
     return lent | {node for node, role in plan.nodes.items() if role is Role.ONLINE}
+
+
+def _handed_over(state: ClusterState) -> ClusterState:
+    """With no sign of Katalyst's controller, and no pause. The first plan that moves anything comes after those."""
+
+    def anonymous(pod: Pod) -> Pod:
+        containers = tuple(replace(each, name="", command=(), args=()) for each in pod.spec.containers)
+        return replace(pod, spec=replace(pod.spec, containers=containers))
+
+    return ClusterState({**state.objects, TIDE_POOLS: (), LEASES: (), PODS: map(anonymous, state.pods)})
