@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 
@@ -71,6 +71,21 @@ class Engine:
             if cluster.mid and cluster.mid.goal.pending:
                 targets += [f"**:{kind}::{name}" for kind in ("MidAllocatable", "MidResources")]
         self._up(handoff, [f"--target={target}" for target in ("**:Fleet::*", *targets)])
+
+    def export_state(self, stack: str) -> dict[str, Any]:
+        """Its secrets stay encrypted."""
+        return msgspec.json.decode(self._state_command(stack, "export"), type=dict[str, Any])
+
+    def import_state(self, stack: str, state: Mapping[str, Any]) -> None:
+        self._state_command(stack, "import", stdin=msgspec.json.encode(state).decode())
+
+    def _state_command(self, stack: str, verb: str, *, stdin: str | None = None) -> str:
+        result = self._run(stack, ["stack", verb], stdin=stdin)
+        if locks := read_locks(result.stderr):
+            raise LockedError(stack, locks)
+        if result.returncode:
+            raise SlackwaterError(f"`pulumi stack {verb}` failed: {result.stderr.strip()}")
+        return result.stdout
 
     def _up(self, handoff: Handoff, options: Sequence[str]) -> None:
         stack, arguments = handoff.plan.stack, ["up", "--yes", "--skip-preview", *options]

@@ -1,6 +1,5 @@
 """`slackwater apply`"""
 
-import sys
 import time
 from argparse import Namespace
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from slackwater.cli import inputs
-from slackwater.cli.messages import tell, tell_faults
+from slackwater.cli.messages import confirm, tell, tell_faults
 from slackwater.commits import commit_of
 from slackwater.engine import Engine
 from slackwater.errors import SlackwaterError
@@ -36,7 +35,7 @@ def run(arguments: Namespace) -> int:
         tell("Nothing was applied.")
         return 1
     if not (arguments.yes or arguments.file):
-        _confirm()
+        confirm("Apply this plan?", otherwise="nothing was applied")
     if arguments.file or not arguments.yes:
         _refuse_if_stale(handoff)
     _tell_watchers(handoff)
@@ -76,12 +75,6 @@ def _tell_watchers(handoff: Handoff) -> None:
                 record_applied(Client(cluster.context), applied, stack=declaration.stack)
         except ClusterError as error:
             tell(f"warning: the commit is not recorded for `watch`: {error}")
-
-
-def _confirm() -> None:
-    print("\nApply this plan? [yes/no] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise SlackwaterError("nothing was applied; answer yes, or pass --yes")
 
 
 def _refuse_if_stale(handoff: Handoff) -> None:

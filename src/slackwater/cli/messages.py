@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from slackwater.errors import SlackwaterError
 from slackwater.wording import printable
 
 if TYPE_CHECKING:
@@ -12,6 +13,12 @@ if TYPE_CHECKING:
 
 def tell(message: str) -> None:
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
+def confirm(question: str, *, otherwise: str) -> None:
+    print(f"\n{printable(question)} [yes/no] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SlackwaterError(f"{otherwise}; answer yes, or pass --yes")
 
 
 def tell_all(severity: str, messages: Iterable[str]) -> bool:

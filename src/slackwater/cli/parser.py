@@ -75,6 +75,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     command("validate", "Check a stack's files, offline.")
 
+    forget = command("forget", "Let go of a member that will not return, without contacting it.")
+    forget.add_argument("member", metavar="MEMBER")
+    options.add_overrides(forget)
+    forget.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
     doctor = command("doctor", "Check the clusters before adopting them. Writes nothing; exits 1 on a fault.")
     options.add_overrides(doctor)
     doctor.add_argument("--plan-only", action="store_true", help="the credentials need not be allowed to apply")

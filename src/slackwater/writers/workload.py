@@ -133,7 +133,10 @@ class _Run:
 
     def achieved(self) -> WorkloadGoal:
         for member in sorted(self.counts.keys() & self.unread.keys()):
-            self.warn(f"{member} keeps its {self.counts[member]} replicas of {self.goal.key}: {self.unread[member]}")
+            self.warn(
+                f"{member} keeps its {self.counts[member]} replicas of {self.goal.key}: {self.unread[member]}; "
+                f"if it will not return, run `slackwater forget {member}`"
+            )
         replicas = self.goal.replicas | self.counts
         contexts = {member: site.context for member, site in self.sites.items() if member in replicas}
         return msgspec.structs.replace(self.goal, replicas=replicas, contexts=self.goal.contexts | contexts, pending={})

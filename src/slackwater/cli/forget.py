@@ -1,0 +1,75 @@
+"""`slackwater forget`"""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from slackwater.cli import inputs
+from slackwater.cli.messages import confirm, tell
+from slackwater.declaration.model import Declaration
+from slackwater.declaration.validation import suggestion
+from slackwater.engine import Engine
+from slackwater.errors import SlackwaterError
+from slackwater.federation import WorkloadPlan
+from slackwater.forgetting import Traces, erase, find_traces, without_member
+from slackwater.planning import Plan, plan
+from slackwater.reading import read_live
+from slackwater.wording import counted, listed, printable
+
+
+def run(arguments: Namespace) -> int:
+    declaration, member, engine = inputs.read_declaration(arguments), arguments.member, Engine(Path())
+    traces = find_traces(engine.export_state(declaration.stack), declaration, member)
+    if not traces.contexts:
+        hint = suggestion(member, [cluster.name for cluster in declaration.clusters])
+        raise SlackwaterError(f"no member {member!r} is declared, and the state needs nothing of one; {hint}")
+    rest = without_member(declaration, traces)
+    planned = plan(rest, read_live(rest), inputs.moment(arguments))
+    print(*map(printable, _preview(traces, planned)), sep="\n", flush=True)
+    if not arguments.yes:
+        confirm(f"Forget {member}?", otherwise="nothing was forgotten")
+    # Read again, since other runs may have written the state while we planned and asked.
+    state = engine.export_state(declaration.stack)
+    engine.import_state(declaration.stack, erase(state, find_traces(state, declaration, member)))
+    tell(f"{member} is forgotten. {_next_step(declaration, rest, member)}")
+    return 0
+
+
+def _preview(traces: Traces, planned: Plan) -> Iterator[str]:
+    member = traces.member
+    yield f"Forgetting {member} drops {counted(len(traces.resources), 'resource')} from Pulumi's state."
+    yield "It is not contacted: its Deployments, node labels, taints and Mid values stay as they are."
+    for key in sorted({*traces.replicas, *planned.workloads}):
+        workload = planned.workloads.get(key)
+        recorded = (
+            int(each.old) for each in (workload.changes if workload else ()) if each.name == member and each.old
+        )
+        if lost := next(recorded, traces.replicas.get(key, 0)):
+            yield f"  {key}: {counted(lost, 'replica')} in {member}; {_outcome(workload)}"
+    yield from (f"warning: {warning}" for warning in (*planned.unread(refused=False), *planned.unread(refused=True)))
+
+
+def _outcome(workload: WorkloadPlan | None) -> str:
+    if workload is None or workload.removed:
+        return "git no longer declares it"
+    if workload.errors:
+        return "not replaced: " + "; ".join(workload.errors)
+    had = workload.reasoning.current
+    counts = (
+        f"{name} {had.get(name, 0)} -> {count}" if count != had.get(name) else f"{name} stays at {count}"
+        for name, count in workload.replicas.items()
+    )
+    return "; ".join([", ".join(counts), *workload.warnings])
+
+
+def _next_step(declaration: Declaration, rest: Declaration, member: str) -> str:
+    places = ["`clusters`"] if rest.clusters != declaration.clusters else []
+    places += ["`host`"] if rest.host_context != declaration.host_context else []
+    if placed := [each.key for each in declaration.workloads if member in each.policy.placement]:
+        places.append(f"the placement of {listed(placed)}")
+    if not places:
+        return "The next apply moves its replicas."
+    return (
+        f"Now take it out of {' and '.join(places)}, and apply to move its replicas. "
+        "If a run that still declares it comes first, forget it again."
+    )

@@ -1,0 +1,99 @@
+"""Takes a member that will not return out of a declaration and out of Pulumi's state. No I/O."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from slackwater.declaration.model import Declaration
+from slackwater.declaration.workloads import Workload
+from slackwater.errors import SlackwaterError
+
+Json = dict[str, Any]
+
+_DEPLOYMENTS = "slackwater:index:Deployments"
+
+
+@dataclass(frozen=True)
+class Traces:
+    """What an exported state holds of one member."""
+
+    member: str
+    contexts: frozenset[str]
+    """Its kubeconfig context, or several if that has changed."""
+    resources: frozenset[str]
+    """The URNs of those that Pulumi could not delete without it."""
+    replicas: dict[str, int]
+    """By workload. Zero where it only keeps a copy of the split."""
+
+
+def find_traces(state: Json, declaration: Declaration, member: str) -> Traces:
+    resources = _resources(state)
+    workloads = {_name(each): each["outputs"] for each in resources if each["type"] == _DEPLOYMENTS}
+    workloads = {key: goal for key, goal in workloads.items() if member in goal["contexts"]}
+    contexts = {goal["contexts"][member] for goal in workloads.values()}
+    contexts |= {cluster.context for cluster in declaration.clusters if cluster.name == member}
+    named = (each for each in resources if _name(each).partition("/")[0] == member)
+    contexts |= {context for each in named if (context := each.get("inputs", {}).get("context"))}
+    for cluster in declaration.clusters:
+        if cluster.name != member and cluster.context in contexts:
+            raise SlackwaterError(f"the member {cluster.name} uses the context of {member}, {cluster.context!r}")
+    # A member's status lies on the host, which may be the same cluster.
+    reached = {each["urn"] for each in resources if _reaches(each) in contexts}
+    reached |= {each["urn"] for each in resources if each.get("provider", "").rpartition("::")[0] in reached}
+    replicas = {key: int(goal["replicas"].get(member, 0)) for key, goal in sorted(workloads.items())}
+    return Traces(member, frozenset(contexts), frozenset(reached), replicas)
+
+
+def erase(state: Json, traces: Traces) -> Json:
+    """The state with nothing left that could make Pulumi or a provider ask for the member."""
+    kept = [_without(each, traces) for each in _resources(state) if each["urn"] not in traces.resources]
+    return state | {"deployment": state["deployment"] | {"resources": kept}}
+
+
+def without_member(declaration: Declaration, traces: Traces) -> Declaration:
+    """As git will have it. A member that is also the host takes the host along."""
+    clusters = tuple(cluster for cluster in declaration.clusters if cluster.name != traces.member)
+    if not clusters:
+        raise SlackwaterError(
+            f"{traces.member} is the only member; drop the whole stack with `pulumi stack rm --force`"
+        )
+    return replace(
+        declaration,
+        clusters=clusters,
+        host_context=None if declaration.host_context in traces.contexts else declaration.host_context,
+        workloads=tuple(_unplaced(workload, traces.member) for workload in declaration.workloads),
+    )
+
+
+def _unplaced(workload: Workload, member: str) -> Workload:
+    placement = {name: each for name, each in workload.policy.placement.items() if name != member}
+    # An empty placement would allow every member, which only the policy's author may decide.
+    return replace(workload, policy=replace(workload.policy, placement=placement)) if placement else workload
+
+
+def _without(resource: Json, traces: Traces) -> Json:
+    if resource["type"] != _DEPLOYMENTS:
+        return resource
+    return resource | {side: _goal_without(resource[side], traces.member) for side in ("inputs", "outputs")}
+
+
+def _goal_without(goal: Json, member: str) -> Json:
+    kept = {field: value for field, value in goal.items() if (field, value) != ("witness", member)}
+    for field in ("contexts", "replicas"):
+        kept[field] = {name: value for name, value in goal[field].items() if name != member}
+    return kept
+
+
+def _resources(state: Json) -> list[Json]:
+    return state["deployment"].get("resources") or []
+
+
+def _name(resource: Json) -> str:
+    return str(resource["urn"].split("::", 3)[3])
+
+
+def _reaches(resource: Json) -> object:
+    inputs = resource.get("inputs", {})
+    is_ours = resource["type"].startswith(("slackwater:", "pulumi:providers:kubernetes"))
+    return (inputs.get("context") or inputs.get("host")) if is_ours else None
