@@ -54,7 +54,7 @@ class Source:
         commit = self._head()
         if applied and is_older(self._project, commit, than=applied):
             raise SlackwaterError(
-                f"{self._ref} is at {commit.sha[:12]}, which is older than the last commit applied, {applied.sha[:12]}; "
+                f"{self._ref} is at {commit.sha[:12]}, older than the last commit applied, {applied.sha[:12]}; "
                 "to go back, revert in a new commit"
             )
         return self.at(commit)
