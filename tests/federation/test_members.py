@@ -1,14 +1,18 @@
+import threading
 from datetime import timedelta
 
 import msgspec
 import pytest
 
+from slackwater import reading
+from slackwater.declaration.model import Cluster, Declaration
 from slackwater.federation.katalyst import RECLAIMED_CPU
 from slackwater.federation.marks import MEMBER_MARK
 from slackwater.federation.member_status import conditions
 from slackwater.federation.plugins import KATALYST
 from slackwater.federation.views import PLUGINS_ANNOTATION
 from slackwater.kube.revision import REVISION
+from slackwater.kube.state import ClusterState
 from tests.federation.manifests import federated_cluster
 from tests.federation.world import World, nodes
 from tests.support.objects import NOW, pod
@@ -126,3 +130,15 @@ def test_another_stacks_object_is_left_to_it():
     world.fleet["stack"] = "other"
     assert (east(world).patch, east(world).changes) == (None, ())
     assert "left to the stack 'test'" in east(world).warnings[0]
+
+
+def test_members_are_read_at_the_same_time(monkeypatch):
+    clusters = tuple(Cluster(name=f"m{index}", context=f"m{index}") for index in range(20))
+    everyone = threading.Barrier(len(clusters), timeout=60)
+
+    def read(context, kinds, **options):
+        everyone.wait()
+        return ClusterState({})
+
+    monkeypatch.setattr(reading, "read_if_healthy", read)
+    assert len(reading.read_live(Declaration(clusters=clusters)).clusters) == len(clusters)
