@@ -6,7 +6,7 @@ Pods that are alike share a `Shape`, and every test runs once for a shape over a
 from slackwater.scheduling.census import Census, Family
 from slackwater.scheduling.layout import Layout
 from slackwater.scheduling.node_table import NodeTable
-from slackwater.scheduling.placement import LEAST_ALLOCATED, NOWHERE, Scoring, place
+from slackwater.scheduling.placement import NOWHERE, place
 from slackwater.scheduling.shapes import Shape
 
-__all__ = ["LEAST_ALLOCATED", "NOWHERE", "Census", "Family", "Layout", "NodeTable", "Scoring", "Shape", "place"]
+__all__ = ["NOWHERE", "Census", "Family", "Layout", "NodeTable", "Shape", "place"]

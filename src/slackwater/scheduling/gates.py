@@ -15,6 +15,9 @@ class Gate(Protocol):
 
     def passing(self) -> Mask: ...
 
+    def verdict(self) -> bytes:
+        """Cheap to ask for, and the same only while `passing` is."""
+
     def count(self, node: int, change: int) -> None:
         """A pod of the gate's tally has come to the node, or left it."""
 
@@ -31,6 +34,9 @@ class AvoidGate:
         empty: Mask = self._pods == 0
         empty[0] = True
         return empty[self._codes]
+
+    def verdict(self) -> bytes:
+        return (self._pods == 0).tobytes()
 
     def count(self, node: int, change: int) -> None:
         self._pods[self._codes[node]] += change
@@ -51,24 +57,18 @@ class JoinGate:
         passing: Mask = np.logical_and.reduce(masks)
         return passing
 
+    def verdict(self) -> bytes:
+        return b"".join((pods > 0).tobytes() for _, pods in self._by_key)
+
     def count(self, node: int, change: int) -> None:
         for codes, pods in self._by_key:
             pods[codes[node]] += change
 
 
 class SpreadGate:
-    def __init__(
-        self, rule: Spread, shape: Shape, nodes: NodeTable, tally: Numbers, *, fenced: Mask, absent: Mask
-    ) -> None:
-        constraint, admission = rule.constraint, nodes.admission(shape)
+    def __init__(self, rule: Spread, shape: Shape, nodes: NodeTable, tally: Numbers, *, counted: Mask) -> None:
+        constraint = rule.constraint
         self.cause = f"its topology spread over {constraint.topology_key}"
-        counted = ~absent
-        for other in hard_spreads(shape.spec):
-            counted &= nodes.domains(other.topology_key).codes > 0
-        if constraint.node_affinity_policy == "Honor":
-            counted &= admission.selected
-        if constraint.node_taints_policy == "Honor":
-            counted &= admission.tolerated & ~fenced
         domains = nodes.domains(constraint.topology_key)
         self._codes, self._counted = domains.codes, counted
         self._pods = sum_by(domains.codes, len(domains.values), tally * counted)
@@ -78,11 +78,32 @@ class SpreadGate:
         self._lead = constraint.max_skew - counts_itself
 
     def passing(self) -> Mask:
-        fewest = self._pods[self._eligible].min() if self._enough_domains else 0
-        within: Mask = self._pods <= fewest + self._lead
+        within = self._within()
         within[0] = False
         return within[self._codes]
 
+    def verdict(self) -> bytes:
+        return self._within().tobytes()
+
     def count(self, node: int, change: int) -> None:
-        if self._counted[node]:
-            self._pods[self._codes[node]] += change
+        if self._counted.item(node):
+            self._pods[self._codes.item(node)] += change
+
+    def _within(self) -> Mask:
+        eligible = self._pods.take(self._eligible)
+        fewest = eligible.item(eligible.argmin()) if self._enough_domains else 0
+        within: Mask = self._pods <= fewest + self._lead
+        return within
+
+
+def spread_over(rule: Spread, shape: Shape, nodes: NodeTable, *, fenced: Mask) -> Mask:
+    """The nodes whose domains and pods count towards the skew."""
+    admission = nodes.admission(shape)
+    counted: Mask = np.logical_and.reduce(
+        [nodes.domains(each.topology_key).codes > 0 for each in hard_spreads(shape.spec)]
+    )
+    if rule.constraint.node_affinity_policy == "Honor":
+        counted &= admission.selected
+    if rule.constraint.node_taints_policy == "Honor":
+        counted &= admission.tolerated & ~fenced
+    return counted

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
 
 from slackwater.scheduling.arrays import Mask, Numbers, sum_by
 from slackwater.scheduling.census import UNBOUND, Census
-from slackwater.scheduling.gates import AvoidGate, Gate, JoinGate, SpreadGate
+from slackwater.scheduling.gates import AvoidGate, Gate, JoinGate, SpreadGate, spread_over
 from slackwater.scheduling.node_table import NodeTable
 from slackwater.scheduling.rules import Avoid, Join
 from slackwater.scheduling.shapes import Shape
@@ -30,14 +31,16 @@ class Layout:
     fenced: Mask
     """Nodes that take no pod, but still count as domains for topology spread."""
     absent: Mask
-    """Nodes that are as good as gone."""
+    """Nodes that are lent or lost. They take no pod, and count for topology spread only as `away` has them."""
+    away: NodeTable
 
     @classmethod
-    def of(cls, census: Census, nodes: NodeTable) -> Self:
+    def of(cls, census: Census, nodes: NodeTable, *, away: NodeTable | None = None) -> Self:
         none, no_pods = np.zeros(nodes.size, dtype=np.bool_), np.zeros(nodes.size)
         tallies = [no_pods] * len(census.rules.members)
+        free = census.allocatable.copy()
         layout = cls(
-            census=census, nodes=nodes, free=census.allocatable.copy(), tallies=tallies, fenced=none, absent=none
+            census=census, nodes=nodes, free=free, tallies=tallies, fenced=none, absent=none, away=away or nodes
         )
         layout.shift(((family.shape, family.nodes) for family in census.families if family.nodes[0] != UNBOUND), +1)
         return layout
@@ -72,13 +75,15 @@ class Layout:
 
     def room(self, shape: Shape, free: Numbers | None = None) -> Numbers:
         """How many such pods each node has the resources for, with any fraction."""
-        request = self.census.requests[:-2, shape.index]
-        rows = request.nonzero()[0]
-        room: Numbers = ((self.free if free is None else free)[rows] / request[rows, None]).min(axis=0)
-        return room
+        free, rows = self.free if free is None else free, self.census.rows
+        return reduce(np.minimum, (free[rows[name]] / asked for name, asked in shape.requests.items() if asked))
 
     def open_to(self, shape: Shape) -> Mask:
-        return self.nodes.admission(shape).admitted & ~(self.fenced | self.absent)
+        return self.nodes.admission(shape).admitted & self.taking
+
+    @cached_property
+    def taking(self) -> Mask:
+        return ~(self.fenced | self.absent)
 
     def gates(self, shape: Shape) -> Iterator[tuple[Gate, bool]]:
         """Each test of the shape against other pods, and whether the shape's own pods count in it."""
@@ -90,7 +95,10 @@ class Layout:
             elif isinstance(rule, Join):
                 yield JoinGate(rule, self.nodes, tally, attracts_itself=own), own
             else:
-                yield SpreadGate(rule, shape, self.nodes, tally, fenced=self.fenced, absent=self.absent), own
+                counted = spread_over(rule, shape, self.nodes, fenced=self.fenced)
+                if self.absent.any():
+                    counted = np.where(self.absent, spread_over(rule, shape, self.away, fenced=self.fenced), counted)
+                yield SpreadGate(rule, shape, self.nodes, tally, counted=counted), own
 
     def fits(self, shape: Shape, free: Numbers | None = None) -> Mask:
         """The nodes that the scheduler's filters would pass for one more such pod, given `free` or the real room."""

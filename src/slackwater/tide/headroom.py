@@ -23,12 +23,17 @@ class Headroom:
         return np.maximum(self.wanted - self.spare, 0)
 
 
-def headroom(scene: Scene, draft: Draft, layout: Layout, *, online: Mask, serving: Mask) -> Headroom:
-    """With the pool's `online` nodes, of which only the `serving` ones offer their room."""
-    free = layout.free[scene.rows]
-    taken = scene.census.allocatable[scene.rows] - free - scene.fixed[scene.rows]
-    wanted = [draft.rails.headroom.rounded_up(int(requested)) for requested in taken @ online]
-    return Headroom(np.maximum(free, 0) @ (online & serving), np.array(wanted, dtype=np.float64))
+class Gauge:
+    """Reads layouts that differ from `start` only in where online pods are. Only `serving` nodes offer their room."""
+
+    def __init__(self, scene: Scene, start: Layout, *, serving: Mask) -> None:
+        self._rows, self._serving = scene.rows, serving
+        self._for_online_work = (start.free + scene.online_work)[scene.rows]
+
+    def read(self, draft: Draft, layout: Layout, *, online: Mask) -> Headroom:
+        free = layout.free[self._rows]
+        wanted = [draft.rails.headroom.rounded_up(int(taken)) for taken in (self._for_online_work - free) @ online]
+        return Headroom(np.maximum(free, 0) @ (online & self._serving), np.array(wanted, dtype=np.float64))
 
 
 def describe_lack(scene: Scene, draft: Draft, room: Headroom) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 
 from slackwater.scheduling.arrays import Codes, Mask, Numbers
 from slackwater.tide.drafts import Draft
-from slackwater.tide.headroom import headroom
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import by_shape
 from slackwater.tide.trial import Trial
@@ -87,7 +86,7 @@ def _of_headroom(trial: Trial, draft: Draft) -> Iterator[Limit]:
     leaving = layout.requested([each for each in movers.items() if (layout.open_to(each[0]) & ~online).any()])
     share = draft.rails.headroom.amount / 100
     cost = np.maximum(layout.free, 0) * (online & trial.serving) + scene.online_work - (1 + share) * leaving
-    room = headroom(scene, draft, layout, online=online, serving=trial.serving)
+    room = trial.gauge.read(draft, layout, online=online)
     rule = f" and {draft.rail('headroom', draft.rails.headroom)}" if share else ""
     for position, row in enumerate(scene.rows):
         resource = scene.census.resources[row]

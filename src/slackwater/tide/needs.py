@@ -7,10 +7,10 @@ import numpy as np
 
 from slackwater.scheduling.arrays import mask_of
 from slackwater.tide.drafts import Draft
-from slackwater.tide.headroom import Headroom, headroom
+from slackwater.tide.headroom import Gauge, Headroom
 from slackwater.tide.outfits import projected, serving
 from slackwater.tide.pod_types import is_demand
-from slackwater.tide.replay import EvictionOrder, Replay, replay
+from slackwater.tide.replay import Replay, replay
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 from slackwater.tide.waiting import unbound
@@ -46,7 +46,8 @@ class Needs:
         """With every lent node back. Those that stay lent are then made absent."""
         self.lent = scene.mask(lent)
         self.serving = serving(scene, self.layout.nodes)
-        self.waiting = unbound(scene, EvictionOrder(self.layout), is_demand)
+        self._gauge = Gauge(scene, self.layout, serving=self.serving)
+        self.waiting = unbound(scene, self.layout, is_demand)
         self.tide = {draft: scene.mask(draft.having(Role.ONLINE, Role.OFFLINE)) for draft in scene.drafts}
         self._reserved = {draft: scene.mask(draft.having(Role.RESERVE_ONLINE)) for draft in scene.drafts}
 
@@ -56,8 +57,6 @@ class Needs:
         rooms, short = {}, {}
         for draft, tide in self.tide.items():
             online = tide & ~absent
-            rooms[draft] = headroom(
-                self.scene, draft, placed.layout, online=online | self._reserved[draft], serving=self.serving
-            )
+            rooms[draft] = self._gauge.read(draft, placed.layout, online=online | self._reserved[draft])
             short[draft] = max(draft.min_online - int(np.count_nonzero(online & self.serving)), 0)
         return Lack(reclaimed=tuple(reclaimed), replay=placed, headroom=rooms, nodes=short)

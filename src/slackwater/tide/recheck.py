@@ -15,7 +15,7 @@ from slackwater.tide.edits import unfence_edit
 from slackwater.tide.limits import Limits
 from slackwater.tide.outfits import projected
 from slackwater.tide.pod_types import is_demand
-from slackwater.tide.replay import EvictionOrder, replay
+from slackwater.tide.replay import replay
 from slackwater.tide.results import RolesGoal
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
@@ -90,7 +90,7 @@ def room_needed(
         if any(member.node.name in fenced for member in draft.members):
             helpful |= scene.mask(draft.having(Role.ONLINE, Role.RESERVE_ONLINE))
     layout = projected(scene, reclaiming=set(lent)).copy(fenced=closed, absent=scene.mask(lent))
-    for group in replay(layout, unbound(scene, EvictionOrder(layout), is_demand)).stranded():
+    for group in replay(layout, unbound(scene, layout, is_demand)).stranded():
         if (could_take(scene, layout, group.shape) & helpful).any():
             return f"online pods need room: {names(group)}"
     return None

@@ -4,9 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
+import numpy as np
+
 from slackwater.kube.pods import Pod
-from slackwater.scheduling import LEAST_ALLOCATED, NOWHERE, Layout, Scoring, Shape, place
+from slackwater.scheduling import NOWHERE, Layout, Shape, place
+from slackwater.scheduling.arrays import Mask, Numbers
 from slackwater.tide.tenants import Tenant
+
+_ROOM_UNDER_A_RULE = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,13 +52,13 @@ class Replay:
         return [part for part in parts if part.pods]
 
 
-def replay(layout: Layout, groups: Sequence[Group], scoring: Scoring = LEAST_ALLOCATED) -> Replay:
+def replay(layout: Layout, groups: Sequence[Group]) -> Replay:
     """Place the groups in order. This changes `layout`."""
-    return Replay(layout, groups, [place(layout, group.shape, group.sources, scoring) for group in groups])
+    return Replay(layout, groups, [place(layout, group.shape, group.sources) for group in groups])
 
 
 class EvictionOrder:
-    """Hardest first: the shape of which the nodes that admit it would hold the fewest, were they empty.
+    """Hardest first: the shape of which the nodes that stay would hold the fewest, were they empty.
 
     That does not depend on where pods are, so the order stays the same as a drain goes on. Pods that must join
     others come last, when those have moved.
@@ -61,23 +66,31 @@ class EvictionOrder:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._ease: dict[Shape, tuple[bool, float, int]] = {}
+        self._rooms: dict[Shape, Numbers] = {}
 
-    def groups(self, tenants: Iterable[tuple[int, Sequence[Tenant]]]) -> list[Group]:
+    def groups(self, tenants: Iterable[tuple[int, Sequence[Tenant]]], *, staying: Mask) -> list[Group]:
         groups: dict[Shape, Group] = {}
         for node, pods in tenants:
             for shape, pod in pods:
                 group = groups.get(shape) or groups.setdefault(shape, Group(shape, [], []))
                 group.pods.append(pod)
                 group.sources.append(node)
-        return [groups[shape] for shape in sorted(groups, key=self._ease_of)]
+        weights = staying.astype(np.float64)
 
-    def _ease_of(self, shape: Shape) -> tuple[bool, float, int]:
-        if shape not in self._ease:
+        def ease(shape: Shape) -> tuple[bool, float, int]:
+            return bool(shape.spec.attracting_terms), self._room(shape).dot(weights), shape.index
+
+        return [groups[shape] for shape in sorted(groups, key=ease)]
+
+    def _room(self, shape: Shape) -> Numbers:
+        if shape not in self._rooms:
             layout = self._layout
-            room = layout.room(shape, layout.census.allocatable)[layout.nodes.admission(shape).admitted]
-            self._ease[shape] = bool(shape.spec.attracting_terms), float(room[room >= 1].sum()), shape.index
-        return self._ease[shape]
+            # In 64ths, which add up exactly, so that the order is the same on every processor.
+            room = np.floor(layout.room(shape, layout.census.allocatable) * 64) / 64
+            room *= layout.nodes.admission(shape).admitted & (room >= 1)
+            # A rule about other pods leaves few nodes to choose from, however small the pod is.
+            self._rooms[shape] = np.minimum(room, _ROOM_UNDER_A_RULE) if layout.census.rules.of(shape).tests else room
+        return self._rooms[shape]
 
 
 def _part(group: Group, kept: list[bool]) -> Group:

@@ -27,7 +27,7 @@ class Scene:
         self.members = {member.index: member for draft in drafts for member in draft.members}
         self.draft_of = {member.index: draft for draft in drafts for member in draft.members}
         self.tenants = survey(drafts, census, Holds(state, census, started=started))
-        self.live = Layout.of(census, NodeTable(state.nodes))
+        self.live = Layout.of(census, NodeTable(state.nodes), away=self._all_lent())
         self.fixed = self._requested((node, each.fixed) for node, each in self.tenants.items())
         self.offline_work = self._requested((node, each.offline) for node, each in self.tenants.items())
         movers = by_shape((node, each.movers) for node, each in self.tenants.items())
@@ -77,6 +77,17 @@ class Scene:
             rail, moment = draft.rail("cooldown", format_duration(cooldown)), since.isoformat(timespec="seconds")
             return f"it was reclaimed or its drain given up at {moment}, and {rail} has {format_duration(left)} to run"
         return None
+
+    def _all_lent(self) -> NodeTable:
+        outfits = {}
+        for draft in self.drafts:
+            keys = draft.pool.keys
+            for member in draft.members:
+                labels = member.node.metadata.labels | {keys.offline_label.key: keys.offline_label.value}
+                if keys.online_label.key != keys.offline_label.key:
+                    labels.pop(keys.online_label.key, None)
+                outfits[member.index] = labels, (*member.node.spec.taints, keys.evict_online_taint)
+        return NodeTable(self.state.nodes, outfits)
 
     def _by_kind(self, amounts: Numbers) -> Numbers:
         names = self.census.resources

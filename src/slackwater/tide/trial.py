@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from slackwater.kube.pods import Pod
-from slackwater.scheduling import LEAST_ALLOCATED, Layout, Scoring
+from slackwater.scheduling import Layout
 from slackwater.scheduling.arrays import Mask, mask_of
 from slackwater.scheduling.census import UNBOUND
 from slackwater.tide.drafts import Draft
 from slackwater.tide.effort import Effort
-from slackwater.tide.headroom import describe_lack, headroom
+from slackwater.tide.headroom import Gauge, describe_lack
 from slackwater.tide.outfits import serving
 from slackwater.tide.pod_types import is_offline, is_online
 from slackwater.tide.replay import EvictionOrder, Group, Replay, replay
@@ -22,7 +22,7 @@ from slackwater.tide.tenants import Tenant
 from slackwater.tide.waiting import could_take, names, online_in_principle, unbound
 
 _EFFORT = 2_000_000
-_LOSSES_TRIED = 3
+_LOSSES_TRIED = 16
 """Where several nodes are the largest, how many are lost in turn, the busiest first."""
 
 
@@ -47,8 +47,9 @@ class Trial:
         self.order = EvictionOrder(layout)
         self.movers: Mapping[int, Sequence[Tenant]] = {node: each.movers for node, each in scene.tenants.items()}
         self.serving = serving(scene, layout.nodes)
+        self.gauge = Gauge(scene, layout, serving=self.serving)
         self.online = {draft: scene.mask(draft.having(Role.ONLINE, Role.RESERVE_ONLINE)) for draft in scene.drafts}
-        queue = replay(layout.copy(), unbound(scene, self.order, self._competes))
+        queue = replay(layout.copy(), unbound(scene, layout, self._competes))
         self.unbound = queue.placed()
         """The unbound pods that have a place now, and must keep one."""
         self.frozen: dict[Draft, str] = {}
@@ -59,11 +60,13 @@ class Trial:
                 if (takers & online_in_principle(scene, draft)).any():
                     self.frozen.setdefault(draft, f"the pool has no room for the unbound {names(group)}")
 
-    def attempt(self, nodes: Sequence[int], scoring: Scoring = LEAST_ALLOCATED) -> Outcome:
+    def attempt(self, nodes: Sequence[int]) -> Outcome:
         lent = mask_of(nodes, self.scene.size)
-        groups = [*self.unbound, *self.order.groups((node, self.movers[node]) for node in sorted(nodes))]
+        layout = self.layout.copy(fenced=self.layout.fenced | lent)
+        evicted = self.order.groups(((node, self.movers[node]) for node in sorted(nodes)), staying=layout.taking)
+        groups = [*self.unbound, *evicted]
         self.effort.spend(groups, nodes=self.scene.size)
-        placed = replay(self.layout.copy(fenced=self.layout.fenced | lent), groups, scoring)
+        placed = replay(layout, groups)
         if stranded := placed.stranded():
             return Outcome(nodes=tuple(nodes), replay=placed, stranded=stranded)
         lenders = dict.fromkeys(self.scene.draft_of[node] for node in sorted(nodes)) if self.rails else ()
@@ -94,7 +97,7 @@ class Trial:
     def _broken_rail(self, draft: Draft, placed: Replay, lent: Mask) -> str | None:
         online = self.online[draft] & ~(lent | self.layout.fenced | self.layout.absent)
         if draft.rails.headroom.amount:
-            room = headroom(self.scene, draft, placed.layout, online=online, serving=self.serving)
+            room = self.gauge.read(draft, placed.layout, online=online)
             if room.lacking.any():
                 return f"only {describe_lack(self.scene, draft, room)}"
         for node in self._largest(placed.layout, online & self.serving) if draft.rails.survive_node_loss else ():
@@ -112,7 +115,7 @@ class Trial:
     def _lost_with(self, node: int, placed: Replay) -> Pod | None:
         """A pod that would find no place if the node were lost. One that no other node admits is past saving."""
         pods = [*self.movers[node], *placed.arrivals(node)]
-        groups = self.order.groups([(node, pods)])
+        groups = self.order.groups([(node, pods)], staying=placed.layout.taking)
         groups = [group for group in groups if np.count_nonzero(self.layout.nodes.admission(group.shape).admitted) > 1]
         self.effort.spend(groups, nodes=self.scene.size)
         gone = placed.layout.absent | placed.layout.fenced | mask_of([node], self.scene.size)

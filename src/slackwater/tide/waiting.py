@@ -15,11 +15,11 @@ from slackwater.tide.scene import Scene
 from slackwater.wording import listed
 
 
-def unbound(scene: Scene, order: EvictionOrder, wanted: Callable[[Pod], bool]) -> list[Group]:
+def unbound(scene: Scene, layout: Layout, wanted: Callable[[Pod], bool]) -> list[Group]:
     """The unbound pods of some kind, hardest first."""
     families = (each for each in scene.census.families if each.nodes[0] == UNBOUND and not each.shape.terminating)
     pods = [(family.shape, pod) for family in families if wanted(family.pods[0]) for pod in family.pods]
-    return order.groups([(UNBOUND, pods)])
+    return EvictionOrder(layout).groups([(UNBOUND, pods)], staying=layout.taking)
 
 
 def could_take(scene: Scene, layout: Layout, shape: Shape) -> Mask:

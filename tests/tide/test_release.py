@@ -1,0 +1,89 @@
+"""Nodes that leave a pool, pools that leave git, and pools that Katalyst's controller runs."""
+
+import pytest
+
+from slackwater.declaration.pools import TIDE
+from slackwater.tide.katalyst import FINALIZER
+from tests.support.objects import NOW, node, pod
+from tests.tide.planning import applied, moves, plan, plan_all
+
+FOREIGN = {"key": "example.com/maintenance", "value": "soon", "effect": "PreferNoSchedule"}
+
+
+def ours(item):
+    return {key: value for key, value in item["metadata"]["labels"].items() if key.startswith(TIDE)}
+
+
+@pytest.fixture
+def running():
+    nodes = [node("n1"), node("n2", taints=[FOREIGN])]
+    return applied(nodes, plan(nodes, min_online_nodes=1))
+
+
+def test_a_node_that_stops_matching_the_selector_is_released(running):
+    del running[1]["metadata"]["labels"]["pool"]
+    planned = plan([*running, pod("job-1", "n2", side="offline")], min_online_nodes=1)
+    released = applied(running, planned)[1]
+
+    assert [(move.node, move.from_role, move.to_role, move.evicts) for move in planned.moves] == [
+        ("n2", "offline", None, {})
+    ]
+    assert (ours(released), released["spec"]["taints"], released["metadata"]["annotations"]) == ({}, [FOREIGN], {})
+
+
+def test_removing_a_pool_takes_off_everything_that_it_put_on(running):
+    planned = plan_all(running)["general"]
+    after = applied(running, planned)
+
+    assert moves(planned) == {"n1": None, "n2": None}
+    assert [(ours(each), each["spec"]["taints"]) for each in after] == [({}, []), ({}, [FOREIGN])]
+    assert not plan_all(after)
+
+
+def test_removing_a_pool_leaves_its_nodes_online_while_a_pod_selects_the_node_type(running):
+    planned = plan_all([*running, pod("web-1", "n1")])["general"]
+
+    assert [ours(each) for each in applied(running, planned)] == [{f"{TIDE}node-type": "online"}] * 2
+    assert not any(move.evicts for move in planned.moves)
+
+
+def test_a_pool_that_this_stack_never_applied_is_left_alone():
+    assert not plan_all([node("n1", "offline")])
+
+
+def live_pool(name, *finalizers):
+    return {"kind": "TideNodePool", "metadata": {"name": name, "finalizers": finalizers}}
+
+
+def controller(*args):
+    container = {"name": "katalyst-controller", "args": args}
+    return pod("katalyst-1", "n1", side=None, containers=[container])
+
+
+LEASE = {
+    "kind": "Lease",
+    "metadata": {"name": "katalyst-controller", "namespace": "kube-system"},
+    "spec": {"holderIdentity": "a", "leaseDurationSeconds": 15, "renewTime": NOW.isoformat()},
+}
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        live_pool("general", FINALIZER),
+        live_pool("other", FINALIZER),
+        controller(),
+        controller("--controllers=*"),
+        LEASE,
+    ],
+)
+def test_a_pool_that_katalysts_controller_runs_or_would_claim_is_refused(sign):
+    planned = plan([node("n1", "online"), node("n2", "online"), sign])
+
+    assert "--controllers=*,-tide" in planned.refusal
+    assert not (planned.moves or planned.goal.pending)
+
+
+@pytest.mark.parametrize("signs", [[controller("--controllers=*,-tide"), LEASE], [live_pool("general"), LEASE]])
+def test_a_pool_is_taken_once_katalysts_tide_controller_is_off(signs):
+    assert plan([node("n1", "online"), node("n2", "online"), *signs]).moves
