@@ -1,5 +1,6 @@
 """A plan in a file, between `plan --out` and `apply`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,19 +27,28 @@ class SavedPlan(_Header, frozen=True, kw_only=True):
     """Of each part of the declaration, so that a refusal can name the one that changed."""
     plan: Plan
     """Without the Deployments' manifests, which hold environment values."""
+    deletions: tuple[str, ...] = ()
+    """What Pulumi's preview showed that it would delete."""
+
+    def unreviewed(self, deletions: Iterable[str]) -> list[str]:
+        shown = "which Pulumi's preview did not show when the plan was saved"
+        return [f"it would delete {each}, {shown}" for each in deletions if each not in self.deletions]
 
     def rejoined(self, declaration: Declaration) -> Plan:
         """The whole plan again. Only for the declaration that it was made from."""
         return _with_manifests(self.plan, {workload.key: workload.manifest for workload in declaration.workloads})
 
 
-def save_plan(path: Path, plan: Plan, declaration: Declaration, *, overrides: dict[Any, Any]) -> None:
+def save_plan(
+    path: Path, plan: Plan, declaration: Declaration, *, overrides: dict[Any, Any], deletions: Iterable[str]
+) -> None:
     saved = SavedPlan(
         format="slackwater-plan",
         version=_VERSION,
         overrides=overrides,
         digests=declaration_digests(declaration),
         plan=_with_manifests(plan, {}),
+        deletions=tuple(deletions),
     )
     path.write_bytes(msgspec.json.encode(saved) + b"\n")
 

@@ -47,18 +47,6 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
             yield f"workload {key}: its split has changed since the plan"
         elif current and not workload.errors:
             yield from (f"workload {key}: {error}" for error in current.errors)
-    # Pulumi deletes whatever the plan does not mention.
-    unplanned = _removals(fresh) - _removals(earlier)
-    yield from (f"{each} has been applied by another run, and this one would remove it" for each in sorted(unplanned))
-
-
-def _removals(planned: Plan) -> set[str]:
-    clusters = planned.clusters.items()
-    return {
-        *(f"pool {name}/{key}" for name, cluster in clusters for key, pool in cluster.pools.items() if pool.removed),
-        *(f"Mid in {name}" for name, cluster in clusters if cluster.mid and cluster.mid.removed),
-        *(f"workload {key}" for key, workload in planned.workloads.items() if workload.removed),
-    }
 
 
 def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:

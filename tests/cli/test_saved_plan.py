@@ -74,7 +74,6 @@ def test_churn_leaves_a_plan_good(reasons, churn):
         ({"budget": budget("api", allowed=0)}, "n2 can no longer be lent"),
         ({"big": pod("big-1", "n1", cpu=7)}, "n2 can no longer be lent"),
         ({"metric": node_metric("n1", minutes_old=60)}, "n1 should now advertise none"),
-        ({"g1": marked(node("g1", "offline", pool="gpu"))}, "pool east/gpu has been applied by another run"),
     ],
 )
 def test_a_change_that_bears_on_it_is_named(reasons, change, reason):

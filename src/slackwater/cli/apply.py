@@ -19,13 +19,14 @@ from slackwater.project import load_declaration
 from slackwater.reading import read_live
 from slackwater.report.review import Review
 from slackwater.report.text import render_text
-from slackwater.saved_plan import declaration_digests, load_plan
+from slackwater.saved_plan import SavedPlan, declaration_digests, load_plan
 from slackwater.staleness import changed_parts, stale_moves
 from slackwater.writers.applied_commit import Applied, record_applied
 
 
 def run(arguments: Namespace) -> int:
-    handoff = _saved(arguments) if arguments.file else _fresh(arguments)
+    saved = load_plan(arguments.file) if arguments.file else None
+    handoff = _saved(saved, arguments) if saved else _fresh(arguments)
     engine = Engine(Path())
     # Under `up` a pack stops only the resource at fault, so the preview is what keeps a violation from any write.
     review = Review(handoff.plan, preview=(preview := engine.preview(handoff)))
@@ -34,7 +35,9 @@ def run(arguments: Namespace) -> int:
         tell_faults(review)
         tell("Nothing was applied.")
         return 1
-    if not (arguments.yes or arguments.file):
+    if saved:
+        _refuse(saved.unreviewed(preview.deletions))
+    elif not arguments.yes:
         confirm("Apply this plan?", otherwise="nothing was applied")
     if arguments.file or not arguments.yes:
         _refuse_if_stale(handoff)
@@ -48,8 +51,7 @@ def _fresh(arguments: Namespace) -> Handoff:
     return Handoff(found.declaration, inputs.make_plan(arguments, found))
 
 
-def _saved(arguments: Namespace) -> Handoff:
-    saved = load_plan(arguments.file)
+def _saved(saved: SavedPlan, arguments: Namespace) -> Handoff:
     stack = saved.plan.stack
     if arguments.rebalance:
         raise SlackwaterError("a saved plan is applied as it is; give --rebalance to `plan`")

@@ -33,7 +33,8 @@ def run(arguments: Namespace) -> int:
         preview=None if arguments.snapshot or arguments.no_preview else _preview(declaration, planned),
     )
     if arguments.out:
-        save_plan(arguments.out, planned, declaration, overrides=inputs.overrides(arguments))
+        deletions = review.preview.deletions if review.preview else ()
+        save_plan(arguments.out, planned, declaration, overrides=inputs.overrides(arguments), deletions=deletions)
     print(_render(review, snapshot, arguments.format))
     if tell_faults(review):
         return 1
