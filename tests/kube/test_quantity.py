@@ -27,7 +27,7 @@ def test_every_spelling_is_read_exactly(written, thousandths):
 
 
 @pytest.mark.parametrize("written", ["", "1K", "1 Gi", "1gi", "1,5", "Gi", "1e", "1Mie3", "٣"])
-def test_what_the_api_server_refuses_is_refused(written):
+def test_what_is_not_a_number_with_a_known_suffix_is_refused(written):
     with pytest.raises(QuantityError, match="not a Kubernetes quantity"):
         milli(written)
 

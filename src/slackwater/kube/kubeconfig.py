@@ -79,7 +79,8 @@ def _user(merged: Any, name: str | None, cluster: Any) -> Any:
             status = ExecProvider(entry["user"]["exec"], str(Path(entry.path).parent), cluster).run()
         except (ConfigException, OSError) as error:
             raise ConfigException(f"its credential program failed: {error}") from error
-        user["token"] = status.get("token")
+        if status.get("token"):
+            user["token"] = status["token"]
         for field, key in (("clientCertificateData", "client-certificate-data"), ("clientKeyData", "client-key-data")):
             if status.get(field):
                 user[key] = b64encode(status[field].encode())

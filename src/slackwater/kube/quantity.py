@@ -15,7 +15,11 @@ Amounts = dict[str, int]
 
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
-_QUANTITY = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+))(?:([KMGTPE]i)|[eE]([+-]?[0-9]{1,3})|([numkMGTPE]?))")
+_BINARY_CAP = Fraction((2**63 - 1) * 1000)
+# The API server also takes a suffix without a number, for zero. That is a template left unfilled, so it is refused.
+_QUANTITY = re.compile(
+    r"([+-]?(?:[0-9]{1,99}(?:\.[0-9]{,99})?|\.[0-9]{1,99}))(?:([KMGTPE]i)|[eE]([+-]?0{,9}[0-9]{1,3})|([numkMGTPE]?))"
+)
 
 
 class QuantityError(SlackwaterError, ValueError):
@@ -33,6 +37,8 @@ def milli(quantity: Quantity) -> int:
     number, binary, exponent, decimal = match.groups()
     scale = 2 ** _BINARY[binary] if binary else Fraction(10) ** (int(exponent) if exponent else _DECIMAL[decimal])
     exact = Fraction(number) * scale * 1000
+    if binary:
+        exact = max(-_BINARY_CAP, min(exact, _BINARY_CAP))
     return math.ceil(exact) if exact >= 0 else math.floor(exact)
 
 

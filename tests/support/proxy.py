@@ -1,0 +1,160 @@
+"""A proxy in front of one of a sandbox's API servers, which records requests and fails those that it is told to."""
+
+import json
+import math
+import re
+import socket
+import ssl
+import struct
+import threading
+from base64 import b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import trustme
+import urllib3
+
+from slackwater.kube.connection import connect
+
+WRITES = "POST|PUT|PATCH|DELETE"
+
+
+@dataclass
+class Rule:
+    request: str
+    fault: Callable
+    times: float
+    after: int
+    hits: int = 0
+
+
+class Proxy(ThreadingHTTPServer):
+    """`kubeconfig` is the sandbox's, with this context led through the proxy."""
+
+    request_queue_size = 128
+
+    def __init__(self, sandbox, context, folder):
+        super().__init__(("127.0.0.1", 0), _Exchange)
+        self.sandbox, self.context, self.kubeconfig = sandbox, context, folder / "kubeconfig"
+        self.rules, self.requests, self.token = [], [], "first"
+        self.closing, self._lock, self._authority = threading.Event(), threading.Lock(), trustme.CA()
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._authority.issue_cert("127.0.0.1").configure_cert(self.tls)
+        self.lead_to(context)
+        self.log_in({"token": self.token})
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def lead_to(self, context):
+        self.upstream = connect(context, kubeconfig=str(self.sandbox.kubeconfig), connections=64)
+
+    def log_in(self, user):
+        config = json.loads(self.sandbox.kubeconfig.read_text())
+        authority = b64encode(self._authority.cert_pem.bytes()).decode()
+        cluster = {"server": f"https://127.0.0.1:{self.server_port}", "certificate-authority-data": authority}
+        for section, entry in (("cluster", cluster), ("user", user)):
+            next(each for each in config[f"{section}s"] if each["name"] == self.context)[section] = entry
+        self.kubeconfig.write_text(json.dumps(config))
+
+    def fail(self, request, fault, *, times=math.inf, after=0):
+        """`request` is a pattern for the start of `METHOD /path?query`. The first `after` such requests pass."""
+        self.rules.append(Rule(request, fault, times, after))
+        return self.rules[-1]
+
+    def mend(self):
+        self.rules, self.requests = [], []
+
+    def seen(self, request):
+        return [each for each in self.requests if re.match(request, each) and "dryRun=" not in each]
+
+    def fault_for(self, request):
+        with self._lock:
+            self.requests.append(request)
+            for rule in self.rules:
+                if re.match(rule.request, request) and "dryRun=" not in request and rule.hits < rule.times:
+                    rule.after -= 1
+                    if rule.after < 0:
+                        rule.hits += 1
+                        return rule.fault
+        return _Exchange.relay
+
+    def finish_request(self, request, address):
+        with suppress(OSError, urllib3.exceptions.HTTPError), self.tls.wrap_socket(request, server_side=True) as secure:
+            super().finish_request(secure, address)
+
+
+class _Exchange(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def respond(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        logged_in = self.headers["Authorization"] == f"Bearer {self.server.token}"
+        (self.server.fault_for(f"{self.command} {self.path}") if logged_in else answer(401, "Unauthorized"))(self)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond  # noqa: N815
+
+    def ask_upstream(self):
+        upstream = self.server.upstream
+        headers = upstream.headers.copy()
+        headers.update({name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers})
+        options = {"body": self.body or None, "headers": headers, "retries": False, "preload_content": False}
+        return upstream.pool.urlopen(self.command, upstream.server + self.path, **options)
+
+    def relay(self):
+        response = self.ask_upstream()
+        passed = {name: response.headers[name] for name in ("Content-Type", "Retry-After") if name in response.headers}
+        self.begin(response.status, passed | {"Transfer-Encoding": "chunked"})
+        for chunk in response.stream():
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def begin(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def answer(status, message, *, retry_after=None):
+    body = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure", "code": status}
+    content = json.dumps(body | {"message": message}).encode()
+
+    def fault(exchange):
+        headers = {"Content-Type": "application/json", "Content-Length": len(content)}
+        exchange.begin(status, headers | ({"Retry-After": retry_after} if retry_after else {}))
+        exchange.wfile.write(content)
+
+    return fault
+
+
+def reset(exchange):
+    exchange.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    exchange.close_connection = True
+
+
+def lose_the_answer(exchange):
+    """The API server acts on the request, and the client never hears."""
+    exchange.ask_upstream().read()
+    reset(exchange)
+
+
+def cut_short(exchange):
+    content = exchange.ask_upstream().read()
+    exchange.begin(200, {"Content-Length": len(content)})
+    exchange.wfile.write(content[: len(content) // 2])
+    exchange.close_connection = True
+
+
+def hang(exchange):
+    exchange.server.closing.wait()
+    exchange.close_connection = True
