@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint tools test-current-engine lock
+.PHONY: demo test lint tools bench test-current-engine lock
 
 demo: tools
 	@$(BIN)/slackwater demo
@@ -18,6 +18,11 @@ lint: $(INSTALLED)
 
 tools: $(INSTALLED)
 	@$(BIN)/python -m slackwater.toolchain > /dev/null
+
+# `make bench ONLY="start_up snapshot_plan"` runs just those.
+bench: tools
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-build-isolation --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(ONLY)
 
 # Needs Go. A pulumi on PATH is used in place of the pinned one.
 test-current-engine: tools

@@ -1,11 +1,13 @@
 """Times a program, and prints a figure beside its yardstick."""
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 SLACKWATER = Path(sys.executable).with_name("slackwater")
@@ -52,3 +54,9 @@ def compare(
 
 def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def compile_sources() -> None:
+    """As installing a wheel does. An editable install may otherwise be compiled again at every start."""
+    for package in ("slackwater", "pulumi_slackwater"):
+        compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.large import files
 from benchmarks.large.layout import lay_out
 from benchmarks.large.metadata import NOW
-from benchmarks.measuring import SLACKWATER, compare, fastest, run
+from benchmarks.measuring import SLACKWATER, compare, compile_sources, fastest, run
 
 # It leaves at once, so that freeing the objects does not count against the yardstick.
 _JSON_LOAD = "import json, os, sys; loaded = json.load(open(sys.argv[1])); os._exit(0)"
@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("--no-managed-fields", action="store_true", help="a smaller file, so a harder yardstick")
     parser.add_argument("--profile", metavar="FILE", type=Path, help="only run the plan, under cProfile")
     arguments = parser.parse_args()
+    compile_sources()
     nodes, managed_fields = arguments.nodes, not arguments.no_managed_fields
     folder = files.project(nodes, managed_fields=managed_fields)
     file = files.snapshot_file(folder)

@@ -52,7 +52,7 @@ def project(size: int, *, managed_fields: bool = True) -> Path:
     with FileLock(folder / "lock"):
         if not snapshot_file(folder).exists():
             machines, apps = lay_out(size)
-            write_stack(folder, federated=[app for app in apps if app.kind == "Deployment"][::10])
+            write_stack(folder, federated=declared(apps))
             _write_list(folder / "partial", items(machines, apps), managed_fields=managed_fields)
             (folder / "partial").rename(snapshot_file(folder))
     return folder
@@ -60,6 +60,11 @@ def project(size: int, *, managed_fields: bool = True) -> Path:
 
 def snapshot_file(folder: Path) -> Path:
     return folder / "snapshot" / f"{CLUSTER}.json"
+
+
+def declared(apps: list[App]) -> list[App]:
+    """The tenth of the Deployments that the stack declares too, so that the third planner has work."""
+    return [app for app in apps if app.kind == "Deployment"][::10]
 
 
 def items(machines: list[Machine], apps: list[App]) -> Iterator[dict]:

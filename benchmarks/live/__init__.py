@@ -1,0 +1,1 @@
+"""The large cluster on a real API server."""

@@ -1,0 +1,43 @@
+"""The yardsticks: the same requests through urllib3 alone, with nothing decoded, checked or retried."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
+
+from slackwater.kube.client import CONNECTIONS
+from slackwater.kube.connection import Connection
+from slackwater.kube.objects import Kind
+
+_NEXT_PAGE = re.compile(rb'"continue":"([^"]+)"')
+
+
+def download(connection: Connection, kinds: Iterable[Kind]) -> float:
+    """Seconds to fetch each list, 1,000 objects a page."""
+    started = time.perf_counter()
+    for kind in kinds:
+        query = {"limit": 1000, "fieldSelector": kind.field_selector}
+        while True:
+            url = f"{connection.server}{kind.path()}?{urlencode(query)}"
+            page = connection.pool.request("GET", url, headers=connection.headers).data
+            # The list's own metadata comes before its items or after them.
+            if not (token := _NEXT_PAGE.search(page[:1000] + page[-1000:])):
+                break
+            query["continue"] = token[1]
+    return time.perf_counter() - started
+
+
+def patch(connection: Connection, patches: Sequence[tuple[str, dict]]) -> float:
+    """Seconds to send each merge patch to its path, as many at once as the provider does."""
+    headers = connection.headers | {"Content-Type": "application/merge-patch+json"}
+    bodies = [(connection.server + path, json.dumps(body)) for path, body in patches]
+
+    def send(request: tuple[str, str]) -> int:
+        return connection.pool.request("PATCH", request[0], body=request[1], headers=headers).status
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(CONNECTIONS) as threads:
+        assert set(threads.map(send, bodies)) == {200}
+    return time.perf_counter() - started

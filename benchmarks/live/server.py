@@ -1,0 +1,47 @@
+"""An API server with no controllers or agents, which would take CPU from what is measured."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from benchmarks.large.files import CLUSTER
+from slackwater.federation.katalyst import CNRS
+from slackwater.federation.views import DEPLOYMENTS
+from slackwater.kube.budgets import BUDGETS
+from slackwater.kube.client import Client
+from slackwater.kube.nodes import NODES
+from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.pods import PODS
+from slackwater.mid import NODE_METRICS
+from slackwater.sandbox import Cluster, Host, Sandbox, population
+from slackwater.writers.nodes import concurrently
+
+_KINDS = {kind.name: kind for kind in (NAMESPACES, NODES, PODS, BUDGETS, DEPLOYMENTS, NODE_METRICS, CNRS)}
+_SET_BY_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp", "managedFields")
+
+
+@contextmanager
+def api_server() -> Iterator[Sandbox]:
+    with Sandbox([], host=Host(CLUSTER, members={})) as sandbox:
+        client = sandbox.client(CLUSTER)
+        population.install_crds(client, cluster=Cluster(CLUSTER, cnrs=True, node_metrics=True), is_host=False)
+        while not population.serves_its_crds(client):
+            pass
+        yield sandbox
+
+
+def create_all(client: Client, items: Iterable[dict]) -> None:
+    items = iter(items)
+    while batch := list(islice(items, 1000)):
+        concurrently(lambda item: _create(client, item), batch)
+
+
+def _create(client: Client, item: dict) -> None:
+    kind, namespace = _KINDS[item["kind"]], item["metadata"].get("namespace", "")
+    metadata = {key: value for key, value in item["metadata"].items() if key not in _SET_BY_THE_SERVER}
+    body = item | {"metadata": metadata}
+    client.request("POST", kind.path(namespace=namespace), query={"fieldManager": "benchmark"}, body=body)
+    # Only a node's status is kept when it is created.
+    if "status" in item and kind is not NODES:
+        path = kind.path(metadata["name"], namespace=namespace, subresource="status")
+        client.merge_patch(path, {"status": item["status"]}, manager="benchmark-status")
