@@ -73,6 +73,7 @@ def _template(app: App) -> dict:
         "restartPolicy": "Always",
         "schedulerName": "default-scheduler",
         "securityContext": {},
+        "serviceAccountName": "default",
         "terminationGracePeriodSeconds": 30,
         "tolerations": [{"operator": "Exists"}],
     }
