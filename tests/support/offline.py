@@ -58,9 +58,7 @@ class Offline:
         self.write("snapshot/east.json", {"apiVersion": "v1", "kind": "List", "items": items})
 
     def commit(self):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-        for arguments in (["init"], ["add", "-A"], [*identity, "commit", "-m", "change"]):
-            subprocess.run(["git", *arguments], cwd=self.path, check=True, capture_output=True)
+        commit(self.path)
 
     def run(self, *arguments):
         try:
@@ -71,6 +69,12 @@ class Offline:
 
     def on_snapshot(self, command, *arguments, now=NOW):
         return self.run(command, "--snapshot", "snapshot", "--now", now.isoformat(), *arguments)
+
+
+def commit(folder):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "-A"], [*identity, "commit", "-m", "change"]):
+        subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
 
 
 def colocation(settings):

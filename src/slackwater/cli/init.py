@@ -26,15 +26,16 @@ def run(arguments: Namespace) -> int:
     contexts, origin = arguments.from_cluster, installation.origin()
     existing = stack_names(project)
     stack = arguments.stack or (_IMPORTED_STACK if contexts else next(iter(existing), files.EXAMPLE_STACK))
-    if not re.fullmatch(r"[A-Za-z0-9][-\w.]{0,99}", stack, re.ASCII):
-        raise SlackwaterError(f"a stack's name is letters, digits, '-', '_' and '.', not {stack!r}")
+    # It becomes part of a label's value.
+    if not re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,38}[A-Za-z0-9])?", stack, re.ASCII):
+        raise SlackwaterError(f"a stack's name is up to 40 letters, digits, '-', '_' and '.', not {stack!r}")
     _refuse_another_program(project)
     notes: list[str] = []
     if contexts:
         stack_files, notes = _import(contexts, project, stack)
     else:
         stack_files = {} if stack in existing else files.example_files(stack)
-    wanted = {**files.program_files(), **files.repository_files(), **files.with_schemas(stack_files)}
+    wanted = {**files.program_files(), **files.repository_files(stack), **files.with_schemas(stack_files)}
     wanted["requirements.txt"] = installation.requirements(origin)
     _refuse_files_in_the_way(project, wanted)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from slackwater.declaration.validation import SCHEMAS
 from slackwater.scaffold.installation import link_environment
+from slackwater.tide.heartbeat import watch_lease
 
 EXAMPLE_STACK = "demo"
 
@@ -53,9 +54,14 @@ def example_files(stack: str) -> Files:
     return manifests | {f"policy/{stack}.yaml": _read(_TEMPLATE / "limits.yaml")}
 
 
-def repository_files() -> Files:
-    """Workflows, roles and the like, which are the same for every stack."""
-    files = {name.replace("dot-", ".", 1): text for name, text in _tree(_TEMPLATE / "repository").items()}
+def repository_files(stack: str) -> Files:
+    """Workflows, roles, schemas and what runs `watch`."""
+
+    def filled(text: str) -> str:
+        return text.replace("WATCH_NAME", watch_lease(stack)).replace("STACK_NAME", stack)
+
+    templates = _tree(_TEMPLATE / "repository").items()
+    files = {filled(name.replace("dot-", ".", 1)): filled(text) for name, text in templates}
     return files | {f"schemas/{name}": text for name, text in _tree(SCHEMAS).items()}
 
 

@@ -6,6 +6,8 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: slackwater
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -111,5 +113,30 @@ kind: ClusterRoleBinding
 metadata:
   name: slackwater-write
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slackwater-write}
+subjects:
+  - {kind: ServiceAccount, name: slackwater-apply, namespace: slackwater}
+---
+# The watcher's Lease, and the one that records a pause
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: slackwater-leases
+  namespace: kube-system
+rules:
+  # Each stack's Lease has a name of its own. To narrow `patch`, list those and slackwater-pause as resourceNames.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [slackwater-pause]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: slackwater-leases
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: slackwater-leases}
 subjects:
   - {kind: ServiceAccount, name: slackwater-apply, namespace: slackwater}

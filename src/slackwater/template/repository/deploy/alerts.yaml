@@ -1,0 +1,55 @@
+# Prometheus rules for `slackwater watch`. Load this with `rule_files`, or make it the `spec` of a PrometheusRule.
+# With several stacks, have Prometheus copy the pod label `stack` onto the metrics.
+groups:
+  - name: slackwater
+    rules:
+      - alert: SlackwaterNoLeader
+        expr: >-
+          (group by (stack) (max_over_time(slackwater_leader[1d])) unless on (stack) slackwater_leader == 1)
+          or absent(max_over_time(slackwater_leader[1d]))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No watcher leads, so nothing reclaims lent nodes
+          description: Look at the pods and their logs. If they cannot be mended soon, run `slackwater reclaim --all`.
+      - alert: SlackwaterReclaimOverdue
+        expr: max by (stack, cluster) (slackwater_reclaim_due_seconds) > 90
+        labels: {severity: critical}
+        annotations:
+          summary: A reclaim or a Mid withdrawal in {{ $labels.cluster }} is overdue
+          description: The leader's log names the write that fails. `slackwater doctor` checks its permissions.
+      - alert: SlackwaterClusterUnreachable
+        expr: max by (stack, cluster) (slackwater_cluster_reachable) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No watcher can read {{ $labels.cluster }}, so its lent nodes cannot be reclaimed
+          description: Check its API server and the watcher's credentials. If it will not return, run `slackwater forget`.
+      - alert: SlackwaterNotReconciling
+        expr: time() - max by (stack) (slackwater_last_success_timestamp_seconds) > 900
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The whole stack is not being reconciled
+          description: Reclaims go on. The leader's log, or `slackwater plan`, names the error.
+      - alert: SlackwaterDeclarationRejected
+        expr: max by (stack) (slackwater_declaration_rejected * slackwater_leader) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The newest commit is broken, violates policy or is older than the last one applied
+          description: Only reclaims and Mid withdrawals go on. Mend or revert it in a new commit.
+      - alert: SlackwaterStackLocked
+        expr: max by (stack) (slackwater_stack_locked * slackwater_leader) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pulumi's stack is locked, so each reclaim waits 30 seconds
+          description: The leader's log names who holds the lock. If that run has ended, run `pulumi cancel`.
+      - alert: SlackwaterPaused
+        expr: max by (stack, cluster) (slackwater_paused) == 1
+        for: 24h
+        labels: {severity: info}
+        annotations:
+          summary: Lending in {{ $labels.cluster }} has been paused for a day
+          description: "`slackwater plan` says who paused it and why, and `slackwater resume` ends the pause."
