@@ -22,7 +22,7 @@ def serving(snapshot: Path) -> Iterator[Path]:
 
         def do_GET(self) -> None:
             _, cluster, *_, plural = urlsplit(self.path).path.split("/")
-            body = b"ok" if plural == "healthz" else lists[cluster].get(plural, b'{"metadata": {}}')
+            body = b"ok" if plural == "healthz" else lists[cluster].get(plural, b'{"metadata": {}, "items": []}')
             time.sleep(ROUND_TRIP_SECONDS)
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
 
