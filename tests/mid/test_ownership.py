@@ -3,7 +3,7 @@ import pytest
 from slackwater.changes import Cause
 from slackwater.mid import MID_CPU, MID_MEMORY, MidGoal, MidValues
 from slackwater.mid.marks import KOORDINATOR
-from tests.mid.builders import GI, applied, edited, metric, node, plan, published
+from tests.mid.builders import GI, NOW, applied, edited, metric, node, plan, published
 
 THEIRS = node(live=("1k", "1Gi"), owner=KOORDINATOR)
 
@@ -21,6 +21,16 @@ def test_koordinators_keys_are_neither_written_nor_removed_and_the_hand_over_is_
 
 def test_koordinator_overwriting_our_values_is_not_repaired():
     assert not plan(edited(published(), {MID_CPU: "1"}, by=KOORDINATOR), metric()).changes
+
+
+def test_keys_deleted_while_koord_manager_runs_come_back_only_after_the_hand_over():
+    deleted = edited(published(), {MID_CPU: None, MID_MEMORY: None}, by=KOORDINATOR, owning=[])
+    spec = {"holderIdentity": "koord-manager-1", "leaseDurationSeconds": 15, "renewTime": NOW.isoformat()}
+    lease = {"kind": "Lease", "metadata": {"name": KOORDINATOR, "namespace": "koordinator-system"}, "spec": spec}
+    left = plan(deleted, metric(), lease)
+    assert (left.changes, "*,-MidResource" in left.warnings[0]) == ((), True)
+    assert plan(deleted, metric(), lease, take_over=True).goal.pending
+    assert plan(deleted, metric()).goal.pending
 
 
 def test_its_other_resources_do_not_stand_in_the_way():

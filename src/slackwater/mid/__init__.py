@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from slackwater.kube.leases import LEASES
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS
@@ -11,7 +12,7 @@ from slackwater.mid.metrics import NODE_METRICS
 from slackwater.mid.planner import plan_mid
 from slackwater.mid.results import MidGoal, MidPlan, MidWrite
 
-KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NODE_METRICS)
+KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NODE_METRICS, LEASES)
 
 __all__ = [
     "KINDS",

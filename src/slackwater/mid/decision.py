@@ -9,6 +9,7 @@ import msgspec
 from slackwater.changes import Cause, digest
 from slackwater.declaration.colocation import Colocation, Strategy
 from slackwater.declaration.model import Cluster
+from slackwater.kube.leases import LEASES
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.mid.formula import NoOffer, Offer, make_offer
@@ -19,6 +20,7 @@ from slackwater.mid.pods import Tenants
 from slackwater.mid.results import MidWrite
 
 HAND_OVER = "run koord-manager with --noderesource-plugins=*,-MidResource"
+_TAKE_OVER = "set takeOverMid in fleet.yaml"
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,6 +39,7 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
 class Decider:
     def __init__(self, cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> None:
         self._cluster, self._stack, self._now = cluster, stack, now
+        self._koordinator_runs = any(each.name == KOORDINATOR and each.is_held(now) for each in state.all(LEASES))
         self.tenants = Tenants(state)
         self._digest = digest(cluster.colocation)
         self._metrics = state.by_key(NODE_METRICS)
@@ -113,12 +116,17 @@ class Decider:
         forget = f"remove the annotation {MARK} from the node"
         if other := live.other_stack(self._stack):
             return f"Mid is left to the stack {other!r}, which published it; if that stack is gone, {forget}"
+        # With its own colocation off, it deletes the keys as fast as we write them, and a deletion names no manager.
+        if self._koordinator_runs and live.edited and not live.fields and not self._cluster.take_over_mid:
+            return (
+                f"Mid was deleted while koord-manager runs, so it is not written again; {HAND_OVER}, then {_TAKE_OVER}"
+            )
         if not live.held_by_koordinator:
             return None
         if live.taken_before:
             return f"{KOORDINATOR} wrote Mid again after the take-over, so it is left alone; {HAND_OVER}, then {forget}"
         if not self._cluster.take_over_mid:
-            return f"Mid is left to {KOORDINATOR}, which owns it; {HAND_OVER}, then set takeOverMid in fleet.yaml"
+            return f"Mid is left to {KOORDINATOR}, which owns it; {HAND_OVER}, then {_TAKE_OVER}"
         return None
 
     def _git_explains(self, live: Published, offer: Offer | NoOffer) -> bool:
