@@ -40,8 +40,12 @@ def drift_json(drift: Drift) -> str:
 
 
 def _verdict(drift: Drift) -> str:
-    counts = {"hand edit": drift.edited, "unapplied change": drift.unapplied, "overdue move": drift.overdue}
-    found = ", ".join(counted(len(each), noun) for noun, each in counts.items() if each)
+    counts = {
+        "hand edit": len(drift.edited),
+        "unapplied change": len(drift.unapplied),
+        "overdue move": len(drift.overdue),
+    }
+    found = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     if drift.errors:
         return "the check is incomplete" + (f", and found {found}" if found else "")
     return found or "no drift"

@@ -46,7 +46,7 @@ def _node_in(cluster: Cluster, state: ClusterState, node: str, plan: Plan) -> It
     pools = {
         name: pool
         for name, pool in planned.pools.items()
-        if node in pool.nodes or any(entry.node == node for entry in (*pool.moves, *pool.held))
+        if node in pool.nodes or any(move.node == node for move in pool.moves)
     }
     for name, pool in pools.items():
         yield f"Pool {name}"
