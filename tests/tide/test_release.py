@@ -81,7 +81,8 @@ def test_a_pool_that_katalysts_controller_runs_or_would_claim_is_refused(sign):
     planned = plan([node("n1", "online"), node("n2", "online"), sign])
 
     assert "--controllers=*,-tide" in planned.refusal
-    assert not (planned.moves or planned.goal.pending)
+    assert not planned.moves
+    assert not planned.goal.pending
 
 
 @pytest.mark.parametrize("signs", [[controller("--controllers=*,-tide"), LEASE], [live_pool("general"), LEASE]])

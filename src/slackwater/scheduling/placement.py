@@ -45,7 +45,7 @@ def place(layout: Layout, shape: Shape, sources: Sequence[int]) -> list[int]:
 def _choose(
     nodes: Codes, scores: Numbers, steps: Numbers, room: Numbers, gates: Sequence[Gate], sources: Sequence[int]
 ) -> list[int]:
-    """Each of `nodes` scores its free shares of CPU and memory with the pod on it, and a step less for each further pod."""
+    """A node scores its free shares of CPU and memory with the pod on it, and a step less for each further pod."""
     targets = []
     # The gates' verdicts come round again and again, and spreading one over the nodes is the dear part.
     barriers: dict[tuple[bytes, ...], Numbers] = {}

@@ -9,7 +9,7 @@ from slackwater.tide.outfits import projected
 from slackwater.tide.reserves import offline_rule, offline_shortfall
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
-from slackwater.tide.search import Search
+from slackwater.tide.search import search
 from slackwater.tide.shrinking import shrink
 from slackwater.tide.trial import Outcome, Trial
 
@@ -29,7 +29,7 @@ def lend(scene: Scene) -> None:
         outcome = _take(trial, limits, outcome, online, most=offline_shortfall(draft))
     taken = set(outcome.nodes)
     rest = [member.index for member in candidates if member.role is Role.ONLINE and member.index not in taken]
-    outcome = Search(trial, limits, outcome, rest).best()
+    outcome = search(trial, limits, outcome, rest)
 
     record_loans(scene, outcome)
     explain_holds(trial, limits, outcome, [member for member in candidates if not member.drained])

@@ -8,7 +8,6 @@ import numpy as np
 from slackwater.scheduling.arrays import Codes, Mask, Numbers
 from slackwater.tide.drafts import Draft
 from slackwater.tide.roles import Role
-from slackwater.tide.scene import by_shape
 from slackwater.tide.trial import Trial
 from slackwater.wording import counted
 
@@ -23,6 +22,8 @@ class Limit:
     reason: str
     resource: str | None = None
     """Set on a limit of room, which is only a bound: a trial has the last word, and can name the pod."""
+    lasting: bool = True
+    """What it forbids now it forbids after the plan too, or it is there to put loans off."""
 
 
 class Limits:
@@ -39,9 +40,10 @@ class Limits:
         left: Numbers = self.most - self.cost[:, list(nodes)].sum(axis=1)
         return left
 
-    def allowing(self, chosen: Sequence[int], nodes: Codes) -> Codes:
+    def allowing(self, chosen: Sequence[int], nodes: Codes, *, lasting_only: bool = False) -> Codes:
         """Those of `nodes` that could each be lent on top of `chosen`."""
-        allowed: Codes = nodes[(self.cost[:, nodes] <= self.left(chosen)[:, None]).all(axis=0)]
+        rows = [row.lasting or not lasting_only for row in self.rows]
+        allowed: Codes = nodes[(self.cost[:, nodes] <= self.left(chosen)[:, None])[rows].all(axis=0)]
         return allowed
 
     def fill(self, chosen: Sequence[int], order: Codes) -> list[int]:
@@ -60,30 +62,29 @@ class Limits:
 
 def _of_counts(trial: Trial, draft: Draft) -> Iterator[Limit]:
     scene, rails = trial.scene, draft.rails
-    tide = scene.mask(draft.having(Role.ONLINE)) & trial.serving & ~trial.layout.fenced
+    tide = scene.mask(draft.having(Role.ONLINE)) & trial.serving & trial.layout.taking
     rule = draft.rail("minOnlineNodes", rails.min_online_nodes)
     reason = f"{rule} keeps {counted(draft.min_online, 'tide node')} online"
     yield Limit(cost=tide, most=tide.sum() - draft.min_online, reason=reason)
 
-    online = trial.online[draft]
-    busy = scene.mask(member for member in draft.members if scene.tenants[member.index].evictions)
+    online = trial.online[draft] & ~trial.layout.absent
+    busy = scene.mask(member for member in draft.members if trial.movers[member.index])
     zones = trial.layout.nodes.domains(ZONE)
     for code in np.unique(zones.codes[online & busy & (zones.codes > 0)]) if rails.survive_node_loss else ():
         nodes = online & trial.serving & (zones.codes == code)
         rule = draft.rail("surviveNodeLoss", "true")
         reason = f"it is the last online node of the zone {zones.values[code]}, which {rule} keeps for its online pods"
-        yield Limit(cost=nodes, most=nodes.sum() - 1, reason=reason)
+        yield Limit(cost=nodes, most=nodes.sum() - 1, reason=reason, lasting=False)
 
     drains = rails.max_drains_per_run.rounded_up(len(draft.members))
     reason = f"{draft.rail('maxDrainsPerRun', rails.max_drains_per_run)} allows {counted(drains, 'drain')} in one run"
-    yield Limit(cost=busy, most=drains, reason=reason)
+    yield Limit(cost=scene.mask(draft.members) & (scene.evictions > 0), most=drains, reason=reason)
 
 
 def _of_headroom(trial: Trial, draft: Draft) -> Iterator[Limit]:
     scene, layout, online = trial.scene, trial.layout, trial.online[draft]
-    movers = by_shape((member.index, scene.tenants[member.index].movers) for member in draft.members)
     # A pod that other nodes admit may leave the pool, so it is not sure to use up the pool's room.
-    leaving = layout.requested([each for each in movers.items() if (layout.open_to(each[0]) & ~online).any()])
+    leaving = layout.requested([each for each in scene.movers.items() if (layout.open_to(each[0]) & ~online).any()])
     share = draft.rails.headroom.amount / 100
     cost = np.maximum(layout.free, 0) * (online & trial.serving) + scene.online_work - (1 + share) * leaving
     room = trial.gauge.read(draft, layout, online=online)

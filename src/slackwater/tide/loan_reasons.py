@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from slackwater.scheduling.census import UNBOUND
 from slackwater.tide.drafts import Member
-from slackwater.tide.effort import Effort
+from slackwater.tide.effort import Effort, cost_of_replay
 from slackwater.tide.limits import Limits
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
@@ -43,15 +43,16 @@ def explain_holds(trial: Trial, limits: Limits, outcome: Outcome, members: Seque
     for _, pod, _, target in outcome.replay.landings():
         guests.setdefault(target, []).append(pod.key)
     left = limits.left(outcome.nodes)
-    trial.effort = Effort(_EFFORT if len(outcome.replay.groups) < 50 else 0)
+    trial.effort = Effort(_EFFORT)
+    is_affordable = cost_of_replay(outcome.replay.groups, nodes=trial.scene.size) < _EFFORT / 30
     for member in members:
         node = member.index
         limit = limits.broken_by(node, left)
         causes = [f"it receives {listed(guests[node], most=_NAMES)} in this plan"] if node in guests else []
         if limit and not limit.resource:
             causes.insert(0, limit.reason)
-        elif trial.effort and not (failed := trial.confirmed([*outcome.nodes, node])).works:
-            causes.insert(0, trial.obstacle(failed))
+        elif is_affordable and trial.effort and not (failed := trial.attempt([*outcome.nodes, node])).works:
+            causes.insert(0, trial.obstacle(failed, node))
         else:
             pods = listed([pod.key for _, pod in trial.movers[node]], most=_NAMES)
             causes += [f"it runs {pods}"] if pods else []

@@ -67,7 +67,7 @@ def recheck(
         held |= refused
     outcome, dropped = shrink(trial, trial.attempt([]), wanted)
     names = scene.census.node_names
-    held |= {names[node]: trial.obstacle(failed) for node, failed in dropped.items()}
+    held |= {names[node]: trial.obstacle(failed, node) for node, failed in dropped.items()}
     moved = ((pod, source, target) for _, pod, source, target in outcome.replay.landings() if pod.spec.node_name)
     evictions = [Eviction(pod=pod, node=names[source], place=names[target]) for pod, source, target in moved]
     for node in sorted(outcome.nodes):

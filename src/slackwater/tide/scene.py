@@ -30,13 +30,17 @@ class Scene:
         self.live = Layout.of(census, NodeTable(state.nodes), away=self._all_lent())
         self.fixed = self._requested((node, each.fixed) for node, each in self.tenants.items())
         self.offline_work = self._requested((node, each.offline) for node, each in self.tenants.items())
-        movers = by_shape((node, each.movers) for node, each in self.tenants.items())
-        self.online_work = self.live.requested(list(movers.items()))
+        self.movers = by_shape((node, each.movers) for node, each in self.tenants.items())
+        self.online_work = self.live.requested(list(self.movers.items()))
+        self.evictions = np.zeros(self.size)
+        self.evictions[list(self.tenants)] = [each.evictions for each in self.tenants.values()]
         waiting = (each.shape for each in census.families if is_demand(each.pods[0]))
-        self.online_shapes = list({shape.node_rules: shape for shape in (*movers, *waiting)}.values())
+        self.online_shapes = list({shape.node_rules: shape for shape in (*self.movers, *waiting)}.values())
         """A shape for each way in which online work chooses its nodes."""
         self.rows = [row for row, name in enumerate(census.resources) if name in ("cpu", "memory") or _is_gpu(name)]
         """The resources that capacity and headroom are measured in."""
+        self.weights = self._weights()
+        """What a unit of each resource, on each node, is as a share of that node's pool."""
         self.capacity = self.share_of_pool(census.allocatable)
         self.online_load = self.share_of_pool(self.online_work)
         self.offline_load = self.share_of_pool(self.offline_work)
@@ -46,12 +50,7 @@ class Scene:
 
     def share_of_pool(self, amounts: Numbers) -> Numbers:
         """Each node's amounts as a share of its pool's CPU, memory and GPUs, averaged over those that the pool has."""
-        shares = np.zeros(self.size)
-        for draft in self.drafts:
-            nodes = self.mask(draft.members)
-            totals = self._by_kind(self.census.allocatable[:, nodes]).sum(axis=1)
-            if (has := totals > 0).any():
-                shares[nodes] = (self._by_kind(amounts[:, nodes])[has] / totals[has, None]).mean(axis=0)
+        shares: Numbers = (amounts * self.weights).sum(axis=0)
         return shares
 
     def needs_taint(self, member: Member) -> bool:
@@ -89,10 +88,15 @@ class Scene:
                 outfits[member.index] = labels, (*member.node.spec.taints, keys.evict_online_taint)
         return NodeTable(self.state.nodes, outfits)
 
-    def _by_kind(self, amounts: Numbers) -> Numbers:
-        names = self.census.resources
-        gpus = amounts[[row for row in self.rows if _is_gpu(names[row])]].sum(axis=0)
-        return np.array([amounts[names.index("cpu")], amounts[names.index("memory")], gpus])
+    def _weights(self) -> Numbers:
+        rows, sizes = self.census.rows, self.census.allocatable
+        kinds = [rows["cpu"]], [rows["memory"]], [row for name, row in rows.items() if _is_gpu(name)]
+        weights = np.zeros_like(sizes)
+        for nodes in (self.mask(draft.members) for draft in self.drafts):
+            present = [(kind, total) for kind in kinds if (total := sizes[kind][:, nodes].sum())]
+            for kind, total in present:
+                weights[np.ix_(kind, nodes)] = 1 / total / len(present)
+        return weights
 
     def _requested(self, tenants: Iterable[tuple[int, list[Tenant]]]) -> Numbers:
         return self.live.requested(list(by_shape(tenants).items()))

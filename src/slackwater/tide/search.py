@@ -1,112 +1,73 @@
 """Looks for the set of loans with the most capacity, and of those the one that evicts the fewest pods."""
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations
-from random import Random
+from collections.abc import Sequence
+from itertools import combinations, islice
 
 import numpy as np
 
-from slackwater.scheduling.arrays import Codes, Numbers, mask_of
+from slackwater.scheduling.arrays import Codes, Numbers
+from slackwater.tide.annealing import Annealing
+from slackwater.tide.effort import Effort
+from slackwater.tide.finds import Finds
 from slackwater.tide.limits import Limits
 from slackwater.tide.marks import is_fenced
+from slackwater.tide.prices import prices
 from slackwater.tide.shrinking import shrink
+from slackwater.tide.stability import is_stuck, settled
 from slackwater.tide.trial import Outcome, Trial
 
-_FEW = 11
+_FEW = 10
 """Up to this many candidates, every set is considered."""
-_PATIENCE = 3000
-"""Random changes in a row that bring nothing, before the search ends."""
+_PRICES = 24
+_NEAR = 0.995
+"""A plan with this share of what plain sums allow is not worth improving."""
 
 
-class Search:
-    def __init__(self, trial: Trial, limits: Limits, base: Outcome, candidates: Sequence[int]) -> None:
-        self._trial, self._limits, self._base = trial, limits, base
-        self._scene = scene = trial.scene
-        self._evictions = np.zeros(scene.size)
-        for node, tenants in scene.tenants.items():
-            self._evictions[node] = tenants.evictions
+def search(trial: Trial, limits: Limits, base: Outcome, candidates: Sequence[int]) -> Outcome:
+    """`base` with the best loans that are found among the candidates."""
+    scene = trial.scene
 
-        def reluctance(node: int) -> tuple[float, bool, float, int]:
-            # Other things equal, finish the drain that a killed run began.
-            return self._evictions[node], not is_fenced(scene.members[node].node), scene.online_load[node], -node
+    def reluctance(node: int) -> tuple[float, bool, float, int]:
+        # Other things equal, finish the drain that a killed run began.
+        return scene.evictions[node], not is_fenced(scene.members[node].node), scene.online_load[node], -node
 
-        self._candidates: Codes = limits.allowing(base.nodes, np.array(sorted(candidates, key=reluctance), np.intp))
-        self._tried: set[frozenset[int]] = set()
+    finds = Finds(trial, limits, base, np.array(sorted(candidates, key=reluctance), dtype=np.intp))
+    trial.effort = Effort.for_search(len(candidates), share=0.1)
+    if is_stuck(trial, base.nodes, finds.nodes):
+        return base
+    trial.effort = Effort.for_search(len(candidates), share=0.75)
+    if len(finds.nodes) <= _FEW:
+        sizes = range(1, len(finds.nodes) + 1)
+        finds.suggest([*base.nodes, *some] for size in sizes for some in combinations(finds.nodes.tolist(), size))
+        _descend(finds, finds.nodes)
+    else:
+        _explore(finds, trial)
+        trial.effort = Effort.for_search(len(candidates), share=0.15)
+    return settled(finds)
 
-    def best(self) -> Outcome:
-        orders = sorted(
-            self._orders(), key=lambda order: self._value(self._fill(self._base.nodes, order)), reverse=True
-        )
-        best = self._base
-        for position, order in enumerate(orders):
-            filled = self._fill(self._base.nodes, order)
-            if (position == 0 or self._trial.effort) and self._is_promising(filled, best):
-                shrunk, _ = shrink(self._trial, self._base, filled[len(self._base.nodes) :])
-                best = max(best, self._grow(shrunk, order), key=lambda outcome: self._value(outcome.nodes))
-        return self._exhaust(best) if len(self._candidates) <= _FEW else self._wander(best, orders)
 
-    def _value(self, nodes: Sequence[int]) -> tuple[float, float]:
-        chosen = list(nodes)
-        return round(float(self._scene.capacity[chosen].sum()), 9), -float(self._evictions[chosen].sum())
+def _explore(finds: Finds, trial: Trial) -> None:
+    nodes, capacity = finds.nodes, trial.scene.capacity
+    guesses = list(islice(prices(trial, finds.limits, nodes), _PRICES))
+    priced = [_cheapest_first(nodes, price, capacity) for price in guesses]
+    orders = [nodes, nodes[np.argsort(-capacity[nodes], kind="stable")], *priced]
+    fills = [finds.filled(finds.base.nodes, order) for order in orders]
+    fullest = max(range(len(fills)), key=lambda index: finds.value(fills[index]))
+    _descend(finds, orders[fullest])
+    annealing = Annealing(finds)
+    if trial.effort and finds.value(finds.best.nodes)[0] < finds.value(fills[fullest])[0] * _NEAR:
+        annealing.run(list(zip(guesses, fills[2:], strict=True)))
+    annealing.polish(guesses[0])
 
-    def _is_promising(self, nodes: Sequence[int], best: Outcome) -> bool:
-        """Better than the best so far, and not asked about before."""
-        if self._value(nodes) <= self._value(best.nodes) or (key := frozenset(nodes)) in self._tried:
-            return False
-        self._tried.add(key)
-        return True
 
-    def _fill(self, chosen: Sequence[int], order: Codes) -> list[int]:
-        return [*chosen, *self._limits.fill(chosen, order[~mask_of(chosen, self._scene.size)[order]])]
+def _cheapest_first(nodes: Codes, price: Numbers, capacity: Numbers) -> Codes:
+    # Only steps of a few percent count, so that of like nodes the one with the fewest pods comes first.
+    ratio = price[nodes] / price[nodes].sum() * capacity[nodes].sum() / np.maximum(capacity[nodes], 1e-12)
+    return nodes[np.argsort(np.round(ratio * 32), kind="stable")]
 
-    def _orders(self) -> Iterator[Codes]:
-        """By capacity for the room used up. Which resource is short shows only at the end, so try several prices."""
-        nodes, limits = self._candidates, self._limits
-        capacity = self._scene.capacity[nodes]
-        yield nodes[np.argsort(-capacity, kind="stable")]
-        yield nodes
-        used: dict[str, Numbers] = {}
-        for limit in limits.rows:
-            if limit.resource and (cost := limit.cost[nodes]).sum() > limit.most:
-                used[limit.resource] = used.get(limit.resource, 0) + cost / cost.sum()
-        mixes = (mix for size in (1, 2, 3) for mix in combinations(used.values(), size))
-        for mix in mixes:
-            price = sum(mix) + sum(used.values()) / 100
-            yield nodes[np.argsort(np.round(price / np.maximum(capacity, 1e-12), 2), kind="stable")]
 
-    def _grow(self, outcome: Outcome, order: Codes) -> Outcome:
-        rest = order[~mask_of(outcome.nodes, self._scene.size)[order]]
-        while self._trial.effort and len(rest := self._limits.allowing(outcome.nodes, rest)):
-            larger = self._trial.confirmed([*outcome.nodes, int(rest[0])])
-            outcome, rest = larger if larger.works else outcome, rest[1:]
-        return outcome
-
-    def _exhaust(self, best: Outcome) -> Outcome:
-        nodes, base = self._candidates.tolist(), self._base.nodes
-        sets = [[*base, *some] for size in range(1, len(nodes) + 1) for some in combinations(nodes, size)]
-        for chosen in sorted(
-            (each for each in sets if self._limits.left(each).min() >= 0), key=self._value, reverse=True
-        ):
-            if self._trial.effort and self._is_promising(chosen, best):
-                outcome = self._trial.confirmed(chosen)
-                best = outcome if outcome.works else best
-        return best
-
-    def _wander(self, best: Outcome, orders: Sequence[Codes]) -> Outcome:
-        """Give a few nodes back and take others instead, for as long as that pays."""
-        random, fixed, idle = Random(0), len(self._base.nodes), 0
-        while self._trial.effort and idle < _PATIENCE and len(best.nodes) > fixed:
-            self._trial.effort.charge(100 + self._scene.size // 2)
-            movable = best.nodes[fixed:]
-            returned = {movable[int(random.random() * len(movable))] for _ in range(1 + int(random.random() * 3))}
-            order = orders[int(random.random() * len(orders))]
-            order = np.roll(order, -int(random.random() * len(order)))
-            kept = [node for node in best.nodes if node not in returned]
-            filled = self._fill(kept, order[~mask_of(list(returned), self._scene.size)[order]])
-            # The shortest list that gains anything is the likeliest to work.
-            gaining = (filled[:end] for end in range(len(kept) + 1, len(filled) + 1))
-            chosen = next((each for each in gaining if self._value(each) > self._value(best.nodes)), None)
-            idle += 1
-            if chosen and self._is_promising(chosen, best) and (outcome := self._trial.confirmed(chosen)).works:
-                best, idle = outcome, 0
-        return best
+def _descend(finds: Finds, order: Codes) -> None:
+    """Take all that the limits allow, and give nodes back until it works."""
+    base = finds.base
+    outcome, _ = shrink(finds.trial, base, finds.filled(base.nodes, order)[len(base.nodes) :])
+    finds.add(outcome)

@@ -13,7 +13,7 @@ def shrink(trial: Trial, base: Outcome, added: Sequence[int]) -> tuple[Outcome, 
     # Each round of a large set is dear, so it sheds more than it must, and twice as much each time.
     margin = len(kept) / 400
     while kept:
-        outcome = trial.confirmed([*base.nodes, *kept])
+        outcome = trial.attempt([*base.nodes, *kept])
         if outcome.works:
             return outcome, dropped
         culprits = _culprits(outcome, kept)

@@ -21,7 +21,6 @@ from slackwater.tide.scene import Scene
 from slackwater.tide.tenants import Tenant
 from slackwater.tide.waiting import could_take, names, online_in_principle, unbound
 
-_EFFORT = 2_000_000
 _LOSSES_TRIED = 16
 """Where several nodes are the largest, how many are lost in turn, the busiest first."""
 
@@ -43,7 +42,7 @@ class Trial:
 
     def __init__(self, scene: Scene, layout: Layout, *, rails: bool = True) -> None:
         self.scene, self.layout, self.rails = scene, layout, rails
-        self.effort = Effort(_EFFORT)
+        self.effort = Effort.for_search(len(scene.members))
         self.order = EvictionOrder(layout)
         self.movers: Mapping[int, Sequence[Tenant]] = {node: each.movers for node, each in scene.tenants.items()}
         self.serving = serving(scene, layout.nodes)
@@ -73,20 +72,23 @@ class Trial:
         broken = (self._broken_rail(draft, placed, lent) for draft in lenders)
         return Outcome(nodes=tuple(nodes), replay=placed, broken_rail=next(filter(None, broken), None))
 
-    def confirmed(self, nodes: Sequence[int]) -> Outcome:
-        return self.attempt(nodes)
-
-    def obstacle(self, outcome: Outcome) -> str:
+    def obstacle(self, outcome: Outcome, node: int) -> str:
+        """Why the outcome fails, by one of the node's own pods if possible."""
         if outcome.broken_rail:
             return outcome.broken_rail
-        group, layout = outcome.stranded[0], outcome.replay.layout
-        pod = f"the unbound {group.pods[0].key}" if group.sources[0] == UNBOUND else group.pods[0].key
-        return f"{pod} would fit on no other node: {layout.why_not(group.shape, ~(layout.fenced | layout.absent))}"
+        layout = outcome.replay.layout
+        stranded = (
+            (group.shape, *each) for group in outcome.stranded for each in zip(group.pods, group.sources, strict=True)
+        )
+        shape, pod, source = min(stranded, key=lambda each: each[2] != node)
+        name = f"the unbound {pod.key}" if source == UNBOUND else pod.key
+        return f"{name} would fit on no other node: {layout.why_not(shape, layout.taking)}"
 
     def after(self, outcome: Outcome) -> "Trial":
         """The trial that the next plan would make, once these loans are through."""
         later, layout = copy(self), outcome.replay.layout
-        later.layout = layout.copy(absent=layout.absent | mask_of(outcome.nodes, self.scene.size))
+        self.effort.spend(outcome.replay.groups, nodes=0)
+        later.layout = layout.copy(absent=layout.absent | layout.fenced, fenced=np.zeros_like(layout.fenced))
         later.unbound = []
         movers = {node: list(pods) for node, pods in self.movers.items()}
         for shape, pod, _, target in outcome.replay.landings():
