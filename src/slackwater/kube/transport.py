@@ -3,9 +3,9 @@
 import ssl
 import threading
 import time
+from collections import Counter
 from collections.abc import Mapping
 from http import HTTPStatus
-from itertools import count
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
@@ -60,11 +60,14 @@ class Transport:
     ) -> urllib3.BaseHTTPResponse:
         """`timeout` covers all attempts. Even without `retry`, a credential that has expired is renewed."""
         deadline = time.monotonic() + (timeout or _RETRY_SECONDS)
-        for attempt in count(1):
+        failures: Counter[int] = Counter()
+        while True:
             silence = max(deadline - time.monotonic(), 0.1) if timeout else _SILENCE_SECONDS
             try:
                 return self._send_once(method, path, silence=silence, **request)
             except ClusterError as error:
+                failures[error.status] += 1
+                attempt = failures[error.status]
                 expired = error.status == HTTPStatus.UNAUTHORIZED
                 pause = error.retry_after or _FIRST_PAUSE_SECONDS * 2 ** min(attempt - 1, 4)
                 spent = attempt >= _ATTEMPTS.get(error.status, 1) or time.monotonic() + pause > deadline
@@ -73,7 +76,6 @@ class Transport:
                 if expired:
                     self._renew(error)
                 time.sleep(pause)
-        raise AssertionError("the attempts are counted without end")
 
     def _send_once(
         self,
