@@ -1,0 +1,221 @@
+"""The fence, drain and switch, under `pulumi up`. Four nodes run two pods each, and the plan lends two of them."""
+
+import signal
+
+import pytest
+
+from slackwater.kube.nodes import NODES
+from slackwater.kube.pods import DO_NOT_DISRUPT, PODS
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.sandbox import Cluster, Sandbox
+from slackwater.tide.katalyst import FINALIZER
+from tests.e2e.harness import Project, eventually, pool_manifest
+from tests.e2e.tide_cluster import TideCluster, fleet, kill_with_children
+from tests.support import objects
+
+UP = ("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--color=never")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    with Sandbox([Cluster("east", pool_crd=True)]) as sandbox:
+        yield Project(tmp_path_factory.mktemp("drain"), sandbox, {"fleet.yaml": fleet(), "pools.yaml": pool_manifest()})
+
+
+@pytest.fixture
+def east(project):
+    project.write("fleet.yaml", fleet(minOnlineNodes=2))
+    east = TideCluster(project.sandbox)
+    east.reset(*["online"] * 4)
+    east.run("web", 8)
+    return east
+
+
+@pytest.fixture
+def start(project):
+    """Starts `pulumi up`, and ends it if the test does not."""
+    started = []
+    yield lambda: started.append(project.start(*UP)) or started[-1]
+    for process in started:
+        if process.poll() is None:
+            kill_with_children(process)
+            project.run("pulumi", "cancel", "--yes")
+
+
+def finish(process):
+    output = process.communicate(timeout=200)[0]
+    assert process.returncode == 0, output
+    return output
+
+
+def stall(east):
+    """The first replacement does not start, so the budget stays closed until `resume`."""
+    east.protect("web")
+    east.run("web", 8, start_after="never")
+
+
+def resume(east):
+    east.run("web", 8, settle=False)
+    for pod in east.starting("web"):
+        east.client.delete(PODS.path(pod.name, namespace="default"))
+
+
+def test_a_budget_paces_the_drain_and_progress_shows(project, east):
+    east.protect("web")
+    east.run("web", 8, start_after=1)
+
+    with east.counting_ready("web") as ready:
+        output = project.up().output
+
+    assert min(ready) == 7
+    assert (len(east.lent()), len(east.running("web"))) == (2, 8)
+    assert "draining: 1 of 2 nodes lent" in output
+    assert "the PodDisruptionBudget default/web does not allow" in output
+    east.assert_whole()
+
+
+def test_a_workload_without_a_budget_always_keeps_a_pod(project, east):
+    east.reset("online", "online", "online")
+    east.client.merge_patch(NODES.path("n3"), {"spec": {"unschedulable": True}})
+    east.run("web", 2)
+    east.run("web", 2, start_after=1)
+    east.client.merge_patch(NODES.path("n3"), {"spec": {"unschedulable": False}})
+    east.client.create(PODS.path(namespace="default"), objects.pod("bare", "n3", owner=None, namespace="default"))
+    project.write("fleet.yaml", fleet())
+
+    with east.counting_ready("web") as ready:
+        project.up()
+
+    assert east.lent() == ["n1", "n2"]
+    assert min(ready) == 1
+
+
+def test_what_others_do_during_a_drain_stands(project, east, start):
+    project.write("fleet.yaml", fleet(minOnlineNodes=1))
+    stall(east)
+    up = start()
+    eventually(lambda: east.starting("web"))
+    protected, tainted, deleted = east.fenced()
+
+    pod = objects.pod("batch-1", protected, namespace="default", owner=None, annotations={DO_NOT_DISRUPT: "true"})
+    east.client.create(PODS.path(namespace="default"), pod)
+    project.kubectl("east", "taint", "node", tainted, "example.com/repair=soon:PreferNoSchedule")
+    east.client.delete(NODES.path(deleted))
+    eventually(lambda: east.fenced() == [tainted])
+    for orphan in east.client.list(PODS, field_selector=f"spec.nodeName={deleted}"):
+        east.client.delete(PODS.path(orphan.name, namespace="default"))
+    resume(east)
+    output = finish(up)
+
+    assert f"{protected} not lent: default/batch-1" in output
+    assert east.lent() == [tainted]
+    assert east.running("batch")
+    assert "example.com/repair=soon:PreferNoSchedule" in map(str, east.client.get(NODES, tainted).spec.taints)
+    assert east.client.get(NODES, deleted) is None
+    east.assert_whole()
+
+
+def test_a_replacement_that_cannot_schedule_ends_the_drain_and_starts_the_cooldown(project, east):
+    project.write("fleet.yaml", fleet(minOnlineNodes=2, cooldown="10m"))
+    east.protect("web")
+    east.run("web", 8, nodeSelector={"disk": "none-has-this"})
+
+    output = project.up().output
+
+    assert "cannot be scheduled" in output
+    assert (east.lent(), len(east.running("web"))) == ([], 7)
+    east.assert_whole()
+    project.kubectl("east", "delete", "pdb", "web")
+    held = project.plan()["clusters"]["east"]["pools"]["general"]["held"]
+    assert any("cooldown" in each["reason"] for each in held)
+
+
+def test_a_budget_that_stays_closed_ends_the_drain_at_its_timeout(project, east):
+    project.write("fleet.yaml", fleet(minOnlineNodes=2, drainTimeout="4s"))
+    stall(east)
+
+    output = project.up().output
+
+    assert "drainTimeout (4s) has passed, and the PodDisruptionBudget default/web" in output
+    assert (east.lent(), len(east.running("web"))) == ([], 7)
+    east.assert_whole()
+
+
+def test_new_online_demand_ends_a_drain(east, start):
+    stall(east)
+    up = start()
+    eventually(lambda: east.starting("web"))
+
+    east.run("checkout", 4, cpu=4, settle=False)
+
+    assert "online pods need room" in finish(up)
+    assert east.lent() == []
+    east.assert_whole()
+    eventually(lambda: len(east.running("checkout")) >= 3)
+
+
+def test_ctrl_c_takes_the_fences_off(east, start):
+    stall(east)
+    up = start()
+    eventually(lambda: east.starting("web"))
+
+    up.send_signal(signal.SIGINT)
+    up.communicate(timeout=100)
+
+    assert east.lent() == []
+    east.assert_whole()
+
+
+@pytest.mark.parametrize("stage", ["fenced", "evicting", "half switched"])
+def test_the_next_run_finishes_a_drain_that_was_killed(project, east, start, stage):
+    east.protect("web")
+    east.run("web", 8, start_after=1)
+    up = start()
+    eventually({"fenced": east.fenced, "evicting": lambda: east.starting("web"), "half switched": east.lent}[stage])
+
+    kill_with_children(up)
+    assert east.fenced()
+    project.sandbox.settle()
+    output = project.slackwater("apply", "--yes").output
+
+    assert "releasing the lock" in output
+    assert "pending operations" not in output
+    assert (len(east.lent()), len(east.running("web"))) == (2, 8)
+    east.assert_whole()
+
+
+def test_the_next_run_undoes_a_killed_drain_that_is_no_longer_safe(project, east, start):
+    stall(east)
+    up = start()
+    eventually(lambda: east.starting("web"))
+    kill_with_children(up)
+    project.run("pulumi", "cancel", "--yes")
+    assert east.fenced()
+
+    project.up()
+
+    assert all(not [pod for pod in east.pods("web") if pod.spec.node_name == node] for node in east.lent())
+    assert len(east.running("web")) == 7
+    east.assert_whole()
+
+
+def test_a_pool_that_katalyst_runs_or_would_claim_is_refused(project, east):
+    east.client.request("DELETE", TIDE_POOLS.path())
+    controller = objects.pod("katalyst-controller-1", "n1", owner=None, side=None, namespace="default")
+    controller["spec"]["containers"][0]["name"] = "katalyst-controller"
+    east.client.create(PODS.path(namespace="default"), controller)
+
+    would_claim = project.up(check=False)
+    assert east.client.list(TIDE_POOLS) == []
+    claimed = pool_manifest()
+    claimed["metadata"]["finalizers"] = [FINALIZER]
+    east.client.create(TIDE_POOLS.path(), claimed)
+    runs = project.up(check=False)
+    east.client.merge_patch(TIDE_POOLS.path("general"), {"metadata": {"finalizers": None}})
+
+    assert would_claim.returncode
+    assert "would claim this pool" in would_claim.output
+    assert runs.returncode
+    assert "--controllers=*,-tide" in runs.output
+    assert east.lent() == []
+    assert not [key for node in east.client.list(NODES) for key in node.metadata.annotations if "slackwater" in key]
