@@ -12,6 +12,7 @@ from pulumi.runtime.proto import engine_pb2_grpc
 
 from pulumi_slackwater.protocol import (
     BOOKKEEPING,
+    FACTS,
     FAILURE,
     KEEP,
     NEIGHBOURS,
@@ -44,7 +45,9 @@ class SlackwaterProvider(rpc.Provider):
 
     async def check(self, request: rpc.CheckRequest) -> rpc.CheckResponse:
         if KEEP in request.new_inputs:
-            return rpc.CheckResponse(inputs=request.old_inputs | {KEEP: request.new_inputs[KEEP]})
+            # An earlier plan's facts are not for the policy pack to judge again.
+            kept = {key: value for key, value in request.old_inputs.items() if key != FACTS}
+            return rpc.CheckResponse(inputs=kept | {KEEP: request.new_inputs[KEEP]})
         # A new resource shows all its values, so a list of what differs would only repeat them.
         skipped = () if request.old_inputs else (REPAIRS,)
         return rpc.CheckResponse(inputs={key: value for key, value in request.new_inputs.items() if key not in skipped})
