@@ -15,9 +15,7 @@ from slackwater.tide.trial import Outcome, Trial
 
 
 def lend(scene: Scene) -> None:
-    layout = projected(scene)
-    emptied = scene.mask(member for member in scene.members.values() if member.drained)
-    trial = Trial(scene, layout.copy(fenced=layout.fenced | emptied))
+    trial = Trial(scene, projected(scene))
     candidates = _candidates(scene, trial)
     limits = Limits(trial)
 

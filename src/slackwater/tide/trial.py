@@ -41,6 +41,9 @@ class Trial:
     """All pools at once, since an evicted pod may land in any of them. With `rails` off, only places are sought."""
 
     def __init__(self, scene: Scene, layout: Layout, *, rails: bool = True) -> None:
+        # The offline reserve has no taint, so a pod with no selector may land there. No loan counts on that.
+        offline = scene.mask(member for member in scene.members.values() if not member.role.serves_online)
+        layout = layout.copy(fenced=layout.fenced | offline)
         self.scene, self.layout, self.rails = scene, layout, rails
         self.effort = Effort.for_search(len(scene.members))
         self.order = EvictionOrder(layout)

@@ -1,0 +1,72 @@
+"""Safety and stability over random fleets. SLACKWATER_FLEETS=3000 asks for more of them."""
+
+import math
+import os
+from collections import Counter
+from functools import cache
+from random import Random
+
+import msgspec
+import pytest
+
+from tests.tide.planning import applied, held, plan
+from tests.tide.random_fleets import in_service, name, objections, random_fleet
+
+pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SLACKWATER_FLEETS", 120))), scope="module")
+
+
+@cache
+def planned_fleet(seed):
+    items, settings, protected = random_fleet(seed)
+    return items, settings, protected, plan(items, **settings)
+
+
+def test_no_pod_is_put_where_it_does_not_fit_or_left_under_a_taint(seed):
+    items, _, _, planned = planned_fleet(seed)
+    after = applied(items, planned)
+    nodes = {name(each): each for each in after if each["kind"] == "Node"}
+    pods = [each for each in after if each["kind"] == "Pod" and "nodeName" in each["spec"]]
+    places = {place for move in planned.moves for place in move.evicts.values() if place}
+
+    assert [found for each in pods if (found := objections(each, nodes[each["spec"]["nodeName"]], pods))] == []
+    assert all(in_service(nodes[place]) and planned.nodes[place] != "offline" for place in places)
+
+
+def test_only_offline_pods_are_evicted_with_no_place(seed):
+    items, _, _, planned = planned_fleet(seed)
+    offline = {f"shop/{name(each)}" for each in items if "offline" in each["metadata"].get("labels", {}).values()}
+
+    assert {pod for move in planned.moves for pod, place in move.evicts.items() if not place} <= offline
+
+
+def test_reserves_and_min_online_nodes_are_kept(seed):
+    _, settings, _, planned = planned_fleet(seed)
+    roles, size = Counter(planned.nodes.values()), len(planned.nodes)
+    online = math.ceil(size / 5) if settings["online"] == "20%" else settings["online"]
+    offline = size // 5 if settings["offline"] == "20%" else settings["offline"]
+    is_lending = any(move.to_role == "offline" and move.from_role != "reserve-offline" for move in planned.moves)
+
+    assert roles["reserve-online"] == online
+    assert roles["reserve-offline"] == offline or any("reserve.offline" in each for each in planned.warnings)
+    assert roles["online"] >= settings["min_online_nodes"] or not is_lending
+
+
+def test_a_protected_pods_node_is_never_lent_and_every_online_tide_node_has_a_reason(seed):
+    _, _, protected, planned = planned_fleet(seed)
+
+    assert all(move.to_role.serves_online and not move.evicts for move in planned.moves if move.node in protected)
+    assert all(held(planned)[node] for node, role in planned.nodes.items() if role == "online")
+    assert all(move.reason for move in planned.moves)
+
+
+def test_the_order_of_the_input_does_not_matter(seed):
+    items, settings, _, planned = planned_fleet(seed)
+    shuffled = Random(seed).sample(items, len(items))
+
+    assert msgspec.json.encode(plan(shuffled, **settings)) == msgspec.json.encode(planned)
+
+
+def test_the_plan_after_an_applied_one_moves_nothing(seed):
+    items, settings, _, planned = planned_fleet(seed)
+
+    assert not plan(applied(items, planned), **settings).moves
