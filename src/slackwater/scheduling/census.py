@@ -1,7 +1,8 @@
 """Sorts a cluster's pods into families and shapes, once, so that nothing later works pod by pod."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -21,11 +22,12 @@ UNBOUND = -1
 
 # For scoring alone, the scheduler takes a pod that asks for nothing to ask for this.
 _SCORED = {"cpu": 100, "memory": 200 * 2**20}
+_VERDICT = attrgetter("type", "status", "reason")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """Pods that differ only in name and node, so that what holds for the first holds for all."""
+    """Pods that differ only in name, node and age, so that what holds for the first holds for all."""
 
     shape: Shape
     pods: Sequence[Pod]
@@ -45,13 +47,9 @@ class Census:
         self._requests: dict[bytes, Amounts] = {}
         self._shapes: dict[bytes, Shape] = {}
 
-        places = self.node_index | {"": UNBOUND}
-        groups = _alike([pod for pod in state.pods if pod.spec.node_name in places])
-        watched = {key for pods in groups for key in watched_label_keys(pods[0].spec)}
-        self.families = [
-            Family(shape=self._shape(pods[0], watched), pods=pods, nodes=[places[pod.spec.node_name] for pod in pods])
-            for pods in groups
-        ]
+        groups = _alike(state.pods, self.node_index | {"": UNBOUND})
+        watched = {key for pods, _ in groups for key in watched_label_keys(pods[0].spec)}
+        self.families = [Family(shape=self._shape(pods[0], watched), pods=pods, nodes=nodes) for pods, nodes in groups]
         self.shapes = list(self._shapes.values())
         self.rules = RuleBook(self.shapes, {item.name: item.metadata.labels for item in state.all(NAMESPACES)})
 
@@ -97,16 +95,27 @@ class Census:
         return np.array(rows + scored, dtype=np.float64)
 
 
-def _alike(pods: Sequence[Pod]) -> list[list[Pod]]:
-    encode = msgspec.msgpack.Encoder().encode
-    groups: dict[bytes, list[Pod]] = {}
+def _alike(pods: Sequence[Pod], places: Mapping[str, int]) -> list[tuple[list[Pod], list[int]]]:
+    """Groups of pods, with their places. A pod whose node is gone is left out."""
+    groups: dict[bytes, tuple[list[Pod], list[int]]] = {}
+    last: tuple[object, ...] = ()
     for pod in pods:
-        meta = pod.metadata
+        if (place := places.get(pod.spec.node_name)) is None:
+            continue
+        meta, status = pod.metadata, pod.status
         notes = meta.annotations
-        read = (notes.get(SAFE_TO_EVICT), notes.get(DO_NOT_DISRUPT), MIRROR in notes) if notes else None
-        terminating, bound = meta.deletion_timestamp is not None, bool(pod.spec.node_name)
-        traits = (meta.namespace, meta.labels, meta.owner_references, read, terminating, bound, pod.status)
-        groups.setdefault(encode((traits, _portable_spec(pod))), []).append(pod)
+        traits = (
+            (meta.namespace, meta.labels, meta.owner_references, meta.deletion_timestamp is None),
+            (notes.get(SAFE_TO_EVICT), notes.get(DO_NOT_DISRUPT), MIRROR in notes) if notes else None,
+            (place == UNBOUND, status.phase, *map(_VERDICT, status.conditions)),
+            _portable_spec(pod),
+        )
+        # A workload's pods come one after another, and comparing is much cheaper than encoding.
+        if traits != last:
+            last = traits
+            members, nodes = groups.setdefault(msgspec.msgpack.encode(traits, order="deterministic"), ([], []))
+        members.append(pod)
+        nodes.append(place)
     return list(groups.values())
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -68,10 +69,10 @@ class Layout:
 
     def requested(self, batches: Sequence[Batch]) -> Numbers:
         """What these pods ask of each node."""
-        nodes = np.array([node for _, on in batches for node in on], dtype=np.intp)
+        nodes = np.fromiter(chain.from_iterable(on for _, on in batches), dtype=np.intp)
         shapes = np.array([shape.index for shape, _ in batches], dtype=np.intp)
-        columns = np.repeat(shapes, np.array([len(on) for _, on in batches], dtype=np.intp))
-        return np.array([sum_by(nodes, self.nodes.size, row[columns]) for row in self.census.requests])
+        counts = np.array([len(on) for _, on in batches], dtype=np.intp)
+        return np.array([sum_by(nodes, self.nodes.size, row[shapes].repeat(counts)) for row in self.census.requests])
 
     def room(self, shape: Shape, free: Numbers | None = None) -> Numbers:
         """How many such pods each node has the resources for, with any fraction."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of
 from slackwater.tide.finds import Finds
+from slackwater.tide.prices import cheapest_first
 from slackwater.tide.replay import Group
 
 _EXCHANGES = ((1, 0), (0, 1), (1, 1), (1, 1), (1, 1), (2, 1), (1, 2), (2, 2))
@@ -18,7 +19,9 @@ _HEAT = 0.14
 """At first a step may lose up to this share of an average node."""
 _LOWEST_FINE = 1.3
 """What stranded work costs, against as much capacity lent. It rises for as long as the set does not work."""
-_STEPS_PER_NODE = 40
+_STEPS_PER_NODE = 60
+_NODES_PER_EXCHANGE = 50
+"""In a large pool, one replay judges several exchanges."""
 _POLISH_DRAWS = 512
 _PATIENCE = 40
 
@@ -37,33 +40,39 @@ class Annealing:
         if not ranked:
             return
         lent, steps = ranked[0][1], _STEPS_PER_NODE * len(nodes)
+        stride = len(nodes) / _NODES_PER_EXCHANGE
         heat = _HEAT * self._scene.capacity[nodes].mean()
         for step in range(steps):
-            if (left := min(self._effort.left - 0.15, 1 - step / steps)) <= 0:
+            if (left := min(self._effort.left, 1 - step / steps)) <= 0:
                 break
-            other = self._exchanged(lent, self._chance.choice(ranked)[0], self._chance.choice(_DRAWS))
+            other, price, kind = lent, self._chance.choice(ranked)[0], self._chance.choice(_EXCHANGES)
+            for _ in range(1 + int(stride * left * self._chance.random())):
+                other = self._exchanged(other, price, kind, self._chance.choice(_DRAWS))
             least = self._score(lent, fine) - heat * left * self._chance.random()
-            if other is not None and self._scene.capacity[other].sum() >= least and self._score(other, fine) >= least:
+            if self._scene.capacity[other].sum() >= least and self._score(other, fine) >= least:
                 lent = other
             fine = max(fine * (1.01 if self._shortfall(lent) else 0.95), _LOWEST_FINE)
+        self._finds.descend(cheapest_first(nodes[lent[nodes]], ranked[0][0], self._scene.capacity))
 
     def polish(self, price: Numbers) -> None:
         """Try only exchanges that would better the best set, if only by evicting fewer pods."""
         idle = 0
         while self._effort and idle < _PATIENCE:
             best = self._finds.best
-            other = self._exchanged(mask_of(best.nodes, self._scene.size), price, _POLISH_DRAWS, only_better=True)
-            if other is not None:
+            lent, kind = mask_of(best.nodes, self._scene.size), self._chance.choice(_EXCHANGES)
+            if (other := self._exchanged(lent, price, kind, _POLISH_DRAWS, only_better=True)) is not lent:
                 self._shortfall(other)
             idle = idle + 1 if self._finds.best is best else 0
 
-    def _exchanged(self, lent: Mask, price: Numbers, draws: int, *, only_better: bool = False) -> Mask | None:
+    def _exchanged(
+        self, lent: Mask, price: Numbers, kind: tuple[int, int], draws: int, *, only_better: bool = False
+    ) -> Mask:
         self._effort.charge(100 + 2 * draws + self._scene.size // 20)
         scene, limits, nodes = self._scene, self._finds.limits, self._finds.nodes
-        takes, gives = self._chance.choice(_EXCHANGES)
+        takes, gives = kind
         free, taken = nodes[~lent[nodes]], nodes[lent[nodes]]
         if len(free) < takes or len(taken) < gives:
-            return None
+            return lent
         draws = draws if only_better or (takes and gives) else min(draws, 3)
         ins, outs = self._draw(free, takes, draws), self._draw(taken, gives, draws)
 
@@ -77,7 +86,7 @@ class Annealing:
         if only_better:
             usable &= (gain > 0) | ((gain == 0) & (change(scene.evictions) < 0))
         if not usable.any():
-            return None
+            return lent
         # Capacity is worth what it costs at the margin. A large step either way is the less likely to pay.
         rates = np.sort(scene.capacity[nodes] / price[nodes])
         merit = gain - change(price) * rates[max(len(free) - 1, 0)] - 0.3 * abs(gain)
@@ -87,7 +96,6 @@ class Annealing:
         return other
 
     def _draw(self, nodes: Codes, count: int, draws: int) -> Codes:
-        # Python promises the same numbers in every version, and numpy does not.
         numbers = np.frombuffer(self._chance.randbytes(4 * count * draws), dtype="<u4").reshape(count, draws)
         drawn: Codes = nodes[numbers % max(len(nodes), 1)]
         return drawn

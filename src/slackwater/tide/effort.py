@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Self
 
-from slackwater.tide.replay import Group
+from slackwater.tide.replay import Group, Replay
 
 _FOR_SEARCH = 4_000_000
-_SMALL_POOL = 200
-"""In a larger pool the first guess is closer to the best, and a replay is dearer, so it gets less."""
+_MANY_PODS = 8000
+"""More pods than this are small ones. They pack well at the first guess, and take long to read, so they get less."""
 
 
 class Effort:
@@ -17,8 +17,8 @@ class Effort:
         self._units = self._left = units
 
     @classmethod
-    def for_search(cls, candidates: int, *, share: float = 1) -> Self:
-        return cls(int(_FOR_SEARCH * share * _SMALL_POOL / max(candidates, _SMALL_POOL)))
+    def for_search(cls, pods: float, *, share: float = 1) -> Self:
+        return cls(int(_FOR_SEARCH * share * _MANY_PODS / max(pods, _MANY_PODS)))
 
     def __bool__(self) -> bool:
         return self._left > 0
@@ -31,12 +31,15 @@ class Effort:
     def spend(self, groups: Sequence[Group], *, nodes: int) -> bool:
         """Charge for one replay, and say whether there was anything left to pay with."""
         had = bool(self)
-        self._left -= cost_of_replay(groups, nodes=nodes)
+        self._left -= _cost(groups, nodes=nodes)
         return had
+
+    def affords(self, replay: Replay, *, times: int = 1) -> bool:
+        return self._left >= times * _cost(replay.groups, nodes=replay.layout.nodes.size)
 
     def charge(self, units: int) -> None:
         self._left -= units
 
 
-def cost_of_replay(groups: Sequence[Group], *, nodes: int) -> int:
+def _cost(groups: Sequence[Group], *, nodes: int) -> int:
     return (len(groups) + 3) * (40 + nodes // 30) + 3 * sum(len(group.pods) for group in groups)

@@ -19,6 +19,7 @@ def explain_node(plan: PoolPlan, node: str) -> list[str]:
             lines.append(f"evicts {pod}, which fits on {place}" if place else f"evicts the offline pod {pod}")
     else:
         lines = [f"stays {plan.nodes[node]}: {held or _why_it_stays(plan, plan.nodes[node])}"]
+    lines += [f"is also held: {hold}" for each in plan.held if each.node == node for hold in each.more]
     lines += [
         f"receives {pod} from {other.node}"
         for other in plan.moves

@@ -5,6 +5,7 @@ from heapq import heappop, heappush
 
 from slackwater.scheduling.arrays import Codes, mask_of
 from slackwater.tide.limits import Limits
+from slackwater.tide.shrinking import shrink
 from slackwater.tide.trial import Outcome, Trial
 
 
@@ -29,6 +30,10 @@ class Finds:
 
     def filled(self, chosen: Sequence[int], order: Codes) -> list[int]:
         return [*chosen, *self.limits.fill(chosen, self.others(chosen, order))]
+
+    def descend(self, order: Codes) -> None:
+        """Take all that the limits allow, and give nodes back until it works."""
+        self.add(shrink(self.trial, self.base, self.limits.fill(self.base.nodes, order))[0])
 
     def add(self, outcome: Outcome) -> None:
         if outcome.works:

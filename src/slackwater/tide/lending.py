@@ -4,13 +4,14 @@ import numpy as np
 
 from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.limits import Limits
-from slackwater.tide.loan_reasons import explain_holds, record_loans
+from slackwater.tide.loan_reasons import explain_holds, record_loans, tenants_named
 from slackwater.tide.outfits import projected
 from slackwater.tide.reserves import offline_rule, offline_shortfall
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 from slackwater.tide.search import search
 from slackwater.tide.shrinking import shrink
+from slackwater.tide.stability import LEAST_GAIN, is_trifling
 from slackwater.tide.trial import Outcome, Trial
 
 
@@ -27,10 +28,10 @@ def lend(scene: Scene) -> None:
         outcome = _take(trial, limits, outcome, online, most=offline_shortfall(draft))
     taken = set(outcome.nodes)
     rest = [member.index for member in candidates if member.role is Role.ONLINE and member.index not in taken]
-    outcome = search(trial, limits, outcome, rest)
+    outcome = _lend_more(trial, limits, outcome, rest)
 
     record_loans(scene, outcome)
-    explain_holds(trial, limits, outcome, [member for member in candidates if not member.drained])
+    explain_holds(trial, limits, outcome, [member for member in candidates if not (member.drained or member.hold)])
     for draft in scene.drafts:
         _finish_reserve(scene, draft)
 
@@ -64,6 +65,17 @@ def _take(trial: Trial, limits: Limits, outcome: Outcome, members: list[Member],
         tried = set(batch)
         queue = [node for node in queue if node not in tried] if trial.effort else []
     return outcome
+
+
+def _lend_more(trial: Trial, limits: Limits, base: Outcome, candidates: list[int]) -> Outcome:
+    scene, best = trial.scene, search(trial, limits, base, candidates)
+    loans = best.nodes[len(base.nodes) :]
+    if not (loans and is_trifling(scene, limits, loans, candidates=len(candidates))):
+        return best
+    for node in (node for node in loans if scene.evictions[node]):
+        gain = f"all the loans found would add less than {LEAST_GAIN:.0%} to the lent capacity"
+        scene.members[node].hold = f"{gain}, which is too little to evict {tenants_named(scene, node)} for"
+    return shrink(trial, base, [node for node in loans if not scene.evictions[node]])[0]
 
 
 def _finish_reserve(scene: Scene, draft: Draft) -> None:

@@ -23,7 +23,9 @@ class Limit:
     resource: str | None = None
     """Set on a limit of room, which is only a bound: a trial has the last word, and can name the pod."""
     lasting: bool = True
-    """What it forbids now it forbids after the plan too, or it is there to put loans off."""
+    """What it forbids now it forbids after the plan too, or it defers that."""
+    defers: bool = False
+    """It only puts loans off to a later run."""
 
 
 class Limits:
@@ -56,6 +58,10 @@ class Limits:
             order = order[count:]
         return taken
 
+    def defers(self, chosen: Sequence[int]) -> bool:
+        left = self.left(chosen)
+        return any(row.defers and row.cost[list(chosen)].any() and left[at] < 1 for at, row in enumerate(self.rows))
+
     def broken_by(self, node: int, left: Numbers) -> Limit | None:
         return next((self.rows[row] for row in np.flatnonzero(self.cost[:, node] > left)), None)
 
@@ -78,13 +84,13 @@ def _of_counts(trial: Trial, draft: Draft) -> Iterator[Limit]:
 
     drains = rails.max_drains_per_run.rounded_up(len(draft.members))
     reason = f"{draft.rail('maxDrainsPerRun', rails.max_drains_per_run)} allows {counted(drains, 'drain')} in one run"
-    yield Limit(cost=scene.mask(draft.members) & (scene.evictions > 0), most=drains, reason=reason)
+    yield Limit(cost=scene.mask(draft.members) & (scene.evictions > 0), most=drains, reason=reason, defers=True)
 
 
 def _of_headroom(trial: Trial, draft: Draft) -> Iterator[Limit]:
     scene, layout, online = trial.scene, trial.layout, trial.online[draft]
     # A pod that other nodes admit may leave the pool, so it is not sure to use up the pool's room.
-    leaving = layout.requested([each for each in scene.movers.items() if (layout.open_to(each[0]) & ~online).any()])
+    leaving = layout.requested([each for each in scene.movers if (layout.open_to(each[0]) & ~online).any()])
     share = draft.rails.headroom.amount / 100
     cost = np.maximum(layout.free, 0) * (online & trial.serving) + scene.online_work - (1 + share) * leaving
     room = trial.gauge.read(draft, layout, online=online)

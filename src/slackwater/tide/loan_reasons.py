@@ -1,10 +1,12 @@
 """Says why each node is drained, or is not."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
+from slackwater.kube.pods import Pod
 from slackwater.scheduling.census import UNBOUND
 from slackwater.tide.drafts import Member
-from slackwater.tide.effort import Effort, cost_of_replay
+from slackwater.tide.effort import Effort
 from slackwater.tide.limits import Limits
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
@@ -39,22 +41,32 @@ def record_loans(scene: Scene, outcome: Outcome) -> None:
 
 def explain_holds(trial: Trial, limits: Limits, outcome: Outcome, members: Sequence[Member]) -> None:
     """What stands in the way of lending each of the members as well."""
-    guests: dict[int, list[str]] = {}
+    guests: dict[int, list[Pod]] = defaultdict(list)
     for _, pod, _, target in outcome.replay.landings():
-        guests.setdefault(target, []).append(pod.key)
+        guests[target].append(pod)
     left = limits.left(outcome.nodes)
     trial.effort = Effort(_EFFORT)
-    is_affordable = cost_of_replay(outcome.replay.groups, nodes=trial.scene.size) < _EFFORT / 30
+    is_affordable = trial.effort.affords(outcome.replay, times=30)
     for member in members:
         node = member.index
         limit = limits.broken_by(node, left)
-        causes = [f"it receives {listed(guests[node], most=_NAMES)} in this plan"] if node in guests else []
+        causes = [f"it receives {_some(guests[node])} in this plan"] if node in guests else []
         if limit and not limit.resource:
             causes.insert(0, limit.reason)
         elif is_affordable and trial.effort and not (failed := trial.attempt([*outcome.nodes, node])).works:
             causes.insert(0, trial.obstacle(failed, node))
         else:
-            pods = listed([pod.key for _, pod in trial.movers[node]], most=_NAMES)
+            pods = tenants_named(trial.scene, node)
             causes += [f"it runs {pods}"] if pods else []
             causes.insert(0, limit.reason if limit else "no plan was found that drains it as well as the others")
         member.hold = "; ".join(causes)
+
+
+def tenants_named(scene: Scene, node: int) -> str:
+    tenants = scene.tenants[node]
+    return _some([pod for _, pod in (*tenants.movers, *tenants.displaced)])
+
+
+def _some(pods: Sequence[Pod]) -> str:
+    """Only the names that are shown are spelt out."""
+    return listed([pod.key for pod in pods[:_NAMES]] + [""] * (len(pods) - _NAMES), most=_NAMES)

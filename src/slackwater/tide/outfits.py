@@ -13,7 +13,7 @@ from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.edits import NodeEdit, outfit_edit, release_edit, unfence_edit
 from slackwater.tide.pod_types import needs_online_label
 from slackwater.tide.roles import Role, role_taint
-from slackwater.tide.scene import Scene, by_shape
+from slackwater.tide.scene import Scene
 
 
 def calls_for_taint(scene: Scene, member: Member) -> bool:
@@ -71,10 +71,10 @@ def projected(scene: Scene, *, reclaiming: Collection[Member] = ()) -> Layout:
         outfits[index] = _after(member.node, edit)
         if member.role.serves_online:
             offline = scene.tenants[index].offline
-            ending.append((index, [each for each in offline if tainted or member.is_reclaimed or each[0].terminating]))
+            ending += [(shape, [index]) for shape, _ in offline if tainted or member.is_reclaimed or shape.terminating]
     untainted = (each for each in scene.members.values() if scene.needs_taint(each) and each not in reclaiming)
     layout = scene.live.copy(nodes=NodeTable(scene.state.nodes, outfits), fenced=scene.mask(untainted))
-    layout.shift(by_shape(ending).items(), -1)
+    layout.shift(ending, -1)
     return layout
 
 

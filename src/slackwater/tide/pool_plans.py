@@ -15,7 +15,7 @@ from slackwater.tide.outfits import is_taint_withheld, is_tainted, keeps_online_
 from slackwater.tide.pod_types import is_daemon
 from slackwater.tide.pool_object import read_pool_mark
 from slackwater.tide.results import Action, Held, Move, PoolPlan, RolesGoal, Step
-from slackwater.tide.scene import Scene
+from slackwater.tide.scene import HOLDS_NAMED, Scene
 from slackwater.wording import listed
 
 
@@ -41,7 +41,7 @@ def pool_plan(scene: Scene, draft: Draft, *, stack: str, removed: bool) -> PoolP
     return PoolPlan(
         nodes=roles,
         moves=tuple(sorted(_moves(scene, draft, removed=removed), key=lambda move: move.node)),
-        held=tuple(Held(node=member.node.name, reason=hold) for member, hold in holds if hold),
+        held=tuple(_held(scene, member, hold) for member, hold in holds if hold),
         changes=tuple(changes),
         warnings=(*draft.warnings, *_unrepaired(scene, draft)),
         removed=removed,
@@ -84,6 +84,11 @@ def _moves(scene: Scene, draft: Draft, *, removed: bool) -> Iterator[Move]:
             yield Move(
                 node=member.node.name, from_role=member.was, to_role=member.role, reason=member.reason, evicts=evicts
             )
+
+
+def _held(scene: Scene, member: Member, reason: str) -> Held:
+    more = sorted(scene.tenants[member.index].holds)[HOLDS_NAMED:]
+    return Held(node=member.node.name, reason=reason, more=tuple(more))
 
 
 def _hold(scene: Scene, member: Member) -> str | None:

@@ -29,10 +29,16 @@ def prices(trial: Trial, limits: Limits, nodes: Codes) -> Iterator[Numbers]:
         weights = [chance.random() * chance.random() * chance.random() + 1e-6 for _ in rows]
 
 
+def cheapest_first(nodes: Codes, price: Numbers, capacity: Numbers) -> Codes:
+    # Only steps of a few percent count, so that of like nodes the one with the fewest pods comes first.
+    ratio = _normalised(price, nodes)[nodes] / _normalised(capacity, nodes)[nodes].clip(min=1e-12)
+    return nodes[np.argsort(np.round(ratio * 32), kind="stable")]
+
+
 def _in_pods(trial: Trial) -> Numbers:
     """A node's own work, and the whole pods that it has room for. Sums of free resources would count scraps too."""
     scene, layout = trial.scene, trial.layout
-    commonest = sorted(scene.movers.items(), key=lambda each: -len(each[1]))[:_SHAPES]
+    commonest = sorted(scene.movers, key=lambda each: -len(each[1]))[:_SHAPES]
     pods = sum(len(nodes) for _, nodes in commonest)
     usable = np.zeros_like(layout.free)
     for shape, nodes in commonest:

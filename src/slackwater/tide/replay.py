@@ -72,7 +72,8 @@ class EvictionOrder:
         groups: dict[Shape, Group] = {}
         for node, pods in tenants:
             for shape, pod in pods:
-                group = groups.get(shape) or groups.setdefault(shape, Group(shape, [], []))
+                if (group := groups.get(shape)) is None:
+                    group = groups[shape] = Group(shape, [], [])
                 group.pods.append(pod)
                 group.sources.append(node)
         weights = staying.astype(np.float64)

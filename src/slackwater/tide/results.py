@@ -27,9 +27,11 @@ class Move(_Result, frozen=True, kw_only=True):
     """Each evicted pod, and the node that it was shown to fit on; `None` for an offline pod."""
 
 
-class Held(_Result, frozen=True, kw_only=True):
+class Held(_Result, frozen=True, kw_only=True, omit_defaults=True):
     node: str
     reason: str
+    more: tuple[str, ...] = ()
+    """The further pods that hold it, where the reason only counts them."""
 
 
 class Action(StrEnum):

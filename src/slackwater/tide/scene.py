@@ -7,14 +7,17 @@ import numpy as np
 
 from slackwater.declaration.units import format_duration
 from slackwater.kube.state import ClusterState
-from slackwater.scheduling import Census, Layout, NodeTable, Shape
+from slackwater.scheduling import Census, Layout, NodeTable
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.holds import Holds
 from slackwater.tide.pause import describe_pause
 from slackwater.tide.pod_types import is_demand
 from slackwater.tide.roles import Role
-from slackwater.tide.tenants import Tenant, survey
+from slackwater.tide.tenants import survey
+from slackwater.wording import counted
+
+HOLDS_NAMED = 3
 
 
 class Scene:
@@ -26,16 +29,17 @@ class Scene:
         self.pause = describe_pause(state)
         self.members = {member.index: member for draft in drafts for member in draft.members}
         self.draft_of = {member.index: draft for draft in drafts for member in draft.members}
-        self.tenants = survey(drafts, census, Holds(state, census, started=started))
+        self.tenants, batches = survey(drafts, census, Holds(state, census, started=started))
         self.live = Layout.of(census, NodeTable(state.nodes), away=self._all_lent())
-        self.fixed = self._requested((node, each.fixed) for node, each in self.tenants.items())
-        self.offline_work = self._requested((node, each.offline) for node, each in self.tenants.items())
-        self.movers = by_shape((node, each.movers) for node, each in self.tenants.items())
-        self.online_work = self.live.requested(list(self.movers.items()))
+        self.fixed = self.live.requested(batches["fixed"])
+        self.offline_work = self.live.requested(batches["offline"])
+        self.movers = batches["movers"]
+        self.online_work = self.live.requested(self.movers)
         self.evictions = np.zeros(self.size)
         self.evictions[list(self.tenants)] = [each.evictions for each in self.tenants.values()]
         waiting = (each.shape for each in census.families if is_demand(each.pods[0]))
-        self.online_shapes = list({shape.node_rules: shape for shape in (*self.movers, *waiting)}.values())
+        moving = (shape for shape, _ in self.movers)
+        self.online_shapes = list({shape.node_rules: shape for shape in (*moving, *waiting)}.values())
         """A shape for each way in which online work chooses its nodes."""
         self.rows = [row for row, name in enumerate(census.resources) if name in ("cpu", "memory") or _is_gpu(name)]
         """The resources that capacity and headroom are measured in."""
@@ -64,7 +68,8 @@ class Scene:
         if self.pause:
             return self.pause
         if holds:
-            return "; ".join(sorted(holds)[:3]) + (f"; and {len(holds) - 3} more pods" if len(holds) > 3 else "")
+            more = f"; and {counted(len(holds) - HOLDS_NAMED, 'more pod')}" if len(holds) > HOLDS_NAMED else ""
+            return "; ".join(sorted(holds)[:HOLDS_NAMED]) + more
         if not member.node.ready:
             return "the node is not Ready"
         if member.node.spec.unschedulable:
@@ -97,18 +102,6 @@ class Scene:
             for kind, total in present:
                 weights[np.ix_(kind, nodes)] = 1 / total / len(present)
         return weights
-
-    def _requested(self, tenants: Iterable[tuple[int, list[Tenant]]]) -> Numbers:
-        return self.live.requested(list(by_shape(tenants).items()))
-
-
-def by_shape(tenants: Iterable[tuple[int, list[Tenant]]]) -> dict[Shape, list[int]]:
-    """The nodes of these pods, for each shape."""
-    nodes: dict[Shape, list[int]] = {}
-    for node, pods in tenants:
-        for shape, _ in pods:
-            nodes.setdefault(shape, []).append(node)
-    return nodes
 
 
 def _is_gpu(resource: str) -> bool:

@@ -1,6 +1,7 @@
 """Prefers a plan after which the next plan lends nothing.
 
-A plan lends only if some one node could be lent alone. So a plan is the last one if, after it, none could.
+A plan lends only if some one node could be lent alone. So a plan is the last one if, after it, none could. In a large
+pool the search cannot always find such a plan, so the next one also passes over a trifling gain.
 """
 
 from collections.abc import Sequence
@@ -8,14 +9,25 @@ from collections.abc import Sequence
 from slackwater.scheduling.arrays import Codes
 from slackwater.tide.finds import Finds
 from slackwater.tide.limits import Limits
+from slackwater.tide.scene import Scene
 from slackwater.tide.trial import Outcome, Trial
 
+LEAST_GAIN = 0.02
+"""As a share of the capacity that is lent already."""
+_SMALL_POOL = 20
 _EXCHANGES = 8
 
 
 def is_stuck(trial: Trial, chosen: Sequence[int], nodes: Codes) -> bool:
     """Whether it is certain that none of `nodes` could be lent on top of `chosen`."""
     return all(trial.effort and not trial.attempt([*chosen, node]).works for node in nodes.tolist())
+
+
+def is_trifling(scene: Scene, limits: Limits, loans: Sequence[int], *, candidates: int) -> bool:
+    """Whether the loans are too few to evict pods for, when it is not `maxDrainsPerRun` that keeps them few."""
+    lent = scene.mask(member for member in scene.members.values() if not member.role.serves_online)
+    is_small = scene.capacity[list(loans)].sum() < LEAST_GAIN * scene.capacity[lent].sum()
+    return bool(candidates > _SMALL_POOL and is_small and not limits.defers(loans))
 
 
 def settled(finds: Finds) -> Outcome:

@@ -1,11 +1,16 @@
 """The pods on each node of a pool, by what a loan or a reclaim would do to them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress, repeat
+
+import numpy as np
 
 from slackwater.kube.pods import Pod
 from slackwater.kube.taints import outlasts
 from slackwater.scheduling import Census, Shape
+from slackwater.scheduling.layout import Batch
 from slackwater.tide.drafts import Draft
 from slackwater.tide.holds import Holds
 from slackwater.tide.pod_types import belongs_to_node, deleted_by, is_daemon, is_offline, is_online, is_static, selects
@@ -32,28 +37,34 @@ class Tenants:
         return len(self.movers) + len(self.displaced)
 
 
-def survey(drafts: Sequence[Draft], census: Census, holds: Holds) -> dict[int, Tenants]:
-    """Each member's tenants, by the node's index. A family is judged once for all its pods on like nodes."""
-    tenants: dict[int, Tenants] = {}
-    settings: dict[int, tuple[Draft, bool, bool]] = {}
+def survey(drafts: Sequence[Draft], census: Census, holds: Holds) -> tuple[dict[int, Tenants], dict[str, list[Batch]]]:
+    """Each member's tenants, by the node's index; and all the members' together, by the name of their list.
+
+    A family is judged once for all its pods on like nodes.
+    """
+    tenants = {member.index: Tenants() for draft in drafts for member in draft.members}
+    settings: dict[tuple[Draft, bool, bool], int] = {}
+    setting_of = np.full(len(census.node_names) + 1, -1)  # the last is for UNBOUND
     for draft in drafts:
         for member in draft.members:
-            tenants[member.index] = Tenants()
             was_offline = member.was is not None and not member.was.serves_online
-            settings[member.index] = draft, was_offline, draft.pool.keys.evict_online_taint in member.node.spec.taints
+            setting = draft, was_offline, draft.pool.keys.evict_online_taint in member.node.spec.taints
+            setting_of[member.index] = settings.setdefault(setting, len(settings))
+    by_code, batches = list(settings), defaultdict[str, list[Batch]](list)
     for family in census.families:
-        verdicts: dict[tuple[Draft, bool, bool], tuple[list[str], str | None]] = {}
-        for pod, node in zip(family.pods, family.nodes, strict=True):
-            if (setting := settings.get(node)) is None:
-                continue
-            if setting not in verdicts:
-                verdicts[setting] = _judge(pod, holds, setting[0], was_offline=setting[1], tainted=setting[2])
-            groups, hold = verdicts[setting]
+        codes = setting_of[family.nodes].tolist()
+        for code in sorted(set(codes) - {-1}):
+            there = list(map(code.__eq__, codes))
+            pods, nodes = list(compress(family.pods, there)), list(compress(family.nodes, there))
+            draft, was_offline, tainted = by_code[code]
+            groups, hold = _judge(pods[0], holds, draft, was_offline=was_offline, tainted=tainted)
             for group in groups:
-                getattr(tenants[node], group).append((family.shape, pod))
-            if hold:
+                batches[group].append((family.shape, nodes))
+                for node, tenant in zip(nodes, zip(repeat(family.shape), pods), strict=True):
+                    getattr(tenants[node], group).append(tenant)
+            for node, pod in zip(nodes, pods, strict=True) if hold else ():
                 tenants[node].holds.append(f"{pod.key} {hold}")
-    return tenants
+    return tenants, batches
 
 
 def _judge(pod: Pod, holds: Holds, draft: Draft, *, was_offline: bool, tainted: bool) -> tuple[list[str], str | None]:

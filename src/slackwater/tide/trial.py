@@ -45,7 +45,7 @@ class Trial:
         offline = scene.mask(member for member in scene.members.values() if not member.role.serves_online)
         layout = layout.copy(fenced=layout.fenced | offline)
         self.scene, self.layout, self.rails = scene, layout, rails
-        self.effort = Effort.for_search(len(scene.members))
+        self.allow(1)
         self.order = EvictionOrder(layout)
         self.movers: Mapping[int, Sequence[Tenant]] = {node: each.movers for node, each in scene.tenants.items()}
         self.serving = serving(scene, layout.nodes)
@@ -61,6 +61,10 @@ class Trial:
             for draft in scene.drafts if is_online(group.pods[0]) else ():
                 if (takers & online_in_principle(scene, draft)).any():
                     self.frozen.setdefault(draft, f"the pool has no room for the unbound {names(group)}")
+
+    def allow(self, share: float) -> None:
+        """Give what comes next this share of a search's effort."""
+        self.effort = Effort.for_search(self.scene.evictions.sum(), share=share)
 
     def attempt(self, nodes: Sequence[int]) -> Outcome:
         lent = mask_of(nodes, self.scene.size)
