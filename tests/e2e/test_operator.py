@@ -1,0 +1,131 @@
+"""`pause`, `resume`, `reclaim --all` and `observeOnly`."""
+
+import pytest
+
+from slackwater import sandbox, scaffold
+from slackwater.declaration.model import Part
+from slackwater.project import load_declaration
+from tests.e2e.harness import Project, eventually
+from tests.e2e.tide_cluster import TideCluster
+
+NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    path = tmp_path_factory.mktemp("operator")
+    scaffold.write_program(path)
+    scaffold.write_example_stack(path)
+    with sandbox.start(load_declaration(path, None), path) as running:
+        yield Project(path, running, stack=scaffold.EXAMPLE_STACK)
+
+
+@pytest.fixture
+def east(project):
+    return TideCluster(project.sandbox)
+
+
+@pytest.fixture
+def fleet(project):
+    """Rewrites fleet.yaml for one test."""
+    file = project.path / "stacks/demo/fleet.yaml"
+    original = file.read_text()
+    yield lambda change: file.write_text(change(original))
+    file.write_text(original)
+
+
+def observing(*parts):
+    return lambda text: f"{text}\nobserveOnly: [{', '.join(parts)}]\n"
+
+
+def specs(project):
+    """The version of whatever we could write to. A Deployment's status moves by itself, so it gives its generation."""
+    reads = [
+        ("east", "nodes,crd,ns", "resourceVersion"),
+        ("admiral", "federatedclusters", "resourceVersion"),
+        *((member, "deploy", "generation") for member in ("east", "west")),
+    ]
+    return [
+        project.kubectl(context, "get", kinds, "-A", "-o", f"custom-columns=:.metadata.name,:.metadata.{field}").stdout
+        for context, kinds, field in reads
+    ]
+
+
+def test_what_is_observed_is_planned_and_reported_but_not_written(project, fleet):
+    fleet(observing(*Part))
+    before = specs(project)
+
+    project.up()
+
+    plan = project.plan()
+    assert plan["clusters"]["east"]["pools"]["general"]["moves"]
+    assert plan["clusters"]["east"]["mid"]["east-1"]["cpu"] > 0
+    assert sum(plan["workloads"]["shop/web"]["replicas"].values()) == 6
+    assert not plan["changed"]
+    assert project.slackwater("drift").returncode == 0
+    assert specs(project) == before
+
+
+def test_each_part_is_switched_on_by_itself(project, east, fleet):
+    fleet(observing("tide", "workloads"))
+
+    project.up()
+
+    assert "kubernetes.io/mid-cpu" in project.kubectl("east", "get", "nodes", "-o", "yaml").stdout
+    assert east.lent() == east.pods("web") == []
+
+
+def test_an_observed_part_is_not_removed_even_when_it_leaves_git(project, east, fleet):
+    project.up()
+    project.sandbox.settle()
+    fleet(lambda _: observing(*Part)("host: {context: admiral}\nclusters: {east: {}, west: {}}"))
+    before = specs(project)
+
+    project.up()
+
+    assert east.lent()
+    assert specs(project) == before
+
+
+def test_reclaim_all_needs_no_backend_or_manifest_and_every_writer_obeys_its_pause(project, east):
+    project.up()
+    assert len(east.lent()) > 1
+    pools = project.path / "stacks/demo/pools.yaml"
+    pools.rename(pools.with_suffix(".away"))
+
+    reclaimed = project.slackwater("reclaim", "--all", "--reason", "checkout is slow", env=NO_BACKEND)
+
+    pools.with_suffix(".away").rename(pools)
+    assert "east: reclaimed east-" in reclaimed.stdout
+    (reserve,) = east.lent()
+    eventually(lambda: {pod.spec.node_name for pod in east.running("transcode")} <= {reserve})
+    assert project.slackwater("drift").returncode == 0
+
+
+def test_a_pause_holds_every_node_until_resume(project, east, fleet, tmp_path):
+    fleet(lambda text: f"{text}  cooldown: 0s\n")
+    project.slackwater("-C", tmp_path, "pause", "--context", "east", "--reason", "checkout is slow", env=NO_BACKEND)
+
+    assert "checkout is slow" in project.up().output
+    assert len(east.lent()) == 1
+    held = project.plan()["clusters"]["east"]["pools"]["general"]["held"]
+    assert all("paused" in each["reason"] for each in held)
+    assert held
+
+    assert "east: lending is resumed" in project.slackwater("resume", env=NO_BACKEND).stdout
+    project.up()
+    assert len(east.lent()) > 1
+
+
+def test_reclaims_go_on_during_a_pause_and_a_dead_member_does_not_stop_it(project, east):
+    project.sandbox.stop_api_server("west")
+    paused = project.slackwater("pause", check=False)
+    project.sandbox.start_api_server("west")
+    assert (paused.returncode, paused.stdout) == (1, "east: lending is paused; reclaims go on\n")
+    assert "cluster west" in paused.stderr
+    east.run("peak", 12, cpu=4)
+    assert east.starting("peak")
+
+    project.up()
+
+    eventually(lambda: len(east.running("peak")) == 12)
