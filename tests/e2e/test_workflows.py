@@ -1,22 +1,22 @@
-"""Reviewed applies, policy and drift checks on a live cluster. The tests share one sandbox and run in order."""
+"""The daily workflows on a live cluster, under the roles that `init` writes. The tests run in order on one sandbox."""
 
 import json
+import os
+import subprocess
 
 import pytest
+from ruamel.yaml import YAML
 
+from slackwater.cli import main
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
-from slackwater.sandbox import Cluster, Sandbox, node
-from tests.e2e.harness import NO_GUARD_RAILS, TIDE, Project, nodes_of_type, pool_manifest
-from tests.support.offline import colocation
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.sandbox import Cluster, Host, Sandbox, node
+from tests.e2e.harness import NO_GUARD_RAILS, TIDE, eventually, nodes_of_type, pool_manifest
+from tests.e2e.watching import Watch
+from tests.e2e.with_roles import WithRoles
+from tests.support.offline import SECRET, colocation, commit, web
 
-SECRET = "hunter2-hunter2"
-POLICY = {
-    "apiVersion": "core.kubeadmiral.io/v1alpha1",
-    "kind": "PropagationPolicy",
-    "metadata": {"name": "all"},
-    "spec": {"schedulingMode": "Divide"},
-}
 CUSTOM_RULE = """
 from pulumi_policy import EnforcementLevel, PolicyPack, ResourceValidationPolicy
 
@@ -24,36 +24,32 @@ def refuse(resource, report):
     if resource.resource_type.endswith(":Deployments"):
         report("no workloads here", None)
 
-PolicyPack("own", policies=[ResourceValidationPolicy("own-rule", "", refuse, EnforcementLevel.MANDATORY)])
+PolicyPack("own", policies=[ResourceValidationPolicy("own-rule", "Ours.", refuse, EnforcementLevel.MANDATORY)])
 """
 
 
-def fleet(**rails):
-    cluster = {"manifests": ["east.yaml"]}
-    return {"clusters": {"east": cluster}, "workloads": ["web.yaml"], "tide": NO_GUARD_RAILS | rails}
-
-
-def web(replicas):
-    container = {"name": "web", "image": "pause", "env": [{"name": "PASSWORD", "value": SECRET}]}
-    pod = {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": "web", "labels": {"kubeadmiral.io/propagation-policy-name": "all"}},
-        "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": pod},
+def fleet(*, region="eu", **rails):
+    cluster = {
+        "manifests": ["east.yaml"],
+        "labels": {"region": region},
+        "resourcePlugins": ["node.katalyst.kubewharf.io"],
     }
+    tide = NO_GUARD_RAILS | rails
+    return {"host": {"context": "east"}, "clusters": {"east": cluster}, "workloads": ["web.yaml"], "tide": tide}
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
+    path = tmp_path_factory.mktemp("workflows") / "project"
+    assert main(["init", "--stack", "test", str(path)]) == 0
+    (path / "policy/test.yaml").unlink()
     nodes = [node(f"n{number}", labels={"pool": "general"}) for number in range(4)]
-    files = {
-        "fleet.yaml": fleet(minOnlineNodes=4),
-        "east.yaml": [pool_manifest(), colocation({})],
-        "web.yaml": [POLICY, web(1)],
-    }
-    with Sandbox([Cluster("east", nodes=nodes, node_metrics=True)]) as sandbox:
-        yield Project(tmp_path_factory.mktemp("workflows"), sandbox, files)
+    files = {"fleet.yaml": fleet(minOnlineNodes=4), "east.yaml": [pool_manifest(), colocation({})], "web.yaml": web(1)}
+    east = Cluster("east", nodes=nodes, node_metrics=True, cnrs=True)
+    with Sandbox([east], host=Host("east", members={"east": "east"})) as sandbox:
+        project = WithRoles(path, sandbox, files)
+        project.make_roles()
+        yield project
 
 
 @pytest.fixture
@@ -98,19 +94,27 @@ def test_a_rule_added_to_the_pack_stops_an_apply_before_any_write(project, east)
     pack.write_text(original)
 
     assert (run.returncode, node_versions(east)) == (1, before)
-    assert "no workloads here" in run.stderr
+    assert run.stderr.splitlines() == [
+        "error: policy own-rule (mandatory): Ours. no workloads here",
+        "Nothing was applied.",
+    ]
 
 
 def test_no_environment_value_or_credential_is_written_in_the_clear(project, east, tmp_path):
+    project.write("web.yaml", web(1, env=[{"name": "PASSWORD", "value": f"{SECRET}-old"}]))
     outputs = [project.slackwater("plan", "--format", "markdown", "--out", tmp_path / "plan.json").output]
-    outputs += [project.preview().output, project.slackwater("apply", tmp_path / "plan.json").output]
-    project.slackwater("snapshot", tmp_path)
+    outputs += [project.slackwater("plan", "--format", form, "--no-preview").output for form in ("json", "html")]
+    outputs += [project.slackwater("apply", tmp_path / "plan.json").output]
+    project.write("web.yaml", web(1))
+    outputs += [project.pulumi("up", "--yes", "--diff", "--skip-preview").output]
+    assert "[secret]" in outputs[-1]
+    outputs += [project.slackwater("snapshot", tmp_path).output]
 
     assert SECRET in project.kubectl("east", "get", "deployment", "web", "-o", "json").stdout
-    files = [*tmp_path.iterdir(), *(project.sandbox.directory / "state").rglob("*.json")]
-    user = json.loads(project.kubectl("east", "config", "view", "--raw", "-o", "json").stdout)["users"][0]["user"]
+    files = [*tmp_path.iterdir(), *(project.sandbox.directory / "state").rglob("*.json*")]
+    assert {"plan.json", "east.json", "test.json"} <= {file.name for file in files}
     for text in [*outputs, *(file.read_text() for file in files)]:
-        assert not any(secret in text for secret in (SECRET, *user.values()))
+        assert not any(secret in text for secret in (SECRET, *project.tokens))
 
 
 def test_drift_tells_demand_from_edits_and_from_git(project, east):
@@ -125,11 +129,11 @@ def test_drift_tells_demand_from_edits_and_from_git(project, east):
     assert (code, list(found)) == (0, ["moved"])
 
     before = node_versions(east)
-    project.write("web.yaml", [POLICY, web(2)])
+    project.write("web.yaml", web(2))
     code, found = drift()
     assert (code, list(found), node_versions(east)) == (2, ["unapplied", "moved"], before)
 
-    project.write("web.yaml", [POLICY, web(1)])
+    project.write("web.yaml", web(1))
     project.kubectl("east", "label", "node", "n1", f"{TIDE}reserve=true", "--overwrite")
     code, found = drift()
     (edit,) = found["edited"]
@@ -167,10 +171,65 @@ def test_a_saved_plan_outlives_churn_but_not_a_protected_pod_or_a_changed_role(p
     assert f"{move['node']} is now offline" in again.stderr
 
 
-def test_a_live_plan_shows_what_pulumi_would_delete(project):
-    project.write("east.yaml", pool_manifest())
+def test_a_live_plan_shows_what_pulumi_would_delete_and_a_saved_plan_deletes_nothing_else(project):
+    def state():
+        return {file: file.read_bytes() for file in (project.sandbox.directory / "state").rglob("*.json*")}
 
-    report = project.slackwater("plan", "--format", "markdown").stdout
+    project.write("east.yaml", pool_manifest(online=1))
+    project.write("fleet.yaml", fleet(minOnlineNodes=3, region="us"))
+    before = state()
+    project.plan("--out", "blind.json")
 
-    assert "1 to delete" in report
+    report = project.slackwater("plan", "--format", "markdown", "--out", "plan.json").stdout
+
+    assert "2 to delete" in report
     assert "MidResources east" in report.partition("Pulumi deletes")[2]
+    assert "it would delete MidResources east" in project.slackwater("apply", "blind.json", check=False).stderr
+    assert state() == before
+    project.slackwater("apply", "plan.json")
+
+
+def test_the_watcher_runs_as_its_manifests_say_and_drains(project, east, tmp_path):
+    project.write("web.yaml", web(8))
+    assert "Apply this plan?" in project.slackwater("apply", input="yes\n").stderr
+    project.kubectl("east", "apply", "--validate=strict", "--warnings-as-errors", "-f", "deploy/watch-test.yaml")
+    project.kubectl("east", "-n", "slackwater", "rollout", "status", "deployment/slackwater-watch-test")
+    homes = {each.spec.node_name for each in east.list(PODS, namespace="slackwater")}
+    assert len(homes - set(nodes_of_type(east, "offline"))) == 2
+    project.write("fleet.yaml", fleet(minOnlineNodes=0))
+    commit(project.path)
+
+    _, deployment, _ = YAML(typ="safe").load_all(project.path / "deploy/watch-test.yaml")
+    (clone,), (container,) = (deployment["spec"]["template"]["spec"][key] for key in ("initContainers", "containers"))
+    subprocess.run(clone["args"], cwd=tmp_path, env=os.environ | {"GIT_URL": project.path.as_uri()}, check=True)
+    arguments = [word.replace("0.0.0.0:9464", "127.0.0.1:0") for word in container["args"][2:]]
+    role = {"KUBECONFIG": str(project.path.parent / "apply")}
+    watch = Watch(project, tmp_path / "log", *arguments, "-C", tmp_path / "repository", env=role)
+    try:
+        eventually(lambda: watch.metric("slackwater_last_success_timestamp_seconds"), seconds=240)
+        assert watch.get(container["livenessProbe"]["httpGet"]["path"]) == "ok"
+    finally:
+        assert watch.stop() == 0
+
+    assert " evicted" in watch.log
+    assert homes <= set(nodes_of_type(east, "online"))
+    assert len(nodes_of_type(east, "offline")) >= 2
+    assert not any(text in watch.log for text in ("error", SECRET, *project.tokens)), watch.log
+
+
+def test_the_apply_role_can_take_over_and_undo_everything_and_the_other_can_write_nothing(project, east):
+    assert "may not" not in project.slackwater("doctor", check=False).output
+    project.slackwater("reclaim", "--all")
+    assert nodes_of_type(east, "offline") == []
+    project.slackwater("resume")
+    assert "imported 1 pool" in project.slackwater("init", "--from-cluster", "east").stderr
+
+    project.destroy()
+
+    assert east.list(TIDE_POOLS) == []
+    assert project.kubectl("east", "get", "deployments", "-o", "name").stdout == ""
+    reader = f"--kubeconfig={project.path.parent / 'read'}"
+    allowed = project.kubectl("east", "auth", "can-i", "--list", "-n", "kube-system", reader).stdout.splitlines()
+    own = "\n".join(line for line in allowed if not line.startswith("selfsubject"))
+    assert "nodes" in own
+    assert not any(word in own for word in ("create", "patch", "update", "delete", "secrets", "[*]"))

@@ -56,7 +56,8 @@ def _verdicts(review: Review) -> Iterator[str]:
     else:
         counts = Counter(operation for operation, _ in review.preview.steps)
         steps = ", ".join(f"{count:,} to {operation}" for operation, count in counts.items())
-        yield "Pulumi's preview: " + ("failed" if review.preview.errors else steps or "no changes")
+        ending = "failed" if review.preview.faults else "stopped by policy, so what it would delete may not be shown"
+        yield "Pulumi's preview: " + (ending if review.preview.errors else steps or "no changes")
 
 
 def _blocks(review: Review) -> Iterator[Block]:

@@ -21,6 +21,12 @@ class Preview:
     """Why the preview failed. An update would fail too."""
 
     @property
+    def faults(self) -> list[str]:
+        """The errors, without Pulumi's last line where a violation or another error has said why it failed."""
+        explained = len(self.errors) > 1 or any("(mandatory)" in each for each in self.violations)
+        return [each for each in self.errors if not (explained and each == "preview failed")]
+
+    @property
     def deletions(self) -> list[str]:
         return [resource for operation, resource in self.steps if operation == "delete"]
 
@@ -36,7 +42,7 @@ def read_events(lines: Iterable[str]) -> Preview:
             violation = f"{policy['policyName']} ({policy['enforcementLevel']}): {_plain(policy['message'])}"
             violations.append(violation)
         elif (diagnostic := event.get("diagnosticEvent")) and diagnostic["severity"] == "error":
-            errors.append(_plain(diagnostic["message"]))
+            errors.append(_plain(diagnostic["message"]).removeprefix("error: "))
     return Preview(steps=tuple(sorted(steps)), violations=tuple(sorted(violations)), errors=tuple(errors))
 
 

@@ -42,7 +42,7 @@ class Review:
         }
 
     def errors(self) -> list[str]:
-        return [*self.plan.errors(), *(f"Pulumi's preview: {each}" for each in (self.preview or Preview()).errors)]
+        return [*self.plan.errors(), *(f"Pulumi's preview: {each}" for each in (self.preview or Preview()).faults)]
 
     def violations(self) -> list[str]:
         """Ours, and those that only the pack knows of: rules that a user has added to it."""
@@ -53,7 +53,7 @@ class Review:
         preview = self.preview or Preview()
         return {
             "Violations of the policy pack": self._pack_violations(),
-            "Pulumi's preview failed": list(preview.errors),
+            "Pulumi's preview failed": preview.faults,
             "Pulumi deletes": preview.deletions,
             **{title: [line for each in effects for line in each.lines] for title, effects in self.by_cause.items()},
         }
