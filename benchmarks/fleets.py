@@ -16,6 +16,7 @@ from tests.support import objects
 
 GPU = "nvidia.com/gpu"
 NODES = 150
+LOADS = (0.3, 0.5, 0.7)
 Size = tuple[int, int, int, int]
 """Millicores, MiB, GPUs and pods."""
 

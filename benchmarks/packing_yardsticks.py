@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from ortools.sat.python import cp_model
 
 from benchmarks.fleets import Fleet, least_allocated
 
@@ -15,11 +16,13 @@ class Lent:
     capacity: float
     evictions: int
 
+    @property
+    def percent(self) -> float:
+        return self.capacity * 100
+
 
 def solver(fleet: Fleet, *, seconds: float) -> Lent:
     """The most capacity in one step: a lent node's pods go wherever the solver likes, and the others stay."""
-    from ortools.sat.python import cp_model
-
     model, free, counts = cp_model.CpModel(), fleet.free, Counter(fleet.pods)
     shapes, nodes = Counter(request for request, _ in fleet.pods), range(len(free))
     lent = [model.new_bool_var("") for _ in nodes]

@@ -65,7 +65,8 @@ def recheck(
     elif not started:
         wanted, refused = _within_counts(trial, wanted)
         held |= refused
-    outcome, dropped = shrink(trial, trial.attempt([]), wanted)
+    # A scheduler that has strayed from the replay will again, so give up one large node and not many small ones.
+    outcome, dropped = shrink(trial, trial.attempt([]), wanted, roomiest=started)
     names = scene.census.node_names
     held |= {names[node]: trial.obstacle(failed, node) for node, failed in dropped.items()}
     moved = ((pod, source, target) for _, pod, source, target in outcome.replay.landings() if pod.spec.node_name)

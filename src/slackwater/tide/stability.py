@@ -12,7 +12,7 @@ from slackwater.tide.limits import Limits
 from slackwater.tide.scene import Scene
 from slackwater.tide.trial import Outcome, Trial
 
-LEAST_GAIN = 0.02
+LEAST_GAIN = 0.03
 """As a share of the capacity that is lent already."""
 _SMALL_POOL = 20
 _EXCHANGES = 8
