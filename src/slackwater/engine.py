@@ -67,10 +67,12 @@ class Engine:
         targets = []
         for name, cluster in handoff.plan.clusters.items():
             pools = (pool for pool, planned in cluster.pools.items() if planned.goal.pending)
-            targets += [f"**:{kind}::{name}/{pool}" for pool in pools for kind in ("NodePool", "NodeRoles")]
+            targets += [f"--target=**:NodeRoles::{name}/{pool}" for pool in pools]
             if cluster.mid and cluster.mid.goal.pending:
-                targets += [f"**:{kind}::{name}" for kind in ("MidAllocatable", "MidResources")]
-        self._up(handoff, [f"--target={target}" for target in ("**:Fleet::*", *targets)])
+                targets.append(f"--target=**:MidResources::{name}")
+        # With no target it would be a whole update, and delete all that the narrowed declaration leaves out.
+        if targets:
+            self._up(handoff, targets)
 
     def export_state(self, stack: str) -> dict[str, Any]:
         """Its secrets stay encrypted."""

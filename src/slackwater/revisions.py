@@ -1,6 +1,7 @@
 """A stack's declaration as it is at a git revision. Reads the repository, and changes nothing in it."""
 
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -54,4 +55,9 @@ def declaration_at(project: Path, ref: str, *, stack: str) -> Declaration | None
         try:
             return load_declaration(checkout, stack) if fleet_file(checkout, stack).exists() else None
         except DeclarationError as error:
-            raise DeclarationError(f"at {ref}: {str(error).rpartition(Path(folder).name + '/tree/')[2]}") from error
+            raise DeclarationError(f"at {ref}: {as_in_repository(error, Path(folder))}") from error
+
+
+def as_in_repository(error: SlackwaterError, folder: Path) -> str:
+    """The message, without the way to the copy that `check_out` made in `folder`."""
+    return re.sub(rf"[^\s(]*{re.escape(folder.name)}/tree/", "", str(error))

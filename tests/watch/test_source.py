@@ -46,7 +46,7 @@ def test_a_start_on_a_broken_commit_finds_the_last_readable_one(offline, source,
     offline.write("stacks/prod/fleet.yaml", "clusters: [")
     offline.commit()
 
-    with pytest.raises(SlackwaterError, match=r"stacks/prod/fleet\.yaml:\d"):
+    with pytest.raises(SlackwaterError, match=r"(^|: )stacks/prod/fleet\.yaml:\d"):
         source(ref).newest()
     assert min_online(source(ref).newest_readable()) == 1
 

@@ -14,7 +14,7 @@ from slackwater.commits import commit_of, is_older
 from slackwater.declaration.model import Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.project import load_declaration
-from slackwater.revisions import check_out, git
+from slackwater.revisions import as_in_repository, check_out, git
 from slackwater.watch.log import log
 from slackwater.writers.applied_commit import Commit
 
@@ -69,7 +69,7 @@ class Source:
         try:
             return self._load(self._checkouts[commit.sha], commit)
         except SlackwaterError as error:
-            message = str(error).replace(f"{self._checkouts[commit.sha]}/", "")
+            message = as_in_repository(error, self._scratch / commit.sha)
             raise SlackwaterError(f"at {commit.sha[:12]}: {message}") from error
 
     def newest_readable(self) -> Revision:

@@ -31,7 +31,7 @@ class Watcher:
         self._sentries: dict[tuple[str, str], Sentry] = {}
         self._left_to_sentry: dict[str, float] = {}
         self._woken, self._stopping, self._done = threading.Event(), threading.Event(), threading.Event()
-        self._next_run, self._failures = 0.0, 0
+        self._next_run, self._failures, self._rejection = 0.0, 0, ""
         self._last_round, self._led = time.monotonic(), False
         metrics.LEADER.set_function(lambda: self._election.is_leader)
 
@@ -93,6 +93,7 @@ class Watcher:
     def _reconcile(self) -> None:
         drains = (pool.rails.drain_timeout for cluster in self._declaration().clusters for pool in cluster.pools)
         deadline = time.monotonic() + max(drains, default=0) + _SECONDS_BEYOND_A_DRAIN
+        earlier_rejection, self._rejection = self._rejection, ""
         try:
             self._reconciler.reconcile(lambda: self._must_yield() or bool(self._due()) or time.monotonic() > deadline)
         except StoppedError as error:
@@ -100,7 +101,9 @@ class Watcher:
             self._next_run = time.monotonic() + min(self._period, _FIRST_BACK_OFF)
         except RejectedError as error:
             metrics.REJECTED.set(1)
-            log(f"error: only reclaims and Mid withdrawals go on, by the last good declaration: {error}")
+            if str(error) != earlier_rejection:
+                log(f"error: only reclaims and Mid withdrawals go on, by the last good declaration: {error}")
+            self._rejection = str(error)
         except Exception as error:
             self._failures += 1
             self._next_run = time.monotonic() + back_off(self._failures)

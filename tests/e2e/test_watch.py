@@ -1,0 +1,233 @@
+"""`watch` reclaims whatever else is wrong. East has three nodes and keeps one online, so two are lent at the start."""
+
+import json
+import subprocess
+from pathlib import Path
+from urllib.parse import urlparse
+
+import pytest
+
+from slackwater.kube.leases import LEASES, OUR_NAMESPACE
+from slackwater.sandbox import Cluster, Sandbox
+from tests.e2e.harness import Project, eventually, pool_manifest
+from tests.e2e.tide_cluster import TideCluster, fleet
+from tests.e2e.watching import Watch
+
+FLEET = fleet("east", "west", cooldown="1h")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    with Sandbox([Cluster("east"), Cluster("west")]) as sandbox:
+        project = Project(tmp_path_factory.mktemp("watch"), sandbox, {"fleet.yaml": FLEET})
+        git(project, "init", "--initial-branch=main")
+        (project.path / ".gitignore").write_text(".venv\n__pycache__\n")
+        yield project
+
+
+@pytest.fixture
+def east(project):
+    project.write("fleet.yaml", FLEET)
+    project.write("pools.yaml", pool_manifest())
+    (project.path / "policy/test.yaml").unlink(missing_ok=True)
+    east = TideCluster(project.sandbox)
+    east.reset("online", "offline", "offline")
+    return east
+
+
+@pytest.fixture
+def west(project):
+    west = TideCluster(project.sandbox, "west")
+    yield west
+    west.reset()
+
+
+@pytest.fixture
+def watch(project, east, tmp_path):
+    copies = []
+
+    def start(*arguments, env=None):
+        copies.append(Watch(project, tmp_path / f"{len(copies)}.log", "--period=3s", *arguments, env=env))
+        return copies[-1]
+
+    yield start
+    for copy in copies:
+        copy.stop()
+        print(copy.log)
+        assert "Traceback" not in copy.log
+    for context in ("east", "west"):
+        project.sandbox.client(context).delete(LEASES.path("slackwater-watch-test", namespace=OUR_NAMESPACE))
+
+
+def git(project, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    return subprocess.run(["git", *identity, *arguments], cwd=project.path, check=True, capture_output=True, text=True)
+
+
+def commit(project):
+    git(project, "add", "--all")
+    git(project, "commit", "--allow-empty", "--message=Change the fleet")
+    return git(project, "rev-parse", "HEAD").stdout.strip()
+
+
+def assert_reclaims(cluster, pods):
+    """Each pod fills a node."""
+    cluster.run("web", pods, cpu=8, settle=False)
+    eventually(lambda: len(cluster.running("web")) == pods, seconds=120)
+
+
+def test_demand_is_served_at_once_and_sigterm_ends_it_cleanly(project, east, watch):
+    east.run("batch", 2, cpu=7, side="offline")
+    watcher = watch("--period=1h")
+    watcher.wait_for_a_reconcile()
+
+    assert_reclaims(east, 2)
+
+    assert (len(east.lent()), len(east.running("batch"))) == (1, 1)
+    eventually(lambda: watcher.metric("slackwater_runs_total", kind="retreat", result="ok") == 1)
+    assert watcher.metric("slackwater_direct_reclaims_total") == 0
+    assert (watcher.get("/healthz"), watcher.metric("slackwater_leader")) == ("ok", 1)
+    assert urlparse(watcher.url).hostname == "127.0.0.1"
+    assert watcher.stop() == 0
+    project.preview("--expect-no-changes")
+
+
+def test_a_plan_that_lends_says_when_no_watcher_is_alive(project, east, watch):
+    def warnings():
+        return " ".join(project.plan()["warnings"])
+
+    watcher = watch("--period=1h")
+    watcher.wait_for_a_reconcile()
+    east.reset("online", "online")
+
+    assert "no `slackwater watch`" not in warnings()
+    watcher.stop()
+    assert "east: this plan lends nodes, and no `slackwater watch` is alive" in warnings()
+
+
+def test_a_slow_drain_gives_way_to_demand_in_another_cluster(project, east, west, watch):
+    watcher = watch("--period=1h")
+    watcher.wait_for_a_reconcile()
+    west.reset("online", "online")
+    west.run("slow", 4)
+    west.protect("slow")
+    west.run("slow", 4, start_after="never")
+    up = project.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive")
+    eventually(lambda: west.starting("slow"))
+
+    assert_reclaims(east, 2)
+
+    assert "in the cluster east, online pods need room" in up.communicate(timeout=60)[0]
+    assert west.fenced() == []
+    assert watcher.metric("slackwater_direct_reclaims_total") == 0
+
+
+def test_its_own_slow_drain_gives_way(east, watch):
+    east.reset("online", "online", "offline")
+    east.run("slow", 4)
+    east.protect("slow")
+    east.run("slow", 4, start_after="never")
+    watch("--period=1h")
+    eventually(lambda: east.starting("slow"), seconds=120)
+
+    assert_reclaims(east, 1)
+
+    assert (east.lent(), east.fenced()) == ([], [])
+
+
+def test_under_a_bad_commit_the_last_good_one_reclaims_and_nothing_else(project, east, watch):
+    east.reset("online", "offline", "offline", "offline")
+    good = commit(project)
+    watcher = watch("--ref=main")
+    watcher.wait_for_a_reconcile()
+
+    project.write("pools.yaml", "kind: [TideNodePool")
+    commit(project)
+    watcher.says(r"only reclaims .*: stacks/test/pools\.yaml:\d")
+    assert_reclaims(east, 2)
+
+    project.write("pools.yaml", pool_manifest())
+    project.write("fleet.yaml", fleet("east", "west"))
+    (project.path / "policy/test.yaml").write_text("minOnlineReserve: 50%")
+    commit(project)
+    watcher.says("only reclaims .* online-reserve-floor")
+    assert_reclaims(east, 3)
+
+    project.write("fleet.yaml", "clusters: 7")
+    commit(project)
+    watcher.stop()
+    restarted = watch("--ref=main")
+    assert_reclaims(east, 4)
+    east.run("web", 0)
+    project.write("fleet.yaml", "clusters: 8")
+    restarted.says(f"only reclaims .* at {commit(project)[:12]}")
+    assert (east.lent(), restarted.metric("slackwater_declaration_rejected")) == ([], 1)
+    lease = east.client.get(LEASES, "slackwater-watch-test", namespace=OUR_NAMESPACE)
+    assert good in lease.metadata.annotations["slackwater.dev/applied"]
+
+
+def test_a_revision_older_than_the_last_one_applied_is_never_applied(project, east, watch):
+    commit(project)
+    git(project, "branch", "--force", "live")
+    watcher = watch("--ref=live")
+    watcher.wait_for_a_reconcile()
+    watcher.stop()
+    project.write("fleet.yaml", fleet("east", "west", minOnlineNodes=3))
+    newer = commit(project)
+    project.slackwater("apply", "--yes")
+
+    watcher = watch("--ref=live")
+
+    watcher.says(f"older than the last commit applied, {newer[:12]}")
+    assert east.lent() == []
+    git(project, "branch", "--force", "live")
+    watcher.says(f"now at {newer[:12]}")
+
+
+def test_with_the_stack_locked_it_reclaims_by_itself_and_the_next_update_records_it(project, east, watch):
+    watcher = watch()
+    watcher.wait_for_a_reconcile()
+    (locks,) = Path(urlparse(project.sandbox.environment["PULUMI_BACKEND_URL"]).path).glob(".pulumi/locks/*/*/test")
+    lock = {"pid": 1, "username": "ci", "hostname": "another-host", "timestamp": "2030-01-01T00:00:00Z"}
+    (locks / "killed.json").write_text(json.dumps(lock))
+
+    assert_reclaims(east, 2)
+
+    assert "without Pulumi" in watcher.log
+    assert "pulumi cancel" in watcher.log
+    assert project.slackwater("drift").returncode == 0
+    project.run("pulumi", "cancel", "--yes")
+    watcher.wait_for_a_reconcile()
+    watcher.stop()
+    project.preview("--expect-no-changes")
+
+
+def test_with_the_backend_down_it_reclaims_by_itself_and_backs_off(project, east, watch, tmp_path):
+    project.up()
+    watcher = watch(env={"PULUMI_BACKEND_URL": (tmp_path / "unmounted").as_uri()})
+    watcher.says("trying again in 5s")
+
+    assert_reclaims(east, 2)
+
+    assert "trying again in 10s" in watcher.log
+    assert watcher.metric("slackwater_direct_reclaims_total", cluster="east") == 1
+    assert watcher.get("/healthz") == "ok"
+
+
+def test_another_copy_takes_over_from_a_killed_leader_even_with_the_first_member_down(project, east, west, watch):
+    west.reset("online", "offline")
+    leader = watch("--period=1h")
+    leader.wait_for_a_reconcile()
+    standby = watch("--period=1h")
+    standby.says("watching the stack")
+    assert [each.metric("slackwater_leader") for each in (leader, standby)] == [1, 0]
+
+    leader.kill()
+    project.sandbox.stop_api_server("east")
+    try:
+        assert_reclaims(west, 2)
+    finally:
+        project.sandbox.start_api_server("east")
+
+    assert standby.metric("slackwater_leader") == 1
+    assert standby.metric("slackwater_direct_reclaims_total") == 0
