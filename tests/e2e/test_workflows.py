@@ -15,6 +15,7 @@ from slackwater.sandbox import Cluster, Host, Sandbox, node
 from tests.e2e.harness import NO_GUARD_RAILS, TIDE, eventually, nodes_of_type, pool_manifest
 from tests.e2e.watching import Watch
 from tests.e2e.with_roles import WithRoles
+from tests.support.github import TOKEN, GitHub
 from tests.support.offline import SECRET, colocation, commit, web
 
 CUSTOM_RULE = """
@@ -147,6 +148,14 @@ def test_drift_tells_demand_from_edits_and_from_git(project, east):
     assert f"{TIDE}reserve" in edit["field"]
     project.kubectl("east", "label", "node", "n1", f"{TIDE}reserve=false", "--overwrite")
 
+    project.kubectl("east", "set", "env", "deployment/web", f"PASSWORD={SECRET}-by-hand")
+    code, found = drift()
+    assert (code, [(edit["name"], edit["manager"]) for edit in found["edited"]]) == (
+        2,
+        [("default/web", "kubectl-set")],
+    )
+    assert SECRET not in str(found)
+
 
 def test_a_saved_plan_outlives_churn_but_not_a_protected_pod_or_a_changed_role(project, east):
     project.write("fleet.yaml", fleet(minOnlineNodes=3))
@@ -215,6 +224,29 @@ def test_the_watcher_runs_as_its_manifests_say_and_drains(project, east, tmp_pat
     assert homes <= set(nodes_of_type(east, "online"))
     assert len(nodes_of_type(east, "offline")) >= 2
     assert not any(text in watch.log for text in ("error", SECRET, *project.tokens)), watch.log
+
+
+def test_the_scripts_of_the_github_workflows_comment_check_and_hand_forks_a_snapshot(project, tmp_path):
+    def run_job(workflow, job, **variables):
+        summary = tmp_path / job
+        variables |= {"STACK": "test", "GITHUB_STEP_SUMMARY": str(summary)}
+        jobs = YAML(typ="safe").load(project.path / f".github/workflows/slackwater-{workflow}.yml")["jobs"]
+        for script in (step["run"] for step in jobs[job]["steps"] if "run" in step):
+            project.run("bash", "-eo", "pipefail", "-c", script, env=variables)
+        return summary.read_text()
+
+    assert "`test`: no drift" in run_job("drift", "drift")
+    project.write("web.yaml", web(9))
+    commit(project.path)
+    (tmp_path / "event.json").write_text('{"pull_request": {"number": 7}}')
+    with GitHub() as github:
+        event = str(tmp_path / "event.json")
+        summary = run_job("preview", "live", **github.variables, GITHUB_TOKEN=TOKEN, GITHUB_EVENT_PATH=event)
+
+    (comment,) = github.comments
+    assert summary.strip() in comment["body"]
+    assert "Caused by this change: Workloads: 1 replica added" in summary
+    assert "Caused by this change: Workloads: 1 replica added" in run_job("preview", "snapshot", KUBECONFIG="none")
 
 
 def test_the_apply_role_can_take_over_and_undo_everything_and_the_other_can_write_nothing(project, east):

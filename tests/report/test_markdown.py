@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from markdown_it import MarkdownIt
 
@@ -45,8 +47,9 @@ def test_users_text_never_becomes_markup():
 def test_a_pods_name_cannot_command_a_terminal_or_a_runner(offline):
     offline.snapshot([node("n1", "online"), node("n2", "online"), pod(HOSTILE, "n1", owner=None)])
 
-    for form in ("text", "markdown"):
+    for form in ("text", "markdown", "html", "json"):
         report = offline.on_snapshot("plan", "--format", form).out
         assert "@team" in report
         assert not any(command in report for command in ("\x1b", "\n::", "##["))
+    assert HOSTILE in json.loads(report)["clusters"]["east"]["pools"]["general"]["held"][0]["reason"]
     assert printable("  ::stop-commands::x") == "  :\\:stop-commands::x"

@@ -37,6 +37,8 @@ def run(arguments: Namespace) -> int:
         save_plan(arguments.out, planned, declaration, overrides=inputs.overrides(arguments), deletions=deletions)
     print(_render(review, snapshot, arguments.format))
     if tell_faults(review):
+        if review.preview and review.preview.faults:
+            tell("--no-preview plans without Pulumi, its login and its stack.")
         return 1
     return 2 if arguments.detailed_exitcode and review.changed else 0
 

@@ -32,7 +32,8 @@ def render_json(review: Review) -> str:
 
 
 def as_json(report: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(report)).decode()
+    # The same value, spelt so that a CI runner does not take it for a command in its log.
+    return msgspec.json.format(msgspec.json.encode(report)).decode().replace("##[", r"#\u0023[")
 
 
 def _cluster(cluster: ClusterPlan) -> dict[str, Any]:

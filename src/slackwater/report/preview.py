@@ -9,6 +9,7 @@ import msgspec
 
 # Pulumi spells a replacement as three steps, and these two would count it thrice.
 _NO_CHANGE = ("same", "read", "refresh", "create-replacement", "delete-replaced")
+_USER_INFO = re.compile(r"://[^\s/]+@")
 _COLOUR = re.compile(r"<\{%.*?%\}>")
 
 
@@ -19,6 +20,11 @@ class Preview:
     violations: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     """Why the preview failed. An update would fail too."""
+
+    def __post_init__(self) -> None:
+        # A backend's URL may hold a password, and these lines go into comments, where nothing masks it.
+        errors = (_USER_INFO.sub("://", each.removeprefix("error: ")) for each in self.errors)
+        object.__setattr__(self, "errors", tuple(errors))
 
     @property
     def faults(self) -> list[str]:
@@ -42,7 +48,7 @@ def read_events(lines: Iterable[str]) -> Preview:
             violation = f"{policy['policyName']} ({policy['enforcementLevel']}): {_plain(policy['message'])}"
             violations.append(violation)
         elif (diagnostic := event.get("diagnosticEvent")) and diagnostic["severity"] == "error":
-            errors.append(_plain(diagnostic["message"]).removeprefix("error: "))
+            errors.append(_plain(diagnostic["message"]))
     return Preview(steps=tuple(sorted(steps)), violations=tuple(sorted(violations)), errors=tuple(errors))
 
 

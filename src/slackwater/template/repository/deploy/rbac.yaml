@@ -1,6 +1,6 @@
 # Apply this to every cluster of a stack, and to its host.
-#   slackwater-read   plan, with Pulumi's preview; drift, snapshot, explain, doctor and init --from-cluster
-#   slackwater-apply  those, and apply, pulumi up, pulumi destroy, watch, pause, resume and reclaim
+#   slackwater-read   plan, with Pulumi's preview; drift, snapshot, explain and init --from-cluster
+#   slackwater-apply  those, and apply, pulumi up, pulumi destroy, watch, pause, resume, reclaim and doctor
 # Neither may read a Secret. A resource plugin of your own needs `list` on what it reads.
 apiVersion: v1
 kind: Namespace

@@ -45,7 +45,7 @@ jobs:
       # If the state is in a bucket, sign in to its cloud here, with write access.
       - name: Apply
         env:
-          PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL }}
+          PULUMI_BACKEND_URL: ${{ secrets.PULUMI_BACKEND_URL }}
           PULUMI_ACCESS_TOKEN: ${{ secrets.APPLY_PULUMI_ACCESS_TOKEN }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
         run: slackwater apply --stack="$STACK" --yes

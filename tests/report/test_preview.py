@@ -1,0 +1,19 @@
+import json
+
+from slackwater.report.preview import read_events
+
+
+def error(message):
+    return json.dumps({"diagnosticEvent": {"severity": "error", "message": message}})
+
+
+def test_an_error_keeps_its_words_and_loses_a_urls_password():
+    message = "<{%fg 1%}>error: <{%reset%}>cannot open postgres://me:hunter@2@db.example/state\n"
+
+    preview = read_events([error(message), error("preview failed"), "not an event"])
+
+    assert preview.faults == ["cannot open postgres://db.example/state"]
+
+
+def test_a_failure_with_no_other_cause_is_still_a_fault():
+    assert read_events([error("preview failed")]).faults == ["preview failed"]
