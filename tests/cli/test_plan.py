@@ -47,6 +47,7 @@ def test_the_text_leads_with_the_outcome(offline):
 
     assert lines[0] == "Stack prod: 2 nodes lent, 2 pods evicted, Mid +2.0 CPU, +4.0 GiB"
     assert "      evicts shop/web-1, which fits on n3" in lines
+    assert "    only Slackwater's annotation changes on 1 node" in lines
 
 
 @pytest.mark.parametrize("form", ["json", "text", "markdown"])

@@ -27,7 +27,7 @@ def verdict(offline, limits, items, *, now=NOW):
 @pytest.mark.parametrize(
     ("limits", "rules"),
     [
-        ("", []),
+        ("# no limits yet", []),
         ({"minOnlineReserve": "10%"}, ["online-reserve-floor"]),
         ({"maxLentShare": "99%"}, ["lent-share-ceiling"]),
         ({"maxLentShare": "100%"}, []),

@@ -12,9 +12,8 @@ from slackwater.planning import Plan
 from slackwater.report.mid_steps import advertised_words, mid_steps, mid_words
 from slackwater.tide import PoolPlan
 from slackwater.tide.move_kinds import is_loan, is_reclaim
+from slackwater.tide.results import MARK_FIELD
 from slackwater.wording import counted
-
-__all__ = ["Effect", "Tally", "effects_of", "headline", "mid_steps", "split_words", "summed_up", "tally_of"]
 
 
 class Tally(Enum):
@@ -81,6 +80,15 @@ def split_words(workload: WorkloadPlan) -> str:
     return ", ".join(words) or "no replicas"
 
 
+def beside_moves(pool: PoolPlan) -> tuple[list[Change], list[str]]:
+    """The changes that no move explains. Marks, which a first apply puts on every node, are summed up in a line."""
+    moved = {move.node for move in pool.moves}
+    changes = [each for each in pool.changes if each.name not in moved or _is_edit(each)]
+    marks = sum(each.field == MARK_FIELD for each in changes)
+    marking = [f"only Slackwater's annotation changes on {counted(marks, 'node')}"] if marks else []
+    return [each for each in changes if each.field != MARK_FIELD], marking
+
+
 def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
     for move in pool.moves:
         lines = [f"{move.node}: {move.from_role or 'joins'} -> {move.to_role or 'leaves'}: {move.reason}"]
@@ -89,8 +97,9 @@ def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
         ]
         tally: dict[Tally | str, int] = {Tally.LENT: is_loan(move), Tally.RECLAIMED: is_reclaim(move)}
         yield Effect(section, (move.node, move.to_role), tuple(lines), tally | {Tally.EVICTED: len(move.evicts)})
-    moved = {move.node for move in pool.moves}
-    yield from _field_effects(section, (each for each in pool.changes if each.name not in moved or _is_edit(each)))
+    changes, marking = beside_moves(pool)
+    yield from _field_effects(section, changes)
+    yield from (Effect(section, MARK_FIELD, (line,), drawn=False) for line in marking)
 
 
 def _mid_effects(section: str, plan: MidPlan) -> Iterator[Effect]:

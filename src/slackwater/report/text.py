@@ -9,7 +9,7 @@ from slackwater.kube.quantity import amounts
 from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
 from slackwater.planning import ClusterPlan
 from slackwater.report.mid_steps import advertised_words, mid_steps, mid_words
-from slackwater.report.outcome import split_words, summed_up
+from slackwater.report.outcome import beside_moves, split_words, summed_up
 from slackwater.report.review import CAUSED, Review
 from slackwater.tide import PoolPlan, Role
 from slackwater.wording import counted, listed, printable
@@ -57,8 +57,8 @@ def _pool(name: str, pool: PoolPlan) -> Iterator[str]:
         yield f"  {move.node}: {move.from_role or 'joins'} -> {move.to_role or 'leaves'}: {move.reason}"
         for pod, place in move.evicts.items():
             yield f"    evicts {pod}" + (f", which fits on {place}" if place else "")
-    moved = {move.node for move in pool.moves}
-    yield from (f"  {each.name}: {each}" for each in pool.changes if each.name not in moved or each.cause is Cause.EDIT)
+    changes, marking = beside_moves(pool)
+    yield from _indented([*(f"{each.name}: {each}" for each in changes), *marking])
     held: dict[str, list[str]] = {}
     for each in pool.held:
         held.setdefault(each.reason, []).append(each.node)
