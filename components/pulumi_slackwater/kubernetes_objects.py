@@ -53,6 +53,8 @@ class ClusterObjects:
     def patch(self, name: str, kind: Kind[Any], metadata: Mapping[str, Any]) -> pulumi.Resource:
         """`metadata` holds the object's UID, so the patch fails rather than create an object that has just gone."""
         patched: Any = {**metadata, "annotations": {**metadata["annotations"], **_APPLY_OPTIONS}}
+        # The API server drops an empty `labels`, so the provider would add it again on every run.
+        patched = {key: value for key, value in patched.items() if value}
         options = self._with(replace_on_changes=["metadata.uid"])
         return CustomResourcePatch(name, kind.api_version, kind.name, metadata=patched, opts=options)
 

@@ -7,7 +7,7 @@ import msgspec
 import pulumi
 
 from pulumi_slackwater.protocol import FACTS, FAILURE, KEEP, REPAIRS, ResourceType, conceal, encode_goal
-from pulumi_slackwater.run import fail_run, in_state
+from pulumi_slackwater.run import fail_run_at_its_end, in_state
 from slackwater.changes import Change
 from slackwater.policy.facts import Facts
 
@@ -29,7 +29,7 @@ class Reconciled(pulumi.CustomResource):
         options = pulumi.ResourceOptions(parent=parent, depends_on=list(depends_on))
         super().__init__(resource_type.value, name, {**inputs, FAILURE: None}, options)
         if KEEP not in inputs:
-            self.failure.apply(lambda failure: fail_run([failure] if failure else [], self))
+            fail_run_at_its_end(self.failure.apply(lambda failure: [failure] if failure else []), self)
 
     def achieved(self, field: str) -> pulumi.Output[Any]:
         output: pulumi.Output[Any] = getattr(self, field)

@@ -76,15 +76,30 @@ def announce(planned: Plan, component: pulumi.Resource, *, fail: bool = True) ->
         for error in errors:
             pulumi.warn(f"the update will end in an error: {error}", component)
     elif fail:
-        component.urn.apply(lambda _: fail_run(errors, component))
+        fail_run_at_its_end(component.urn.apply(lambda _: errors), component)
 
 
-def fail_run(errors: Sequence[str], resource: pulumi.Resource) -> None:
-    """Call inside an `apply`: Pulumi then finishes every create and update before it acts on the exception."""
-    for error in errors:
-        pulumi.error(error, resource)
-    if errors:
-        raise pulumi.RunError("part of the plan was not applied; the errors above say which")
+_unfinished: list[pulumi.Output[object]] = []
+_errors: list[str] = []
+
+
+def fail_run_at_its_end(outcome: pulumi.Output[Sequence[str]], resource: pulumi.Resource) -> None:
+    """Show the errors when they are known, and fail once every other outcome is known too.
+
+    An exception ends the program at once, which would lose later errors and the resources that wait for others.
+    """
+
+    def finish(errors: Sequence[str]) -> None:
+        for error in errors:
+            pulumi.error(error, resource)
+        _errors.extend(errors)
+        _unfinished.pop()
+        if _errors and not _unfinished:
+            raise pulumi.RunError("part of the plan was not applied; the errors above say which")
+
+    # Reading the state lets callbacks run, so it must not first happen between two resources.
+    _recorded()
+    _unfinished.append(outcome.apply(finish))
 
 
 def in_state(resource_type: str, name: str) -> bool:
