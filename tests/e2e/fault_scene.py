@@ -25,9 +25,11 @@ def cluster(context="east"):
     return Cluster(context, [node(name, labels={"pool": "general"}) for name in NODE_NAMES], node_metrics=True)
 
 
-def deployment(name, *, replicas, labels=None, **pod):
+def deployment(name, *, replicas):
+    labels = {"app": name, f"{TIDE}pod-type": "online"}
+    tolerations = [{"key": f"{TIDE}offline-not-used", "operator": "Exists"}]
     container = {"name": "main", "image": "example", "resources": {"requests": {"cpu": "1"}}}
-    template = {"metadata": {"labels": {"app": name, **(labels or {})}}, "spec": {"containers": [container], **pod}}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container], "tolerations": tolerations}}
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
 
@@ -35,9 +37,7 @@ def deployment(name, *, replicas, labels=None, **pod):
 def start_web(sandbox, context="east"):
     """One online pod on each node, under a budget."""
     client, selector = sandbox.client(context), {"matchLabels": {"app": "web"}}
-    tolerations = [{"key": f"{TIDE}offline-not-used", "operator": "Exists"}]
-    labels = {f"{TIDE}pod-type": "online"}
-    client.create(DEPLOYMENTS, deployment("web", replicas=REPLICAS, labels=labels, tolerations=tolerations))
+    client.create(DEPLOYMENTS, deployment("web", replicas=REPLICAS))
     budget = {"metadata": {"name": "web"}, "spec": {"maxUnavailable": REPLICAS - 1, "selector": selector}}
     client.create(BUDGETS.path(namespace="default"), budget)
     sandbox.settle(context)

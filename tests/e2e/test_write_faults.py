@@ -1,0 +1,97 @@
+"""Pulumi through a proxy that fails its writes. The tests share one stack, and each leaves it as it is declared."""
+
+import pytest
+
+from slackwater.sandbox import Host, Sandbox
+from tests.e2e import fault_scene
+from tests.e2e.fault_project import FaultProject
+from tests.support.proxy import WRITES, Proxy, answer, lose_the_answer, reset
+
+ROLE = r"PATCH /api/v1/nodes/n\d\?"
+MID = r"PATCH /api/v1/nodes/n\d/status"
+EVICTION = "POST .*/eviction"
+WORKLOAD = "(POST|PATCH) /apis/apps/v1/"
+STATUS = "PATCH /apis/.*/status"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder, host = tmp_path_factory.mktemp("project"), Host("east", members={"east": "east"})
+    with Sandbox([fault_scene.cluster()], host=host) as sandbox, Proxy(sandbox, "east", folder) as proxy:
+        fault_scene.start_web(sandbox)
+        yield FaultProject(folder, sandbox, proxy)
+
+
+def test_passing_faults_do_not_keep_the_first_update_from_its_end(project):
+    proxy, token = project.proxy, project.path / "token"
+    token.write_text(proxy.token)
+    proxy.log_in(fault_scene.credential_program(token))
+
+    def expire(exchange):
+        token.write_text("second")
+        proxy.token = "second"
+        exchange.relay()
+
+    passing = [answer(429, "slow down", retry_after=1), answer(500, "etcd is slow"), reset, lose_the_answer]
+    rules = [proxy.fail(asked, fault, times=1) for asked in (ROLE, MID, WORKLOAD, STATUS) for fault in passing]
+    rules += [proxy.fail(ROLE, answer(409, "modified"), times=3), proxy.fail(ROLE, expire, times=1)]
+    rules += [proxy.fail(EVICTION, fault, times=1) for fault in passing[:2]]
+
+    project.up()
+
+    assert [rule for rule in rules if not rule.hits] == []
+    project.assert_converged()
+
+
+def test_an_update_with_nothing_to_do_writes_nothing_and_asks_for_no_single_node(project):
+    # The workload's pods have started since, which changes the member's free resources.
+    project.up()
+    project.proxy.mend()
+
+    project.up()
+
+    assert project.proxy.seen(WRITES) == []
+    assert project.proxy.seen("GET /api/v1/nodes") == ["GET /api/v1/nodes?limit=1000"]
+    assert project.proxy.seen(".*nodeName") == []
+
+
+def test_lasting_faults_are_named_and_leave_no_node_lent_or_fenced(project):
+    project.start_over()
+    project.declare(online=3)
+    project.proxy.fail(EVICTION, answer(403, "evictions are forbidden"))
+    project.proxy.fail(MID, answer(500, "etcd is full"))
+    project.proxy.fail(WORKLOAD, answer(409, "always modified"))
+
+    result = project.up(check=False)
+
+    assert result.returncode
+    for cause in ("403: evictions are forbidden", "500: etcd is full", "409: always modified"):
+        assert any("east" in line and cause in line for line in result.output.splitlines()), result.output
+    assert project.lent() == set()
+
+
+@pytest.mark.parametrize("asked", ["GET /api/v1/pods", "GET /apis/policy/v1/"])
+def test_a_list_that_begins_to_fail_after_the_plan_lends_nothing(project, asked):
+    project.start_over()
+    project.proxy.fail(asked, answer(500, "etcd is slow"), after=1)
+
+    result = project.up(check=False)
+
+    assert result.returncode
+    assert "500: etcd is slow" in result.output
+    assert project.lent() == set()
+    assert project.proxy.seen(EVICTION) == []
+
+
+def test_two_applies_at_once_corrupt_nothing(project):
+    project.start_over()
+
+    runs = [project.start("slackwater", "apply", "--yes") for _ in range(2)]
+
+    outputs = [run.communicate(timeout=300)[0] for run in runs]
+    for run, output in zip(runs, outputs, strict=True):
+        assert run.returncode == 0 or "the stack is locked" in output, output
+    project.lent()
+    if all(run.returncode for run in runs):
+        project.up()
+    project.assert_converged()
