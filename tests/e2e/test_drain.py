@@ -9,7 +9,7 @@ from slackwater.kube.pods import DO_NOT_DISRUPT, PODS
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.sandbox import Cluster, Sandbox
 from slackwater.tide.katalyst import FINALIZER
-from tests.e2e.harness import Project, eventually, pool_manifest
+from tests.e2e.harness import TIDE, Project, eventually, pool_manifest
 from tests.e2e.tide_cluster import TideCluster, fleet, kill_with_children
 from tests.support import objects
 
@@ -197,6 +197,22 @@ def test_the_next_run_undoes_a_killed_drain_that_is_no_longer_safe(project, east
     assert all(not [pod for pod in east.pods("web") if pod.spec.node_name == node] for node in east.lent())
     assert len(east.running("web")) == 7
     east.assert_whole()
+
+
+def test_nodes_that_another_pool_takes_after_planning_are_left_to_it(project, east):
+    east.reset(None, None, None)
+    apply = project.start("slackwater", "apply", "--yes")
+    # The plan is printed once it is made, and the update has yet to start.
+    next(line for line in apply.stdout if line.startswith("Stack test: 1 node lent"))
+    for name in ("n1", "n2", "n3"):
+        east.client.merge_patch(NODES.path(name), {"metadata": {"labels": {f"{TIDE}node-pool": "theirs"}}})
+
+    output = finish(apply)
+
+    assert "n3 not lent" in output
+    for node in east.client.list(NODES):
+        assert [key for key in node.metadata.labels if key.startswith(TIDE)] == [f"{TIDE}node-pool"]
+        assert not node.spec.taints
 
 
 def test_a_pool_that_katalyst_runs_or_would_claim_is_refused(project, east):

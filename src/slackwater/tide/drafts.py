@@ -94,6 +94,10 @@ def draft_pool(pool: Pool, nodes: Sequence[Node], *, stack: str, now: datetime, 
     return draft
 
 
+def belongs_elsewhere(node: Node, pool: Pool, *, stack: str) -> bool:
+    return _owner(node, read_mark(node), stack=stack) not in (None, (stack, pool.name))
+
+
 def _owner(node: Node, mark: Mark | None, *, stack: str) -> tuple[str, str] | None:
     if record := mark or read_fence(node):
         return record.stack, record.pool

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from slackwater.kube.client import Client
 from slackwater.kube.nodes import Node
+from slackwater.tide.drafts import belongs_elsewhere
 from slackwater.tide.edits import NodeEdit, edit_for, role_edit, unfence_edit
 from slackwater.tide.marks import FENCE, FENCE_TAINT, MARK, Fence, current_role, read_mark
 from slackwater.tide.results import RolesGoal, Step
@@ -28,7 +29,7 @@ class Fences:
         goal, now = self._goal, datetime.now(UTC)
 
         def edit(node: Node) -> NodeEdit | None:
-            if current_role(node, goal.pool) != self.up[node.name].role:
+            if current_role(node, goal.pool) != self.up[node.name].role or self._is_taken(node):
                 return None
             fence = Fence(stack=goal.stack, pool=goal.pool.name, to_role=goal.roles[node.name], since=now)
             taints = () if FENCE_TAINT in node.spec.taints else (FENCE_TAINT,)
@@ -56,7 +57,7 @@ class Fences:
         pool, now = self._goal.pool, datetime.now(UTC)
 
         def edit(node: Node) -> NodeEdit:
-            if (current_role(node, pool) or Role.ONLINE) is not Role.ONLINE:
+            if (current_role(node, pool) or Role.ONLINE) is not Role.ONLINE or self._is_taken(node):
                 return unfence_edit(node)
             tainted = pool.keys.evict_offline_taint in node.spec.taints
             online = role_edit(node, Role.ONLINE, tainted=tainted, stack=self._goal.stack, pool=pool, now=now)
@@ -65,6 +66,9 @@ class Fences:
         edited = edit_nodes(self._client, list(nodes), edit)
         roles = {name: current_role(node, pool) or Role.ONLINE for name, node in edited.written.items()}
         self._settle(roles | dict.fromkeys(edited.gone))
+
+    def _is_taken(self, node: Node) -> bool:
+        return belongs_elsewhere(node, self._goal.pool, stack=self._goal.stack)
 
     def _settle(self, roles: Mapping[str, Role | None]) -> None:
         self.roles |= roles

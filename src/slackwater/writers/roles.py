@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from slackwater.errors import SlackwaterError
 from slackwater.kube.client import Client
 from slackwater.kube.nodes import Node
+from slackwater.tide.drafts import belongs_elsewhere
 from slackwater.tide.edits import NodeEdit, edit_for
 from slackwater.tide.marks import current_role
 from slackwater.tide.pod_types import offline_work, victims
@@ -57,7 +58,8 @@ def _write(client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Rep
 
     def edit(node: Node) -> NodeEdit | None:
         step, role = by_node[node.name], goal.roles.get(node.name)
-        if step.action is not Action.UNFENCE and current_role(node, goal.pool) not in (step.role, role):
+        is_taken = role is not None and belongs_elsewhere(node, goal.pool, stack=goal.stack)
+        if step.action is not Action.UNFENCE and (is_taken or current_role(node, goal.pool) not in (step.role, role)):
             reporter.warn(f"{node.name} is left as it is: another run has moved it since the plan")
             return None
         wanted = edit_for(node, step, goal, now=now)
