@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from slackwater.declaration.model import Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.project import load_declaration
 from slackwater.revisions import as_in_repository, check_out, git
+from slackwater.scaffold.installation import link_environment
 from slackwater.watch.log import log
 from slackwater.writers.applied_commit import Commit
 
@@ -62,9 +62,7 @@ class Source:
     def at(self, commit: Commit) -> Revision:
         if commit.sha not in self._checkouts:
             project = check_out(self._project, commit.sha, self._scratch / commit.sha)
-            # Pulumi.yaml looks here for Python and for our provider.
-            with contextlib.suppress(FileExistsError, FileNotFoundError):
-                (project / ".venv").symlink_to(sys.prefix)
+            link_environment(project / ".venv")
             self._checkouts[commit.sha] = project
         try:
             return self._load(self._checkouts[commit.sha], commit)
