@@ -16,6 +16,8 @@ from slackwater.errors import SlackwaterError
 from slackwater.planning import ClusterPlan, Plan, plan
 from slackwater.reading import read_live
 
+_MARKER = "slackwater"
+
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
@@ -113,5 +115,12 @@ def names_in_state(resource_type: str) -> list[str]:
 @cache
 def _recorded() -> set[tuple[str, str]]:
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
+    # The engine crashes when asked for the resources of a stack that was never updated, and only an output tells
+    # such a stack from another. An update has saved its first resource by now.
+    pulumi.export(_MARKER, True)
+    if pulumi.runtime.is_dry_run():
+        outputs = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": stack}).value
+        if _MARKER not in outputs.get("outputs", {}):
+            return set()
     found = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", {"stackName": stack}).value
     return {(resource["type"], urn.split("::", 3)[3]) for urn, resource in found["outputs"].items()}
