@@ -1,6 +1,6 @@
-"""Replays the scheduler: each pod in turn goes to the least allocated node that it fits."""
+"""Replays the scheduler: each pod in turn goes to the best node that it fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,17 +8,21 @@ from slackwater.scheduling.arrays import Codes, Numbers, sum_by
 from slackwater.scheduling.census import UNBOUND
 from slackwater.scheduling.gates import AvoidGate, Gate
 from slackwater.scheduling.layout import Layout
+from slackwater.scheduling.rankings import FULL, DefaultProfile, LeastAllocated, Ranking
 from slackwater.scheduling.shapes import Shape
 
 NOWHERE = -1
 
-_FULL = -np.inf
+_BARRIERS_KEPT = 64
 
 
-def place(layout: Layout, shape: Shape, sources: Sequence[int]) -> list[int]:
+def place(
+    layout: Layout, shape: Shape, sources: Sequence[int], siblings: Iterator[Numbers | None] | None = None
+) -> list[int]:
     """Take pods off their nodes one by one, and return where each lands, or `NOWHERE`.
 
-    A source is `UNBOUND` or a node that takes no pods.
+    A source is `UNBOUND` or a node that takes no pods. The best node is the least allocated or, given `siblings`,
+    the first by the `DefaultProfile`.
     """
     room = layout.room(shape)
     allowed = layout.open_to(shape) & (room >= 1)
@@ -32,42 +36,39 @@ def place(layout: Layout, shape: Shape, sources: Sequence[int]) -> list[int]:
             allowed &= gate.passing()
 
     nodes = allowed.nonzero()[0]
-    request, sizes = layout.census.requests[-2:, shape.index, None], layout.census.allocatable[-2:]
-    cpu, memory = (layout.free[-2:] - request) / sizes
-    steps = request / sizes
     targets = [NOWHERE] * len(sources)
     if len(nodes):
-        targets = _choose(nodes, (cpu + memory)[nodes], steps[0] + steps[1], room, shifting, sources)
+        ranking = DefaultProfile(layout, shape, nodes, siblings) if siblings else LeastAllocated(layout, shape, nodes)
+        targets = _choose(nodes, ranking, room, shifting, sources)
     _record(layout, shape, sources, targets)
     return targets
 
 
-def _choose(
-    nodes: Codes, scores: Numbers, steps: Numbers, room: Numbers, gates: Sequence[Gate], sources: Sequence[int]
-) -> list[int]:
-    """A node scores its free shares of CPU and memory with the pod on it, and a step less for each further pod."""
+def _choose(nodes: Codes, ranking: Ranking, room: Numbers, gates: Sequence[Gate], sources: Sequence[int]) -> list[int]:
     targets = []
     # The gates' verdicts come round again and again, and spreading one over the nodes is the dear part.
     barriers: dict[tuple[bytes, ...], Numbers] = {}
     for source in sources:
-        offered = scores
+        offered = ranking.scores
         if gates:
             for gate in gates if source != UNBOUND else ():
                 gate.count(source, -1)
             if (verdicts := tuple([gate.verdict() for gate in gates])) not in barriers:
                 passing = np.logical_and.reduce([gate.passing() for gate in gates])
-                barriers = barriers if len(barriers) < 64 else {}
-                barriers[verdicts] = np.where(passing[nodes], 0, _FULL)
-            offered = scores + barriers[verdicts]
-        best = offered.argmax()
-        if (score := offered.item(best)) == _FULL:
+                barriers = barriers if len(barriers) < _BARRIERS_KEPT else {}
+                barriers[verdicts] = np.where(passing[nodes], 0, FULL)
+            offered = offered + barriers[verdicts]
+        best = int(ranking.for_next_pod(offered).argmax())
+        if offered.item(best) == FULL:
             targets.append(NOWHERE)
             continue
         targets.append(node := nodes.item(best))
         for gate in gates:
             gate.count(node, +1)
+        ranking.landed(best)
         room[node] = left = room.item(node) - 1
-        scores[best] = score - steps.item(node) if left >= 1 else _FULL
+        if left < 1:
+            ranking.scores[best] = FULL
     return targets
 
 

@@ -11,7 +11,8 @@ from slackwater.kube.quantity import Amounts
 from slackwater.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from slackwater.kube.volumes import PersistentVolume
 
-_ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
+ZONE = "topology.kubernetes.io/zone"
+_ZONE_LABELS = (ZONE, "topology.kubernetes.io/region")
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Self
 
 from slackwater.tide.replay import Group, Replay
 
-_FOR_SEARCH = 4_000_000
-_MANY_PODS = 8000
+_FOR_SEARCH = 10_000_000
+_MANY_PODS = 3000
 """More pods than this are small ones. They pack well at the first guess, and take long to read, so they get less."""
 
 
@@ -28,10 +28,10 @@ class Effort:
         """As a share of the whole."""
         return self._left / self._units
 
-    def spend(self, groups: Sequence[Group], *, nodes: int) -> bool:
+    def spend(self, groups: Sequence[Group], *, nodes: int, times: int = 1) -> bool:
         """Charge for one replay, and say whether there was anything left to pay with."""
         had = bool(self)
-        self._left -= _cost(groups, nodes=nodes)
+        self._left -= times * _cost(groups, nodes=nodes)
         return had
 
     def affords(self, replay: Replay, *, times: int = 1) -> bool:

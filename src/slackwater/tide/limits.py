@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from slackwater.scheduling.arrays import Codes, Mask, Numbers
+from slackwater.scheduling.shapes import ZONE
 from slackwater.tide.drafts import Draft
 from slackwater.tide.roles import Role
 from slackwater.tide.trial import Trial
 from slackwater.wording import counted
-
-ZONE = "topology.kubernetes.io/zone"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,7 +57,7 @@ def recheck(
     # As in the plan, the offline reserve and a repair ask for no room unless they evict something.
     free = {each for each in draining if not scene.tenants[each.index].evictions and _is_owed(each, goal)}
     layout = _unfenced(scene, list(members.values())).copy(fenced=scene.mask(free))
-    trial = Trial(scene, layout, rails=not started)
+    trial = Trial(scene, layout, started=started)
     wanted = [member.index for member in draining if member not in free]
     if frozen := trial.frozen.get(draft):
         held |= {scene.census.node_names[node]: frozen for node in wanted}

@@ -12,6 +12,7 @@ from slackwater.scheduling.arrays import Mask, Numbers
 from slackwater.tide.tenants import Tenant
 
 _ROOM_UNDER_A_RULE = 4
+_ROOM_WITH_A_DEVICE = 0.625
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,8 @@ class EvictionOrder:
             # In 64ths, which add up exactly, so that the order is the same on every processor.
             room = np.floor(layout.room(shape, layout.census.allocatable) * 64) / 64
             room *= layout.nodes.admission(shape).admitted & (room >= 1)
+            # Other pods use up the CPU and memory that go with a GPU, so a pod that needs one had better not wait.
+            room *= _ROOM_WITH_A_DEVICE if any("/" in resource for resource in shape.requests) else 1
             # A rule about other pods leaves few nodes to choose from, however small the pod is.
             self._rooms[shape] = np.minimum(room, _ROOM_UNDER_A_RULE) if layout.census.rules.of(shape).tests else room
         return self._rooms[shape]

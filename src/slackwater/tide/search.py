@@ -29,17 +29,17 @@ def search(trial: Trial, limits: Limits, base: Outcome, candidates: Sequence[int
         return scene.evictions[node], not is_fenced(scene.members[node].node), scene.online_load[node], -node
 
     finds = Finds(trial, limits, base, np.array(sorted(candidates, key=reluctance), dtype=np.intp))
-    trial.allow(0.1)
+    trial.allow(0.05)
     if is_stuck(trial, base.nodes, finds.nodes):
         return base
-    trial.allow(0.7)
+    trial.allow(0.8)
     if len(finds.nodes) <= _FEW:
         sizes = range(1, len(finds.nodes) + 1)
         finds.suggest([*base.nodes, *some] for size in sizes for some in combinations(finds.nodes.tolist(), size))
         finds.descend(finds.nodes)
     else:
         _explore(finds, trial)
-        trial.allow(0.15)
+        trial.allow(0.08)
     return settled(finds) if trial.effort.affords(finds.best.replay) else finds.best
 
 
@@ -53,6 +53,6 @@ def _explore(finds: Finds, trial: Trial) -> None:
     finds.descend(orders[fullest])
     if trial.effort and finds.value(finds.best.nodes)[0] < finds.value(fills[fullest])[0] * _NEAR:
         Annealing(finds).run(list(zip(guesses, fills[2:], strict=True)))
-    trial.allow(0.1)
+    trial.allow(0.05)
     if trial.effort.affords(finds.best.replay):
         Annealing(finds).polish(guesses[0])

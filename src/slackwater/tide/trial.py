@@ -1,6 +1,6 @@
 """Tries a set of loans together: would every pod find a place, with the guard rails kept?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 
@@ -18,9 +18,11 @@ from slackwater.tide.pod_types import is_offline, is_online
 from slackwater.tide.replay import EvictionOrder, Group, Replay, replay
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
+from slackwater.tide.siblings import Siblings
 from slackwater.tide.tenants import Tenant
 from slackwater.tide.waiting import could_take, names, online_in_principle, unbound
 
+_MOST_PODS_BY_PROFILE = 4000
 _LOSSES_TRIED = 16
 """Where several nodes are the largest, how many are lost in turn, the busiest first."""
 
@@ -38,14 +40,15 @@ class Outcome:
 
 
 class Trial:
-    """All pools at once, since an evicted pod may land in any of them. With `rails` off, only places are sought."""
+    """All pools at once, since an evicted pod may land in any of them. A `started` drain seeks only places."""
 
-    def __init__(self, scene: Scene, layout: Layout, *, rails: bool = True) -> None:
+    def __init__(self, scene: Scene, layout: Layout, *, started: bool = False) -> None:
         # The offline reserve has no taint, so a pod with no selector may land there. No loan counts on that.
         offline = scene.mask(member for member in scene.members.values() if not member.role.serves_online)
         layout = layout.copy(fenced=layout.fenced | offline)
-        self.scene, self.layout, self.rails = scene, layout, rails
+        self.scene, self.layout, self.started = scene, layout, started
         self.allow(1)
+        self.siblings = Siblings(scene.census)
         self.order = EvictionOrder(layout)
         self.movers: Mapping[int, Sequence[Tenant]] = {node: each.movers for node, each in scene.tenants.items()}
         self.serving = serving(scene, layout.nodes)
@@ -71,11 +74,10 @@ class Trial:
         layout = self.layout.copy(fenced=self.layout.fenced | lent)
         evicted = self.order.groups(((node, self.movers[node]) for node in sorted(nodes)), staying=layout.taking)
         groups = [*self.unbound, *evicted]
-        self.effort.spend(groups, nodes=self.scene.size)
-        placed = replay(layout, groups)
-        if stranded := placed.stranded():
-            return Outcome(nodes=tuple(nodes), replay=placed, stranded=stranded)
-        lenders = dict.fromkeys(self.scene.draft_of[node] for node in sorted(nodes)) if self.rails else ()
+        for placed in self._replays(layout, groups):
+            if stranded := placed.stranded():
+                return Outcome(nodes=tuple(nodes), replay=placed, stranded=stranded)
+        lenders = dict.fromkeys(self.scene.draft_of[node] for node in sorted(nodes)) if not self.started else ()
         broken = (self._broken_rail(draft, placed, lent) for draft in lenders)
         return Outcome(nodes=tuple(nodes), replay=placed, broken_rail=next(filter(None, broken), None))
 
@@ -96,12 +98,22 @@ class Trial:
         later, layout = copy(self), outcome.replay.layout
         self.effort.spend(outcome.replay.groups, nodes=0)
         later.layout = layout.copy(absent=layout.absent | layout.fenced, fenced=np.zeros_like(layout.fenced))
-        later.unbound = []
+        later.unbound, later.siblings = [], self.siblings.after(outcome.replay)
         movers = {node: list(pods) for node, pods in self.movers.items()}
         for shape, pod, _, target in outcome.replay.landings():
             movers.setdefault(target, []).append((shape, pod))
         later.movers = movers
         return later
+
+    def _replays(self, layout: Layout, groups: Sequence[Group]) -> Iterator[Replay]:
+        """A plan must work under both rankings, and shows the plain one. A drain goes on while the likelier does."""
+        is_small = sum(len(group.pods) for group in groups) <= _MOST_PODS_BY_PROFILE
+        if is_small:
+            self.effort.spend(groups, nodes=self.scene.size, times=2)
+            yield self.siblings.replay(layout.copy(), groups)
+        if not (is_small and self.started):
+            self.effort.spend(groups, nodes=self.scene.size)
+            yield replay(layout, groups)
 
     def _broken_rail(self, draft: Draft, placed: Replay, lent: Mask) -> str | None:
         online = self.online[draft] & ~(lent | self.layout.fenced | self.layout.absent)
