@@ -1,0 +1,96 @@
+"""Kills the engine, the provider or both at seeded points of an apply. `SLACKWATER_KILL_POINTS=50` tries that many."""
+
+import os
+import random
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from slackwater.sandbox import Host, Sandbox
+from tests.e2e import fault_scene
+from tests.e2e.fault_project import FaultProject
+from tests.e2e.harness import eventually
+from tests.support.proxy import WRITES, Proxy, reset
+
+POINTS = int(os.environ.get("SLACKWATER_KILL_POINTS", "3"))
+ENGINE, PROVIDER = "/pulumi", "pulumi-resource-slackwater"
+VICTIMS = [(ENGINE, PROVIDER), (ENGINE,), (PROVIDER,)]
+# Each kind of apply follows from the one before it, and makes at least this many writes.
+APPLIES = {"first": 16, "reclaim": 7, "loan": 14}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder, host = tmp_path_factory.mktemp("project"), Host("east", members={"east": "east"})
+    with Sandbox([fault_scene.cluster()], host=host) as sandbox, Proxy(sandbox, "east", folder) as proxy:
+        fault_scene.start_web(sandbox)
+        yield FaultProject(folder, sandbox, proxy)
+
+
+def prepare(project, kind):
+    project.proxy.mend()
+    if kind == "reclaim":
+        project.declare(online=4)
+        return
+    if kind == "first" and project.state():
+        project.destroy()
+    project.start_over()
+
+
+def running(processes, programs):
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if any(word.endswith(programs) for word in process.cmdline()[:2]) else []
+    return found
+
+
+def apply_until_killed(project, *, victims, write, lands, delay):
+    """The kill comes `delay` seconds after that write is sent, which the API server gets only if it `lands`."""
+    started, killed, done = [], [], threading.Event()
+
+    def kill(exchange):
+        if lands:
+            exchange.relay()
+        time.sleep(delay)
+        started.extend(psutil.Process(run.pid).children(recursive=True))
+        killed.extend(running(started, victims))
+        for process in killed:
+            process.kill()
+        reset(exchange)
+        done.set()
+
+    project.proxy.fail(WRITES, kill, after=write, times=1)
+    with (project.path / "killed.log").open("w") as log:
+        run = project.start("slackwater", "apply", "--yes", stdout=log)
+    try:
+        run.wait(timeout=200)
+        assert done.wait(1), project.proxy.seen(WRITES)
+        assert len(killed) == len(victims)
+        # A provider that outlived its engine would go on writing beside the next run.
+        eventually(lambda: not running(started, (PROVIDER,)))
+    finally:
+        for process in (*started, run):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+@pytest.mark.parametrize("seed", range(POINTS))
+def test_the_run_after_a_killed_one_converges(project, seed):
+    chance, kind = random.Random(seed), list(APPLIES)[seed % 3]
+    prepare(project, kind)
+
+    apply_until_killed(
+        project,
+        victims=VICTIMS[(seed + seed // 3) % 3],
+        write=chance.randrange(APPLIES[kind]),
+        lands=chance.random() < 0.7,
+        delay=chance.choice([0, chance.random() / 10]),
+    )
+    project.settle()
+    project.slackwater("apply", "--yes")
+
+    project.assert_converged()
