@@ -1,6 +1,7 @@
 """Sends edits of labels and taints. Taints are one list, so each write is made under the version that it read."""
 
 import dataclasses
+import threading
 from collections.abc import Callable, Collection
 from http import HTTPStatus
 from typing import Any
@@ -39,10 +40,14 @@ class Edited:
 def edit_nodes(client: Client, names: Collection[str], edit: Callable[[Node], NodeEdit | None]) -> Edited:
     """`edit` sees a node's metadata and taints afresh after each conflict, and declines with `None`."""
     read = read_named(client, _RAW_NODES, names)
+    outdated = threading.Event()
+
+    def edit_one(name: str) -> tuple[Node | None, bool]:
+        # One conflict means that the list is old, as when Mid is being written, and a read costs less than a conflict.
+        return _edit(client, client.get(_RAW_NODES, name) if outdated.is_set() else read.get(name), edit, outdated)
+
     edited = Edited({}, {}, [])
-    for name, (node, done) in zip(
-        names, concurrently(lambda name: _edit(client, read.get(name), edit), names), strict=True
-    ):
+    for name, (node, done) in zip(names, concurrently(edit_one, names), strict=True):
         if node is None:
             edited.gone.append(name)
         else:
@@ -50,7 +55,9 @@ def edit_nodes(client: Client, names: Collection[str], edit: Callable[[Node], No
     return edited
 
 
-def _edit(client: Client, raw: _RawNode | None, edit: Callable[[Node], NodeEdit | None]) -> tuple[Node | None, bool]:
+def _edit(
+    client: Client, raw: _RawNode | None, edit: Callable[[Node], NodeEdit | None], outdated: threading.Event
+) -> tuple[Node | None, bool]:
     attempts_left = _ATTEMPTS
     while raw:
         node = Node(metadata=raw.metadata, spec=msgspec.convert(raw.spec, NodeSpec, from_attributes=True))
@@ -64,6 +71,7 @@ def _edit(client: Client, raw: _RawNode | None, edit: Callable[[Node], NodeEdit 
             attempts_left -= 1
             if error.status != HTTPStatus.CONFLICT or not attempts_left:
                 raise
+        outdated.set()
         raw = client.get(_RAW_NODES, raw.name)
     return None, False
 
