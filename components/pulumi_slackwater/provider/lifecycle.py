@@ -26,7 +26,7 @@ from pulumi_slackwater.provider.diff import detailed_diff
 from pulumi_slackwater.provider.handlers import HANDLERS, Handler
 from pulumi_slackwater.provider.operation import Operation
 from pulumi_slackwater.provider.values import Properties, Secret, plain_map, wrapped_map
-from slackwater.errors import SlackwaterError
+from slackwater.errors import PartlyWrittenError, SlackwaterError
 
 # A drain holds its thread for minutes, and a reclaim must never queue behind one.
 _THREADS = 256
@@ -83,13 +83,16 @@ class SlackwaterProvider(rpc.Provider):
         handler, inputs = _handler(urn), plain_map(news)
         previous = decode_goal(plain_map(olds), handler.goal) if olds else None
         goal = decode_goal(inputs, handler.goal)
+        failure = {}
         try:
             achieved = await self._in_thread(handler.apply, goal, previous, self._operation(urn, inputs))
+        except PartlyWrittenError as error:
+            achieved, failure = error.achieved, {FAILURE: str(error)}
         except SlackwaterError as error:
             # A failed step would stop the engine from starting others, another cluster's reclaim among them. So the
             # failure goes into the state, the program ends the run with it, and the next run tries again.
             return (olds or state) | wrapped_map({FAILURE: str(error)})
-        outputs = {key: value for key, value in encode_goal(achieved).items() if key != PENDING}
+        outputs = {key: value for key, value in encode_goal(achieved).items() if key != PENDING} | failure
         return {key: state[key] for key in ("context",) if key in state} | wrapped_map(conceal(outputs, Secret))
 
     def _operation(self, urn: str, properties: dict[str, Any]) -> Operation:

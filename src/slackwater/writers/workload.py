@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from slackwater.errors import SlackwaterError
+from slackwater.errors import PartlyWrittenError, SlackwaterError
 from slackwater.federation.goals import Split, WorkloadGoal
 from slackwater.federation.handover import counts_now
 from slackwater.federation.holdings import Holding
@@ -35,7 +35,11 @@ def apply_workload(
     deadline = time.monotonic() + (_HANDOVER_SECONDS if previous is None or previous.split != goal.split else 0)
     while run.hand_over() and not run.failures and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    _raise_if_any(run.failures, goal)
+    if run.failures:
+        # The old goal stands, but a Deployment may now exist in any member that was tried.
+        contexts = {member: site.context for member, site in run.sites.items()}
+        achieved = msgspec.structs.replace(previous or goal, contexts=contexts, pending={})
+        raise PartlyWrittenError(_described(run.failures, goal), achieved=achieved)
     return run.achieved()
 
 
@@ -50,7 +54,8 @@ def remove_workload(goal: WorkloadGoal) -> None:
                 site.remove(holding, empty=False)
             if member == goal.witness:
                 site.write_note(keep=False)
-    _raise_if_any(failures, goal)
+    if failures:
+        raise SlackwaterError(_described(failures, goal))
 
 
 def _refuse_a_blind_split(goal: WorkloadGoal, previous: WorkloadGoal) -> None:
@@ -166,14 +171,12 @@ def _noting_failure(failures: dict[str, str], member: str) -> Iterator[None]:
         failures[member] = str(error)
 
 
-def _raise_if_any(failures: Mapping[str, str], goal: WorkloadGoal) -> None:
-    if not failures:
-        return
+def _described(failures: Mapping[str, str], goal: WorkloadGoal) -> str:
     message = f"{goal.key}: " + "; ".join(f"{member}: {failure}" for member, failure in sorted(failures.items()))
     # The API server quotes the values that it rejects.
     for value in sorted(_environment_values(goal.deployment), key=len, reverse=True):
         message = message.replace(f'"{value}"', '"[secret]"')
-    raise SlackwaterError(message)
+    return message
 
 
 def _environment_values(deployment: Mapping[str, Any]) -> Iterator[str]:
