@@ -78,6 +78,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         ("[" * 5000, "a.yaml:1: values nest more than 100 deep"),
         ("{a: b:c, d: " + "[" * 10**6, "a.yaml:1: values nest more than 100 deep"),
         ("[" * 10**6, "a.yaml:1: values nest more than 100 deep"),
+        (f"a: &a {'x' * 10**6}\nb: [{'*a,' * 1000}]", "a.yaml:1: aliases expand"),
         (BOMB, r"a.yaml:\d: aliases expand"),
         ("#" * (16 * 2**20 + 1), "a.yaml:1: the file is larger than 16 MiB"),
     ],

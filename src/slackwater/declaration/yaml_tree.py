@@ -9,6 +9,8 @@ from ruamel.yaml.error import MarkedYAMLError
 MAX_DEPTH = 100
 NO_BREAK_SPACE = "a non-breaking space is not a space to YAML; type a plain one"
 _MAX_ALIASED_VALUES = 100_000
+# One long text, repeated, is a bomb too.
+_CHARACTERS_IN_A_VALUE = 100
 
 _TAG = "tag:yaml.org,2002:"
 _BOOLEAN = re.compile(r"yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF")
@@ -35,7 +37,8 @@ class TreeReader:
             return self._count_alias(node)
         self._measured[id(node)] = None
         parts = [self.normalise(child) for child in _retag(node)]
-        size, depth = 1 + sum(size for size, _ in parts), 1 + max((depth for _, depth in parts), default=-1)
+        size = 1 + _text_length(node) // _CHARACTERS_IN_A_VALUE + sum(size for size, _ in parts)
+        depth = 1 + max((depth for _, depth in parts), default=-1)
         if depth > MAX_DEPTH:
             raise _fault(node, f"values nest more than {MAX_DEPTH} deep")
         self._measured[id(node)] = (size, depth)
@@ -49,6 +52,12 @@ class TreeReader:
         if self._aliased_values > _MAX_ALIASED_VALUES:
             raise _fault(node, f"aliases expand to more than {_MAX_ALIASED_VALUES:,} values")
         return measured
+
+
+def _text_length(node: Any) -> int:
+    if isinstance(node, MappingNode):
+        return sum(len(key.value) for key, _ in node.value)
+    return len(node.value) if isinstance(node, ScalarNode) else 0
 
 
 def _retag(node: Any) -> list[Any]:
