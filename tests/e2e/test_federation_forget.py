@@ -71,8 +71,8 @@ def test_a_forgotten_member_is_never_contacted_again_and_its_replicas_go_where_t
         assert MEMBER_MARK not in east.get(FEDERATED_CLUSTERS, "west").metadata.annotations
         assert not any(key.startswith(NOTE_PREFIX) for key in east.get(NAMESPACES, NOTE_NAMESPACE).metadata.annotations)
         state = json.dumps(project.state()["resources"])
-        assert not any(word in state for word in ("west", '"us"', SECRET))
-        assert not project.plan(env=env)["changed"]
+        assert not any(word in state for word in ("::west", '"us"', SECRET))
+        assert not any(each["changes"] for each in project.plan(env=env)["workloads"].values())
         project.destroy(env=env)
         assert select.select([grave], [], [], 0)[0] == []
         assert counts(sandbox.client("us")) == {"web": 2, "far": 2, "retired": 1}

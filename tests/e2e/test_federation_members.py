@@ -11,8 +11,9 @@ from slackwater.federation.views import DEPLOYMENTS, FEDERATED_CLUSTERS, PLUGINS
 from slackwater.federation.weights import GPU
 from slackwater.kube.nodes import NODES
 from slackwater.sandbox import Cluster, Host, Sandbox, node
-from tests.e2e.harness import NO_GUARD_RAILS, Project, pool_manifest
-from tests.federation.manifests import workload
+from tests.e2e.harness import NO_GUARD_RAILS, Project, eventually, pool_manifest
+from tests.federation import licences
+from tests.federation.manifests import placed, workload
 from tests.support.upstream import needs_shared, validate_upstream
 
 FLEET = {
@@ -30,6 +31,16 @@ WORKLOADS = [
     *workload("train", 4, requests={GPU: "1"}, **ANYWHERE),
     *workload("batch", 3, requests={RECLAIMED_CPU: "500"}),
 ]
+ANY_OBJECT = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+LICENCE_CRD = {
+    "metadata": {"name": "nodelicences.example.com"},
+    "spec": {
+        "group": "example.com",
+        "scope": "Cluster",
+        "names": {"kind": "NodeLicence", "plural": "nodelicences"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": ANY_OBJECT}],
+    },
+}
 JOINED = {"type": "Joined", "status": "True", "reason": "ClusterJoined", "message": "joined"}
 JOINED |= dict.fromkeys(("lastProbeTime", "lastTransitionTime"), "2026-01-01T00:00:00Z")
 
@@ -63,6 +74,10 @@ def federated(project, member):
     return project.sandbox.client("east").get_json(FEDERATED_CLUSTERS.path(member))
 
 
+def conditions(project, member):
+    return {each["type"]: each["status"] for each in federated(project, member)["status"]["conditions"]}
+
+
 def cnr_lists(project, member):
     metrics = project.sandbox.client(member).request("GET", "/metrics").decode()
     counts = re.findall(rf'^apiserver_request_total{{.*resource="{CNRS.plural}".*verb="LIST".*}} (\d+)', metrics, re.M)
@@ -86,8 +101,7 @@ def test_only_a_member_that_lists_the_plugin_gets_the_annotation_and_cnr_figures
     assert int(east["status"]["resources"]["allocatable"][RECLAIMED_CPU]) > 0
     assert PLUGINS_ANNOTATION not in west["metadata"]["annotations"]
     assert RECLAIMED_CPU not in west["status"]["resources"]["allocatable"]
-    conditions = {each["type"]: each["status"] for each in east["status"]["conditions"]}
-    assert conditions == {"Joined": "True", "Ready": "True", "Offline": "False"}
+    assert conditions(project, "east") == {"Joined": "True", "Ready": "True", "Offline": "False"}
 
 
 @needs_shared
@@ -121,6 +135,40 @@ def test_a_second_up_moves_no_replica_though_the_weights_have_moved_and_it_repai
     assert json.loads(east["metadata"]["annotations"][PLUGINS_ANNOTATION]) == [KATALYST]
     assert east["status"]["resources"]["allocatable"]["cpu"] == "216"
     project.preview("--expect-no-changes")
+
+
+def test_a_member_that_is_down_is_marked_offline_and_keeps_its_place_in_the_state(project):
+    before, figures = splits(project), federated(project, "west")["status"]["resources"]
+    recorded = {each["urn"] for each in project.state()["resources"]}
+    project.sandbox.stop_api_server("west")
+    try:
+        assert "cluster west is unreachable" in project.pulumi("up", "--yes").output
+    finally:
+        project.sandbox.start_api_server("west")
+
+    assert conditions(project, "west") == {"Ready": "Unknown", "Offline": "True"}
+    assert federated(project, "west")["status"]["resources"] == figures
+    assert {each["urn"] for each in project.state()["resources"]} == recorded
+    assert splits(project) == before
+
+
+def test_it_is_ready_again_and_a_third_partys_plugin_decides_a_split(project, tmp_path):
+    west, path = project.sandbox.client("west"), "/apis/example.com/v1/nodelicences"
+    west.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", LICENCE_CRD)
+    eventually(lambda: west.get_json(path))
+    west.create(path, licences.licence("w1", 6))
+    clusters = FLEET["clusters"] | {"west": {"manifests": ["pool.yaml"], "resourcePlugins": [licences.PLUGIN]}}
+    seated = workload("cad", 3, rules=placed(east=1, west=1), requests={licences.SEATS: "2"}, **ANYWHERE)
+    project.write("fleet.yaml", FLEET | {"clusters": clusters})
+    project.write("shop.yaml", [*WORKLOADS, *seated])
+
+    project.up(env=licences.install(tmp_path))
+
+    written = federated(project, "west")
+    assert conditions(project, "west") == {"Ready": "True", "Offline": "False"}
+    assert json.loads(written["metadata"]["annotations"][PLUGINS_ANNOTATION]) == [licences.PLUGIN]
+    assert written["status"]["resources"]["allocatable"][licences.SEATS] == "6"
+    assert splits(project)["cad"] == {"west": 3}
 
 
 def test_destroy_puts_back_what_was_there_and_recreates_nothing(project):

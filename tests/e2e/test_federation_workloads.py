@@ -36,7 +36,7 @@ class Shop(Project):
             for name, (replicas, rules, *options) in workloads.items()
             for document in workload(name, replicas, namespace=self.stack, rules=rules, **dict(*options))
         ]
-        self.write("shop.yaml", documents)
+        self.write("shop.yaml", documents or "# nothing")
         fleet = {"clusters": {member: {} for member in members}, "workloads": ["shop.yaml"]}
         self.write("fleet.yaml", fleet | {"adopt": [f"{self.stack}/{name}" for name in adopt]})
 
@@ -130,6 +130,23 @@ def test_someone_elses_deployment_is_neither_taken_nor_deleted_and_an_adopted_on
     assert WORKLOAD_MARK not in shop.live("east", "legacy").metadata.annotations
     assert (shop.split("ours"), shop.notes()) == ({}, [])
     assert sandbox.client("west").get(NAMESPACES, "owners").metadata.deletion_timestamp is None
+
+
+def test_a_deployment_made_by_an_update_that_failed_elsewhere_is_still_deleted_with_its_workload(tmp_path, sandbox):
+    shop = Shop(tmp_path, sandbox, "partial")
+    shop.declare(members=["east"], web=(2, {}))
+    shop.up()
+    # A selector cannot be changed, so east refuses what west takes as new.
+    manifest, rules = workload("web", 4, namespace="partial", rules=EVEN, labels={"tier": "front"})
+    manifest["spec"]["selector"]["matchLabels"]["tier"] = "front"
+    shop.declare()
+    shop.write("shop.yaml", [manifest, rules])
+    assert "field is immutable" in shop.up(check=False).output
+    assert shop.split("web") == {"east": 2, "west": 2}
+
+    shop.declare()
+    shop.up()
+    assert shop.split("web") == {}
 
 
 def test_a_giver_shrinks_only_as_the_receivers_replicas_become_available(tmp_path, sandbox):

@@ -12,41 +12,29 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation import member_kinds
 from slackwater.federation.katalyst import CNRS, KatalystPlugin
 from slackwater.federation.plugins import KATALYST
+from tests.federation.licences import SEATS, files_in_the_manual, install, licence
 from tests.federation.manifests import placed, workload
 from tests.federation.world import World, nodes
 
-MANUAL = Path(__file__).parents[2] / "docs" / "resource-plugins.md"
-SEATS = "example.com/seats"
-
-
-def licence(node, seats):
-    return {"apiVersion": "example.com/v1", "kind": "NodeLicence", "metadata": {"name": node}, "spec": {"seats": seats}}
-
 
 def test_the_manuals_plugin_works_once_installed_as_a_package_of_its_own(tmp_path):
-    files = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", MANUAL.read_text(), re.DOTALL))
-    stack = {"fleet.yaml": files.pop("fleet.yaml") + "  west: {}\nworkloads: [shop.yaml]\n"}
+    stack = {"fleet.yaml": files_in_the_manual()["fleet.yaml"] + "  west: {}\nworkloads: [shop.yaml]\n"}
     stack["shop.yaml"] = "\n---\n".join(
         map(json.dumps, workload("web", 3, rules=placed(east=1, west=1), requests={SEATS: "2"}))
     )
     listed = json.dumps({"items": [*nodes(2), licence("n0", 6), licence("n1", "many")]})
     snapshot = {"east.json": listed, "west.json": listed}
-    for folder, contents in {"package": files, "stacks/test": stack, "snapshot": snapshot}.items():
+    for folder, contents in {"stacks/test": stack, "snapshot": snapshot}.items():
         (tmp_path / folder).mkdir(parents=True)
         for name, text in contents.items():
             (tmp_path / folder / name).write_text(text)
 
-    def plan():
+    def plan(**variables):
         command = [Path(sys.executable).with_name("slackwater"), "plan", "--snapshot", "snapshot", "--format", "json"]
-        environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        return subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
 
     assert re.search(r"fleet.yaml:3: .*no resource plugin 'licences.example.com'", plan().stderr)
-    offline = ("--no-index", "--no-deps", "--no-build-isolation", "--quiet")
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", *offline, "--target", "site", "./package"], cwd=tmp_path, check=True
-    )
-    planned = json.loads(plan().stdout)
+    planned = json.loads(plan(**install(tmp_path)).stdout)
     assert planned["clusters"]["east"]["resources"]["allocatable"][SEATS] == "6"
     assert SEATS not in planned["clusters"]["west"]["resources"]["allocatable"]
     assert planned["workloads"]["shop/web"]["replicas"] == {"east": 3}

@@ -7,7 +7,6 @@ from pathlib import Path
 from slackwater.cli import inputs
 from slackwater.cli.messages import confirm, tell
 from slackwater.declaration.model import Declaration
-from slackwater.declaration.validation import suggestion
 from slackwater.engine import Engine
 from slackwater.errors import SlackwaterError
 from slackwater.federation import WorkloadPlan
@@ -21,8 +20,8 @@ def run(arguments: Namespace) -> int:
     declaration, member, engine = inputs.read_declaration(arguments), arguments.member, Engine(Path())
     traces = find_traces(engine.export_state(declaration.stack), declaration, member)
     if not traces.contexts:
-        hint = suggestion(member, [cluster.name for cluster in declaration.clusters])
-        raise SlackwaterError(f"no member {member!r} is declared, and the state needs nothing of one; {hint}")
+        # No nearest name is offered: it would be that of a member that is alive.
+        raise SlackwaterError(f"there is nothing to forget: no member {member!r} is declared or left in the state")
     rest = without_member(declaration, traces)
     planned = plan(rest, read_live(rest), inputs.moment(arguments))
     print(*map(printable, _preview(traces, planned)), sep="\n", flush=True)

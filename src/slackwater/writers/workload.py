@@ -1,10 +1,8 @@
 """Brings a workload's Deployments to their goal, member by member, and removes them."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
@@ -13,6 +11,7 @@ from slackwater.federation.goals import Split, WorkloadGoal
 from slackwater.federation.handover import counts_now
 from slackwater.federation.holdings import Holding
 from slackwater.federation.steps import next_mark
+from slackwater.writers.workload_failures import described, noting_failure
 from slackwater.writers.workload_site import Site
 
 Report = Callable[[str], None]
@@ -39,7 +38,7 @@ def apply_workload(
         # The old goal stands, but a Deployment may now exist in any member that was tried.
         contexts = {member: site.context for member, site in run.sites.items()}
         achieved = msgspec.structs.replace(previous or goal, contexts=contexts, pending={})
-        raise PartlyWrittenError(_described(run.failures, goal), achieved=achieved)
+        raise PartlyWrittenError(described(run.failures, goal), achieved=achieved)
     return run.achieved()
 
 
@@ -48,14 +47,14 @@ def remove_workload(goal: WorkloadGoal) -> None:
     failures: dict[str, str] = {}
     for member, context in goal.contexts.items():
         site = Site(goal, member, context)
-        with _noting_failure(failures, member):
+        with noting_failure(failures, member):
             site.probe()
             if holding := site.read_ours():
                 site.remove(holding, empty=False)
             if member == goal.witness:
                 site.write_note(keep=False)
     if failures:
-        raise SlackwaterError(_described(failures, goal))
+        raise SlackwaterError(described(failures, goal))
 
 
 def _refuse_a_blind_split(goal: WorkloadGoal, previous: WorkloadGoal) -> None:
@@ -64,7 +63,7 @@ def _refuse_a_blind_split(goal: WorkloadGoal, previous: WorkloadGoal) -> None:
         return
     failures: dict[str, str] = {}
     for member in previous.split.shares.keys() & previous.contexts.keys():
-        with _noting_failure(failures, member):
+        with noting_failure(failures, member):
             Site(previous, member, previous.contexts[member]).probe()
     if failures:
         unread = ", ".join(sorted(failures))
@@ -98,7 +97,7 @@ class _Run:
     def write(self) -> None:
         """Apply the manifest and the new split. Nobody shrinks here, so the order of members does not matter."""
         for member in sorted(self.planned & self.goal.replicas.keys()):
-            with _noting_failure(self.failures, member):
+            with noting_failure(self.failures, member):
                 share, holding = self.goal.replicas[member], self.sites[member].read()
                 count = max(share, holding.standing) if holding and self._split.receivers else share
                 self.progress(f"{member}: {count} replicas")
@@ -108,7 +107,7 @@ class _Run:
         for member, site in self.sites.items():
             step = self.goal.pending.get(member)
             if (step and step.note) or member == old_witness != self.goal.witness:
-                with _noting_failure(self.failures if step else self.unread, member):
+                with noting_failure(self.failures if step else self.unread, member):
                     site.probe()
                     site.write_note(keep=member == self.goal.witness)
 
@@ -122,7 +121,7 @@ class _Run:
         self.counts = {member: count for member, count in self.counts.items() if member in self.unread}
         for member in sorted(self.givers & holdings.keys()):
             holding, site = holdings[member], self.sites[member]
-            with _noting_failure(self.failures, member):
+            with noting_failure(self.failures, member):
                 if member not in counts:
                     self.progress(f"{member}: removing it")
                     site.remove(holding, empty=bool(self.goal.deployment))
@@ -156,30 +155,8 @@ class _Run:
     def _read(self, members: set[str]) -> dict[str, Holding]:
         holdings = {}
         for member in sorted(members & self.sites.keys() - self.unread.keys() - self.failures.keys()):
-            with _noting_failure(self.failures if member in self.planned else self.unread, member):
+            with noting_failure(self.failures if member in self.planned else self.unread, member):
                 self.sites[member].probe()
                 if holding := self.sites[member].read_ours():
                     holdings[member] = holding
         return holdings
-
-
-@contextmanager
-def _noting_failure(failures: dict[str, str], member: str) -> Iterator[None]:
-    try:
-        yield
-    except SlackwaterError as error:
-        failures[member] = str(error)
-
-
-def _described(failures: Mapping[str, str], goal: WorkloadGoal) -> str:
-    message = f"{goal.key}: " + "; ".join(f"{member}: {failure}" for member, failure in sorted(failures.items()))
-    # The API server quotes the values that it rejects.
-    for value in sorted(_environment_values(goal.deployment), key=len, reverse=True):
-        message = message.replace(f'"{value}"', '"[secret]"')
-    return message
-
-
-def _environment_values(deployment: Mapping[str, Any]) -> Iterator[str]:
-    pod = deployment.get("spec", {}).get("template", {}).get("spec", {})
-    for container in (*pod.get("initContainers", ()), *pod.get("containers", ())):
-        yield from (variable["value"] for variable in container.get("env", ()) if variable.get("value"))
