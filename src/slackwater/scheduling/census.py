@@ -56,6 +56,7 @@ class Census:
         sizes = [amounts(node.status.allocatable) for node in state.nodes]
         self.resources = sorted({"cpu", "memory", "pods"}.union(*sizes, *self._requests.values()))
         self.rows = {resource: row for row, resource in enumerate(self.resources)}
+        self.gpu_rows = [row for resource, row in self.rows.items() if resource.endswith("/gpu")]
         self.allocatable = self._matrix(sizes, unset=dict.fromkeys(_SCORED, 1))
         self.requests = self._matrix([shape.requests for shape in self.shapes], unset=_SCORED)
         """A column for each shape."""

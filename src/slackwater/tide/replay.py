@@ -12,7 +12,7 @@ from slackwater.scheduling.arrays import Mask, Numbers
 from slackwater.tide.tenants import Tenant
 
 _ROOM_UNDER_A_RULE = 4
-_ROOM_WITH_A_DEVICE = 0.625
+_WEIGHT_OF_A_GPU = 1.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +67,8 @@ class EvictionOrder:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
+        self._with_any_gpus = layout.census.allocatable.copy()
+        self._with_any_gpus[layout.census.gpu_rows] = np.inf
         self._rooms: dict[Shape, Numbers] = {}
 
     def groups(self, tenants: Iterable[tuple[int, Sequence[Tenant]]], *, staying: Mask) -> list[Group]:
@@ -86,14 +88,15 @@ class EvictionOrder:
 
     def _room(self, shape: Shape) -> Numbers:
         if shape not in self._rooms:
-            layout = self._layout
-            # In 64ths, which add up exactly, so that the order is the same on every processor.
-            room = np.floor(layout.room(shape, layout.census.allocatable) * 64) / 64
-            room *= layout.nodes.admission(shape).admitted & (room >= 1)
-            # Other pods use up the CPU and memory that go with a GPU, so a pod that needs one had better not wait.
-            room *= _ROOM_WITH_A_DEVICE if any("/" in resource for resource in shape.requests) else 1
+            layout, census = self._layout, self._layout.census
+            takers = layout.nodes.admission(shape).admitted & (layout.room(shape, census.allocatable) >= 1)
+            # Other pods use up the CPU and memory that go with a GPU, so a pod that needs one counts as larger.
+            gpus = census.requests[census.gpu_rows, shape.index].sum()
+            room = layout.room(shape, self._with_any_gpus) / (1 + _WEIGHT_OF_A_GPU * gpus)
             # A rule about other pods leaves few nodes to choose from, however small the pod is.
-            self._rooms[shape] = np.minimum(room, _ROOM_UNDER_A_RULE) if layout.census.rules.of(shape).tests else room
+            room = np.minimum(room, _ROOM_UNDER_A_RULE) if census.rules.of(shape).tests else room
+            # In 64ths, which add up exactly, so that the order is the same on every processor.
+            self._rooms[shape] = np.ceil(room * 64) * takers
         return self._rooms[shape]
 
 

@@ -41,7 +41,7 @@ class Scene:
         moving = (shape for shape, _ in self.movers)
         self.online_shapes = list({shape.node_rules: shape for shape in (*moving, *waiting)}.values())
         """A shape for each way in which online work chooses its nodes."""
-        self.rows = [row for row, name in enumerate(census.resources) if name in ("cpu", "memory") or _is_gpu(name)]
+        self.rows = [census.rows["cpu"], census.rows["memory"], *census.gpu_rows]
         """The resources that capacity and headroom are measured in."""
         self.weights = self._weights()
         """What a unit of each resource, on each node, is as a share of that node's pool."""
@@ -95,14 +95,10 @@ class Scene:
 
     def _weights(self) -> Numbers:
         rows, sizes = self.census.rows, self.census.allocatable
-        kinds = [rows["cpu"]], [rows["memory"]], [row for name, row in rows.items() if _is_gpu(name)]
+        kinds = [rows["cpu"]], [rows["memory"]], self.census.gpu_rows
         weights = np.zeros_like(sizes)
         for nodes in (self.mask(draft.members) for draft in self.drafts):
             present = [(kind, total) for kind in kinds if (total := sizes[kind][:, nodes].sum())]
             for kind, total in present:
                 weights[np.ix_(kind, nodes)] = 1 / total / len(present)
         return weights
-
-
-def _is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu")
