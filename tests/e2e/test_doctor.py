@@ -117,3 +117,15 @@ def test_the_rules_that_it_prints_for_applying_are_enough_to_apply_and_destroy(p
     assert patient.faults() == []
     patient.destroy(env=patient.as_newcomer)
     assert not nodes_of_type(patient.admin, "offline")
+
+
+def test_the_rights_to_watch_and_pause_are_advised(patient):
+    def advised():
+        found = json.loads(patient.slackwater("doctor", "--format", "json", env=patient.as_newcomer).stdout)
+        return [each for each in found["clusters"]["east"] if each["check"] == "access"]
+
+    assert patient.slackwater("pause", env=patient.as_newcomer, check=False).returncode
+    assert "watch" in patient.grant("watch", advised())
+    assert advised() == []
+    for command in ("pause", "resume"):
+        patient.slackwater(command, env=patient.as_newcomer)

@@ -10,7 +10,7 @@ from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.doctor import permissions, rivals
 from slackwater.doctor.autoscaler import check_autoscaler
 from slackwater.doctor.crds import check_host_crds, check_member_crds, serves
-from slackwater.doctor.findings import Check, Finding
+from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.doctor.metrics import check_metrics
 from slackwater.doctor.permissions import check_permissions
 from slackwater.doctor.programs import PROGRAMS
@@ -92,6 +92,10 @@ def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool) ->
         visit.findings += unreadable
         if applying:
             visit.findings += check_permissions(client, _to_apply(client, declaration, cluster), purpose="apply")
+        if applying and cluster and cluster.pools:
+            # Only advice, since the watcher may have credentials of its own.
+            wanted = permissions.to_watch(declaration.stack)
+            visit.findings += check_permissions(client, wanted, purpose="watch or pause", severity=Severity.ADVICE)
         visit.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
         if not unreadable:
             visit.state = read_if_healthy(context, kinds, health_timeout=declaration.health_timeout)

@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 import msgspec
 
 from slackwater.declaration.model import Cluster, Declaration, Part
-from slackwater.doctor.findings import Check, Finding
+from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.federation.marks import NOTE_NAMESPACE
 from slackwater.federation.views import DEPLOYMENTS, FEDERATED_CLUSTERS
 from slackwater.kube.client import Client
+from slackwater.kube.leases import LEASES, OUR_NAMESPACE
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.pool_crd import POOL_CRD
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
+from slackwater.tide.heartbeat import watch_lease
+from slackwater.tide.pause import PAUSE_LEASE
 from slackwater.writers.nodes import concurrently
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -70,6 +73,14 @@ def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Need]:
         yield from needs(NAMESPACES, ["patch"], name=NOTE_NAMESPACE)
 
 
+def to_watch(stack: str) -> Iterator[Need]:
+    """For `watch`, and for `pause`, `resume` and `reclaim`."""
+    yield from needs(PODS, ["watch"])
+    yield from needs(LEASES, ["create"], namespace=OUR_NAMESPACE)
+    yield from needs(LEASES, ["get", "patch"], namespace=OUR_NAMESPACE, name=watch_lease(stack))
+    yield from needs(LEASES, ["patch", "delete"], namespace=OUR_NAMESPACE, name=PAUSE_LEASE)
+
+
 def to_install_the_pool_crd() -> list[Need]:
     return needs(TIDE_POOL_CRDS, ["create", "patch", "delete"], name=POOL_CRD["metadata"]["name"])
 
@@ -80,7 +91,9 @@ def to_apply_on_the_host(declaration: Declaration) -> Iterator[Need]:
         yield from needs(FEDERATED_CLUSTERS, ["patch"], subresource="status")
 
 
-def check_permissions(client: Client, wanted: Iterable[Need], *, purpose: str) -> list[Finding]:
+def check_permissions(
+    client: Client, wanted: Iterable[Need], *, purpose: str, severity: Severity = Severity.FAULT
+) -> list[Finding]:
     """Asks the API server, which stores nothing for it. The remedy is the missing RBAC rules."""
     asked = list(dict.fromkeys(wanted))
     answers = concurrently(lambda need: _allowed(client, need), asked)
@@ -88,7 +101,7 @@ def check_permissions(client: Client, wanted: Iterable[Need], *, purpose: str) -
     if not denied:
         return []
     problem = f"the credentials of the context {client.context} may not {purpose}"
-    return [Check.ACCESS.fault(problem, "\n".join(["bind them to these rules:", *_rules(denied)]))]
+    return [Finding(severity, Check.ACCESS, problem, "\n".join(["bind them to these rules:", *_rules(denied)]))]
 
 
 class _Answer(msgspec.Struct):
