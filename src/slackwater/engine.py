@@ -13,6 +13,7 @@ import msgspec
 
 from slackwater import toolchain
 from slackwater.errors import SlackwaterError
+from slackwater.file_backend import TORN, remove_torn_attributes
 from slackwater.handoff import Handoff, offer
 from slackwater.locks import Lock, read_locks
 from slackwater.report.preview import Preview, read_events
@@ -124,10 +125,11 @@ class Engine:
         if not self.has_project:
             raise SlackwaterError(f"applying needs a Pulumi project, and {self.project.resolve()} has no Pulumi.yaml")
         unattended = self.should_stop is not None
+        environment = {**os.environ, **toolchain.engine_environment(), **variables}
         with subprocess.Popen(
             ["pulumi", *arguments, "--stack", stack, *(["--non-interactive"] if unattended else [])],
             cwd=self.project,
-            env={**os.environ, **toolchain.engine_environment(), **variables},
+            env=environment,
             stdin=None if stdin is None else subprocess.PIPE,
             stdout=stdout,
             stderr=subprocess.PIPE,
@@ -135,6 +137,8 @@ class Engine:
             start_new_session=unattended,
         ) as pulumi:
             output, messages = self._wait(pulumi, stdin)
+        if TORN in messages and remove_torn_attributes(self.project, environment):
+            return self._run(stack, arguments, variables=variables, stdin=stdin, stdout=stdout)
         return subprocess.CompletedProcess(pulumi.args, pulumi.returncode, output, messages)
 
     def _wait(self, pulumi: subprocess.Popen[str], stdin: str | None) -> tuple[str, str]:

@@ -90,6 +90,10 @@ def test_the_run_after_a_killed_one_converges(project, seed):
         lands=chance.random() < 0.7,
         delay=chance.choice([0, chance.random() / 10]),
     )
+    if seed == 0:
+        # What a kill leaves, once in a while, in a file backend that keeps metadata.
+        (state,) = project.sandbox.directory.glob("state/.pulumi/stacks/*/test.json")
+        state.with_suffix(".json.attrs").touch()
     project.settle()
     project.slackwater("apply", "--yes")
 

@@ -40,7 +40,8 @@ exec {engine} "$@"
 def variables(folder: Folder) -> dict[str, str]:
     return {
         "PULUMI_HOME": str(folder.root / "pulumi"),
-        "PULUMI_BACKEND_URL": (folder.root / "state").as_uri(),
+        # Without metadata, a kill cannot leave a file half written.
+        "PULUMI_BACKEND_URL": f"{(folder.root / 'state').as_uri()}?metadata=skip",
         "PULUMI_CONFIG_PASSPHRASE": "sandbox",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
