@@ -36,7 +36,7 @@ class AvoidGate:
         return empty[self._codes]
 
     def verdict(self) -> bytes:
-        return (self._pods == 0).tobytes()
+        return self._pods.astype(np.bool_).tobytes()
 
     def count(self, node: int, change: int) -> None:
         self._pods[self._codes[node]] += change

@@ -77,7 +77,9 @@ class Layout:
     def room(self, shape: Shape, free: Numbers | None = None) -> Numbers:
         """How many such pods each node has the resources for, with any fraction."""
         free, rows = self.free if free is None else free, self.census.rows
-        return reduce(np.minimum, (free[rows[name]] / asked for name, asked in shape.requests.items() if asked))
+        rooms = (free[rows[name]] / asked for name, asked in shape.requests.items() if asked)
+        room: Numbers = reduce(np.minimum, rooms)
+        return room
 
     def open_to(self, shape: Shape) -> Mask:
         return self.nodes.admission(shape).admitted & self.taking

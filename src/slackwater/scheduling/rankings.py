@@ -12,6 +12,10 @@ from slackwater.scheduling.shapes import ZONE, Shape
 
 FULL = -np.inf
 
+_SPREAD_WEIGHT = 2
+# One less than the skews of the scheduler's built-in constraints.
+_HOST_SLACK, _ZONE_SLACK = 2, 4
+
 
 class Ranking(Protocol):
     scores: Numbers
@@ -56,7 +60,7 @@ class DefaultProfile:
         if (counts := next(self._siblings)) is not self._counts and counts is not None:
             self._count(counts)
         self._counts, fitting = counts, offered > FULL
-        if counts is None or not (hosts := np.count_nonzero(fitting)):
+        if counts is None or not (hosts := int(np.count_nonzero(fitting))):
             return offered
         crowding = self._on_host * _weight(hosts) + self._in_zone
         worst = crowding * fitting
@@ -79,11 +83,6 @@ class DefaultProfile:
         by_zone = sum_by(codes, len(values), counts) * self._zone_weight + _ZONE_SLACK
         by_zone[0] = 0
         self._on_host, self._in_zone = counts[self._nodes], by_zone[self._zone_of] + _HOST_SLACK
-
-
-_SPREAD_WEIGHT = 2
-# One less than the skews of the scheduler's built-in constraints.
-_HOST_SLACK, _ZONE_SLACK = 2, 4
 
 
 def _weight(domains: int) -> float:

@@ -5,8 +5,8 @@ from typing import Self
 
 from slackwater.tide.replay import Group, Replay
 
-_FOR_SEARCH = 10_000_000
-_MANY_PODS = 3000
+_FOR_SEARCH = 11_000_000
+_MANY_PODS = 2500
 """More pods than this are small ones. They pack well at the first guess, and take long to read, so they get less."""
 
 
@@ -17,7 +17,7 @@ class Effort:
         self._units = self._left = units
 
     @classmethod
-    def for_search(cls, pods: float, *, share: float = 1) -> Self:
+    def for_search(cls, pods: int, *, share: float = 1) -> Self:
         return cls(int(_FOR_SEARCH * share * _MANY_PODS / max(pods, _MANY_PODS)))
 
     def __bool__(self) -> bool:
@@ -28,10 +28,10 @@ class Effort:
         """As a share of the whole."""
         return self._left / self._units
 
-    def spend(self, groups: Sequence[Group], *, nodes: int, times: int = 1) -> bool:
+    def spend(self, groups: Sequence[Group], *, nodes: int, by_profile: bool = False) -> bool:
         """Charge for one replay, and say whether there was anything left to pay with."""
         had = bool(self)
-        self._left -= times * _cost(groups, nodes=nodes)
+        self._left -= _cost(groups, nodes=nodes, by_profile=by_profile)
         return had
 
     def affords(self, replay: Replay, *, times: int = 1) -> bool:
@@ -41,5 +41,6 @@ class Effort:
         self._left -= units
 
 
-def _cost(groups: Sequence[Group], *, nodes: int) -> int:
-    return (len(groups) + 3) * (40 + nodes // 30) + 3 * sum(len(group.pods) for group in groups)
+def _cost(groups: Sequence[Group], *, nodes: int, by_profile: bool = False) -> int:
+    per_group, per_pod = (60, 12) if by_profile else (40, 3)
+    return (len(groups) + 3) * (per_group + nodes // 30) + per_pod * sum(len(group.pods) for group in groups)

@@ -31,9 +31,12 @@ class Finds:
     def filled(self, chosen: Sequence[int], order: Codes) -> list[int]:
         return [*chosen, *self.limits.fill(chosen, self.others(chosen, order))]
 
-    def descend(self, order: Codes) -> None:
-        """Take all that the limits allow, and give nodes back until it works."""
-        self.add(shrink(self.trial, self.base, self.limits.fill(self.base.nodes, order))[0])
+    def descend(self, order: Codes, start: Outcome | None = None) -> Codes:
+        """Take all that the limits allow, and give nodes back until it works. Returns those that were not tried."""
+        start = start or self.base
+        added = self.limits.fill(start.nodes, order)
+        self.add(shrink(self.trial, start, added)[0])
+        return self.others(added, order)
 
     def add(self, outcome: Outcome) -> None:
         if outcome.works:

@@ -13,7 +13,7 @@ from slackwater.tide.scene import Scene
 from slackwater.tide.trial import Outcome, Trial
 from slackwater.wording import listed
 
-_EFFORT = 300_000
+_EFFORT = 200_000
 _NAMES = 3
 
 

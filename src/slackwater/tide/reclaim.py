@@ -1,5 +1,6 @@
 """Reclaims the fewest lent nodes that serve online work, and of those the ones with the least offline work."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import combinations
 from math import comb
@@ -25,7 +26,7 @@ def reclaim(scene: Scene) -> None:
     lack = needs.after(())
     while more := _for_pods(needs, lack) or _for_rails(needs, lack):
         lack = needs.after((*lack.reclaimed, *more))
-    lack = _lightest(needs, lack)
+    lack = _lightest(needs, _shortest(needs, lack))
     _record(needs, lack)
     for group in lack.replay.stranded():
         warn_of_unserved(scene, lack.replay.layout, group)
@@ -70,6 +71,18 @@ def _best(needs: Needs, among: Mask, *, offer: Numbers, wanted: Numbers) -> int:
     return int(nodes[needs.scene.offline_load[nodes].argmin()])
 
 
+def _shortest(needs: Needs, lack: Lack) -> Lack:
+    """Pods pack better when all the nodes are open from the start, so the last to be opened may not be needed."""
+
+    def is_enough(count: int) -> bool:
+        return needs.after(lack.reclaimed[:count]).is_no_worse_than(lack)
+
+    count = len(lack.reclaimed)
+    if not count or not is_enough(count - 1):
+        return lack
+    return needs.after(lack.reclaimed[: bisect_left(range(count - 1), True, key=is_enough)])
+
+
 def _lightest(needs: Needs, lack: Lack) -> Lack:
     """Greed can take a node too many, or a busier one than it must."""
     effort, goal = Effort(_EFFORT), lack
@@ -91,18 +104,19 @@ def _lighter_sets(needs: Needs, chosen: tuple[int, ...]) -> Iterator[tuple[int, 
     def weight(nodes: tuple[int, ...]) -> tuple[int, float, int]:
         return len(nodes), round(float(load[list(nodes)].sum()), 12), sum(len(tenants[node].offline) for node in nodes)
 
-    lent = sorted(np.flatnonzero(needs.lent).tolist(), key=lambda node: weight((node,)))
+    alone = {node: weight((node,)) for node in np.flatnonzero(needs.lent).tolist()}
+    lent, taken = sorted(alone, key=alone.__getitem__), set(chosen)
     sizes = range(len(chosen) + 1)
     if len(chosen) < 10 and sum(comb(len(lent), size) for size in sizes) <= _FEW_COMBINATIONS:
         every = (nodes for size in sizes for nodes in combinations(lent, size))
         yield from sorted((nodes for nodes in every if weight(nodes) < weight(chosen)), key=weight)
         return
-    heaviest_first = [node for node in reversed(lent) if node in chosen]
+    heaviest_first = [node for node in reversed(lent) if node in taken]
     for node in heaviest_first:
         yield tuple(kept for kept in chosen if kept != node)
     for node in heaviest_first:
-        for other in lent[: lent.index(node)]:
-            if other not in chosen and weight((other,)) < weight((node,)):
+        for other in lent[: bisect_left(lent, alone[node], key=alone.__getitem__)]:
+            if other not in taken:
                 yield tuple(other if kept == node else kept for kept in chosen)
 
 
@@ -114,6 +128,7 @@ def _record(needs: Needs, lack: Lack) -> None:
     before = needs.after(())
     # What would still be lacking with only the nodes that pods wait for.
     rest = needs.after([node for node in lack.reclaimed if node in guests])
+    waiting = listed([pod.key for group in needs.waiting for pod in group.pods])
     for node in lack.reclaimed:
         draft = scene.draft_of[node]
         causes = [f"it has room for the waiting {listed(guests[node])}"] if node in guests else []
@@ -124,5 +139,4 @@ def _record(needs: Needs, lack: Lack) -> None:
             )
         if without.headroom[draft].lacking.any() and not (node in guests and before.pods):
             causes.append(f"without it {describe_lack(scene, draft, without.headroom[draft])}")
-        waiting = listed([pod.key for group in needs.waiting for pod in group.pods])
         scene.members[node].becomes(Role.ONLINE, "; ".join(causes) or f"it lets the waiting {waiting} spread")

@@ -100,5 +100,5 @@ class Scene:
         for nodes in (self.mask(draft.members) for draft in self.drafts):
             present = [(kind, total) for kind in kinds if (total := sizes[kind][:, nodes].sum())]
             for kind, total in present:
-                weights[np.ix_(kind, nodes)] = 1 / total / len(present)
+                weights[np.ix_(kind, np.flatnonzero(nodes).tolist())] = 1 / total / len(present)
         return weights

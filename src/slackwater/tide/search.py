@@ -10,7 +10,7 @@ from slackwater.tide.finds import Finds
 from slackwater.tide.limits import Limits
 from slackwater.tide.marks import is_fenced
 from slackwater.tide.prices import cheapest_first, prices
-from slackwater.tide.stability import is_stuck, settled
+from slackwater.tide.stability import is_stuck, is_trifling, settled
 from slackwater.tide.trial import Outcome, Trial
 
 _FEW = 10
@@ -18,6 +18,8 @@ _FEW = 10
 _PRICES = 24
 _NEAR = 0.99
 """A plan with this share of what plain sums allow is not worth improving."""
+_FAR, _REFILLS = 0.93, 3
+"""A plan with less takes other nodes for those that it gave back, whatever effort is left."""
 
 
 def search(trial: Trial, limits: Limits, base: Outcome, candidates: Sequence[int]) -> Outcome:
@@ -50,8 +52,13 @@ def _explore(finds: Finds, trial: Trial) -> None:
     orders = [nodes, nodes[np.argsort(-capacity[nodes], kind="stable")], *priced]
     fills = [finds.filled(finds.base.nodes, order) for order in orders]
     fullest = max(range(len(fills)), key=lambda index: finds.value(fills[index]))
-    finds.descend(orders[fullest])
-    if trial.effort and finds.value(finds.best.nodes)[0] < finds.value(fills[fullest])[0] * _NEAR:
+    most, rest = finds.value(fills[fullest])[0], finds.descend(orders[fullest])
+    if is_trifling(trial.scene, finds.limits, fills[fullest], candidates=len(finds.candidates)):
+        return
+    for _ in range(_REFILLS):
+        if finds.value(finds.best.nodes)[0] < most * _FAR:
+            rest = finds.descend(rest, finds.best)
+    if trial.effort and finds.value(finds.best.nodes)[0] < most * _NEAR:
         Annealing(finds).run(list(zip(guesses, fills[2:], strict=True)))
     trial.allow(0.05)
     if trial.effort.affords(finds.best.replay):

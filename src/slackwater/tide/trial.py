@@ -66,8 +66,9 @@ class Trial:
                     self.frozen.setdefault(draft, f"the pool has no room for the unbound {names(group)}")
 
     def allow(self, share: float) -> None:
-        """Give what comes next this share of a search's effort."""
-        self.effort = Effort.for_search(self.scene.evictions.sum(), share=share)
+        """Give what comes next this share of a search's effort. A plan with a reclaim in it is in a hurry."""
+        is_urgent = any(member.is_reclaimed for member in self.scene.members.values())
+        self.effort = Effort.for_search(len(self.scene.state.pods), share=share / 10 if is_urgent else share)
 
     def attempt(self, nodes: Sequence[int]) -> Outcome:
         lent = mask_of(nodes, self.scene.size)
@@ -109,7 +110,7 @@ class Trial:
         """A plan must work under both rankings, and shows the plain one. A drain goes on while the likelier does."""
         is_small = sum(len(group.pods) for group in groups) <= _MOST_PODS_BY_PROFILE
         if is_small:
-            self.effort.spend(groups, nodes=self.scene.size, times=2)
+            self.effort.spend(groups, nodes=self.scene.size, by_profile=True)
             yield self.siblings.replay(layout.copy(), groups)
         if not (is_small and self.started):
             self.effort.spend(groups, nodes=self.scene.size)
