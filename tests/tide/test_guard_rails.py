@@ -6,7 +6,7 @@ import pytest
 
 from slackwater.declaration.guard_rails import Window
 from tests.support.objects import NOW, node, pod
-from tests.tide.planning import applied, held, moves, plan
+from tests.tide.planning import applied, held, moves, plan, plan_all, pool
 
 
 def online(count, **options):
@@ -30,6 +30,13 @@ def test_headroom_is_left_spare(headroom, loans):
 
     assert len(planned.moves) == loans
     assert loans == 2 or all(f"headroom ({headroom})" in reason for reason in held(planned).values())
+
+
+def test_a_loan_does_not_use_up_another_pools_headroom():
+    nodes = [node("a1", "online", pool="a"), node("b1", "reserve-online", pool="b")]
+    items = [*nodes, pod("web-1", "a1", cpu=4), pod("web-2", "b1", cpu=4)]
+
+    assert "in the pool b" in held(plan_all(items, pool("a"), pool("b", online=1, headroom="10%"))["a"])["a1"]
 
 
 class TestSurviveNodeLoss:

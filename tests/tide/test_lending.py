@@ -90,6 +90,16 @@ def test_a_packing_that_the_scheduler_would_not_find_is_not_planned():
     assert not plan([*kept, *online(1, cpu=12), *pods], online=2).moves
 
 
+@pytest.mark.parametrize(("neighbour", "is_lent"), [("other-1", True), ("web-1", False)])
+def test_nor_is_one_that_fails_when_the_scheduler_parts_a_workload(neighbour, is_lent):
+    # a is the less allocated, but web-2 shuns a node with its like, and then takes the only place for api-1.
+    kept = [node(name, "reserve-online", memory="8Gi") for name in ("a", "b")]
+    staying = [pod(neighbour, "a", cpu=2, memory="5Gi"), pod("db-1", "b", cpu=4, memory="3.5Gi")]
+    leaving = [pod("web-2", "n1", cpu=4, memory="1Mi"), pod("api-1", "n1", memory="3.5Gi")]
+
+    assert bool(plan([*kept, *online(1), *staying, *leaving], online=2).moves) == is_lent
+
+
 def test_the_hardest_pod_is_evicted_first():
     kept = [node("a", "reserve-online", cpu=6), node("b", "reserve-online", cpu=1, memory="1Gi")]
     planned = plan([*kept, *online(1), pod("easy-1", "n1"), pod("hard-1", "n1", cpu=6)], online=2)

@@ -9,7 +9,8 @@ from random import Random
 import msgspec
 import pytest
 
-from tests.tide.planning import applied, held, plan
+from slackwater.tide.roles import POOL_LABEL
+from tests.tide.planning import applied, held, plan, plan_all, pool
 from tests.tide.random_fleets import in_service, name, objections, random_fleet
 
 pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SLACKWATER_FLEETS", 120))), scope="module")
@@ -70,3 +71,16 @@ def test_the_plan_after_an_applied_one_moves_nothing(seed):
     items, settings, _, planned = planned_fleet(seed)
 
     assert not plan(applied(items, planned), **settings).moves
+
+
+def test_two_pools_that_share_their_pods_never_undo_each_others_moves(seed):
+    """About one such fleet in 200 has a loan that only a second plan can make."""
+    items, settings, _ = random_fleet(seed)
+    for labels in [each["metadata"]["labels"] for each in items if each["kind"] == "Node"][::2]:
+        labels |= {key: "second" for key in ("pool", POOL_LABEL) if key in labels}
+    pools = pool(**settings), pool("second", **settings)
+    after = applied(items, *plan_all(items, *pools).values())
+    second = plan_all(after, *pools).values()
+
+    assert all(move.to_role == "offline" for each in second for move in each.moves)
+    assert not any(each.moves for each in plan_all(applied(after, *second), *pools).values())

@@ -61,9 +61,6 @@ class NodeSelectorTerm(View, frozen=True, kw_only=True):
 class NodeSelector(View, frozen=True, kw_only=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
-    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
-        return any(term.matches(name, labels) for term in self.node_selector_terms)
-
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return wanted.items() <= labels.items()

@@ -1,6 +1,6 @@
 """Looks for the set of loans with the most capacity, and of those the one that evicts the fewest pods."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 
 import numpy as np
@@ -30,7 +30,8 @@ def search(trial: Trial, limits: Limits, base: Outcome, candidates: Sequence[int
         # Other things equal, finish the drain that a killed run began.
         return scene.evictions[node], not is_fenced(scene.members[node].node), scene.online_load[node], -node
 
-    finds = Finds(trial, limits, base, np.array(sorted(candidates, key=reluctance), dtype=np.intp))
+    willing = sorted(set(candidates) - set(_pinned(trial)), key=reluctance)
+    finds = Finds(trial, limits, base, np.array(willing, dtype=np.intp))
     trial.allow(0.05)
     if is_stuck(trial, base.nodes, finds.nodes):
         return base
@@ -43,6 +44,14 @@ def search(trial: Trial, limits: Limits, base: Outcome, candidates: Sequence[int
         _explore(finds, trial)
         trial.allow(0.08)
     return settled(finds) if trial.effort.affords(finds.best.replay) else finds.best
+
+
+def _pinned(trial: Trial) -> Iterator[int]:
+    """The nodes with a pod that no other node admits, as with a local volume. Sums would count on them in vain."""
+    for shape, nodes in trial.scene.movers:
+        admitting = trial.layout.open_to(shape)
+        if (count := np.count_nonzero(admitting)) <= 1:
+            yield from (node for node in nodes if admitting[node] == count)
 
 
 def _explore(finds: Finds, trial: Trial) -> None:

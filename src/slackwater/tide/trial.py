@@ -8,11 +8,12 @@ import numpy as np
 
 from slackwater.kube.pods import Pod
 from slackwater.scheduling import Layout
-from slackwater.scheduling.arrays import Mask, mask_of
+from slackwater.scheduling.arrays import mask_of
 from slackwater.scheduling.census import UNBOUND
+from slackwater.tide.broken_rails import broken_rails
 from slackwater.tide.drafts import Draft
 from slackwater.tide.effort import Effort
-from slackwater.tide.headroom import Gauge, describe_lack
+from slackwater.tide.headroom import Gauge
 from slackwater.tide.outfits import serving
 from slackwater.tide.pod_types import is_offline, is_online
 from slackwater.tide.replay import EvictionOrder, Group, Replay, replay
@@ -23,8 +24,7 @@ from slackwater.tide.tenants import Tenant
 from slackwater.tide.waiting import could_take, names, online_in_principle, unbound
 
 _MOST_PODS_BY_PROFILE = 4000
-_LOSSES_TRIED = 16
-"""Where several nodes are the largest, how many are lost in turn, the busiest first."""
+"""That replay is four times as dear. More pods than this are small ones, whose packing hardly depends on it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +78,8 @@ class Trial:
         for placed in self._replays(layout, groups):
             if stranded := placed.stranded():
                 return Outcome(nodes=tuple(nodes), replay=placed, stranded=stranded)
-        lenders = dict.fromkeys(self.scene.draft_of[node] for node in sorted(nodes)) if not self.started else ()
-        broken = (self._broken_rail(draft, placed, lent) for draft in lenders)
-        return Outcome(nodes=tuple(nodes), replay=placed, broken_rail=next(filter(None, broken), None))
+        broken = None if self.started else next(broken_rails(self, placed, nodes), None)
+        return Outcome(nodes=tuple(nodes), replay=placed, broken_rail=broken)
 
     def obstacle(self, outcome: Outcome, node: int) -> str:
         """Why the outcome fails, by one of the node's own pods if possible."""
@@ -115,38 +114,6 @@ class Trial:
         if not (is_small and self.started):
             self.effort.spend(groups, nodes=self.scene.size)
             yield replay(layout, groups)
-
-    def _broken_rail(self, draft: Draft, placed: Replay, lent: Mask) -> str | None:
-        online = self.online[draft] & ~(lent | self.layout.fenced | self.layout.absent)
-        if draft.rails.headroom.amount:
-            room = self.gauge.read(draft, placed.layout, online=online)
-            if room.lacking.any():
-                return f"only {describe_lack(self.scene, draft, room)}"
-        for node in self._largest(placed.layout, online & self.serving) if draft.rails.survive_node_loss else ():
-            if pod := self._lost_with(node, placed):
-                name, rule = self.scene.census.node_names[node], draft.rail("surviveNodeLoss", "true")
-                return f"{pod.key} would have no place if {name} were then lost, against {rule}"
-        return None
-
-    def _largest(self, layout: Layout, online: Mask) -> list[int]:
-        capacity = np.where(online, self.scene.capacity, 0)
-        nodes = np.flatnonzero(online & (capacity == capacity.max()))
-        idle = (layout.free[-2:, nodes] / self.scene.census.allocatable[-2:, nodes]).min(axis=0)
-        return [int(node) for node in nodes[idle.argsort(kind="stable")[:_LOSSES_TRIED]]]
-
-    def _lost_with(self, node: int, placed: Replay) -> Pod | None:
-        """A pod that would find no place if the node were lost. One that no other node admits is past saving."""
-        pods = [*self.movers[node], *placed.arrivals(node)]
-        groups = self.order.groups([(node, pods)], staying=placed.layout.taking)
-        groups = [group for group in groups if np.count_nonzero(self.layout.nodes.admission(group.shape).admitted) > 1]
-        self.effort.spend(groups, nodes=self.scene.size)
-        gone = placed.layout.absent | placed.layout.fenced | mask_of([node], self.scene.size)
-        layout = placed.layout.copy(absent=gone)
-        layout.shift(((group.shape, group.sources) for group in groups), -1)
-        stranded = replay(
-            layout, [Group(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
-        ).stranded()
-        return stranded[0].pods[0] if stranded else None
 
     def _competes(self, pod: Pod) -> bool:
         return not any(is_offline(pod, draft.pool.keys) for draft in self.scene.drafts)

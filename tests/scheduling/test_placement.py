@@ -1,0 +1,55 @@
+"""Where pods land, one after another. Single verdicts are checked against the real scheduler in tests/e2e."""
+
+import numpy as np
+import pytest
+
+from slackwater.scheduling import NOWHERE, Census, Layout, NodeTable, place
+from slackwater.scheduling.census import UNBOUND
+from tests.support.objects import ZONE, node, pod, pod_affinity, spread, state_of
+
+NODES = [node("a1", cpu=16), node("a2"), node("b1", zone="b", cpu=4)]
+
+
+def landings(count, *items, siblings=None, **options):
+    state = state_of([*NODES, *items, pod("web-new", side=None, **options)])
+    census = Census(state)
+    (shape,) = (family.shape for family in census.families if family.nodes == [UNBOUND])
+    targets = place(Layout.of(census, NodeTable(state.nodes)), shape, [UNBOUND] * count, siblings)
+    return [None if target == NOWHERE else census.node_names[target] for target in targets]
+
+
+def test_each_pod_takes_the_least_allocated_node_until_none_has_room():
+    assert landings(8, cpu=4) == ["a1", "a2", "a1", "a1", "b1", "a2", "a1", None]
+
+
+def test_the_default_profile_parts_a_workload_where_room_alone_would_not():
+    assert landings(3, memory="1Mi") == ["a1", "a2", "a1"]
+    assert landings(3, memory="1Mi", siblings=iter([np.zeros(3)] * 3)) == ["a1", "b1", "a2"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ({"affinity": pod_affinity("web", anti=True)}, ["a1", "a2", "b1", None]),
+        ({"affinity": pod_affinity("web", ZONE, anti=True)}, ["a1", "b1", None, None]),
+        ({"affinity": pod_affinity("web")}, ["a1"] * 4),
+        ({"affinity": pod_affinity("db", ZONE)}, [None] * 4),
+        ({"topologySpreadConstraints": spread("web")}, ["a1", "b1", "a2", None]),
+    ],
+)
+def test_a_pod_counts_those_that_landed_before_it(rule, expected):
+    assert landings(4, cpu=4, **rule) == expected
+
+
+def test_a_finished_pod_takes_no_room_and_a_terminating_one_does():
+    tenants = [pod("old-1", "a1", cpu=16, terminating=True), pod("old-2", "a2", cpu=8, phase="Succeeded")]
+
+    assert landings(2, *tenants, cpu=8) == ["a2", None]
+
+
+def test_pods_that_differ_only_in_age_are_judged_once():
+    pods = [pod(f"web-{number}", "a1") for number in range(3)]
+    for number, each in enumerate(pods):
+        each["status"]["conditions"][0]["lastTransitionTime"] = f"2026-01-0{number + 1}T00:00:00Z"
+
+    assert len(Census(state_of([*NODES, *pods])).families) == 1
