@@ -12,7 +12,7 @@ from pulumi_slackwater.member_cluster import MemberCluster
 from pulumi_slackwater.mid_allocatable import MidAllocatable
 from pulumi_slackwater.node_pool import NodePool
 from pulumi_slackwater.observed import keep_observed
-from pulumi_slackwater.run import Planned, announce, plain_errors
+from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors
 from slackwater.declaration.model import Declaration, Part
 from slackwater.handoff import Handoff, offered
 from slackwater.planning import Plan, plan
@@ -45,6 +45,7 @@ class Fleet(pulumi.ComponentResource):
         super().__init__("slackwater:index:Fleet", name, None, opts)
         handoff = offered()
         declaration, planned = handoff or _plan_afresh(Path(project), stack or pulumi.get_stack())
+        pin_clusters(declaration, planned)
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
         announce(planned, self, fail=handoff is None)
         self._child = pulumi.ResourceOptions(parent=self)

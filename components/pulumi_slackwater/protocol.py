@@ -33,6 +33,8 @@ REPAIRS = "repairs"
 """Input: how each object differs from the goal, in words, for what a diff against the state cannot show."""
 FAILURE = "failure"
 """State: why the last write failed."""
+CLUSTERS = "clusterIds"
+"""Input and state: which cluster each of the stack's names stands for."""
 BOOKKEEPING = (PENDING, KEEP, FACTS, NEIGHBOURS, REPAIRS, FAILURE)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import pulumi
 
-from pulumi_slackwater.protocol import FACTS, FAILURE, KEEP, REPAIRS, ResourceType, conceal, encode_goal
-from pulumi_slackwater.run import fail_run_at_its_end, in_state
+from pulumi_slackwater.protocol import CLUSTERS, FACTS, FAILURE, KEEP, REPAIRS, ResourceType, conceal, encode_goal
+from pulumi_slackwater.run import fail_run_at_its_end, in_state, pins
 from slackwater.changes import Change
 from slackwater.policy.facts import Facts
 
@@ -27,7 +27,7 @@ class Reconciled(pulumi.CustomResource):
         depends_on: Iterable[pulumi.Resource] = (),
     ) -> None:
         options = pulumi.ResourceOptions(parent=parent, depends_on=list(depends_on))
-        super().__init__(resource_type.value, name, {**inputs, FAILURE: None}, options)
+        super().__init__(resource_type.value, name, {**inputs, CLUSTERS: dict(pins), FAILURE: None}, options)
         if KEEP not in inputs:
             fail_run_at_its_end(self.failure.apply(lambda failure: [failure] if failure else []), self)
 

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pulumi
 
+from pulumi_slackwater.cluster_ids import next_pins
+from pulumi_slackwater.protocol import CLUSTERS, ResourceType
 from slackwater.declaration.limits import read_limits
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.workloads import Workload
@@ -17,6 +19,7 @@ from slackwater.planning import ClusterPlan, Plan, plan
 from slackwater.reading import read_live
 
 _MARKER = "slackwater"
+_HOST = "_host"
 
 
 @contextmanager
@@ -60,8 +63,27 @@ def plan_alone(
             limits=read_limits(Path("policy"), pulumi.get_stack()),
         )
         planned = plan(declaration, read_live(declaration), datetime.now(UTC))
+    pin_clusters(declaration, planned)
     announce(planned, component)
     return planned
+
+
+pins: dict[str, str] = {}
+"""The clusters of the plan whose resources are being registered."""
+
+
+def pin_clusters(declaration: Declaration, planned: Plan) -> None:
+    """Call before registering any writer, since a cluster other than last time's ends the program here."""
+    contexts = {cluster.name: cluster.context for cluster in declaration.clusters}
+    unreachable = {name for name in contexts if name not in planned.clusters or planned.clusters[name].unreachable}
+    if declaration.host_context:
+        contexts[_HOST] = declaration.host_context
+        unreachable |= {_HOST} if planned.host_unreachable else set()
+    recorded = [outputs.get(CLUSTERS, {}) for (kind, _), outputs in _recorded().items() if kind in tuple(ResourceType)]
+    with plain_errors():
+        found = next_pins(contexts, unreachable=unreachable, recorded=recorded)
+    pins.clear()
+    pins.update(found)
 
 
 def announce(planned: Plan, component: pulumi.Resource, *, fail: bool = True) -> None:
@@ -99,8 +121,6 @@ def fail_run_at_its_end(outcome: pulumi.Output[Sequence[str]], resource: pulumi.
         if _errors and not _unfinished:
             raise pulumi.RunError("part of the plan was not applied; the errors above say which")
 
-    # Reading the state lets callbacks run, so it must not first happen between two resources.
-    _recorded()
     _unfinished.append(outcome.apply(finish))
 
 
@@ -113,7 +133,8 @@ def names_in_state(resource_type: str) -> list[str]:
 
 
 @cache
-def _recorded() -> set[tuple[str, str]]:
+def _recorded() -> dict[tuple[str, str], dict[str, Any]]:
+    """Each resource's outputs, by type and name. Callbacks run while it waits, so it is read before any is set."""
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
     # The engine crashes when asked for the resources of a stack that was never updated, and only an output tells
     # such a stack from another. An update has saved its first resource by now.
@@ -121,6 +142,6 @@ def _recorded() -> set[tuple[str, str]]:
     if pulumi.runtime.is_dry_run():
         outputs = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": stack}).value
         if _MARKER not in outputs.get("outputs", {}):
-            return set()
+            return {}
     found = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", {"stackName": stack}).value
-    return {(resource["type"], urn.split("::", 3)[3]) for urn, resource in found["outputs"].items()}
+    return {(each["type"], urn.split("::", 3)[3]): each.get("outputs", {}) for urn, each in found["outputs"].items()}

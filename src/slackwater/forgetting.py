@@ -73,6 +73,10 @@ def _unplaced(workload: Workload, member: str) -> Workload:
 
 
 def _without(resource: Json, traces: Traces) -> Json:
+    for side in ("inputs", "outputs"):
+        if pins := resource.get(side, {}).get("clusterIds"):
+            kept = {name: pin for name, pin in pins.items() if pin.partition(" at ")[2] not in traces.contexts}
+            resource = resource | {side: resource[side] | {"clusterIds": kept}}
     if resource["type"] != _DEPLOYMENTS:
         return resource
     return resource | {side: _goal_without(resource[side], traces.member) for side in ("inputs", "outputs")}

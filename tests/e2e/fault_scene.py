@@ -29,6 +29,7 @@ def deployment(name, *, replicas):
     labels = {"app": name, f"{TIDE}pod-type": "online"}
     tolerations = [{"key": f"{TIDE}offline-not-used", "operator": "Exists"}]
     container = {"name": "main", "image": "example", "resources": {"requests": {"cpu": "1"}}}
+    container["env"] = [{"name": "PASSWORD", "value": "a secret in the state"}]
     template = {"metadata": {"labels": labels}, "spec": {"containers": [container], "tolerations": tolerations}}
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}

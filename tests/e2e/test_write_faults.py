@@ -1,10 +1,12 @@
-"""Pulumi through a proxy that fails its writes. The tests share one stack, and each leaves it as it is declared."""
+"""Pulumi through a proxy that fails its writes. The tests share one stack, in this order."""
 
 import pytest
 
+from slackwater.kube.identity import read_cluster_id
 from slackwater.sandbox import Host, Sandbox
 from tests.e2e import fault_scene
 from tests.e2e.fault_project import FaultProject
+from tests.e2e.harness import nodes_of_type
 from tests.support.proxy import WRITES, Proxy, answer, lose_the_answer, reset
 
 ROLE = r"PATCH /api/v1/nodes/n\d\?"
@@ -17,7 +19,8 @@ STATUS = "PATCH /apis/.*/status"
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder, host = tmp_path_factory.mktemp("project"), Host("east", members={"east": "east"})
-    with Sandbox([fault_scene.cluster()], host=host) as sandbox, Proxy(sandbox, "east", folder) as proxy:
+    clusters = [fault_scene.cluster(), fault_scene.cluster("other")]
+    with Sandbox(clusters, host=host) as sandbox, Proxy(sandbox, "east", folder) as proxy:
         fault_scene.start_web(sandbox)
         yield FaultProject(folder, sandbox, proxy)
 
@@ -95,3 +98,23 @@ def test_two_applies_at_once_corrupt_nothing(project):
     if all(run.returncode for run in runs):
         project.up()
     project.assert_converged()
+
+
+def test_a_different_cluster_is_refused_before_any_write_until_it_is_accepted(project):
+    first, second = (read_cluster_id(project.sandbox.client(context)) for context in ("east", "other"))
+    project.proxy.mend()
+    project.proxy.lead_to("other")
+
+    refusals = [project.up(check=False), project.destroy(check=False), project.slackwater("apply", "-y", check=False)]
+
+    for result in refusals:
+        assert result.returncode
+        assert f"east was {first}, and the context east now leads to {second}" in result.output
+        assert f"SLACKWATER_ACCEPT_CLUSTERS={second}" in result.output
+    assert project.proxy.seen(WRITES) == []
+
+    project.up(env={"SLACKWATER_ACCEPT_CLUSTERS": second})
+    assert nodes_of_type(project.sandbox.client("other"), "offline")
+    project.destroy()
+    assert not nodes_of_type(project.sandbox.client("other"), "offline")
+    assert nodes_of_type(project.client, "offline")

@@ -10,8 +10,10 @@ import grpc
 from pulumi.provider.experimental import provider as rpc
 from pulumi.runtime.proto import engine_pb2_grpc
 
+from pulumi_slackwater.cluster_ids import check_pins
 from pulumi_slackwater.protocol import (
     BOOKKEEPING,
+    CLUSTERS,
     FACTS,
     FAILURE,
     KEEP,
@@ -66,6 +68,7 @@ class SlackwaterProvider(rpc.Provider):
 
     async def delete(self, request: rpc.DeleteRequest) -> None:
         handler, state = _handler(request.urn), plain_map(request.properties)
+        await self._in_thread(check_pins, state.get(CLUSTERS, {}))
         await self._in_thread(handler.remove, decode_goal(state, handler.goal), self._operation(request.urn, state))
 
     async def cancel(self) -> None:
@@ -93,7 +96,9 @@ class SlackwaterProvider(rpc.Provider):
             # failure goes into the state, the program ends the run with it, and the next run tries again.
             return (olds or state) | wrapped_map({FAILURE: str(error)})
         outputs = {key: value for key, value in encode_goal(achieved).items() if key != PENDING} | failure
-        return {key: state[key] for key in ("context",) if key in state} | wrapped_map(conceal(outputs, Secret))
+        return {key: state[key] for key in ("context", CLUSTERS) if key in state} | wrapped_map(
+            conceal(outputs, Secret)
+        )
 
     def _operation(self, urn: str, properties: dict[str, Any]) -> Operation:
         return Operation(

@@ -1,0 +1,93 @@
+"""Keeps a stack on the clusters that it was last applied to.
+
+Every resource of ours records the IDs of all the stack's clusters, since `pulumi destroy` runs no program and shows
+the provider one resource at a time.
+"""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import NamedTuple, Self
+
+from slackwater.errors import SlackwaterError
+from slackwater.kube.client import ClusterError
+from slackwater.kube.identity import read_cluster_id
+from slackwater.writers.member_clients import client_for
+
+ACCEPT = "SLACKWATER_ACCEPT_CLUSTERS"
+
+_CONCURRENT_READS = 64
+
+
+class Pin(NamedTuple):
+    cluster_id: str
+    context: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(*text.split(" at ", 1))
+
+    def __str__(self) -> str:
+        return f"{self.cluster_id} at {self.context}"
+
+
+def next_pins(
+    contexts: Mapping[str, str], *, unreachable: Collection[str], recorded: Iterable[Mapping[str, str]]
+) -> dict[str, str]:
+    """What to record for each cluster's name, unless one is not the cluster that the state knows by that name."""
+    # A resource that was left as it was may still have the pin from before a new cluster was accepted.
+    known: dict[str, set[Pin]] = {}
+    for name, text in {entry for pins in recorded for entry in pins.items()}:
+        known.setdefault(name, set()).add(Pin.parse(text))
+    live = _read_ids(context for name, context in contexts.items() if name not in unreachable)
+    pins: dict[str, Pin] = {}
+    for name, context in contexts.items():
+        found = None if name in unreachable else live[context]
+        if isinstance(found, str):
+            pins[name] = Pin(found, context)
+        elif found and not (isinstance(found, ClusterError) and found.status == 0):
+            raise SlackwaterError(f"cannot tell which cluster {name} is, so nothing is written: {found}")
+        elif len(known.get(name, ())) == 1:
+            pins[name] = min(known[name])
+    _refuse_strangers({name: pin for name, pin in pins.items() if name in known}, known)
+    return {name: str(pin) for name, pin in sorted(pins.items())}
+
+
+def check_pins(recorded: Mapping[str, str]) -> None:
+    """Before a deletion. A cluster that cannot be read is passed over, since it cannot be written to either."""
+    known = {name: Pin.parse(text) for name, text in recorded.items()}
+    live = _read_ids(pin.context for pin in known.values())
+    found = {name: Pin(each, pin.context) for name, pin in known.items() if isinstance(each := live[pin.context], str)}
+    _refuse_strangers(found, {name: [pin] for name, pin in known.items()})
+
+
+def _refuse_strangers(found: Mapping[str, Pin], known: Mapping[str, Collection[Pin]]) -> None:
+    accepted = os.environ.get(ACCEPT, "").replace(",", " ").split()
+    strangers = {
+        name: pin
+        for name, pin in sorted(found.items())
+        if pin.cluster_id not in [*accepted, *(each.cluster_id for each in known[name])]
+    }
+    if strangers:
+        lines = (
+            f"  {name} was {min(known[name]).cluster_id}, and the context {pin.context} now leads to {pin.cluster_id}"
+            for name, pin in strangers.items()
+        )
+        new_ids = ",".join(sorted({*accepted, *(pin.cluster_id for pin in strangers.values())}))
+        advice = f"check the kubeconfig; if the cluster was rebuilt or replaced, run once with {ACCEPT}={new_ids}"
+        raise SlackwaterError("\n".join(["the stack points at a different cluster than last time", *lines, advice]))
+
+
+def _read_ids(contexts: Iterable[str]) -> dict[str, str | SlackwaterError]:
+    distinct = set(contexts)
+    with ThreadPoolExecutor(_CONCURRENT_READS) as threads:
+        return dict(zip(distinct, threads.map(_read_id, distinct), strict=True))
+
+
+@cache
+def _read_id(context: str) -> str | SlackwaterError:
+    try:
+        return read_cluster_id(client_for(context))
+    except SlackwaterError as error:
+        return error
