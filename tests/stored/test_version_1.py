@@ -1,0 +1,35 @@
+"""What the first release stored after applying the example stack. These files are never rewritten."""
+
+import json
+from pathlib import Path
+
+from pulumi_slackwater.protocol import decode_goal
+from pulumi_slackwater.provider.handlers import HANDLERS
+from slackwater.cli import main
+
+STORED = Path(__file__).with_name("v1")
+
+
+def run(command, capsys, monkeypatch):
+    monkeypatch.chdir(STORED)
+    code = main([command, "--snapshot", "snapshot", "--now", "2026-12-31T17:42:00Z", "--format", "json"])
+    return code, json.loads(capsys.readouterr().out)
+
+
+def test_the_snapshot_and_the_marks_in_it_still_say_that_nothing_is_to_be_done(capsys, monkeypatch):
+    code, plan = run("plan", capsys, monkeypatch)
+
+    assert (code, plan["changed"]) == (0, False)
+    assert plan["workloads"]["shop/web"]["replicas"] == {"east": 4, "west": 2}
+    assert run("drift", capsys, monkeypatch)[0] == 0
+
+
+def test_each_resource_of_the_state_opens_as_the_goal_that_was_achieved():
+    resources = json.loads((STORED / "resources.json").read_text())
+
+    goals = {each["type"]: decode_goal(each["outputs"], HANDLERS[each["type"]].goal) for each in resources}
+
+    assert len(goals) == 5
+    assert goals["slackwater:index:NodeRoles"].roles["east-1"] == "reserve-online"
+    assert goals["slackwater:index:NodeRoles"].pool.reserve_offline.amount == 25
+    assert len(goals["slackwater:index:MidResources"].nodes) == 6
