@@ -22,6 +22,8 @@ from slackwater.kube.nodes import NODES, Node
 from slackwater.mid import MID_CPU, MID_MEMORY
 from slackwater.mid.marks import MARK
 from slackwater.sandbox import Sandbox
+from slackwater.tide import Role
+from slackwater.tide.marks import FENCE, FENCE_TAINT, Fence
 
 _NODE_REQUESTS = re.compile(rb'^apiserver_request_total\{.*resource="nodes".*verb="(\w+)".*\} (\S+)$', re.MULTILINE)
 
@@ -43,22 +45,25 @@ def main() -> None:
         (empty / "Pulumi.yaml").write_text("name: empty\nruntime: python\n")
         (empty / "__main__.py").write_text("import pulumi\n")
 
-        nothing, ours = _up(sandbox, empty), _up(sandbox, project)
         before = _node_requests(client)
+        nothing, ours = _up(sandbox, empty), _up(sandbox, project)
+        sent = _node_requests(client) - before
         idle = _up(sandbox, project)
-        asked = _node_requests(client) - before
-        patches = [patch for node in client.list(NODES) for patch in _patches(node)]
+        asked = _node_requests(client) - before - sent
+        fences, roles, mid = zip(*map(_patches, client.list(NODES)), strict=True)
         client.request("DELETE", NODES.path(), timeout=600, retry=False)
         create_all(client, fresh_nodes)
-        loop = bare.patch(connect(files.CLUSTER, kubeconfig=str(sandbox.kubeconfig), connections=CONNECTIONS), patches)
+        connection = connect(files.CLUSTER, kubeconfig=str(sandbox.kubeconfig), connections=CONNECTIONS)
+        fencing, setting = bare.patch(connection, fences), bare.patch(connection, roles + mid)
 
-    print(f"       {before['PATCH']:,} patches by the provider; {len(patches):,} bare ones: {loop:.3g} s")
+    print(f"       requests for nodes by `pulumi up`: {dict(sent)}")
+    print(f"       bare fences: {fencing:.3g} s; bare roles and Mid: {setting:.3g} s")
     print(f"       an empty `pulumi up`: {nothing:.3g} s")
-    compare("`pulumi up`, less an empty one", ours - nothing, "the bare patches", loop, unit="s", at_most=1.5)
-    verdict = "met" if set(asked) == {"LIST"} else "MISSED"
-    print(
-        f"{verdict:7}`pulumi up` with nothing to do: {idle:.3g} s; requests for nodes: {dict(asked)}, target lists only"
+    compare(
+        "`pulumi up`, less an empty one", ours - nothing, "the bare patches", fencing + setting, unit="s", at_most=1.5
     )
+    verdict = "met" if set(asked) == {"LIST"} else "MISSED"
+    print(f"{verdict:7}`pulumi up` with nothing to do: {idle:.3g} s; for nodes it sent {dict(asked)}")
 
 
 def _up(sandbox: Sandbox, project: Path) -> float:
@@ -77,13 +82,20 @@ def _node_requests(client: Client) -> Counter[str]:
 
 
 def _patches(node: Node) -> list[tuple[str, dict]]:
-    """The two patches that bring a fresh node to where `pulumi up` left this one."""
+    """The three patches by which `pulumi up` brought a fresh node to this: its fence, its role and its Mid."""
     labels = {key: value for key, value in node.metadata.labels.items() if key.startswith(TIDE)}
     annotations = dict(node.metadata.annotations)
     mark, mid = {MARK: annotations.pop(MARK)}, {key: node.status.allocatable[key] for key in (MID_CPU, MID_MEMORY)}
     role = {"metadata": {"labels": labels, "annotations": annotations}, "spec": msgspec.to_builtins(node.spec)}
     status = {"metadata": {"annotations": mark}, "status": {"capacity": mid, "allocatable": mid}}
-    return [(NODES.path(node.name), role), (NODES.path(node.name, subresource="status"), status)]
+    role["metadata"]["annotations"][FENCE] = None
+    note = Fence(stack=files.STACK, pool="general", to_role=Role.OFFLINE, since=datetime.now(UTC)).encode()
+    fence = {"metadata": {"annotations": {FENCE: note}}, "spec": {"taints": [msgspec.to_builtins(FENCE_TAINT)]}}
+    return [
+        (NODES.path(node.name), fence),
+        (NODES.path(node.name), role),
+        (NODES.path(node.name, subresource="status"), status),
+    ]
 
 
 if __name__ == "__main__":
