@@ -98,9 +98,18 @@ class Fleet(pulumi.ComponentResource):
     def _add_workloads(self, declaration: Declaration, whole: Plan) -> None:
         members = list(self.members.values())
         for each in declaration.workloads:
+            # New pods would land on nodes that are about to be lent, only to be evicted or to hold them.
+            written = whole.workloads[each.key].goal.pending
+            lending = [self.pools[name] for member in written for name in _lending(member, whole) if name in self.pools]
+            options = pulumi.ResourceOptions(parent=self, depends_on=lending)
             self.workloads[each.key] = FederatedWorkload(
-                each.key, manifests=each, members=members, plan=whole, opts=self._child
+                each.key, manifests=each, members=members, plan=whole, opts=options
             )
+
+
+def _lending(cluster: str, whole: Plan) -> list[str]:
+    pools = whole.clusters[cluster].pools if cluster in whole.clusters else {}
+    return [f"{cluster}/{name}" for name, pool in pools.items() if pool.goal.drains]
 
 
 def _plan_afresh(project: Path, stack: str) -> Handoff:

@@ -18,7 +18,6 @@ from slackwater.declaration.validation import validate
 from slackwater.kube.pool_crd import POOL_CRD
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.policy.facts import pool_subject
-from slackwater.tide import Action
 from slackwater.tide.pool_object import PoolObjectPlan, pool_status
 from slackwater.writers.pool_object import PoolStatusGoal
 
@@ -63,7 +62,7 @@ class NodePool(pulumi.ComponentResource):
         # This depends on nothing, so that a reclaim waits for nothing. The manifest is shown with the TideNodePool.
         goal = msgspec.structs.replace(plan.goal, pool=msgspec.structs.replace(plan.goal.pool, manifest={}))
         inputs = goal_inputs(goal, plan.changes, context=context, facts=facts)
-        if any(step.action is Action.DRAIN for step in goal.pending):
+        if goal.drains:
             inputs[NEIGHBOURS] = list(planned.neighbours)
         return Reconciled(ResourceType.NODE_ROLES, name, inputs, parent=self).achieved("roles")
 

@@ -73,6 +73,8 @@ def _unplaced(workload: Workload, member: str) -> Workload:
 
 
 def _without(resource: Json, traces: Traces) -> Json:
+    if urns := resource.get("dependencies"):
+        resource = resource | {"dependencies": [urn for urn in urns if urn not in traces.resources]}
     for side in ("inputs", "outputs"):
         if pins := resource.get(side, {}).get("clusterIds"):
             kept = {name: pin for name, pin in pins.items() if pin.partition(" at ")[2] not in traces.contexts}

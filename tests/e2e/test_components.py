@@ -15,7 +15,8 @@ from pulumi_slackwater import CnrPlugin, FederatedWorkload
 pulumi.export("mid", mid.nodes)
 pulumi.export("resources", east.resources)
 pulumi.export("cnr", CnrPlugin("cnr", context="east").allocatable)
-pulumi.export("replicas", FederatedWorkload("web", manifests={manifests}, members=[east]).replicas)
+after_the_pool = pulumi.ResourceOptions(depends_on=[pool])
+pulumi.export("replicas", FederatedWorkload("web", manifests={manifests}, members=[east], opts=after_the_pool).replicas)
 """
 
 

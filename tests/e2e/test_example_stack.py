@@ -88,6 +88,12 @@ def test_the_first_preview_shows_each_node_and_writes_nothing(project):
     assert versions(project) == before
 
 
+def test_the_update_gives_the_planned_roles_before_the_workloads_arrive(project, applied, east):
+    assert nodes_of_type(east, "offline") == EAST_NODES[2:]
+    created = project.kubectl("east", "get", "events", "-n", "shop", "--field-selector", "reason=SuccessfulCreate")
+    assert created.stdout.count("Created pod") == 4
+
+
 def test_the_scheduler_binds_an_offline_pod_to_a_lent_node(applied, east):
     lent = {f"{TIDE}node-type": "offline", f"{TIDE}tide": "true"}
     tolerations = [{"key": f"{TIDE}online-not-used", "operator": "Exists"}]

@@ -70,6 +70,10 @@ class RolesGoal(_Result, frozen=True, kw_only=True):
     pending: tuple[Step, ...] = ()
     """Exactly the nodes that need a write, in the order to act."""
 
+    @property
+    def drains(self) -> bool:
+        return any(step.action is Action.DRAIN for step in self.pending)
+
 
 class PoolPlan(_Result, frozen=True, kw_only=True):
     nodes: dict[str, Role]
