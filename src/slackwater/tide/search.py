@@ -35,8 +35,8 @@ def search(trial: Trial, limits: Limits, base: Outcome, candidates: Sequence[int
     trial.allow(0.05)
     if is_stuck(trial, base.nodes, finds.nodes):
         return base
-    trial.allow(0.8)
     if len(finds.nodes) <= _FEW:
+        trial.allow(0.8)
         sizes = range(1, len(finds.nodes) + 1)
         finds.suggest([*base.nodes, *some] for size in sizes for some in combinations(finds.nodes.tolist(), size))
         finds.descend(finds.nodes)
@@ -67,7 +67,8 @@ def _explore(finds: Finds, trial: Trial) -> None:
     for _ in range(_REFILLS):
         if finds.value(finds.best.nodes)[0] < most * _FAR:
             rest = finds.descend(rest, finds.best)
-    if trial.effort and finds.value(finds.best.nodes)[0] < most * _NEAR:
+    trial.allow(0.8)
+    if trial.effort.affords(finds.best.replay, times=_PRICES) and finds.value(finds.best.nodes)[0] < most * _NEAR:
         Annealing(finds).run(list(zip(guesses, fills[2:], strict=True)))
     trial.allow(0.05)
     if trial.effort.affords(finds.best.replay):
