@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pulumi
 
-from pulumi_slackwater.cluster_ids import next_pins
+from pulumi_slackwater.cluster_ids import Pin, next_pins
 from pulumi_slackwater.protocol import CLUSTERS, ResourceType
 from slackwater.declaration.limits import read_limits
 from slackwater.declaration.model import Cluster, Declaration
@@ -80,6 +80,11 @@ def pin_clusters(declaration: Declaration, planned: Plan) -> None:
         contexts[_HOST] = declaration.host_context
         unreachable |= {_HOST} if planned.host_unreachable else set()
     recorded = [outputs.get(CLUSTERS, {}) for (kind, _), outputs in _recorded().items() if kind in tuple(ResourceType)]
+    if planned.is_retreat:
+        others = {
+            name: Pin.parse(pin).context for each in recorded for name, pin in each.items() if name not in contexts
+        }
+        contexts, unreachable = contexts | others, unreachable | set(others)
     with plain_errors():
         found = next_pins(contexts, unreachable=unreachable, recorded=recorded)
     pins.clear()

@@ -49,6 +49,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     violations: tuple[Violation, ...] = ()
     observed: tuple[Part, ...] = ()
     """These parts are reported, and not written."""
+    is_retreat: bool = False
+    """It covers only some of the stack's clusters, and says nothing of the others."""
 
     @property
     def forbidden(self) -> bool:

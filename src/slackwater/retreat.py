@@ -41,7 +41,7 @@ def _retreat(plan: Plan, states: Mapping[str, ClusterState | Unreachable]) -> Pl
         name: _cluster(cluster, state, plan) if isinstance(state := states[name], ClusterState) else cluster
         for name, cluster in plan.clusters.items()
     }
-    return replace(plan, clusters=clusters, workloads={}, violations=())
+    return replace(plan, clusters=clusters, workloads={}, violations=(), is_retreat=True)
 
 
 def retreat_lines(retreat: Plan) -> Iterator[str]:
