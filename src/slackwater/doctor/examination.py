@@ -19,7 +19,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation import HOST_KINDS, FederationPlan, plan_federation
 from slackwater.kube.client import Client
 from slackwater.kube.live import read_if_healthy
-from slackwater.kube.objects import Kind
+from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.reading import CONCURRENT_READS, kinds_to_read
@@ -83,7 +83,8 @@ def _inspect_member(
 def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool) -> _Visit:
     """Without a cluster, visits the host."""
     context = cluster.context if cluster else declaration.host_context or ""
-    kinds = kinds_to_inspect(declaration, cluster) if cluster else HOST_KINDS
+    # Pulumi's preview tells the host from another cluster by one of its namespaces.
+    kinds = kinds_to_inspect(declaration, cluster) if cluster else (*HOST_KINDS, NAMESPACES)
     visit = _Visit()
     try:
         client = Client(context)
