@@ -65,7 +65,7 @@ spec:
       initContainers:
         - name: clone
           image: &image registry.invalid/slackwater:build-me
-          workingDir: /work
+          workingDir: /checkout
           # The token stays in the environment, and out of the URL, the log and the clone's settings.
           args:
             - sh
@@ -79,11 +79,11 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: work, mountPath: /work}
+            - {name: checkout, mountPath: /checkout}
       containers:
         - name: watch
           image: *image
-          workingDir: /work/repository
+          workingDir: /checkout/repository
           args: [slackwater, watch, --stack=STACK_NAME, --ref=origin/HEAD, "--listen=0.0.0.0:9464"]
           env:
             - {name: KUBECONFIG, value: /etc/slackwater/kubeconfig}
@@ -102,10 +102,10 @@ spec:
             requests: {cpu: 500m, memory: 1Gi}
           securityContext: *unprivileged
           volumeMounts:
-            - {name: work, mountPath: /work}
+            - {name: checkout, mountPath: /checkout}
             - {name: kubeconfig, mountPath: /etc/slackwater, readOnly: true}
       volumes:
-        - name: work
+        - name: checkout
           emptyDir: {}
         - name: kubeconfig
           secret: {secretName: WATCH_NAME-kubeconfig}
