@@ -13,11 +13,10 @@ from typing import NamedTuple, Self
 from slackwater.errors import SlackwaterError
 from slackwater.kube.client import ClusterError
 from slackwater.kube.identity import read_cluster_id
+from slackwater.reading import CONCURRENT_READS
 from slackwater.writers.member_clients import client_for
 
 ACCEPT = "SLACKWATER_ACCEPT_CLUSTERS"
-
-_CONCURRENT_READS = 64
 
 
 class Pin(NamedTuple):
@@ -81,7 +80,7 @@ def _refuse_strangers(found: Mapping[str, Pin], known: Mapping[str, Collection[P
 
 def _read_ids(contexts: Iterable[str]) -> dict[str, str | SlackwaterError]:
     distinct = set(contexts)
-    with ThreadPoolExecutor(_CONCURRENT_READS) as threads:
+    with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         return dict(zip(distinct, threads.map(_read_id, distinct), strict=True))
 
 

@@ -8,9 +8,12 @@ with Sandbox([Cluster("east", nodes=[node("n1")])]) as sandbox:
 import json
 import subprocess
 import time
+from contextlib import contextmanager
 
 from slackwater import scaffold
 from slackwater.kube.nodes import NODES
+from slackwater.project import load_declaration
+from slackwater.sandbox import start
 
 TIDE = "tide.katalyst.kubewharf.io/"
 NO_GUARD_RAILS = {"minOnlineNodes": 1, "headroom": "0%", "surviveNodeLoss": False, "evictSoleReplicas": True}
@@ -82,6 +85,15 @@ class Project:
 
     def state(self):
         return json.loads(self.pulumi("stack", "export").stdout)["deployment"]
+
+
+@contextmanager
+def example_project(path):
+    """The example stack, on a sandbox in its shape."""
+    scaffold.write_program(path)
+    scaffold.write_example_stack(path)
+    with start(load_declaration(path, None), path) as running:
+        yield Project(path, running, stack=scaffold.EXAMPLE_STACK)
 
 
 def pool_manifest(name="general", *, selector=None, **reserve):

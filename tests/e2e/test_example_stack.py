@@ -5,12 +5,10 @@ import re
 
 import pytest
 
-from slackwater import sandbox, scaffold
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.quantity import amounts
-from slackwater.project import load_declaration
-from tests.e2e.harness import TIDE, Project, eventually, nodes_of_type
+from tests.e2e.harness import TIDE, eventually, example_project, nodes_of_type
 from tests.support.upstream import needs_shared, validate_upstream
 
 MID_CPU, MID_MEMORY = "kubernetes.io/mid-cpu", "kubernetes.io/mid-memory"
@@ -23,11 +21,8 @@ EAST_NODES = [f"east-{number}" for number in range(1, 7)]
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    path = tmp_path_factory.mktemp("example")
-    scaffold.write_program(path)
-    scaffold.write_example_stack(path)
-    with sandbox.start(load_declaration(path, None), path) as running:
-        yield Project(path, running, stack=scaffold.EXAMPLE_STACK)
+    with example_project(tmp_path_factory.mktemp("example")) as project:
+        yield project
 
 
 @pytest.fixture(scope="module")

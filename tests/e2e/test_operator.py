@@ -2,10 +2,8 @@
 
 import pytest
 
-from slackwater import sandbox, scaffold
 from slackwater.declaration.model import Part
-from slackwater.project import load_declaration
-from tests.e2e.harness import Project, eventually
+from tests.e2e.harness import eventually, example_project
 from tests.e2e.tide_cluster import TideCluster
 
 NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
@@ -13,11 +11,8 @@ NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    path = tmp_path_factory.mktemp("operator")
-    scaffold.write_program(path)
-    scaffold.write_example_stack(path)
-    with sandbox.start(load_declaration(path, None), path) as running:
-        yield Project(path, running, stack=scaffold.EXAMPLE_STACK)
+    with example_project(tmp_path_factory.mktemp("operator")) as project:
+        yield project
 
 
 @pytest.fixture

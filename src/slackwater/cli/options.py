@@ -3,12 +3,6 @@
 import argparse
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Protocol
-
-
-class AddCommand(Protocol):
-    def __call__(self, name: str, summary: str, *, stack: bool = True) -> argparse.ArgumentParser:
-        """Add a command, which `slackwater.cli.<name>.run` carries out."""
 
 
 def add_directory(parser: argparse.ArgumentParser, default: object = argparse.SUPPRESS) -> None:

@@ -9,27 +9,26 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import Client, ClusterError
+from slackwater.kube.client import ClusterError
 from slackwater.kube.leases import LEASES, OUR_NAMESPACE, Lease, lease_time
 from slackwater.tide.heartbeat import watch_lease
 from slackwater.writers.applied_commit import Applied, Commit, last_applied
+from slackwater.writers.member_clients import client_for
 
 TERM = 12
 """Seconds."""
 SECONDS_BETWEEN_ROUNDS = 1.5
 _REQUEST_SECONDS = 2.0
-
-_client: Callable[[str], Client] = cache(Client)
 
 
 class Election:
@@ -110,4 +109,4 @@ class Election:
     def _send(self, context: str, method: str, name: str = "", **options: Any) -> bytes:
         # The next round is the retry, and a cluster that hangs must not hold it up.
         path = LEASES.path(name, namespace=OUR_NAMESPACE)
-        return _client(context).request(method, path, timeout=_REQUEST_SECONDS, retry=False, **options)
+        return client_for(context).request(method, path, timeout=_REQUEST_SECONDS, retry=False, **options)

@@ -85,13 +85,11 @@ class Evictor:
         try:
             evict(self._client, pod)
         except ClusterError as error:
-            if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            # With no answer it may have gone all the same, and nothing would count its replacement.
+            if error.refused or not error.status:
                 raise
             if error.status not in NO_LONGER_THAT_POD:
                 self._refusals[pod.metadata.uid] = self._refusal(eviction, error)
-            if not error.status:
-                # With no answer it may have gone all the same, and nothing would count its replacement.
-                raise
             return False
         self.disturbed.add(eviction.node)
         if eviction.place:

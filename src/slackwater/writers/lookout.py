@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from typing import Self
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import Client
 from slackwater.kube.live import read_state
 from slackwater.kube.pods import PODS
 from slackwater.tide import KINDS, room_needed
 from slackwater.tide.marked_pools import marked_pools
 from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, is_demand
+from slackwater.writers.member_clients import client_for
 
 _SECONDS_BETWEEN_LOOKS = 1
 
@@ -32,11 +32,10 @@ class Lookout:
         self._done.set()
 
     def _watch(self, context: str) -> None:
-        client = None
         while not self._done.wait(_SECONDS_BETWEEN_LOOKS):
             # A cluster that cannot be read cannot be reclaimed in either, so it is no reason to stop.
             with contextlib.suppress(SlackwaterError):
-                client = client or Client(context)
+                client = client_for(context)
                 if any(map(is_demand, client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS))):
                     state = read_state(client, KINDS)
                     pools = marked_pools(state, stack=self._stack)

@@ -1,4 +1,4 @@
-"""What the federation writers share in talking to members and the host."""
+"""What is shared by code that talks to many of a stack's clusters."""
 
 import os
 from collections.abc import Callable

@@ -9,7 +9,7 @@ from slackwater.kube.nodes import NODES
 from slackwater.tide import Action, Role, RolesGoal, Step
 from slackwater.tide.edits import unfence_edit
 from slackwater.tide.marked_pools import marked_pools
-from slackwater.tide.marks import current_role, is_fenced, read_mark
+from slackwater.tide.marks import is_fenced, read_mark
 from slackwater.tide.pause import PAUSE_LEASE, REASON
 from slackwater.writers.node_edits import edit_nodes
 from slackwater.writers.reporter import Reporter
@@ -42,8 +42,8 @@ def reclaim_all(client: Client, reporter: Reporter) -> list[str]:
     reclaimed: list[str] = []
     for stack in sorted({mark.stack for mark in marks.values()}):
         for pool in marked_pools(state, stack=stack):
-            ours = (node for node in state.nodes if node.name in marks and marks[node.name].stack == stack)
-            lent = [node.name for node in ours if current_role(node, pool) is Role.OFFLINE]
+            ours = (node for node, mark in marks.items() if (mark.stack, mark.pool) == (stack, pool.name))
+            lent = [node for node in ours if marks[node].role is Role.OFFLINE]
             steps = tuple(Step(node=node, role=Role.OFFLINE, action=Action.RECLAIM, tainted=True) for node in lent)
             goal = RolesGoal(stack=stack, pool=pool, roles=dict.fromkeys(lent, Role.ONLINE), pending=steps)
             reclaimed += [

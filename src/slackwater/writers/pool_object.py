@@ -2,11 +2,11 @@
 
 import msgspec
 
-from slackwater.declaration.pools import TIDE
 from slackwater.kube.client import Client
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.pool_crd import POOL_CRD
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
+from slackwater.tide.katalyst import FINALIZER
 from slackwater.tide.pool_object import is_only_ours, read_pool_mark
 
 
@@ -24,7 +24,7 @@ def remove_pool_object(client: Client, name: str) -> None:
     """Delete a pool that we created. One that was there before us, or that Katalyst now runs, only loses our marks."""
     if live := client.get(TIDE_POOLS, name):
         mark = read_pool_mark(live.metadata)
-        if mark and mark.created and f"{TIDE}finalizer" not in live.metadata.finalizers:
+        if mark and mark.created and FINALIZER not in live.metadata.finalizers:
             client.delete(TIDE_POOLS.path(name), uid=live.metadata.uid)
         else:
             ours = [key for key in live.metadata.annotations if key.startswith((PREFIX, "pulumi.com/"))]

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-from slackwater.declaration.pools import TIDE
 from slackwater.kube.client import Client
 from slackwater.kube.live import read_state
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.pods import PODS
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.tide.edits import NodeEdit, release_edit, unfence_edit
+from slackwater.tide.katalyst import FINALIZER
 from slackwater.tide.marks import MARK, read_fence, read_mark
 from slackwater.tide.pod_types import needs_online_label
 from slackwater.tide.results import RolesGoal
@@ -37,7 +37,7 @@ def release_pool(client: Client, goal: RolesGoal) -> None:
 
 def run_by_katalyst(client: Client, pool: str) -> bool:
     live = client.get(TIDE_POOLS, pool)
-    return live is not None and f"{TIDE}finalizer" in live.metadata.finalizers
+    return live is not None and FINALIZER in live.metadata.finalizers
 
 
 def _is_member(node: Node, goal: RolesGoal) -> bool:

@@ -58,7 +58,8 @@ class Replacements:
 
     def expect(self, evicted: Pod) -> None:
         controller = _controller(evicted)
-        self._earlier.setdefault(controller, {pod.metadata.uid for pod in self._pods[controller]})
+        if controller not in self._earlier:
+            self._earlier[controller] = {pod.metadata.uid for pod in self._pods[controller]}
         self._evicted[controller].append(evicted)
         self._serving[controller] -= _serves(evicted)
         self._owing.add(controller)
