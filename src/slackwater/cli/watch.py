@@ -3,7 +3,7 @@
 import signal
 import tempfile
 from argparse import Namespace
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from slackwater.cli import inputs
@@ -21,5 +21,9 @@ def run(arguments: Namespace) -> int:
             signal.signal(number, lambda *_: watcher.stop())
         # Off the main thread, so that a signal's handler never interrupts code that holds a lock which it needs.
         with serve(arguments.listen, watcher.is_healthy), ThreadPoolExecutor(1) as thread:
-            thread.submit(watcher.run).result()
+            running = thread.submit(watcher.run)
+            # A signal that lands on another thread does not wake this one, which alone can run its handler.
+            while not wait([running], timeout=0.2).done:
+                pass
+            running.result()
     return 0

@@ -50,8 +50,8 @@ class Watcher:
         elector.start()
         try:
             while not self._stopping.is_set():
-                self._woken.clear()
                 self._woken.wait(self._step())
+                self._woken.clear()
         finally:
             for sentry in self._sentries.values():
                 sentry.stop()
