@@ -1,6 +1,6 @@
 """Joins the three planners into one plan. No I/O, no clock and no Pulumi."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 
 import msgspec
@@ -95,13 +95,20 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
                 yield f"{subject} is unreachable and is left as it is: {fault.cause}"
 
 
-def plan(declaration: Declaration, snapshot: Snapshot, now: datetime, *, rebalance: bool = False) -> Plan:
+def plan(
+    declaration: Declaration,
+    snapshot: Snapshot,
+    now: datetime,
+    *,
+    rebalance: bool = False,
+    plan_pools: Callable[..., dict[str, PoolPlan]] = plan_tide,
+) -> Plan:
     """Tide, then Mid, then each member's summary and the splits, which count what the first two decided."""
     stack, states = declaration.stack, snapshot.clusters
     readable = [(each, state) for each in declaration.clusters if isinstance(state := states[each.name], ClusterState)]
     for cluster, state in readable:
         _refuse_shared_nodes(cluster, state)
-    pools = {cluster.name: plan_tide(cluster, state, stack=stack, now=now) for cluster, state in readable}
+    pools = {cluster.name: plan_pools(cluster, state, stack=stack, now=now) for cluster, state in readable}
     mid = {cluster.name: plan_mid(cluster, state, stack=stack, now=now) for cluster, state in readable}
     observed = declaration.observe_only
     written_pools = {name: {} if Part.TIDE in observed else planned for name, planned in pools.items()}

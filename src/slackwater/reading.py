@@ -1,6 +1,7 @@
 """Reads a stack's snapshot, from its clusters or from a folder, and saves one."""
 
 import json
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -19,14 +20,14 @@ _HOST_FILE = "_host.json"
 CONCURRENT_READS = 64
 
 
-def read_live(declaration: Declaration) -> Snapshot:
+def read_live(declaration: Declaration, *, kinds: Sequence[Kind[Any]] = ()) -> Snapshot:
     """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
     read = partial(read_if_healthy, health_timeout=declaration.health_timeout)
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
         host_read = threads.submit(read, host, federation.HOST_KINDS) if host else None
         reads = {
-            each.name: threads.submit(read, each.context, kinds_to_read(declaration, each))
+            each.name: threads.submit(read, each.context, kinds or kinds_to_read(declaration, each))
             for each in declaration.clusters
         }
     clusters = {name: future.result() for name, future in reads.items()}

@@ -1,6 +1,6 @@
-"""The part of a plan that must never wait: reclaims, Mid withdrawals, and fences in the way of demand. No I/O."""
+"""The part of a plan that must never wait: reclaims, Mid withdrawals, and what else is in the way of demand. No I/O."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -12,8 +12,7 @@ from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.mid import MidPlan
 from slackwater.mid.marks import Published
 from slackwater.planning import ClusterPlan, Plan
-from slackwater.tide import Action, PoolPlan, Step, room_needed
-from slackwater.tide.marks import is_fenced
+from slackwater.tide import Action, PoolPlan, plan_tide_retreat
 from slackwater.wording import listed
 
 
@@ -26,19 +25,9 @@ def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration
 def plan_retreat(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
     """A plan with nothing else pending. No rule of policy objects to what is left."""
     states = {each.name: _unambiguous(each, snapshot.clusters[each.name]) for each in declaration.clusters}
-    return _retreat(planning.plan(declaration, Snapshot(clusters=states), now), states)
-
-
-def _unambiguous(cluster: Cluster, state: ClusterState | Unreachable) -> ClusterState | Unreachable:
-    """A node that two pools select is an error for a whole plan, but must not keep the others from coming back."""
-    if isinstance(state, ClusterState) and (shared := planning.shared_nodes(cluster, state)):
-        return ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
-    return state
-
-
-def _retreat(plan: Plan, states: Mapping[str, ClusterState | Unreachable]) -> Plan:
+    plan = planning.plan(declaration, Snapshot(clusters=states), now, plan_pools=plan_tide_retreat)
     clusters = {
-        name: _cluster(cluster, state, plan) if isinstance(state := states[name], ClusterState) else cluster
+        name: _cluster(cluster, state, plan.observed) if isinstance(state := states[name], ClusterState) else cluster
         for name, cluster in plan.clusters.items()
     }
     return replace(plan, clusters=clusters, workloads={}, violations=(), is_retreat=True)
@@ -48,40 +37,33 @@ def retreat_lines(retreat: Plan) -> Iterator[str]:
     """What a retreat does, and why. Empty where none is due."""
     for name, cluster in retreat.clusters.items():
         for pool in cluster.pools.values():
-            yield from (f"{name}: reclaim {move.node}: {move.reason}" for move in pool.moves)
-            if fenced := [step.node for step in pool.goal.pending if step.action is Action.UNFENCE]:
+            reclaimed = _nodes(pool, Action.RECLAIM)
+            yield from (f"{name}: reclaim {move.node}: {move.reason}" for move in pool.moves if move.node in reclaimed)
+            if astray := _nodes(pool, Action.WRITE):
+                yield f"{name}: restore the labels and taints of {listed(astray)}: online pods need room"
+            if fenced := _nodes(pool, Action.UNFENCE):
                 yield f"{name}: unfence {listed(fenced)}: online pods need room"
         if cluster.mid and cluster.mid.goal.pending:
             yield f"{name}: withdraw Mid from {listed([write.node for write in cluster.mid.goal.pending])}"
 
 
-def _cluster(cluster: ClusterPlan, state: ClusterState, plan: Plan) -> ClusterPlan:
-    fenced = {node.name for node in state.nodes if is_fenced(node)}
-    declared = {name: pool for name, pool in cluster.pools.items() if not pool.removed}
-    pools = [pool.goal.pool for pool in declared.values()]
-    if not (fenced and room_needed(state, pools, fenced, stack=plan.stack, now=plan.now)):
-        fenced = set()
-    mid = None if Part.MID in plan.observed else cluster.mid
+def _nodes(pool: PoolPlan, action: Action) -> list[str]:
+    return [step.node for step in pool.goal.pending if step.action is action]
+
+
+def _unambiguous(cluster: Cluster, state: ClusterState | Unreachable) -> ClusterState | Unreachable:
+    """A node that two pools select is an error for a whole plan, but must not keep the others from coming back."""
+    if isinstance(state, ClusterState) and (shared := planning.shared_nodes(cluster, state)):
+        return ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
+    return state
+
+
+def _cluster(cluster: ClusterPlan, state: ClusterState, observed: Collection[Part]) -> ClusterPlan:
+    mid = None if Part.MID in observed else cluster.mid
     return replace(
         cluster,
-        pools={name: _pool(pool, fenced) for name, pool in declared.items() if Part.TIDE not in plan.observed},
+        pools={} if Part.TIDE in observed else cluster.pools,
         mid=_mid(mid, state) if mid and not mid.removed else None,
-    )
-
-
-def _pool(pool: PoolPlan, fenced: Collection[str]) -> PoolPlan:
-    reclaims = [step for step in pool.goal.pending if step.action is Action.RECLAIM]
-    others = [step for step in pool.goal.pending if step.action is not Action.RECLAIM]
-    unfences = [Step(node=step.node, role=step.role, action=Action.UNFENCE) for step in others if step.node in fenced]
-    unmoved = {**pool.goal.roles, **{step.node: step.role for step in others}}
-    roles = {node: role for node, role in unmoved.items() if role}
-    reclaimed = {step.node for step in reclaims}
-    return replace(
-        pool,
-        nodes=roles,
-        moves=tuple(move for move in pool.moves if move.node in reclaimed),
-        changes=tuple(change for change in pool.changes if change.name in reclaimed),
-        goal=replace(pool.goal, roles=roles, pending=(*reclaims, *unfences)),
     )
 
 

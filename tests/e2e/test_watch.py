@@ -8,10 +8,14 @@ from urllib.parse import urlparse
 import pytest
 
 from slackwater.kube.leases import LEASES, OUR_NAMESPACE
+from slackwater.kube.nodes import NODES
 from slackwater.sandbox import Cluster, Sandbox
-from tests.e2e.harness import Project, eventually, pool_manifest
+from tests.e2e.harness import TIDE, Project, eventually, nodes_of_type, pool_manifest
 from tests.e2e.tide_cluster import TideCluster, fleet
 from tests.e2e.watching import Watch
+from tests.support import objects
+from tests.support.offline import colocation
+from tests.support.proxy import Proxy, answer
 
 FLEET = fleet("east", "west", cooldown="1h")
 
@@ -200,6 +204,48 @@ def test_with_the_stack_locked_it_reclaims_by_itself_and_the_next_update_records
     watcher.wait_for_a_reconcile()
     watcher.stop()
     project.preview("--expect-no-changes")
+
+
+def test_a_node_that_only_a_full_run_would_join_or_repair_keeps_no_pod_waiting(project, east, watch):
+    watcher = watch()
+    watcher.wait_for_a_reconcile()
+    project.write("pools.yaml", "kind: [TideNodePool")
+    watcher.says("only reclaims")
+    east.client.create(NODES.path(), objects.node("new"))
+
+    assert_reclaims(east, 2)
+
+    (lent,) = east.lent()
+    east.run("web", 0)
+    edited = nodes_of_type(east.client, "online")[0]
+    east.client.merge_patch(NODES.path(edited), {"metadata": {"labels": {f"{TIDE}node-type": None}}})
+
+    assert_reclaims(east, 2)
+
+    assert f"restore the labels and taints of {edited}" in watcher.log
+    assert east.lent() == [lent]
+    assert f"{TIDE}node-type" not in east.client.get(NODES, "new").metadata.labels
+
+
+def test_a_new_node_joins_at_once_for_a_pod_that_no_lent_node_is_left_for(east, watch):
+    east.reset("online")
+    watch("--period=1h").wait_for_a_reconcile()
+    east.client.create(NODES.path(), objects.node("new"))
+
+    assert_reclaims(east, 2)
+
+
+def test_it_reclaims_while_kinds_that_a_reclaim_does_not_need_cannot_be_read(project, east, watch, tmp_path):
+    project.write("pools.yaml", [pool_manifest(), colocation({})])
+    with Proxy(project.sandbox, "east", tmp_path) as proxy:
+        watcher = watch(env={"KUBECONFIG": str(proxy.kubeconfig)})
+        watcher.wait_for_a_reconcile()
+        proxy.fail("GET /apis/(policy|apps|autoscaling|slo.koordinator.sh)/", answer(403, "forbidden"))
+
+        assert_reclaims(east, 2)
+
+        assert watcher.metric("slackwater_direct_reclaims_total") == 0
+        watcher.stop()
 
 
 def test_with_the_backend_down_it_reclaims_by_itself_and_backs_off(project, east, watch, tmp_path):

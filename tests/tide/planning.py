@@ -32,8 +32,8 @@ def pool(
     )
 
 
-def plan_all(items: Iterable[Json], *pools: Pool, now: datetime = NOW) -> dict[str, PoolPlan]:
-    return plan_tide(Cluster(name="east", context="east", pools=pools), state_of(items), stack=STACK, now=now)
+def plan_all(items: Iterable[Json], *pools: Pool, now: datetime = NOW, planner=plan_tide) -> dict[str, PoolPlan]:
+    return planner(Cluster(name="east", context="east", pools=pools), state_of(items), stack=STACK, now=now)
 
 
 def plan(items: Iterable[Json], *, now: datetime = NOW, **settings: Any) -> PoolPlan:

@@ -9,8 +9,11 @@ from random import Random
 import msgspec
 import pytest
 
+from slackwater.tide import plan_tide_retreat
 from slackwater.tide.roles import POOL_LABEL
-from tests.tide.planning import applied, held, plan, plan_all, pool
+from tests.support.objects import KEYS, node, pod
+from tests.support.offline import marked
+from tests.tide.planning import STACK, applied, held, plan, plan_all, pool
 from tests.tide.random_fleets import in_service, name, objections, random_fleet
 
 pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SLACKWATER_FLEETS", 120))), scope="module")
@@ -71,6 +74,32 @@ def test_the_plan_after_an_applied_one_moves_nothing(seed):
     items, settings, _, planned = planned_fleet(seed)
 
     assert not plan(applied(items, planned), **settings).moves
+
+
+def test_a_retreat_alone_leaves_no_pod_waiting_for_a_node_that_is_lent_or_edited(seed):
+    items, settings, _ = random_fleet(seed)
+    chance, nodes = Random(seed), [each for each in items if each["kind"] == "Node"]
+    for each in chance.sample(nodes, len(nodes) // 2):
+        if each["metadata"]["labels"].get(KEYS.online_label.key) == "online":
+            del marked(each, stack=STACK)["metadata"]["labels"][KEYS.online_label.key]
+    # Larger than any node but the one that is yet to join, as well as smaller.
+    items += [node("new", cpu=64), *(pod(f"late-{cpu}", cpu=cpu) for cpu in (chance.choice([7, 15, 31]), 40))]
+
+    retreat = plan_all(items, pool(**settings), planner=plan_tide_retreat)["general"]
+
+    after = applied(items, retreat)
+    pods = [each for each in after if each["kind"] == "Pod"]
+    late = next(each for each in pods if name(each).startswith("late"))
+    nodes = [each for each in after if each["kind"] == "Node" and in_service(each)]
+    lent = [each for each in nodes if retreat.nodes.get(name(each)) == "offline"]
+    is_served = any(not objections(late, each, pods) for each in nodes)
+    daemons = [each for each in pods if name(each).startswith("log")]
+    meant = [each for each in nodes if retreat.nodes.get(name(each)) in ("online", "reserve-online")]
+    assert is_served or all("over-filled" in objections(late, each, daemons) for each in lent)
+    assert is_served or all("over-filled" in objections(late, each, pods) for each in meant)
+    assert "new" not in retreat.nodes
+    assert not retreat.goal.drains
+    assert not plan_all(after, pool(**settings), planner=plan_tide_retreat)["general"].goal.pending
 
 
 def test_two_pools_that_share_their_pods_never_undo_each_others_moves(seed):

@@ -61,6 +61,12 @@ def test_only_a_pod_that_needs_the_fenced_room_ends_a_drain():
     assert needed(pod("huge-1", cpu=64)) is None
 
 
+def test_a_node_that_cannot_join_until_the_drain_ends_is_no_room_for_a_waiting_pod():
+    state = state_of([*fleet(FENCED), node("new"), pod("web-1", "n0", cpu=6), pod("web-2", cpu=6)])
+
+    assert "shop/web-2" in room_needed(state, [pool(online=1)], ["n1", "n2"], stack=STACK, now=NOW)
+
+
 def test_a_fence_that_a_killed_run_left_is_finished_or_taken_off():
     planned = plan([*fleet(FENCED), *PODS, pod("bare", "n1", owner=None)], online=1)
 

@@ -5,8 +5,8 @@ from slackwater.project import load_declaration
 from slackwater.reading import load_snapshot
 from slackwater.retreat import plan_retreat, retreat_lines
 from slackwater.tide.marks import FENCE_TAINT
-from tests.e2e.harness import pool_manifest
-from tests.support.objects import NOW, node, pod
+from tests.e2e.harness import TIDE, pool_manifest
+from tests.support.objects import LENT_TAINT, NOW, node, pod
 from tests.support.offline import marked, node_metric
 
 MID = {"kubernetes.io/mid-cpu": "1000", "kubernetes.io/mid-memory": "1Gi"}
@@ -46,6 +46,44 @@ def test_a_fence_comes_off_only_for_demand_that_it_is_in_the_way_of(retreat, cpu
     nodes = [node("n1", "online"), node("n2", "online", taints=FENCED)]
 
     assert steps(retreat(*nodes, pod("web-1", "n1", cpu=8), pod("web-2", cpu=cpu))) == expected
+
+
+@pytest.mark.parametrize("reserve", [0, "34%"])
+def test_a_node_that_is_yet_to_join_is_not_counted_on(offline, retreat, reserve):
+    offline.write("stacks/prod/east.yaml", pool_manifest(online=reserve))
+    nodes = [node("n1", "reserve-online" if reserve else "online"), node("n2", "offline"), node("n3")]
+
+    plan = retreat(*nodes, pod("web-1", "n1", cpu=8), pod("web-2", cpu=8))
+
+    assert steps(plan) == {"n2": "reclaim"}
+    assert plan.clusters["east"].pools["general"].goal.roles["n2"] == "online"
+
+
+def test_a_node_that_is_yet_to_join_causes_no_reclaim_by_raising_the_reserve(offline, retreat):
+    offline.write("stacks/prod/east.yaml", pool_manifest(online="33%"))
+
+    assert steps(retreat(node("n1", "reserve-online"), node("n2", "online"), node("n3", "offline"), node("n4"))) == {}
+
+
+def test_a_lent_node_is_reclaimed_sooner_than_kept_for_a_short_offline_reserve(offline, retreat):
+    offline.write("stacks/prod/east.yaml", pool_manifest(offline=1))
+
+    plan = retreat(node("n1", "online"), node("n2", "offline"), pod("web-1", "n1", cpu=8), pod("web-2", cpu=8))
+
+    assert steps(plan) == {"n2": "reclaim"}
+
+
+@pytest.mark.parametrize("edit", [{"labels": {f"{TIDE}node-type": "offline"}}, {"taints": [LENT_TAINT]}])
+def test_an_online_node_that_was_edited_is_restored_once_pods_wait_for_it(retreat, edit):
+    edited = node("n2", "online", **edit)
+    edited["metadata"]["annotations"] = marked(node("n2", "online"))["metadata"]["annotations"]
+    items = [node("n1", "online"), edited, node("n3", "offline"), pod("web-1", "n1", cpu=8)]
+
+    plan = retreat(*items, pod("web-2", cpu=8))
+
+    assert steps(plan) == {"n2": "write"}
+    assert list(retreat_lines(plan)) == ["east: restore the labels and taints of n2: online pods need room"]
+    assert steps(retreat(*items)) == {}
 
 
 def test_mid_is_withdrawn_and_never_raised(offline, retreat):

@@ -45,6 +45,10 @@ class Draft:
     """The base of percentages. As in Katalyst, it counts selected nodes that another pool has taken."""
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def nodes(self) -> list[Node]:
+        return [*(member.node for member in self.members), *self.leavers]
+
     def having(self, *roles: Role) -> list[Member]:
         return [member for member in self.members if member.role in roles]
 

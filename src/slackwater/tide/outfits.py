@@ -11,6 +11,7 @@ from slackwater.scheduling.arrays import Mask
 from slackwater.scheduling.node_table import Outfit
 from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.edits import NodeEdit, outfit_edit, release_edit, unfence_edit
+from slackwater.tide.marks import FENCE
 from slackwater.tide.pod_types import needs_online_label
 from slackwater.tide.roles import Role, role_taint
 from slackwater.tide.scene import Scene
@@ -41,6 +42,15 @@ def is_tainted(scene: Scene, member: Member) -> bool:
         worn = scene.draft_of[member.index].pool.keys.evict_online_taint in member.node.spec.taints
         return worn and calls_for_taint(scene, member)
     return calls_for_taint(scene, member) and not is_taint_withheld(scene, member)
+
+
+def is_astray(scene: Scene, member: Member) -> bool:
+    """Meant for online work, but not labelled and tainted for it: it is new, or was edited. A fence does not count."""
+    if not member.role.serves_online:
+        return False
+    pool, tainted = scene.draft_of[member.index].pool, is_tainted(scene, member)
+    edit = outfit_edit(member.node, member.role, tainted=tainted, pool=pool, mark=member.mark)
+    return bool(edit.labels or edit.add_taints or any(taint.key != FENCE for taint in edit.remove_taints))
 
 
 def keeps_online_label(scene: Scene, draft: Draft) -> bool:

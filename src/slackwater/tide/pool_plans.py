@@ -20,8 +20,7 @@ from slackwater.wording import listed
 
 
 def refused_plan(draft: Draft, refusal: str, *, stack: str, removed: bool) -> PoolPlan:
-    nodes = (*(member.node for member in draft.members), *draft.leavers)
-    roles = dict(sorted((node.name, role) for node in nodes if (role := current_role(node, draft.pool))))
+    roles = dict(sorted((node.name, role) for node in draft.nodes if (role := current_role(node, draft.pool))))
     goal = RolesGoal(stack=stack, pool=draft.pool, roles=roles)
     return PoolPlan(nodes=roles, refusal=refusal, removed=removed, goal=goal)
 

@@ -6,22 +6,17 @@ from datetime import datetime
 
 import numpy as np
 
-from slackwater.declaration.pools import Pool
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
 from slackwater.scheduling import Census, Layout, NodeTable
 from slackwater.tide.drafts import Member, draft_pool
 from slackwater.tide.edits import unfence_edit
 from slackwater.tide.limits import Limits
-from slackwater.tide.outfits import projected
-from slackwater.tide.pod_types import is_demand
-from slackwater.tide.replay import replay
 from slackwater.tide.results import RolesGoal
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 from slackwater.tide.shrinking import shrink
 from slackwater.tide.trial import Trial
-from slackwater.tide.waiting import could_take, names, unbound
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,27 +69,6 @@ def recheck(
     for node in sorted(outcome.nodes):
         evictions += [Eviction(pod=pod, node=names[node], place=None) for _, pod in scene.tenants[node].displaced]
     return Recheck(held=dict(sorted(held.items())), evictions=tuple(evictions))
-
-
-def room_needed(
-    state: ClusterState, pools: Sequence[Pool], fenced: Collection[str], *, stack: str, now: datetime
-) -> str | None:
-    """Why a drain of `fenced` must end: waiting online pods have no place, and its pool or a reclaim could give one."""
-    if not any(map(is_demand, state.pods_on(""))):
-        return None
-    drafts = [draft_pool(pool, state.nodes, stack=stack, now=now) for pool in pools]
-    scene = Scene(state, Census(state), drafts, now=now)
-    closed = scene.mask(member for member in scene.members.values() if member.node.name in fenced)
-    lent = [member for member in scene.members.values() if member.role is Role.OFFLINE]
-    helpful = scene.mask(lent)
-    for draft in drafts:
-        if any(member.node.name in fenced for member in draft.members):
-            helpful |= scene.mask(draft.having(Role.ONLINE, Role.RESERVE_ONLINE))
-    layout = projected(scene, reclaiming=set(lent)).copy(fenced=closed, absent=scene.mask(lent))
-    for group in replay(layout, unbound(scene, layout, is_demand)).stranded():
-        if (could_take(scene, layout, group.shape) & helpful).any():
-            return f"online pods need room: {names(group)}"
-    return None
 
 
 def _hold(scene: Scene, member: Member) -> str | None:

@@ -7,8 +7,14 @@ from slackwater.wording import counted
 
 
 def settle_reserves(scene: Scene, draft: Draft) -> None:
+    settle_reserves_for_online_work(scene, draft)
+    _fill_offline(scene, draft)
+
+
+def settle_reserves_for_online_work(scene: Scene, draft: Draft) -> None:
+    """The part that takes no node from online work."""
     _settle_online(scene, draft)
-    _settle_offline(scene, draft)
+    _trim_offline(scene, draft)
 
 
 def offline_shortfall(draft: Draft) -> int:
@@ -39,11 +45,7 @@ def _settle_online(scene: Scene, draft: Draft) -> None:
         member.becomes(Role.RESERVE_ONLINE, rule)
 
 
-def _settle_offline(scene: Scene, draft: Draft) -> None:
-    def is_free(member: Member) -> bool:
-        tenants = scene.tenants[member.index]
-        return not tenants.movers if member.role is Role.OFFLINE else not (tenants.evictions or scene.hold(member))
-
+def _trim_offline(scene: Scene, draft: Draft) -> None:
     def ease_of_tainting(member: Member) -> tuple[bool, int, float]:
         tenants = scene.tenants[member.index]
         return scene.hold(member) is not None, tenants.evictions, scene.offline_load[member.index]
@@ -51,6 +53,14 @@ def _settle_offline(scene: Scene, draft: Draft) -> None:
     rule, short = offline_rule(draft), offline_shortfall(draft)
     for member in sorted(draft.having(Role.RESERVE_OFFLINE), key=ease_of_tainting)[: max(-short, 0)]:
         member.becomes(Role.OFFLINE, f"{rule}, so it becomes a tide node")
+
+
+def _fill_offline(scene: Scene, draft: Draft) -> None:
+    def is_free(member: Member) -> bool:
+        tenants = scene.tenants[member.index]
+        return not tenants.movers if member.role is Role.OFFLINE else not (tenants.evictions or scene.hold(member))
+
+    rule, short = offline_rule(draft), offline_shortfall(draft)
     # A node that joins, or is lent already, takes nothing from online work. The reserve is never reclaimed, so of
     # the lent nodes it takes those with the most offline work.
     free = sorted(

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
@@ -12,7 +12,7 @@ from slackwater.handoff import Handoff
 from slackwater.planning import plan
 from slackwater.reading import read_live
 from slackwater.report.outcome import headline
-from slackwater.retreat import narrowed, plan_retreat, retreat_lines
+from slackwater.retreat import retreat_lines
 from slackwater.watch import metrics
 from slackwater.watch.election import Election
 from slackwater.watch.log import log
@@ -71,14 +71,12 @@ class Reconciler:
         if not errors:
             metrics.LAST_SUCCESS.set(time.time())
 
-    def retreat(self, clusters: Collection[str], should_stop: Callable[[], bool]) -> None:
-        declaration = narrowed(self.good.declaration, clusters)
-        retreat = plan_retreat(declaration, read_live(declaration), datetime.now(UTC))
-        if lines := list(retreat_lines(retreat)):
+    def retreat(self, retreat: Handoff, should_stop: Callable[[], bool]) -> None:
+        if lines := list(retreat_lines(retreat.plan)):
             for line in lines:
                 log(line)
             with self._recording("retreat"):
-                Engine(self.good.project, should_stop).retreat(Handoff(declaration, retreat))
+                Engine(self.good.project, should_stop).retreat(retreat)
 
     def _check(self, engine: Engine, handoff: Handoff) -> None:
         """Under `up` a pack stops only the resource at fault, so a preview keeps its violations from any write."""

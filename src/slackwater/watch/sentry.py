@@ -3,17 +3,19 @@
 import threading
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.kube.client import Client
+from slackwater.kube.state import ClusterState
 from slackwater.planning import ClusterPlan
-from slackwater.reading import read_live
-from slackwater.retreat import narrowed, plan_retreat, retreat_lines
+from slackwater.retreat import retreat_lines
+from slackwater.tide.demand import has_demand
+from slackwater.tide.drafts import draft_pool
 from slackwater.watch import metrics
 from slackwater.watch.demand import listen_for_demand
 from slackwater.watch.log import LogReporter, log, surviving
+from slackwater.watch.look import Look, take_look
 from slackwater.writers.mid import apply_mid
 from slackwater.writers.roles import apply_roles
 
@@ -35,11 +37,13 @@ class Sentry:
         is_leader: Callable[[], bool],
         period: float,
         alarm: threading.Event,
+        hurry: Callable[[], None],
         went_direct: threading.Event,
     ) -> None:
         self.due_since: float | None = None
+        self.last_look: Look | None = None
         self._cluster, self._declaration, self._is_leader, self._period = cluster, declaration, is_leader, period
-        self._alarm, self._went_direct = alarm, went_direct
+        self._alarm, self._hurry, self._went_direct = alarm, hurry, went_direct
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._served_at = 0.0
         metrics.DUE.labels(cluster.name).set_function(lambda: time.monotonic() - (self.due_since or time.monotonic()))
@@ -54,7 +58,7 @@ class Sentry:
 
     def served(self) -> None:
         """What was due has been done."""
-        self._served_at, self.due_since = time.monotonic(), None
+        self._served_at, self.due_since, self.last_look = time.monotonic(), None, None
 
     def stop(self) -> None:
         self._stopped.set()
@@ -78,19 +82,21 @@ class Sentry:
 
     def _look(self) -> None:
         began, name = time.monotonic(), self._cluster.name
-        declaration = narrowed(self._declaration(), [name])
         try:
-            snapshot = read_live(declaration)
+            look = take_look(self._declaration(), [name])
         except SlackwaterError:
             metrics.REACHABLE.labels(name).set(0)
             self.due_since = None
             raise
-        retreat = plan_retreat(declaration, snapshot, datetime.now(UTC))
+        retreat = look.retreat.plan
         metrics.REACHABLE.labels(name).set(1)
-        metrics.record_cluster(name, retreat, snapshot)
+        metrics.record_cluster(name, retreat, look.snapshot)
         lines = list(retreat_lines(retreat))
+        self.last_look = look if began > self._served_at else None
         if not lines:
             self.due_since = None
+            if _pods_wait_for_a_join(look, name):
+                self._hurry()
         elif self.due_since is None and began > self._served_at:
             self.due_since = began
             self._alarm.set()
@@ -109,3 +115,13 @@ class Sentry:
                 apply_roles(client, pool.goal, reporter)
         if retreat.mid:
             apply_mid(client, retreat.mid.goal, progress=reporter.progress)
+
+
+def _pods_wait_for_a_join(look: Look, name: str) -> bool:
+    """As when an autoscaler has added a node for them. Only a full run gives it a role."""
+    (declaration, plan), state = look.retreat, look.snapshot.clusters[name]
+    if not (isinstance(state, ClusterState) and has_demand(state)):
+        return False
+    pools = (pool for cluster in declaration.clusters for pool in cluster.pools)
+    drafts = (draft_pool(pool, state.nodes, stack=plan.stack, now=plan.now) for pool in pools)
+    return any(member.was is None for draft in drafts for member in draft.members)

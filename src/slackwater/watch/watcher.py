@@ -2,12 +2,14 @@
 
 import threading
 import time
+from collections.abc import Collection
 
 from slackwater.declaration.model import Declaration
 from slackwater.engine import LockedError, StoppedError
 from slackwater.watch import metrics
 from slackwater.watch.election import SECONDS_BETWEEN_ROUNDS, Election
 from slackwater.watch.log import log, log_error, surviving
+from slackwater.watch.look import Look, take_look
 from slackwater.watch.reconciler import Reconciler, RejectedError
 from slackwater.watch.sentry import PATIENCE, Sentry
 from slackwater.watch.source import Source
@@ -77,7 +79,9 @@ class Watcher:
     def _retreat(self, due: dict[str, float]) -> float:
         deadline = time.monotonic() + PATIENCE
         try:
-            self._reconciler.retreat(due, lambda: self._must_yield() or time.monotonic() > deadline)
+            self._reconciler.retreat(
+                self._look_at(due).retreat, lambda: self._must_yield() or time.monotonic() > deadline
+            )
         except Exception as error:
             log_error(error)
             # Another run's drain sees the same demand, and lets go of the lock within moments.
@@ -89,6 +93,19 @@ class Watcher:
                 if name in due:
                     sentry.served()
         return 0
+
+    def _look_at(self, clusters: Collection[str]) -> Look:
+        """A large cluster takes seconds to read, so a sentry's look that has only just ended is not repeated."""
+        looks = [sentry.last_look for (name, _), sentry in self._sentries.items() if name in clusters]
+        if len(looks) == 1 and looks[0] and looks[0].is_fresh:
+            return looks[0]
+        return take_look(self._declaration(), clusters)
+
+    def _hurry(self) -> None:
+        """Bring the next full run forward, unless it would only fail again."""
+        if not (self._failures or self._rejection):
+            self._next_run = 0
+            self._woken.set()
 
     def _reconcile(self) -> None:
         drains = (pool.rails.drain_timeout for cluster in self._declaration().clusters for pool in cluster.pools)
@@ -140,6 +157,7 @@ class Watcher:
                 is_leader=lambda: self._election.is_leader,
                 period=self._period,
                 alarm=self._woken,
+                hurry=self._hurry,
                 went_direct=self._reconciler.state_is_behind,
             )
             self._sentries[key].wake()

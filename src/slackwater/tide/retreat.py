@@ -1,0 +1,98 @@
+"""Plans only what brings nodes back to online work.
+
+No other write may follow, since a retreat is made even while full runs fail. So it counts on none: a node that is yet
+to join or leave a pool is taken as it is.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace as replace_fields
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from slackwater.declaration.model import Cluster
+from slackwater.kube.nodes import Node
+from slackwater.kube.state import ClusterState
+from slackwater.scheduling import Census
+from slackwater.tide.demand import room_needed
+from slackwater.tide.drafts import Draft, draft_pool
+from slackwater.tide.katalyst import refusal
+from slackwater.tide.marks import current_role, is_fenced
+from slackwater.tide.outfits import is_astray
+from slackwater.tide.pool_plans import pool_plan, refused_plan
+from slackwater.tide.reclaim import reclaim
+from slackwater.tide.reserves import settle_reserves_for_online_work
+from slackwater.tide.results import Action, PoolPlan, Step
+from slackwater.tide.roles import Role
+from slackwater.tide.scene import Scene
+
+
+def plan_tide_retreat(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> dict[str, PoolPlan]:
+    """A plan for each declared pool: its reclaims and, if pods wait for that room, its repairs and unfencings."""
+    if not cluster.pools:
+        return {}
+    census = Census(state)
+    plans: dict[str, PoolPlan] = {}
+    nodes: dict[Draft, list[Node]] = {}
+    for pool in cluster.pools:
+        draft = draft_pool(pool, state.nodes, stack=stack, now=now)
+        if refused := refusal(pool.name, state, census, now=now):
+            plans[pool.name] = refused_plan(draft, refused, stack=stack, removed=False)
+        else:
+            nodes[_with_settled_members(draft)] = draft.nodes
+    scene = Scene(state, census, list(nodes), now=now)
+    in_the_way = _in_the_way(scene, [node for each in nodes.values() for node in each], stack=stack)
+    if scene.members:
+        for draft in scene.drafts:
+            _settle_reserves(scene, draft)
+        reclaim(scene)
+    for draft in scene.drafts:
+        plans[draft.pool.name] = _cut(pool_plan(scene, draft, stack=stack, removed=False), nodes[draft], in_the_way)
+    return dict(sorted(plans.items()))
+
+
+def _with_settled_members(draft: Draft) -> Draft:
+    members = [member for member in draft.members if member.was]
+    selected = draft.selected - (len(draft.members) - len(members))
+    return replace_fields(draft, members=members, leavers=[], selected=selected)
+
+
+def _settle_reserves(scene: Scene, draft: Draft) -> None:
+    """Only as far as that brings nodes back. One that is online already keeps its role."""
+    settle_reserves_for_online_work(scene, draft)
+    for member in draft.members:
+        if member.was and member.was.serves_online:
+            member.becomes(member.was, "")
+
+
+def _in_the_way(scene: Scene, nodes: Collection[Node], *, stack: str) -> dict[str, Action]:
+    """The reclaims count on the online nodes being fit for use, so these are made so if pods wait for their room."""
+    fenced = {node.name: Action.UNFENCE for node in nodes if is_fenced(node)}
+    astray = {member.node.name: Action.WRITE for member in scene.members.values() if is_astray(scene, member)}
+    pools = [draft.pool for draft in scene.drafts]
+    is_needed = (fenced or astray) and room_needed(scene.state, pools, fenced, stack=stack, now=scene.now)
+    return (fenced | astray) if is_needed else {}
+
+
+def _cut(plan: PoolPlan, nodes: Collection[Node], in_the_way: dict[str, Action]) -> PoolPlan:
+    goal = plan.goal
+    steps = {
+        step.node: step
+        for step in goal.pending
+        if step.action is Action.RECLAIM or in_the_way.get(step.node) is step.action is Action.WRITE
+    }
+    written = set(steps)
+    roles: dict[str, Role] = {}
+    for node in nodes:
+        role = goal.roles[node.name] if node.name in written else current_role(node, goal.pool)
+        roles |= {node.name: role} if role else {}
+        if node.name in in_the_way:
+            steps.setdefault(node.name, Step(node=node.name, role=role, action=Action.UNFENCE))
+    return replace(
+        plan,
+        nodes=roles,
+        moves=tuple(move for move in plan.moves if move.node in written),
+        held=(),
+        changes=tuple(change for change in plan.changes if change.name in written),
+        goal=replace(goal, roles=roles, pending=tuple(steps.values())),
+    )
