@@ -60,6 +60,30 @@ def resume(east):
         east.client.delete(PODS.path(pod.name, namespace="default"))
 
 
+def test_nothing_moves_after_an_applied_plan_until_demand_changes(project, east):
+    """While c1 is online, its empty zone keeps the spread pods where they are."""
+
+    def add(name, **options):
+        east.client.create(NODES.path(), objects.node(name, "online", **options))
+
+    east.reset()
+    add("a3", cpu=1)
+    east.run("api", 1)
+    for name in ("a1", "a2", "b1"):
+        add(name, zone=name[0])
+    east.run("web", 4, cpu=2, topologySpreadConstraints=objects.spread("web"))
+    add("c1", zone="c", cpu="500m")
+    project.up()
+    east.sandbox.settle()
+
+    assert east.lent() == ["a3", "c1"]
+    assert "a settled pool is not drained again" in project.slackwater("plan", "--no-preview").stdout
+    project.preview("--expect-no-changes")
+    east.run("api", 2)
+    project.up()
+    assert len(east.lent()) == 3
+
+
 def test_a_budget_paces_the_drain_and_progress_shows(project, east):
     east.protect("web")
     east.run("web", 8, start_after=1)

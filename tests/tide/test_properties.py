@@ -102,14 +102,11 @@ def test_a_retreat_alone_leaves_no_pod_waiting_for_a_node_that_is_lent_or_edited
     assert not plan_all(after, pool(**settings), planner=plan_tide_retreat)["general"].goal.pending
 
 
-def test_two_pools_that_share_their_pods_never_undo_each_others_moves(seed):
-    """About one such fleet in 200 has a loan that only a second plan can make."""
+def test_the_plan_after_an_applied_one_moves_nothing_in_two_pools_that_share_their_pods(seed):
     items, settings, _ = random_fleet(seed)
     for labels in [each["metadata"]["labels"] for each in items if each["kind"] == "Node"][::2]:
         labels |= {key: "second" for key in ("pool", POOL_LABEL) if key in labels}
     pools = pool(**settings), pool("second", **settings)
     after = applied(items, *plan_all(items, *pools).values())
-    second = plan_all(after, *pools).values()
 
-    assert all(move.to_role == "offline" for each in second for move in each.moves)
-    assert not any(each.moves for each in plan_all(applied(after, *second), *pools).values())
+    assert not any(each.moves for each in plan_all(after, *pools).values())

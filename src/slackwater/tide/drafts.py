@@ -23,6 +23,7 @@ class Member:
     reason: str = ""
     hold: str | None = None
     drained: bool = False
+    situation: str = ""
     evicts: dict[str, str | None] = field(default_factory=dict)
 
     @property

@@ -37,15 +37,20 @@ def edit_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodeE
         return unfence_edit(node)
     if step.action is Action.RELEASE:
         return release_edit(node, keys=goal.pool.keys, keep_online_label=step.keep_online_label)
-    return role_edit(node, goal.roles[step.node], tainted=step.tainted, stack=goal.stack, pool=goal.pool, now=now)
+    role = goal.roles[step.node]
+    return role_edit(
+        node, role, tainted=step.tainted, stack=goal.stack, pool=goal.pool, now=now, situation=step.situation
+    )
 
 
-def role_edit(node: Node, role: Role, *, tainted: bool, stack: str, pool: Pool, now: datetime) -> NodeEdit:
+def role_edit(
+    node: Node, role: Role, *, tainted: bool, stack: str, pool: Pool, now: datetime, situation: str = ""
+) -> NodeEdit:
     labels = role_labels(role, pool=pool.name, keys=pool.keys)
     taints = (role_taint(role, pool.keys),) if tainted else ()
     old = read_mark(node)
     mark = None
-    if not old or (old.stack, old.keys, old.labels, old.taints) != (stack, pool.keys, labels, taints):
+    if situation or not old or (old.stack, old.keys, old.labels, old.taints) != (stack, pool.keys, labels, taints):
         was = current_role(node, pool)
         came_online = was is not None and not was.serves_online and role.serves_online
         mark = Mark(
@@ -58,6 +63,7 @@ def role_edit(node: Node, role: Role, *, tainted: bool, stack: str, pool: Pool, 
             moved_at=now if was is not role else old.moved_at if old else None,
             online_since=now if came_online else old.online_since if old and role.serves_online else None,
             digest=digest(pool),
+            situation=situation,
         ).encode()
     edit = outfit_edit(node, role, tainted=tainted, pool=pool, mark=old)
     return replace(edit, annotations={MARK: mark} | edit.annotations) if mark else edit

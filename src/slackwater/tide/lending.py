@@ -11,8 +11,11 @@ from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 from slackwater.tide.search import search
 from slackwater.tide.shrinking import shrink
+from slackwater.tide.situation import AT_REST, is_at_rest, situation
 from slackwater.tide.stability import LEAST_GAIN, is_trifling
 from slackwater.tide.trial import Outcome, Trial
+
+_NOT_FOUND = "no plan was found that drains it as well as the others"
 
 
 def lend(scene: Scene) -> None:
@@ -21,6 +24,23 @@ def lend(scene: Scene) -> None:
     limits = Limits(trial)
 
     outcome = trial.attempt([])
+    at_rest = is_at_rest(scene, outcome)
+    if not at_rest:
+        outcome = _choose(trial, limits, outcome, candidates)
+
+    record_loans(scene, outcome)
+    held = [member for member in candidates if not (member.drained or member.hold)]
+    explain_holds(trial, limits, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND)
+    for draft in scene.drafts:
+        _finish_reserve(scene, draft)
+    if outcome.nodes and not limits.could_defer([member.index for member in candidates]):
+        left = situation(scene, outcome)
+        for node in outcome.nodes:
+            scene.members[node].situation = left
+
+
+def _choose(trial: Trial, limits: Limits, outcome: Outcome, candidates: list[Member]) -> Outcome:
+    scene = trial.scene
     repairs = [member for member in candidates if member.role is Role.OFFLINE]
     outcome = _take(trial, limits, outcome, repairs, most=len(repairs))
     for draft in scene.drafts:
@@ -28,12 +48,7 @@ def lend(scene: Scene) -> None:
         outcome = _take(trial, limits, outcome, online, most=offline_shortfall(draft))
     taken = set(outcome.nodes)
     rest = [member.index for member in candidates if member.role is Role.ONLINE and member.index not in taken]
-    outcome = _lend_more(trial, limits, outcome, rest)
-
-    record_loans(scene, outcome)
-    explain_holds(trial, limits, outcome, [member for member in candidates if not (member.drained or member.hold)])
-    for draft in scene.drafts:
-        _finish_reserve(scene, draft)
+    return _lend_more(trial, limits, outcome, rest)
 
 
 def _candidates(scene: Scene, trial: Trial) -> list[Member]:

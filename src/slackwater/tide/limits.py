@@ -61,6 +61,9 @@ class Limits:
         left = self.left(chosen)
         return any(row.defers and row.cost[list(chosen)].any() and left[at] < 1 for at, row in enumerate(self.rows))
 
+    def could_defer(self, candidates: Sequence[int]) -> bool:
+        return any(row.defers and row.cost[list(candidates)].sum() > row.most for row in self.rows)
+
     def broken_by(self, node: int, left: Numbers) -> Limit | None:
         return next((self.rows[row] for row in np.flatnonzero(self.cost[:, node] > left)), None)
 
@@ -101,6 +104,8 @@ def _of_headroom(trial: Trial, draft: Draft) -> Iterator[Limit]:
             most=room.spare[position] - room.wanted[position],
             reason=f"the pool's other online nodes have too little {resource} for its online pods{rule}",
             resource=resource,
+            # Pods that leave the pool take their share of the headroom along, which this sum does not credit.
+            lasting=not (cost[row] < 0)[online].any(),
         )
 
 

@@ -39,7 +39,7 @@ def record_loans(scene: Scene, outcome: Outcome) -> None:
             member.becomes(Role.OFFLINE, f"{fits}, and {rails[0]} and {rails[1]} are kept")
 
 
-def explain_holds(trial: Trial, limits: Limits, outcome: Outcome, members: Sequence[Member]) -> None:
+def explain_holds(trial: Trial, limits: Limits, outcome: Outcome, members: Sequence[Member], *, otherwise: str) -> None:
     """What stands in the way of lending each of the members as well."""
     guests: dict[int, list[Pod]] = defaultdict(list)
     for _, pod, _, target in outcome.replay.landings():
@@ -58,7 +58,7 @@ def explain_holds(trial: Trial, limits: Limits, outcome: Outcome, members: Seque
         else:
             pods = tenants_named(trial.scene, node)
             causes += [f"it runs {pods}"] if pods else []
-            causes.insert(0, limit.reason if limit else "no plan was found that drains it as well as the others")
+            causes.insert(0, limit.reason if limit else otherwise)
         member.hold = "; ".join(causes)
 
 

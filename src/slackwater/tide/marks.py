@@ -42,6 +42,8 @@ class Mark(_Record, frozen=True, kw_only=True):
     """When the node last came back from offline work, or lost pods to a drain in vain. The cooldown runs from here."""
     digest: str = ""
     """The pool's declaration at the last write. A different digest alone is no reason to write."""
+    situation: str = ""
+    """On a lent node: the `situation` that the plan which lent it was to leave, unless a drain budget bound it."""
 
 
 class Fence(_Record, frozen=True, kw_only=True):

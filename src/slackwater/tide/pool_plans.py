@@ -60,10 +60,8 @@ def _steps(scene: Scene, draft: Draft) -> Iterator[tuple[Node, Step]]:
             action = Action.UNFENCE
         else:
             action = Action.RECLAIM if member.is_reclaimed else Action.WRITE
-        yield (
-            member.node,
-            Step(node=member.node.name, role=member.was, action=action, tainted=is_tainted(scene, member)),
-        )
+        node, tainted = member.node, is_tainted(scene, member)
+        yield node, Step(node=node.name, role=member.was, action=action, tainted=tainted, situation=member.situation)
 
 
 def _moves(scene: Scene, draft: Draft, *, removed: bool) -> Iterator[Move]:

@@ -58,6 +58,8 @@ class Step(_Result, frozen=True, kw_only=True):
     """Whether the node is to have its new role's taint."""
     keep_online_label: bool = False
     """For a release: pods would be stranded without the label that they select."""
+    situation: str = ""
+    """For a drain: what goes into the node's mark."""
 
 
 class RolesGoal(_Result, frozen=True, kw_only=True):
