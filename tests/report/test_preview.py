@@ -1,6 +1,8 @@
 import json
 
-from slackwater.report.preview import read_events
+import pytest
+
+from slackwater.report.preview import is_mandatory, read_events
 
 
 def error(message):
@@ -17,3 +19,12 @@ def test_an_error_keeps_its_words_and_loses_a_urls_password():
 
 def test_a_failure_with_no_other_cause_is_still_a_fault():
     assert read_events([error("preview failed")]).faults == ["preview failed"]
+
+
+@pytest.mark.parametrize(("level", "expected"), [("mandatory", True), ("advisory", False)])
+def test_only_the_level_makes_a_violation_mandatory(level, expected):
+    policy = {"policyName": "owner", "enforcementLevel": level, "message": "add a team (mandatory): from May on"}
+
+    (violation,) = read_events([json.dumps({"policyEvent": policy})]).violations
+
+    assert is_mandatory(violation) is expected

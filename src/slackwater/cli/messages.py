@@ -31,5 +31,5 @@ def tell_all(severity: str, messages: Iterable[str]) -> bool:
 
 def tell_faults(review: "Review") -> bool:
     """Print what makes a plan's command fail, and say whether there was any."""
-    violations = (f"policy {each}" for each in review.violations() if "(mandatory)" in each)
+    violations = (f"policy {each}" for each in review.mandatory_violations())
     return tell_all("error", [*violations, *review.errors()])

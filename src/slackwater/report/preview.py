@@ -29,12 +29,17 @@ class Preview:
     @property
     def faults(self) -> list[str]:
         """The errors, without Pulumi's last line where a violation or another error has said why it failed."""
-        explained = len(self.errors) > 1 or any("(mandatory)" in each for each in self.violations)
+        explained = len(self.errors) > 1 or any(map(is_mandatory, self.violations))
         return [each for each in self.errors if not (explained and each == "preview failed")]
 
     @property
     def deletions(self) -> list[str]:
         return [resource for operation, resource in self.steps if operation == "delete"]
+
+
+def is_mandatory(violation: str) -> bool:
+    """By the level after the rule's name. The message that follows may say anything."""
+    return violation.partition("): ")[0].endswith(" (mandatory")
 
 
 def read_events(lines: Iterable[str]) -> Preview:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from slackwater.planning import Plan
 from slackwater.report.outcome import Effect, effects_of
-from slackwater.report.preview import Preview
+from slackwater.report.preview import Preview, is_mandatory
 
 CAUSED = "Caused by this change"
 ANYWAY = "Would happen anyway"
@@ -47,6 +47,9 @@ class Review:
     def violations(self) -> list[str]:
         """Ours, and those that only the pack knows of: rules that a user has added to it."""
         return [*map(str, self.plan.violations), *self._pack_violations()]
+
+    def mandatory_violations(self) -> list[str]:
+        return list(filter(is_mandatory, self.violations()))
 
     def findings(self) -> dict[str, list[str]]:
         """Titled lists of lines, for a report that lays out the plan itself."""

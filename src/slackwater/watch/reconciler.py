@@ -12,6 +12,7 @@ from slackwater.handoff import Handoff
 from slackwater.planning import plan
 from slackwater.reading import read_live
 from slackwater.report.outcome import headline
+from slackwater.report.preview import is_mandatory
 from slackwater.retreat import retreat_lines
 from slackwater.watch import metrics
 from slackwater.watch.election import Election
@@ -81,7 +82,7 @@ class Reconciler:
     def _check(self, engine: Engine, handoff: Handoff) -> None:
         """Under `up` a pack stops only the resource at fault, so a preview keeps its violations from any write."""
         preview = engine.preview(handoff)
-        if violations := [each for each in preview.violations if "(mandatory)" in each]:
+        if violations := list(filter(is_mandatory, preview.violations)):
             raise RejectedError("; ".join(f"policy {each}" for each in violations))
         if preview.errors:
             raise SlackwaterError(f"Pulumi's preview failed: {'; '.join(preview.errors)}")
