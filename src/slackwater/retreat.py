@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -9,10 +10,13 @@ from slackwater import planning
 from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.kube.nodes import NODES
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.mid import MidPlan
 from slackwater.mid.marks import Published
 from slackwater.planning import ClusterPlan, Plan
 from slackwater.tide import Action, PoolPlan, plan_tide_retreat
+from slackwater.tide.marks import read_mark
+from slackwater.tide.pool_object import read_pool_mark
 from slackwater.wording import listed
 
 
@@ -45,6 +49,16 @@ def retreat_lines(retreat: Plan) -> Iterator[str]:
                 yield f"{name}: unfence {listed(fenced)}: online pods need room"
         if cluster.mid and cluster.mid.goal.pending:
             yield f"{name}: withdraw Mid from {listed([write.node for write in cluster.mid.goal.pending])}"
+
+
+def was_applied_to(state: ClusterState, *, stack: str) -> bool:
+    """Whether a pool or a node has the stack's mark. Without Pulumi's state, nothing else tells its clusters."""
+    marks = chain(
+        (read_pool_mark(pool.metadata) for pool in state.all(TIDE_POOLS)),
+        map(read_mark, state.nodes),
+        (Published.on(node).mark for node in state.nodes),
+    )
+    return any(mark and mark.stack == stack for mark in marks)
 
 
 def _nodes(pool: PoolPlan, action: Action) -> list[str]:

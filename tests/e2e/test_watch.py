@@ -260,6 +260,21 @@ def test_with_the_backend_down_it_reclaims_by_itself_and_backs_off(project, east
     assert watcher.get("/healthz") == "ok"
 
 
+def test_it_reclaims_nothing_by_itself_in_a_cluster_that_pulumi_refuses(project, east, watch, tmp_path):
+    project.up()
+    with Sandbox([Cluster("east")]) as elsewhere:
+        stranger = TideCluster(elsewhere)
+        stranger.reset("online", "offline")
+        stranger.run("web", 2, cpu=8, settle=False)
+        watcher = watch(env={"KUBECONFIG": f"{elsewhere.kubeconfig}:{project.sandbox.kubeconfig}"})
+
+        watcher.says("cluster east has no mark of the stack test")
+
+        assert "points at a different cluster" in watcher.log
+        assert stranger.lent() == ["n2"]
+        watcher.stop()
+
+
 def test_another_copy_takes_over_from_a_killed_leader_even_with_the_first_member_down(project, east, west, watch):
     west.reset("online", "offline")
     leader = watch("--period=1h")

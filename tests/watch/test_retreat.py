@@ -3,10 +3,10 @@ import pytest
 
 from slackwater.project import load_declaration
 from slackwater.reading import load_snapshot
-from slackwater.retreat import plan_retreat, retreat_lines
+from slackwater.retreat import plan_retreat, retreat_lines, was_applied_to
 from slackwater.tide.marks import FENCE_TAINT
 from tests.e2e.harness import TIDE, pool_manifest
-from tests.support.objects import LENT_TAINT, NOW, node, pod
+from tests.support.objects import LENT_TAINT, NOW, node, pod, state_of
 from tests.support.offline import marked, node_metric
 
 MID = {"kubernetes.io/mid-cpu": "1000", "kubernetes.io/mid-memory": "1Gi"}
@@ -114,3 +114,16 @@ def test_an_observed_pool_is_not_reclaimed_in(offline, retreat):
     )
 
     assert steps(retreat(node("n1", "offline"), pod("web-1"))) == {}
+
+
+@pytest.mark.parametrize(
+    ("item", "expected"),
+    [
+        (node("n1", "offline"), False),
+        (marked(node("n1", "offline"), stack="other"), False),
+        (marked(node("n1", "offline")), True),
+        (marked(node("n1", resources=MID), mid={"enable": True}), True),
+    ],
+)
+def test_only_the_stacks_own_marks_show_that_it_was_applied_to_a_cluster(item, expected):
+    assert was_applied_to(state_of([item]), stack="prod") is expected

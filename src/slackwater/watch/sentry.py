@@ -9,7 +9,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.kube.client import Client
 from slackwater.kube.state import ClusterState
 from slackwater.planning import ClusterPlan
-from slackwater.retreat import retreat_lines
+from slackwater.retreat import retreat_lines, was_applied_to
 from slackwater.tide.demand import has_demand
 from slackwater.tide.drafts import draft_pool
 from slackwater.watch import metrics
@@ -101,6 +101,7 @@ class Sentry:
             self.due_since = began
             self._alarm.set()
         elif (since := self.due_since) and time.monotonic() - since >= PATIENCE * (1 if self._is_leader() else 2):
+            _refuse_a_stranger(look, name)
             for line in lines:
                 log(f"without Pulumi, which has had {time.monotonic() - since:.0f}s: {line}")
             self._go_direct(retreat.clusters[name])
@@ -115,6 +116,16 @@ class Sentry:
                 apply_roles(client, pool.goal, reporter)
         if retreat.mid:
             apply_mid(client, retreat.mid.goal, progress=reporter.progress)
+
+
+def _refuse_a_stranger(look: Look, name: str) -> None:
+    """Pulumi may have failed because the context now leads to another cluster."""
+    state, stack = look.snapshot.clusters[name], look.retreat.plan.stack
+    if not (isinstance(state, ClusterState) and was_applied_to(state, stack=stack)):
+        raise SlackwaterError(
+            f"cluster {name} has no mark of the stack {stack}, so nothing is written there without Pulumi; "
+            "check the kubeconfig, or run `slackwater reclaim --all`"
+        )
 
 
 def _pods_wait_for_a_join(look: Look, name: str) -> bool:
