@@ -7,10 +7,10 @@ from typing import Any, Generic
 from pulumi_slackwater.protocol import GoalT, ResourceType
 from pulumi_slackwater.provider.operation import Operation
 from slackwater.federation import MemberGoal, WorkloadGoal
-from slackwater.kube.client import Client
 from slackwater.mid import MidGoal
 from slackwater.tide import RolesGoal
 from slackwater.writers.member import apply_member, release_member
+from slackwater.writers.member_clients import client_for
 from slackwater.writers.mid import apply_mid, withdraw_mid
 from slackwater.writers.pool_object import PoolStatusGoal, remove_pool_object, write_pool_status
 from slackwater.writers.release import release_pool
@@ -27,11 +27,11 @@ class Handler(Generic[GoalT]):
 
 
 def _apply_roles(goal: RolesGoal, _: RolesGoal | None, run: Operation) -> RolesGoal:
-    return apply_roles(Client(run.context), goal, run, neighbours=run.neighbours)
+    return apply_roles(client_for(run.context), goal, run, neighbours=run.neighbours)
 
 
 def _apply_pool_status(goal: PoolStatusGoal, _: PoolStatusGoal | None, run: Operation) -> PoolStatusGoal:
-    write_pool_status(Client(run.context), goal)
+    write_pool_status(client_for(run.context), goal)
     return goal
 
 
@@ -39,17 +39,17 @@ HANDLERS: dict[str, Handler[Any]] = {
     ResourceType.NODE_ROLES: Handler(
         RolesGoal,
         apply=_apply_roles,
-        remove=lambda goal, run: release_pool(Client(run.context), goal),
+        remove=lambda goal, run: release_pool(client_for(run.context), goal),
     ),
     ResourceType.POOL_STATUS: Handler(
         PoolStatusGoal,
         apply=_apply_pool_status,
-        remove=lambda goal, run: remove_pool_object(Client(run.context), goal.pool),
+        remove=lambda goal, run: remove_pool_object(client_for(run.context), goal.pool),
     ),
     ResourceType.MID_RESOURCES: Handler(
         MidGoal,
-        apply=lambda goal, _, run: apply_mid(Client(run.context), goal, progress=run.progress),
-        remove=lambda goal, run: withdraw_mid(Client(run.context), goal),
+        apply=lambda goal, _, run: apply_mid(client_for(run.context), goal, progress=run.progress),
+        remove=lambda goal, run: withdraw_mid(client_for(run.context), goal),
     ),
     ResourceType.MEMBER_STATUS: Handler(
         MemberGoal,

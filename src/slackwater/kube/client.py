@@ -85,8 +85,12 @@ class Client:
 
     def merge_patch(self, path: str, patch: object, *, manager: str = FIELD_MANAGER) -> bool:
         """Patch an object, and say whether it was there. Unlike an apply, this never brings one back."""
-        options = {"query": {"fieldManager": manager}, "content_type": "application/merge-patch+json"}
-        return self._unless_gone("PATCH", path, body=patch, **options) is not None
+        return self._merge_patch(path, patch, manager) is not None
+
+    def patched(self, kind: Kind[ObjectT], name: str, patch: object, *, subresource: str = "") -> ObjectT | None:
+        """`merge_patch`, which gives the object as it then is."""
+        answer = self._merge_patch(path := kind.path(name, subresource=subresource), patch, FIELD_MANAGER)
+        return None if answer is None else self._decode(answer, kind.view, path)
 
     def apply(self, path: str, body: object, *, manager: str = FIELD_MANAGER) -> bytes:
         """Server-side apply, forced, which creates the object if it is missing."""
@@ -108,6 +112,10 @@ class Client:
         finally:
             response.close()
 
+    def _merge_patch(self, path: str, patch: object, manager: str) -> bytes | None:
+        options = {"query": {"fieldManager": manager}, "content_type": "application/merge-patch+json"}
+        return self._unless_gone("PATCH", path, body=patch, **options)
+
     def _whole_list(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "builtins.list[ObjectT]":
         items: list[ObjectT] = []
         share, token = sharing(kind), ""
@@ -127,7 +135,7 @@ class Client:
         try:
             return msgspec.json.decode(body, type=view)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise ClusterError(self.context, f"cannot read the answer to GET {path}: {error}") from error
+            raise ClusterError(self.context, f"cannot read the answer from {path}: {error}") from error
 
     def _unless_gone(self, method: str, path: str, **options: Any) -> bytes | None:
         try:

@@ -12,6 +12,7 @@ from slackwater.mid.formula import NoOffer
 from slackwater.mid.marks import KEYS, MAPS, MARK, MidValues, fields_of
 from slackwater.mid.pods import Tenants
 from slackwater.mid.results import MidGoal, MidPlan
+from slackwater.wording import listed
 
 _NODES_NAMED = 20
 
@@ -112,5 +113,4 @@ def _grouped(flagged: Iterable[tuple[str, str]]) -> tuple[str, ...]:
 
 
 def _named(nodes: Sequence[str]) -> str:
-    more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
-    return f"node{'s' if len(nodes) > 1 else ''} {', '.join(nodes[:_NODES_NAMED])}{more}"
+    return f"{'nodes' if len(nodes) > 1 else 'node'} {listed(nodes, most=_NODES_NAMED)}"

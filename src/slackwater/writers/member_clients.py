@@ -1,6 +1,8 @@
 """What is shared by code that talks to many of a stack's clusters."""
 
 import os
+import threading
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from http import HTTPStatus
@@ -11,11 +13,13 @@ from slackwater.kube.client import Client, ClusterError
 ResultT = TypeVar("ResultT")
 
 _ATTEMPTS = 10
+_making: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 def client_for(context: str) -> Client:
     """One for each cluster, however many workloads go there: making one may run a credential program."""
-    return _client(context, os.environ.get("KUBECONFIG"))
+    with _making[context]:
+        return _client(context, os.environ.get("KUBECONFIG"))
 
 
 @cache

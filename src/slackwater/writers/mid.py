@@ -4,26 +4,36 @@ from collections.abc import Callable
 
 import msgspec
 
-from slackwater.kube.client import Client
+from slackwater.kube.client import CONNECTIONS, Client
 from slackwater.kube.nodes import NODES
 from slackwater.mid import MidGoal, MidWrite
 from slackwater.mid.marks import KEYS, MAPS, MARK, Mark, Published, fields_of
-from slackwater.writers.nodes import concurrently, read_named
+from slackwater.wording import counted
+from slackwater.writers.node_copies import NodeCopies
+from slackwater.writers.nodes import concurrently
+
+# Roles are written at the same time, and are more urgent.
+_AT_ONCE = CONNECTIONS // 2
 
 
 def apply_mid(client: Client, goal: MidGoal, *, progress: Callable[[str], None]) -> MidGoal:
     """Write what is pending. A node that has gone, or become someone else's since the plan, drops out of the goal."""
     if not goal.pending:
         return goal
-    progress(f"writing Mid on {len(goal.pending)} node{'s' if len(goal.pending) > 1 else ''}")
-    nodes = read_named(client, NODES, [write.node for write in goal.pending])
+    progress(f"writing Mid on {counted(len(goal.pending), 'node')}")
+    copies = NodeCopies(client, [write.node for write in goal.pending])
 
     def written(write: MidWrite) -> bool:
-        return write.node in nodes and _write(client, Published.on(nodes[write.node]), write.mark, stack=goal.stack)
+        copy = copies.newest(write.node)
+        return copy is not None and _write(copies, Published.on(copy.as_node()), write.mark, stack=goal.stack)
 
     # Withdrawals go first: they stop pods from landing on room that may not be there.
     writes = sorted(goal.pending, key=lambda write: write.node in goal.nodes)
-    missed = {write.node for write, done in zip(writes, concurrently(written, writes), strict=True) if not done}
+    missed = {
+        write.node
+        for write, done in zip(writes, concurrently(written, writes, at_once=_AT_ONCE), strict=True)
+        if not done
+    }
     achieved = {node: values for node, values in goal.nodes.items() if node not in missed}
     return msgspec.structs.replace(goal, nodes=achieved, pending=())
 
@@ -33,10 +43,11 @@ def withdraw_mid(client: Client, goal: MidGoal) -> None:
     published = map(Published.on, client.list(NODES))
     # Values that were right when we found them carry no mark, but were ours to keep fresh from then on.
     ours = [live for live in published if live.mark or (live.fields and live.node.name in goal.nodes)]
-    concurrently(lambda live: _write(client, live, None, stack=goal.stack), ours)
+    copies = NodeCopies(client, ())
+    concurrently(lambda live: _write(copies, live, None, stack=goal.stack), ours)
 
 
-def _write(client: Client, live: Published, mark: Mark | None, *, stack: str) -> bool:
+def _write(copies: NodeCopies, live: Published, mark: Mark | None, *, stack: str) -> bool:
     held = live.held_by_koordinator
     may_take = mark is not None and mark.took_over and not live.taken_before
     if live.other_stack(stack) or (held and mark and not may_take):
@@ -48,7 +59,7 @@ def _write(client: Client, live: Published, mark: Mark | None, *, stack: str) ->
         "metadata": {"annotations": {MARK: str(mark) if mark else None}},
         "status": {} if held and not mark else status,
     }
-    return client.merge_patch(NODES.path(live.node.name, subresource="status"), patch)
+    return copies.patch(live.node.name, patch, subresource="status")
 
 
 def _quantity(amount: int | None) -> str | None:
