@@ -14,6 +14,7 @@ from pulumi_slackwater.node_pool import NodePool
 from pulumi_slackwater.observed import keep_observed
 from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors
 from slackwater.declaration.model import Declaration, Part
+from slackwater.garbage import collect_seldom
 from slackwater.handoff import Handoff, offered
 from slackwater.planning import Plan, plan
 from slackwater.project import load_declaration
@@ -43,6 +44,7 @@ class Fleet(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("slackwater:index:Fleet", name, None, opts)
+        collect_seldom()
         handoff = offered()
         declaration, planned = handoff or _plan_afresh(Path(project), stack or pulumi.get_stack())
         pin_clusters(declaration, planned)

@@ -22,7 +22,7 @@ class ResourceType(StrEnum):
 
 # Pulumi does not display names that start with two underscores.
 PENDING = "__pending"
-"""Input: the goal's `pending`, which says what needs a write now."""
+"""Input: the goal's `pending`, which says what needs a write now. It is JSON, as Pulumi is slow to copy a tree."""
 KEEP = "__keep"
 """Input: the cluster could not be read, so everything stays as it is in the state."""
 FACTS = "facts"
@@ -40,11 +40,14 @@ BOOKKEEPING = (PENDING, KEEP, FACTS, NEIGHBOURS, REPAIRS, FAILURE)
 
 def encode_goal(goal: msgspec.Struct) -> dict[str, Any]:
     fields = msgspec.json.decode(msgspec.json.encode(goal), type=dict[str, Any])
-    return {PENDING if key == "pending" else key: value for key, value in fields.items() if value is not None}
+    if pending := fields.pop("pending"):
+        fields[PENDING] = msgspec.json.encode(pending).decode()
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def decode_goal(properties: Mapping[str, Any], goal: type[GoalT]) -> GoalT:
-    return msgspec.convert({"pending" if key == PENDING else key: value for key, value in properties.items()}, goal)
+    pending = {"pending": msgspec.json.decode(properties[PENDING])} if PENDING in properties else {}
+    return msgspec.convert({**properties, **pending}, goal)
 
 
 def conceal(data: Any, secret: Callable[[Any], object]) -> Any:

@@ -26,6 +26,9 @@ class Reconciled(pulumi.CustomResource):
         parent: pulumi.Resource,
         depends_on: Iterable[pulumi.Resource] = (),
     ) -> None:
+        if not in_state(resource_type, name):
+            # A new resource shows all its values, so a list of what differs would only repeat them.
+            inputs = {key: value for key, value in inputs.items() if key != REPAIRS}
         options = pulumi.ResourceOptions(parent=parent, depends_on=list(depends_on))
         super().__init__(resource_type.value, name, {**inputs, CLUSTERS: dict(pins), FAILURE: None}, options)
         if KEEP not in inputs:

@@ -10,16 +10,16 @@ STATE = {"roles": {"a.example": "online", "b": "offline"}}
 @pytest.mark.parametrize(
     ("state", "inputs", "expected"),
     [
-        (STATE, STATE | {PENDING: []}, {}),
+        (STATE, STATE, {}),
         (
             STATE,
             {"roles": {"a.example": "offline", "c": "online"}, REPAIRS: {"a.example": "moved"}},
             {'roles["a.example"]': "UPDATE", 'roles["b"]': "DELETE", 'roles["c"]': "ADD"},
         ),
-        (STATE, STATE | {REPAIRS: {"b": "edited"}, PENDING: ["b"]}, {'repairs["b"]': "ADD"}),
-        (STATE, STATE | {PENDING: ["b"]}, {PENDING: "ADD"}),
+        (STATE, STATE | {REPAIRS: {"b": "edited"}, PENDING: '["b"]'}, {'repairs["b"]': "ADD"}),
+        (STATE, STATE | {PENDING: '["b"]'}, {PENDING: "ADD"}),
         (STATE | {FAILURE: "it broke"}, STATE, {FAILURE: "DELETE"}),
-        (STATE, {KEEP: True, "roles": {}, PENDING: ["b"]}, {}),
+        (STATE, {KEEP: True, "roles": {}, PENDING: '["b"]'}, {}),
     ],
     ids=["same", "node by node", "hand edit", "unexplained write", "retry", "unreachable"],
 )

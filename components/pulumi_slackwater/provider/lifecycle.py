@@ -19,7 +19,6 @@ from pulumi_slackwater.protocol import (
     KEEP,
     NEIGHBOURS,
     PENDING,
-    REPAIRS,
     conceal,
     decode_goal,
     encode_goal,
@@ -50,9 +49,7 @@ class SlackwaterProvider(rpc.Provider):
             # An earlier plan's facts are not for the policy pack to judge again.
             kept = {key: value for key, value in request.old_inputs.items() if key != FACTS}
             return rpc.CheckResponse(inputs=kept | {KEEP: request.new_inputs[KEEP]})
-        # A new resource shows all its values, so a list of what differs would only repeat them.
-        skipped = () if request.old_inputs else (REPAIRS,)
-        return rpc.CheckResponse(inputs={key: value for key, value in request.new_inputs.items() if key not in skipped})
+        return rpc.CheckResponse(inputs=request.new_inputs)
 
     async def diff(self, request: rpc.DiffRequest) -> rpc.DiffResponse:
         found = detailed_diff(plain_map(request.old_state), plain_map(request.new_inputs))

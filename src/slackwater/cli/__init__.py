@@ -1,7 +1,5 @@
 """The `slackwater` command."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -11,14 +9,11 @@ from importlib import import_module
 from slackwater.cli.messages import tell
 from slackwater.cli.parser import build_parser
 from slackwater.errors import SlackwaterError
-
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+from slackwater.garbage import collect_seldom
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Nearly all that a command builds lives until it ends, so looking for garbage often, or at the end, finds none.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Reports are UTF-8 whatever the locale, which may have no way to write a name in them.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
