@@ -4,6 +4,8 @@ import json
 import select
 import socket
 
+import pytest
+
 from slackwater.federation.marks import MEMBER_MARK, NOTE_NAMESPACE, NOTE_PREFIX
 from slackwater.federation.views import DEPLOYMENTS, FEDERATED_CLUSTERS
 from slackwater.kube.objects import NAMESPACES
@@ -34,7 +36,8 @@ def counts(client):
     return {live.name: live.spec.replicas for live in client.list(DEPLOYMENTS)}
 
 
-def test_a_forgotten_member_is_never_contacted_again_and_its_replicas_go_where_the_preview_said(tmp_path):
+@pytest.mark.parametrize("has_left_git", [False, True], ids=["still declared", "out of git"])
+def test_a_forgotten_member_is_never_contacted_again_and_its_replicas_go_where_the_preview_said(tmp_path, has_left_git):
     clusters = [Cluster("east", nodes=[node("e1")]), Cluster("us", nodes=[node("w1", labels={"pool": "general"})])]
     with (
         Sandbox(clusters, host=Host("east", {"east": "east", "west": "us"})) as sandbox,
@@ -52,17 +55,22 @@ def test_a_forgotten_member_is_never_contacted_again_and_its_replicas_go_where_t
         dead["server"] = f"https://127.0.0.1:{grave.getsockname()[1]}"
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         env, before = {"KUBECONFIG": str(tmp_path / "kubeconfig")}, project.state()["resources"]
+        declare(project, west=not has_left_git)
 
         declined = project.slackwater("forget", "west", env=env, input="no\n", check=False)
 
         assert (declined.returncode, project.state()["resources"]) == (1, before)
         assert "shop/web: 2 replicas in west; east 2 -> 4" in declined.stdout
         assert "shop/far: 2 replicas in west; east 0 -> 2" in declined.stdout
-        assert "shop/retired: 1 replica in west; not replaced" in declined.stdout
+        fate = "git no longer declares it" if has_left_git else "not replaced"
+        assert f"shop/retired: 1 replica in west; {fate}" in declined.stdout
         assert "shop/near" not in declined.stdout
 
         forgotten = project.slackwater("forget", "west", "--yes", env=env)
-        assert "`clusters` and the placement of shop/far, shop/retired, shop/web" in forgotten.stderr
+        next_step = (
+            "The next apply" if has_left_git else "`clusters` and the placement of shop/far, shop/retired, shop/web"
+        )
+        assert next_step in forgotten.stderr
         declare(project, west=False)
         output = project.up(env=env).output
 

@@ -1,14 +1,15 @@
 """Whose a Deployment is, moves between members, and outages, through `pulumi up`. Each test has its own stack."""
 
 import json
+import re
 
 import pytest
 
 from slackwater.federation.marks import NOTE_NAMESPACE, NOTE_PREFIX, WORKLOAD_MARK
-from slackwater.federation.views import AUTOSCALERS, DEPLOYMENTS
+from slackwater.federation.views import AUTOSCALERS, DEPLOYMENTS, FEDERATED_CLUSTERS
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES
-from slackwater.sandbox import Cluster, Sandbox, node
+from slackwater.sandbox import Cluster, Host, Sandbox, node
 from tests.e2e.harness import Project, eventually
 from tests.federation.manifests import autoscaler, deployment, placed, workload
 
@@ -179,6 +180,50 @@ def test_a_giver_shrinks_only_as_the_receivers_replicas_become_available(tmp_pat
     assert shop.split("web") == shop.split("half") == {"east": 4}
     assert shop.notes() == []
     shop.preview("--expect-no-changes")
+
+
+def test_new_weights_move_nothing_until_a_rebalance(tmp_path, sandbox):
+    shop = Shop(tmp_path, sandbox, "weights")
+    shop.declare(web=(4, EVEN))
+    shop.up()
+    shop.declare(web=(4, placed(east=3, west=1)))
+    shop.up()
+    assert shop.split("web") == {"east": 2, "west": 2}
+
+    shop.slackwater("apply", "--rebalance", "--yes")
+
+    assert shop.split("web")["east"] == 3
+    eventually(lambda: shop.available("east", "web") == 3)
+    shop.up()  # a busy machine outlasts the writer's short wait
+    assert shop.split("web") == {"east": 3, "west": 1}
+    shop.preview("--expect-no-changes")
+
+
+def test_with_the_host_down_the_members_still_get_their_replicas(tmp_path):
+    clusters = [Cluster("east", nodes=[node("e1")])]
+    with Sandbox(clusters, host=Host("hub", {"east": "east"})) as sandbox:
+        fleet = {
+            "host": {"context": "hub"},
+            "clusters": {"east": {"labels": {"tier": "gold"}}},
+            "workloads": ["shop.yaml"],
+        }
+        shop = Shop(tmp_path, sandbox, "hostless")
+        shop.declare(web=(2, {}))
+        shop.write("fleet.yaml", fleet)
+        shop.up()
+        recorded = {each["urn"] for each in shop.state()["resources"]}
+        sandbox.stop_api_server("hub")
+        shop.declare(web=(3, {}))
+        shop.write("fleet.yaml", fleet)
+
+        output = shop.pulumi("up", "--yes").output
+
+        assert re.search("warning: .*host.* unreachable", output), output
+        assert shop.split("web", ["east"]) == {"east": 3}
+        assert {each["urn"] for each in shop.state()["resources"]} == recorded
+        sandbox.start_api_server("hub")
+        shop.up()
+        assert sandbox.client("hub").get(FEDERATED_CLUSTERS, "east").metadata.labels["tier"] == "gold"
 
 
 def test_a_member_that_is_down_loses_nothing_and_catches_up(tmp_path, sandbox):

@@ -2,12 +2,13 @@
 
 import pytest
 
+from slackwater.federation.views import FEDERATED_CLUSTERS
 from slackwater.kube.identity import read_cluster_id
 from slackwater.sandbox import Host, Sandbox
 from tests.e2e import fault_scene
 from tests.e2e.fault_project import FaultProject
-from tests.e2e.harness import nodes_of_type
-from tests.support.proxy import WRITES, Proxy, answer, lose_the_answer, reset
+from tests.e2e.harness import TIDE, nodes_of_type
+from tests.support.proxy import WRITES, Proxy, answer, hang, lose_the_answer, reset
 
 ROLE = r"PATCH /api/v1/nodes/n\d\?"
 MID = r"PATCH /api/v1/nodes/n\d/status"
@@ -71,6 +72,46 @@ def test_lasting_faults_are_named_and_leave_no_node_lent_or_fenced(project):
     for cause in ("403: evictions are forbidden", "500: etcd is full", "409: always modified"):
         assert any("east" in line and cause in line for line in result.output.splitlines()), result.output
     assert project.lent() == set()
+
+
+def test_a_write_that_hangs_is_tried_again_and_then_an_error(project):
+    project.start_over()
+    project.declare(online=3)
+    once = project.proxy.fail(ROLE, hang, times=1)
+    project.proxy.fail(MID, hang)
+
+    result = project.up(check=False)
+
+    assert result.returncode
+    assert "east: no answer to PATCH /api/v1/nodes/n1/status: The read operation timed out" in result.output
+    assert once.hits == 1
+    assert len(project.lent()) == 1
+
+
+def test_a_pools_crd_that_goes_after_the_plan_is_named_and_the_next_update_converges(project):
+    project.start_over()
+    project.declare(online=3)
+    project.proxy.fail(f"[A-Z]+ /apis/{TIDE}v1alpha1/tidenodepools/", answer(404, "no such resource"))
+
+    result = project.up(check=False)
+
+    assert result.returncode
+    assert 'TideNodePool::east/general" failed: no such resource' in result.output
+    assert len(project.lent()) == 1
+    project.proxy.mend()
+    project.up()
+    project.assert_converged()
+
+
+def test_a_members_crd_that_goes_after_the_plan_holds_up_nothing(project):
+    project.start_over()
+    project.client.merge_patch(FEDERATED_CLUSTERS.path("east", subresource="status"), {"status": None})
+    gone = project.proxy.fail("[A-Z]+ /apis/core.kubeadmiral.io/v1alpha1/[a-z]+/", answer(404, "no such resource"))
+
+    project.up()
+
+    assert gone.hits
+    project.assert_converged()
 
 
 @pytest.mark.parametrize("asked", ["GET /api/v1/pods", "GET /apis/policy/v1/"])
