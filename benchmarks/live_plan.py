@@ -11,7 +11,7 @@ from benchmarks.large import files
 from benchmarks.large.layout import lay_out
 from benchmarks.large.metadata import NOW
 from benchmarks.live import bare
-from benchmarks.live.server import api_server, create_all
+from benchmarks.live.server import api_server, populate
 from benchmarks.measuring import SLACKWATER, compare, compile_sources, fastest, run
 from slackwater.kube.connection import connect
 from slackwater.planning import plan
@@ -27,11 +27,7 @@ def main() -> None:
     machines, apps = lay_out(parser.parse_args().nodes)
     compile_sources()
     with api_server() as sandbox, tempfile.TemporaryDirectory() as folder:
-        print(f"Creating {len(machines):,} nodes and {sum(len(app.hosts) for app in apps):,} pods", flush=True)
-        client = sandbox.client(files.CLUSTER)
-        namespaces = {app.namespace for app in apps} - {"kube-system"}
-        create_all(client, ({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in namespaces))
-        create_all(client, files.items(machines, apps))
+        populate(sandbox.client(files.CLUSTER), machines, apps)
         files.write_stack(Path(folder), federated=files.declared(apps))
         os.environ["KUBECONFIG"] = str(sandbox.kubeconfig)
 

@@ -2,15 +2,19 @@
 
 import argparse
 import re
+import statistics
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
 from benchmarks.large import files, nodes
-from benchmarks.large.layout import lay_out
+from benchmarks.large.layout import Machine, lay_out
 from benchmarks.live import bare
 from benchmarks.live.server import api_server, create_all
 from benchmarks.measuring import compare, compile_sources, run
@@ -28,42 +32,71 @@ from slackwater.tide.marks import FENCE, FENCE_TAINT, Fence
 _NODE_REQUESTS = re.compile(rb'^apiserver_request_total\{.*resource="nodes".*verb="(\w+)".*\} (\S+)$', re.MULTILINE)
 
 
+@dataclass(frozen=True)
+class _Updates:
+    empty: float
+    full: float
+    idle: float
+    sent: Counter[str]
+    sent_when_idle: Counter[str]
+    nodes: list[Node]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
-    machines, _ = lay_out(parser.parse_args().nodes)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    machines, _ = lay_out(arguments.nodes)
     compile_sources()
-    with api_server() as sandbox, tempfile.TemporaryDirectory() as folder:
-        print(f"Creating {len(machines):,} nodes", flush=True)
-        client, project, empty = sandbox.client(files.CLUSTER), Path(folder, "large"), Path(folder, "empty")
-        fresh_nodes = [nodes.node(machine, joined=False) for machine in machines]
-        create_all(client, fresh_nodes)
+    rounds = []
+    for _ in range(arguments.rounds):
+        updates = _updates(machines)
+        fencing, setting = _bare_patches(machines, updates.nodes)
+        rounds.append((updates.full - updates.empty, fencing + setting))
+        print(
+            f"       `pulumi up`: {updates.full:.3g} s, an empty one: {updates.empty:.3g} s; "
+            f"bare fences: {fencing:.3g} s, bare roles and Mid: {setting:.3g} s; it sent {dict(updates.sent)}",
+            flush=True,
+        )
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    compare("`pulumi up`, less an empty one", ours, "the bare patches", theirs, unit="s", at_most=1.5)
+    verdict = "met" if set(asked := updates.sent_when_idle) == {"LIST"} else "MISSED"
+    print(f"{verdict:7}`pulumi up` with nothing to do: {updates.idle:.3g} s; for nodes it sent {dict(asked)}")
+
+
+@contextmanager
+def _fresh_cluster(machines: list[Machine]) -> Iterator[Sandbox]:
+    """One for each measurement, so that neither inherits the other's history in etcd."""
+    with api_server() as sandbox:
+        client = sandbox.client(files.CLUSTER)
+        create_all(client, (nodes.node(machine, joined=False) for machine in machines))
         create_all(client, (nodes.node_metric(each, now=f"{datetime.now(UTC):%FT%TZ}") for each in machines))
+        yield sandbox
+
+
+def _updates(machines: list[Machine]) -> _Updates:
+    with _fresh_cluster(machines) as sandbox, tempfile.TemporaryDirectory() as folder:
+        client, project, blank = sandbox.client(files.CLUSTER), Path(folder, "large"), Path(folder, "empty")
         files.write_stack(project)
         scaffold.write_program(project)
-        empty.mkdir()
-        (empty / "Pulumi.yaml").write_text("name: empty\nruntime: python\n")
-        (empty / "__main__.py").write_text("import pulumi\n")
+        blank.mkdir()
+        (blank / "Pulumi.yaml").write_text("name: empty\nruntime: python\n")
+        (blank / "__main__.py").write_text("import pulumi\n")
 
         before = _node_requests(client)
-        nothing, ours = _up(sandbox, empty), _up(sandbox, project)
+        empty, full = _up(sandbox, blank), _up(sandbox, project)
         sent = _node_requests(client) - before
         idle = _up(sandbox, project)
-        asked = _node_requests(client) - before - sent
-        fences, roles, mid = zip(*map(_patches, client.list(NODES)), strict=True)
-        client.request("DELETE", NODES.path(), timeout=600, retry=False)
-        create_all(client, fresh_nodes)
-        connection = connect(files.CLUSTER, kubeconfig=str(sandbox.kubeconfig), connections=CONNECTIONS)
-        fencing, setting = bare.patch(connection, fences), bare.patch(connection, roles + mid)
+        return _Updates(empty, full, idle, sent, _node_requests(client) - before - sent, client.list(NODES))
 
-    print(f"       requests for nodes by `pulumi up`: {dict(sent)}")
-    print(f"       bare fences: {fencing:.3g} s; bare roles and Mid: {setting:.3g} s")
-    print(f"       an empty `pulumi up`: {nothing:.3g} s")
-    compare(
-        "`pulumi up`, less an empty one", ours - nothing, "the bare patches", fencing + setting, unit="s", at_most=1.5
-    )
-    verdict = "met" if set(asked) == {"LIST"} else "MISSED"
-    print(f"{verdict:7}`pulumi up` with nothing to do: {idle:.3g} s; for nodes it sent {dict(asked)}")
+
+def _bare_patches(machines: list[Machine], written: list[Node]) -> tuple[float, float]:
+    """Seconds for the fences, and for the roles and Mid."""
+    fences, roles, mid = zip(*map(_patches, written), strict=True)
+    with _fresh_cluster(machines) as sandbox:
+        connection = connect(files.CLUSTER, kubeconfig=str(sandbox.kubeconfig), connections=CONNECTIONS)
+        return bare.patch(connection, fences), bare.patch(connection, roles + mid)
 
 
 def _up(sandbox: Sandbox, project: Path) -> float:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
-from benchmarks.large.files import CLUSTER
+from benchmarks.large.files import CLUSTER, items
+from benchmarks.large.layout import App, Machine
 from slackwater.federation.katalyst import CNRS
 from slackwater.federation.views import DEPLOYMENTS
 from slackwater.kube.budgets import BUDGETS
@@ -30,9 +31,16 @@ def api_server() -> Iterator[Sandbox]:
         yield sandbox
 
 
-def create_all(client: Client, items: Iterable[dict]) -> None:
-    items = iter(items)
-    while batch := list(islice(items, 1000)):
+def populate(client: Client, machines: list[Machine], apps: list[App]) -> None:
+    print(f"Creating {len(machines):,} nodes and {sum(len(app.hosts) for app in apps):,} pods", flush=True)
+    namespaces = {app.namespace for app in apps} - {"kube-system"}
+    create_all(client, ({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in namespaces))
+    create_all(client, items(machines, apps))
+
+
+def create_all(client: Client, objects: Iterable[dict]) -> None:
+    objects = iter(objects)
+    while batch := list(islice(objects, 1000)):
         concurrently(lambda item: _create(client, item), batch)
 
 
