@@ -30,7 +30,7 @@ class FaultProject(Project):
     def run(self, *command, env=None, **options):
         return super().run(*command, env={"KUBECONFIG": str(self.proxy.kubeconfig), **(env or {})}, **options)
 
-    def declare(self, *, online):
+    def declare(self, *, online, pool_labels=None):
         """How many nodes stay online. Mid and the workload's replicas follow it, so that they change too."""
         self.online = online
         fleet = {"host": {"context": "east"}, "clusters": {"east": {"manifests": ["east.yaml"]}}}
@@ -38,7 +38,9 @@ class FaultProject(Project):
         self.write("fleet.yaml", fleet | {"workloads": ["api.yaml"], "tide": rails})
         mid = {"enable": True, "midReclaimMode": "static", "midStaticCPUReservedPercent": 10 * online}
         colocation = fault_scene.COLOCATION | {"data": {"colocation-config": json.dumps(mid)}}
-        self.write("east.yaml", [pool_manifest(online=1), colocation])
+        pool = pool_manifest(online=1)
+        pool["metadata"]["labels"] = pool_labels
+        self.write("east.yaml", [pool, colocation])
         api = fault_scene.deployment("api", replicas=online)
         api["metadata"]["labels"] = {"kubeadmiral.io/propagation-policy-name": "split"}
         self.write("api.yaml", [_POLICY, api])

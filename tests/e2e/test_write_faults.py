@@ -90,7 +90,7 @@ def test_a_write_that_hangs_is_tried_again_and_then_an_error(project):
 
 def test_a_pools_crd_that_goes_after_the_plan_is_named_and_the_next_update_converges(project):
     project.start_over()
-    project.declare(online=3)
+    project.declare(online=3, pool_labels={"team": "platform"})
     project.proxy.fail(f"[A-Z]+ /apis/{TIDE}v1alpha1/tidenodepools/", answer(404, "no such resource"))
 
     result = project.up(check=False)
