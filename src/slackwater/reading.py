@@ -1,7 +1,7 @@
 """Reads a stack's snapshot, from its clusters or from a folder, and saves one."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from slackwater import federation, mid, tide
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
-from slackwater.kube.live import read_if_healthy
+from slackwater.kube.live import Reader, read_if_healthy
 from slackwater.kube.objects import Kind
 from slackwater.kube.snapshot_files import load_state, save_state
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
@@ -20,14 +20,18 @@ _HOST_FILE = "_host.json"
 CONCURRENT_READS = 64
 
 
-def read_live(declaration: Declaration, *, kinds: Sequence[Kind[Any]] = ()) -> Snapshot:
+def read_live(
+    declaration: Declaration, *, kinds: Sequence[Kind[Any]] = (), readers: Mapping[str, Reader] = {}
+) -> Snapshot:
     """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
     read = partial(read_if_healthy, health_timeout=declaration.health_timeout)
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
         host_read = threads.submit(read, host, federation.HOST_KINDS) if host else None
         reads = {
-            each.name: threads.submit(read, each.context, kinds or kinds_to_read(declaration, each))
+            each.name: threads.submit(
+                read, each.context, kinds or kinds_to_read(declaration, each), reader=readers.get(each.name)
+            )
             for each in declaration.clusters
         }
     clusters = {name: future.result() for name, future in reads.items()}

@@ -15,7 +15,7 @@ from tests.e2e.tide_cluster import TideCluster, fleet
 from tests.e2e.watching import Watch
 from tests.support import objects
 from tests.support.offline import colocation
-from tests.support.proxy import Proxy, answer
+from tests.support.proxy import Proxy, answer, hang
 
 FLEET = fleet("east", "west", cooldown="1h")
 
@@ -246,6 +246,19 @@ def test_it_reclaims_while_kinds_that_a_reclaim_does_not_need_cannot_be_read(pro
 
         assert watcher.metric("slackwater_direct_reclaims_total") == 0
         watcher.stop()
+
+
+def test_a_retreat_does_not_wait_for_a_full_run_that_is_still_reading(project, east, watch, tmp_path):
+    with Proxy(project.sandbox, "east", tmp_path) as proxy:
+        watcher = watch(env={"KUBECONFIG": str(proxy.kubeconfig)})
+        watcher.wait_for_a_reconcile()
+        budgets = proxy.fail("GET /apis/policy/", hang)
+        eventually(lambda: budgets.hits)
+
+        assert_reclaims(east, 2)
+
+        assert watcher.metric("slackwater_direct_reclaims_total") == 0
+        assert "no answer to GET /apis/policy/" not in watcher.log
 
 
 def test_with_the_backend_down_it_reclaims_by_itself_and_backs_off(project, east, watch, tmp_path):

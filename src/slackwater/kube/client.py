@@ -23,6 +23,7 @@ _ViewT = TypeVar("_ViewT")
 
 class _PageMetadata(msgspec.Struct):
     next_page: str = msgspec.field(name="continue", default="")
+    version: str = msgspec.field(name="resourceVersion", default="")
 
 
 class _Page(msgspec.Struct, Generic[ObjectT]):
@@ -61,15 +62,11 @@ class Client:
     ) -> list[ObjectT]:
         """Every matching object. A list that fails raises; only a missing CRD reads as empty."""
         query = {"fieldSelector": field_selector or kind.field_selector, "labelSelector": label_selector}
-        attempts_left = _LIST_ATTEMPTS
-        while True:
-            try:
-                return self._whole_list(kind, kind.path(namespace=namespace), query)
-            except ClusterError as error:
-                attempts_left -= 1
-                # An expired page token means starting again: pages of two versions are not one list.
-                if error.status != HTTPStatus.GONE or not attempts_left:
-                    raise
+        return self._list(kind, kind.path(namespace=namespace), query)[0]
+
+    def versioned_list(self, kind: Kind[ObjectT]) -> "tuple[builtins.list[ObjectT], str]":
+        """Every object, and the version from which a watch goes on."""
+        return self._list(kind, kind.path(), {"fieldSelector": kind.field_selector})
 
     def get(self, kind: Kind[ObjectT], name: str, *, namespace: str = "") -> ObjectT | None:
         found = self._unless_gone("GET", path := kind.path(name, namespace=namespace))
@@ -116,7 +113,18 @@ class Client:
         options = {"query": {"fieldManager": manager}, "content_type": "application/merge-patch+json"}
         return self._unless_gone("PATCH", path, body=patch, **options)
 
-    def _whole_list(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "builtins.list[ObjectT]":
+    def _list(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
+        attempts_left = _LIST_ATTEMPTS
+        while True:
+            try:
+                return self._pages(kind, path, query)
+            except ClusterError as error:
+                attempts_left -= 1
+                # An expired page token means starting again: pages of two versions are not one list.
+                if error.status != HTTPStatus.GONE or not attempts_left:
+                    raise
+
+    def _pages(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
         items: list[ObjectT] = []
         share, token = sharing(kind), ""
         while True:
@@ -124,12 +132,12 @@ class Client:
                 body = self.request("GET", path, query=query | {"limit": str(_PAGE_SIZE), "continue": token})
             except ClusterError as error:
                 if error.status == HTTPStatus.NOT_FOUND and kind.custom and not token:
-                    return []
+                    return [], ""
                 raise
             page = self._decode(body, _page_of(kind.view), path)
             items += map(share, page.items or ())
             if not (token := page.metadata.next_page):
-                return items
+                return items, page.metadata.version
 
     def _decode(self, body: bytes, view: type[_ViewT], path: str) -> _ViewT:
         try:

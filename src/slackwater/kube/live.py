@@ -1,7 +1,8 @@
 """Reads a cluster's state from its API server."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from slackwater.errors import SlackwaterError
@@ -11,18 +12,24 @@ from slackwater.kube.state import ClusterState, Unreachable
 
 _CONCURRENT_LISTS = 4
 
+Reader = Callable[[Client, Kind[Any]], Sequence[Any]]
 
-def read_state(client: Client, kinds: Iterable[Kind[Any]]) -> ClusterState:
+
+def read_state(client: Client, kinds: Iterable[Kind[Any]], *, reader: Reader | None = None) -> ClusterState:
     kinds = list(kinds)
     with ThreadPoolExecutor(_CONCURRENT_LISTS) as threads:
-        return ClusterState(dict(zip(kinds, threads.map(client.list, kinds), strict=True)))
+        return ClusterState(
+            dict(zip(kinds, threads.map(partial(reader, client) if reader else client.list, kinds), strict=True))
+        )
 
 
-def read_if_healthy(context: str, kinds: Iterable[Kind[Any]], *, health_timeout: float) -> ClusterState | Unreachable:
+def read_if_healthy(
+    context: str, kinds: Iterable[Kind[Any]], *, health_timeout: float, reader: Reader | None = None
+) -> ClusterState | Unreachable:
     """All of the kinds or nothing: a partial state would look like a cluster with fewer pods or budgets."""
     try:
         client = Client(context)
-        return _sickness(client, health_timeout) or read_state(client, kinds)
+        return _sickness(client, health_timeout) or read_state(client, kinds, reader=reader)
     except ClusterError as error:
         return Unreachable(error.cause, refused=True)
     except SlackwaterError as error:

@@ -6,17 +6,13 @@ from collections.abc import Callable
 import msgspec
 
 from slackwater.kube.client import Client
+from slackwater.kube.mirror import Event
 from slackwater.kube.pods import PODS, Pod
 from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, is_demand
 
 _SECONDS_TO_RECONNECT = 2
 # A connection that has died in silence is noticed only when the watch should have ended.
 _WATCH_SECONDS = 60
-
-
-class _Event(msgspec.Struct):
-    type: str
-    object: msgspec.Raw
 
 
 def listen_for_demand(context: str, heard: Callable[[], None], stopped: threading.Event) -> None:
@@ -26,7 +22,7 @@ def listen_for_demand(context: str, heard: Callable[[], None], stopped: threadin
         waiting: set[str] = set()
         try:
             for line in Client(context).watch(PODS.path(), query=query, seconds=_WATCH_SECONDS):
-                event = msgspec.json.decode(line, type=_Event)
+                event = msgspec.json.decode(line, type=Event)
                 if event.type not in ("ADDED", "MODIFIED"):
                     continue
                 pod = msgspec.json.decode(event.object, type=Pod)

@@ -1,7 +1,7 @@
 """Reads no more than a retreat needs, so that a fault in any other kind cannot keep a node lent."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from slackwater import tide
 from slackwater.declaration.model import Declaration
 from slackwater.handoff import Handoff
 from slackwater.kube.budgets import BUDGETS
-from slackwater.kube.live import read_if_healthy
+from slackwater.kube.live import Reader, read_if_healthy
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.mid import NODE_METRICS
@@ -34,9 +34,9 @@ class Look(NamedTuple):
         return time.monotonic() - self.ended < _SECONDS_FRESH
 
 
-def take_look(declaration: Declaration, clusters: Collection[str]) -> Look:
-    """A cluster whose NodeMetrics cannot be read, or come late, keeps its Mid as it is."""
-    declaration = narrowed(declaration, clusters)
+def take_look(declaration: Declaration, readers: Mapping[str, Reader]) -> Look:
+    """At the clusters that `readers` names. One whose NodeMetrics cannot be read, or come late, keeps its Mid."""
+    declaration = narrowed(declaration, readers)
     threads = ThreadPoolExecutor()
     reads: dict[str, Future[ClusterState | Unreachable]] = {
         each.name: threads.submit(
@@ -46,7 +46,7 @@ def take_look(declaration: Declaration, clusters: Collection[str]) -> Look:
         if each.colocation
     }
     threads.shutdown(wait=False)
-    states = dict(read_live(declaration, kinds=_KINDS).clusters)
+    states = dict(read_live(declaration, kinds=_KINDS, readers=readers).clusters)
     done = wait(reads.values(), _SECONDS_FOR_METRICS).done
     kept = []
     for cluster in declaration.clusters:

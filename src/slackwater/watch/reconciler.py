@@ -3,13 +3,15 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
+from slackwater.declaration.model import Declaration
 from slackwater.engine import Engine, LockedError, StoppedError
 from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff
-from slackwater.planning import plan
+from slackwater.planning import Plan, plan
 from slackwater.reading import read_live
 from slackwater.report.outcome import headline
 from slackwater.report.preview import is_mandatory
@@ -18,6 +20,8 @@ from slackwater.watch import metrics
 from slackwater.watch.election import Election
 from slackwater.watch.log import log
 from slackwater.watch.source import Revision, Source
+
+_SECONDS_BETWEEN_CHECKS = 0.1
 
 
 class RejectedError(SlackwaterError):
@@ -32,6 +36,7 @@ class Reconciler:
         """Pulumi's state lacks something that was done, so the next update runs even if the plan is empty."""
         self._source, self._election = source, election
         self._checked: Revision | None = None
+        self._planner = ThreadPoolExecutor(1)
 
     def follow(self) -> None:
         """Take up the commit that another run has applied, or else whatever is readable."""
@@ -47,9 +52,7 @@ class Reconciler:
         applied = self._election.applied
         with _rejecting():
             revision = self._source.newest(applied=applied.commit if applied else None)
-        snapshot = read_live(revision.declaration)
-        with _rejecting():
-            planned = plan(revision.declaration, snapshot, datetime.now(UTC))
+        planned = self._plan(revision.declaration, should_stop)
         if planned.forbidden:
             raise RejectedError("; ".join(f"policy {each}" for each in planned.violations if each.mandatory))
         engine, handoff = Engine(revision.project, should_stop), Handoff(revision.declaration, planned)
@@ -79,6 +82,15 @@ class Reconciler:
             with self._recording("retreat"):
                 Engine(self.good.project, should_stop).retreat(retreat)
 
+    def _plan(self, declaration: Declaration, should_stop: Callable[[], bool]) -> Plan:
+        """On another thread, since a retreat must not wait for a large cluster's read, or for a member that hangs."""
+        planning = self._planner.submit(_read_and_plan, declaration)
+        while not wait([planning], _SECONDS_BETWEEN_CHECKS).done:
+            if should_stop():
+                planning.cancel()
+                raise StoppedError("the run was cancelled")
+        return planning.result()
+
     def _check(self, engine: Engine, handoff: Handoff) -> None:
         """Under `up` a pack stops only the resource at fault, so a preview keeps its violations from any write."""
         preview = engine.preview(handoff)
@@ -99,6 +111,12 @@ class Reconciler:
         finally:
             metrics.RUNS.labels(kind, result).inc()
             metrics.LOCKED.set(result == "locked")
+
+
+def _read_and_plan(declaration: Declaration) -> Plan:
+    snapshot = read_live(declaration)
+    with _rejecting():
+        return plan(declaration, snapshot, datetime.now(UTC))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from slackwater.watch import metrics
 from slackwater.watch.demand import listen_for_demand
 from slackwater.watch.log import LogReporter, log, surviving
 from slackwater.watch.look import Look, take_look
+from slackwater.watch.pod_mirror import PodMirror
 from slackwater.writers.mid import apply_mid
 from slackwater.writers.roles import apply_roles
 
@@ -46,6 +47,7 @@ class Sentry:
         self._alarm, self._hurry, self._went_direct = alarm, hurry, went_direct
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._served_at = 0.0
+        self.reader = PodMirror(cluster.context, self._stopped).read
         metrics.DUE.labels(cluster.name).set_function(lambda: time.monotonic() - (self.due_since or time.monotonic()))
         metrics.DIRECT.labels(cluster.name)
         threading.Thread(target=self._keep_watch, daemon=True).start()
@@ -83,7 +85,7 @@ class Sentry:
     def _look(self) -> None:
         began, name = time.monotonic(), self._cluster.name
         try:
-            look = take_look(self._declaration(), [name])
+            look = take_look(self._declaration(), {name: self.reader})
         except SlackwaterError:
             metrics.REACHABLE.labels(name).set(0)
             self.due_since = None

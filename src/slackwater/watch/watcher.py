@@ -96,10 +96,11 @@ class Watcher:
 
     def _look_at(self, clusters: Collection[str]) -> Look:
         """A large cluster takes seconds to read, so a sentry's look that has only just ended is not repeated."""
-        looks = [sentry.last_look for (name, _), sentry in self._sentries.items() if name in clusters]
+        sentries = {name: sentry for (name, _), sentry in self._sentries.items() if name in clusters}
+        looks = [sentry.last_look for sentry in sentries.values()]
         if len(looks) == 1 and looks[0] and looks[0].is_fresh:
             return looks[0]
-        return take_look(self._declaration(), clusters)
+        return take_look(self._declaration(), {name: sentry.reader for name, sentry in sentries.items()})
 
     def _hurry(self) -> None:
         """Bring the next full run forward, unless it would only fail again."""

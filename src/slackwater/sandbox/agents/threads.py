@@ -9,16 +9,16 @@ from functools import partial
 from slackwater.kube.client import Client
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
+from slackwater.sandbox.agents.follower import RETRY_SECONDS, Follower
 from slackwater.sandbox.agents.kubelet import Kubelet
-from slackwater.sandbox.agents.mirror import RETRY_SECONDS, Mirror
 from slackwater.sandbox.agents.reporter import Reporter
 from slackwater.sandbox.agents.reports import reports
 
 
 def start_agents(client: Client) -> None:
     wake_kubelet, wake_reporter = threading.Event(), threading.Event()
-    pods = Mirror(client, PODS, wakes=[wake_kubelet, wake_reporter])
-    nodes = Mirror(client, NODES, wakes=[wake_reporter])
+    pods = Follower(client, PODS, wakes=[wake_kubelet, wake_reporter])
+    nodes = Follower(client, NODES, wakes=[wake_reporter])
     kubelet, reporter = Kubelet(client), Reporter(client)
     for job in (
         pods.follow,
