@@ -110,6 +110,7 @@ def test_metrics_are_judged_on_ready_nodes_that_have_not_opted_out():
     [
         ({"finalizers": ["tide.katalyst.kubewharf.io/finalizer"]}, "--controllers=*,-tide"),
         ({"annotations": {"argocd.argoproj.io/tracking-id": "pools"}}, "Application"),
+        ({"annotations": {"slackwater.dev/pool": '{"stack": "other", "digest": "", "created": true}'}}, "that stack"),
         ({"labels": {"kustomize.toolkit.fluxcd.io/name": "pools"}}, "Kustomization"),
     ],
 )

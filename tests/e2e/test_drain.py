@@ -239,6 +239,20 @@ def test_nodes_that_another_pool_takes_after_planning_are_left_to_it(project, ea
         assert not node.spec.taints
 
 
+def test_a_second_stack_neither_writes_nor_deletes_the_pool_of_the_first(project, east, tmp_path):
+    project.up()
+    before = east.client.get_json(TIDE_POOLS.path("general"))
+    files = {"fleet.yaml": fleet(), "pools.yaml": pool_manifest(online=1)}
+    second = Project(tmp_path, project.sandbox, files, stack="second")
+
+    refused = second.up(check=False)
+    second.destroy()
+
+    assert refused.returncode
+    assert "this pool belongs to the stack" in refused.output
+    assert east.client.get_json(TIDE_POOLS.path("general")) == before
+
+
 def test_a_pool_that_katalyst_runs_or_would_claim_is_refused(project, east):
     east.client.request("DELETE", TIDE_POOLS.path())
     controller = objects.pod("katalyst-controller-1", "n1", owner=None, side=None, namespace="default")

@@ -55,6 +55,26 @@ def live_pool(name, *finalizers):
     return {"kind": "TideNodePool", "metadata": {"name": name, "finalizers": finalizers}}
 
 
+def pool_applied_by(stack):
+    live = live_pool("general")
+    live["metadata"]["annotations"] = {"slackwater.dev/pool": f'{{"stack": "{stack}", "digest": "", "created": true}}'}
+    return live
+
+
+def test_a_pool_that_another_stack_has_applied_is_refused():
+    refused = plan([node("n1"), pool_applied_by("other")])
+
+    assert "belongs to the stack 'other'" in refused.refusal
+    assert not refused.goal.pending
+    assert moves(plan([node("n1"), pool_applied_by("test")])) == {"n1": "offline"}
+
+
+def test_a_stack_reclaims_its_nodes_whichever_stack_applied_the_pool_last():
+    nodes = applied([node("n1")], plan([node("n1")]))
+
+    assert moves(plan([*nodes, pod("web-1"), pool_applied_by("other")])) == {"n1": "online"}
+
+
 def controller(*args):
     container = {"name": "katalyst-controller", "args": args}
     return pod("katalyst-1", "n1", side=None, containers=[container])

@@ -74,7 +74,7 @@ def _inspect_member(
     yield from check_metrics(cluster, state, stack=declaration.stack, now=now)
     for pool in cluster.pools:
         yield from check_tolerations(pool, state, sent_here)
-    yield from rivals.check_pool_writers(cluster, state, now=now)
+    yield from rivals.check_pool_writers(cluster, state, stack=declaration.stack, now=now)
     yield from rivals.check_mid_writers(cluster, state, stack=declaration.stack, now=now)
     yield from rivals.check_workload_writers(cluster.name, state, federation)
     yield from check_autoscaler(cluster.pools, state, now=now)

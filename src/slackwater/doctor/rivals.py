@@ -16,6 +16,7 @@ from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.mid.decision import HAND_OVER, Decider
 from slackwater.scheduling import Census
 from slackwater.tide.katalyst import refusal
+from slackwater.tide.pool_object import other_stacks_claim
 from slackwater.wording import listed
 
 _LET_GO = {
@@ -25,12 +26,12 @@ _LET_GO = {
 }
 
 
-def check_pool_writers(cluster: Cluster, state: ClusterState, *, now: datetime) -> Iterator[Finding]:
+def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
     if not cluster.pools:
         return
     census, live = Census(state), state.by_key(TIDE_POOLS)
     for pool in cluster.pools:
-        if refused := refusal(pool.name, state, census, now=now):
+        if refused := refusal(pool.name, state, census, now=now) or other_stacks_claim(pool.name, state, stack=stack):
             problem, _, remedy = refused.rpartition(": ")
             yield Check.WRITERS.fault(f"pool {pool.name}: {problem}", remedy)
         if pool.name in live and (reconciler := reconciler_of(live[pool.name].metadata)):
