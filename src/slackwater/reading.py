@@ -10,6 +10,7 @@ from typing import Any
 from slackwater import federation, mid, tide
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
+from slackwater.kube.client import Client
 from slackwater.kube.live import Reader, read_if_healthy
 from slackwater.kube.objects import Kind
 from slackwater.kube.snapshot_files import load_state, save_state
@@ -30,7 +31,10 @@ def read_live(
         host_read = threads.submit(read, host, federation.HOST_KINDS) if host else None
         reads = {
             each.name: threads.submit(
-                read, each.context, kinds or kinds_to_read(declaration, each), reader=readers.get(each.name)
+                read,
+                each.context,
+                kinds or kinds_to_read(declaration, each),
+                reader=readers.get(each.name, Client.list),
             )
             for each in declaration.clusters
         }

@@ -15,8 +15,7 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.mid.decision import HAND_OVER, Decider
 from slackwater.scheduling import Census
-from slackwater.tide.katalyst import refusal
-from slackwater.tide.pool_object import other_stacks_claim
+from slackwater.tide.ownership import pool_refusal
 from slackwater.wording import listed
 
 _LET_GO = {
@@ -31,7 +30,7 @@ def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now
         return
     census, live = Census(state), state.by_key(TIDE_POOLS)
     for pool in cluster.pools:
-        if refused := refusal(pool.name, state, census, now=now) or other_stacks_claim(pool.name, state, stack=stack):
+        if refused := pool_refusal(pool.name, state, census, stack=stack, now=now):
             problem, _, remedy = refused.rpartition(": ")
             yield Check.WRITERS.fault(f"pool {pool.name}: {problem}", remedy)
         if pool.name in live and (reconciler := reconciler_of(live[pool.name].metadata)):

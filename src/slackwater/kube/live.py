@@ -15,16 +15,14 @@ _CONCURRENT_LISTS = 4
 Reader = Callable[[Client, Kind[Any]], Sequence[Any]]
 
 
-def read_state(client: Client, kinds: Iterable[Kind[Any]], *, reader: Reader | None = None) -> ClusterState:
+def read_state(client: Client, kinds: Iterable[Kind[Any]], *, reader: Reader = Client.list) -> ClusterState:
     kinds = list(kinds)
     with ThreadPoolExecutor(_CONCURRENT_LISTS) as threads:
-        return ClusterState(
-            dict(zip(kinds, threads.map(partial(reader, client) if reader else client.list, kinds), strict=True))
-        )
+        return ClusterState(dict(zip(kinds, threads.map(partial(reader, client), kinds), strict=True)))
 
 
 def read_if_healthy(
-    context: str, kinds: Iterable[Kind[Any]], *, health_timeout: float, reader: Reader | None = None
+    context: str, kinds: Iterable[Kind[Any]], *, health_timeout: float, reader: Reader = Client.list
 ) -> ClusterState | Unreachable:
     """All of the kinds or nothing: a partial state would look like a cluster with fewer pods or budgets."""
     try:

@@ -8,7 +8,7 @@ from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import Pool
 from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import has_labels
-from slackwater.tide.marks import MARK, Mark, current_role, read_fence, read_mark
+from slackwater.tide.marks import MARK, Mark, current_role, read_mark, recorded_owner
 from slackwater.tide.roles import POOL_LABEL, Role
 from slackwater.wording import listed
 
@@ -104,7 +104,7 @@ def belongs_elsewhere(node: Node, pool: Pool, *, stack: str) -> bool:
 
 
 def _owner(node: Node, mark: Mark | None, *, stack: str) -> tuple[str, str] | None:
-    if record := mark or read_fence(node):
-        return record.stack, record.pool
+    if owner := recorded_owner(node, mark):
+        return owner
     name = node.metadata.labels.get(POOL_LABEL)
     return None if name is None else (stack, name)

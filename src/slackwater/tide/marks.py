@@ -63,6 +63,12 @@ def read_fence(node: Node) -> Fence | None:
     return _read(node, FENCE, Fence)
 
 
+def recorded_owner(node: Node, mark: Mark | None) -> tuple[str, str] | None:
+    """The stack and pool that the node's mark names, or else its fence."""
+    record = mark or read_fence(node)
+    return (record.stack, record.pool) if record else None
+
+
 def is_fenced(node: Node) -> bool:
     """Whether any part of a fence is there."""
     return FENCE in node.metadata.annotations or any(taint.key == FENCE for taint in node.spec.taints)

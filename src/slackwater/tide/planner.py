@@ -15,10 +15,9 @@ from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.volumes import CLAIMS, VOLUMES
 from slackwater.scheduling import Census
 from slackwater.tide.drafts import draft_pool
-from slackwater.tide.katalyst import refusal
 from slackwater.tide.lending import lend
 from slackwater.tide.marks import read_fence, read_mark
-from slackwater.tide.pool_object import other_stacks_claim
+from slackwater.tide.ownership import pool_refusal
 from slackwater.tide.pool_plans import pool_plan, refused_plan
 from slackwater.tide.reclaim import reclaim
 from slackwater.tide.reserves import settle_reserves
@@ -42,7 +41,7 @@ def plan_tide(cluster: Cluster, state: ClusterState, *, stack: str, now: datetim
     drafts = []
     for pool in pools:
         draft = draft_pool(pool, state.nodes, stack=stack, now=now, removed=pool.name in removed)
-        if refused := refusal(pool.name, state, census, now=now) or other_stacks_claim(pool.name, state, stack=stack):
+        if refused := pool_refusal(pool.name, state, census, stack=stack, now=now):
             plans[pool.name] = refused_plan(draft, refused, stack=stack, removed=pool.name in removed)
         else:
             drafts.append(draft)

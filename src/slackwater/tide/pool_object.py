@@ -12,7 +12,6 @@ from slackwater.kube.objects import FIELD_MANAGER, PREFIX, Metadata
 from slackwater.kube.revision import REVISION, next_revision
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS, Definition, TideNodePool
-from slackwater.tide.marks import read_fence, read_mark
 from slackwater.tide.roles import Role
 
 MARK = f"{PREFIX}pool"
@@ -76,21 +75,6 @@ def read_pool_mark(metadata: Metadata) -> PoolMark | None:
         return msgspec.json.decode(metadata.annotations.get(MARK, ""), type=PoolMark)
     except msgspec.DecodeError:
         return None
-
-
-def other_stacks_claim(pool: str, state: ClusterState, *, stack: str) -> str | None:
-    """A stack that has nodes in the pool is never refused, since it must be able to reclaim them."""
-    live = state.by_key(TIDE_POOLS).get(pool)
-    mark = read_pool_mark(live.metadata) if live else None
-    if mark is None or mark.stack == stack:
-        return None
-    records = (read_mark(node) or read_fence(node) for node in state.nodes)
-    if any(record and (record.stack, record.pool) == (stack, pool) for record in records):
-        return None
-    return (
-        f"this pool belongs to the stack {mark.stack!r} (annotation {MARK}): "
-        "remove it from that stack and apply that first, or give this one another name"
-    )
 
 
 def is_only_ours(crd: Definition) -> bool:
