@@ -7,12 +7,12 @@ from itertools import islice
 from benchmarks.large.files import CLUSTER, items
 from benchmarks.large.layout import App, Machine
 from slackwater.federation.katalyst import CNRS
-from slackwater.federation.views import DEPLOYMENTS
 from slackwater.kube.budgets import BUDGETS
 from slackwater.kube.client import Client
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.pods import PODS
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.mid import NODE_METRICS
 from slackwater.sandbox import Cluster, Host, Sandbox, population
 from slackwater.writers.nodes import concurrently

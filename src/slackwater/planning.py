@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 
 import msgspec
 
@@ -71,11 +72,16 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         yield from (f"observeOnly names {part}, so that part of the plan is not applied" for part in self.observed)
         yield from self._refusals(self.observed)
         yield from self.unread(refused=False)
+        yield from self.long_waits()
         for name, cluster in self.clusters.items():
             for part in (cluster, *cluster.pools.values(), cluster.mid, cluster.member):
                 yield from (f"{name}: {warning}" for warning in (part.warnings if part else ()))
         for key, workload in self.workloads.items():
             yield from (f"{key}: {warning}" for warning in workload.warnings)
+
+    def long_waits(self) -> Iterator[str]:
+        for name, cluster in self.clusters.items():
+            yield from (f"{name}: pool {pool}: {each}" for pool, plan in cluster.pools.items() for each in plan.waiting)
 
     def errors(self) -> Iterator[str]:
         """What makes the run fail, though only after the rest of the plan has gone ahead."""
@@ -101,16 +107,17 @@ def plan(
     now: datetime,
     *,
     rebalance: bool = False,
-    plan_pools: Callable[..., dict[str, PoolPlan]] = plan_tide,
+    plan_pools: Callable[..., dict[str, PoolPlan]] | None = None,
 ) -> Plan:
     """Tide, then Mid, then each member's summary and the splits, which count what the first two decided."""
     stack, states = declaration.stack, snapshot.clusters
     readable = [(each, state) for each in declaration.clusters if isinstance(state := states[each.name], ClusterState)]
     for cluster, state in readable:
         _refuse_shared_nodes(cluster, state)
+    observed = declaration.observe_only
+    plan_pools = plan_pools or partial(plan_tide, budgeted=Part.TIDE not in observed)
     pools = {cluster.name: plan_pools(cluster, state, stack=stack, now=now) for cluster, state in readable}
     mid = {cluster.name: plan_mid(cluster, state, stack=stack, now=now) for cluster, state in readable}
-    observed = declaration.observe_only
     written_pools = {name: {} if Part.TIDE in observed else planned for name, planned in pools.items()}
     written_mid = {name: None if Part.MID in observed else planned for name, planned in mid.items()}
     federation = plan_federation(

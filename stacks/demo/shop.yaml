@@ -1,4 +1,4 @@
-# A service, split between the members by their free CPU.
+# An ordinary service, split between the members by their free CPU. It knows nothing of lending.
 apiVersion: core.kubeadmiral.io/v1alpha1
 kind: PropagationPolicy
 metadata:
@@ -20,19 +20,8 @@ spec:
     matchLabels: {app: web}
   template:
     metadata:
-      labels:
-        app: web
-        tide.katalyst.kubewharf.io/pod-type: online
+      labels: {app: web}
     spec:
-      # Any node but a lent one. West has no pool, so selecting `node-type: online` would rule it out.
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: tide.katalyst.kubewharf.io/node-type, operator: NotIn, values: [offline]}
-      tolerations:
-        - {key: tide.katalyst.kubewharf.io/offline-not-used, operator: Exists}
       containers:
         - name: web
           image: registry.k8s.io/pause:3.10

@@ -17,11 +17,12 @@ from slackwater.tide.marks import FENCE
 from tests.e2e.harness import pool_manifest
 from tests.federation.manifests import deployment, federated_cluster, placed, program, workload
 from tests.federation.world import state_with
-from tests.support.objects import LENT_TAINT, NOW, RECLAIMED_TAINT, daemon, node, pod, toleration
+from tests.support.objects import LENT_TAINT, NO_EXECUTE, NOW, RECLAIMED_TAINT, daemon, node, pod, toleration
 from tests.support.offline import node_metric
 
 LENT, RECLAIMED = LENT_TAINT["key"], RECLAIMED_TAINT["key"]
 POOL = Pool(name="general", node_selector={"pool": "general"})
+STRICT = Pool(name="general", node_selector={"pool": "general"}, keys=NO_EXECUTE)
 MID = Colocation(strategy=Strategy(enable=True))
 STATUS_TAINTS = [f"--status-taint={key}" for key in (LENT, RECLAIMED, FENCE)]
 PROTECTED = node("n1", annotations={SCALE_DOWN_DISABLED: "true"})
@@ -66,8 +67,8 @@ def test_a_cluster_in_order_has_no_finding():
     ],
 )
 def test_a_missing_toleration_names_the_owner_and_what_to_add(lacking, owner, keys):
-    (fault,) = faults(node("n1"), lacking)
-    assert fault.problem.endswith(owner)
+    (fault,) = faults(node("n1"), lacking, pools=(STRICT,))
+    assert owner in fault.problem
     assert {key for key in (LENT, RECLAIMED) if f"key: {key}," in fault.remedy} == keys
 
 
@@ -81,19 +82,19 @@ def test_a_missing_toleration_names_the_owner_and_what_to_add(lacking, owner, ke
     ],
 )
 def test_a_pod_that_the_taints_cannot_harm_is_no_finding(harmless):
-    assert findings(node("n1"), node("other", pool="gpu"), harmless) == []
+    assert findings(node("n1"), node("other", pool="gpu"), harmless, pools=(STRICT,)) == []
 
 
 def test_a_declared_workload_is_judged_before_it_has_pods_and_only_where_it_may_go():
     online = {"labels": {"tide.katalyst.kubewharf.io/pod-type": "online"}}
-    (fault,) = faults(node("n1"), workloads=workload(**online))
+    (fault,) = faults(node("n1"), workloads=workload(**online), pools=(STRICT,))
     assert "Deployment shop/web" in fault.problem
-    assert faults(node("n1"), workloads=workload(rules=placed(west=1), **online)) == []
+    assert faults(node("n1"), workloads=workload(rules=placed(west=1), **online), pools=(STRICT,)) == []
 
 
-def test_pods_that_are_not_labelled_online_get_advice():
-    (found,) = findings(node("n1"), pod("dns-1", "n1", side=None))
-    assert (found.severity, "ReplicaSet shop/dns" in found.problem) == (Severity.ADVICE, True)
+def test_ordinary_pods_need_nothing_and_a_daemon_set_with_no_toleration_gets_advice():
+    (found,) = findings(node("n1"), pod("dns-1", "n1", side=None), daemon("logs-1", "n1", tolerations=[]))
+    assert (found.severity, "DaemonSet shop/logs keep running" in found.problem) == (Severity.ADVICE, True)
 
 
 def test_metrics_are_judged_on_ready_nodes_that_have_not_opted_out():
@@ -177,7 +178,7 @@ def test_an_autoscaler_must_spare_the_pools_nodes_and_ignore_our_taints():
     removal, copying = faults(node("n1"), node("other", pool=None), autoscaler)
     assert removal.problem.endswith(": n1")
     assert removal.remedy.endswith(f"-l pool=general {SCALE_DOWN_DISABLED}=true")
-    assert copying.remedy == f"run it with --status-taint={RECLAIMED} --status-taint={LENT}"
+    assert copying.remedy == f"run it with --status-taint={LENT}"
     assert "hunter2" not in str(findings(node("n1"), autoscaler))
     assert findings(node("n1"), autoscaler, pools=()) == []
 

@@ -6,8 +6,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from slackwater.federation.plugins import KATALYST
-from slackwater.federation.views import DEPLOYMENTS, FEDERATED_CLUSTERS
+from slackwater.federation.views import FEDERATED_CLUSTERS
 from slackwater.kube.nodes import NODES
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.mid import MID_CPU
 from slackwater.sandbox import Cluster, Host, Sandbox, node
 from slackwater.sandbox.description import KOORDLET

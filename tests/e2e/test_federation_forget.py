@@ -7,8 +7,9 @@ import socket
 import pytest
 
 from slackwater.federation.marks import MEMBER_MARK, NOTE_NAMESPACE, NOTE_PREFIX
-from slackwater.federation.views import DEPLOYMENTS, FEDERATED_CLUSTERS
+from slackwater.federation.views import FEDERATED_CLUSTERS
 from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Host, Sandbox, node
 from tests.e2e.harness import Project, pool_manifest
 from tests.federation.manifests import placed, workload

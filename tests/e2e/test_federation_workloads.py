@@ -6,9 +6,10 @@ import re
 import pytest
 
 from slackwater.federation.marks import NOTE_NAMESPACE, NOTE_PREFIX, WORKLOAD_MARK
-from slackwater.federation.views import AUTOSCALERS, DEPLOYMENTS, FEDERATED_CLUSTERS
+from slackwater.federation.views import AUTOSCALERS, FEDERATED_CLUSTERS
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Host, Sandbox, node
 from tests.e2e.harness import Project, eventually
 from tests.federation.manifests import autoscaler, deployment, placed, workload

@@ -8,7 +8,7 @@ from slackwater.kube.client import Client, ClusterError
 from slackwater.kube.mirror import Mirror
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import Cluster, Sandbox
-from slackwater.tide.pod_types import is_demand
+from slackwater.tide.pod_types import may_be_demand
 from slackwater.watch.pod_mirror import PodMirror, has_caught_up
 from tests.e2e.harness import eventually
 from tests.e2e.tide_cluster import TideCluster
@@ -53,7 +53,7 @@ def start_mirror(east, proxy):
 
 def ask_for_two_nodes(east):
     east.run("web", 2, cpu=8)
-    eventually(lambda: east.running("web") and any(map(is_demand, east.pods("web"))))
+    eventually(lambda: east.running("web") and any(map(may_be_demand, east.pods("web"))))
 
 
 def by_key(pods):
@@ -102,7 +102,7 @@ def test_a_read_does_not_list_every_pod_again(east, proxy, start_mirror):
     read = start_mirror()
     ask_for_two_nodes(east)
 
-    assert sum(map(is_demand, read())) == 1
+    assert sum(map(may_be_demand, read())) == 1
     assert len(proxy.seen(WHOLE_LIST)) == 1
 
 

@@ -108,7 +108,7 @@ def test_a_tainted_node_is_room_for_a_pod_that_tolerates_it():
     ("side", "role", "lent", "held"),
     [
         pytest.param("online", "offline", ["n1"], 4, id="an online pod can reclaim a lent node from its offline work"),
-        pytest.param(None, "offline", ["n1"], 0, id="a plain pod cannot"),
+        pytest.param(None, "offline", ["n1"], 4, id="so can a plain pod"),
         pytest.param("offline", "offline", ["n1"], 1, id="an offline pod shares it"),
         pytest.param("offline", "offline", [], 0, id="unless this plan reclaims it"),
         pytest.param("offline", "online", ["n1"], 1, id="a node that this plan lends"),

@@ -10,8 +10,9 @@ from slackwater.federation.handover import counts_now
 from slackwater.federation.holdings import Holding
 from slackwater.federation.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
 from slackwater.federation.steps import next_mark
-from slackwater.federation.views import HOST_KINDS, Deployment
+from slackwater.federation.views import HOST_KINDS
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.workloads import Deployment
 from tests.federation.manifests import deployment, workload
 from tests.support.objects import NOW, node
 

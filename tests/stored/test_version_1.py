@@ -16,10 +16,16 @@ def run(command, capsys, monkeypatch):
     return code, json.loads(capsys.readouterr().out)
 
 
-def test_the_snapshot_and_the_marks_in_it_still_say_that_nothing_is_to_be_done(capsys, monkeypatch):
+def test_the_snapshot_and_the_marks_in_it_say_that_only_the_taints_are_to_be_changed_over(capsys, monkeypatch):
     code, plan = run("plan", capsys, monkeypatch)
+    east = plan["clusters"]["east"]
 
-    assert (code, plan["changed"]) == (0, False)
+    assert (code, east["pools"]["general"]["moves"], plan["clusters"]["west"]["changes"]) == (0, [], [])
+    assert [(each["name"], each["old"], each["new"]) for each in east["changes"]] == [
+        *((f"east-{number}", "true:NoExecute", "true:NoSchedule") for number in (3, 4, 5)),
+        ("east-6", None, "true:NoSchedule"),
+    ]
+    assert [workload["changes"] for workload in plan["workloads"].values()] == [[], []]
     assert plan["workloads"]["shop/web"]["replicas"] == {"east": 4, "west": 2}
     assert run("drift", capsys, monkeypatch)[0] == 0
 

@@ -1,32 +1,35 @@
 """Builders of Kubernetes objects as JSON, and of a `ClusterState` from them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import PoolKeys
+from slackwater.declaration.sides import POD_TYPE_LABEL
 from slackwater.declaration.units import Share
-from slackwater.kube.budgets import BUDGETS
-from slackwater.kube.leases import LEASES
-from slackwater.kube.nodes import NODES
-from slackwater.kube.objects import NAMESPACES, Kind
-from slackwater.kube.pods import PODS
+from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState
-from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.kube.volumes import CLAIMS, VOLUMES
-from slackwater.tide.roles import POD_TYPE_LABEL, Role, role_labels
+from slackwater.kube.taints import Taint
+from slackwater.tide import KINDS
+from slackwater.tide.roles import Role, role_labels
 
 Json = dict[str, Any]
 
 NOW = datetime(2026, 1, 5, 12, tzinfo=UTC)
 KEYS = PoolKeys()
+NO_EXECUTE = PoolKeys(
+    evict_online_taint=Taint(key=KEYS.evict_online_taint.key, value="true", effect="NoExecute"),
+    evict_offline_taint=Taint(key=KEYS.online_taint_key, value="true", effect="NoExecute"),
+)
+"""The taints of Katalyst's controller, as a manifest may name them."""
 ZONE = "topology.kubernetes.io/zone"
 HOSTNAME = "kubernetes.io/hostname"
 LENT_TAINT: Json = msgspec.to_builtins(KEYS.evict_online_taint)
-RECLAIMED_TAINT: Json = msgspec.to_builtins(KEYS.evict_offline_taint)
+RECLAIMED_TAINT: Json = msgspec.to_builtins(NO_EXECUTE.evict_offline_taint)
+NO_EXECUTE_TAINT: Json = msgspec.to_builtins(NO_EXECUTE.evict_online_taint)
 RAILS_OFF = GuardRails(
     min_online_nodes=0,
     headroom=Share(0, percent=True),
@@ -35,7 +38,6 @@ RAILS_OFF = GuardRails(
     cooldown=0,
     max_drains_per_run=Share(100, percent=True),
 )
-_KINDS = (NODES, PODS, BUDGETS, VOLUMES, CLAIMS, NAMESPACES, TIDE_POOLS, LEASES)
 
 
 def node(
@@ -53,12 +55,12 @@ def node(
     ready: bool = True,
     cordoned: bool = False,
 ) -> Json:
-    """A node with the label `pool: <pool>`. With a role it has that role's labels, and if lent its taint."""
+    """A node with the label `pool: <pool>`. With a role it has that role's labels, and if offline its taint."""
     own = {HOSTNAME: name, ZONE: zone} | ({"pool": pool} if pool else {})
     if role and pool:
         own |= role_labels(Role(role), pool=pool, keys=KEYS)
     if taints is None:
-        taints = [LENT_TAINT] if role == "offline" else []
+        taints = [LENT_TAINT] if role in ("offline", "reserve-offline") else []
     size = {"cpu": str(cpu), "memory": memory, "pods": "110", **(resources or {})}
     return {
         "apiVersion": "v1",
@@ -82,12 +84,13 @@ def pod(
     labels: Mapping[str, str] | None = None,
     annotations: Mapping[str, str] | None = None,
     phase: str | None = None,
-    terminating: bool = False,
+    terminating: bool | float = False,
     **spec: Any,
 ) -> Json:
     """A pod running `on` a node, or else refused by the scheduler. `web-1` belongs to the workload and app `web`.
 
     `side` is "online" or "offline", with Katalyst's label, selector and toleration, or `None` for a plain pod.
+    `terminating` may give the seconds of grace that are left.
     """
     app = name.rpartition("-")[0] or name
     metadata: Json = {"name": name, "namespace": namespace, "uid": f"uid-{name}", "labels": {"app": app}}
@@ -97,7 +100,7 @@ def pod(
             {"apiVersion": "apps/v1", "kind": owner, "name": app, "uid": f"uid-{app}", "controller": True}
         ]
     if terminating:
-        metadata["deletionTimestamp"] = NOW.isoformat()
+        metadata["deletionTimestamp"] = ago(0 if terminating is True else -terminating)
     asked = {"cpu": str(cpu), "memory": memory, **(requests or {})}
     base: Json = {"containers": [{"name": "main", "image": "example", "resources": {"requests": asked}}]}
     if side:
@@ -118,6 +121,32 @@ def pod(
 def daemon(name: str, on: str, **options: Any) -> Json:
     """A DaemonSet's pod, which by default tolerates everything."""
     return pod(name, on, **{"side": None, "owner": "DaemonSet", "tolerations": [{"operator": "Exists"}], **options})
+
+
+def anchor(on: str) -> Json:
+    """A pod that takes no room and holds its node for good, so that an online reserve keeps that node."""
+    return pod(f"anchor{on}", on, side=None, owner=None, cpu=0, memory="0")
+
+
+def refused(name: str, *, seconds: float, message: str = "", **options: Any) -> Json:
+    """An ordinary pod that the scheduler first refused so many seconds before `NOW`."""
+    made = pod(name, **{"side": None} | options)
+    made["status"]["conditions"][0] |= {"lastTransitionTime": ago(seconds), "message": message}
+    return made
+
+
+def with_status(item: Json, **status: Any) -> Json:
+    return item | {"status": item["status"] | status}
+
+
+def ago(seconds: float) -> str:
+    return (NOW - timedelta(seconds=seconds)).isoformat()
+
+
+def controller(kind: str, name: str, *, template: Json | None = None, namespace: str = "shop", **spec: Any) -> Json:
+    """A Deployment, ReplicaSet, StatefulSet or DaemonSet. `template` is a pod's spec."""
+    spec = {"template": {"metadata": {"labels": {"app": name}}, "spec": template or {}}, **spec}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec}
 
 
 def toleration(taint: Json) -> Json:
@@ -150,7 +179,7 @@ def spread(app: str, key: str = ZONE, **options: Any) -> list[Json]:
 
 def state_of(items: Iterable[Json], *, kinds: Iterable[Kind[Any]] = ()) -> ClusterState:
     """The objects as the planner sees them. `kinds` adds to those that tide reads."""
-    by_name = {kind.name: kind for kind in (*_KINDS, *kinds)}
+    by_name = {kind.name: kind for kind in (*KINDS, *kinds)}
     objects: dict[Kind[Any], list[Any]] = {kind: [] for kind in by_name.values()}
     for item in items:
         kind = by_name[item["kind"]]

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from slackwater.declaration.guard_rails import PodRule
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.declaration.units import Share
@@ -22,6 +23,9 @@ def pool(
 ) -> Pool:
     """A pool whose guard rails are off but for those given."""
     shares = {key: Share.parse(rails[key]) for key in ("headroom", "max_drains_per_run") if key in rails}
+    shares |= {
+        key: msgspec.convert(rails[key], tuple[PodRule, ...]) for key in ("evictable", "protected") if key in rails
+    }
     return Pool(
         name=name,
         node_selector={"pool": name},

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.objects import NOW, budget, node, pod
+from tests.support.objects import NOW, anchor, budget, node, pod
 from tests.tide.random_fleets import random_fleet
 
 FLEET = [
     node("kept", "reserve-online", cpu=32),
+    anchor("kept"),
     node("batch", "reserve-offline"),
     node("lent", "offline"),
     *(node(name, "online") for name in ("drained", "guarded", "stuck")),

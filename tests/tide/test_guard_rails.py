@@ -75,7 +75,8 @@ def test_max_drains_per_run_rounds_up_and_does_not_count_empty_nodes(most, drain
 
     assert sum(bool(move.evicts) for move in planned.moves) == drains
     assert len(planned.moves) == drains + 3
-    assert all(f"maxDrainsPerRun ({most})" in reason for reason in held(planned).values())
+    # One node must stay for the pods, whatever the budget.
+    assert sum(f"maxDrainsPerRun ({most})" in reason for reason in held(planned).values()) >= 6 - drains
 
 
 class TestCooldown:
@@ -85,6 +86,15 @@ class TestCooldown:
 
         assert "cooldown (10m)" in held(plan(nodes, cooldown=600, now=NOW + timedelta(seconds=599)))["n1"]
         assert plan(nodes, cooldown=600, now=NOW + timedelta(seconds=600)).moves
+
+    def test_stops_every_loan_in_the_pool_of_the_reclaim_and_in_no_other(self):
+        nodes = [node("big", "offline", cpu=16), node("n1", "online"), node("b1", "online", pool="b")]
+        pools = pool(cooldown=600), pool("b", cooldown=600)
+        first = plan_all([*nodes, pod("web-1", cpu=9)], *pools)
+        later = plan_all(applied(nodes, first["general"]), *pools, now=NOW + timedelta(minutes=9))
+
+        assert (moves(first["general"]), moves(first["b"])) == ({"big": "online"}, {"b1": "offline"})
+        assert "a node of the pool was reclaimed" in held(later["general"])["n1"]
 
     def test_does_not_run_for_a_node_that_has_just_joined(self):
         assert plan([node("n1")], cooldown=600).moves

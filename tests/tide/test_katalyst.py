@@ -6,7 +6,16 @@ import pytest
 
 from slackwater.declaration.pools import TIDE, Label, PoolKeys
 from slackwater.kube.taints import Taint
-from tests.support.objects import LENT_TAINT, RECLAIMED_TAINT, node, pod
+from tests.support.objects import (
+    KEYS,
+    LENT_TAINT,
+    NO_EXECUTE,
+    NO_EXECUTE_TAINT,
+    RECLAIMED_TAINT,
+    daemon,
+    node,
+    pod,
+)
 from tests.tide.planning import applied, held, moves, plan
 
 GUIDE = {"online": "10%", "offline": "25%", "min_online_nodes": 1}
@@ -50,18 +59,56 @@ def test_each_role_has_katalysts_labels_and_taint():
 
     assert {role: outfit(after, name) for name, role in planned.nodes.items()} == {
         "reserve-online": (pool | {"node-type": "online", "reserve": "true"}, []),
-        "reserve-offline": (pool | {"node-type": "offline", "reserve": "true"}, []),
+        "reserve-offline": (pool | {"node-type": "offline", "reserve": "true"}, [LENT_TAINT]),
         "online": (pool | tide | {"node-type": "online"}, []),
         "offline": (pool | tide | {"node-type": "offline"}, [LENT_TAINT]),
     }
 
 
-def test_a_reclaimed_node_repels_offline_pods_and_a_lent_one_online_pods():
+@pytest.mark.parametrize(
+    ("keys", "taints"), [(KEYS, [[], [LENT_TAINT]]), (NO_EXECUTE, [[RECLAIMED_TAINT], [NO_EXECUTE_TAINT]])]
+)
+def test_a_reclaimed_node_has_a_taint_only_where_the_manifest_names_one(keys, taints):
     nodes = [node("n1", "offline")]
-    back = applied(nodes, plan([*nodes, pod("web-1")]))
-    lent = applied(back, plan(back))
+    back = applied(nodes, plan([*nodes, pod("web-1")], keys=keys))
+    lent = applied(back, plan(back, keys=keys))
 
-    assert [outfit(back, "n1")[1], outfit(lent, "n1")[1]] == [[RECLAIMED_TAINT], [LENT_TAINT]]
+    assert [outfit(back, "n1")[1], outfit(lent, "n1")[1]] == taints
+
+
+def test_katalysts_taints_are_changed_over_with_no_move_and_no_eviction():
+    nodes = [
+        node("back", "online", taints=[RECLAIMED_TAINT]),
+        node("lent", "offline", taints=[NO_EXECUTE_TAINT]),
+        node("first", "offline", taints=[RECLAIMED_TAINT]),
+        node("spare", "reserve-offline", taints=[]),
+    ]
+    pods = [pod("job-1", "lent", side="offline"), pod("dns-1", "spare", side=None), pod("web-1", "back")]
+    planned = plan([*nodes, *pods], offline=1)
+    after = applied(nodes, planned)
+
+    assert not planned.moves
+    assert [outfit(after, each["metadata"]["name"])[1] for each in nodes] == [[], *[[LENT_TAINT]] * 3]
+    assert planned.warnings == ("online pods run on offline nodes, and stay there until they are replaced: shop/dns-1",)
+
+
+def test_an_offline_pod_that_tolerates_only_no_execute_is_named_with_both_remedies():
+    items = [node("n1", "offline"), pod("job-1", "n1", side="offline", tolerations=[NO_EXECUTE_TAINT])]
+    (warning,) = plan(items).warnings
+
+    assert all(words in warning for words in ("shop/job", "the toleration {key:", "evictOnlinePodTaint"))
+    assert not plan(items, keys=PoolKeys(evict_online_taint=NO_EXECUTE.evict_online_taint)).warnings
+
+
+def test_daemon_sets_that_will_miss_lent_nodes_are_named_once():
+    nodes = [node(f"n{number}", "online") for number in range(9)]
+    items = [*nodes, *(daemon(f"{app}-{n}", f"n{n}", tolerations=[]) for app in ("log", "gpu") for n in range(9))]
+    planned = plan(items)
+
+    assert len(planned.moves) == 9
+    (warning,) = planned.warnings
+    assert "DaemonSet shop/gpu, DaemonSet shop/log keep running" in warning
+    assert not plan(applied(items, planned)).warnings
 
 
 def test_custom_labels_and_taints_replace_the_usual_ones():
@@ -143,23 +190,23 @@ def test_a_node_with_another_pools_name_is_not_taken():
     assert "the pool other: n2" in planned.warnings[0]
 
 
-class TestALentNodeWithTheWrongTaint:
+class TestALentNodeThatLacksThePoolsNoExecuteTaint:
     wrong = node("n1", "offline", taints=[RECLAIMED_TAINT])
 
     def test_is_repaired_when_empty(self):
-        planned = plan([self.wrong])
+        planned = plan([self.wrong], keys=NO_EXECUTE)
 
         assert planned.changed
-        assert outfit(applied([self.wrong], planned), "n1")[1] == [LENT_TAINT]
+        assert outfit(applied([self.wrong], planned), "n1")[1] == [NO_EXECUTE_TAINT]
 
     def test_is_drained_first_when_online_pods_are_on_it(self):
-        planned = plan([self.wrong, node("n2", "reserve-online"), pod("web-1", "n1")], online=1)
+        planned = plan([self.wrong, node("n2", "reserve-online"), pod("web-1", "n1")], online=1, keys=NO_EXECUTE)
 
         assert [(move.node, move.evicts) for move in planned.moves] == [("n1", {"shop/web-1": "n2"})]
 
     @pytest.mark.parametrize("tenant", [pod("web-1", "n1", owner=None), pod("web-1", "n1", cpu=7)])
     def test_is_left_while_a_pod_holds_it_or_has_nowhere_to_go(self, tenant):
-        planned = plan([self.wrong, node("n2", "reserve-online", cpu=4), tenant], online=1)
+        planned = plan([self.wrong, node("n2", "reserve-online", cpu=4), tenant], online=1, keys=NO_EXECUTE)
 
         assert not planned.changed
         assert "shop/web-1" in held(planned)["n1"]

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.objects import HOSTNAME, daemon, node, pod, pod_affinity, spread
+from slackwater.kube.reservation import RESERVATION
+from tests.support.objects import HOSTNAME, ZONE, daemon, node, pod, pod_affinity, spread, with_status
+from tests.support.storage import bound_claim, csi_node, mounting
 from tests.tide.planning import held, moves, plan, plan_all, pool
 
 GPU = "nvidia.com/gpu"
@@ -134,6 +136,52 @@ def test_a_terminating_pod_keeps_its_room_and_is_not_evicted():
     planned = plan([*kept, *online(2), pod("old-2", "n1", terminating=True), pod("web-1", "n2", cpu=8)], online=1)
 
     assert (moves(planned), evictions(planned)) == ({"n1": "offline"}, {})
+
+
+class TestWhatTheReceiverHasRoomFor:
+    """n1 is lent if its pod of 4 CPUs fits on n0."""
+
+    @staticmethod
+    def is_lent(*items, receiver=None, **moved):
+        nodes = [receiver or node("n0", "reserve-online"), *online(1)]
+        return bool(plan([*nodes, pod("web-1", "n1", cpu=4, **moved), *items], online=1).moves)
+
+    @pytest.mark.parametrize(("limit", "fits"), [(1, False), (2, True)])
+    def test_volume_attachments(self, limit, fits):
+        storage = [*bound_claim("data"), *bound_claim("other"), csi_node("n0", limit)]
+
+        assert self.is_lent(*storage, pod("db-1", "n0", **mounting("other")), **mounting("data")) == fits
+
+    @pytest.mark.parametrize(("zones", "fits"), [("b", False), ("a__b", True)])
+    @pytest.mark.parametrize("label", [ZONE, "failure-domain.beta.kubernetes.io/zone"])
+    def test_a_volumes_zone_label(self, label, zones, fits):
+        assert self.is_lent(*bound_claim("data", labels={label: zones}), **mounting("data")) == fits
+
+    @pytest.mark.parametrize(
+        ("asked", "held", "reason", "fits"),
+        [(1, 6, "", False), (6, 1, "Deferred", False), (6, 1, "Infeasible", True), (1, 1, "", True)],
+    )
+    def test_a_resize_that_is_under_way(self, asked, held, reason, fits):
+        statuses = [{"name": "main", "resources": {"requests": {"cpu": str(held), "memory": "1Gi"}}}]
+        conditions = [{"type": "PodResizePending", "status": "True", "reason": reason}]
+        resizing = with_status(pod("db-1", "n0", cpu=asked), containerStatuses=statuses, conditions=conditions)
+
+        assert self.is_lent(resizing) == fits
+
+    @pytest.mark.parametrize(
+        ("reservation", "scheduler", "fits"),
+        [
+            ('{"resources": {"cpu": "5"}}', "koord-scheduler", False),
+            ('{"reservedCPUs": "0-4"}', "koord-scheduler", False),
+            ('{"reservedCPUs": "0-4", "applyPolicy": "ReservedCPUsOnly"}', "koord-scheduler", True),
+            ("not JSON", "koord-scheduler", True),
+            ('{"resources": {"cpu": "5"}}', "default-scheduler", True),
+        ],
+    )
+    def test_koordinators_reservation(self, reservation, scheduler, fits):
+        receiver = node("n0", "reserve-online", annotations={RESERVATION: reservation})
+
+        assert self.is_lent(receiver=receiver, schedulerName=scheduler) == fits
 
 
 def test_two_pools_do_not_count_on_the_same_room():

@@ -2,7 +2,7 @@
 
 from slackwater.tide import recheck, room_needed
 from slackwater.tide.marks import FENCE
-from tests.support.objects import NOW, budget, node, pod, state_of
+from tests.support.objects import NOW, anchor, budget, node, pod, state_of
 from tests.tide.planning import STACK, moves, plan, pool
 
 FENCED = [{"key": FENCE, "value": "true", "effect": "NoSchedule"}]
@@ -68,7 +68,7 @@ def test_a_node_that_cannot_join_until_the_drain_ends_is_no_room_for_a_waiting_p
 
 
 def test_a_fence_that_a_killed_run_left_is_finished_or_taken_off():
-    planned = plan([*fleet(FENCED), *PODS, pod("bare", "n1", owner=None)], online=1)
+    planned = plan([*fleet(FENCED), *PODS, pod("bare", "n1", owner=None), anchor("n0")], online=1)
 
     assert moves(planned) == {"n2": "offline"}
     assert {change.name for change in planned.changes if change.field == f"taint {FENCE}"} == {"n1", "n2"}

@@ -1,8 +1,8 @@
-"""Rule 1: reclaim the fewest nodes that serve the waiting pods, the headroom and minOnlineNodes."""
+"""Rule 1: reclaim nodes for the waiting pods, the headroom and minOnlineNodes."""
 
 import pytest
 
-from tests.support.objects import HOSTNAME, RECLAIMED_TAINT, budget, daemon, node, pod, pod_affinity, spread
+from tests.support.objects import HOSTNAME, budget, daemon, node, pod, pod_affinity, spread
 from tests.tide.planning import applied, moves, plan, plan_all, pool
 
 GPU = "nvidia.com/gpu"
@@ -23,10 +23,11 @@ def test_one_plan_reclaims_every_node_that_the_waiting_pods_need():
     assert all("shop/web-" in move.reason for move in planned.moves)
 
 
-def test_one_large_node_is_preferred_to_two_small_ones():
-    items = [*lent(2), node("n3", "offline", cpu=16), pod("job-1", "n3", side="offline"), *waiting(4, cpu=4)]
+def test_one_large_node_is_preferred_to_two_small_ones_unless_it_has_offline_work():
+    items = [*lent(2), node("n3", "offline", cpu=16), *waiting(4, cpu=4)]
 
     assert moves(plan(items)) == {"n3": "online"}
+    assert moves(plan([*items, pod("job-1", "n3", side="offline")])) == {"n1": "online", "n2": "online"}
 
 
 def test_pods_of_different_sizes_share_the_fewest_nodes():
@@ -57,11 +58,10 @@ def test_daemon_sets_keep_their_room_on_a_reclaimed_node():
         ({"cpu": 9}, "not enough cpu"),
         ({"requests": {GPU: "1"}}, f"not enough {GPU}"),
         ({"nodeSelector": {"disk": "ssd"}}, "node selector"),
-        ({"tolerations": []}, "taint"),
     ],
 )
 def test_a_pod_that_no_node_could_take_is_named_with_the_cause_and_freezes_nothing(options, cause):
-    planned = plan([node("n0", "online", taints=[RECLAIMED_TAINT]), *lent(2), pod("odd-1", **options)])
+    planned = plan([node("n0", "online"), *lent(2), pod("odd-1", **options)])
 
     assert moves(planned) == {"n0": "offline"}
     assert "shop/odd-1" in planned.warnings[0]
@@ -72,7 +72,7 @@ def test_only_a_refused_online_pod_is_demand():
     fresh, gated = pod("new-1"), pod("gated-1")
     fresh["status"]["conditions"] = []
     gated["status"]["conditions"][0]["reason"] = "SchedulingGated"
-    others = [pod("plain-1", side=None), pod("job-1", side="offline"), pod("gone-1", terminating=True)]
+    others = [pod("filler-1", priority=-11), pod("job-1", side="offline"), pod("gone-1", terminating=True)]
 
     assert not plan([*lent(2), fresh, gated, *others, pod("done-1", phase="Failed")]).moves
 

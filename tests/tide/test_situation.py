@@ -64,11 +64,11 @@ def test_a_change_in_the_guard_rails_lets_it_lend_again():
     assert moves(plan(after_the_first_plan(), min_online_nodes=1)) == {"a2": "offline"}
 
 
-def test_a_plan_that_a_drain_budget_may_have_cut_short_is_followed_up():
+def test_a_plan_that_a_drain_budget_has_cut_short_is_followed_up():
     items = [*(node(f"n{n}", "online") for n in range(4)), *(pod(f"web-{n}", f"n{n}") for n in range(4))]
-    for _ in range(3):
+    for is_last in (False, False, True):
         planned = plan(items, max_drains_per_run=1)
-        assert [step.situation for step in planned.goal.pending if step.action == "drain"] == [""]
+        assert [bool(step.situation) for step in planned.goal.pending if step.action == "drain"] == [is_last]
         items = applied(items, planned)
 
 

@@ -39,7 +39,7 @@ HANDLERS: dict[str, Handler[Any]] = {
     ResourceType.NODE_ROLES: Handler(
         RolesGoal,
         apply=_apply_roles,
-        remove=lambda goal, run: release_pool(client_for(run.context), goal),
+        remove=lambda goal, run: release_pool(client_for(run.context), goal, run),
     ),
     ResourceType.POOL_STATUS: Handler(
         PoolStatusGoal,

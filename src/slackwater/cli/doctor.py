@@ -7,17 +7,19 @@ from slackwater.cli import inputs
 from slackwater.doctor import Finding, Severity, examine
 from slackwater.doctor.examination import HOST
 from slackwater.report.json import as_json
+from slackwater.report.outlook import outlook_lines
 from slackwater.wording import counted, printable
 
 
 def run(arguments: Namespace) -> int:
     declaration = inputs.read_declaration(arguments)
-    findings = examine(declaration, now=inputs.moment(arguments), applying=not arguments.plan_only)
+    findings, outlooks = examine(declaration, now=inputs.moment(arguments), applying=not arguments.plan_only)
     faults = sum(each.severity is Severity.FAULT for found in findings.values() for each in found)
     if arguments.format == "json":
-        print(as_json({"version": 1, "faults": faults, "clusters": findings}))
+        print(as_json({"version": 1, "faults": faults, "clusters": findings, "pools": outlooks}))
     else:
-        print(*map(printable, _lines(findings)), sep="\n")
+        lead = [line for name, each in outlooks.items() for line in (*outlook_lines(name, each), "")]
+        print(*map(printable, (*lead, *_lines(findings))), sep="\n")
         print(f"{counted(faults, 'fault')} to mend." if faults else "Nothing must be mended.")
     return 1 if faults else 0
 

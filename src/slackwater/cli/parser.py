@@ -35,6 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     options.add_overrides(plan)
     options.add_rebalance(plan)
     plan.add_argument("--format", choices=_FORMATS, default="text")
+    plan.add_argument("--detail", action="store_true", help="list every move, eviction and hold in the text")
     plan.add_argument("--out", metavar="FILE", type=Path, help="also save the plan, for `apply FILE`")
     plan.add_argument("--base", metavar="REF", help="tell what changes since this git ref cause from what demand does")
     plan.add_argument("--no-preview", action="store_true", help="leave out Pulumi's own preview")

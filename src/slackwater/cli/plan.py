@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> int:
     if arguments.out:
         deletions = review.preview.deletions if review.preview else ()
         save_plan(arguments.out, planned, declaration, overrides=inputs.overrides(arguments), deletions=deletions)
-    print(_render(review, snapshot, arguments.format))
+    print(_render(review, snapshot, arguments.format, detail=arguments.detail))
     if tell_faults(review):
         if review.preview and review.preview.faults:
             tell("--no-preview plans without Pulumi, its login and its stack.")
@@ -60,9 +60,11 @@ def _preview(declaration: Declaration, planned: Plan) -> Preview | None:
     return engine.preview(Handoff(declaration, planned)) if engine.has_project else None
 
 
-def _render(review: Review, snapshot: Snapshot, form: str) -> str:
+def _render(review: Review, snapshot: Snapshot, form: str, *, detail: bool) -> str:
     if form == "html":
         from slackwater.report.html import render_html
 
         return render_html(review.plan, snapshot, findings=review.findings())
-    return {"text": render_text, "json": render_json, "markdown": render_markdown}[form](review)
+    if form == "text":
+        return render_text(review, detail=detail)
+    return {"json": render_json, "markdown": render_markdown}[form](review)

@@ -12,17 +12,7 @@ from slackwater.kube.objects import PREFIX
 from slackwater.kube.pods import PodSpec
 from slackwater.kube.quantity import QuantityError, milli
 from slackwater.kube.selectors import LabelSelector
-
-KUBEADMIRAL = "kubeadmiral.io/"
-
-TRACKING_KEYS = {
-    f"{KUBEADMIRAL}managed": "KubeAdmiral",
-    "argocd.argoproj.io/tracking-id": "Argo CD",
-    "argocd.argoproj.io/instance": "Argo CD",
-    "kustomize.toolkit.fluxcd.io/name": "Flux",
-    "helm.toolkit.fluxcd.io/name": "Flux",
-}
-"""The labels and annotations by which other reconcilers claim an object."""
+from slackwater.kube.workloads import KUBEADMIRAL, TRACKING_KEYS
 
 _BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "pulumi.com/")
 # With these, KubeAdmiral would place or change the Deployment otherwise than its policy says.

@@ -1,14 +1,17 @@
 """The limits on lending: `tide` in fleet.yaml, a pool's overrides, and windows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, time, timedelta
-from typing import Any
+from fnmatch import fnmatchcase
+from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
 from slackwater.declaration.documents import Document, KeyPath
 from slackwater.declaration.units import Share, parse_duration
+from slackwater.kube.objects import Object
+from slackwater.kube.selectors import LabelSelector
 
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
@@ -33,6 +36,18 @@ class Window(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return DAYS[local.weekday()] in self.days and local.time() >= self.start
 
 
+class PodRule(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An entry of `evictable` or `protected`."""
+
+    namespaces: tuple[str, ...] = ("*",)
+    """Shell patterns."""
+    selector: LabelSelector = LabelSelector()
+
+    def covers(self, pod: Object) -> bool:
+        in_namespace = any(fnmatchcase(pod.metadata.namespace, pattern) for pattern in self.namespaces)
+        return in_namespace and self.selector.matches(pod.metadata.labels)
+
+
 class GuardRails(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     min_online_nodes: int = 1
     headroom: Share = Share(10, percent=True)
@@ -44,7 +59,18 @@ class GuardRails(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit
     drain_timeout: float = 300.0
     """Seconds."""
     compatible_schedulers: tuple[str, ...] = ("default-scheduler", "koord-scheduler", "katalyst-scheduler")
+    evictable: tuple[PodRule, ...] = ()
+    protected: tuple[PodRule, ...] = ()
+    lend: Literal["always", "onDemand"] = "always"
+    reclaim_grace: float = 120.0
+    """Seconds."""
     windows: tuple[Window, ...] = ()
+
+    @property
+    def may_move_sole_replicas(self) -> bool:
+        """At some time of the week, and whatever the pods' annotations say."""
+        every = (self, *(_overridden(self, window.overrides) for window in self.windows))
+        return any(rails.evict_sole_replicas or rails.evictable for rails in every)
 
     def open_windows(self, now: datetime) -> list[Window]:
         return [window for window in self.windows if window.covers(now)]
@@ -57,6 +83,18 @@ class GuardRails(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit
         return rails
 
 
+def _pod_rules(written: Sequence[Mapping[str, Any]]) -> tuple[PodRule, ...]:
+    """A `selector` is a label selector as Kubernetes writes one, or just its labels."""
+
+    def rule(entry: Mapping[str, Any]) -> PodRule:
+        labels = dict(entry.get("selector", {}))
+        expressions, more = labels.pop("matchExpressions", ()), labels.pop("matchLabels", {})
+        selector = {"matchLabels": labels | more, "matchExpressions": expressions}
+        return msgspec.convert({**entry, "selector": selector}, PodRule)
+
+    return tuple(map(rule, written))
+
+
 _RAILS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "minOnlineNodes": ("min_online_nodes", int),
     "headroom": ("headroom", lambda written: Share(Share.parse(written).amount, percent=True)),
@@ -66,6 +104,10 @@ _RAILS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "maxDrainsPerRun": ("max_drains_per_run", Share.parse),
     "drainTimeout": ("drain_timeout", parse_duration),
     "compatibleSchedulers": ("compatible_schedulers", tuple),
+    "evictable": ("evictable", _pod_rules),
+    "protected": ("protected", _pod_rules),
+    "lend": ("lend", str),
+    "reclaimGrace": ("reclaim_grace", parse_duration),
 }
 
 

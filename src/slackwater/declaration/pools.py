@@ -32,10 +32,23 @@ class PoolKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_d
     online_label: Label = Label(f"{TIDE}node-type", "online")
     offline_label: Label = Label(f"{TIDE}node-type", "offline")
     tide_label: Label = Label(f"{TIDE}tide", "true")
-    evict_online_taint: Taint = Taint(key=f"{TIDE}online-not-used", value="true", effect="NoExecute")
-    """On a lent node."""
-    evict_offline_taint: Taint = Taint(key=f"{TIDE}offline-not-used", value="true", effect="NoExecute")
-    """On a reclaimed node."""
+    evict_online_taint: Taint = Taint(key=f"{TIDE}online-not-used", value="true", effect="NoSchedule")
+    """On a lent node, and on the offline reserve."""
+    evict_offline_taint: Taint | None = None
+    """On a reclaimed node. There is none unless the manifest names one, since ordinary pods would not tolerate it."""
+
+    @property
+    def online_taint_key(self) -> str:
+        """Katalyst's controller taints online nodes in any case, so that key is the pool's to remove."""
+        return self.evict_offline_taint.key if self.evict_offline_taint else f"{TIDE}offline-not-used"
+
+    @property
+    def taints(self) -> tuple[Taint, ...]:
+        return tuple(filter(None, (self.evict_online_taint, self.evict_offline_taint)))
+
+    @property
+    def taint_keys(self) -> set[str]:
+        return {self.evict_online_taint.key, self.online_taint_key}
 
 
 class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
@@ -115,7 +128,7 @@ def _check_keys(pool: Pool, document: Document) -> None:
             clash = label.key == other.key if "tideLabel" in (name, other_name) else label == other
             if other_name != name and clash:
                 raise document.error(path, f"clashes with {other_name} ({other.key}={other.value})")
-    if keys.evict_online_taint.key == keys.evict_offline_taint.key:
+    if keys.evict_online_taint.key == keys.online_taint_key:
         message = f"evictOnlinePodTaint clashes with evictOfflinePodTaint: both use {keys.evict_online_taint.key}"
         raise document.error(["spec", "evictStrategy", "watermark"], message)
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from slackwater.declaration.deployments import KUBEADMIRAL, read_deployment
+from slackwater.declaration.deployments import read_deployment
 from slackwater.declaration.documents import Document
 from slackwater.declaration.policies import Policy, read_policy
 from slackwater.declaration.validation import suggestion
+from slackwater.kube.workloads import KUBEADMIRAL
 
 _POLICY_LABELS = {
     "PropagationPolicy": f"{KUBEADMIRAL}propagation-policy-name",

@@ -37,12 +37,13 @@ def _night(stage: Stage) -> ClusterState:
     stage.show_nodes(stage.settled())
     stage.show(stage.run("slackwater plan --no-preview"))
     stage.up()
+    stage.show(stage.run("kubectl --context east create -f stacks/demo/report-job.yaml"))
     state = stage.settled()
     stage.show_nodes(state)
     lent = _lent(state)
     stage.expect(bool(lent), f"east has lent {', '.join(lent)}")
     stage.expect(_running(state, "checkout") == _NIGHT_REPLICAS, "every checkout pod is still running")
-    stage.expect(_running(state, "transcode") > 0, "batch work runs on the offline nodes")
+    stage.expect(_running(state, "report") > 0 < _running(state, "transcode"), "batch work runs on the offline nodes")
     return state
 
 
@@ -51,7 +52,7 @@ def _morning(stage: Stage, night: ClusterState) -> ClusterState:
         "08:00, nodes are reclaimed", "Checkout scales up for the morning peak, beyond what its nodes can hold."
     )
     stage.show(stage.run(f"kubectl --context east scale deployment checkout --replicas {_MORNING_REPLICAS}"))
-    waiting = len(stage.settled().pods_on(""))
+    waiting = sum(pod.metadata.labels.get("app") == "checkout" for pod in stage.settled().pods_on(""))
     stage.expect(waiting > 0, f"{waiting} pods are waiting for a node")
     stage.show(stage.run("slackwater plan --no-preview"))
     stage.up()
@@ -60,6 +61,8 @@ def _morning(stage: Stage, night: ClusterState) -> ClusterState:
     reclaimed = [node for node in _lent(night) if node not in _lent(state)]
     stage.expect(bool(reclaimed), f"east has reclaimed {', '.join(reclaimed)}")
     stage.expect(_running(state, "checkout") == _MORNING_REPLICAS, f"all {_MORNING_REPLICAS} checkout pods are running")
+    failed = stage.run("kubectl --context east get job report -o jsonpath={.status.failed}")
+    stage.expect(not failed, "the Job has lost pods to the reclaim, and counts none as failed")
     return state
 
 
@@ -84,20 +87,14 @@ def _running(state: ClusterState, app: str) -> int:
 
 
 def _checkout() -> dict[str, Any]:
-    """An online service that is not in the stack: Slackwater only sees its demand."""
-    not_offline = {"key": f"{TIDE}node-type", "operator": "NotIn", "values": ["offline"]}
-    required = {"nodeSelectorTerms": [{"matchExpressions": [not_offline]}]}
+    """An ordinary service that is not in the stack: Slackwater only sees its demand."""
     resources = {"requests": {"cpu": "4", "memory": "8Gi"}}
-    pod = {
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}},
-        "tolerations": [{"key": f"{TIDE}offline-not-used", "operator": "Exists"}],
-        "containers": [{"name": "checkout", "image": "registry.k8s.io/pause:3.10", "resources": resources}],
-    }
+    pod = {"containers": [{"name": "checkout", "image": "registry.k8s.io/pause:3.10", "resources": resources}]}
     return {
         "metadata": {"name": "checkout"},
         "spec": {
             "replicas": _NIGHT_REPLICAS,
             "selector": {"matchLabels": {"app": "checkout"}},
-            "template": {"metadata": {"labels": {"app": "checkout", f"{TIDE}pod-type": "online"}}, "spec": pod},
+            "template": {"metadata": {"labels": {"app": "checkout"}}, "spec": pod},
         },
     }

@@ -23,7 +23,7 @@ def check_autoscaler(pools: Sequence[Pool], state: ClusterState, *, now: datetim
     leased = any(lease.name == _NAME and lease.is_held(now) for lease in state.all(LEASES))
     if not pools or not (programs or leased):
         return
-    taints = (taint for pool in pools for taint in (pool.keys.evict_online_taint, pool.keys.evict_offline_taint))
+    taints = (taint for pool in pools for taint in pool.keys.taints)
     keys = sorted({FENCE, *(taint.key for taint in taints if not taint.key.startswith(_STATUS_PREFIX))})
     if not programs or any(each.values("scale-down-enabled")[-1:] != ["false"] for each in programs):
         yield from _removable_nodes(pools, state)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.doctor import permissions, rivals
@@ -22,7 +22,10 @@ from slackwater.kube.live import read_if_healthy
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.planning import shared_nodes
 from slackwater.reading import CONCURRENT_READS, kinds_to_read
+from slackwater.tide import plan_tide
+from slackwater.tide.results import Outlook
 
 HOST = "_host"
 
@@ -35,8 +38,15 @@ class _Visit:
     state: ClusterState | Unreachable = field(default_factory=lambda: Unreachable("it was not read"))
 
 
-def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -> dict[str, list[Finding]]:
-    """Each member's findings, and the host's under `_host`. Without `applying`, reading is all that must be allowed."""
+class Examination(NamedTuple):
+    findings: dict[str, list[Finding]]
+    """Each member's, and the host's under `_host`."""
+    outlooks: dict[str, Outlook]
+    """By `cluster/pool`."""
+
+
+def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -> Examination:
+    """Without `applying`, reading is all that must be allowed."""
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         started = {each.name: threads.submit(_visit, declaration, each, applying) for each in declaration.clusters}
         if declaration.host_context:
@@ -47,7 +57,18 @@ def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -
         host=visits[HOST].state if HOST in visits else None,
     )
     inspected = inspect(declaration, snapshot, now=now)
-    return {name: [*visit.findings, *inspected.get(name, ())] for name, visit in visits.items()}
+    findings = {name: [*visit.findings, *inspected.get(name, ())] for name, visit in visits.items()}
+    return Examination(findings, _outlooks(declaration, snapshot, now))
+
+
+def _outlooks(declaration: Declaration, snapshot: Snapshot, now: datetime) -> dict[str, Outlook]:
+    return {
+        f"{cluster.name}/{name}": pool.outlook
+        for cluster in declaration.clusters
+        if isinstance(state := snapshot.clusters[cluster.name], ClusterState) and not shared_nodes(cluster, state)
+        for name, pool in plan_tide(cluster, state, stack=declaration.stack, now=now, budgeted=False).items()
+        if pool.outlook
+    }
 
 
 def inspect(declaration: Declaration, snapshot: Snapshot, *, now: datetime) -> dict[str, list[Finding]]:

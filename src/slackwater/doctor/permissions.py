@@ -8,7 +8,7 @@ import msgspec
 from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.federation.marks import NOTE_NAMESPACE
-from slackwater.federation.views import DEPLOYMENTS, FEDERATED_CLUSTERS
+from slackwater.federation.views import FEDERATED_CLUSTERS
 from slackwater.kube.client import Client
 from slackwater.kube.leases import LEASES, OUR_NAMESPACE
 from slackwater.kube.nodes import NODES
@@ -16,8 +16,10 @@ from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.pool_crd import POOL_CRD
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.tide.heartbeat import watch_lease
 from slackwater.tide.pause import PAUSE_LEASE
+from slackwater.writers.events import EVENT_NAMESPACE, EVENTS
 from slackwater.writers.nodes import concurrently
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -53,6 +55,10 @@ def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Need]:
     if cluster.pools and Part.TIDE not in observed:
         yield from needs(NODES, ["get", "patch"])
         yield from needs(PODS, ["delete"])
+        yield from needs(PODS, ["patch"], subresource="status")
+        yield from needs(EVENTS, ["create"], namespace=EVENT_NAMESPACE)
+        if any(pool.rails.may_move_sole_replicas for pool in cluster.pools):
+            yield from needs(PODS, ["patch"])
         yield from needs(PODS, ["create"], subresource="eviction")
         yield from needs(TIDE_POOLS, _MANAGE)
         yield from needs(TIDE_POOLS, ["patch"], subresource="status")

@@ -10,9 +10,9 @@ from slackwater.federation import FEDERATED_CLUSTERS, FederationPlan
 from slackwater.federation.holdings import Holding, reconciler_of
 from slackwater.federation.marks import MEMBER_MARK, MemberMark, read_mark
 from slackwater.federation.member_status import kept_up_by_kubeadmiral
-from slackwater.federation.views import DEPLOYMENTS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.mid.decision import HAND_OVER, Decider
 from slackwater.scheduling import Census
 from slackwater.tide.ownership import pool_refusal

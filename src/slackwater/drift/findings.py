@@ -28,6 +28,8 @@ class Drift(msgspec.Struct, frozen=True, kw_only=True):
     edited: list[Finding]
     unapplied: list[Finding]
     overdue: list[str]
+    waiting: list[str]
+    """Online pods that have waited for minutes while nodes are kept for offline work."""
     moved: list[Finding]
     """Demand and metrics. Not drift: the next run follows them."""
     errors: list[str]
@@ -35,7 +37,7 @@ class Drift(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def drifted(self) -> bool:
-        return bool(self.edited or self.unapplied or self.overdue)
+        return bool(self.edited or self.unapplied or self.overdue or self.waiting)
 
 
 def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drift:
@@ -52,6 +54,7 @@ def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drif
         edited=findings[Cause.EDIT],
         unapplied=findings[Cause.DECLARATION],
         overdue=overdue,
+        waiting=[] if Part.TIDE in plan.observed else list(plan.long_waits()),
         moved=findings[Cause.DEMAND],
         errors=[*plan.unread(refused=False), *plan.errors()],
     )

@@ -16,7 +16,7 @@ from slackwater.kube.state import ClusterState
 from slackwater.mid import MID_CPU, MID_MEMORY
 from slackwater.planning import ClusterPlan, Plan
 from slackwater.tide import plan_tide
-from slackwater.tide.move_kinds import is_reclaim
+from slackwater.tide.move_kinds import serves_demand
 from slackwater.wording import listed
 
 GRACE = timedelta(minutes=5)
@@ -31,7 +31,7 @@ def late_moves(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[st
 
 def _late_reclaims(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
     pools = plan.clusters[cluster.name].pools
-    reclaims = {name: moves for name, pool in pools.items() if (moves := list(filter(is_reclaim, pool.moves)))}
+    reclaims = {name: moves for name, pool in pools.items() if (moves := list(filter(serves_demand, pool.moves)))}
     late = _pools_in_need_since(plan.now - GRACE, cluster, state, stack=plan.stack) if reclaims else ()
     for name, moves in reclaims.items():
         if name in late:
@@ -49,7 +49,7 @@ def _pools_in_need_since(then: datetime, cluster: Cluster, state: ClusterState, 
     )
     bare = replace(cluster, pools=tuple(replace(pool, rails=_without_margins(pool.rails)) for pool in cluster.pools))
     plans = (plan_tide(*each, stack=stack, now=then) for each in ((cluster, as_it_was), (bare, still_waiting)))
-    return {name for pools in plans for name, pool in pools.items() if any(map(is_reclaim, pool.moves))}
+    return {name for pools in plans for name, pool in pools.items() if any(map(serves_demand, pool.moves))}
 
 
 def _without_margins(rails: GuardRails) -> GuardRails:

@@ -10,9 +10,14 @@ import msgspec
 from slackwater.kube.pods import Pod
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.requests import effective_requests
-from slackwater.kube.taints import Toleration
 
-_IDENTITY = ("metadata.namespace", "metadata.labels", "metadata.deletion_timestamp", "spec.tolerations")
+_IDENTITY = (
+    "metadata.namespace",
+    "metadata.labels",
+    "metadata.deletion_timestamp",
+    "spec.tolerations",
+    "spec.node_selector",
+)
 _SIZE = ("spec.containers", "spec.init_containers", "spec.overhead", "spec.resources")
 _traits = attrgetter(*_IDENTITY, *_SIZE)
 _node = attrgetter("spec.node_name")
@@ -23,7 +28,7 @@ class Crowd:
     namespace: str
     labels: Mapping[str, str]
     terminating: bool
-    tolerations: tuple[Toleration, ...]
+    example: Pod
     requests: Amounts
     nodes: list[str] = field(default_factory=list)
     """Each pod's node, or "" for one that is unbound."""
@@ -40,10 +45,10 @@ def gather_crowds(pods: Iterable[Pod]) -> list[Crowd]:
     for traits, neighbours in groupby(pods, _traits):
         run, key = list(neighbours), encode(traits)
         if key not in crowds:
-            namespace, labels, deleted, tolerations, *parts = traits
+            namespace, labels, deleted, _, _, *parts = traits
             if (size := encode(parts)) not in sizes:
                 sizes[size] = effective_requests(run[0].spec)
-            crowds[key] = Crowd(namespace, labels, deleted is not None, tolerations, sizes[size])
+            crowds[key] = Crowd(namespace, labels, deleted is not None, run[0], sizes[size])
         crowds[key].nodes.extend(map(_node, run))
     return list(crowds.values())
 

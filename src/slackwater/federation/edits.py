@@ -11,8 +11,8 @@ import msgspec
 
 from slackwater.changes import Cause, Change
 from slackwater.federation.holdings import Holding
-from slackwater.federation.views import DEPLOYMENTS
 from slackwater.kube.objects import FIELD_MANAGER
+from slackwater.kube.workloads import DEPLOYMENTS
 
 _Path = tuple[str | dict[str, Any], ...]
 """A step is a field's name, or the list item itself."""

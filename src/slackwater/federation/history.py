@@ -10,9 +10,10 @@ from slackwater.federation.goals import Split
 from slackwater.federation.holdings import Holding
 from slackwater.federation.marks import NOTE_NAMESPACE, NOTE_PREFIX, Note, read_mark
 from slackwater.federation.members import Member
-from slackwater.federation.views import AUTOSCALERS, DEPLOYMENTS
+from slackwater.federation.views import AUTOSCALERS
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.state import ClusterState
+from slackwater.kube.workloads import DEPLOYMENTS
 
 
 @dataclass

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from slackwater.declaration.deployments import TRACKING_KEYS
 from slackwater.federation.goals import Split
 from slackwater.federation.marks import WORKLOAD_MARK, WorkloadMark, read_mark
-from slackwater.federation.views import RETAIN_REPLICAS, Deployment
 from slackwater.kube.objects import FIELD_MANAGER, ManagedMetadata
+from slackwater.kube.workloads import RETAIN_REPLICAS, TRACKING_KEYS, Deployment
 
 _ARGO_LABEL = "app.kubernetes.io/instance"
 """Argo CD's older way to claim an object. Helm charts set it too, so alone it proves nothing."""

@@ -9,11 +9,12 @@ from slackwater.declaration.model import Cluster, Declaration
 from slackwater.federation.marks import MEMBER_MARK, MemberMark, read_mark
 from slackwater.federation.plugins import running_plugins
 from slackwater.federation.summary import Summary
-from slackwater.federation.views import AUTOSCALERS, DEPLOYMENTS, FederatedCluster
+from slackwater.federation.views import AUTOSCALERS, FederatedCluster
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState, Unreachable
+from slackwater.kube.workloads import DEPLOYMENTS
 
 
 def member_kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from slackwater.declaration.pools import TIDE
+from slackwater.declaration.sides import is_offline
 from slackwater.federation.crowds import Crowd
 from slackwater.federation.floor import Floor
 from slackwater.federation.members import Member
@@ -19,11 +19,12 @@ class Rooms:
     def __init__(self, members: Mapping[str, Member], replicas: Iterable[Replica]) -> None:
         entangled = [replica for replica in replicas if replica.entangled]
         self._as_planned = _Outlook(members, entangled, reclaiming=False)
+        self._keys = {pool.keys for member in members.values() for pool in member.cluster.pools}
         lending = any(member.lent for member in members.values())
         self._reclaimed = _Outlook(members, entangled, reclaiming=True) if lending else self._as_planned
 
     def of(self, replica: Replica, own: Mapping[str, Sequence[Crowd]]) -> "Room":
-        online = replica.pod.metadata.labels.get(f"{TIDE}pod-type") == "online"
+        online = not any(is_offline(replica.pod, keys) for keys in self._keys)
         return Room(self._reclaimed if online else self._as_planned, replica, own)
 
 

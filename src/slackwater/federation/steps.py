@@ -12,8 +12,8 @@ from slackwater.federation.handover import counts_now
 from slackwater.federation.holdings import Holding
 from slackwater.federation.marks import NOTE_NAMESPACE, WORKLOAD_MARK, WorkloadMark
 from slackwater.federation.members import Member
-from slackwater.federation.views import DEPLOYMENTS
 from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.workloads import DEPLOYMENTS
 
 _SPLIT = "recorded split"
 

@@ -46,7 +46,7 @@ def summarise(
 ) -> Summary:
     warnings: list[str] = []
     keys = [pool.keys for pool in cluster.pools]
-    own_taints = {taint.key for each in keys for taint in (each.evict_online_taint, each.evict_offline_taint)}
+    own_taints = {key for each in keys for key in each.taint_keys}
     sizes = _readable({node.name: node.status.allocatable for node in state.nodes}, "its allocatable", warnings)
     counted = {node.name for node in state.nodes if node.name in sizes and _is_counted(node, own_taints)}
     for name in mid.keys() & sizes.keys():

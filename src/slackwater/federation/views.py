@@ -1,47 +1,14 @@
-"""The kinds that federation reads. No view holds an environment value, a command or an argument."""
+"""The kinds that federation reads."""
 
 from datetime import datetime
 from typing import Any
 
-from slackwater.declaration.deployments import KUBEADMIRAL, TRACKING_KEYS
 from slackwater.kube.objects import Kind, ManagedMetadata, Object, View
-from slackwater.kube.pods import Resources
 from slackwater.kube.quantity import Quantities
 from slackwater.kube.taints import Taint
+from slackwater.kube.workloads import KUBEADMIRAL
 
-RETAIN_REPLICAS = f"{KUBEADMIRAL}retain-replicas"
 PLUGINS_ANNOTATION = f"{KUBEADMIRAL}cluster-resource-plugins"
-
-
-class TemplateContainer(View, frozen=True, kw_only=True):
-    name: str = ""
-    image: str = ""
-    resources: Resources = Resources()
-
-
-class TemplateSpec(View, frozen=True, kw_only=True):
-    containers: tuple[TemplateContainer, ...] = ()
-    init_containers: tuple[TemplateContainer, ...] = ()
-    node_selector: dict[str, str] = {}
-
-
-class Template(View, frozen=True, kw_only=True):
-    spec: TemplateSpec = TemplateSpec()
-
-
-class DeploymentSpec(View, frozen=True, kw_only=True):
-    replicas: int = 1
-    template: Template = Template()
-
-
-class DeploymentStatus(View, frozen=True, kw_only=True):
-    available_replicas: int = 0
-
-
-class Deployment(Object, frozen=True, kw_only=True):
-    metadata: ManagedMetadata
-    spec: DeploymentSpec = DeploymentSpec()
-    status: DeploymentStatus = DeploymentStatus()
 
 
 class ScaleTarget(View, frozen=True, kw_only=True):
@@ -94,13 +61,6 @@ class FederatedCluster(Object, frozen=True, kw_only=True):
     status: FederatedClusterStatus = FederatedClusterStatus()
 
 
-DEPLOYMENTS = Kind(
-    api_version="apps/v1",
-    name="Deployment",
-    plural="deployments",
-    view=Deployment,
-    annotations=(RETAIN_REPLICAS, *TRACKING_KEYS),
-)
 AUTOSCALERS = Kind(
     api_version="autoscaling/v2", name="HorizontalPodAutoscaler", plural="horizontalpodautoscalers", view=Autoscaler
 )

@@ -61,7 +61,10 @@ class Client:
         self, kind: Kind[ObjectT], *, namespace: str = "", field_selector: str = "", label_selector: str = ""
     ) -> list[ObjectT]:
         """Every matching object. A list that fails raises; only a missing CRD reads as empty."""
-        query = {"fieldSelector": field_selector or kind.field_selector, "labelSelector": label_selector}
+        query = {
+            "fieldSelector": field_selector or kind.field_selector,
+            "labelSelector": label_selector or kind.label_selector,
+        }
         return self._list(kind, kind.path(namespace=namespace), query)[0]
 
     def versioned_list(self, kind: Kind[ObjectT]) -> "tuple[builtins.list[ObjectT], str]":
@@ -89,14 +92,26 @@ class Client:
         answer = self._merge_patch(path := kind.path(name, subresource=subresource), patch, FIELD_MANAGER)
         return None if answer is None else self._decode(answer, kind.view, path)
 
+    def rehearse_patch(self, path: str, patch: object) -> None:
+        """A dry run of `merge_patch`, which passes through admission and stores nothing."""
+        self._merge_patch(path, patch, FIELD_MANAGER, dryRun="All")
+
+    def strategic_patch(self, path: str, patch: object) -> bool:
+        """Like `merge_patch`, but a list such as a pod's conditions is merged by its keys, and not replaced."""
+        options = {"query": {"fieldManager": FIELD_MANAGER}, "content_type": "application/strategic-merge-patch+json"}
+        return self._unless_gone("PATCH", path, body=patch, **options) is not None
+
     def apply(self, path: str, body: object, *, manager: str = FIELD_MANAGER) -> bytes:
         """Server-side apply, forced, which creates the object if it is missing."""
         query = {"fieldManager": manager, "force": "true"}
         return self.request("PATCH", path, query=query, body=body, content_type="application/apply-patch+yaml")
 
-    def delete(self, path: str, *, uid: str | None = None) -> bool:
+    def delete(self, path: str, *, uid: str | None = None, grace: int | None = None) -> bool:
         """Delete an object, and say whether it was there."""
-        return self._unless_gone("DELETE", path, body={"preconditions": {"uid": uid}}) is not None
+        return (
+            self._unless_gone("DELETE", path, body={"preconditions": {"uid": uid}, "gracePeriodSeconds": grace})
+            is not None
+        )
 
     def watch(self, path: str, *, query: Mapping[str, str] | None = None, seconds: int = 300) -> Iterator[bytes]:
         """One JSON event at a time, until the server ends the watch. By default it starts with what exists."""
@@ -109,8 +124,8 @@ class Client:
         finally:
             response.close()
 
-    def _merge_patch(self, path: str, patch: object, manager: str) -> bytes | None:
-        options = {"query": {"fieldManager": manager}, "content_type": "application/merge-patch+json"}
+    def _merge_patch(self, path: str, patch: object, manager: str, **query: str) -> bytes | None:
+        options = {"query": {"fieldManager": manager, **query}, "content_type": "application/merge-patch+json"}
         return self._unless_gone("PATCH", path, body=patch, **options)
 
     def _list(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":

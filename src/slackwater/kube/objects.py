@@ -85,6 +85,7 @@ class Condition(View, frozen=True, kw_only=True):
     type: str
     status: str
     reason: str = ""
+    message: str = ""
     last_transition_time: Time | None = None
 
 
@@ -114,7 +115,8 @@ class Kind(Generic[ObjectT]):
     custom: bool = False
     """Served by a CRD, so a cluster may lack it. For any other kind, a 404 is an error and never an empty list."""
     field_selector: str = ""
-    """Narrows a live read to the objects that matter."""
+    label_selector: str = ""
+    """These two narrow a live read to the objects that matter."""
     annotations: tuple[str, ...] = ()
     """Foreign annotations that planners read. Snapshots keep only these and ours: others can hold secrets."""
 

@@ -4,12 +4,14 @@ import re
 
 from msgspec.structs import force_setattr
 
-from slackwater.kube.objects import Condition, Kind, Object, View
+from slackwater.kube.objects import Condition, Kind, Object, Time, View
 from slackwater.kube.quantity import Quantities
 from slackwater.kube.selectors import LabelSelector, NodeSelector
 from slackwater.kube.taints import Toleration
+from slackwater.kube.volumes import ClaimSpec
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 MIRROR = "kubernetes.io/config.mirror"
 
@@ -89,12 +91,25 @@ class ClaimReference(View, frozen=True, kw_only=True):
     claim_name: str
 
 
-class Volume(View, frozen=True, kw_only=True):
-    """Without its name, which for a service account's token differs from pod to pod."""
+class ClaimTemplate(View, frozen=True, kw_only=True):
+    spec: ClaimSpec = ClaimSpec()
 
+
+class Ephemeral(View, frozen=True, kw_only=True):
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+
+
+class Volume(View, frozen=True, kw_only=True):
+    name: str = ""
+    """Kept only for local and ephemeral volumes. A service account token's differs from pod to pod."""
     empty_dir: EmptyDir | None = None
     host_path: View | None = None
     persistent_volume_claim: ClaimReference | None = None
+    ephemeral: Ephemeral | None = None
+
+    def __post_init__(self) -> None:
+        if self.empty_dir is None and self.host_path is None and self.ephemeral is None:
+            force_setattr(self, "name", "")
 
 
 class PodSpec(View, frozen=True, kw_only=True):
@@ -112,6 +127,9 @@ class PodSpec(View, frozen=True, kw_only=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[View, ...] = ()
     host_network: bool = False
+    restart_policy: str = "Always"
+    termination_grace_period_seconds: int = 30
+    scheduling_gates: tuple[View, ...] = ()
 
     @property
     def required_nodes(self) -> NodeSelector | None:
@@ -135,10 +153,26 @@ def _required(affinity: PodAffinity | None) -> tuple[PodAffinityTerm, ...]:
     return affinity.required_during_scheduling_ignored_during_execution if affinity else ()
 
 
+class ActualResources(View, frozen=True, kw_only=True):
+    requests: Quantities = {}
+
+
+class ContainerStatus(View, frozen=True, kw_only=True):
+    """What a running container has been given, which differs from its spec during an in-place resize."""
+
+    name: str = ""
+    allocated_resources: Quantities | None = None
+    resources: ActualResources | None = None
+
+
 class PodStatus(View, frozen=True, kw_only=True):
     phase: str = ""
     qos_class: str = ""
     conditions: tuple[Condition, ...] = ()
+    start_time: Time | None = None
+    nominated_node_name: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object, frozen=True, kw_only=True):
@@ -149,5 +183,23 @@ class Pod(Object, frozen=True, kw_only=True):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def ready(self) -> bool:
+        return any((each.type, each.status) == ("Ready", "True") for each in self.status.conditions)
 
-PODS = Kind(api_version="v1", name="Pod", plural="pods", view=Pod, annotations=(SAFE_TO_EVICT, DO_NOT_DISRUPT, MIRROR))
+    @property
+    def refusal(self) -> Condition | None:
+        """The condition by which the scheduler says that it found no node for the pod."""
+        for each in () if self.spec.node_name else self.status.conditions:
+            if (each.type, each.status, each.reason) == ("PodScheduled", "False", "Unschedulable"):
+                return each
+        return None
+
+
+PODS = Kind(
+    api_version="v1",
+    name="Pod",
+    plural="pods",
+    view=Pod,
+    annotations=(SAFE_TO_EVICT, SAFE_VOLUMES, DO_NOT_DISRUPT, MIRROR),
+)

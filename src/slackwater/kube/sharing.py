@@ -35,6 +35,10 @@ class _Siblings:
         owners = metadata.owner_references
         first = self._first.setdefault(owners[0].uid if owners else metadata.namespace, pod)
         _share(metadata, first.metadata, _METADATA_PARTS)
+        if status.container_statuses == first.status.container_statuses:
+            force_setattr(status, "container_statuses", first.status.container_statuses)
+        if status.init_container_statuses:
+            _share(status, first.status, ("init_container_statuses",))
         # One comparison settles the common case, that only the node differs.
         like_first = replace(first.spec, node_name=spec.node_name)
         if like_first == spec:

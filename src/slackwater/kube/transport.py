@@ -1,5 +1,6 @@
 """Sends a request until it is answered, or until it is clear that it will not be."""
 
+import re
 import ssl
 import threading
 import time
@@ -27,6 +28,7 @@ _FIRST_PAUSE_SECONDS = 0.1
 _RENEWAL_SECONDS = 5
 # By status, where 0 is no answer. Every write of ours is idempotent or has a precondition, so any may be repeated.
 _ATTEMPTS = {0: 4, 401: 2, 429: 10, 500: 6, 502: 6, 503: 6, 504: 6}
+_OBJECTIONS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 class ClusterError(SlackwaterError):
@@ -43,6 +45,12 @@ class ClusterError(SlackwaterError):
         """One side does not accept who the other is, so waiting will not help."""
         untrusted = isinstance(_root_cause(self), ssl.SSLCertVerificationError)
         return untrusted or self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+
+    @property
+    def is_denied_by_admission(self) -> bool:
+        """A webhook or a policy objects to this one write. The authoriser's own 403 says what the user cannot do."""
+        is_unauthorised = self.status == HTTPStatus.FORBIDDEN and re.search(r" cannot \w+ resource ", self.cause)
+        return self.status in _OBJECTIONS and not is_unauthorised
 
 
 class Transport:

@@ -1,7 +1,6 @@
 """What a node's own annotations and labels say. One that cannot be read is skipped, and noted."""
 
 import math
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,22 +10,15 @@ import msgspec
 from slackwater.declaration.colocation import Colocation, Strategy, setting_names
 from slackwater.declaration.validation import find_fault, suggestion
 from slackwater.kube.nodes import Node
-from slackwater.kube.objects import View
-from slackwater.kube.quantity import Amounts, Quantities
-from slackwater.mid.metrics import cpu_and_memory
+from slackwater.kube.quantity import Amounts
+from slackwater.kube.reservation import RESERVATION, UNREADABLE, read_reservation
+from slackwater.mid.metrics import RESOURCES
 
 STRATEGY = "node.koordinator.sh/colocation-strategy"
-RESERVATION = "node.koordinator.sh/reservation"
 _RATIOS = {
     "node.koordinator.sh/mid-static-cpu-reserved-ratio": "midStaticCPUReservedPercent",
     "node.koordinator.sh/mid-static-memory-reserved-ratio": "midStaticMemoryReservedPercent",
 }
-_CPU_RANGE = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")
-
-
-class _Reservation(View, frozen=True, kw_only=True):
-    resources: Quantities | None = None
-    cpus: str | None = msgspec.field(name="reservedCPUs", default=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +55,10 @@ def read_overrides(node: Node) -> Overrides:
             skipped += (f"the label {label} is skipped: {labels[label]!r} is not a fraction, such as 0.25",)
     reservation: Amounts = {}
     try:
-        reservation = _read_reservation(annotations.get(RESERVATION) or "{}")
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        reservation = {
+            name: amount for name, amount in read_reservation(annotations).amounts().items() if name in RESOURCES
+        }
+    except UNREADABLE as error:
         skipped += (f"the annotation {RESERVATION} is unreadable, and is skipped: {error}",)
     return Overrides(settings=settings, reservation=reservation, skipped=skipped)
 
@@ -97,20 +91,3 @@ def _percent(ratio: str) -> int:
         raise ValueError(ratio)
     # Truncated in floating point as in Koordinator, where 0.29 is 28%: a whole percent is too much to differ by.
     return int(min(fraction, 1) * 100)
-
-
-def _read_reservation(text: str) -> Amounts:
-    reservation = msgspec.json.decode(text, type=_Reservation)
-    reserved = cpu_and_memory(reservation.resources)
-    return reserved | {"cpu": 1000 * _cpu_count(reservation.cpus)} if reservation.cpus else reserved
-
-
-def _cpu_count(cpu_set: str) -> int:
-    cpus: set[int] = set()
-    for part in cpu_set.split(","):
-        match = _CPU_RANGE.fullmatch(part.strip())
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
-        if not span:
-            raise ValueError(f"{cpu_set!r} is not a CPU set, such as 0-3,8")
-        cpus.update(span)
-    return len(cpus)

@@ -13,7 +13,7 @@ from slackwater.kube.quantity import amounts
 from slackwater.kube.state import ClusterState
 from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
 from slackwater.tide import PoolPlan
-from slackwater.tide.move_kinds import is_loan, is_reclaim
+from slackwater.tide.move_kinds import is_loan, serves_demand
 
 
 class _Facts(msgspec.Struct, frozen=True, kw_only=True, rename="camel", tag=True):
@@ -70,7 +70,7 @@ def gather_facts(
 ) -> dict[str, Facts]:
     moves = (move for plans in pools.values() for plan in plans.values() for move in plan.moves)
     mid_changes = (change for plan in mid.values() if plan for change in plan.changes)
-    retreats = any(is_reclaim(move) for move in moves) or any(change.new is None for change in mid_changes)
+    retreats = any(map(serves_demand, moves)) or any(change.new is None for change in mid_changes)
     facts: list[Facts] = []
     for cluster, state in clusters:
         for name, plan in pools[cluster.name].items():

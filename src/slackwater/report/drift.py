@@ -16,6 +16,7 @@ def drift_findings(drift: Drift) -> dict[str, list[str]]:
         "Changed by someone else (live -> ours)": [each.line() for each in drift.edited],
         "In git but not applied": [each.line() for each in drift.unapplied],
         "More than five minutes overdue": drift.overdue,
+        "Online pods that have waited for five minutes": drift.waiting,
         _NOT_DRIFT: [each.line() for each in drift.moved],
     }
     return {title: lines for title, lines in sections.items() if lines}
@@ -44,6 +45,7 @@ def _verdict(drift: Drift) -> str:
         "hand edit": len(drift.edited),
         "unapplied change": len(drift.unapplied),
         "overdue move": len(drift.overdue),
+        "long wait": len(drift.waiting),
     }
     found = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     if drift.errors:

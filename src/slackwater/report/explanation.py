@@ -7,23 +7,44 @@ from slackwater.declaration.validation import suggestion
 from slackwater.errors import SlackwaterError
 from slackwater.federation import explain_workload
 from slackwater.kube.nodes import NODES
+from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.kube.workloads import WorkloadName, workload_of
 from slackwater.mid import explain_mid
 from slackwater.planning import Plan
-from slackwater.tide import explain_node
+from slackwater.tide import explain_node, explain_pods
 from slackwater.wording import printable
 
 
 def explain(subject: str, plan: Plan, *, declaration: Declaration, snapshot: Snapshot) -> str:
-    lines = _workload(subject, plan) if "/" in subject else _node(subject, plan, declaration, snapshot)
+    lines = (_workload if "/" in subject else _node)(subject, plan, declaration, snapshot)
     return "\n".join(map(printable, lines))
 
 
-def _workload(key: str, plan: Plan) -> Iterator[str]:
-    if key not in plan.workloads:
-        raise SlackwaterError(f"no workload {key!r} is declared; {suggestion(key, plan.workloads)}")
-    yield f"Workload {key}"
-    yield from (f"  {line}" for line in explain_workload(plan.workloads[key]))
+def _workload(key: str, plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Iterator[str]:
+    """A workload that the stack declares, or any that has a pod in one of its clusters. A pod's own name will do."""
+    states = [
+        (each, state)
+        for each in declaration.clusters
+        if isinstance(state := snapshot.clusters[each.name], ClusterState)
+    ]
+    found: dict[tuple[str, WorkloadName], list[Pod]] = {}
+    namespace, known = key.partition("/")[0], set(plan.workloads)
+    for cluster, state in states:
+        for pod in (pod for pod in state.pods if pod.metadata.namespace == namespace):
+            known.add((workload := workload_of(pod)).key)
+            if key in (workload.key, pod.key):
+                found.setdefault((cluster.name, workload), []).append(pod)
+    if not found and key not in plan.workloads:
+        raise SlackwaterError(f"no workload {key!r} is declared, or has a pod; {suggestion(key, known)}")
+    if key in plan.workloads:
+        yield f"Workload {key}"
+        yield from (f"  {line}" for line in explain_workload(plan.workloads[key]))
+    for cluster, state in states:
+        for (name, workload), pods in found.items():
+            if name == cluster.name and (plan.clusters[name].pools or key not in plan.workloads):
+                yield f"{workload} in the cluster {name}"
+                yield from (f"  {line}" for line in explain_pods(pods, plan.clusters[name].pools, state, now=plan.now))
 
 
 def _node(name: str, plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Iterator[str]:

@@ -12,6 +12,7 @@ from slackwater.mid import MID_CPU, MID_MEMORY
 from slackwater.planning import ClusterPlan, Plan
 from slackwater.report.mid_steps import mid_words
 from slackwater.report.outcome import Tally, effects_of, summed_up, tally_of
+from slackwater.report.outlook import blocker_lines, outlooks_of
 from slackwater.report.pictures import Grid, Loads, mid_grid, pool_grid
 from slackwater.wording import counted, printable
 
@@ -40,6 +41,7 @@ def render_html(plan: Plan, snapshot: Snapshot, *, findings: Mapping[str, Sequen
         },
         mid_gained=mid_words(total[MID_CPU], total[MID_MEMORY], sign="+"),
         faults=faults,
+        outlooks={name: (each, list(blocker_lines(each))) for name, each in outlooks_of(plan).items()},
         findings={**findings, "Warnings": list(plan.warnings())},
         fields=[f"{effect.section}: {line}" for effect in effects if not effect.drawn for line in effect.lines],
         pictures={

@@ -41,7 +41,13 @@ def _cluster(cluster: ClusterPlan) -> dict[str, Any]:
         "ready": cluster.unreachable is None,
         **({"unreachable": cluster.unreachable.cause} if cluster.unreachable else {}),
         "pools": {
-            name: {"nodes": _by_name(pool.nodes), "moves": pool.moves, "held": pool.held}
+            name: {
+                "nodes": _by_name(pool.nodes),
+                "moves": pool.moves,
+                "held": pool.held,
+                "outlook": pool.outlook,
+                "waiting": pool.waiting,
+            }
             for name, pool in cluster.pools.items()
         },
         "mid": _by_name(cluster.mid.nodes) if cluster.mid else {},

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 from slackwater.mid import MID_CPU, MID_MEMORY
 from slackwater.report.markdown_blocks import Block, code, document
 from slackwater.report.mid_steps import mid_words
 from slackwater.report.outcome import Effect, Tally, summed_up, tally_of
+from slackwater.report.outlook import blocker_lines, outlook_title, outlooks_of
 from slackwater.report.review import PREVENTED, Review
 from slackwater.wording import counted
 
 _FEW_WARNINGS = 5
+_FEW_POOLS = 10
 _COLUMNS = {
     "Nodes lent": Tally.LENT,
     "Nodes reclaimed": Tally.RECLAIMED,
@@ -49,6 +52,8 @@ def _verdicts(review: Review) -> Iterator[str]:
         yield f"**{counted(len(errors), 'error')}**"
     if unread := sum(cluster.unreachable is not None for cluster in review.plan.clusters.values()):
         yield f"**{counted(unread, 'cluster')} unreachable**, and not planned"
+    for name, outlook in islice(outlooks_of(review.plan).items(), _FEW_POOLS):
+        yield outlook_title(code(name), outlook)
     if observed := review.plan.observed:
         yield f"**Observe only:** what is shown for {', '.join(observed)} will not be applied"
     if review.preview is None:
@@ -65,6 +70,8 @@ def _blocks(review: Review) -> Iterator[Block]:
     yield Block("Policy violations", review.violations(), folded=False)
     yield Block("Errors", review.errors(), folded=False)
     yield Block("Pulumi deletes", preview.deletions if preview else (), folded=False)
+    for name, outlook in outlooks_of(review.plan).items():
+        yield Block(f"Pool {name}: what holds its idle nodes", list(blocker_lines(outlook)), folded=False)
     warnings = list(review.plan.warnings())
     yield Block(counted(len(warnings), "warning"), warnings, folded=len(warnings) > _FEW_WARNINGS)
     for cause, effects in (review.by_cause or {"": review.effects}).items():

@@ -71,7 +71,7 @@ def pool_grid(pool: PoolPlan, loads: Loads) -> Grid:
         before, after = (
             Look(kind, load, f"{kind}, {load}%") for kind, load in zip(kinds, loads.percents(name), strict=True)
         )
-        notes = _move_notes(move) if move else (f"held: {held[name]}",) if name in held else ()
+        notes = (*(_move_notes(move) if move else ()), *([f"held: {held[name]}"] if name in held else ()))
         tiles.append(Tile(name=name, before=before, after=after, changes=move is not None, notes=notes))
     tiles.sort(key=lambda tile: (_ORDER.index(tile.before.kind), _ORDER.index(tile.after.kind), -tile.before.percent))
     before_words, after_words = _census(tile.before for tile in tiles), _census(tile.after for tile in tiles)

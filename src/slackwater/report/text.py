@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from slackwater.changes import Cause, Change
 from slackwater.federation import WorkloadPlan
@@ -10,17 +11,24 @@ from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
 from slackwater.planning import ClusterPlan
 from slackwater.report.mid_steps import advertised_words, mid_steps, mid_words
 from slackwater.report.outcome import beside_moves, split_words, summed_up
+from slackwater.report.outlook import outlook_lines, outlooks_of
 from slackwater.report.review import CAUSED, Review
-from slackwater.tide import PoolPlan, Role
+from slackwater.tide import Move, PoolPlan, Role
 from slackwater.wording import counted, listed, printable
 
+_SHORT = 25
+"""A pool's moves and holds are shown whole if they take no more lines than this."""
+_FEW = 8
 
-def render_text(review: Review) -> str:
+
+def render_text(review: Review, *, detail: bool = False) -> str:
     plan = review.plan
     lines = [f"Stack {plan.stack}: {summed_up(review.effects)}"]
     lines += [f"  {cause}: {summed_up(effects)}" for cause, effects in review.by_cause.items()]
+    for name, outlook in outlooks_of(plan).items():
+        lines += ["", *outlook_lines(name, outlook, whole=detail)]
     for name, cluster in plan.clusters.items():
-        lines += ["", *_cluster(name, cluster)]
+        lines += ["", *_cluster(name, cluster, detail=detail)]
     lines += [""] if plan.workloads else []
     for key, workload in plan.workloads.items():
         lines += _workload(key, workload)
@@ -36,14 +44,14 @@ def role_counts(pool: PoolPlan) -> str:
     return ", ".join(f"{counts[role]} {role}" for role in Role if counts[role]) or "no nodes"
 
 
-def _cluster(name: str, cluster: ClusterPlan) -> Iterator[str]:
+def _cluster(name: str, cluster: ClusterPlan, *, detail: bool) -> Iterator[str]:
     if resources := cluster.member.resources:
         free, total = (amounts(each).get("cpu", 0) / 1000 for each in (resources.available, resources.allocatable))
         yield f"Cluster {name}: {counted(resources.schedulable_nodes, 'node')}, {free:,g} of {total:,g} CPU free"
     else:
         yield f"Cluster {name}: unreachable"
     for pool_name, pool in cluster.pools.items():
-        yield from _indented(_pool(pool_name, pool))
+        yield from _indented(_pool(pool_name, pool, detail=detail))
         if pool_name in cluster.pool_objects:
             yield from _indented(_indented(_object_changes(cluster.pool_objects[pool_name].changes)))
     if cluster.mid:
@@ -51,27 +59,64 @@ def _cluster(name: str, cluster: ClusterPlan) -> Iterator[str]:
     yield from _indented(_object_changes(cluster.member.changes))
 
 
-def _pool(name: str, pool: PoolPlan) -> Iterator[str]:
+def _pool(name: str, pool: PoolPlan, *, detail: bool) -> Iterator[str]:
     yield f"Pool {name}: " + ("refused" if pool.refusal else "removed" if pool.removed else role_counts(pool))
+    whole = list(_pool_detail(pool))
+    yield from _indented(whole if detail or len(whole) <= _SHORT else _pool_summary(pool))
+
+
+def _pool_detail(pool: PoolPlan) -> Iterator[str]:
     for move in pool.moves:
-        yield f"  {move.node}: {move.from_role or 'joins'} -> {move.to_role or 'leaves'}: {move.reason}"
+        yield f"{move.node}: {_direction(move)}: {move.reason}"
         for pod, place in move.evicts.items():
-            yield f"    evicts {pod}" + (f", which fits on {place}" if place else "")
+            yield f"  evicts {pod}" + (f", which fits on {place}" if place else "")
     changes, marking = beside_moves(pool)
-    yield from _indented([*(f"{each.name}: {each}" for each in changes), *marking])
-    held: dict[str, list[str]] = {}
-    for each in pool.held:
-        held.setdefault(each.reason, []).append(each.node)
-    yield from (f"  {', '.join(nodes)}: held: {reason}" for reason, nodes in held.items())
+    yield from (*(f"{each.name}: {each}" for each in changes), *marking)
+    held = _grouped((each.reason, each.node) for each in pool.held)
+    yield from (f"{', '.join(nodes)}: held: {reason}" for reason, nodes in held.items())
+
+
+def _pool_summary(pool: PoolPlan) -> Iterator[str]:
+    """A line for each kind of move, change and hold. The outlook has told of the holds by workloads."""
+    moves = {move.node: move for move in pool.moves}
+    for direction, nodes in _grouped((_direction(move), move.node) for move in pool.moves).items():
+        reasons, evicted = {moves[node].reason for node in nodes}, sum(len(moves[node].evicts) for node in nodes)
+        reason = moves[nodes[0]].reason if len(reasons) == 1 else f"{nodes[0]}, for one: {moves[nodes[0]].reason}"
+        yield (
+            f"{listed(nodes)}: {direction}"
+            + (f", evicting {counted(evicted, 'pod')}" if evicted else "")
+            + f": {reason}"
+        )
+    changes, marking = beside_moves(pool)
+    by_workloads = {node for each in (pool.outlook.blockers if pool.outlook else ()) for node in each.nodes}
+    holds = ((f"held: {each.reason}", each.node) for each in pool.held if each.node not in by_workloads)
+    for groups in (_grouped((str(each), each.name) for each in changes), _grouped(holds)):
+        yield from (f"{listed(nodes)}: {what}" for what, nodes in islice(groups.items(), _FEW))
+        if rest := sorted({node for nodes in islice(groups.values(), _FEW, None) for node in nodes}):
+            yield f"and more on {listed(rest)}"
+    yield from marking
+    yield "`slackwater plan --detail` gives every move, eviction and hold, and `slackwater explain NODE` one node's"
+
+
+def _direction(move: Move) -> str:
+    return f"{move.from_role or 'joins'} -> {move.to_role or 'leaves'}"
+
+
+def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for key, node in pairs:
+        groups.setdefault(key, []).append(node)
+    return groups
 
 
 def _mid(plan: MidPlan) -> Iterator[str]:
     offers = [values for values in plan.amounts().values() if values]
     total = mid_words(*(sum(values[key] for values in offers) for key in (MID_CPU, MID_MEMORY)))
     yield f"Mid: {total} on {counted(len(offers), 'node')}"
-    alike: dict[str, list[str]] = {}
-    for node, (before, after) in mid_steps(plan).items():
-        alike.setdefault(f"{advertised_words(before)} -> {advertised_words(after)}", []).append(node)
+    steps = mid_steps(plan).items()
+    alike = _grouped(
+        (f"{advertised_words(before)} -> {advertised_words(after)}", node) for node, (before, after) in steps
+    )
     yield from (f"  {', '.join(nodes)}: {step}" for step, nodes in alike.items())
     yield from (f"  {change.name}: {change}" for change in plan.changes if change.cause is Cause.EDIT)
 

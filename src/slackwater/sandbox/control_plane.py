@@ -16,6 +16,7 @@ _CONTROLLERS = (
     "daemonset-controller",
     "deployment-controller",
     "disruption-controller",
+    "ephemeral-volume-controller",
     "garbage-collector-controller",
     "job-controller",
     "namespace-controller",
@@ -30,7 +31,7 @@ _CONTROLLERS = (
 )
 _SCHEDULER_NAMES = ("default-scheduler", "koord-scheduler", "katalyst-scheduler")
 _NO_HEARTBEAT_NEEDED = "87600h"
-_QPS = 1000
+_SCHEDULER_QPS = 1000
 
 
 class ControlPlane:
@@ -106,8 +107,6 @@ class ControlPlane:
             f"--node-monitor-grace-period={_NO_HEARTBEAT_NEEDED}",
             f"--node-startup-grace-period={_NO_HEARTBEAT_NEEDED}",
             f"--flex-volume-plugin-dir={self.name}/flex-volumes",  # the default is a system folder, which it creates
-            f"--kube-api-qps={_QPS}",
-            f"--kube-api-burst={_QPS}",
             "--leader-elect=false",
             "--secure-port=0",
         ]
@@ -130,7 +129,11 @@ class ControlPlane:
         return {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": f"{self.name}/kubeconfig", "qps": _QPS, "burst": _QPS},
+            "clientConnection": {
+                "kubeconfig": f"{self.name}/kubeconfig",
+                "qps": _SCHEDULER_QPS,
+                "burst": _SCHEDULER_QPS,
+            },
             "leaderElection": {"leaderElect": False},
             "podMaxBackoffSeconds": 1,
             "profiles": [{"schedulerName": name, "pluginConfig": [fit]} for name in _SCHEDULER_NAMES],

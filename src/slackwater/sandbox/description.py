@@ -15,7 +15,7 @@ KATALYST_AGENT = f"{_OURS}katalyst-agent"
 START_AFTER = f"{_OURS}start-after"
 """On a pod: seconds until it runs once it is bound, or "never"."""
 STOP_AFTER = f"{_OURS}stop-after"
-"""On a pod: seconds until it goes once it is deleted, or "never"."""
+"""On a pod: seconds until it goes once it is deleted, within its grace period; or "never"."""
 
 
 @dataclass(frozen=True)

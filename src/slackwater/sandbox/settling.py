@@ -27,17 +27,18 @@ class Settling:
 
     def is_done(self) -> bool:
         deployments, replica_sets = self._items("deployments"), self._items("replicasets")
-        pods = self._client.list(PODS)
+        jobs, pods = self._items("jobs", group="batch"), self._client.list(PODS)
         return (
             self._scheduler_has_had_its_turn(pods)
             and all(map(_is_observed, deployments))
+            and all(map(_has_started, jobs))
             and _have_their_pods(replica_sets, pods)
             and all(map(_is_at_rest, pods))
             and is_written(self._client, reports(self._client.list(NODES), pods))
         )
 
-    def _items(self, plural: str) -> list[dict[str, Any]]:
-        return list((self._client.get_json(f"/apis/apps/v1/{plural}") or {})["items"])
+    def _items(self, plural: str, *, group: str = "apps") -> list[dict[str, Any]]:
+        return list((self._client.get_json(f"/apis/{group}/v1/{plural}") or {})["items"])
 
     def _scheduler_has_had_its_turn(self, pods: Sequence[Pod]) -> bool:
         unbound = {pod.metadata.uid for pod in pods if not pod.spec.node_name}
@@ -56,6 +57,11 @@ def _have_their_pods(replica_sets: Sequence[dict[str, Any]], pods: Sequence[Pod]
     active = [pod for pod in pods if not pod.finished and not pod.metadata.deletion_timestamp]
     owned = Counter(owner.uid for pod in active if (owner := pod.metadata.controller))
     return all(owned[each["metadata"]["uid"]] == each["spec"]["replicas"] for each in replica_sets)
+
+
+def _has_started(job: dict[str, Any]) -> bool:
+    """The status comes after the first pods. Their replacements are not waited for, since the controller backs off."""
+    return bool(job["status"] or job["spec"].get("suspend"))
 
 
 def _is_at_rest(pod: Pod) -> bool:

@@ -10,20 +10,21 @@ from typing import Any
 
 import msgspec
 from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import LiteralScalarString
 
 from slackwater import mid, tide
 from slackwater.declaration.colocation import read_colocation, setting_names
 from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.model import Cluster
+from slackwater.declaration.model import Cluster, Part
 from slackwater.declaration.pools import read_pool
 from slackwater.errors import SlackwaterError
 from slackwater.kube.client import Client
 from slackwater.kube.live import read_state
 from slackwater.kube.objects import Kind, Object
 from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.scaffold.first_pools import keeping_offline_work, starter_pools
 from slackwater.scaffold.standstill import standstill
 from slackwater.wording import counted, listed
 
@@ -31,6 +32,8 @@ _CONFIG_MAP, _KEY = "slo-controller-config", "colocation-config"
 _WHY = {
     "minOnlineNodes": "as many as are online now; lower it to start lending",
     "headroom": "the default would reclaim a node now; remove this to get it",
+    "lend": "pods are evicted only for offline pods that wait; empty nodes are lent either way",
+    "observeOnly": "nothing is written to a node until you remove this",
 }
 
 
@@ -51,6 +54,7 @@ _SETTINGS = Kind(
 class Imported:
     files: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    has_starters: bool = False
 
 
 def import_clusters(contexts: Sequence[str], *, stack: str, now: datetime) -> Imported:
@@ -61,7 +65,9 @@ def import_clusters(contexts: Sequence[str], *, stack: str, now: datetime) -> Im
         while name in clusters:
             name += "-2"
         clusters[name] = _import_cluster(Client(context), name, imported, stack=stack, now=now)
-    imported.files[f"stacks/{stack}/fleet.yaml"] = _as_yaml({"clusters": clusters})
+    fleet = _explained({"observeOnly": _on_one_line([Part.TIDE.value])} if imported.has_starters else {})
+    fleet["clusters"] = clusters
+    imported.files[f"stacks/{stack}/fleet.yaml"] = _as_yaml(fleet)
     return imported
 
 
@@ -72,16 +78,31 @@ def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str
         for live in state.all(TIDE_POOLS)
         if (manifest := client.get_json(TIDE_POOLS.path(live.name)))
     )
+    notes = []
+    if kept := {pool.name: named for pool in pools if (named := keeping_offline_work(pool, state))}:
+        pools = tuple(kept.get(pool.name, pool) for pool in pools)
+        notes += [f"pool {each}: named its NoExecute taint, as offline pods tolerate no other" for each in kept]
+    starters = (
+        [] if pools else [read_pool(Document(each, source), rails=GuardRails()) for each in starter_pools(state.nodes)]
+    )
     settings, unknown = _colocation(client)
     colocation = read_colocation(Document(settings, f"{source}: ConfigMap {_CONFIG_MAP}")) if settings else None
     cluster = Cluster(name=name, context=client.context, pools=pools, colocation=colocation)
     rails, pool_plans = standstill(cluster, state, stack=stack, now=now)
     mid_plan = mid.plan_mid(cluster, state, stack=stack, now=now)
 
-    manifests = {"pools": [pool.manifest for pool in pools], "colocation": [settings] if settings else []}
+    manifests = {"pools": [pool.manifest for pool in (*pools, *starters)], "colocation": [settings] if settings else []}
     files = {f"{name}-{kind}.yaml": _as_yaml(*documents) for kind, documents in manifests.items() if documents}
     imported.files |= {f"stacks/{stack}/{file}": text for file, text in files.items()}
-    notes = [f"imported {counted(len(pools), 'pool')} and {'the' if settings else 'no'} colocation settings"]
+    notes.insert(0, f"imported {counted(len(pools), 'pool')} and {'the' if settings else 'no'} colocation settings")
+    if starters:
+        imported.has_starters = True
+        rails |= {pool.name: {"lend": "onDemand"} for pool in starters}
+        notes.append(
+            f"wrote a starter pool, on demand and observe-only, for {listed([pool.name for pool in starters])}"
+        )
+    elif not pools:
+        notes.append("no node label names a group of two or more workers, so label some and declare a pool for them")
     notes += [f"left out the unknown colocation settings {listed(unknown)}"] if unknown else []
     as_things_are = tide.plan_tide(cluster, state, stack=stack, now=now)
     for pool, plan in pool_plans.items():
@@ -128,6 +149,12 @@ def _explained(rails: dict[str, object]) -> CommentedMap:
     for key in rails:
         explained.yaml_add_eol_comment(_WHY[key], key)
     return explained
+
+
+def _on_one_line(items: list[str]) -> CommentedSeq:
+    written = CommentedSeq(items)
+    written.fa.set_flow_style()
+    return written
 
 
 def _as_yaml(*documents: object) -> str:

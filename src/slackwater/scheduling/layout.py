@@ -76,7 +76,7 @@ class Layout:
 
     def room(self, shape: Shape, free: Numbers | None = None) -> Numbers:
         """How many such pods each node has the resources for, with any fraction."""
-        free, rows = self.free if free is None else free, self.census.rows
+        free, rows = self._offered(shape, free), self.census.rows
         rooms = (free[rows[name]] / asked for name, asked in shape.requests.items() if asked)
         room: Numbers = reduce(np.minimum, rooms)
         return room
@@ -113,11 +113,16 @@ class Layout:
     def why_not(self, shape: Shape, among: Mask, free: Numbers | None = None) -> str:
         """The first test that each of the nodes fails, counted as in the scheduler's own message."""
         failures: Counter[str] = Counter()
-        for cause, passing in self._tests(shape, self.free if free is None else free):
+        for cause, passing in self._tests(shape, self._offered(shape, free)):
             failures[cause] += int((among & ~passing).sum())
             among = among & passing
         causes = (f"{cause} ({count} node{'s' * (count > 1)})" for cause, count in failures.most_common() if count)
         return ", ".join(causes) or "there is no other node"
+
+    def _offered(self, shape: Shape, free: Numbers | None) -> Numbers:
+        """The room as the pod's own scheduler sees it."""
+        free, reserved = self.free if free is None else free, self.census.reserved
+        return free - reserved if reserved is not None and shape.spec.scheduler_name == "koord-scheduler" else free
 
     def _tests(self, shape: Shape, free: Numbers) -> Iterator[tuple[str, Mask]]:
         admission = self.nodes.admission(shape)

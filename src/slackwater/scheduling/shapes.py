@@ -8,11 +8,9 @@ import msgspec
 
 from slackwater.kube.pods import PodSpec, SpreadConstraint
 from slackwater.kube.quantity import Amounts
-from slackwater.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
-from slackwater.kube.volumes import PersistentVolume
+from slackwater.kube.selectors import NodeSelector
 
 ZONE = "topology.kubernetes.io/zone"
-_ZONE_LABELS = (ZONE, "topology.kubernetes.io/region")
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Shape:
     terminating: bool
     requests: Amounts
     volume_nodes: tuple[NodeSelector, ...]
-    """Where each of its bound volumes can be reached."""
+    """Where each of its volumes can be reached, or provisioned."""
 
     @cached_property
     def node_rules(self) -> bytes:
@@ -73,19 +71,3 @@ def watched_label_keys(spec: PodSpec) -> Iterator[str]:
             yield from (requirement.key for requirement in selector.match_expressions)
     for spread in spreads:
         yield from spread.match_label_keys
-
-
-def reachable_from(volume: PersistentVolume) -> Iterator[NodeSelector]:
-    """A volume's node affinity, and the zone labels that came before it, which bind only nodes that have a zone."""
-    if required := volume.spec.node_affinity.required:
-        yield required
-    labels = volume.metadata.labels
-    zoned = tuple(
-        Requirement(key=key, operator="In", values=tuple(labels[key].split("__")))
-        for key in _ZONE_LABELS
-        if key in labels
-    )
-    if zoned:
-        zoneless = tuple(Requirement(key=key, operator="DoesNotExist") for key in _ZONE_LABELS)
-        terms = (NodeSelectorTerm(match_expressions=zoned), NodeSelectorTerm(match_expressions=zoneless))
-        yield NodeSelector(node_selector_terms=terms)

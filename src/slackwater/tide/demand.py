@@ -5,10 +5,11 @@ from datetime import datetime
 
 from slackwater.declaration.pools import Pool
 from slackwater.kube.state import ClusterState
-from slackwater.scheduling import Census
+from slackwater.tide.daemons import take_census
 from slackwater.tide.drafts import draft_pool
+from slackwater.tide.losses import to_be_ended
 from slackwater.tide.outfits import is_astray, projected
-from slackwater.tide.pod_types import is_demand
+from slackwater.tide.pod_types import may_be_demand
 from slackwater.tide.replay import replay
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
@@ -16,7 +17,7 @@ from slackwater.tide.waiting import could_take, names, unbound
 
 
 def has_demand(state: ClusterState) -> bool:
-    return any(map(is_demand, state.pods_on("")))
+    return any(map(may_be_demand, state.pods_on("")))
 
 
 def room_needed(
@@ -26,17 +27,19 @@ def room_needed(
     if not has_demand(state):
         return None
     drafts = [draft_pool(pool, state.nodes, stack=stack, now=now) for pool in pools]
-    scene = Scene(state, Census(state), drafts, now=now)
+    scene = Scene(state, take_census(state), drafts, now=now)
     members = scene.members.values()
     lent = [member for member in members if member.role is Role.OFFLINE]
     astray = scene.mask(member for member in members if is_astray(scene, member))
-    helpful = scene.mask(lent) | astray
+    occupied = scene.mask(each for each in members if each.role.serves_online and to_be_ended(scene, each.index))
+    helpful = scene.mask(lent) | astray | occupied
     for draft in drafts:
         if any(member.node.name in fenced for member in draft.members):
             helpful |= scene.mask(draft.having(Role.ONLINE, Role.RESERVE_ONLINE))
     closed = scene.mask(member for member in members if member.node.name in fenced) | astray
     layout = projected(scene, reclaiming=set(lent)).copy(fenced=closed, absent=scene.mask(lent))
-    for group in replay(layout, unbound(scene, layout, is_demand)).stranded():
+    layout.shift(scene.terminating_on(fenced), -1)
+    for group in replay(layout, unbound(layout, scene.queue.demand)).stranded():
         if (could_take(scene, layout, group.shape) & helpful).any():
             return f"online pods need room: {names(group)}"
     return None

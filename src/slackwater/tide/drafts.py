@@ -8,7 +8,8 @@ from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import Pool
 from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import has_labels
-from slackwater.tide.marks import MARK, Mark, current_role, read_mark, recorded_owner
+from slackwater.tide.marks import MARK, Mark, Reclaim, current_role, read_mark, recorded_owner
+from slackwater.tide.results import Outlook, Waiting
 from slackwater.tide.roles import POOL_LABEL, Role
 from slackwater.wording import listed
 
@@ -23,12 +24,27 @@ class Member:
     reason: str = ""
     hold: str | None = None
     drained: bool = False
+    cleared: bool = False
+    """It is online already, and its offline pods are ended."""
+    urgent: bool = False
+    """Pods wait for its room, so its offline pods get no more than `reclaimGrace`."""
+    on_trial: bool = False
+    next_loan: bool = False
+    """A later run is to drain it, so this run's evicted pods are kept off it."""
     situation: str = ""
     evicts: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def is_reclaimed(self) -> bool:
         return self.was is not None and not self.was.serves_online and self.role.serves_online
+
+    @property
+    def ends_offline_work(self) -> bool:
+        return self.is_reclaimed or self.cleared
+
+    @property
+    def last_reclaim(self) -> Reclaim | None:
+        return self.mark.last_reclaim if self.mark else None
 
     def becomes(self, role: Role, reason: str) -> None:
         self.role, self.reason = role, reason
@@ -45,6 +61,10 @@ class Draft:
     selected: int = 0
     """The base of percentages. As in Katalyst, it counts selected nodes that another pool has taken."""
     warnings: list[str] = field(default_factory=list)
+    waiting: list[Waiting] = field(default_factory=list)
+    frozen: str | None = None
+    """Why the pool lends nothing for now."""
+    outlook: Outlook | None = None
 
     @property
     def nodes(self) -> list[Node]:
@@ -64,6 +84,10 @@ class Draft:
     @property
     def min_online(self) -> int:
         return min(self.rails.min_online_nodes, len(self.members) - self.online_reserve - self.offline_reserve)
+
+    @property
+    def drain_budget(self) -> int:
+        return self.rails.max_drains_per_run.rounded_up(len(self.members))
 
     def rail(self, key: str, value: object) -> str:
         """A guard rail as a reason names it."""

@@ -7,9 +7,9 @@ from slackwater.changes import digest
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.nodes import Node
 from slackwater.kube.taints import Taint
-from slackwater.tide.marks import FENCE, MARK, Mark, current_role, read_mark
+from slackwater.tide.marks import FENCE, MARK, Mark, Reclaim, current_role, read_mark
 from slackwater.tide.results import Action, RolesGoal, Step
-from slackwater.tide.roles import POOL_LABEL, Role, label_keys, role_labels, role_taint, taint_keys
+from slackwater.tide.roles import POOL_LABEL, Role, label_keys, role_labels, role_taints
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,19 +38,40 @@ def edit_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodeE
     if step.action is Action.RELEASE:
         return release_edit(node, keys=goal.pool.keys, keep_online_label=step.keep_online_label)
     role = goal.roles[step.node]
+    reclaim = Reclaim(at=now, frees_in=step.frees_in, on_trial=step.on_trial) if step.action is Action.RECLAIM else None
     return role_edit(
-        node, role, tainted=step.tainted, stack=goal.stack, pool=goal.pool, now=now, situation=step.situation
+        node,
+        role,
+        tainted=step.tainted,
+        stack=goal.stack,
+        pool=goal.pool,
+        now=now,
+        situation=step.situation,
+        reclaim=reclaim,
     )
 
 
 def role_edit(
-    node: Node, role: Role, *, tainted: bool, stack: str, pool: Pool, now: datetime, situation: str = ""
+    node: Node,
+    role: Role,
+    *,
+    tainted: bool,
+    stack: str,
+    pool: Pool,
+    now: datetime,
+    situation: str = "",
+    reclaim: Reclaim | None = None,
 ) -> NodeEdit:
     labels = role_labels(role, pool=pool.name, keys=pool.keys)
-    taints = (role_taint(role, pool.keys),) if tainted else ()
+    taints = role_taints(role, pool.keys) if tainted else ()
     old = read_mark(node)
     mark = None
-    if situation or not old or (old.stack, old.keys, old.labels, old.taints) != (stack, pool.keys, labels, taints):
+    if (
+        situation
+        or reclaim
+        or not old
+        or (old.stack, old.keys, old.labels, old.taints) != (stack, pool.keys, labels, taints)
+    ):
         was = current_role(node, pool)
         came_online = was is not None and not was.serves_online and role.serves_online
         mark = Mark(
@@ -64,6 +85,7 @@ def role_edit(
             online_since=now if came_online else old.online_since if old and role.serves_online else None,
             digest=digest(pool),
             situation=situation,
+            reclaim=reclaim or (old.last_reclaim if old else None),
         ).encode()
     edit = outfit_edit(node, role, tainted=tainted, pool=pool, mark=old)
     return replace(edit, annotations={MARK: mark} | edit.annotations) if mark else edit
@@ -72,7 +94,7 @@ def role_edit(
 def outfit_edit(node: Node, role: Role, *, tainted: bool, pool: Pool, mark: Mark | None) -> NodeEdit:
     """A role's edit without the new mark. It also takes off what the old `mark` applied under other keys."""
     labels = role_labels(role, pool=pool.name, keys=pool.keys)
-    taints = (role_taint(role, pool.keys),) if tainted else ()
+    taints = role_taints(role, pool.keys) if tainted else ()
     return _edit(
         node, owned=[pool.keys, mark.keys] if mark else [pool.keys], labels=labels, taints=taints, annotations={}
     )
@@ -101,7 +123,7 @@ def _edit(
     annotations: dict[str, str | None],
 ) -> NodeEdit:
     our_labels = sorted(key for keys in owned for key in label_keys(keys))
-    our_taints = {FENCE}.union(*map(taint_keys, owned))
+    our_taints = {FENCE}.union(*(keys.taint_keys for keys in owned))
     live = node.metadata
     return NodeEdit(
         labels={key: labels.get(key) for key in our_labels if live.labels.get(key) != labels.get(key)},

@@ -1,7 +1,18 @@
-"""Why one node has its role."""
+"""Why one node has its role, and what the pools do to one workload."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from slackwater.declaration.sides import is_offline
+from slackwater.kube.pods import Pod
+from slackwater.kube.state import ClusterState
+from slackwater.kube.workloads import workload_of
+from slackwater.scheduling import Census
+from slackwater.tide.holds import Holds
+from slackwater.tide.pod_types import belongs_to_node, wants_room
 from slackwater.tide.results import PoolPlan
 from slackwater.tide.roles import Role
+from slackwater.tide.surge import Surges
 
 
 def explain_node(plan: PoolPlan, node: str) -> list[str]:
@@ -27,6 +38,62 @@ def explain_node(plan: PoolPlan, node: str) -> list[str]:
         if place == node
     ]
     return lines + [f"sets {change}" for change in plan.changes if change.name == node]
+
+
+def explain_pods(
+    pods: Sequence[Pod], plans: Mapping[str, PoolPlan], state: ClusterState, *, now: datetime
+) -> Iterator[str]:
+    """`pods` are of one workload, and `plans` are their cluster's."""
+    if not plans:
+        yield "The cluster has no pool, so nothing moves its pods"
+        return
+    census, first = Census(state), pods[0]
+    holds, workload = Holds(state, census, now=now), str(workload_of(first))
+    offline = any(is_offline(first, plan.goal.pool.keys) for plan in plans.values())
+    if belongs_to_node(first):
+        yield "Part of its nodes: its pods are never evicted"
+    elif offline:
+        yield "Offline: it runs on lent nodes, and a reclaim ends its pods"
+    else:
+        yield "Online: nodes are reclaimed when its pods wait, and a loan may evict its pods"
+    for pod in pods:
+        node = pod.spec.node_name
+        if (plan := next((plan for plan in plans.values() if node in plan.nodes), None)) is None:
+            yield f"{pod.name}: {f'on {node}, which is in no pool' if node else _why_unbound(pod, census)}"
+            continue
+        evicts = next((move.evicts for move in plan.moves if move.node == node), {})
+        fate = "stays"
+        if pod.metadata.deletion_timestamp:
+            fate = "is terminating"
+        elif pod.key in evicts:
+            fate = f"is evicted, and fits on {evicts[pod.key]}" if evicts[pod.key] else "is ended"
+            fate += (
+                "; its replacement starts first" if evicts[pod.key] and Surges(state).overlap(pod) is not None else ""
+            )
+        elif not (offline or belongs_to_node(pod)) and (hold := holds.of_evicted(pod, plan.goal.pool.rails.at(now))):
+            fate = f"may not be evicted, as it {hold.cause}"
+        yield f"{pod.name}: on {node} ({plan.nodes[node]} after this plan); {fate}"
+    blockers = (each for plan in plans.values() if plan.outlook for each in plan.outlook.blockers)
+    for blocker in (each for each in blockers if each.workload == workload):
+        yield f"It holds {', '.join(blocker.nodes)}"
+        if blocker.evictable:
+            yield f"This entry under `tide.evictable` in fleet.yaml would let its pods go: - {blocker.evictable}"
+
+
+def _why_unbound(pod: Pod, census: Census) -> str:
+    if pod.spec.scheduling_gates:
+        return "has a scheduling gate, so no node is reclaimed for it"
+    if not wants_room(pod):
+        return (
+            "is terminating"
+            if pod.metadata.deletion_timestamp
+            else "has a priority below -10, so no node is reclaimed for it"
+        )
+    if obstacle := census.storage.needs(pod).obstacle:
+        return f"waits, and no node is reclaimed for it, as {obstacle}"
+    return "waits for a node" + (
+        f"; the scheduler says: {pod.refusal.message}" if pod.refusal and pod.refusal.message else ""
+    )
 
 
 def _why_it_stays(plan: PoolPlan, role: Role) -> str:

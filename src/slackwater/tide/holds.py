@@ -1,24 +1,56 @@
 """Why a pod may not be evicted, and so holds its node."""
 
 from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
 
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import PoolKeys
 from slackwater.kube.budgets import BUDGETS, Budget
-from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT, Pod
+from slackwater.kube.nodes import Node
+from slackwater.kube.objects import Kind
+from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_VOLUMES, Pod
 from slackwater.kube.state import ClusterState
-from slackwater.kube.taints import outlasts, tolerated
+from slackwater.kube.taints import tolerated
+from slackwater.kube.workloads import (
+    DEPLOYMENTS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    DeploymentSpec,
+    ReplicatedSpec,
+    WorkloadName,
+    workload_of,
+)
 from slackwater.scheduling import Census
 from slackwater.tide.marks import FENCE_TAINT
+from slackwater.tide.pod_types import deleted_by
+from slackwater.tide.protection import is_evictable, protection
+from slackwater.tide.surge import is_detached
+
+_OWNERS: tuple[Kind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
+
+
+@dataclass(frozen=True)
+class Hold:
+    cause: str
+    """The rest of a sentence that starts with the pod's name."""
+    liftable: bool = False
+    """An `evictable` entry would lift it, and is a fair remedy."""
+    lasting: bool = True
+    """It does not end by itself."""
 
 
 class Holds:
-    """Each answer completes a sentence that starts with the pod's name.
+    """A drain that has `started` closes budgets and thins workloads itself. Those then pace it, and hold nothing."""
 
-    A drain that has `started` closes budgets and thins workloads itself. Those then pace it, and hold nothing.
-    """
-
-    def __init__(self, state: ClusterState, census: Census, *, started: bool = False) -> None:
+    def __init__(self, state: ClusterState, census: Census, *, now: datetime, started: bool = False) -> None:
+        self._now = now
+        self._owners: dict[WorkloadName, DeploymentSpec | ReplicatedSpec] = {
+            WorkloadName(kind.name, owner.metadata.namespace, owner.name): owner.spec
+            for kind in _OWNERS
+            for owner in state.all(kind)
+        }
         self._census = census
         self._started = started
         self._budgets: dict[tuple[str, tuple[str, str] | None], list[Budget]] = defaultdict(list)
@@ -32,18 +64,32 @@ class Holds:
             if family.pods[0].spec.node_name and not family.shape.terminating:
                 self._replicas[_workload(family.pods[0])] += len(family.pods)
 
-    def of_evicted(self, pod: Pod, rails: GuardRails) -> str | None:
+    def of_evicted(self, pod: Pod, rails: GuardRails) -> Hold | None:
+        if is_detached(pod):
+            return Hold("was taken out of its ReplicaSet by a drain that has not finished", lasting=False)
         if pod.metadata.controller is None:
-            return "has no controller, so nothing would replace it"
-        return _protection(pod) or self._refusal(pod) or self._loss(pod, rails) or self._unknown(pod, rails)
+            return Hold("has no controller, so nothing would replace it")
+        if cause := protection(pod, rails, self._now):
+            return Hold(cause)
+        is_free = is_evictable(pod, rails)
+        if not is_free and (pod.spec.restart_policy != "Always" or pod.metadata.controller.kind == "Job"):
+            return Hold("runs to completion, and holds its node until it ends", lasting=False)
+        if cause := self._refusal(pod):
+            return Hold(cause, lasting=False)
+        if cause := self._unknown(pod, rails):
+            return Hold(cause)
+        cause = None if is_free else self._loss(pod, rails)
+        return Hold(cause, liftable=True) if cause else None
 
-    def of_daemon(self, pod: Pod, keys: PoolKeys) -> str | None:
-        taints = (keys.evict_online_taint, keys.evict_offline_taint)
-        missing = [taint for taint in taints if not outlasts(taint, pod.spec.tolerations)]
-        if not missing or (_is_safe_to_evict(pod) and not _protection(pod)):
+    def of_daemon(self, pod: Pod, keys: PoolKeys, rails: GuardRails) -> Hold | None:
+        """Only a NoExecute taint that the pool's manifest names can delete a DaemonSet's pod."""
+        fatal = [taint for taint in keys.taints if deleted_by(taint, pod)]
+        if not fatal or (is_evictable(pod, rails) and not protection(pod, rails, self._now)):
             return None
-        wanted = " and ".join(f"{{key: {taint.key}, operator: Exists, effect: {taint.effect}}}" for taint in missing)
-        return f"of the DaemonSet {_workload(pod)[-1]} does not tolerate both taints: add the toleration {wanted}"
+        wanted = " and ".join(f"{{key: {taint.key}, operator: Exists}}" for taint in fatal)
+        return Hold(
+            f"would be deleted by the pool's NoExecute taint, unless its DaemonSet gets the toleration {wanted}"
+        )
 
     def _refusal(self, pod: Pod) -> str | None:
         """What the Eviction API would answer."""
@@ -67,42 +113,48 @@ class Holds:
         return None
 
     def _loss(self, pod: Pod, rails: GuardRails) -> str | None:
-        if _is_safe_to_evict(pod):
-            return None
-        remedy = f'and is not marked {SAFE_TO_EVICT}: "true"'
-        for volume in pod.spec.volumes:
+        """What an eviction would cost that a rollout does not."""
+        workload = _workload(pod)
+        is_scaled_to_one = (owner := self._owners.get(workload_of(pod))) is not None and owner.replicas == 1
+        has_siblings = self._replicas[workload] > 1 or (self._started and not is_scaled_to_one)
+        expendable = {name.strip() for name in pod.metadata.annotations.get(SAFE_VOLUMES, "").split(",")} - {""}
+        for volume in (volume for volume in pod.spec.volumes if volume.name not in expendable):
             if volume.host_path is not None:
-                return f"has a hostPath volume, {remedy}"
-            if volume.empty_dir and not volume.empty_dir.medium.startswith(("Memory", "HugePages")):
-                return f"has an emptyDir on disk, {remedy}"
-        if self._replicas[_workload(pod)] <= 1 and not (rails.evict_sole_replicas or self._started):
-            _, kind, name = _workload(pod)
-            return f"is the only pod of the {kind} {name}, and evictSoleReplicas is off"
+                return "has a hostPath volume"
+            is_on_disk = volume.empty_dir and not volume.empty_dir.medium.startswith(("Memory", "HugePages"))
+            if is_on_disk and not (has_siblings and workload[1] == "ReplicaSet"):
+                return "has an emptyDir on disk"
+        if not (has_siblings or rails.evict_sole_replicas):
+            return f"is the only pod of its {workload_of(pod).kind}, and evictSoleReplicas is off"
         return None
 
     def _unknown(self, pod: Pod, rails: GuardRails) -> str | None:
         """What keeps us from saying where the pod's replacement would go."""
         spec = pod.spec
+        if (owner := self._owners.get(workload_of(pod))) and owner.template.spec.node_name:
+            return "has a template that sets nodeName, so its replacement would come straight back"
         if spec.resource_claims:
             return "has resource claims, which are not modelled"
         if spec.scheduler_name not in rails.compatible_schedulers:
             return f"uses the scheduler {spec.scheduler_name}, which is not in compatibleSchedulers and is not modelled"
-        if claims := self._census.unknown_claims(pod):
-            return f"mounts the claim {claims[0]}, whose volume is not known"
+        if claim := self._census.storage.needs(pod).unknown:
+            return f"mounts the claim {claim}, whose volume is not known"
         if tolerated(FENCE_TAINT, spec.tolerations):
             return "tolerates every NoSchedule taint, the fence too, so its replacement could come straight back"
         return None
 
 
-def _protection(pod: Pod) -> str | None:
-    for annotation, value in ((SAFE_TO_EVICT, "false"), (DO_NOT_DISRUPT, "true")):
-        if pod.metadata.annotations.get(annotation) == value:
-            return f'is annotated {annotation}: "{value}"'
+def node_hold(node: Node) -> str | None:
+    """Why the node may not be drained, whatever runs on it."""
+    if node.is_being_deleted:
+        return "the node is being deleted"
+    if not node.ready:
+        return "the node is not Ready"
+    if node.spec.unschedulable:
+        return "the node is cordoned"
+    if node.metadata.annotations.get(DO_NOT_DISRUPT) == "true":
+        return f'the node is annotated {DO_NOT_DISRUPT}: "true"'
     return None
-
-
-def _is_safe_to_evict(pod: Pod) -> bool:
-    return pod.metadata.annotations.get(SAFE_TO_EVICT) == "true"
 
 
 def _may_go_unready(pod: Pod, budget: Budget) -> bool:

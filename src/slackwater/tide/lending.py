@@ -1,16 +1,16 @@
 """Decides which nodes are drained: to repair a taint, to fill the offline reserve, and to be lent."""
 
-import numpy as np
-
 from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.limits import Limits
 from slackwater.tide.loan_reasons import explain_holds, record_loans, tenants_named
 from slackwater.tide.outfits import projected
+from slackwater.tide.outlook import outlook
+from slackwater.tide.pacing import first_step, is_on_demand, withhold_drains
 from slackwater.tide.reserves import offline_rule, offline_shortfall
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 from slackwater.tide.search import search
-from slackwater.tide.shrinking import shrink
+from slackwater.tide.shrinking import shrink, take
 from slackwater.tide.situation import AT_REST, is_at_rest, situation
 from slackwater.tide.stability import LEAST_GAIN, is_trifling
 from slackwater.tide.trial import Outcome, Trial
@@ -18,37 +18,34 @@ from slackwater.tide.trial import Outcome, Trial
 _NOT_FOUND = "no plan was found that drains it as well as the others"
 
 
-def lend(scene: Scene) -> None:
+def lend(scene: Scene, *, budgeted: bool) -> None:
+    """Choose the whole goal, and then this run's part of it. Only a `budgeted` run keeps to `maxDrainsPerRun`."""
     trial = Trial(scene, projected(scene))
     candidates = _candidates(scene, trial)
     limits = Limits(trial)
 
-    outcome = trial.attempt([])
+    outcome = goal = possible = trial.attempt([])
     at_rest = is_at_rest(scene, outcome)
     if not at_rest:
-        outcome = _choose(trial, limits, outcome, candidates)
+        withheld = withhold_drains(scene, candidates, budgeted=budgeted)
+        owed = _owed(trial, limits, outcome, candidates)
+        goal = _choose(trial, limits, owed, [member for member in candidates if not member.hold], withheld)
+        trial.allow(0.1)
+        possible = take(trial, limits, goal, _emptiest_first(scene, withheld))
+        outcome = first_step(trial, goal, first=set(owed.nodes), budgeted=budgeted)
 
+    for draft in (draft for draft in scene.drafts if draft.members):
+        draft.outlook = outlook(scene, draft, limits, lendable=possible.nodes)
     record_loans(scene, outcome)
     held = [member for member in candidates if not (member.drained or member.hold)]
-    explain_holds(trial, limits, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND)
+    explain_holds(trial, limits, goal, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND)
     for draft in scene.drafts:
         _finish_reserve(scene, draft)
-    if outcome.nodes and not limits.could_defer([member.index for member in candidates]):
+    # The digest leaves out offline pods, which are what an `onDemand` pool waits for.
+    if outcome.nodes and outcome is goal and not any(map(is_on_demand, scene.drafts)):
         left = situation(scene, outcome)
         for node in outcome.nodes:
             scene.members[node].situation = left
-
-
-def _choose(trial: Trial, limits: Limits, outcome: Outcome, candidates: list[Member]) -> Outcome:
-    scene = trial.scene
-    repairs = [member for member in candidates if member.role is Role.OFFLINE]
-    outcome = _take(trial, limits, outcome, repairs, most=len(repairs))
-    for draft in scene.drafts:
-        online = [member for member in draft.having(Role.ONLINE) if not member.hold]
-        outcome = _take(trial, limits, outcome, online, most=offline_shortfall(draft))
-    taken = set(outcome.nodes)
-    rest = [member.index for member in candidates if member.role is Role.ONLINE and member.index not in taken]
-    return _lend_more(trial, limits, outcome, rest)
 
 
 def _candidates(scene: Scene, trial: Trial) -> list[Member]:
@@ -58,7 +55,7 @@ def _candidates(scene: Scene, trial: Trial) -> list[Member]:
         if member.role is not Role.ONLINE and not scene.needs_taint(member):
             continue
         tenants = scene.tenants[member.index]
-        if member.role is Role.OFFLINE and not (tenants.evictions or tenants.holds):
+        if not (member.role.serves_online or tenants.evictions or tenants.holds):
             member.drained = True
             continue
         member.hold = scene.hold(member) or trial.frozen.get(scene.draft_of[member.index])
@@ -67,30 +64,39 @@ def _candidates(scene: Scene, trial: Trial) -> list[Member]:
     return candidates
 
 
-def _take(trial: Trial, limits: Limits, outcome: Outcome, members: list[Member], *, most: int) -> Outcome:
-    """Add up to `most` of the members to the loans, the emptiest first."""
-    scene, goal = trial.scene, len(outcome.nodes) + most
-    nodes = (member.index for member in members)
-    queue = sorted(nodes, key=lambda node: (scene.online_load[node], scene.tenants[node].evictions, -node))
-    while len(outcome.nodes) < goal:
-        batch = limits.fill(outcome.nodes, np.array(queue, dtype=np.intp))[: goal - len(outcome.nodes)]
-        if not batch:
-            break
-        outcome, _ = shrink(trial, outcome, batch)
-        tried = set(batch)
-        queue = [node for node in queue if node not in tried] if trial.effort else []
+def _owed(trial: Trial, limits: Limits, outcome: Outcome, candidates: list[Member]) -> Outcome:
+    """The drains that come before any loan: to repair a taint, and to fill the offline reserve."""
+    scene = trial.scene
+    repairs = [member for member in candidates if not (member.role.serves_online or member.hold)]
+    outcome = take(trial, limits, outcome, _emptiest_first(scene, repairs))
+    for draft in scene.drafts:
+        online = [member for member in draft.having(Role.ONLINE) if not member.hold]
+        outcome = take(trial, limits, outcome, _emptiest_first(scene, online), most=offline_shortfall(draft))
     return outcome
 
 
-def _lend_more(trial: Trial, limits: Limits, base: Outcome, candidates: list[int]) -> Outcome:
-    scene, best = trial.scene, search(trial, limits, base, candidates)
+def _choose(trial: Trial, limits: Limits, base: Outcome, candidates: list[Member], withheld: list[Member]) -> Outcome:
+    scene, taken = trial.scene, set(base.nodes)
+    rest = [member.index for member in candidates if member.role is Role.ONLINE and member.index not in taken]
+    # Where drains may never come, no empty node is kept online to receive their pods.
+    sparing = {*filter(is_on_demand, scene.drafts), *(scene.draft_of[member.index] for member in withheld)}
+    if empty := {node for node in rest if scene.draft_of[node] in sparing and not scene.evictions[node]}:
+        base, rest = search(trial, limits, base, sorted(empty)), [node for node in rest if node not in empty]
+    best = search(trial, limits, base, rest)
     loans = best.nodes[len(base.nodes) :]
-    if not (loans and is_trifling(scene, limits, loans, candidates=len(candidates))):
+    if not (loans and is_trifling(scene, loans, candidates=len(rest))):
         return best
-    for node in (node for node in loans if scene.evictions[node]):
+    # Waiting offline pods are reason enough for a small loan.
+    trifles = [node for node in loans if scene.evictions[node] and not is_on_demand(scene.draft_of[node])]
+    for node in trifles:
         gain = f"all the loans found would add less than {LEAST_GAIN:.0%} to the lent capacity"
         scene.members[node].hold = f"{gain}, which is too little to evict {tenants_named(scene, node)} for"
-    return shrink(trial, base, [node for node in loans if not scene.evictions[node]])[0]
+    return shrink(trial, base, [node for node in loans if not scene.members[node].hold])[0]
+
+
+def _emptiest_first(scene: Scene, members: list[Member]) -> list[int]:
+    nodes = (member.index for member in members)
+    return sorted(nodes, key=lambda node: (scene.online_load[node], scene.tenants[node].evictions, -node))
 
 
 def _finish_reserve(scene: Scene, draft: Draft) -> None:

@@ -22,15 +22,16 @@ class Limit:
     resource: str | None = None
     """Set on a limit of room, which is only a bound: a trial has the last word, and can name the pod."""
     lasting: bool = True
-    """What it forbids now it forbids after the plan too, or it defers that."""
-    defers: bool = False
-    """It only puts loans off to a later run."""
+    """What it forbids now it forbids after the plan too."""
 
 
 class Limits:
-    def __init__(self, trial: Trial, *, counts_only: bool = False) -> None:
+    def __init__(self, trial: Trial, *, counts_only: bool = False, one_run: bool = False) -> None:
+        """They bound the whole goal, and with `one_run` also the drains of a single run."""
         drafts = trial.scene.drafts
         self.rows = [row for draft in drafts for row in _of_counts(trial, draft)]
+        if one_run:
+            self.rows += [_of_one_run(trial, draft) for draft in drafts]
         if not counts_only:
             self.rows += [*(row for draft in drafts for row in _of_headroom(trial, draft)), *_of_room(trial)]
         self.cost = np.array([row.cost for row in self.rows], dtype=np.float64)
@@ -57,13 +58,6 @@ class Limits:
             order = order[count:]
         return taken
 
-    def defers(self, chosen: Sequence[int]) -> bool:
-        left = self.left(chosen)
-        return any(row.defers and row.cost[list(chosen)].any() and left[at] < 1 for at, row in enumerate(self.rows))
-
-    def could_defer(self, candidates: Sequence[int]) -> bool:
-        return any(row.defers and row.cost[list(candidates)].sum() > row.most for row in self.rows)
-
     def broken_by(self, node: int, left: Numbers) -> Limit | None:
         return next((self.rows[row] for row in np.flatnonzero(self.cost[:, node] > left)), None)
 
@@ -84,9 +78,15 @@ def _of_counts(trial: Trial, draft: Draft) -> Iterator[Limit]:
         reason = f"it is the last online node of the zone {zones.values[code]}, which {rule} keeps for its online pods"
         yield Limit(cost=nodes, most=nodes.sum() - 1, reason=reason, lasting=False)
 
-    drains = rails.max_drains_per_run.rounded_up(len(draft.members))
-    reason = f"{draft.rail('maxDrainsPerRun', rails.max_drains_per_run)} allows {counted(drains, 'drain')} in one run"
-    yield Limit(cost=scene.mask(draft.members) & (scene.evictions > 0), most=drains, reason=reason, defers=True)
+
+def _of_one_run(trial: Trial, draft: Draft) -> Limit:
+    drains = trial.scene.mask(draft.members) & (trial.scene.evictions > 0)
+    return Limit(cost=drains, most=draft.drain_budget, reason=budget_rule(draft))
+
+
+def budget_rule(draft: Draft) -> str:
+    rule = draft.rail("maxDrainsPerRun", draft.rails.max_drains_per_run)
+    return f"{rule} allows {counted(draft.drain_budget, 'drain')} in one run"
 
 
 def _of_headroom(trial: Trial, draft: Draft) -> Iterator[Limit]:

@@ -28,7 +28,7 @@ def record_loans(scene: Scene, outcome: Outcome) -> None:
         member.evicts |= dict.fromkeys(pod.key for _, pod in scene.tenants[node].displaced)
         member.drained = True
         fits = f"there is room elsewhere for {work}" if work else "it has no online work"
-        if member.role is Role.OFFLINE:
+        if not member.role.serves_online:
             taint = draft.pool.keys.evict_online_taint
             member.reason = "; ".join(filter(None, (member.reason, f"it needs the taint {taint}, and {fits}")))
         else:
@@ -39,21 +39,23 @@ def record_loans(scene: Scene, outcome: Outcome) -> None:
             member.becomes(Role.OFFLINE, f"{fits}, and {rails[0]} and {rails[1]} are kept")
 
 
-def explain_holds(trial: Trial, limits: Limits, outcome: Outcome, members: Sequence[Member], *, otherwise: str) -> None:
-    """What stands in the way of lending each of the members as well."""
+def explain_holds(
+    trial: Trial, limits: Limits, goal: Outcome, outcome: Outcome, members: Sequence[Member], *, otherwise: str
+) -> None:
+    """What stands in the way of lending each of the members on top of the `goal`, of which this run lends `outcome`."""
     guests: dict[int, list[Pod]] = defaultdict(list)
     for _, pod, _, target in outcome.replay.landings():
         guests[target].append(pod)
-    left = limits.left(outcome.nodes)
+    left = limits.left(goal.nodes)
     trial.effort = Effort(_EFFORT)
-    is_affordable = trial.effort.affords(outcome.replay, times=30)
+    is_affordable = trial.effort.affords(goal.replay, times=30)
     for member in members:
         node = member.index
         limit = limits.broken_by(node, left)
         causes = [f"it receives {_some(guests[node])} in this plan"] if node in guests else []
         if limit and not limit.resource:
             causes.insert(0, limit.reason)
-        elif is_affordable and trial.effort and not (failed := trial.attempt([*outcome.nodes, node])).works:
+        elif is_affordable and trial.effort and not (failed := trial.attempt([*goal.nodes, node])).works:
             causes.insert(0, trial.obstacle(failed, node))
         else:
             pods = tenants_named(trial.scene, node)

@@ -30,6 +30,14 @@ class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return msgspec.json.encode(self, order="deterministic").decode()
 
 
+class Reclaim(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    at: _Moment
+    frees_in: int = 0
+    """The seconds that its offline pods could take to stop."""
+    on_trial: bool = False
+    """It was made for a pod that the planner had a place for, and that the scheduler went on refusing."""
+
+
 class Mark(_Record, frozen=True, kw_only=True):
     """Holds enough to remove what was applied after the manifest has changed or gone."""
 
@@ -44,6 +52,14 @@ class Mark(_Record, frozen=True, kw_only=True):
     """The pool's declaration at the last write. A different digest alone is no reason to write."""
     situation: str = ""
     """On a lent node: the `situation` that the plan which lent it was to leave, unless a drain budget bound it."""
+    reclaim: Reclaim | None = None
+    """The last one, which later loans keep."""
+
+    @property
+    def last_reclaim(self) -> Reclaim | None:
+        """A mark from before `reclaim` shows one by a move at the start of the node's cooldown."""
+        since = self.online_since
+        return self.reclaim or (Reclaim(at=since) if since and (self.moved_at or since) >= since else None)
 
 
 class Fence(_Record, frozen=True, kw_only=True):

@@ -12,3 +12,8 @@ def is_loan(move: Move) -> bool:
 def is_reclaim(move: Move) -> bool:
     before, after = move.from_role, move.to_role
     return before is not None and not before.serves_online and after is not None and after.serves_online
+
+
+def serves_demand(move: Move) -> bool:
+    """A reclaim, or the end of offline pods on a node that is online already."""
+    return is_reclaim(move) or (move.to_role is not None and move.to_role.serves_online and bool(move.evicts))

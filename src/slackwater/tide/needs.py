@@ -1,15 +1,17 @@
 """What online work would still lack if some lent nodes were reclaimed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from slackwater.scheduling.arrays import mask_of
+from slackwater.scheduling.arrays import Numbers, mask_of
+from slackwater.scheduling.layout import Batch
 from slackwater.tide.drafts import Draft
 from slackwater.tide.headroom import Gauge, Headroom
-from slackwater.tide.outfits import projected, serving
-from slackwater.tide.pod_types import is_demand
+from slackwater.tide.losses import Loss, loss_of
+from slackwater.tide.outfits import outgoing, projected, serving
 from slackwater.tide.replay import Replay, replay
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
@@ -37,26 +39,51 @@ class Lack:
 
 
 class Needs:
-    """All pools at once, so that no two reclaim for the same pod."""
+    """All pools at once, so that no two reclaim for the same pod.
+
+    An online node can be reclaimed too, if offline or terminating pods take its room. That room counts as headroom
+    in any case, since it is free within `reclaimGrace` once a pod waits.
+    """
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         lent = [member for draft in scene.drafts for member in draft.having(Role.OFFLINE)]
-        self.layout = projected(scene, reclaiming=set(lent))
-        """With every lent node back. Those that stay lent are then made absent."""
+        online = (each for each in scene.members.values() if each.role.serves_online and not each.is_reclaimed)
+        self._occupants = {each.index: pods for each in online if (pods := outgoing(scene, each.index))}
+        self.layout = projected(scene, reclaiming={*lent, *(scene.members[node] for node in self._occupants)})
+        """With every candidate reclaimed. `after` undoes that for those which are not chosen."""
         self.lent = scene.mask(lent)
+        self.candidates = self.lent | mask_of(list(self._occupants), scene.size)
         self.serving = serving(scene, self.layout.nodes)
         self._gauge = Gauge(scene, self.layout, serving=self.serving)
-        self.waiting = unbound(scene, self.layout, is_demand)
+        self.waiting = unbound(self.layout, scene.queue.demand)
         self.tide = {draft: scene.mask(draft.having(Role.ONLINE, Role.OFFLINE)) for draft in scene.drafts}
         self._reserved = {draft: scene.mask(draft.having(Role.RESERVE_ONLINE)) for draft in scene.drafts}
 
+    @cached_property
+    def losses(self) -> dict[int, Loss]:
+        return {node: loss_of(self.scene, node) for node in np.flatnonzero(self.candidates).tolist()}
+
+    @cached_property
+    def loss_table(self) -> Numbers:
+        """A row for each field of `Loss`."""
+        return np.array([self.losses.get(node, Loss()) for node in range(self.scene.size)]).T
+
+    def occupants(self, reclaimed: Collection[int]) -> list[Batch]:
+        """The outgoing pods of the online nodes that are not among `reclaimed`."""
+        return [batch for node in self._occupants.keys() - reclaimed for batch in self._occupants[node]]
+
     def after(self, reclaimed: Sequence[int]) -> Lack:
         absent = self.lent & ~mask_of(reclaimed, self.scene.size)
-        placed = replay(self.layout.copy(absent=absent), self.waiting)
+        layout = self.layout.copy(absent=absent)
+        if staying := self.occupants(reclaimed) if self.waiting else []:
+            layout.shift(staying, +1)
+        placed = replay(layout, self.waiting)
+        if staying:
+            (layout := layout.copy()).shift(staying, -1)
         rooms, short = {}, {}
         for draft, tide in self.tide.items():
             online = tide & ~absent
-            rooms[draft] = self._gauge.read(draft, placed.layout, online=online | self._reserved[draft])
+            rooms[draft] = self._gauge.read(draft, layout, online=online | self._reserved[draft])
             short[draft] = max(draft.min_online - int(np.count_nonzero(online & self.serving)), 0)
         return Lack(reclaimed=tuple(reclaimed), replay=placed, headroom=rooms, nodes=short)

@@ -8,7 +8,7 @@ from slackwater.kube.taints import Taint
 from slackwater.tide.edits import NodeEdit
 from slackwater.tide.marks import FENCE, MARK, Mark
 from slackwater.tide.results import MARK_FIELD
-from slackwater.tide.roles import label_keys, taint_keys
+from slackwater.tide.roles import label_keys
 
 
 def node_changes(node: Node, edit: NodeEdit, mark: Mark | None, *, cause: Cause) -> Iterator[Change]:
@@ -25,7 +25,7 @@ def node_changes(node: Node, edit: NodeEdit, mark: Mark | None, *, cause: Cause)
     taints = sorted({taint.key for taint in (*edit.remove_taints, *edit.add_taints)})
     for key in taints:
         old, new = _spelt(node.spec.taints, key), _spelt(edit.taints_after(node), key)
-        edited = mark and key in taint_keys(mark.keys) and old != _spelt(mark.taints, key)
+        edited = mark and key in mark.keys.taint_keys and old != _spelt(mark.taints, key)
         why = Cause.EDIT if edited else Cause.DEMAND if key == FENCE else cause
         yield change(f"taint {key}", old, new, why, "spec", "taints")
     if FENCE in edit.annotations and FENCE not in taints:

@@ -8,25 +8,23 @@ import numpy as np
 from slackwater.kube.nodes import Node
 from slackwater.scheduling import Layout, NodeTable
 from slackwater.scheduling.arrays import Mask
+from slackwater.scheduling.layout import Batch
 from slackwater.scheduling.node_table import Outfit
 from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.edits import NodeEdit, outfit_edit, release_edit, unfence_edit
 from slackwater.tide.marks import FENCE
 from slackwater.tide.pod_types import needs_online_label
-from slackwater.tide.roles import Role, role_taint
+from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 
 
 def calls_for_taint(scene: Scene, member: Member) -> bool:
-    if member.role is Role.OFFLINE:
+    if not member.role.serves_online:
         return True
-    if member.role is not member.was and member.role.is_reserve:
+    taint = scene.draft_of[member.index].pool.keys.evict_offline_taint
+    if taint is None or (member.role is not member.was and member.role.is_reserve):
         return False
-    if member.is_reclaimed:
-        return True
-    if member.mark:
-        return bool(member.mark.taints)
-    return role_taint(member.role, scene.draft_of[member.index].pool.keys) in member.node.spec.taints
+    return member.is_reclaimed or (bool(member.mark.taints) if member.mark else taint in member.node.spec.taints)
 
 
 def is_taint_withheld(scene: Scene, member: Member) -> bool:
@@ -37,10 +35,6 @@ def is_taint_withheld(scene: Scene, member: Member) -> bool:
 
 
 def is_tainted(scene: Scene, member: Member) -> bool:
-    if member.role is Role.RESERVE_OFFLINE:
-        # A reserve keeps a taint that it came with, but is never given one.
-        worn = scene.draft_of[member.index].pool.keys.evict_online_taint in member.node.spec.taints
-        return worn and calls_for_taint(scene, member)
     return calls_for_taint(scene, member) and not is_taint_withheld(scene, member)
 
 
@@ -60,16 +54,18 @@ def keeps_online_label(scene: Scene, draft: Draft) -> bool:
 
 
 def projected(scene: Scene, *, reclaiming: Collection[Member] = ()) -> Layout:
-    """The layout under the drafts' roles, with `reclaiming` online too. Offline pods on their way out are gone."""
+    """The layout under the drafts' roles, with `reclaiming` online too, and rid of all that a reclaim would end."""
     outfits: dict[int, Outfit] = {}
-    ending = []
+    ending: list[Batch] = []
     for draft in scene.drafts:
         keep = keeps_online_label(scene, draft)
         for node in draft.leavers:
             edit = release_edit(node, keys=draft.pool.keys, keep_online_label=keep)
             outfits[scene.census.node_index[node.name]] = _after(node, edit)
     for index, member in scene.members.items():
-        if member in reclaiming:
+        if member in reclaiming or member.ends_offline_work:
+            ending += outgoing(scene, index)
+        if member in reclaiming and not member.role.serves_online:
             member = replace(member, role=Role.ONLINE)
         tainted = is_tainted(scene, member)
         if scene.needs_taint(member):
@@ -79,18 +75,23 @@ def projected(scene: Scene, *, reclaiming: Collection[Member] = ()) -> Layout:
                 member.node, member.role, tainted=tainted, pool=scene.draft_of[index].pool, mark=member.mark
             )
         outfits[index] = _after(member.node, edit)
-        if member.role.serves_online:
-            offline = scene.tenants[index].offline
-            ending += [(shape, [index]) for shape, _ in offline if tainted or member.is_reclaimed or shape.terminating]
     untainted = (each for each in scene.members.values() if scene.needs_taint(each) and each not in reclaiming)
     layout = scene.live.copy(nodes=NodeTable(scene.state.nodes, outfits), fenced=scene.mask(untainted))
     layout.shift(ending, -1)
+    back = {index for index, member in scene.members.items() if member.is_reclaimed or member in reclaiming}
+    layout.shift(((shape, [node for node in nodes if node in back]) for shape, nodes in scene.returning), +1)
     return layout
+
+
+def outgoing(scene: Scene, node: int) -> list[Batch]:
+    """The pods that are gone soon after the node is reclaimed."""
+    tenants = scene.tenants[node]
+    return [(shape, [node]) for shape, _ in (*tenants.offline, *tenants.stopping)]
 
 
 def serving(scene: Scene, nodes: NodeTable) -> Mask:
     """The nodes whose room is of use to online work: healthy, and with no foreign taint that repels all of it."""
-    ours = {draft.pool.keys.evict_offline_taint for draft in scene.drafts}
+    ours = {taint for draft in scene.drafts if (taint := draft.pool.keys.evict_offline_taint)}
     usable = np.logical_not(nodes.tainted(ignoring=ours))
     for shape in scene.online_shapes:
         usable |= nodes.admission(shape).tolerated

@@ -12,8 +12,9 @@ from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.kube.volumes import CLAIMS, VOLUMES
-from slackwater.scheduling import Census
+from slackwater.kube.volumes import CLAIMS, CSI_NODES, STORAGE_CLASSES, VOLUMES
+from slackwater.kube.workloads import DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
+from slackwater.tide.daemons import take_census
 from slackwater.tide.drafts import draft_pool
 from slackwater.tide.lending import lend
 from slackwater.tide.marks import read_fence, read_mark
@@ -24,19 +25,35 @@ from slackwater.tide.reserves import settle_reserves
 from slackwater.tide.results import PoolPlan
 from slackwater.tide.scene import Scene
 
-KINDS: tuple[Kind[Any], ...] = (NODES, PODS, BUDGETS, VOLUMES, CLAIMS, NAMESPACES, TIDE_POOLS, LEASES)
+FOR_PRECISION: tuple[Kind[Any], ...] = (DAEMON_SETS, STORAGE_CLASSES, CSI_NODES)
+"""A reclaim is better with these, and is made without them if they cannot be read."""
+FOR_LOANS: tuple[Kind[Any], ...] = (BUDGETS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
+KINDS: tuple[Kind[Any], ...] = (
+    NODES,
+    PODS,
+    VOLUMES,
+    CLAIMS,
+    NAMESPACES,
+    TIDE_POOLS,
+    LEASES,
+    *FOR_PRECISION,
+    *FOR_LOANS,
+)
 
 
-def plan_tide(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> dict[str, PoolPlan]:
+def plan_tide(
+    cluster: Cluster, state: ClusterState, *, stack: str, now: datetime, budgeted: bool = True
+) -> dict[str, PoolPlan]:
     """A plan for each declared pool, and for each that this stack applied and no longer declares.
 
-    No node may match two pools' selectors.
+    No node may match two pools' selectors. A plan that is not `budgeted` shows the whole goal, as if one run could
+    drain any number of nodes.
     """
     removed = _removed_pools(cluster, state, stack=stack)
     pools = sorted((*cluster.pools, *removed.values()), key=lambda pool: pool.name)
     if not pools:
         return {}
-    census = Census(state)
+    census = take_census(state)
     plans: dict[str, PoolPlan] = {}
     drafts = []
     for pool in pools:
@@ -50,7 +67,7 @@ def plan_tide(cluster: Cluster, state: ClusterState, *, stack: str, now: datetim
         for draft in drafts:
             settle_reserves(scene, draft)
         reclaim(scene)
-        lend(scene)
+        lend(scene, budgeted=budgeted)
     for draft in drafts:
         plans[draft.pool.name] = pool_plan(scene, draft, stack=stack, removed=draft.pool.name in removed)
     return dict(sorted(plans.items()))

@@ -1,45 +1,55 @@
 """What a pod is to a pool: online, offline, or part of its node."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from slackwater.declaration.pools import Label, PoolKeys
+from slackwater.declaration.sides import POD_TYPE_LABEL, is_daemon, is_offline
 from slackwater.kube.pods import MIRROR, Pod
 from slackwater.kube.state import ClusterState
-from slackwater.kube.taints import Taint, outlasts, tolerated
-from slackwater.tide.roles import POD_TYPE_LABEL
+from slackwater.kube.taints import Taint, outlasts
 
 # A label selector and a field selector, which narrow a request to the pods that may be demand.
-ONLINE_PODS = f"{POD_TYPE_LABEL}=online"
+ONLINE_PODS = f"{POD_TYPE_LABEL}!=offline"
 UNBOUND_PODS = "spec.nodeName="
 
+_LOWEST_PRIORITY = -10
+"""The cluster autoscaler adds no node for a pod below this either."""
+_SECONDS_TO_REPORT_A_STOP = 15
+_SECONDS_OF_CLOCK_SKEW = 5
+_USUAL_KEYS = PoolKeys()
 
-def is_online(pod: Pod) -> bool:
+
+def is_labelled_online(pod: Pod) -> bool:
     return pod.metadata.labels.get(POD_TYPE_LABEL) == "online"
 
 
-def is_offline(pod: Pod, keys: PoolKeys) -> bool:
-    """Labelled offline, or made for lent nodes alone: it selects them, or tolerates their taint and not the other."""
-    if pod_type := pod.metadata.labels.get(POD_TYPE_LABEL):
-        return pod_type == "offline"
-    tolerations = pod.spec.tolerations
-    return pod.spec.node_selector.get(keys.offline_label.key) == keys.offline_label.value or (
-        tolerated(keys.evict_online_taint, tolerations) and not tolerated(keys.evict_offline_taint, tolerations)
-    )
+def wants_room(pod: Pod) -> bool:
+    """Whether an unbound pod has a claim to room. A gated pod has none yet, and an expendable one never has."""
+    is_expendable = (pod.spec.priority or 0) < _LOWEST_PRIORITY
+    return not (pod.spec.node_name or pod.metadata.deletion_timestamp or pod.spec.scheduling_gates or is_expendable)
 
 
-def is_demand(pod: Pod) -> bool:
-    """An online pod that the scheduler has refused."""
-    refused = ("PodScheduled", "False", "Unschedulable")
-    return (
-        is_online(pod)
-        and not (pod.spec.node_name or pod.metadata.deletion_timestamp)
-        and any((condition.type, condition.status, condition.reason) == refused for condition in pod.status.conditions)
-    )
+def may_be_demand(pod: Pod) -> bool:
+    """A test of the pod alone, for deciding whether to plan. `Queue` has the last word."""
+    return pod.refusal is not None and wants_room(pod) and not is_offline(pod, _USUAL_KEYS)
 
 
-def is_daemon(pod: Pod) -> bool:
-    controller = pod.metadata.controller
-    return controller is not None and controller.kind == "DaemonSet"
+def seconds_left(pod: Pod, now: datetime) -> float:
+    """Of a pod's grace period: all of it, unless the pod is terminating."""
+    deadline = pod.metadata.deletion_timestamp
+    return (deadline - now).total_seconds() if deadline else pod.spec.termination_grace_period_seconds
+
+
+def is_overdue(pod: Pod, now: datetime) -> bool:
+    """Whether a terminating pod has outlived its grace period, so that nothing says when it will go."""
+    return seconds_left(pod, now) < -_SECONDS_TO_REPORT_A_STOP
+
+
+def is_due(pod: Pod, now: datetime, *, within: float) -> bool:
+    """Whether the pod is terminating, and can be counted on to go within so many seconds."""
+    is_soon = seconds_left(pod, now) <= within + _SECONDS_OF_CLOCK_SKEW
+    return bool(pod.metadata.deletion_timestamp) and is_soon and not is_overdue(pod, now)
 
 
 def is_static(pod: Pod) -> bool:
@@ -58,14 +68,8 @@ def deleted_by(taint: Taint, pod: Pod) -> bool:
 
 
 def offline_work(state: ClusterState, node: str, *, keys: PoolKeys) -> list[Pod]:
-    """The offline pods that a reclaim of the node ends. One that tolerates the reclaimed node's taint stays."""
-    return [
-        pod
-        for pod in state.pods_on(node)
-        if is_offline(pod, keys)
-        and not (pod.metadata.deletion_timestamp or is_static(pod))
-        and not outlasts(keys.evict_offline_taint, pod.spec.tolerations)
-    ]
+    """The pods that a reclaim of the node ends, whatever they tolerate. A DaemonSet's are left to its controller."""
+    return [pod for pod in state.pods_on(node) if is_offline(pod, keys) and not belongs_to_node(pod)]
 
 
 def victims(state: ClusterState, node: str, taints: Iterable[Taint], *, keys: PoolKeys) -> list[Pod]:

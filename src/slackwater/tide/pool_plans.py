@@ -1,22 +1,24 @@
 """Turns a finished draft into a pool's plan."""
 
 from collections.abc import Iterator
+from math import ceil
 
 from msgspec.structs import replace
 
 from slackwater.changes import Cause, Change, digest
-from slackwater.kube.nodes import Node
+from slackwater.kube.nodes import NODES, Node
+from slackwater.kube.pods import Pod
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.edits import edit_for
+from slackwater.tide.losses import loss_of, to_be_ended
 from slackwater.tide.marks import current_role, read_mark
 from slackwater.tide.node_changes import node_changes
-from slackwater.tide.outfits import is_taint_withheld, is_tainted, keeps_online_label
-from slackwater.tide.pod_types import is_daemon
+from slackwater.tide.outfits import is_tainted, keeps_online_label
 from slackwater.tide.pool_object import read_pool_mark
 from slackwater.tide.results import Action, Held, Move, PoolPlan, RolesGoal, Step
 from slackwater.tide.scene import HOLDS_NAMED, Scene
-from slackwater.wording import listed
+from slackwater.tide.taint_warnings import described_hold, taint_warnings
 
 
 def refused_plan(draft: Draft, refusal: str, *, stack: str, removed: bool) -> PoolPlan:
@@ -31,18 +33,24 @@ def pool_plan(scene: Scene, draft: Draft, *, stack: str, removed: bool) -> PoolP
     cause = Cause.DEMAND if not removed and _is_applied(scene, draft) else Cause.DECLARATION
     pending: list[Step] = []
     changes: list[Change] = []
+    moves = {move.node: move for move in _moves(scene, draft, removed=removed)}
     for node, step in sorted(_steps(scene, draft), key=lambda each: each[0].name):
-        if edit := edit_for(node, step, goal, now=scene.now):
-            pending.append(step)
+        edit, detached = edit_for(node, step, goal, now=scene.now), scene.detached.get(node.name, ())
+        if edit or detached or step.next_loan:
+            reason = moves[node.name].reason if node.name in moves else ""
+            pending.append(replace(step, reattach=bool(detached), reason=reason))
             changes += node_changes(node, edit, read_mark(node), cause=cause)
+            changes += (_reattachment(node, pod) for pod in detached)
     actions = list(Action)
-    holds = ((member, _hold(scene, member)) for member in draft.members)
+    holds = ((member, described_hold(scene, member)) for member in draft.members)
     return PoolPlan(
         nodes=roles,
-        moves=tuple(sorted(_moves(scene, draft, removed=removed), key=lambda move: move.node)),
+        moves=tuple(moves[node] for node in sorted(moves)),
         held=tuple(_held(scene, member, hold) for member, hold in holds if hold),
         changes=tuple(changes),
-        warnings=(*draft.warnings, *_unrepaired(scene, draft)),
+        warnings=(*draft.warnings, *taint_warnings(scene, draft)),
+        waiting=tuple(draft.waiting),
+        outlook=draft.outlook,
         removed=removed,
         goal=replace(goal, pending=tuple(sorted(pending, key=lambda step: actions.index(step.action)))),
     )
@@ -59,9 +67,24 @@ def _steps(scene: Scene, draft: Draft) -> Iterator[tuple[Node, Step]]:
         elif scene.needs_taint(member):
             action = Action.UNFENCE
         else:
-            action = Action.RECLAIM if member.is_reclaimed else Action.WRITE
-        node, tainted = member.node, is_tainted(scene, member)
-        yield node, Step(node=node.name, role=member.was, action=action, tainted=tainted, situation=member.situation)
+            action = Action.RECLAIM if member.ends_offline_work else Action.WRITE
+        step = Step(
+            node=member.node.name,
+            role=member.was,
+            action=action,
+            tainted=is_tainted(scene, member),
+            situation=member.situation,
+            urgent=member.urgent,
+            frees_in=ceil(loss_of(scene, member.index).wait) if action is Action.RECLAIM else 0,
+            on_trial=member.on_trial,
+            next_loan=member.next_loan,
+        )
+        yield member.node, step
+
+
+def _reattachment(node: Node, pod: Pod) -> Change:
+    old, new = "outside its ReplicaSet", "in it again"
+    return Change(kind=NODES.name, name=node.name, field=f"pod {pod.key}", old=old, new=new, cause=Cause.DEMAND)
 
 
 def _moves(scene: Scene, draft: Draft, *, removed: bool) -> Iterator[Move]:
@@ -74,9 +97,8 @@ def _moves(scene: Scene, draft: Draft, *, removed: bool) -> Iterator[Move]:
             yield Move(node=node.name, from_role=role, to_role=None, reason=reason)
     for member in draft.members:
         evicts = member.evicts
-        if member.is_reclaimed:
-            offline = scene.tenants[member.index].offline
-            evicts = dict.fromkeys(pod.key for shape, pod in offline if not (shape.terminating or is_daemon(pod)))
+        if member.ends_offline_work:
+            evicts = dict.fromkeys(pod.key for pod in to_be_ended(scene, member.index))
         if member.role is not member.was or evicts:
             yield Move(
                 node=member.node.name, from_role=member.was, to_role=member.role, reason=member.reason, evicts=evicts
@@ -84,25 +106,8 @@ def _moves(scene: Scene, draft: Draft, *, removed: bool) -> Iterator[Move]:
 
 
 def _held(scene: Scene, member: Member, reason: str) -> Held:
-    more = sorted(scene.tenants[member.index].holds)[HOLDS_NAMED:]
+    more = scene.tenants[member.index].hold_lines[HOLDS_NAMED:]
     return Held(node=member.node.name, reason=reason, more=tuple(more))
-
-
-def _hold(scene: Scene, member: Member) -> str | None:
-    if member.hold and not member.role.serves_online:
-        taint = scene.draft_of[member.index].pool.keys.evict_online_taint
-        return f"it cannot be given the taint {taint}, because {member.hold}"
-    return member.hold
-
-
-def _unrepaired(scene: Scene, draft: Draft) -> Iterator[str]:
-    for member in draft.members:
-        if is_taint_withheld(scene, member):
-            pods = listed([pod.key for _, pod in scene.tenants[member.index].unshielded])
-            taint = draft.pool.keys.evict_offline_taint
-            yield f"{member.node.name} goes without the taint {taint}, which would delete {pods}"
-        elif scene.needs_taint(member) and not member.drained:
-            yield f"{member.node.name} is lent, but {_hold(scene, member)}"
 
 
 def _is_applied(scene: Scene, draft: Draft) -> bool:

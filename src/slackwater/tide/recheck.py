@@ -8,7 +8,9 @@ import numpy as np
 
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
-from slackwater.scheduling import Census, Layout, NodeTable
+from slackwater.scheduling import Layout, NodeTable
+from slackwater.scheduling.census import UNBOUND
+from slackwater.tide.daemons import take_census
 from slackwater.tide.drafts import Member, draft_pool
 from slackwater.tide.edits import unfence_edit
 from slackwater.tide.limits import Limits
@@ -16,6 +18,7 @@ from slackwater.tide.results import RolesGoal
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 from slackwater.tide.shrinking import shrink
+from slackwater.tide.surge import Surges
 from slackwater.tide.trial import Trial
 
 
@@ -25,6 +28,8 @@ class Eviction:
     node: str
     place: str | None
     """Where its replacement fits; `None` for an offline pod."""
+    overlap: int | None = None
+    """Set where the replacement starts first: the seconds that it must have been ready before the pod is evicted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +49,7 @@ def recheck(
     itself disturbs, then hold no node: the Eviction API paces it.
     """
     draft = draft_pool(goal.pool, state.nodes, stack=goal.stack, now=now)
-    scene = Scene(state, Census(state), [draft], now=now, started=started)
+    scene = Scene(state, take_census(state), [draft], now=now, started=started)
     members = {member.node.name: member for member in draft.members if member.node.name in nodes}
     held = {name: "it is gone, or is no longer in the pool" for name in sorted(nodes) if name not in members}
     held |= {name: hold for name, member in members.items() if (hold := _hold(scene, member))}
@@ -52,6 +57,7 @@ def recheck(
     # As in the plan, the offline reserve and a repair ask for no room unless they evict something.
     free = {each for each in draining if not scene.tenants[each.index].evictions and _is_owed(each, goal)}
     layout = _unfenced(scene, list(members.values())).copy(fenced=scene.mask(free))
+    layout.shift(scene.terminating_on(nodes), -1)
     trial = Trial(scene, layout, started=started)
     wanted = [member.index for member in draining if member not in free]
     if frozen := trial.frozen.get(draft):
@@ -64,8 +70,12 @@ def recheck(
     outcome, dropped = shrink(trial, trial.attempt([]), wanted, roomiest=started)
     names = scene.census.node_names
     held |= {names[node]: trial.obstacle(failed, node) for node, failed in dropped.items()}
-    moved = ((pod, source, target) for _, pod, source, target in outcome.replay.landings() if pod.spec.node_name)
-    evictions = [Eviction(pod=pod, node=names[source], place=names[target]) for pod, source, target in moved]
+    moved = ((pod, source, target) for _, pod, source, target in outcome.replay.landings() if source != UNBOUND)
+    surges = Surges(state)
+    evictions = [
+        Eviction(pod=pod, node=names[source], place=names[target], overlap=surges.overlap(pod))
+        for pod, source, target in moved
+    ]
     for node in sorted(outcome.nodes):
         evictions += [Eviction(pod=pod, node=names[node], place=None) for _, pod in scene.tenants[node].displaced]
     return Recheck(held=dict(sorted(held.items())), evictions=tuple(evictions))
@@ -90,7 +100,7 @@ def _unfenced(scene: Scene, members: Sequence[Member]) -> Layout:
 
 def _within_counts(trial: Trial, nodes: list[int]) -> tuple[list[int], dict[str, str]]:
     """Keep to the rails that count nodes: since the plan, others may have failed, or a window may have opened."""
-    limits = Limits(trial, counts_only=True)
+    limits = Limits(trial, counts_only=True, one_run=True)
     allowed = limits.fill([], np.array(nodes, dtype=np.intp))
     left, names = limits.left(allowed), trial.scene.census.node_names
     broken = ((node, limits.broken_by(node, left)) for node in sorted(set(nodes) - set(allowed)))

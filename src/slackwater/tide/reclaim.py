@@ -1,24 +1,29 @@
-"""Reclaims the fewest lent nodes that serve online work, and of those the ones with the least offline work."""
+"""Of the sets of nodes that serve online work, reclaims the one that loses the least offline work."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import accumulate, combinations, takewhile
 from math import comb
 
 import numpy as np
 
+from slackwater.declaration.units import format_duration
 from slackwater.scheduling import NOWHERE, place
-from slackwater.scheduling.arrays import Mask, Numbers
+from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.tide.effort import Effort
 from slackwater.tide.headroom import describe_lack
+from slackwater.tide.losses import Loss, to_be_ended, together
 from slackwater.tide.needs import Lack, Needs
+from slackwater.tide.outfits import outgoing
+from slackwater.tide.pod_types import seconds_left
+from slackwater.tide.refusals import believe_the_scheduler
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
-from slackwater.tide.waiting import warn_of_unserved
+from slackwater.tide.waiting import note_long_waits, warn_of_obstructed, warn_of_unserved
 from slackwater.wording import listed
 
 _EFFORT = 300_000
-_FEW_COMBINATIONS = 500
+_FEW_COMBINATIONS = 512
 
 
 def reclaim(scene: Scene) -> None:
@@ -28,26 +33,37 @@ def reclaim(scene: Scene) -> None:
         lack = needs.after((*lack.reclaimed, *more))
     lack = _lightest(needs, _shortest(needs, lack))
     _record(needs, lack)
+    believe_the_scheduler(needs)
     for group in lack.replay.stranded():
         warn_of_unserved(scene, lack.replay.layout, group)
+    warn_of_obstructed(scene)
+    note_long_waits(scene)
+    for draft in scene.drafts:
+        if draft.rails.cooldown and any(member.ends_offline_work for member in draft.members):
+            rail = draft.rail("cooldown", format_duration(draft.rails.cooldown))
+            draft.frozen = f"this plan reclaims in the pool, and {rail} starts with that"
 
 
 def _for_pods(needs: Needs, lack: Lack) -> list[int]:
     """Open nodes one at a time for the pods that are still stranded."""
-    layout, stranded, opened = lack.replay.layout.copy(), lack.replay.stranded(), []
+    layout, stranded, opened = lack.replay.layout.copy(), lack.replay.stranded(), list[int]()
     requests = needs.scene.census.requests
     left = sum((requests[:, group.shape.index] * len(group.pods) for group in stranded), np.zeros(len(requests)))
     for group in stranded:
         shape, sources = group.shape, group.sources
         while sources := sources[: place(layout, shape, sources).count(NOWHERE)]:
-            takers = layout.copy(absent=np.zeros_like(layout.absent)).fits(shape) & layout.absent
+            taken = [*lack.reclaimed, *opened]
+            emptied = layout.copy(absent=np.zeros_like(layout.absent))
+            emptied.shift(needs.occupants(taken), -1)
+            takers = emptied.fits(shape) & needs.candidates & ~mask_of(taken, needs.scene.size)
             if not takers.any():
                 break
             placed = requests[:, shape.index] * (len(group.pods) - len(sources))
-            opened.append(_best(needs, takers, offer=layout.free, wanted=left - placed))
+            opened.append(_best(needs, takers, offer=emptied.free, wanted=left - placed))
             absent = layout.absent.copy()
             absent[opened[-1]] = False
             layout = layout.copy(absent=absent)
+            layout.shift([] if needs.lent[opened[-1]] else outgoing(needs.scene, opened[-1]), -1)
         left -= requests[:, shape.index] * len(group.pods)
     return opened
 
@@ -65,10 +81,11 @@ def _for_rails(needs: Needs, lack: Lack) -> list[int]:
 
 
 def _best(needs: Needs, among: Mask, *, offer: Numbers, wanted: Numbers) -> int:
+    """Of the nodes whose pods matter least, the one that loses the least work for the share that it covers."""
     nodes, rows = np.flatnonzero(among), np.flatnonzero(wanted > 0)
     covered = np.minimum(offer[np.ix_(rows, nodes)] / wanted[rows, None], 1).sum(axis=0)
-    nodes = nodes[covered == covered.max()]
-    return int(nodes[needs.scene.offline_load[nodes].argmin()])
+    protected, priority, work, wait, _ = needs.loss_table[:, nodes]
+    return int(nodes[np.lexsort((-covered, wait, work / covered.clip(min=1e-9), priority, protected))[0]])
 
 
 def _shortest(needs: Needs, lack: Lack) -> Lack:
@@ -99,17 +116,17 @@ def _lightest(needs: Needs, lack: Lack) -> Lack:
 
 
 def _lighter_sets(needs: Needs, chosen: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    load, tenants = needs.scene.offline_load, needs.scene.tenants
+    alone = needs.losses
 
-    def weight(nodes: tuple[int, ...]) -> tuple[int, float, int]:
-        return len(nodes), round(float(load[list(nodes)].sum()), 12), sum(len(tenants[node].offline) for node in nodes)
+    def weight(nodes: tuple[int, ...]) -> Loss:
+        return together(map(alone.__getitem__, nodes))
 
-    alone = {node: weight((node,)) for node in np.flatnonzero(needs.lent).tolist()}
-    lent, taken = sorted(alone, key=alone.__getitem__), set(chosen)
-    sizes = range(len(chosen) + 1)
-    if len(chosen) < 10 and sum(comb(len(lent), size) for size in sizes) <= _FEW_COMBINATIONS:
+    lent, taken, heaviest = sorted(alone, key=alone.__getitem__), set(chosen), weight(chosen)
+    counts = accumulate(comb(len(lent), size) for size in range(len(lent) + 1))
+    sizes = range(sum(1 for _ in takewhile(lambda count: count <= _FEW_COMBINATIONS, counts)))
+    if len(chosen) in sizes:
         every = (nodes for size in sizes for nodes in combinations(lent, size))
-        yield from sorted((nodes for nodes in every if weight(nodes) < weight(chosen)), key=weight)
+        yield from sorted((nodes for nodes in every if weight(nodes) < heaviest), key=weight)
         return
     heaviest_first = [node for node in reversed(lent) if node in taken]
     for node in heaviest_first:
@@ -118,6 +135,18 @@ def _lighter_sets(needs: Needs, chosen: tuple[int, ...]) -> Iterator[tuple[int, 
         for other in lent[: bisect_left(lent, alone[node], key=alone.__getitem__)]:
             if other not in taken:
                 yield tuple(other if kept == node else kept for kept in chosen)
+
+
+def _needed_by_pods(needs: Needs, lack: Lack) -> set[int]:
+    """The reclaimed nodes, less those that only a guard rail asks for. It matters only where grace would be cut."""
+    scene, needed, effort = needs.scene, list(lack.reclaimed), Effort(_EFFORT)
+    for node in sorted(needed, key=needs.losses.__getitem__, reverse=True):
+        grace = scene.draft_of[node].rails.reclaim_grace
+        is_slow = any(seconds_left(pod, scene.now) > grace for pod in to_be_ended(scene, node))
+        if is_slow and effort.spend(needs.waiting, nodes=scene.size):
+            rest = [other for other in needed if other != node]
+            needed = rest if needs.after(rest).pods <= lack.pods else needed
+    return set(needed)
 
 
 def _record(needs: Needs, lack: Lack) -> None:
@@ -129,8 +158,16 @@ def _record(needs: Needs, lack: Lack) -> None:
     # What would still be lacking with only the nodes that pods wait for.
     rest = needs.after([node for node in lack.reclaimed if node in guests])
     waiting = listed([pod.key for group in needs.waiting for pod in group.pods])
+    urgent = _needed_by_pods(needs, lack) if before.pods > lack.pods else ()
     for node in lack.reclaimed:
-        draft = scene.draft_of[node]
+        draft, member = scene.draft_of[node], scene.members[node]
+        member.urgent = node in urgent
+        if not needs.lent[node]:
+            member.cleared = bool(to_be_ended(scene, node))
+            pods = listed(guests[node]) if node in guests else waiting
+            cause = f"offline pods take the room that the waiting {pods} can use"
+            member.reason = "; ".join(filter(None, (member.reason, cause if member.cleared else "")))
+            continue
         causes = [f"it has room for the waiting {listed(guests[node])}"] if node in guests else []
         without = before if node in guests else rest
         if without.nodes[draft]:
@@ -139,4 +176,4 @@ def _record(needs: Needs, lack: Lack) -> None:
             )
         if without.headroom[draft].lacking.any() and not (node in guests and before.pods):
             causes.append(f"without it {describe_lack(scene, draft, without.headroom[draft])}")
-        scene.members[node].becomes(Role.ONLINE, "; ".join(causes) or f"it lets the waiting {waiting} spread")
+        member.becomes(Role.ONLINE, "; ".join(causes) or f"it lets the waiting {waiting} spread")

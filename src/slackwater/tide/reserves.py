@@ -1,6 +1,7 @@
 """Keeps both reserves at their size, as far as that takes no eviction."""
 
 from slackwater.tide.drafts import Draft, Member
+from slackwater.tide.holds import node_hold
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 from slackwater.wording import counted
@@ -32,7 +33,12 @@ def _settle_online(scene: Scene, draft: Draft) -> None:
         offline = not member.role.serves_online
         return (
             (offline, member.role is Role.RESERVE_OFFLINE, not scene.live.nodes.in_service[node]),
-            (scene.offline_load[node], not scene.tenants[node].holds, -scene.online_load[node]),
+            (
+                scene.offline_load[node] if offline else 0,
+                not _is_held(scene, member),
+                not scene.tenants[node].holds,
+                -scene.online_load[node],
+            ),
             (member.was is not None, node),
         )
 
@@ -43,6 +49,23 @@ def _settle_online(scene: Scene, draft: Draft) -> None:
         member.becomes(Role.ONLINE, f"{rule}, so it becomes a tide node")
     for member in others[: max(draft.online_reserve - len(reserved), 0)]:
         member.becomes(Role.RESERVE_ONLINE, rule)
+
+    if not scene.pause and len(draft.having(Role.ONLINE)) > draft.min_online:
+        _reserve_held_nodes(scene, draft, rule)
+
+
+def _reserve_held_nodes(scene: Scene, draft: Draft, rule: str) -> None:
+    """Exchange nodes of the online reserve that could be lent for tide nodes that could not."""
+    usable = [each for each in draft.members if each.role is each.was and not node_hold(each.node)]
+    held = (each for each in usable if each.role is Role.ONLINE and _is_held(scene, each))
+    lendable = (each for each in usable if each.role is Role.RESERVE_ONLINE and not scene.tenants[each.index].holds)
+    for taken, freed in zip(list(held), list(lendable), strict=False):
+        taken.becomes(Role.RESERVE_ONLINE, f"{rule}, and this one could not be lent anyway")
+        freed.becomes(Role.ONLINE, f"{taken.node.name}, which could not be lent anyway, takes its place in the reserve")
+
+
+def _is_held(scene: Scene, member: Member) -> bool:
+    return any(hold.lasting for _, hold in scene.tenants[member.index].holds)
 
 
 def _trim_offline(scene: Scene, draft: Draft) -> None:

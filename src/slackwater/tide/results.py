@@ -1,5 +1,6 @@
 """What the tide planner returns. Every value survives a JSON round trip, because plans are saved."""
 
+from datetime import datetime
 from enum import StrEnum
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from slackwater.changes import Change
 from slackwater.declaration.pools import Pool
 from slackwater.tide.roles import Role
+from slackwater.wording import listed
 
 MARK_FIELD = "mark"
 """The `field` of a `Change` that only writes or removes our mark."""
@@ -17,7 +19,8 @@ class _Result(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class Move(_Result, frozen=True, kw_only=True):
-    """A change of role. The two roles are the same where pods are evicted to repair a lent node's taint."""
+    """A change of role. The two roles are the same where pods are only evicted: offline ones from an online node, or
+    others so that a lent node can get a NoExecute taint."""
 
     node: str
     from_role: Role | None = msgspec.field(name="from")
@@ -34,11 +37,48 @@ class Held(_Result, frozen=True, kw_only=True, omit_defaults=True):
     """The further pods that hold it, where the reason only counts them."""
 
 
+class Blocker(_Result, frozen=True, kw_only=True):
+    """A workload whose pods hold nodes."""
+
+    workload: str
+    cause: str
+    nodes: tuple[str, ...]
+    frees: int
+    """How many of those nodes nothing else holds."""
+    evictable: str | None
+    """The entry under `evictable` in fleet.yaml that would lift its holds, where one would."""
+
+
+class Outlook(_Result, frozen=True, kw_only=True):
+    """How far the pool could go. Both counts include the nodes that are offline already."""
+
+    idle: int
+    """The nodes that online work and the guard rails do not need, by the sums of their resources."""
+    lendable: int
+    """The nodes that can be offline, over however many runs."""
+    blockers: tuple[Blocker, ...] = ()
+    """Those that would free the most nodes first."""
+
+
+class Waiting(_Result, frozen=True, kw_only=True):
+    """Online pods that have waited for minutes, and that a node which the pool keeps from them could take."""
+
+    pods: tuple[str, ...]
+    since: datetime
+    message: str
+    """The scheduler's."""
+
+    def __str__(self) -> str:
+        since = self.since.isoformat(timespec="seconds")
+        said = f"; the scheduler says: {self.message}" if self.message else ""
+        return f"{listed(self.pods, most=3)} waited since {since}, while nodes are kept for offline work{said}"
+
+
 class Action(StrEnum):
     """How a node gets to its role. All but `UNFENCE` end in `edits.edit_for`, which also takes off a fence."""
 
     RECLAIM = "reclaim"
-    """Write at once, then delete the node's `offline_work` without waiting for budgets: there may be no taint to."""
+    """Write at once, then delete the node's `offline_work` without waiting for budgets. It may be online already."""
     WRITE = "write"
     """Write at once. No pod loses its place."""
     RELEASE = "release"
@@ -49,7 +89,7 @@ class Action(StrEnum):
     """Fence, `recheck`, evict, and only then write. Empty nodes too, since a pod may land at any time."""
 
 
-class Step(_Result, frozen=True, kw_only=True):
+class Step(_Result, frozen=True, kw_only=True, omit_defaults=True):
     node: str
     role: Role | None
     """The node's `current_role` when it was planned."""
@@ -60,10 +100,21 @@ class Step(_Result, frozen=True, kw_only=True):
     """For a release: pods would be stranded without the label that they select."""
     situation: str = ""
     """For a drain: what goes into the node's mark."""
+    urgent: bool = False
+    """For a reclaim: online pods wait, so offline pods get no more than `reclaimGrace`."""
+    frees_in: int = 0
+    on_trial: bool = False
+    """For a reclaim: these two go into the node's mark."""
+    next_loan: bool = False
+    """The node stays online, and is fenced while others are drained, since a later run is to drain it too."""
+    reattach: bool = False
+    """A drain that was killed left a pod here outside its ReplicaSet."""
+    reason: str = ""
+    """Set on a move, for its Event."""
 
 
 class RolesGoal(_Result, frozen=True, kw_only=True):
-    """The writer's orders. They become Pulumi's inputs, so they hold no pod, time or reason."""
+    """The writer's orders. They become Pulumi's inputs."""
 
     stack: str
     pool: Pool
@@ -83,6 +134,8 @@ class PoolPlan(_Result, frozen=True, kw_only=True):
     held: tuple[Held, ...] = ()
     changes: tuple[Change, ...] = ()
     warnings: tuple[str, ...] = ()
+    waiting: tuple[Waiting, ...] = ()
+    outlook: Outlook | None = None
     refusal: str | None = None
     """Why nothing may move: Katalyst's controller runs the pool, or would claim it."""
     removed: bool = False

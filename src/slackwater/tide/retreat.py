@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from slackwater.declaration.model import Cluster
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
-from slackwater.scheduling import Census
+from slackwater.tide.daemons import take_census
 from slackwater.tide.demand import room_needed
 from slackwater.tide.drafts import Draft, draft_pool
 from slackwater.tide.katalyst import refusal
@@ -31,7 +31,7 @@ def plan_tide_retreat(cluster: Cluster, state: ClusterState, *, stack: str, now:
     """A plan for each declared pool: its reclaims and, if pods wait for that room, its repairs and unfencings."""
     if not cluster.pools:
         return {}
-    census = Census(state)
+    census = take_census(state)
     plans: dict[str, PoolPlan] = {}
     nodes: dict[Draft, list[Node]] = {}
     for pool in cluster.pools:
@@ -77,7 +77,7 @@ def _in_the_way(scene: Scene, nodes: Collection[Node], *, stack: str) -> dict[st
 def _cut(plan: PoolPlan, nodes: Collection[Node], in_the_way: dict[str, Action]) -> PoolPlan:
     goal = plan.goal
     steps = {
-        step.node: step
+        step.node: replace(step, reattach=False)
         for step in goal.pending
         if step.action is Action.RECLAIM or in_the_way.get(step.node) is step.action is Action.WRITE
     }

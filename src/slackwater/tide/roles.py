@@ -9,7 +9,6 @@ from slackwater.kube.taints import Taint
 
 POOL_LABEL = f"{TIDE}node-pool"
 RESERVE_LABEL = f"{TIDE}reserve"
-POD_TYPE_LABEL = f"{TIDE}pod-type"
 
 
 class Role(StrEnum):
@@ -33,18 +32,15 @@ def role_labels(role: Role, *, pool: str, keys: PoolKeys) -> dict[str, str]:
     return labels if role.is_reserve else labels | {keys.tide_label.key: keys.tide_label.value}
 
 
-def role_taint(role: Role, keys: PoolKeys) -> Taint:
-    """The taint that repels the other side. A lent node always has it, an online node once it has been reclaimed."""
-    return keys.evict_offline_taint if role.serves_online else keys.evict_online_taint
+def role_taints(role: Role, keys: PoolKeys) -> tuple[Taint, ...]:
+    """The taint that repels the other side. Online nodes have one only where the pool's manifest names it."""
+    taint = keys.evict_offline_taint if role.serves_online else keys.evict_online_taint
+    return (taint,) if taint else ()
 
 
 def label_keys(keys: PoolKeys) -> set[str]:
     """Every label that some role sets."""
     return {POOL_LABEL, RESERVE_LABEL, keys.online_label.key, keys.offline_label.key, keys.tide_label.key}
-
-
-def taint_keys(keys: PoolKeys) -> set[str]:
-    return {keys.evict_online_taint.key, keys.evict_offline_taint.key}
 
 
 def labelled_role(labels: Mapping[str, str], *, pool: str, keys: PoolKeys) -> Role | None:

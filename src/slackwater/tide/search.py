@@ -62,7 +62,7 @@ def _explore(finds: Finds, trial: Trial) -> None:
     fills = [finds.filled(finds.base.nodes, order) for order in orders]
     fullest = max(range(len(fills)), key=lambda index: finds.value(fills[index]))
     most, rest = finds.value(fills[fullest])[0], finds.descend(orders[fullest])
-    if is_trifling(trial.scene, finds.limits, fills[fullest], candidates=len(finds.candidates)):
+    if is_trifling(trial.scene, fills[fullest], candidates=len(finds.candidates)):
         return
     for _ in range(_REFILLS):
         if finds.value(finds.best.nodes)[0] < most * _FAR:

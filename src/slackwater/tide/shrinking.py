@@ -6,6 +6,7 @@ import numpy as np
 
 from slackwater.scheduling import NOWHERE, Layout, Shape, place
 from slackwater.scheduling.census import UNBOUND
+from slackwater.tide.limits import Limits
 from slackwater.tide.trial import Outcome, Trial
 
 
@@ -30,6 +31,19 @@ def shrink(
         kept = [node for node in kept if node not in dropped]
         margin *= 2 if margin >= 0.25 else 1
     return base, dropped
+
+
+def take(trial: Trial, limits: Limits, outcome: Outcome, queue: Sequence[int], *, most: int | None = None) -> Outcome:
+    """Add up to `most` nodes to the loans, in order, passing over those that do not work."""
+    goal = len(outcome.nodes) + (len(queue) if most is None else most)
+    while len(outcome.nodes) < goal:
+        batch = limits.fill(outcome.nodes, np.array(queue, dtype=np.intp))[: goal - len(outcome.nodes)]
+        if not batch:
+            break
+        outcome, _ = shrink(trial, outcome, batch)
+        tried = set(batch)
+        queue = [node for node in queue if node not in tried] if trial.effort else []
+    return outcome
 
 
 def _culprits(outcome: Outcome, added: Sequence[int], *, roomiest: bool) -> dict[int, None]:

@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Collection
 
 from slackwater.changes import digest
+from slackwater.declaration.sides import is_offline
 from slackwater.kube.nodes import Node
 from slackwater.tide.drafts import Member
 from slackwater.tide.marks import FENCE
-from slackwater.tide.pod_types import belongs_to_node, is_offline
-from slackwater.tide.roles import Role, label_keys, taint_keys
+from slackwater.tide.pod_types import belongs_to_node
+from slackwater.tide.roles import Role, label_keys
 from slackwater.tide.scene import Scene
 from slackwater.tide.trial import Outcome
 
@@ -28,7 +29,7 @@ def is_at_rest(scene: Scene, outcome: Outcome) -> bool:
 def situation(scene: Scene, outcome: Outcome) -> str:
     """As it will be once the drafts are applied."""
     keys = [draft.pool.keys for draft in scene.drafts]
-    ours = {FENCE}.union(*map(label_keys, keys), *map(taint_keys, keys))
+    ours = {FENCE}.union(*map(label_keys, keys), *(each.taint_keys for each in keys))
     receivers = {target for targets in outcome.replay.targets for target in targets}
     members = [_member(scene, scene.members[node], is_receiver=node in receivers) for node in sorted(scene.members)]
     nodes = [_node(node, ours) for node in scene.state.nodes]
@@ -47,8 +48,8 @@ def _member(scene: Scene, member: Member, *, is_receiver: bool) -> object:
     if not member.role.serves_online:
         lacks_taint = scene.needs_taint(member) and not member.drained
         return member.role, lacks_taint, lacks_taint and bool(scene.hold(member))
-    is_held = bool(scene.draft_of[node].rails.cooldown if member.is_reclaimed else scene.hold(member))
-    taken = scene.fixed[scene.rows, node] + (0 if member.is_reclaimed else scene.offline_work[scene.rows, node])
+    is_held = bool(scene.draft_of[node].rails.cooldown if member.ends_offline_work else scene.hold(member))
+    taken = scene.fixed[scene.rows, node] + (0 if member.ends_offline_work else scene.offline_work[scene.rows, node])
     is_busy = is_receiver or bool(scene.tenants[node].movers)
     return member.role, member.role is Role.ONLINE and is_held, is_busy, taken.tolist()
 

@@ -23,11 +23,11 @@ def is_stuck(trial: Trial, chosen: Sequence[int], nodes: Codes) -> bool:
     return all(trial.effort and not trial.attempt([*chosen, node]).works for node in nodes.tolist())
 
 
-def is_trifling(scene: Scene, limits: Limits, loans: Sequence[int], *, candidates: int) -> bool:
-    """Whether the loans are too few to evict pods for, when it is not `maxDrainsPerRun` that keeps them few."""
+def is_trifling(scene: Scene, loans: Sequence[int], *, candidates: int) -> bool:
+    """Whether the loans are too few to evict pods for."""
     lent = scene.mask(member for member in scene.members.values() if not member.role.serves_online)
     is_small = scene.capacity[list(loans)].sum() < LEAST_GAIN * scene.capacity[lent].sum()
-    return bool(candidates > _SMALL_POOL and is_small and not limits.defers(loans))
+    return bool(candidates > _SMALL_POOL and is_small)
 
 
 def settled(finds: Finds) -> Outcome:

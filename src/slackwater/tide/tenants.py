@@ -3,17 +3,27 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import compress, repeat
 
 import numpy as np
 
+from slackwater.declaration.sides import is_daemon, is_offline, requires
 from slackwater.kube.pods import Pod
 from slackwater.kube.taints import outlasts
 from slackwater.scheduling import Census, Shape
 from slackwater.scheduling.layout import Batch
 from slackwater.tide.drafts import Draft
-from slackwater.tide.holds import Holds
-from slackwater.tide.pod_types import belongs_to_node, deleted_by, is_daemon, is_offline, is_online, is_static, selects
+from slackwater.tide.holds import Hold, Holds
+from slackwater.tide.pod_types import (
+    belongs_to_node,
+    deleted_by,
+    is_due,
+    is_labelled_online,
+    is_overdue,
+    is_static,
+    selects,
+)
 
 Tenant = tuple[Shape, Pod]
 
@@ -25,19 +35,27 @@ class Tenants:
     displaced: list[Tenant] = field(default_factory=list)
     """Offline pods that a lent node's taint would delete. A loan evicts them, and finds them no place."""
     offline: list[Tenant] = field(default_factory=list)
-    """What a reclaim ends."""
+    """What a reclaim ends, or hastens if it is terminating already."""
+    stopping: list[Tenant] = field(default_factory=list)
+    """Other terminating pods that are due within `reclaimGrace`."""
     fixed: list[Tenant] = field(default_factory=list)
     """Takes room but is not online work, and outlasts a reclaim."""
     unshielded: list[Tenant] = field(default_factory=list)
     """Not offline work, yet a reclaimed node's taint would delete it."""
-    holds: list[str] = field(default_factory=list)
+    holds: list[tuple[Pod, Hold]] = field(default_factory=list)
 
     @property
     def evictions(self) -> int:
         return len(self.movers) + len(self.displaced)
 
+    @property
+    def hold_lines(self) -> list[str]:
+        return sorted(f"{pod.key} {hold.cause}" for pod, hold in self.holds)
 
-def survey(drafts: Sequence[Draft], census: Census, holds: Holds) -> tuple[dict[int, Tenants], dict[str, list[Batch]]]:
+
+def survey(
+    drafts: Sequence[Draft], census: Census, holds: Holds, *, now: datetime
+) -> tuple[dict[int, Tenants], dict[str, list[Batch]]]:
     """Each member's tenants, by the node's index; and all the members' together, by the name of their list.
 
     A family is judged once for all its pods on like nodes.
@@ -57,36 +75,43 @@ def survey(drafts: Sequence[Draft], census: Census, holds: Holds) -> tuple[dict[
             there = list(map(code.__eq__, codes))
             pods, nodes = list(compress(family.pods, there)), list(compress(family.nodes, there))
             draft, was_offline, tainted = by_code[code]
+            if family.shape.terminating:
+                for node, pod in zip(nodes, pods, strict=True):
+                    batches[group := _judge_terminating(pod, draft, now)].append((family.shape, [node]))
+                    getattr(tenants[node], group).append((family.shape, pod))
+                continue
             groups, hold = _judge(pods[0], holds, draft, was_offline=was_offline, tainted=tainted)
             for group in groups:
                 batches[group].append((family.shape, nodes))
                 for node, tenant in zip(nodes, zip(repeat(family.shape), pods), strict=True):
                     getattr(tenants[node], group).append(tenant)
-            for node, pod in zip(nodes, pods, strict=True) if hold else ():
-                tenants[node].holds.append(f"{pod.key} {hold}")
+            if hold:
+                for node, pod in zip(nodes, pods, strict=True):
+                    tenants[node].holds.append((pod, hold))
     return tenants, batches
 
 
-def _judge(pod: Pod, holds: Holds, draft: Draft, *, was_offline: bool, tainted: bool) -> tuple[list[str], str | None]:
+def _judge_terminating(pod: Pod, draft: Draft, now: datetime) -> str:
+    if is_offline(pod, draft.pool.keys) and not (belongs_to_node(pod) or is_overdue(pod, now)):
+        return "offline"
+    return "stopping" if is_due(pod, now, within=draft.rails.reclaim_grace) else "fixed"
+
+
+def _judge(pod: Pod, holds: Holds, draft: Draft, *, was_offline: bool, tainted: bool) -> tuple[list[str], Hold | None]:
     """The lists of `Tenants` that the pod is in, and why it holds its node."""
-    keys, tolerations = draft.pool.keys, pod.spec.tolerations
-    lost_to_loan = not outlasts(keys.evict_online_taint, tolerations)
-    # Whatever a lent node's taint is deleting already is nothing to protect.
-    offline = is_offline(pod, keys) or (tainted and lost_to_loan and not (is_online(pod) or belongs_to_node(pod)))
+    keys, rails = draft.pool.keys, draft.rails
     if is_static(pod):
         return ["fixed"], None
-    if pod.metadata.deletion_timestamp:
-        return ["offline" if offline else "fixed"], None
-    if offline:
-        groups = ["fixed" if outlasts(keys.evict_offline_taint, tolerations) else "offline"]
-        if is_daemon(pod):
-            return groups, None if was_offline else holds.of_daemon(pod, keys)
-        if lost_to_loan and not tainted:
-            return [*groups, "displaced"], holds.of_evicted(pod, draft.rails)
-        return groups, None
-    groups = ["unshielded"] if deleted_by(keys.evict_offline_taint, pod) else []
+    if is_daemon(pod) and was_offline and requires(pod, keys.offline_label):
+        return ["offline"], None
+    if is_offline(pod, keys) and not is_daemon(pod):
+        if deleted_by(keys.evict_online_taint, pod) and not tainted:
+            return ["offline", "displaced"], holds.of_evicted(pod, rails)
+        return ["offline"], None
+    groups = ["unshielded"] if keys.evict_offline_taint and deleted_by(keys.evict_offline_taint, pod) else []
     if is_daemon(pod):
-        return [*groups, "fixed"], holds.of_daemon(pod, keys)
-    if lost_to_loan or is_online(pod) or selects(pod, keys.online_label):
-        return [*groups, "movers"], holds.of_evicted(pod, draft.rails)
+        return [*groups, "fixed"], holds.of_daemon(pod, keys, rails)
+    may_stay = outlasts(keys.evict_online_taint, pod.spec.tolerations)
+    if not may_stay or is_labelled_online(pod) or selects(pod, keys.online_label):
+        return [*groups, "movers"], holds.of_evicted(pod, rails)
     return [*groups, "fixed"], None

@@ -1,25 +1,33 @@
 """Pods that have no node yet."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from datetime import datetime, timedelta
 
 import numpy as np
 
 from slackwater.kube.pods import Pod
-from slackwater.scheduling import Layout, Shape
+from slackwater.scheduling import Family, Layout, Shape
 from slackwater.scheduling.arrays import Mask
 from slackwater.scheduling.census import UNBOUND
 from slackwater.tide.drafts import Draft
+from slackwater.tide.pod_types import is_labelled_online
 from slackwater.tide.replay import EvictionOrder, Group
+from slackwater.tide.results import Waiting
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
 from slackwater.wording import listed
 
+_LONG_WAIT = timedelta(minutes=5)
 
-def unbound(scene: Scene, layout: Layout, wanted: Callable[[Pod], bool]) -> list[Group]:
-    """The unbound pods of some kind, hardest first."""
-    families = (each for each in scene.census.families if each.nodes[0] == UNBOUND and not each.shape.terminating)
-    pods = [(family.shape, pod) for family in families if wanted(family.pods[0]) for pod in family.pods]
+
+def unbound(layout: Layout, families: Iterable[Family]) -> list[Group]:
+    """The families' pods as pods with no node, hardest first."""
+    pods = [(family.shape, pod) for family in families for pod in family.pods]
     return EvictionOrder(layout).groups([(UNBOUND, pods)], staying=layout.taking)
+
+
+def refused_since(pod: Pod, now: datetime) -> datetime:
+    return (pod.refusal and pod.refusal.last_transition_time) or now
 
 
 def could_take(scene: Scene, layout: Layout, shape: Shape) -> Mask:
@@ -37,11 +45,9 @@ def names(group: Group) -> str:
 
 
 def warn_of_unserved(scene: Scene, layout: Layout, group: Group) -> None:
-    """Tell the pools that a waiting pod selects, or else all of them, why no reclaim helps it."""
-    selected = layout.nodes.admission(group.shape).selected
-    concerned = [draft for draft in scene.drafts if (selected & scene.mask(draft.members)).any()]
+    """Tell the pools that a waiting pod selects why no reclaim helps it."""
     takers = could_take(scene, layout, group.shape)
-    for draft in concerned or [draft for draft in scene.drafts if draft.members]:
+    for draft in _concerned(scene, group.shape, group.pods[0]):
         nodes = online_in_principle(scene, draft)
         if (takers & nodes).any():
             cause = "the pool has no room, and no node is left to reclaim that would help"
@@ -49,3 +55,38 @@ def warn_of_unserved(scene: Scene, layout: Layout, group: Group) -> None:
             emptied = scene.census.allocatable - scene.fixed
             cause = f"no node of the pool could take it: {layout.why_not(group.shape, nodes, emptied)}"
         draft.warnings.append(f"{names(group)} must go on waiting, as {cause}")
+
+
+def warn_of_obstructed(scene: Scene) -> None:
+    for family, obstacle in scene.queue.obstructed:
+        for draft in _concerned(scene, family.shape, family.pods[0]) if family.pods[0].refusal else ():
+            draft.warnings.append(f"no node is reclaimed for {listed([pod.key for pod in family.pods])}, as {obstacle}")
+
+
+def note_long_waits(scene: Scene) -> None:
+    """Find the pods that may be waiting because of us: a node that is offline, or has our taint, could take them."""
+    for family in scene.queue.demand:
+        pods = [pod for pod in family.pods if scene.now - refused_since(pod, scene.now) >= _LONG_WAIT]
+        if not pods:
+            continue
+        layout, first = (
+            scene.live.copy(nodes=scene.all_online),
+            min(pods, key=lambda pod: refused_since(pod, scene.now)),
+        )
+        takers = could_take(scene, layout, family.shape)
+        closed = takers & ~scene.live.nodes.admission(family.shape).admitted
+        for draft in scene.drafts:
+            offline = scene.mask(each for each in draft.members if each.was and not each.was.serves_online)
+            tainted = scene.mask(
+                each for each in draft.members if draft.pool.keys.evict_offline_taint in each.node.spec.taints
+            )
+            if ((takers & offline) | (closed & tainted)).any():
+                since, message = refused_since(first, scene.now), first.refusal.message if first.refusal else ""
+                draft.waiting.append(Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message))
+
+
+def _concerned(scene: Scene, shape: Shape, pod: Pod) -> list[Draft]:
+    """A pod that selects no pool is none of our business, unless it is labelled online."""
+    selected = scene.all_online.admission(shape).selected
+    concerned = [draft for draft in scene.drafts if (selected & scene.mask(draft.members)).any()]
+    return concerned or [draft for draft in scene.drafts if draft.members and is_labelled_online(pod)]

@@ -8,7 +8,7 @@ import msgspec
 from slackwater.kube.client import Client
 from slackwater.kube.mirror import Event
 from slackwater.kube.pods import PODS, Pod
-from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, is_demand
+from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, may_be_demand
 
 _SECONDS_TO_RECONNECT = 2
 # A connection that has died in silence is noticed only when the watch should have ended.
@@ -26,7 +26,7 @@ def listen_for_demand(context: str, heard: Callable[[], None], stopped: threadin
                 if event.type not in ("ADDED", "MODIFIED"):
                     continue
                 pod = msgspec.json.decode(event.object, type=Pod)
-                if is_demand(pod) and pod.metadata.uid not in waiting:
+                if may_be_demand(pod) and pod.metadata.uid not in waiting:
                     waiting.add(pod.metadata.uid)
                     heard()
         except Exception:  # the sentry's own reads report what is wrong with the cluster

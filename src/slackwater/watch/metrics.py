@@ -10,6 +10,9 @@ from slackwater.tide import Role
 from slackwater.tide.marks import read_mark
 from slackwater.tide.pause import describe_pause
 
+# Each message is a series of its own.
+_MOST_MESSAGES, _LONGEST_MESSAGE = 10, 400
+
 LEADER = Gauge("slackwater_leader", "1 while this copy holds the Lease.")
 RUNS = Counter("slackwater_runs", "Pulumi updates, by kind and result.", ["kind", "result"])
 LAST_SUCCESS = Gauge("slackwater_last_success_timestamp_seconds", "When the whole stack was last reconciled.")
@@ -19,6 +22,11 @@ DUE = Gauge("slackwater_reclaim_due_seconds", "How long a reclaim or a Mid withd
 DIRECT = Counter("slackwater_direct_reclaims", "Reclaims and withdrawals that were made without Pulumi.", ["cluster"])
 REACHABLE = Gauge("slackwater_cluster_reachable", "1 if the cluster could be read.", ["cluster"])
 PAUSED = Gauge("slackwater_paused", "1 while lending is paused.", ["cluster"])
+WAITING = Gauge(
+    "slackwater_waiting_pods",
+    "Online pods that have waited for five minutes while nodes are kept for offline work, by the scheduler's message.",
+    ["cluster", "pool", "message"],
+)
 NODES = Gauge("slackwater_nodes", "Nodes by role, as last read.", ["cluster", "pool", "role"])
 
 
@@ -27,11 +35,14 @@ def record_cluster(name: str, plan: Plan, snapshot: Snapshot) -> None:
         return
     PAUSED.labels(name).set(describe_pause(state) is not None)
     counts = Tally((mark.pool, mark.role) for node in state.nodes if (mark := read_mark(node)))
-    for pool in plan.clusters[name].pools:
+    WAITING.remove_by_labels({"cluster": name})
+    for pool, planned in plan.clusters[name].pools.items():
+        for waiting in planned.waiting[:_MOST_MESSAGES]:
+            WAITING.labels(name, pool, waiting.message[:_LONGEST_MESSAGE]).inc(len(waiting.pods))
         for role in Role:
             NODES.labels(name, pool, role).set(counts[pool, role])
 
 
 def forget_cluster(name: str) -> None:
-    for metric in (DUE, DIRECT, REACHABLE, PAUSED, NODES):
+    for metric in (DUE, DIRECT, REACHABLE, PAUSED, WAITING, NODES):
         metric.remove_by_labels({"cluster": name})

@@ -9,7 +9,7 @@ from slackwater.kube.client import Client
 from slackwater.kube.mirror import Mirror
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod
-from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, is_demand
+from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, may_be_demand
 
 _WATCH_SECONDS = 60
 _SECONDS_BETWEEN_LISTS = 600
@@ -45,9 +45,9 @@ class PodMirror:
 
 def has_caught_up(mirror: Mirror[Pod], client: Client) -> bool:
     """A watch can die in silence. Its events come in order, so one that knows who waits now knows what came before."""
-    earlier = [pod for pod in mirror.objects() if not pod.spec.node_name and is_demand(pod)]
+    earlier = [pod for pod in mirror.objects() if not pod.spec.node_name and may_be_demand(pod)]
     listed = client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS)
-    waiting = {pod.metadata.uid: pod for pod in listed if is_demand(pod)}
+    waiting = {pod.metadata.uid: pod for pod in listed if may_be_demand(pod)}
     served = [pod for pod in earlier if pod.metadata.uid not in waiting]
 
     def copy_of(pod: Pod) -> Pod | None:
@@ -56,8 +56,8 @@ def has_caught_up(mirror: Mirror[Pod], client: Client) -> bool:
 
     def agrees() -> bool:
         # A pod may have been bound since the list.
-        heard = all(copy and (is_demand(copy) or copy.spec.node_name) for copy in map(copy_of, waiting.values()))
-        return heard and not any(copy and is_demand(copy) for copy in map(copy_of, served))
+        heard = all(copy and (may_be_demand(copy) or copy.spec.node_name) for copy in map(copy_of, waiting.values()))
+        return heard and not any(copy and may_be_demand(copy) for copy in map(copy_of, served))
 
     deadline = time.monotonic() + _SECONDS_TO_CATCH_UP
     while not agrees():

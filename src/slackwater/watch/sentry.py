@@ -46,7 +46,7 @@ class Sentry:
         self._cluster, self._declaration, self._is_leader, self._period = cluster, declaration, is_leader, period
         self._alarm, self._hurry, self._went_direct = alarm, hurry, went_direct
         self._woken, self._stopped = threading.Event(), threading.Event()
-        self._served_at = 0.0
+        self._served_at, self._pods_wait, self._long_waits = 0.0, False, set[str]()
         self.reader = PodMirror(cluster.context, self._stopped).read
         metrics.DUE.labels(cluster.name).set_function(lambda: time.monotonic() - (self.due_since or time.monotonic()))
         metrics.DIRECT.labels(cluster.name)
@@ -78,9 +78,13 @@ class Sentry:
             if woken or self.due_since or self._is_leader():
                 with surviving():
                     self._look()
+            else:
+                metrics.WAITING.remove_by_labels({"cluster": self._cluster.name})
             # Demand that had a place at the first look may have lost it since, so a second look follows.
             soon = max(_SECONDS_BETWEEN_LOOKS, time.monotonic() - began)
             rest = min(soon, self._period) if woken or self.due_since else self._period
+            if self._pods_wait:  # a refusal or a grace period may run out, and no watch tells of that
+                rest = min(rest, 5 * soon)
 
     def _look(self) -> None:
         began, name = time.monotonic(), self._cluster.name
@@ -93,6 +97,10 @@ class Sentry:
         retreat = look.retreat.plan
         metrics.REACHABLE.labels(name).set(1)
         metrics.record_cluster(name, retreat, look.snapshot)
+        self._pods_wait = isinstance(state := look.snapshot.clusters[name], ClusterState) and has_demand(state)
+        for wait in sorted((waits := set(retreat.long_waits())) - self._long_waits):
+            log(f"warning: {wait}")
+        self._long_waits = waits
         lines = list(retreat_lines(retreat))
         self.last_look = look if began > self._served_at else None
         if not lines:

@@ -8,12 +8,14 @@ from slackwater.declaration.units import format_duration
 from slackwater.kube.client import Client
 from slackwater.kube.live import read_state
 from slackwater.kube.state import ClusterState
-from slackwater.tide import KINDS, Eviction, recheck, room_needed
+from slackwater.kube.workloads import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
+from slackwater.tide import FOR_PRECISION, KINDS, Eviction, recheck, room_needed
 from slackwater.tide.marked_pools import marked_pools
 from slackwater.tide.marks import FENCE_TAINT
 from slackwater.tide.results import RolesGoal, Step
 from slackwater.tide.roles import Role
 from slackwater.wording import counted, listed
+from slackwater.writers.events import NodeEvent, record_events
 from slackwater.writers.evictor import Evictor
 from slackwater.writers.fences import Fences
 from slackwater.writers.lookout import Lookout
@@ -23,6 +25,8 @@ from slackwater.writers.reporter import Reporter
 # A pod that the scheduler had placed just before the fence went up may not be bound yet.
 _SECONDS_FOR_BINDINGS = 1.0
 _SHORTEST_REST = 0.2
+_SLOW_KINDS = (*FOR_PRECISION, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
+_SECONDS_FOR_SLOW_KINDS = 5
 
 
 class Drain:
@@ -38,6 +42,9 @@ class Drain:
         self._fences = Fences(client, goal, steps)
         self._evictor = Evictor(client, deadline=self._deadline)
         self._lookout = Lookout(neighbours, stack=goal.stack)
+        self._live, self._slow_kinds_due = ClusterState({}), 0.0
+        self._rehearsed: set[str] = set()
+        self._said: set[str] = set()
 
     def run(self) -> dict[str, Role | None]:
         """Returns each node's role. However it ends, it leaves no fence that it can reach."""
@@ -54,18 +61,21 @@ class Drain:
                     rest = max(time.monotonic() - began, _SHORTEST_REST)
             self._give_up(dict.fromkeys(self._fences.up, "the run was cancelled"))
         finally:
-            self._fences.take_down(self._fences.up, disturbed=self._evictor.disturbed)
+            try:
+                self._evictor.reattach(self._evictor.disturbed | self._fences.up.keys())
+            finally:
+                self._fences.take_all_down(disturbed=self._evictor.disturbed)
         return self._fences.roles
 
     def _round(self) -> None:
         is_late, now = time.monotonic() > self._deadline, datetime.now(UTC)
-        live = read_state(self._client, KINDS)
+        live = self._read()
         state = self._evictor.observe(live)
         if end := self._evictor.failure() or self._demand(state, now):
             self._give_up(dict.fromkeys(self._fences.up, end))
             return
         verdict = recheck(state, self._goal, self._fences.up, now=now, started=bool(self._evictor.disturbed))
-        if held := verdict.held | self._unfenced(live):
+        if held := verdict.held | self._unfenced(live) or self._unswitchable(live, verdict.evictions):
             self._give_up(held)
             return
         unfinished = self._evictor.unfinished(verdict.evictions)
@@ -79,10 +89,26 @@ class Drain:
             self._evictor.evict_next(verdict.evictions)
             self._report(verdict.evictions, unfinished)
 
+    def _read(self) -> ClusterState:
+        """Templates and storage classes change seldom, and are read less often."""
+        kinds = [kind for kind in KINDS if kind not in _SLOW_KINDS]
+        if time.monotonic() >= self._slow_kinds_due:
+            kinds, self._slow_kinds_due = list(KINDS), time.monotonic() + _SECONDS_FOR_SLOW_KINDS
+        self._live = ClusterState({**self._live.objects, **read_state(self._client, kinds).objects})
+        return self._live
+
+    def _unswitchable(self, state: ClusterState, evictions: Sequence[Eviction]) -> dict[str, str]:
+        """Try each switch as a dry run before the node loses a pod, since a managed cluster may refuse it."""
+        new = {eviction.node for eviction in evictions} - self._rehearsed
+        self._rehearsed |= new
+        return self._fences.objections([node for node in state.nodes if node.name in new])
+
     def _demand(self, state: ClusterState, now: datetime) -> str | None:
         goal = self._goal
         others = (pool for pool in marked_pools(state, stack=goal.stack) if pool.name != goal.pool.name)
-        need = room_needed(state, [goal.pool, *others], self._fences.up, stack=goal.stack, now=now)
+        need = room_needed(
+            state, [goal.pool, *others], {*self._fences.up, *self._fences.ahead}, stack=goal.stack, now=now
+        )
         return need or self._lookout.alarm
 
     def _unfenced(self, state: ClusterState) -> dict[str, str]:
@@ -97,19 +123,32 @@ class Drain:
 
         latest = read_pods_on(self._client, nodes)
         unchanged = [node for node in nodes if tenants(latest, node) <= tenants(judged, node)]
-        self._lent += len(self._fences.switch(unchanged))
+        events = self._fences.switch(unchanged)
+        self._lent += len(events)
+        record_events(self._client, events, self._reporter)
 
     def _give_up(self, reasons: Mapping[str, str]) -> None:
         self._fences.take_down(reasons, disturbed=self._evictor.disturbed)
+        self._evictor.reattach(reasons)
+        nodes = (node for node in self._live.nodes if node.name in reasons)
+        record_events(
+            self._client,
+            (NodeEvent(node, "LoanGivenUp", reasons[node.name], "Warning") for node in nodes),
+            self._reporter,
+        )
         nodes_by_reason: dict[str, list[str]] = {}
         for node, reason in sorted(reasons.items()):
             nodes_by_reason.setdefault(reason, []).append(node)
-        for reason, nodes in nodes_by_reason.items():
-            self._reporter.warn(f"{listed(nodes)} not lent: {reason}")
+        for reason, names in nodes_by_reason.items():
+            self._reporter.warn(f"{listed(names)} not lent: {reason}")
 
     def _report(self, evictions: Sequence[Eviction], unfinished: Mapping[str, str]) -> None:
         waiting = next((f"; {node}: {cause}" for node, cause in unfinished.items()), "")
-        self._reporter.progress(
+        message = (
             f"draining: {self._lent} of {counted(self._planned, 'node')} lent, "
             f"{counted(len(evictions), 'pod')} to evict{waiting}"
         )
+        # Outside a terminal, Pulumi prints every message as a line.
+        if message not in self._said:
+            self._said.add(message)
+            self._reporter.progress(message)

@@ -6,14 +6,16 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slackwater.kube.client import Client
+from slackwater.kube.client import Client, ClusterError
 from slackwater.kube.nodes import Node
 from slackwater.tide.drafts import belongs_elsewhere
 from slackwater.tide.edits import NodeEdit, edit_for, role_edit, unfence_edit
 from slackwater.tide.marks import FENCE, FENCE_TAINT, MARK, Fence, current_role, read_mark
 from slackwater.tide.results import RolesGoal, Step
 from slackwater.tide.roles import Role
-from slackwater.writers.node_edits import edit_nodes
+from slackwater.writers.events import NodeEvent, move_event
+from slackwater.writers.node_edits import edit_nodes, objection_to
+from slackwater.writers.nodes import concurrently
 
 
 class Fences:
@@ -21,36 +23,60 @@ class Fences:
         self._client, self._goal = client, goal
         self.up = {step.node: step for step in steps}
         """The nodes that are fenced, or may be."""
+        self.ahead = {step.node: goal.roles[step.node] for step in goal.pending if step.next_loan}
+        """The nodes that a later run is to drain, and their roles. A fence keeps evicted pods off them."""
         self.roles: dict[str, Role | None] = {}
-        """How each of the others has ended."""
+        """How each node of the `steps` has ended."""
 
     def put_up(self) -> list[str]:
         """Returns the nodes that were passed over, because they have gone or another run has moved them."""
         goal, now = self._goal, datetime.now(UTC)
+        expected = {**self.ahead, **{name: step.role for name, step in self.up.items()}}
 
         def edit(node: Node) -> NodeEdit | None:
-            if current_role(node, goal.pool) != self.up[node.name].role or self._is_taken(node):
+            if current_role(node, goal.pool) != expected[node.name] or self._is_taken(node):
                 return None
             fence = Fence(stack=goal.stack, pool=goal.pool.name, to_role=goal.roles[node.name], since=now)
             taints = () if FENCE_TAINT in node.spec.taints else (FENCE_TAINT,)
             stray = tuple(taint for taint in node.spec.taints if taint.key == FENCE and taint != FENCE_TAINT)
             return NodeEdit(labels={}, annotations={FENCE: fence.encode()}, remove_taints=stray, add_taints=taints)
 
-        edited = edit_nodes(self._client, list(self.up), edit)
-        moved = {name: current_role(node, goal.pool) for name, node in edited.declined.items()}
-        self._settle(moved | dict.fromkeys(edited.gone))
-        return [*moved, *edited.gone]
+        edited = edit_nodes(self._client, list(expected), edit)
+        self.ahead = {name: role for name, role in self.ahead.items() if name in edited.written}
+        roles = {name: current_role(node, goal.pool) for name, node in edited.declined.items()} | dict.fromkeys(
+            edited.gone
+        )
+        passed_over = {name: role for name, role in roles.items() if name in self.up}
+        self._settle(passed_over)
+        return list(passed_over)
 
-    def switch(self, nodes: Collection[str]) -> list[str]:
-        """Only under the fence: whoever takes it off has stopped the loan. Returns the nodes that were switched."""
+    def objections(self, nodes: Sequence[Node]) -> dict[str, str]:
+        """Why each of these nodes could not be switched, where a dry run shows that it could not."""
+        now = datetime.now(UTC)
+
+        def objection(node: Node) -> str | None:
+            return objection_to(self._client, node, edit_for(node, self.up[node.name], self._goal, now=now))
+
+        found = zip(nodes, concurrently(objection, nodes), strict=True)
+        return {node.name: f"its labels and taints cannot be changed: {cause}" for node, cause in found if cause}
+
+    def switch(self, nodes: Collection[str]) -> list[NodeEvent]:
+        """Only under the fence: whoever takes it off has stopped the loan. Returns an Event for each that moved."""
         now = datetime.now(UTC)
 
         def edit(node: Node) -> NodeEdit | None:
             return edit_for(node, self.up[node.name], self._goal, now=now) if FENCE_TAINT in node.spec.taints else None
 
-        switched = list(edit_nodes(self._client, nodes, edit).written)
+        switched = edit_nodes(self._client, nodes, edit).written
+        events = [move_event(node, self.up[name], self._goal) for name, node in switched.items()]
         self._settle({name: self._goal.roles[name] for name in switched})
-        return switched
+        return events
+
+    def take_all_down(self, *, disturbed: Collection[str]) -> None:
+        try:
+            self.take_down(self.up, disturbed=disturbed)
+        finally:
+            edit_nodes(self._client, list(self.ahead), unfence_edit)
 
     def take_down(self, nodes: Collection[str], *, disturbed: Collection[str]) -> None:
         """A node that lost pods in vain gets the cooldown, so that the next run does not evict them again."""
@@ -61,10 +87,17 @@ class Fences:
                 return unfence_edit(node)
             tainted = pool.keys.evict_offline_taint in node.spec.taints
             online = role_edit(node, Role.ONLINE, tainted=tainted, stack=self._goal.stack, pool=pool, now=now)
-            return _cooling_down(node, online, now) if node.name in disturbed else online
+            return _cooling_down(node, online, datetime.now(UTC)) if node.name in disturbed else online
 
-        edited = edit_nodes(self._client, list(nodes), edit)
-        roles = {name: current_role(node, pool) or Role.ONLINE for name, node in edited.written.items()}
+        joined: Role | None
+        try:
+            edited, joined = edit_nodes(self._client, list(nodes), edit), Role.ONLINE
+        except ClusterError as error:
+            if not error.is_denied_by_admission:
+                raise
+            # A node that was to join the pool may not be given its labels, but must lose its fence.
+            edited, joined = edit_nodes(self._client, list(nodes), unfence_edit), None
+        roles = {name: current_role(node, pool) or joined for name, node in edited.written.items()}
         self._settle(roles | dict.fromkeys(edited.gone))
 
     def _is_taken(self, node: Node) -> bool:

@@ -11,7 +11,7 @@ from slackwater.kube.live import read_state
 from slackwater.kube.pods import PODS
 from slackwater.tide import KINDS, room_needed
 from slackwater.tide.marked_pools import marked_pools
-from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, is_demand
+from slackwater.tide.pod_types import ONLINE_PODS, UNBOUND_PODS, may_be_demand
 from slackwater.writers.member_clients import client_for
 
 _SECONDS_BETWEEN_LOOKS = 1
@@ -36,7 +36,7 @@ class Lookout:
             # A cluster that cannot be read cannot be reclaimed in either, so it is no reason to stop.
             with contextlib.suppress(SlackwaterError):
                 client = client_for(context)
-                if any(map(is_demand, client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS))):
+                if any(map(may_be_demand, client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS))):
                     state = read_state(client, KINDS)
                     pools = marked_pools(state, stack=self._stack)
                     if need := room_needed(state, pools, (), stack=self._stack, now=datetime.now(UTC)):

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from typing import Any
 
 from slackwater.kube.client import Client, ClusterError
-from slackwater.kube.nodes import Node
+from slackwater.kube.nodes import NODES, Node
 from slackwater.tide.edits import NodeEdit
 from slackwater.writers.node_copies import NodeCopies, NodeCopy
 from slackwater.writers.nodes import concurrently
@@ -31,6 +31,22 @@ def edit_nodes(client: Client, names: Collection[str], edit: Callable[[Node], No
         else:
             (edited.written if done else edited.declined)[name] = node
     return edited
+
+
+def objection_to(client: Client, node: Node, edit: NodeEdit) -> str | None:
+    """What admission has against the edit, from a dry run."""
+    # Without a version, so that a kubelet's report cannot cause a conflict. Nothing is stored.
+    patch = {
+        "metadata": {"labels": edit.labels, "annotations": edit.annotations},
+        "spec": {"taints": edit.taints_after(node)},
+    }
+    try:
+        client.rehearse_patch(NODES.path(node.name), patch)
+    except ClusterError as error:
+        if not error.is_denied_by_admission:
+            raise
+        return error.cause
+    return None
 
 
 def _edit(copies: NodeCopies, name: str, edit: Callable[[Node], NodeEdit | None]) -> tuple[Node | None, bool]:

@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from slackwater.kube.pods import PODS, Pod, PodStatus
 from slackwater.kube.state import ClusterState
+from slackwater.tide.pod_types import is_overdue
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,8 @@ class Debt:
 
     evicted: Pod
     replacement: Pod | None
+    is_stopping: bool = False
+    """The evicted pod is still within its grace period."""
 
     @property
     def is_bound(self) -> bool:
@@ -48,12 +52,14 @@ class Replacements:
         for pod in state.all(PODS):
             self._pods[_controller(pod)].append(pod)
         self._serving = Counter(_controller(pod) for pod in state.pods if _serves(pod))
+        now, terminating = datetime.now(UTC), (pod for pod in state.pods if pod.metadata.deletion_timestamp)
+        stopping = {pod.metadata.uid for pod in terminating if not is_overdue(pod, now)}
         self.debts = []
         for controller, evicted in self._evicted.items():
             new = [pod for pod in self._pods[controller] if pod.metadata.uid not in self._earlier[controller]]
             done = sum(_serves(pod) or pod.status.phase == "Succeeded" for pod in new)
             starting = (pod for pod in new if not (_serves(pod) or pod.finished or pod.metadata.deletion_timestamp))
-            self.debts += [Debt(pod, next(starting, None)) for pod in evicted[done:]]
+            self.debts += [Debt(pod, next(starting, None), pod.metadata.uid in stopping) for pod in evicted[done:]]
         self._owing = {_controller(debt.evicted) for debt in self.debts}
 
     def expect(self, evicted: Pod) -> None:
@@ -82,8 +88,7 @@ def _controller(pod: Pod) -> str:
 
 
 def _serves(pod: Pod) -> bool:
-    ready = any((condition.type, condition.status) == ("Ready", "True") for condition in pod.status.conditions)
-    return ready and not pod.metadata.deletion_timestamp
+    return pod.ready and not pod.metadata.deletion_timestamp
 
 
 def _stand_in(pod: Pod) -> Pod:

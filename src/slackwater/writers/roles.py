@@ -1,22 +1,26 @@
 """Gives a pool's nodes their roles: reclaims first, then the other plain writes, then the drain."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec.structs import replace
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import Client
+from slackwater.kube.client import Client, ClusterError
 from slackwater.kube.nodes import Node
+from slackwater.kube.pods import Pod
 from slackwater.tide.drafts import belongs_elsewhere
 from slackwater.tide.edits import NodeEdit, edit_for
 from slackwater.tide.marks import current_role
 from slackwater.tide.pod_types import offline_work, victims
 from slackwater.tide.results import Action, RolesGoal, Step
 from slackwater.tide.roles import Role
+from slackwater.tide.surge import is_detached
 from slackwater.wording import counted, listed
 from slackwater.writers.drain import Drain
-from slackwater.writers.eviction import delete_pod
+from slackwater.writers.events import move_event, record_events
+from slackwater.writers.eviction import delete_pod, mark_disrupted, reattach
 from slackwater.writers.node_edits import edit_nodes
 from slackwater.writers.nodes import concurrently, read_pods_on
 from slackwater.writers.release import run_by_katalyst
@@ -34,27 +38,50 @@ def apply_roles(client: Client, goal: RolesGoal, reporter: Reporter, *, neighbou
     roles: Roles = dict(goal.roles)
     if reclaims := [step for step in goal.pending if step.action is Action.RECLAIM]:
         reporter.progress(f"reclaiming {listed([step.node for step in reclaims])}")
-        roles |= _reclaim(client, goal, reclaims, reporter)
+        roles |= _write(
+            client, goal, reclaims, reporter, then=partial(_end_offline_work, client, goal, reclaims, reporter)
+        )
     if writes := [step for step in goal.pending if step.action not in (Action.RECLAIM, Action.DRAIN)]:
         reporter.progress(f"writing the roles of {counted(len(writes), 'node')}")
         roles |= _write(client, goal, writes, reporter)
+    left_over = read_pods_on(client, [step.node for step in goal.pending if step.reattach]).pods
+    concurrently(partial(reattach, client), filter(is_detached, left_over))
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
         roles |= Drain(client, goal, loans, reporter, neighbours=neighbours).run()
     return replace(goal, roles={node: role for node, role in roles.items() if role}, pending=())
 
 
-def _reclaim(client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter) -> Roles:
-    roles = _write(client, goal, steps, reporter)
-    online = [node for node, role in roles.items() if role and role.serves_online]
-    state = read_pods_on(client, online)
-    ending = [pod for node in online for pod in offline_work(state, node, keys=goal.pool.keys)]
-    concurrently(lambda pod: delete_pod(client, pod), ending)
-    return roles
+def _end_offline_work(client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter, roles: Roles) -> None:
+    online = {step.node: step for step in steps if (role := roles[step.node]) and role.serves_online}
+    state, grace = read_pods_on(client, online), goal.pool.rails.at(datetime.now(UTC)).reclaim_grace
+    unmarked: dict[str, str] = {}
+
+    def end(pod: Pod) -> None:
+        try:
+            if not pod.metadata.deletion_timestamp:
+                mark_disrupted(client, pod)
+        except ClusterError as error:  # online pods wait, so the pod goes all the same
+            unmarked[pod.key] = error.cause
+        delete_pod(client, pod, longest_grace=grace if online[pod.spec.node_name].urgent else None)
+
+    concurrently(end, [pod for node in online for pod in offline_work(state, node, keys=goal.pool.keys)])
+    if unmarked:
+        pods = sorted(unmarked)
+        reporter.warn(f"{listed(pods)} went without the condition DisruptionTarget: {unmarked[pods[0]]}")
 
 
-def _write(client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter) -> Roles:
+def _write(
+    client: Client,
+    goal: RolesGoal,
+    steps: Sequence[Step],
+    reporter: Reporter,
+    *,
+    then: Callable[[Roles], None] | None = None,
+) -> Roles:
+    """`then` goes before the Events, which nothing waits for."""
     by_node, now = {step.node: step for step in steps}, datetime.now(UTC)
-    tenants = read_pods_on(client, [step.node for step in steps if step.tainted])
+    can_delete = any(taint.effect == "NoExecute" for taint in goal.pool.keys.taints)
+    tenants = read_pods_on(client, [step.node for step in steps if step.tainted and can_delete])
 
     def edit(node: Node) -> NodeEdit | None:
         step, role = by_node[node.name], goal.roles.get(node.name)
@@ -69,8 +96,15 @@ def _write(client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Rep
         return edit_for(node, replace(step, tainted=False), goal, now=now) if role and role.serves_online else None
 
     edited = edit_nodes(client, list(by_node), edit)
-    return {
+    roles: Roles = {
         **{name: goal.roles.get(name) for name in edited.written},
         **{name: current_role(node, goal.pool) for name, node in edited.declined.items()},
         **dict.fromkeys(edited.gone),
     }
+    try:
+        if then:
+            then(roles)
+    finally:
+        moved = (move_event(node, by_node[name], goal) for name, node in edited.written.items() if by_node[name].reason)
+        record_events(client, moved, reporter)
+    return roles

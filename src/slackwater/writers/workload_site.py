@@ -8,9 +8,10 @@ from slackwater.federation.goals import WorkloadGoal
 from slackwater.federation.holdings import Holding
 from slackwater.federation.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
 from slackwater.federation.steps import next_mark
-from slackwater.federation.views import AUTOSCALERS, DEPLOYMENTS
+from slackwater.federation.views import AUTOSCALERS
 from slackwater.kube.client import Client, ClusterError
 from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.writers.member_clients import client_for, retrying_conflicts
 
 _HEALTH_TIMEOUT = 10

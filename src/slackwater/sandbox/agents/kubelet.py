@@ -28,6 +28,8 @@ class Kubelet:
         soonest = math.inf
         for (uid, change), pod in waiting.items():
             left = self._waiting_since[uid, change] + delay(pod, change) - now
+            if (deadline := pod.metadata.deletion_timestamp) and left < math.inf:
+                left = min(left, (deadline - datetime.now(UTC)).total_seconds())
             if left > 0:
                 soonest = min(soonest, left)
                 continue

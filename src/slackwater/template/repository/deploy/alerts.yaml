@@ -18,6 +18,12 @@ groups:
         annotations:
           summary: A reclaim or a Mid withdrawal in {{ $labels.cluster }} is overdue
           description: The leader's log names the write that fails. `slackwater doctor` checks its permissions.
+      - alert: SlackwaterPodsWaiting
+        expr: max by (stack, cluster, pool, message) (slackwater_waiting_pods) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Online pods in {{ $labels.cluster }} have waited for five minutes while nodes are kept for offline work
+          description: "The scheduler says: {{ $labels.message }} `slackwater plan` names the pods, and `slackwater reclaim --all` brings every node back."
       - alert: SlackwaterClusterUnreachable
         expr: max by (stack, cluster) (slackwater_cluster_reachable) == 0
         for: 5m

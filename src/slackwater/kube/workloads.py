@@ -1,0 +1,151 @@
+"""The controllers that make pods. No view holds an environment value, a command or an argument."""
+
+from typing import NamedTuple
+
+from slackwater.kube.objects import Kind, ManagedMetadata, Metadata, Object, View
+from slackwater.kube.pods import Pod, PodSpec, Resources
+
+TEMPLATE_HASH = "pod-template-hash"
+"""The label by which each of a Deployment's ReplicaSets selects its own pods."""
+
+KUBEADMIRAL = "kubeadmiral.io/"
+RETAIN_REPLICAS = f"{KUBEADMIRAL}retain-replicas"
+TRACKING_KEYS = {
+    f"{KUBEADMIRAL}managed": "KubeAdmiral",
+    "argocd.argoproj.io/tracking-id": "Argo CD",
+    "argocd.argoproj.io/instance": "Argo CD",
+    "kustomize.toolkit.fluxcd.io/name": "Flux",
+    "helm.toolkit.fluxcd.io/name": "Flux",
+}
+"""The labels and annotations by which other reconcilers claim an object."""
+
+
+class TemplateContainer(View, frozen=True, kw_only=True):
+    name: str = ""
+    image: str = ""
+    resources: Resources = Resources()
+
+
+class TemplateSpec(View, frozen=True, kw_only=True):
+    node_name: str = ""
+    containers: tuple[TemplateContainer, ...] = ()
+    init_containers: tuple[TemplateContainer, ...] = ()
+    node_selector: dict[str, str] = {}
+
+
+class Template(View, frozen=True, kw_only=True):
+    spec: TemplateSpec = TemplateSpec()
+
+
+class RollingUpdate(View, frozen=True, kw_only=True):
+    max_surge: int | str = "25%"
+
+
+class Strategy(View, frozen=True, kw_only=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+    @property
+    def allows_surge(self) -> bool:
+        return self.type == "RollingUpdate" and self.rolling_update.max_surge not in (0, "0%")
+
+
+class DeploymentSpec(View, frozen=True, kw_only=True):
+    replicas: int = 1
+    template: Template = Template()
+    strategy: Strategy = Strategy()
+    min_ready_seconds: int = 0
+
+
+class DeploymentStatus(View, frozen=True, kw_only=True):
+    available_replicas: int = 0
+
+
+class Deployment(Object, frozen=True, kw_only=True):
+    metadata: ManagedMetadata
+    spec: DeploymentSpec = DeploymentSpec()
+    status: DeploymentStatus = DeploymentStatus()
+
+
+class _Pin(View, frozen=True, kw_only=True):
+    node_name: str = ""
+
+
+class _PinTemplate(View, frozen=True, kw_only=True):
+    spec: _Pin = _Pin()
+
+
+class ReplicatedSpec(View, frozen=True, kw_only=True):
+    replicas: int = 1
+    template: _PinTemplate = _PinTemplate()
+
+
+class Replicated(Object, frozen=True, kw_only=True):
+    """A ReplicaSet or a StatefulSet. A bound pod does not show whether its template named the node."""
+
+    spec: ReplicatedSpec = ReplicatedSpec()
+
+
+class _PodMetadata(View, frozen=True, kw_only=True):
+    labels: dict[str, str] = {}
+
+
+class _PodTemplate(View, frozen=True, kw_only=True):
+    metadata: _PodMetadata = _PodMetadata()
+    spec: PodSpec = PodSpec()
+
+
+class _DaemonSetSpec(View, frozen=True, kw_only=True):
+    template: _PodTemplate = _PodTemplate()
+
+
+class DaemonSet(Object, frozen=True, kw_only=True):
+    spec: _DaemonSetSpec = _DaemonSetSpec()
+
+    def pod(self) -> Pod:
+        """The pod that it would start on a node."""
+        template = self.spec.template
+        metadata = Metadata(name=self.name, namespace=self.metadata.namespace, labels=template.metadata.labels)
+        return Pod(metadata=metadata, spec=template.spec)
+
+
+DEPLOYMENTS = Kind(
+    api_version="apps/v1",
+    name="Deployment",
+    plural="deployments",
+    view=Deployment,
+    annotations=(RETAIN_REPLICAS, *TRACKING_KEYS),
+)
+REPLICA_SETS = Kind(
+    api_version="apps/v1",
+    name="ReplicaSet",
+    plural="replicasets",
+    view=Replicated,
+    # A Deployment speaks for its own, of which it keeps ten.
+    label_selector=f"!{TEMPLATE_HASH}",
+)
+STATEFUL_SETS = Kind(api_version="apps/v1", name="StatefulSet", plural="statefulsets", view=Replicated)
+DAEMON_SETS = Kind(api_version="apps/v1", name="DaemonSet", plural="daemonsets", view=DaemonSet)
+
+
+class WorkloadName(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+def workload_of(pod: Pod) -> WorkloadName:
+    """The object that a person would edit to change the pod."""
+    metadata = pod.metadata
+    if (controller := metadata.controller) is None:
+        return WorkloadName("Pod", metadata.namespace, metadata.name)
+    deployment = controller.name.removesuffix(f"-{metadata.labels.get(TEMPLATE_HASH)}")
+    kind, name = (controller.kind, controller.name) if deployment == controller.name else ("Deployment", deployment)
+    return WorkloadName(kind, metadata.namespace, name)

@@ -1,0 +1,142 @@
+"""What a pod's volumes ask of a node: a place in some topology, and attachments within the node's limits."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from slackwater.kube.pods import Pod
+from slackwater.kube.quantity import Amounts
+from slackwater.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from slackwater.kube.state import ClusterState
+from slackwater.kube.volumes import (
+    CLAIMS,
+    CSI_NODES,
+    DEFAULT_CLASS,
+    STORAGE_CLASSES,
+    VOLUMES,
+    ClaimSpec,
+    PersistentVolume,
+    StorageClass,
+)
+from slackwater.scheduling.shapes import ZONE
+
+ATTACHMENTS = "volume attachments of "
+"""With a CSI driver's name, a resource that stands for its attach limit."""
+
+_UNLIMITED = 10**6
+_NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_REGION = "topology.kubernetes.io/region"
+# Each label of a volume, and the label that a node may have in its place.
+_ZONE_LABELS = {
+    ZONE: ZONE,
+    _REGION: _REGION,
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": _REGION,
+}
+
+
+@dataclass
+class VolumeNeeds:
+    """For a bound pod, these are the needs of its replacement."""
+
+    nodes: list[NodeSelector] = field(default_factory=list)
+    drivers: list[str] = field(default_factory=list)
+    """The CSI driver of each volume."""
+    unknown: str | None = None
+    """A claim for which nothing says where its volume is, or will be."""
+    obstacle: str | None = None
+    """Why no node can take the pod."""
+
+
+class Storage:
+    def __init__(self, state: ClusterState) -> None:
+        self._claims, self._volumes = state.by_key(CLAIMS), state.by_key(VOLUMES)
+        self._classes = state.by_key(STORAGE_CLASSES)
+        self._classes_were_read = STORAGE_CLASSES in state.objects
+        defaults = (
+            name for name, each in self._classes.items() if each.metadata.annotations.get(DEFAULT_CLASS) == "true"
+        )
+        self._default_class = next(defaults, None)
+        self._limits = {
+            node.name: {
+                each.name: count for each in node.spec.drivers or () if (count := each.allocatable.count) is not None
+            }
+            for node in state.all(CSI_NODES)
+        }
+        self._limited = {driver for limits in self._limits.values() for driver in limits}
+
+    def attach_limits(self, node: str) -> Amounts:
+        limits = self._limits.get(node, {})
+        return {ATTACHMENTS + driver: limits.get(driver, _UNLIMITED) for driver in self._limited}
+
+    def attachments(self, needs: VolumeNeeds) -> Amounts:
+        """A volume that two pods of one node share counts twice, which errs towards lending less."""
+        return dict(Counter(ATTACHMENTS + driver for driver in needs.drivers if driver in self._limited))
+
+    def needs(self, pod: Pod) -> VolumeNeeds:
+        needs, namespace = VolumeNeeds(), pod.metadata.namespace
+        for name in dict.fromkeys(pod.spec.claim_names):
+            claim = self._claims.get(f"{namespace}/{name}")
+            if claim is None or claim.metadata.deletion_timestamp:
+                needs.unknown, needs.obstacle = name, f"its claim {name} does not exist, or is being deleted"
+            else:
+                self._add(needs, name, claim.spec)
+                needs.unknown = needs.unknown if claim.spec.volume_name else name
+        for volume in pod.spec.volumes:
+            if volume.ephemeral:
+                name = f"{pod.name}-{volume.name}"
+                # A replacement gets a new claim, so the place of a running pod's volume does not bind it.
+                claim = None if pod.spec.node_name else self._claims.get(f"{namespace}/{name}")
+                self._add(needs, name, claim.spec if claim else volume.ephemeral.volume_claim_template.spec)
+        return needs
+
+    def _add(self, needs: VolumeNeeds, name: str, claim: ClaimSpec) -> None:
+        class_name = self._default_class if claim.storage_class_name is None else claim.storage_class_name
+        if volume := self._volumes.get(claim.volume_name):
+            needs.nodes += _reachable_from(volume)
+            needs.drivers += [volume.spec.csi.driver] if volume.spec.csi else []
+        elif claim.volume_name:
+            needs.unknown, needs.obstacle = name, f"the volume {claim.volume_name} of its claim {name} does not exist"
+        elif (storage_class := self._classes.get(class_name or "")) is None:
+            needs.unknown = name
+            if self._classes_were_read:
+                needs.obstacle = f"its claim {name} has no volume, and no StorageClass that exists"
+        else:
+            needs.drivers.append(storage_class.provisioner)
+            needs.nodes += _provisioned_in(storage_class)
+            if storage_class.provisioner == _NO_PROVISIONER:
+                needs.unknown = name
+            if storage_class.volume_binding_mode == "Immediate":
+                needs.unknown, needs.obstacle = name, f"its claim {name} is still waiting for a volume"
+
+
+def _provisioned_in(storage_class: StorageClass) -> Iterator[NodeSelector]:
+    terms = (
+        _term(
+            *(Requirement(key=each.key, operator="In", values=each.values) for each in topology.match_label_expressions)
+        )
+        for topology in storage_class.allowed_topologies
+    )
+    if storage_class.allowed_topologies:
+        yield NodeSelector(node_selector_terms=tuple(terms))
+
+
+def _reachable_from(volume: PersistentVolume) -> Iterator[NodeSelector]:
+    """A volume's node affinity, and the zone labels that came before it, which bind only nodes that have a zone."""
+    if required := volume.spec.node_affinity.required:
+        yield required
+    for key, newer in _ZONE_LABELS.items():
+        if key in volume.metadata.labels:
+            values = tuple(volume.metadata.labels[key].split("__"))
+            terms = (
+                _term(Requirement(key=key, operator="In", values=values)),
+                _term(
+                    Requirement(key=key, operator="DoesNotExist"), Requirement(key=newer, operator="In", values=values)
+                ),
+                _term(*(Requirement(key=label, operator="DoesNotExist") for label in _ZONE_LABELS)),
+            )
+            yield NodeSelector(node_selector_terms=terms)
+
+
+def _term(*requirements: Requirement) -> NodeSelectorTerm:
+    return NodeSelectorTerm(match_expressions=requirements)

@@ -1,0 +1,77 @@
+"""The workloads that a pool's taints keep out, and what to do about each. Plans and `doctor` both report these."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from slackwater.declaration.pools import Pool
+from slackwater.declaration.sides import is_daemon, is_offline, requires
+from slackwater.kube.pods import Pod
+from slackwater.kube.taints import Taint, outlasts
+from slackwater.kube.workloads import WorkloadName
+from slackwater.tide.pod_types import deleted_by, is_static
+from slackwater.tide.protection import is_evictable
+from slackwater.wording import listed
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    problem: str
+    remedy: str
+    harmful: bool
+    """Pods will wait, or nodes stay held, until it is mended."""
+
+
+def mismatches(pool: Pool, pods: Iterable[tuple[WorkloadName, Pod]]) -> list[Mismatch]:
+    """`pods` are examples of the workloads that run, or may run, on the pool's nodes."""
+    keys, lent, reclaimed = pool.keys, pool.keys.evict_online_taint, pool.keys.evict_offline_taint
+    found: dict[str, set[str]] = {"deleted": set(), "missed": set(), "offline": set(), "online": set()}
+    for workload, pod in (each for each in pods if not is_static(each[1])):
+        tolerations = pod.spec.tolerations
+        if is_offline(pod, keys):
+            kind = "" if outlasts(lent, tolerations) else "offline"
+        elif is_daemon(pod) and any(deleted_by(taint, pod) for taint in keys.taints):
+            kind = "" if is_evictable(pod, pool.rails) else "deleted"
+        elif reclaimed and not outlasts(reclaimed, tolerations):
+            kind = "online"
+        else:
+            kind = (
+                "missed"
+                if is_daemon(pod) and not (outlasts(lent, tolerations) or requires(pod, keys.online_label))
+                else ""
+            )
+        found.get(kind, set()).add(str(workload))
+
+    watermark = "evictStrategy.watermark in the pool's manifest"
+    owners = {kind: listed(sorted(names), most=5) for kind, names in found.items()}
+    kinds = {
+        "deleted": Mismatch(
+            f"the NoExecute taint of the pool {pool.name} would delete the pods of {owners['deleted']}, "
+            "so they hold their nodes",
+            f"take {watermark} out, or give them {_tolerations(*keys.taints)}",
+            harmful=True,
+        ),
+        "online": Mismatch(
+            f"a node that the pool {pool.name} reclaims gets the taint {reclaimed}, "
+            f"and will not take the online pods of {owners['online']}",
+            f"take evictOfflinePodTaint out of {watermark}, or give them {_tolerations(*keys.taints[1:])}",
+            harmful=True,
+        ),
+        "offline": Mismatch(
+            f"a node that the pool {pool.name} lends has the taint {lent}, "
+            f"and will not take the offline pods of {owners['offline']}",
+            f"give them {_tolerations(lent)}, or name a taint that they tolerate, such as the same with the effect "
+            f"NoExecute, as evictOnlinePodTaint under {watermark}",
+            harmful=True,
+        ),
+        "missed": Mismatch(
+            f"the pods of {owners['missed']} keep running on lent nodes, "
+            "but a rollout, like a new DaemonSet, will miss those nodes until they are reclaimed",
+            f"if that matters, give them {_tolerations(lent)}",
+            harmful=False,
+        ),
+    }
+    return [mismatch for kind, mismatch in kinds.items() if found[kind]]
+
+
+def _tolerations(*taints: Taint) -> str:
+    return "the toleration " + " and ".join(f"{{key: {taint.key}, operator: Exists}}" for taint in taints)
