@@ -65,6 +65,8 @@ def _has_started(job: dict[str, Any]) -> bool:
 
 
 def _is_at_rest(pod: Pod) -> bool:
+    if pod.finished:  # it takes no room, however long its Job keeps a finalizer on it
+        return True
     if change := next_change(pod):
         return delay(pod, change) == math.inf
     return bool(pod.spec.node_name) or any(condition.type == "PodScheduled" for condition in pod.status.conditions)

@@ -29,6 +29,8 @@ class Member:
     urgent: bool = False
     """Pods wait for its room, so its offline pods get no more than `reclaimGrace`."""
     on_trial: bool = False
+    makes_room: bool = False
+    """It stays online, and the pods in `evicts` leave it for a waiting pod."""
     next_loan: bool = False
     """A later run is to drain it, so this run's evicted pods are kept off it."""
     situation: str = ""

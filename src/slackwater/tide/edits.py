@@ -86,6 +86,7 @@ def role_edit(
             digest=digest(pool),
             situation=situation,
             reclaim=reclaim or (old.last_reclaim if old else None),
+            made_room_at=old.made_room_at if old else None,
         ).encode()
     edit = outfit_edit(node, role, tainted=tainted, pool=pool, mark=old)
     return replace(edit, annotations={MARK: mark} | edit.annotations) if mark else edit

@@ -54,6 +54,8 @@ class Mark(_Record, frozen=True, kw_only=True):
     """On a lent node: the `situation` that the plan which lent it was to leave, unless a drain budget bound it."""
     reclaim: Reclaim | None = None
     """The last one, which later loans keep."""
+    made_room_at: _Moment | None = None
+    """When online pods were last evicted from it for a waiting pod. That is tried once for each pod."""
 
     @property
     def last_reclaim(self) -> Reclaim | None:

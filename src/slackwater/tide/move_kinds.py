@@ -15,5 +15,5 @@ def is_reclaim(move: Move) -> bool:
 
 
 def serves_demand(move: Move) -> bool:
-    """A reclaim, or the end of offline pods on a node that is online already."""
+    """A reclaim, or an eviction for waiting pods from a node that is online already."""
     return is_reclaim(move) or (move.to_role is not None and move.to_role.serves_online and bool(move.evicts))

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from slackwater.scheduling.arrays import Numbers, mask_of
+from slackwater.scheduling import NOWHERE, Layout, place
+from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.layout import Batch
 from slackwater.tide.drafts import Draft
 from slackwater.tide.headroom import Gauge, Headroom
@@ -65,13 +66,51 @@ class Needs:
         return {node: loss_of(self.scene, node) for node in np.flatnonzero(self.candidates).tolist()}
 
     @cached_property
-    def loss_table(self) -> Numbers:
+    def _loss_table(self) -> Numbers:
         """A row for each field of `Loss`."""
         return np.array([self.losses.get(node, Loss()) for node in range(self.scene.size)]).T
 
     def occupants(self, reclaimed: Collection[int]) -> list[Batch]:
         """The outgoing pods of the online nodes that are not among `reclaimed`."""
         return [batch for node in self._occupants.keys() - reclaimed for batch in self._occupants[node]]
+
+    def opened(self, layout: Layout, nodes: Collection[int]) -> Layout:
+        """A copy of a layout that `after` made, with these further candidates reclaimed."""
+        opened = layout.copy(absent=layout.absent & ~mask_of(list(nodes), self.scene.size))
+        if ending := [batch for node in self._occupants.keys() & nodes for batch in self._occupants[node]]:
+            opened.shift(ending, -1)
+        return opened
+
+    def all_opened(self, layout: Layout, *, taken: Collection[int]) -> Layout:
+        opened = layout.copy(absent=np.zeros_like(layout.absent))
+        if ending := self.occupants(taken):
+            opened.shift(ending, -1)
+        return opened
+
+    def nodes_for(self, placed: Replay, *, taken: Sequence[int]) -> list[int]:
+        """Candidates beyond those `taken`, one at a time, for the pods that are stranded."""
+        layout, stranded, more = placed.layout.copy(), placed.stranded(), list[int]()
+        requests = self.scene.census.requests
+        left = sum((requests[:, group.shape.index] * len(group.pods) for group in stranded), np.zeros(len(requests)))
+        for group in stranded:
+            shape, sources = group.shape, group.sources
+            while sources := sources[: place(layout, shape, sources).count(NOWHERE)]:
+                emptied = self.all_opened(layout, taken=[*taken, *more])
+                takers = emptied.fits(shape) & self.candidates & ~mask_of([*taken, *more], self.scene.size)
+                if not takers.any():
+                    break
+                served = requests[:, shape.index] * (len(group.pods) - len(sources))
+                more.append(self.cheapest(takers, offer=emptied.free, wanted=left - served))
+                layout = self.opened(layout, more[-1:])
+            left -= requests[:, shape.index] * len(group.pods)
+        return more
+
+    def cheapest(self, among: Mask, *, offer: Numbers, wanted: Numbers) -> int:
+        """Of the nodes whose pods matter least, the one that loses the least work for the share that it covers."""
+        nodes, rows = np.flatnonzero(among), np.flatnonzero(wanted > 0)
+        covered = np.minimum(offer[np.ix_(rows, nodes)] / wanted[rows, None], 1).sum(axis=0)
+        protected, priority, work, wait, _ = self._loss_table[:, nodes]
+        return int(nodes[np.lexsort((-covered, wait, work / covered.clip(min=1e-9), priority, protected))[0]])
 
     def after(self, reclaimed: Sequence[int]) -> Lack:
         absent = self.lent & ~mask_of(reclaimed, self.scene.size)

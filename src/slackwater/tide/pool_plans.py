@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from slackwater.changes import Cause, Change, digest
 from slackwater.kube.nodes import NODES, Node
-from slackwater.kube.pods import Pod
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.tide.drafts import Draft, Member
 from slackwater.tide.edits import edit_for
@@ -36,11 +35,12 @@ def pool_plan(scene: Scene, draft: Draft, *, stack: str, removed: bool) -> PoolP
     moves = {move.node: move for move in _moves(scene, draft, removed=removed)}
     for node, step in sorted(_steps(scene, draft), key=lambda each: each[0].name):
         edit, detached = edit_for(node, step, goal, now=scene.now), scene.detached.get(node.name, ())
-        if edit or detached or step.next_loan:
+        if edit or detached or step.next_loan or step.makes_room:
             reason = moves[node.name].reason if node.name in moves else ""
             pending.append(replace(step, reattach=bool(detached), reason=reason))
             changes += node_changes(node, edit, read_mark(node), cause=cause)
-            changes += (_reattachment(node, pod) for pod in detached)
+            changes += (_pod_change(node, pod.key, "outside its ReplicaSet", "in it again") for pod in detached)
+            changes += (_pod_change(node, pod, "running", "evicted") for pod in step.makes_room)
     actions = list(Action)
     holds = ((member, described_hold(scene, member)) for member in draft.members)
     return PoolPlan(
@@ -78,13 +78,13 @@ def _steps(scene: Scene, draft: Draft) -> Iterator[tuple[Node, Step]]:
             frees_in=ceil(loss_of(scene, member.index).wait) if action is Action.RECLAIM else 0,
             on_trial=member.on_trial,
             next_loan=member.next_loan,
+            makes_room=tuple(member.evicts) if member.makes_room else (),
         )
         yield member.node, step
 
 
-def _reattachment(node: Node, pod: Pod) -> Change:
-    old, new = "outside its ReplicaSet", "in it again"
-    return Change(kind=NODES.name, name=node.name, field=f"pod {pod.key}", old=old, new=new, cause=Cause.DEMAND)
+def _pod_change(node: Node, pod: str, old: str, new: str) -> Change:
+    return Change(kind=NODES.name, name=node.name, field=f"pod {pod}", old=old, new=new, cause=Cause.DEMAND)
 
 
 def _moves(scene: Scene, draft: Draft, *, removed: bool) -> Iterator[Move]:

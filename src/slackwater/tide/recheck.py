@@ -14,6 +14,8 @@ from slackwater.tide.daemons import take_census
 from slackwater.tide.drafts import Member, draft_pool
 from slackwater.tide.edits import unfence_edit
 from slackwater.tide.limits import Limits
+from slackwater.tide.making_room import make_room
+from slackwater.tide.needs import Needs
 from slackwater.tide.results import RolesGoal
 from slackwater.tide.roles import Role
 from slackwater.tide.scene import Scene
@@ -79,6 +81,19 @@ def recheck(
     for node in sorted(outcome.nodes):
         evictions += [Eviction(pod=pod, node=names[node], place=None) for _, pod in scene.tenants[node].displaced]
     return Recheck(held=dict(sorted(held.items())), evictions=tuple(evictions))
+
+
+def recheck_room(state: ClusterState, goal: RolesGoal, *, now: datetime) -> dict[str, list[Pod]]:
+    """By node, the pods that `makes_room` names, if a fresh plan evicts the same and their places are free now."""
+    draft = draft_pool(goal.pool, state.nodes, stack=goal.stack, now=now)
+    needs = Needs(Scene(state, take_census(state), [draft], now=now))
+    make_room(needs, needs.after(()), may_reclaim=False)
+    planned = {pod for step in goal.pending for pod in step.makes_room}
+    return {
+        member.node.name: [pod for pod in state.pods_on(member.node.name) if pod.key in member.evicts]
+        for member in draft.members
+        if member.makes_room and member.evicts.keys() <= planned
+    }
 
 
 def _hold(scene: Scene, member: Member) -> str | None:

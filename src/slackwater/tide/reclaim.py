@@ -8,13 +8,11 @@ from math import comb
 import numpy as np
 
 from slackwater.declaration.units import format_duration
-from slackwater.scheduling import NOWHERE, place
-from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.tide.effort import Effort
 from slackwater.tide.headroom import describe_lack
 from slackwater.tide.losses import Loss, to_be_ended, together
+from slackwater.tide.making_room import make_room
 from slackwater.tide.needs import Lack, Needs
-from slackwater.tide.outfits import outgoing
 from slackwater.tide.pod_types import seconds_left
 from slackwater.tide.refusals import believe_the_scheduler
 from slackwater.tide.roles import Role
@@ -29,12 +27,12 @@ _FEW_COMBINATIONS = 512
 def reclaim(scene: Scene) -> None:
     needs = Needs(scene)
     lack = needs.after(())
-    while more := _for_pods(needs, lack) or _for_rails(needs, lack):
+    while more := needs.nodes_for(lack.replay, taken=lack.reclaimed) or _for_rails(needs, lack):
         lack = needs.after((*lack.reclaimed, *more))
     lack = _lightest(needs, _shortest(needs, lack))
     _record(needs, lack)
     believe_the_scheduler(needs)
-    for group in lack.replay.stranded():
+    for group in make_room(needs, lack):
         warn_of_unserved(scene, lack.replay.layout, group)
     warn_of_obstructed(scene)
     note_long_waits(scene)
@@ -44,48 +42,16 @@ def reclaim(scene: Scene) -> None:
             draft.frozen = f"this plan reclaims in the pool, and {rail} starts with that"
 
 
-def _for_pods(needs: Needs, lack: Lack) -> list[int]:
-    """Open nodes one at a time for the pods that are still stranded."""
-    layout, stranded, opened = lack.replay.layout.copy(), lack.replay.stranded(), list[int]()
-    requests = needs.scene.census.requests
-    left = sum((requests[:, group.shape.index] * len(group.pods) for group in stranded), np.zeros(len(requests)))
-    for group in stranded:
-        shape, sources = group.shape, group.sources
-        while sources := sources[: place(layout, shape, sources).count(NOWHERE)]:
-            taken = [*lack.reclaimed, *opened]
-            emptied = layout.copy(absent=np.zeros_like(layout.absent))
-            emptied.shift(needs.occupants(taken), -1)
-            takers = emptied.fits(shape) & needs.candidates & ~mask_of(taken, needs.scene.size)
-            if not takers.any():
-                break
-            placed = requests[:, shape.index] * (len(group.pods) - len(sources))
-            opened.append(_best(needs, takers, offer=emptied.free, wanted=left - placed))
-            absent = layout.absent.copy()
-            absent[opened[-1]] = False
-            layout = layout.copy(absent=absent)
-            layout.shift([] if needs.lent[opened[-1]] else outgoing(needs.scene, opened[-1]), -1)
-        left -= requests[:, shape.index] * len(group.pods)
-    return opened
-
-
 def _for_rails(needs: Needs, lack: Lack) -> list[int]:
     offer, opened = np.maximum(needs.layout.free[needs.scene.rows], 0), []
     for draft, tide in needs.tide.items():
         available = tide & needs.serving & lack.replay.layout.absent
         room, nodes = lack.headroom[draft].lacking, lack.nodes[draft]
         while (useful := available if nodes > 0 else available & offer[room > 0].any(axis=0)).any():
-            opened.append(_best(needs, useful, offer=offer, wanted=room))
+            opened.append(needs.cheapest(useful, offer=offer, wanted=room))
             available[opened[-1]] = False
             room, nodes = np.maximum(room - offer[:, opened[-1]], 0), nodes - 1
     return opened
-
-
-def _best(needs: Needs, among: Mask, *, offer: Numbers, wanted: Numbers) -> int:
-    """Of the nodes whose pods matter least, the one that loses the least work for the share that it covers."""
-    nodes, rows = np.flatnonzero(among), np.flatnonzero(wanted > 0)
-    covered = np.minimum(offer[np.ix_(rows, nodes)] / wanted[rows, None], 1).sum(axis=0)
-    protected, priority, work, wait, _ = needs.loss_table[:, nodes]
-    return int(nodes[np.lexsort((-covered, wait, work / covered.clip(min=1e-9), priority, protected))[0]])
 
 
 def _shortest(needs: Needs, lack: Lack) -> Lack:

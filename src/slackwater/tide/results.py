@@ -19,8 +19,10 @@ class _Result(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class Move(_Result, frozen=True, kw_only=True):
-    """A change of role. The two roles are the same where pods are only evicted: offline ones from an online node, or
-    others so that a lent node can get a NoExecute taint."""
+    """A change of role.
+
+    The two roles are the same where pods are only evicted: for a waiting pod, or so that a node can get its taint.
+    """
 
     node: str
     from_role: Role | None = msgspec.field(name="from")
@@ -61,7 +63,7 @@ class Outlook(_Result, frozen=True, kw_only=True):
 
 
 class Waiting(_Result, frozen=True, kw_only=True):
-    """Online pods that have waited for minutes, and that a node which the pool keeps from them could take."""
+    """Online pods that have waited for minutes, while a pool that could take them has offline or tainted nodes."""
 
     pods: tuple[str, ...]
     since: datetime
@@ -107,6 +109,8 @@ class Step(_Result, frozen=True, kw_only=True, omit_defaults=True):
     """For a reclaim: these two go into the node's mark."""
     next_loan: bool = False
     """The node stays online, and is fenced while others are drained, since a later run is to drain it too."""
+    makes_room: tuple[str, ...] = ()
+    """The online pods to evict from a node that stays online, for a waiting pod that can use no other."""
     reattach: bool = False
     """A drain that was killed left a pod here outside its ReplicaSet."""
     reason: str = ""

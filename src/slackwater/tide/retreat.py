@@ -77,7 +77,7 @@ def _in_the_way(scene: Scene, nodes: Collection[Node], *, stack: str) -> dict[st
 def _cut(plan: PoolPlan, nodes: Collection[Node], in_the_way: dict[str, Action]) -> PoolPlan:
     goal = plan.goal
     steps = {
-        step.node: replace(step, reattach=False)
+        step.node: replace(step, reattach=False, makes_room=())
         for step in goal.pending
         if step.action is Action.RECLAIM or in_the_way.get(step.node) is step.action is Action.WRITE
     }
@@ -91,7 +91,7 @@ def _cut(plan: PoolPlan, nodes: Collection[Node], in_the_way: dict[str, Action])
     return replace(
         plan,
         nodes=roles,
-        moves=tuple(move for move in plan.moves if move.node in written),
+        moves=tuple(move for move in plan.moves if move.node in written and not any(move.evicts.values())),
         held=(),
         changes=tuple(change for change in plan.changes if change.name in written),
         goal=replace(goal, roles=roles, pending=tuple(steps.values())),

@@ -64,7 +64,7 @@ def warn_of_obstructed(scene: Scene) -> None:
 
 
 def note_long_waits(scene: Scene) -> None:
-    """Find the pods that may be waiting because of us: a node that is offline, or has our taint, could take them."""
+    """Find the pods that may be waiting because of us: the pool could take them, and has offline or tainted nodes."""
     for family in scene.queue.demand:
         pods = [pod for pod in family.pods if scene.now - refused_since(pod, scene.now) >= _LONG_WAIT]
         if not pods:
@@ -80,7 +80,7 @@ def note_long_waits(scene: Scene) -> None:
             tainted = scene.mask(
                 each for each in draft.members if draft.pool.keys.evict_offline_taint in each.node.spec.taints
             )
-            if ((takers & offline) | (closed & tainted)).any():
+            if (offline.any() and (takers & scene.mask(draft.members)).any()) or (closed & tainted).any():
                 since, message = refused_since(first, scene.now), first.refusal.message if first.refusal else ""
                 draft.waiting.append(Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message))
 

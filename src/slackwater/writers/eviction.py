@@ -26,6 +26,14 @@ def evict(client: Client, pod: Pod) -> None:
     client.request("POST", PODS.path(pod.name, namespace=namespace, subresource="eviction"), body=eviction, retry=False)
 
 
+def is_about_the_pod(error: ClusterError) -> bool:
+    """Whether a budget or a webhook has refused this one pod. Any other failure ends the run.
+
+    A write that got no answer may have been made, and nothing would count the pod's replacement.
+    """
+    return bool(error.status) and (error.is_denied_by_admission or not error.refused)
+
+
 def mark_disrupted(client: Client, pod: Pod) -> None:
     """Set the condition by which a Job's `podFailurePolicy` tells a disruption from a failure, as an eviction does."""
     condition = {

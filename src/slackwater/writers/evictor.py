@@ -15,7 +15,7 @@ from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.state import ClusterState
 from slackwater.tide import Eviction
 from slackwater.tide.surge import is_detached
-from slackwater.writers.eviction import NO_LONGER_THAT_POD, detach, evict, reattach
+from slackwater.writers.eviction import NO_LONGER_THAT_POD, detach, evict, is_about_the_pod, reattach
 from slackwater.writers.replacements import Replacements
 
 # A StatefulSet replaces a pod only once it has stopped. Later waves go ahead, leaving room for it.
@@ -126,8 +126,7 @@ class Evictor:
         try:
             write(self._client, eviction.pod)
         except ClusterError as error:
-            # With no answer it may have gone all the same, and nothing would count its replacement.
-            if not error.status or (error.refused and not error.is_denied_by_admission):
+            if not is_about_the_pod(error):
                 raise
             if error.status not in NO_LONGER_THAT_POD:
                 self._refusals[eviction.pod.metadata.uid] = self._refusal(eviction, error)

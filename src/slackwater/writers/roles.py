@@ -21,6 +21,7 @@ from slackwater.wording import counted, listed
 from slackwater.writers.drain import Drain
 from slackwater.writers.events import move_event, record_events
 from slackwater.writers.eviction import delete_pod, mark_disrupted, reattach
+from slackwater.writers.making_room import make_room
 from slackwater.writers.node_edits import edit_nodes
 from slackwater.writers.nodes import concurrently, read_pods_on
 from slackwater.writers.release import run_by_katalyst
@@ -46,6 +47,7 @@ def apply_roles(client: Client, goal: RolesGoal, reporter: Reporter, *, neighbou
         roles |= _write(client, goal, writes, reporter)
     left_over = read_pods_on(client, [step.node for step in goal.pending if step.reattach]).pods
     concurrently(partial(reattach, client), filter(is_detached, left_over))
+    make_room(client, goal, reporter)
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
         roles |= Drain(client, goal, loans, reporter, neighbours=neighbours).run()
     return replace(goal, roles={node: role for node, role in roles.items() if role}, pending=())
@@ -105,6 +107,10 @@ def _write(
         if then:
             then(roles)
     finally:
-        moved = (move_event(node, by_node[name], goal) for name, node in edited.written.items() if by_node[name].reason)
-        record_events(client, moved, reporter)
+        written = ((node, by_node[name]) for name, node in edited.written.items())
+        record_events(
+            client,
+            (move_event(node, step, goal) for node, step in written if step.reason and not step.makes_room),
+            reporter,
+        )
     return roles
