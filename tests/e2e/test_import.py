@@ -5,6 +5,7 @@ import json
 import pytest
 
 from slackwater.cli import main
+from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.sandbox import Cluster, Sandbox
@@ -75,3 +76,19 @@ def test_a_pool_that_katalyst_still_runs_is_imported_with_the_way_to_hand_it_ove
     assert "minOnlineNodes: 4" in (tmp_path / "stacks/eu/fleet.yaml").read_text()
     manifests = (tmp_path / "stacks/eu/east-pools.yaml").read_text()
     assert not any(key in manifests for key in ("finalizer", "resourceVersion", "managedFields"))
+
+
+def test_a_cluster_with_no_pool_gets_a_starter_for_each_node_group_and_only_observes(sandbox, run, tmp_path):
+    client = sandbox.client(CONTEXT)
+    client.merge_patch(TIDE_POOLS.path("idle"), {"metadata": {"finalizers": None}})
+    client.request("DELETE", TIDE_POOLS.path())
+    client.request("DELETE", NODES.path())
+    for number in range(5):
+        client.create(NODES.path(), node(f"n{number}", pool=None, labels={"eks.amazonaws.com/nodegroup": "Workers"}))
+
+    notes = run("init", "--from-cluster", CONTEXT).err
+
+    fleet = (tmp_path / "stacks/prod/fleet.yaml").read_text()
+    assert "a starter pool, on demand and observe-only, for workers" in notes
+    assert ("observeOnly: [tide]" in fleet, "lend: onDemand" in fleet) == (True, True)
+    assert "Pool east/workers: 3 nodes idle, 3 can be lent" in run("plan", "--no-preview").out

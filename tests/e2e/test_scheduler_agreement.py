@@ -5,6 +5,7 @@ import os
 import random
 import time
 from collections import Counter
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -14,12 +15,15 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
-from slackwater.kube.volumes import CLAIMS, VOLUMES
-from slackwater.sandbox import Cluster, Sandbox, node
+from slackwater.kube.volumes import CLAIMS, CSI_NODES, STORAGE_CLASSES, VOLUMES
+from slackwater.sandbox import START_AFTER, Cluster, Sandbox, node
 from slackwater.scheduling import Census, Layout, NodeTable
 from slackwater.scheduling.arrays import mask_of
+from slackwater.scheduling.volumes import ATTACHMENTS
+from slackwater.tide import KINDS
 from tests.e2e.harness import eventually
 from tests.scheduling import random_clusters as clusters
+from tests.support import storage
 from tests.support.objects import ZONE, pod
 
 VERDICTS = int(os.environ.get("SLACKWATER_VERDICTS", 400))
@@ -58,6 +62,78 @@ def test_the_fit_model_agrees_with_kube_scheduler():
     assert verdicts["fits"] > VERDICTS / 5
 
 
+def test_it_agrees_on_storage_classes_ephemeral_volumes_attach_limits_and_resizes():
+    """Each probe has a node of its own, since one whose volume is never provisioned keeps its room for minutes."""
+    verdicts, disagreements = Counter(), []
+    with Sandbox([Cluster("east")]) as sandbox:
+        client = sandbox.client("east")
+        client.create(NAMESPACES.path(), {"metadata": {"name": "shop"}})
+        topology = [{"matchLabelExpressions": [{"key": ZONE, "values": ["a", "c"]}]}]
+        client.create(STORAGE_CLASSES.path(), storage.storage_class("zonal", allowedTopologies=topology))
+        probes = {f"n{seed}": prepare_node(client, random.Random(seed), f"n{seed}") for seed in range(VERDICTS // 8)}
+        bound = (each for each in client.list(CLAIMS) if each.spec.volume_name)
+        for path in [CLAIMS.path(each.name, namespace="shop") for each in bound]:
+            eventually(lambda path=path: client.get_json(path)["status"]["phase"] == "Bound")
+        state = read_state(client, KINDS)
+        for name, probe in probes.items():
+            created = create(client, probe)
+            verdicts[ours := our_verdict(with_pod(state, created), created, name)] += 1
+            if eventually(partial(storage_verdict, client, created)) != ("fits" if ours == "fits" else "refused"):
+                disagreements.append(f"we say {ours!r} of {json.dumps(probe)}")
+    print(verdicts.total(), "verdicts:", dict(verdicts.most_common()))
+
+    assert not disagreements, "\n".join(disagreements)
+    assert verdicts.keys() == {
+        "fits",
+        "not enough cpu",
+        "its volume's node affinity",
+        f"not enough {ATTACHMENTS}{storage.DRIVER}",
+    }
+
+
+def prepare_node(client, chance, name):
+    """A node of 8 CPUs with one pod, which has a volume and is being resized. Returns a probe for it."""
+    client.create(CSI_NODES.path(), storage.csi_node(name, chance.choice([1, 2, 2, 3])))
+    client.create(NODES.path(), node(name, cpu="8", zone=chance.choice("abc"), resources={clusters.pin(name): "1"}))
+    claim, volume = storage.bound_claim(f"{name}-own")
+    client.create(VOLUMES.path(), volume)
+    client.create(CLAIMS.path(namespace="shop"), claim)
+    options = {"side": None, "owner": None, "annotations": {START_AFTER: "never"}}
+    tenant = create(
+        client, pod(f"{name}-tenant", name, cpu=chance.choice([2, 6]), **options, **storage.mounting(f"{name}-own"))
+    )
+    held = {"cpu": str(chance.choice([2, 2, 6])), "memory": "1Gi"}
+    running = {
+        "name": "main",
+        "image": "example",
+        "imageID": "",
+        "resources": {"requests": held},
+        "allocatedResources": held,
+    }
+    pending = {"type": "PodResizePending", "status": "True", "reason": chance.choice(["Deferred", "Infeasible"])}
+    client.merge_patch(
+        f"{path_of(tenant)}/status", {"status": {"containerStatuses": [running], "conditions": [pending]}}
+    )
+
+    new = storage.claim(f"{name}-new", storageClassName="zonal")
+    client.create(CLAIMS.path(namespace="shop"), new)
+    ephemeral = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": new["spec"]}}}
+    volumes = chance.sample([ephemeral, *storage.mounting(f"{name}-new")["volumes"]], chance.randint(0, 2))
+    probe = pod(f"{name}-probe", cpu=chance.choice([1, 4]), volumes=volumes, **options)
+    probe["spec"]["containers"][0]["resources"]["limits"] = {clusters.pin(name): "1"}
+    return probe
+
+
+def storage_verdict(client, probe):
+    """The scheduler asks for a new volume on the node that it has chosen, and binds the pod only once that exists."""
+    live = client.get(PODS, probe.name, namespace="shop")
+    names = (f"{probe.name}-scratch", *live.spec.claim_names)
+    claims = filter(None, (client.get(CLAIMS, name, namespace="shop") for name in names))
+    if live.spec.node_name or any("volume.kubernetes.io/selected-node" in each.metadata.annotations for each in claims):
+        return "fits"
+    return "refused" if live.refusal and "ephemeral volume controller" not in live.refusal.message else None
+
+
 def prepare(client):
     overhead = {"podFixed": {"cpu": "700m", "memory": "1Gi"}}
     heavy = {"metadata": {"name": "heavy"}, "handler": "heavy", "overhead": overhead}
@@ -68,11 +144,11 @@ def prepare(client):
         for claim, requirement in clusters.VOLUMES.items():
             name = f"{namespace}-{claim}"
             volume = {"metadata": {"name": name}, "spec": modes | {"capacity": size, "hostPath": {"path": "/data"}}}
-            if requirement:
+            if "operator" in requirement:
                 terms = [{"matchExpressions": [requirement]}]
                 volume["spec"]["nodeAffinity"] = {"required": {"nodeSelectorTerms": terms}}
             else:
-                volume["metadata"]["labels"] = {ZONE: "b__c"}
+                volume["metadata"]["labels"] = requirement
             client.create(VOLUMES.path(), volume)
             spec = modes | {"volumeName": name, "resources": {"requests": size}}
             client.create(CLAIMS.path(namespace=namespace), {"metadata": {"name": claim}, "spec": spec})

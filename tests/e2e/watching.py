@@ -37,9 +37,9 @@ class Watch:
         )
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
 
-    def wait_for_a_reconcile(self):
+    def wait_for_a_reconcile(self, *, seconds=120):
         before = self.metric("slackwater_last_success_timestamp_seconds")
-        eventually(lambda: self.metric("slackwater_last_success_timestamp_seconds") > before, seconds=120)
+        eventually(lambda: self.metric("slackwater_last_success_timestamp_seconds") > before, seconds=seconds)
 
     def stop(self):
         """Returns its exit code."""

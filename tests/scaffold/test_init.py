@@ -104,4 +104,5 @@ def test_an_editor_finds_each_files_schema_which_accepts_it_and_catches_a_typo(o
         validator = Draft202012Validator(json.loads(schema.read_text()), registry=registry)
         for document in read_documents(file):
             assert validator.is_valid(document.data), file
-            assert not validator.is_valid(document.data | {"sepc": {}}), file
+            # The example's Job is for kubectl, and no part of the stack.
+            assert validator.is_valid(document.data | {"sepc": {}}) == (document.kind == "Job"), file

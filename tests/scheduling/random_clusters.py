@@ -8,9 +8,11 @@ NAMESPACES = {"shop": {"team": "red"}, "bank": {"team": "red"}, "lab": {"team": 
 VOLUMES = {
     "zonal": {"key": ZONE, "operator": "In", "values": ["a"]},
     "fast": {"key": "disk", "operator": "In", "values": ["ssd"]},
-    "labelled": None,
+    "labelled": {ZONE: "b__c"},
+    "beta": {"failure-domain.beta.kubernetes.io/zone": "a__b"},
 }
-"""Each claim's node affinity. One has the older zone label instead."""
+"""Each claim's node affinity, or the older zone label that it has instead."""
+
 
 _APPS = ("web", "db", "cache")
 _TAINTS = [

@@ -1,0 +1,169 @@
+"""A night and a morning on a cluster whose workloads know nothing of tide, with the default guard rails.
+
+SLACKWATER_TYPICAL=1 also runs the reference cluster of public manifests, where a copy lies beside the checkout.
+"""
+
+import json
+import os
+
+import pytest
+
+from slackwater.declaration.sides import is_daemon
+from slackwater.kube.nodes import NODES
+from slackwater.kube.pods import PODS
+from slackwater.kube.workloads import DEPLOYMENTS
+from slackwater.sandbox import Cluster, Sandbox
+from slackwater.tide.surge import DETACHED
+from slackwater.writers.events import EVENTS
+from tests.e2e.harness import Project, eventually, nodes_of_type, pool_manifest
+from tests.e2e.watching import Watch
+from tests.e2e.witness import Witness
+from tests.support import charts
+from tests.support.upstream import SHARED
+
+TYPICAL = SHARED / "typical-cluster.json"
+ADD_ONS = [
+    *charts.ADD_ONS,
+    "argocd",
+    "cert-manager",
+    "emojivoto",
+    "ingress-nginx",
+    "istio-system",
+    "logging",
+    "monitoring",
+]
+NIGHT, PEAK = 2, 13
+
+on_request = pytest.mark.skipif(
+    not (os.environ.get("SLACKWATER_TYPICAL") and TYPICAL.exists()),
+    reason="takes minutes, and needs the reference data",
+)
+
+
+class Day:
+    def __init__(self, project, driver, log):
+        self.project, self.client = project, project.sandbox.client("east")
+        self._driver, self._log, self.watch = driver, log, None
+
+    def create(self, items):
+        self.project.kubectl(
+            "east", "create", "-f", "-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        )
+        self.settle()
+
+    def scale(self, replicas):
+        for each in self.client.list(DEPLOYMENTS, label_selector="scaled=true"):
+            path = DEPLOYMENTS.path(each.name, namespace=each.metadata.namespace)
+            self.client.merge_patch(path, {"spec": {"replicas": replicas}})
+        self.settle()
+
+    def settle(self):
+        def is_running(item):
+            status = item["status"]
+            wanted = status.get("desiredNumberScheduled", item["spec"].get("replicas"))
+            return (
+                status.get("observedGeneration") and status.get("numberReady", status.get("readyReplicas", 0)) >= wanted
+            )
+
+        for kind in ("daemonsets", "statefulsets"):
+            eventually(
+                lambda kind=kind: all(map(is_running, self.client.get_json(f"/apis/apps/v1/{kind}")["items"])),
+                seconds=180,
+            )
+        self.project.sandbox.settle()
+
+    def declare(self, **tide):
+        self.project.write("fleet.yaml", {"clusters": {"east": {"manifests": ["pools.yaml"]}}, "tide": tide})
+
+    def pool(self):
+        return self.project.plan()["clusters"]["east"]["pools"]["general"]
+
+    def reconcile(self):
+        """Until a plan moves nothing."""
+        if self._driver == "watch":
+            self.watch = self.watch or Watch(self.project, self._log, "--period=1s")
+        for _ in range(40):
+            if self.watch:
+                self.watch.wait_for_a_reconcile(seconds=400)
+            else:
+                print(*(line for line in self.project.up().output.splitlines() if "warning" in line), sep="\n")
+            self.project.sandbox.settle()
+            if not (pool := self.pool())["moves"]:
+                return pool
+        raise AssertionError("the pool does not come to rest")
+
+    def lent(self):
+        return nodes_of_type(self.client, "offline")
+
+    def waiting(self):
+        return [
+            pod.key
+            for pod in self.client.list(PODS, field_selector="spec.nodeName=")
+            if pod.metadata.labels.get("app") != "batch"
+        ]
+
+
+@pytest.fixture
+def day(tmp_path, driver):
+    with Sandbox([Cluster("east")]) as sandbox:
+        (tmp_path / "project").mkdir()
+        day = Day(
+            Project(tmp_path / "project", sandbox, {"pools.yaml": pool_manifest(online="10%")}),
+            driver,
+            tmp_path / "log",
+        )
+        yield day
+        if day.watch:
+            day.watch.stop()
+            print(day.watch.log)
+            assert "Traceback" not in day.watch.log
+
+
+@pytest.mark.parametrize("driver", ["up", "watch"])
+@pytest.mark.parametrize("cluster", ["small", pytest.param("typical", marks=on_request)])
+def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morning(day, cluster):
+    day.create(charts.small_cluster() if cluster == "small" else json.loads(TYPICAL.read_text())["items"])
+    day.create([charts.job("migration")])
+    day.scale(PEAK)
+    assert not day.waiting()
+    day.scale(NIGHT)
+    witness = Witness(day.client)
+    sole = [
+        each for each in day.client.list(DEPLOYMENTS) if each.spec.replicas == 1 and each.spec.strategy.allows_surge
+    ]
+
+    day.declare(maxDrainsPerRun="100%")
+    unlimited = day.pool()
+    in_one_run = sum(len(move["evicts"]) for move in unlimited["moves"])
+    day.declare()
+    by_default = day.reconcile()
+    lent_by_default, evictions = len(day.lent()), len(witness.caught_up().evicted)
+    day.declare(evictable=[{"namespaces": ADD_ONS}])
+    day.reconcile()
+    lent_at_night = day.lent()
+    print(
+        f"{by_default['outlook']['idle']} idle; {lent_by_default} lent by default, with {evictions} evictions against "
+        f"{unlimited['outlook']['lendable']} with {in_one_run} in one run; {len(lent_at_night)} lent with `evictable`"
+    )
+
+    assert lent_by_default >= unlimited["outlook"]["lendable"] > 0
+    assert evictions <= 1.15 * in_one_run
+    assert len(lent_at_night) >= (8 if cluster == "small" else 15)
+    assert not day.client.list(PODS, label_selector=DETACHED)
+    events = day.client.get_json(f"{EVENTS.path()}?fieldSelector=reason=Lent")["items"]
+    assert {each["involvedObject"]["name"] for each in events} == set(lent_at_night)
+
+    day.create([charts.job("batch", 2 * len(lent_at_night), offline=True, cpu="1", stop=2)])
+    day.scale(PEAK)
+    day.reconcile()
+    eventually(lambda: not day.waiting())
+
+    ended = witness.caught_up().ended.values()
+    batch = [pod for pod in ended if pod.metadata.labels.get("app") == "batch"]
+    assert batch
+    assert all(any(each.type == "DisruptionTarget" for each in pod.status.conditions) for pod in batch)
+    assert not [pod.key for pod in ended if is_daemon(pod) or pod.metadata.labels.get("app") == "migration"]
+    assert not witness.broken_budgets
+    assert not [each.key for each in sole if not witness.fewest_ready[each.key]]
+    assert not [each for each in day.client.get_json("/apis/batch/v1/jobs")["items"] if each["status"].get("failed")]
+    assert not [node.name for node in day.client.list(NODES) if node.spec.taints and node.name not in day.lent()]
