@@ -1,6 +1,7 @@
 """`doctor` as a service account that starts with no rights. Each test follows the remedies that the last was given."""
 
 import json
+import re
 
 import pytest
 from ruamel.yaml import YAML
@@ -84,16 +85,17 @@ def test_it_finds_what_is_wrong_in_a_live_cluster_and_is_content_once_that_is_me
         "fault [crds] CustomNodeResource",
         "fault [crds] there is no FederatedCluster for typo",
         "fault [metrics] a node offers no Mid while it has no NodeMetric, as on silent",
-        "a pod of DaemonSet kube-system/logs",
+        "advice [tolerations] the pods of DaemonSet kube-system/logs keep running",
         "fault [writers] koord-manager (kube-system/koord-manager)",
         "fault [autoscaler] the autoscaler may remove an idle lent node",
-        "8 faults to mend",
+        "7 faults to mend",
+        "Pool east/general: 2 nodes idle, 2 can be lent",
     ):
         assert words in run.stdout
 
     lines = [line.strip() for line in run.stdout.splitlines()]
     patient.kubectl("east", *next(line for line in lines if line.startswith("kubectl annotate")).split()[1:])
-    tolerations = YAML(typ="safe").load("\n".join({line for line in lines if line.startswith("- {key:")}))
+    tolerations = [YAML(typ="safe").load(re.search(r"the toleration (\{.*\})", run.stdout)[1])]
     admin.merge_patch(f"{DAEMON_SETS}/logs", {"spec": {"template": {"spec": {"tolerations": tolerations}}}})
     flags = [word for word in run.stdout.split() if word.startswith(("--status-taint=", "--noderesource-plugins="))]
     for name in ("koord-manager", "cluster-autoscaler"):

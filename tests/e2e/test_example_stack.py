@@ -95,7 +95,7 @@ def test_the_scheduler_binds_an_offline_pod_to_a_lent_node(applied, east):
 
     node = bound_node(east, "offline", requests={"cpu": "1"}, nodeSelector=lent, tolerations=tolerations)
 
-    assert [str(taint) for taint in node.spec.taints] == [f"{TIDE}online-not-used=true:NoExecute"]
+    assert [str(taint) for taint in node.spec.taints] == [f"{TIDE}online-not-used=true:NoSchedule"]
 
 
 def test_the_scheduler_binds_a_pod_that_asks_for_mid_cpu(applied, east):

@@ -92,8 +92,8 @@ def test_reclaim_all_needs_no_backend_or_manifest_and_every_writer_obeys_its_pau
 
     pools.with_suffix(".away").rename(pools)
     assert "east: reclaimed east-" in reclaimed.stdout
-    (reserve,) = east.lent()
-    eventually(lambda: {pod.spec.node_name for pod in east.running("transcode")} <= {reserve})
+    assert east.lent() == []
+    eventually(lambda: not east.running("transcode"))
     assert project.slackwater("drift").returncode == 0
 
 
@@ -102,7 +102,7 @@ def test_a_pause_holds_every_node_until_resume(project, east, fleet, tmp_path):
     project.slackwater("-C", tmp_path, "pause", "--context", "east", "--reason", "checkout is slow", env=NO_BACKEND)
 
     assert "checkout is slow" in project.up().output
-    assert len(east.lent()) == 1
+    assert east.lent() == []
     held = project.plan()["clusters"]["east"]["pools"]["general"]["held"]
     assert all("paused" in each["reason"] for each in held)
     assert held

@@ -29,6 +29,8 @@ _RENEWAL_SECONDS = 5
 # By status, where 0 is no answer. Every write of ours is idempotent or has a precondition, so any may be repeated.
 _ATTEMPTS = {0: 4, 401: 2, 429: 10, 500: 6, 502: 6, 503: 6, 504: 6}
 _OBJECTIONS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+# A 403 from the authoriser has the same status and reason, so only the API server's wording tells the two apart.
+_ADMISSION = re.compile("admission webhook|ValidatingAdmissionPolicy|because it is being terminated")
 
 
 class ClusterError(SlackwaterError):
@@ -48,9 +50,8 @@ class ClusterError(SlackwaterError):
 
     @property
     def is_denied_by_admission(self) -> bool:
-        """A webhook or a policy objects to this one write. The authoriser's own 403 says what the user cannot do."""
-        is_unauthorised = self.status == HTTPStatus.FORBIDDEN and re.search(r" cannot \w+ resource ", self.cause)
-        return self.status in _OBJECTIONS and not is_unauthorised
+        """A webhook, an admission policy or a namespace that is being deleted objects to this one write."""
+        return self.status in _OBJECTIONS and bool(_ADMISSION.search(self.cause))
 
 
 class Transport:
