@@ -28,6 +28,7 @@ from slackwater.mid.marks import MARK
 from slackwater.sandbox import Sandbox
 from slackwater.tide import Role
 from slackwater.tide.marks import FENCE, FENCE_TAINT, Fence
+from slackwater.writers.events import EVENT_NAMESPACE, EVENTS, NodeEvent, event_body
 
 _NODE_REQUESTS = re.compile(rb'^apiserver_request_total\{.*resource="nodes".*verb="(\w+)".*\} (\S+)$', re.MULTILINE)
 
@@ -52,15 +53,16 @@ def main() -> None:
     rounds = []
     for _ in range(arguments.rounds):
         updates = _updates(machines)
-        fencing, setting = _bare_patches(machines, updates.nodes)
-        rounds.append((updates.full - updates.empty, fencing + setting))
+        fencing, setting, events = _bare_patches(machines, updates.nodes)
+        rounds.append((updates.full - updates.empty, fencing + setting + events))
         print(
             f"       `pulumi up`: {updates.full:.3g} s, an empty one: {updates.empty:.3g} s; "
-            f"bare fences: {fencing:.3g} s, bare roles and Mid: {setting:.3g} s; it sent {dict(updates.sent)}",
+            f"bare fences: {fencing:.3g} s, bare roles and Mid: {setting:.3g} s, bare Events: {events:.3g} s; "
+            f"it sent {dict(updates.sent)}",
             flush=True,
         )
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    compare("`pulumi up`, less an empty one", ours, "the bare patches", theirs, unit="s", at_most=1.5)
+    compare("`pulumi up`, less an empty one", ours, "the bare requests", theirs, unit="s", at_most=1.5)
     verdict = "met" if set(asked := updates.sent_when_idle) == {"LIST"} else "MISSED"
     print(f"{verdict:7}`pulumi up` with nothing to do: {updates.idle:.3g} s; for nodes it sent {dict(asked)}")
 
@@ -91,12 +93,16 @@ def _updates(machines: list[Machine]) -> _Updates:
         return _Updates(empty, full, idle, sent, _node_requests(client) - before - sent, client.list(NODES))
 
 
-def _bare_patches(machines: list[Machine], written: list[Node]) -> tuple[float, float]:
-    """Seconds for the fences, and for the roles and Mid."""
+def _bare_patches(machines: list[Machine], written: list[Node]) -> tuple[float, float, float]:
+    """Seconds for the fences, for the roles and Mid, and for the Events."""
     fences, roles, mid = zip(*map(_patches, written), strict=True)
     with _fresh_cluster(machines) as sandbox:
         connection = connect(files.CLUSTER, kubeconfig=str(sandbox.kubeconfig), connections=CONNECTIONS)
-        return bare.patch(connection, fences), bare.patch(connection, roles + mid)
+        events = [
+            (EVENTS.path(namespace=EVENT_NAMESPACE), event_body(NodeEvent(node, "Lent", "it has no online work")))
+            for node in written
+        ]
+        return bare.patch(connection, fences), bare.patch(connection, roles + mid), bare.create(connection, events)
 
 
 def _up(sandbox: Sandbox, project: Path) -> float:

@@ -1,11 +1,12 @@
 """The yardsticks: the same requests through urllib3 alone, with nothing decoded, checked or retried."""
 
-import json
 import re
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
+
+import msgspec
 
 from slackwater.kube.client import CONNECTIONS
 from slackwater.kube.connection import Connection
@@ -18,7 +19,7 @@ def download(connection: Connection, kinds: Iterable[Kind]) -> float:
     """Seconds to fetch each list, 1,000 objects a page."""
     started = time.perf_counter()
     for kind in kinds:
-        query = {"limit": 1000, "fieldSelector": kind.field_selector}
+        query = {"limit": 1000, "fieldSelector": kind.field_selector, "labelSelector": kind.label_selector}
         while True:
             url = f"{connection.server}{kind.path()}?{urlencode(query)}"
             page = connection.pool.request("GET", url, headers=connection.headers).data
@@ -31,13 +32,21 @@ def download(connection: Connection, kinds: Iterable[Kind]) -> float:
 
 def patch(connection: Connection, patches: Sequence[tuple[str, dict]]) -> float:
     """Seconds to send each merge patch to its path, as many at once as the provider does."""
-    headers = connection.headers | {"Content-Type": "application/merge-patch+json"}
-    bodies = [(connection.server + path, json.dumps(body)) for path, body in patches]
+    return _send_all(connection, "PATCH", "application/merge-patch+json", patches)
 
-    def send(request: tuple[str, str]) -> int:
-        return connection.pool.request("PATCH", request[0], body=request[1], headers=headers).status
+
+def create(connection: Connection, objects: Sequence[tuple[str, dict]]) -> float:
+    return _send_all(connection, "POST", "application/json", objects)
+
+
+def _send_all(connection: Connection, method: str, content_type: str, requests: Sequence[tuple[str, dict]]) -> float:
+    headers = connection.headers | {"Content-Type": content_type}
+    bodies = [(connection.server + path, msgspec.json.encode(body)) for path, body in requests]
+
+    def send(request: tuple[str, bytes]) -> int:
+        return connection.pool.request(method, request[0], body=request[1], headers=headers).status
 
     started = time.perf_counter()
     with ThreadPoolExecutor(CONNECTIONS) as threads:
-        assert set(threads.map(send, bodies)) == {200}
+        assert set(threads.map(send, bodies)) <= {200, 201}
     return time.perf_counter() - started

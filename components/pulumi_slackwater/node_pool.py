@@ -78,7 +78,7 @@ class NodePool(pulumi.ComponentResource):
 
 def _apply_object(objects: ClusterObjects, name: str, pool: Pool, plan: PoolObjectPlan) -> pulumi.Resource:
     crd = [objects.apply(name, POOL_CRD, plan.crd_annotations)] if plan.crd_annotations else []
-    return objects.apply(name, pool.manifest, plan.annotations, depends_on=crd)
+    return objects.apply(name, pool.manifest_with_defaults(), plan.annotations, depends_on=crd)
 
 
 def _read_arguments(name: str, manifest: Mapping[str, Any], guard_rails: Mapping[str, Any]) -> Pool:

@@ -5,6 +5,9 @@ import pytest
 from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
 from slackwater.declaration.units import Share, format_duration, parse_duration
+from slackwater.errors import SlackwaterError
+from slackwater.project import load_declaration
+from tests.support.objects import NOW, pod, state_of
 
 
 def online_nodes_at(moment, *windows):
@@ -42,3 +45,51 @@ def test_shares_round_exactly():
 def test_durations_read_and_print_as_kubernetes_has_them():
     assert [parse_duration(text) for text in ("0", "500ms", "1.5m", "1h30m")] == [0, 0.5, 90, 5400]
     assert [format_duration(seconds) for seconds in (0, 90, 3600)] == ["0s", "1m30s", "1h"]
+
+
+def tide_rails(offline, **rails):
+    offline.declare(rails=rails)
+    return load_declaration(offline.path, None).clusters[0].pools[0].rails
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        {"app": "web"},
+        {"matchLabels": {"app": "web"}},
+        {"matchExpressions": [{"key": "app", "operator": "In", "values": ["web"]}]},
+    ],
+)
+def test_a_pod_rules_selector_is_its_labels_or_a_label_selector(offline, selector):
+    (rule,) = tide_rails(offline, evictable=[{"namespaces": ["sh*"], "selector": selector}]).evictable
+    pods = state_of([pod("db-1"), pod("web-1"), pod("web-2", namespace="tools")]).pods
+
+    assert [each.name for each in pods if rule.covers(each)] == ["web-1"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {},
+        "argocd",
+        {"namespaces": []},
+        {"selector": {"matchLabels": {}}},
+        {"selector": {"matchExpressions": [{"key": "a", "operator": "In"}]}},
+    ],
+)
+def test_a_pod_rule_that_would_cover_everything_or_nothing_by_accident_is_refused(offline, rule):
+    with pytest.raises(SlackwaterError, match=r"fleet.yaml:\d+: tide.protected\[0\]"):
+        tide_rails(offline, protected=[rule])
+
+
+def test_a_window_may_change_how_the_pool_lends_and_reclaims(offline):
+    window = {
+        "name": "always",
+        "timeZone": "UTC",
+        "lend": "onDemand",
+        "reclaimGrace": "10s",
+        "protected": [{"namespaces": ["*"]}],
+    }
+    rails = tide_rails(offline, windows=[window]).at(NOW)
+
+    assert (rails.lend, rails.reclaim_grace, len(rails.protected)) == ("onDemand", 10, 1)

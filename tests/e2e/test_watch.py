@@ -241,6 +241,7 @@ def test_it_reclaims_while_kinds_that_a_reclaim_does_not_need_cannot_be_read(pro
         watcher = watch(env={"KUBECONFIG": str(proxy.kubeconfig)})
         watcher.wait_for_a_reconcile()
         proxy.fail("GET /apis/(policy|apps|autoscaling|slo.koordinator.sh)/", answer(403, "forbidden"))
+        proxy.fail("GET /apis/storage.k8s.io/", hang)
 
         assert_reclaims(east, 2)
 

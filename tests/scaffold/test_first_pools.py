@@ -42,3 +42,15 @@ def test_a_pool_names_no_execute_where_an_offline_pod_tolerates_nothing_else():
     assert read(kept.manifest) == kept
     assert kept.keys.taints == (NO_EXECUTE.evict_online_taint,)
     assert keeping_offline_work(pool, state_of([pod("job-1", side="offline"), pod("web-1")])) is None
+
+
+def test_a_pool_is_applied_with_its_defaults_written_out():
+    manifest = pool_manifest()
+    manifest["spec"]["evictStrategy"] = {
+        "type": "watermark",
+        "watermark": {"evictOnlinePodTaint": {"key": "a", "value": "b"}},
+    }
+    spec = read(manifest).manifest_with_defaults()["spec"]
+
+    assert spec["nodeConfigs"]["reserve"] == {"online": 0, "offline": 0}
+    assert spec["evictStrategy"]["watermark"]["evictOnlinePodTaint"]["effect"] == "NoExecute"

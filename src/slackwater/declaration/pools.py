@@ -18,6 +18,8 @@ TIDE = "tide.katalyst.kubewharf.io/"
 
 _FIXED_LABELS = (f"{TIDE}node-pool", f"{TIDE}reserve")
 _BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/", "pulumi.com/")
+_DEFAULT_EFFECT = {"effect": "NoExecute"}
+"""Of a taint that a manifest names."""
 _SELECTOR = ("spec", "nodeConfigs", "nodeSelector")
 
 
@@ -61,21 +63,30 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defau
     manifest: dict[str, Any] = {}
     """The object to apply: the manifest without status, finalizers or anything else that the server keeps."""
 
+    def manifest_with_defaults(self) -> dict[str, Any]:
+        """Katalyst's controller needs both reserves and each taint's effect, and an emptied map cannot be applied."""
+        configs, strategy = self.manifest["spec"]["nodeConfigs"], self.manifest["spec"].get("evictStrategy")
+        spec = {"nodeConfigs": configs | {"reserve": {"online": 0, "offline": 0} | configs.get("reserve", {})}}
+        if strategy:
+            taints = {name: _DEFAULT_EFFECT | taint for name, taint in strategy.get("watermark", {}).items()}
+            spec["evictStrategy"] = {"type": strategy["type"]} | ({"watermark": taints} if taints else {})
+        return self.manifest | {"spec": spec}
+
 
 def read_pool(document: Document, *, rails: GuardRails) -> Pool:
     document = document.without_nulls()
     validate(document, "tide-node-pool")
-    manifest = _applicable(document.data)
-    spec = manifest["spec"]
+    spec = document.data["spec"]
     configs = spec["nodeConfigs"]
+    reserve = configs.get("reserve", {})
     pool = Pool(
         name=document.data["metadata"]["name"],
         node_selector=configs["nodeSelector"],
-        reserve_online=Share.parse(configs["reserve"]["online"]),
-        reserve_offline=Share.parse(configs["reserve"]["offline"]),
+        reserve_online=Share.parse(reserve.get("online", 0)),
+        reserve_offline=Share.parse(reserve.get("offline", 0)),
         keys=_read_keys(spec),
         rails=rails,
-        manifest=manifest,
+        manifest=_applicable(document.data),
     )
     _check_keys(pool, document)
     return pool
@@ -98,7 +109,7 @@ def check_pools_together(pools: Sequence[tuple[Pool, Document]]) -> None:
 def _read_keys(spec: Mapping[str, Any]) -> PoolKeys:
     watermark = spec.get("evictStrategy", {}).get("watermark", {})
     labels = {name: label for name, label in spec["nodeConfigs"].items() if name.endswith("Label")}
-    taints = {name.replace("Pod", ""): taint for name, taint in watermark.items()}
+    taints = {name.replace("Pod", ""): _DEFAULT_EFFECT | taint for name, taint in watermark.items()}
     return msgspec.convert(labels | taints, PoolKeys)
 
 
@@ -112,18 +123,8 @@ def _applicable(manifest: Mapping[str, Any]) -> dict[str, Any]:
         "apiVersion": manifest["apiVersion"],
         "kind": "TideNodePool",
         "metadata": metadata,
-        "spec": _with_defaults(manifest["spec"]),
+        "spec": manifest["spec"],
     }
-
-
-def _with_defaults(spec: dict[str, Any]) -> dict[str, Any]:
-    """Katalyst's controller needs both reserves and each taint's effect, and the API server refuses an emptied map."""
-    configs = spec["nodeConfigs"]
-    spec = spec | {"nodeConfigs": configs | {"reserve": {"online": 0, "offline": 0} | configs.get("reserve", {})}}
-    if strategy := spec.get("evictStrategy"):
-        taints = {name: {"effect": "NoExecute"} | taint for name, taint in strategy.get("watermark", {}).items()}
-        spec["evictStrategy"] = {"type": strategy["type"]} | ({"watermark": taints} if taints else {})
-    return spec
 
 
 def _check_keys(pool: Pool, document: Document) -> None:

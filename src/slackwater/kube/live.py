@@ -12,15 +12,13 @@ from slackwater.kube.state import ClusterState, Unreachable
 
 _CONCURRENT_LISTS = 4
 
-Reader = Callable[[Client, Kind[Any]], Sequence[Any] | None]
-"""Lists a kind, or gives `None` to leave it out of the state."""
+Reader = Callable[[Client, Kind[Any]], Sequence[Any]]
 
 
 def read_state(client: Client, kinds: Iterable[Kind[Any]], *, reader: Reader = Client.list) -> ClusterState:
     kinds = list(kinds)
     with ThreadPoolExecutor(_CONCURRENT_LISTS) as threads:
-        lists = zip(kinds, threads.map(partial(reader, client), kinds), strict=True)
-        return ClusterState({kind: items for kind, items in lists if items is not None})
+        return ClusterState(dict(zip(kinds, threads.map(partial(reader, client), kinds), strict=True)))
 
 
 def read_if_healthy(

@@ -1,27 +1,27 @@
 """Reads no more than a retreat needs, so that a fault in any other kind cannot keep a node lent."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from slackwater import tide
 from slackwater.declaration.model import Declaration
+from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff
-from slackwater.kube.client import Client, ClusterError
-from slackwater.kube.live import Reader, read_if_healthy
-from slackwater.kube.objects import Kind
+from slackwater.kube.live import Reader, read_if_healthy, read_state
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.mid import NODE_METRICS
 from slackwater.reading import read_live
 from slackwater.retreat import narrowed, plan_retreat
+from slackwater.writers.member_clients import client_for
 
-_KINDS = (*(kind for kind in tide.KINDS if kind not in tide.FOR_LOANS), TIDE_POOL_CRDS)
-_SECONDS_FOR_METRICS = 3
+_KINDS = (*(kind for kind in tide.KINDS if kind not in (*tide.FOR_LOANS, *tide.FOR_PRECISION)), TIDE_POOL_CRDS)
+_SECONDS_FOR_EXTRAS = 3
 _SECONDS_FRESH = 2
 
 
@@ -36,7 +36,10 @@ class Look(NamedTuple):
 
 
 def take_look(declaration: Declaration, readers: Mapping[str, Reader]) -> Look:
-    """At the clusters that `readers` names. One whose NodeMetrics cannot be read, or come late, keeps its Mid."""
+    """At the clusters that `readers` names. One whose NodeMetrics cannot be read, or come late, keeps its Mid.
+
+    A reclaim likewise goes ahead without the kinds that only make it more precise.
+    """
     declaration = narrowed(declaration, readers)
     threads = ThreadPoolExecutor()
     reads: dict[str, Future[ClusterState | Unreachable]] = {
@@ -46,11 +49,19 @@ def take_look(declaration: Declaration, readers: Mapping[str, Reader]) -> Look:
         for each in declaration.clusters
         if each.colocation
     }
+    precise = {
+        each.name: threads.submit(_read_for_precision, each.context) for each in declaration.clusters if each.pools
+    }
     threads.shutdown(wait=False)
-    states = dict(
-        read_live(declaration, kinds=_KINDS, readers={name: _lenient(read) for name, read in readers.items()}).clusters
-    )
-    done = wait(reads.values(), _SECONDS_FOR_METRICS).done
+    states = dict(read_live(declaration, kinds=_KINDS, readers=readers).clusters)
+    done = wait([*reads.values(), *precise.values()], _SECONDS_FOR_EXTRAS).done
+    for name, extra in precise.items():
+        if (
+            extra in done
+            and isinstance(state := states[name], ClusterState)
+            and isinstance(more := extra.result(), ClusterState)
+        ):
+            states[name] = ClusterState({**state.objects, **more.objects})
     kept = []
     for cluster in declaration.clusters:
         state, read = states[cluster.name], reads.get(cluster.name)
@@ -65,13 +76,8 @@ def take_look(declaration: Declaration, readers: Mapping[str, Reader]) -> Look:
     )
 
 
-def _lenient(read: Reader) -> Reader:
-    def lenient(client: Client, kind: Kind[Any]) -> Sequence[Any] | None:
-        try:
-            return read(client, kind)
-        except ClusterError:
-            if kind not in tide.FOR_PRECISION:
-                raise
-            return None
-
-    return lenient
+def _read_for_precision(context: str) -> ClusterState | Unreachable:
+    try:
+        return read_state(client_for(context), tide.FOR_PRECISION)
+    except SlackwaterError as error:
+        return Unreachable(str(error))

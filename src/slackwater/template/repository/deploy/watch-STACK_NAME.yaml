@@ -54,7 +54,7 @@ spec:
               podAffinityTerm:
                 topologyKey: kubernetes.io/hostname
                 labelSelector: {matchLabels: *own}
-      # If a pool has its own evictOfflinePodTaint, tolerate that too.
+      # For nodes that Katalyst's controller has tainted. If a pool names an evictOfflinePodTaint, tolerate that too.
       tolerations:
         - {key: tide.katalyst.kubewharf.io/offline-not-used, operator: Exists}
       securityContext:
