@@ -53,6 +53,19 @@ def next_pins(
     return {name: str(pin) for name, pin in sorted(pins.items())}
 
 
+def renamed(contexts: Mapping[str, str], pins: Mapping[str, str], gone: Mapping[str, str]) -> dict[str, str]:
+    """For each name that now stands for the cluster of one that has `gone`, that name.
+
+    The context tells only for a cluster that cannot be read.
+    """
+    return {
+        name: former
+        for name, context in contexts.items()
+        for former, was in ((former, Pin.parse(text)) for former, text in gone.items())
+        if (Pin.parse(pins[name]).cluster_id == was.cluster_id if name in pins else context == was.context)
+    }
+
+
 def check_pins(recorded: Mapping[str, str]) -> None:
     """Before a deletion. A cluster that cannot be read is passed over, since it cannot be written to either."""
     known = {name: Pin.parse(text) for name, text in recorded.items()}

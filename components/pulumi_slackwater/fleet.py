@@ -1,7 +1,6 @@
 """A whole stack."""
 
 import os
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pulumi
@@ -9,16 +8,18 @@ import pulumi
 from pulumi_slackwater.federated_workload import FederatedWorkload
 from pulumi_slackwater.kubernetes_objects import ClusterProvider
 from pulumi_slackwater.member_cluster import MemberCluster
-from pulumi_slackwater.mid_allocatable import MidAllocatable
-from pulumi_slackwater.node_pool import NodePool
+from pulumi_slackwater.mid_allocatable import MID_ALLOCATABLE, MidAllocatable
+from pulumi_slackwater.node_pool import NODE_POOL, NodePool
 from pulumi_slackwater.observed import keep_observed
-from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors
+from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors, plan_afresh
+from pulumi_slackwater.state import aliases_of, applied_before
 from slackwater.declaration.model import Declaration, Part
 from slackwater.garbage import collect_seldom
 from slackwater.handoff import Handoff, offered
-from slackwater.planning import Plan, plan
+from slackwater.namesakes import described, find_strays
+from slackwater.planning import Plan
 from slackwater.project import load_declaration
-from slackwater.reading import read_live
+from slackwater.retreat import narrowed
 
 
 class Fleet(pulumi.ComponentResource):
@@ -48,43 +49,57 @@ class Fleet(pulumi.ComponentResource):
         handoff = offered()
         declaration, planned = handoff or _plan_afresh(Path(project), stack or pulumi.get_stack())
         pin_clusters(declaration, planned)
+        if not planned.is_retreat:
+            self._look_for_a_namesake(planned.written())
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
         announce(planned, self, fail=handoff is None)
         self._child = pulumi.ResourceOptions(parent=self)
         self.pools, self.mid, self.members, self.workloads = {}, {}, {}, {}
+        kept = tuple(Part) if planned.forbidden else planned.observed
         # Pools come first, since Pulumi starts on resources in this order and one of them may hold a reclaim.
-        if Part.TIDE not in planned.observed:
-            self._add_pools(declaration, planned)
-        if Part.MID not in planned.observed:
-            self._add_mid(declaration, planned)
-        self._add_members(declaration, planned)
-        if Part.WORKLOADS not in planned.observed:
+        self._add_pools(declaration, planned.written())
+        self._add_mid(declaration, planned.written())
+        self._add_members(declaration, planned, with_host=Part.MEMBERS not in kept)
+        if Part.WORKLOADS not in kept:
             self._add_workloads(declaration, planned)
-        for part in planned.observed:
+        for part in kept:
             keep_observed(part, parent=self)
         self.register_outputs({})
 
-    def _add_pools(self, declaration: Declaration, whole: Plan) -> None:
+    def _look_for_a_namesake(self, written: Plan) -> None:
+        recorded = applied_before()
+        if strays := list(find_strays(written, recorded)):
+            message = described(strays, stack=written.stack)
+            if not any(recorded) or any(each.is_written for each in strays):
+                raise pulumi.RunError(message)
+            pulumi.warn(message, self)
+
+    def _add_pools(self, declaration: Declaration, written: Plan) -> None:
         lenders = [cluster for cluster in declaration.clusters if cluster.pools]
         for cluster in lenders:
-            context = cluster.context
+            context, part = cluster.context, written.clusters[cluster.name]
+            pools = [pool for pool in cluster.pools if Part.TIDE not in written.observed or pool.name in part.pools]
+            if not pools:
+                continue
             neighbours = [each.context for each in lenders if each is not cluster]
             provider = ClusterProvider(cluster.name, context=context, parent=self)
-            planned = Planned(whole, cluster.name, provider, neighbours)
-            for pool in cluster.pools:
+            planned = Planned(written, cluster.name, provider, neighbours)
+            for pool in pools:
                 name = f"{cluster.name}/{pool.name}"
-                self.pools[name] = NodePool(name, context=context, manifest=pool, planned=planned, opts=self._child)
+                options = pulumi.ResourceOptions(parent=self, aliases=aliases_of(NODE_POOL, name))
+                self.pools[name] = NodePool(name, context=context, manifest=pool, planned=planned, opts=options)
 
-    def _add_mid(self, declaration: Declaration, whole: Plan) -> None:
+    def _add_mid(self, declaration: Declaration, written: Plan) -> None:
         for cluster in declaration.clusters:
-            if settings := cluster.colocation:
-                planned = Planned(whole, cluster.name)
-                self.mid[cluster.name] = MidAllocatable(
-                    cluster.name, context=cluster.context, settings=settings, planned=planned, opts=self._child
+            name, settings = cluster.name, cluster.colocation
+            if settings and (Part.MID not in written.observed or written.clusters[name].mid):
+                options = pulumi.ResourceOptions(parent=self, aliases=aliases_of(MID_ALLOCATABLE, name))
+                self.mid[name] = MidAllocatable(
+                    name, context=cluster.context, settings=settings, planned=Planned(written, name), opts=options
                 )
 
-    def _add_members(self, declaration: Declaration, whole: Plan) -> None:
-        host_context = None if Part.MEMBERS in whole.observed else declaration.host_context
+    def _add_members(self, declaration: Declaration, whole: Plan, *, with_host: bool) -> None:
+        host_context = declaration.host_context if with_host else None
         host = ClusterProvider("_host", context=host_context, parent=self) if host_context else None
         for cluster in declaration.clusters:
             self.members[cluster.name] = MemberCluster(
@@ -117,4 +132,5 @@ def _lending(cluster: str, whole: Plan) -> list[str]:
 def _plan_afresh(project: Path, stack: str) -> Handoff:
     with plain_errors():
         declaration = load_declaration(project, stack)
-        return Handoff(declaration, plan(declaration, read_live(declaration), datetime.now(UTC)))
+        planned = plan_afresh(declaration)
+    return Handoff(narrowed(declaration, planned.clusters) if planned.is_retreat else declaration, planned)

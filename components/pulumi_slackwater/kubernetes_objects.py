@@ -1,12 +1,14 @@
-"""Objects that go through Pulumi's own Kubernetes provider."""
+"""Objects that go through Pulumi's own Kubernetes provider.
+
+They are registered without its Python SDK, so that a user's program may have any version of that, or none.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pulumi
-from pulumi_kubernetes.apiextensions import CustomResource, CustomResourcePatch
 
-from pulumi_slackwater.run import in_state
+from pulumi_slackwater.state import aliases_of, in_state
 from slackwater.kube.objects import FIELD_MANAGER, Kind
 from slackwater.tide.pool_object import INCARNATION
 from slackwater.toolchain.pins import KUBERNETES_PLUGIN_VERSION
@@ -18,12 +20,13 @@ _APPLY_OPTIONS = {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager
 class ClusterProvider(pulumi.ProviderResource):
     """A Kubernetes provider that knows only a context.
 
-    The SDK's class would copy `$KUBECONFIG` into the state, where it differs from one machine to the next. Without it
-    the plugin finds the kubeconfig as kubectl does.
+    The plugin then finds the kubeconfig as kubectl does, and the state holds no path that differs between machines.
     """
 
     def __init__(self, name: str, *, context: str, parent: pulumi.Resource) -> None:
-        options = pulumi.ResourceOptions(parent=parent, version=KUBERNETES_PLUGIN_VERSION)
+        options = pulumi.ResourceOptions(
+            parent=parent, version=KUBERNETES_PLUGIN_VERSION, aliases=aliases_of("pulumi:providers:kubernetes", name)
+        )
         super().__init__("kubernetes", name, {"context": context}, options)
 
 
@@ -35,7 +38,9 @@ class ClusterObjects:
     """
 
     def __init__(self, parent: pulumi.Resource, provider: pulumi.ProviderResource) -> None:
-        self._options = pulumi.ResourceOptions(parent=parent, provider=provider, retain_on_delete=True)
+        self._options = pulumi.ResourceOptions(
+            parent=parent, provider=provider, retain_on_delete=True, version=KUBERNETES_PLUGIN_VERSION
+        )
 
     def apply(
         self,
@@ -48,7 +53,9 @@ class ClusterObjects:
         metadata = manifest["metadata"]
         metadata = metadata | {"annotations": {**metadata.get("annotations", {}), **annotations, **_APPLY_OPTIONS}}
         options = self._with(depends_on=list(depends_on), replace_on_changes=[f'metadata.annotations["{INCARNATION}"]'])
-        return CustomResource(name, manifest["apiVersion"], manifest["kind"], manifest["spec"], metadata, options)
+        return _register(
+            name, manifest["apiVersion"], manifest["kind"], options, metadata=metadata, spec=manifest["spec"]
+        )
 
     def patch(self, name: str, kind: Kind[Any], metadata: Mapping[str, Any]) -> pulumi.Resource:
         """`metadata` holds the object's UID, so the patch fails rather than create an object that has just gone."""
@@ -56,13 +63,23 @@ class ClusterObjects:
         # The API server drops an empty `labels`, so the provider would add it again on every run.
         patched = {key: value for key, value in patched.items() if value}
         options = self._with(replace_on_changes=["metadata.uid"])
-        return CustomResourcePatch(name, kind.api_version, kind.name, metadata=patched, opts=options)
+        return _register(name, kind.api_version, kind.name, options, patch=True, metadata=patched)
 
     def keep(self, name: str, kind: Kind[Any], *, patch: bool = False) -> None:
         """Leave a resource as the state has it, with no request to its cluster."""
-        if in_state(f"kubernetes:{kind.api_version}:{kind.name}{'Patch' if patch else ''}", name):
-            resource = CustomResourcePatch if patch else CustomResource
-            resource(name, kind.api_version, kind.name, opts=self._with(ignore_changes=["metadata", "spec"]))
+        if in_state(_type(kind.api_version, kind.name, patch), name):
+            _register(name, kind.api_version, kind.name, self._with(ignore_changes=["metadata", "spec"]), patch=patch)
 
     def _with(self, **options: Any) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions.merge(self._options, pulumi.ResourceOptions(**options))
+
+
+def _register(
+    name: str, api_version: str, kind: str, options: pulumi.ResourceOptions, *, patch: bool = False, **fields: Any
+) -> pulumi.Resource:
+    inputs = {"apiVersion": api_version, "kind": kind, **fields}
+    return pulumi.CustomResource(_type(api_version, kind, patch), name, inputs, options)
+
+
+def _type(api_version: str, kind: str, patch: bool) -> str:
+    return f"kubernetes:{api_version}:{kind}{'Patch' if patch else ''}"

@@ -55,7 +55,7 @@ class MemberCluster(pulumi.ComponentResource):
         if host_context:
             provider = planned.provider or ClusterProvider(name, context=host_context, parent=self)
             self._keep_up(name, planned, ClusterObjects(self, provider))
-        self.ready = pulumi.Output.from_input(planned.part.unreachable is None)
+        self.ready = pulumi.Output.from_input(planned.part.member.resources is not None)
         self.resources = pulumi.Output.from_input(msgspec.to_builtins(planned.part.member.resources))
         self.register_outputs({})
 

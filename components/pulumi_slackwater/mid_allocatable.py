@@ -14,6 +14,8 @@ from slackwater.declaration.documents import Document
 from slackwater.declaration.model import Cluster
 from slackwater.policy.facts import mid_subject
 
+MID_ALLOCATABLE = "slackwater:index:MidAllocatable"
+
 
 class MidAllocatable(pulumi.ComponentResource):
     """Publishes each node's predicted slack as `kubernetes.io/mid-cpu` and `kubernetes.io/mid-memory`.
@@ -35,13 +37,13 @@ class MidAllocatable(pulumi.ComponentResource):
         planned: Planned | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("slackwater:index:MidAllocatable", name, None, opts)
+        super().__init__(MID_ALLOCATABLE, name, None, opts)
         if planned is None:
             colocation = settings if isinstance(settings, Colocation) else _read_settings(name, settings)
             cluster = Cluster(name=context, context=context, colocation=colocation, take_over_mid=take_over)
             planned = Planned(plan_alone(self, [cluster]), context)
         if plan := planned.part.mid:
-            facts = planned.plan.facts[mid_subject(planned.cluster)]
+            facts = planned.plan.facts.get(mid_subject(planned.cluster))
             inputs = goal_inputs(plan.goal, plan.changes, context=context, facts=facts)
             published = Reconciled(ResourceType.MID_RESOURCES, name, inputs, parent=self)
             self.nodes = published.achieved("nodes").apply(_whole_numbers)

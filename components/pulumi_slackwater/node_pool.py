@@ -10,6 +10,7 @@ from pulumi_slackwater.kubernetes_objects import ClusterObjects, ClusterProvider
 from pulumi_slackwater.protocol import NEIGHBOURS, ResourceType
 from pulumi_slackwater.reconciled import Reconciled, goal_inputs, keep
 from pulumi_slackwater.run import Planned, plain_errors, plan_alone
+from pulumi_slackwater.state import outputs_of
 from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
 from slackwater.declaration.model import Cluster
@@ -20,6 +21,8 @@ from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.policy.facts import pool_subject
 from slackwater.tide.pool_object import PoolObjectPlan, pool_status
 from slackwater.writers.pool_object import PoolStatusGoal
+
+NODE_POOL = "slackwater:index:NodePool"
 
 
 class NodePool(pulumi.ComponentResource):
@@ -42,23 +45,25 @@ class NodePool(pulumi.ComponentResource):
         planned: Planned | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("slackwater:index:NodePool", name, None, opts)
+        super().__init__(NODE_POOL, name, None, opts)
         pool = manifest if isinstance(manifest, Pool) else _read_arguments(name, manifest, guard_rails or {})
-        planned = planned or Planned(plan_alone(self, [Cluster(name=context, context=context, pools=(pool,))]), context)
+        planned = planned or _plan_for_itself(self, name, context, pool)
         objects = ClusterObjects(self, planned.provider or ClusterProvider(name, context=context, parent=self))
-        if planned_object := planned.part.pool_objects.get(pool.name):
+        if (plan := planned.part.pools.get(pool.name)) and not plan.refusal:
             self.roles = self._move_nodes(name, context, pool, planned)
-            self._record_status(name, context, pool, planned_object, _apply_object(objects, name, pool, planned_object))
         else:
             self.roles = pulumi.Output.from_input({})
             keep(ResourceType.NODE_ROLES, name, parent=self)
+        if planned_object := planned.part.pool_objects.get(pool.name):
+            self._record_status(name, context, pool, planned_object, _apply_object(objects, name, pool, planned_object))
+        else:
             keep(ResourceType.POOL_STATUS, name, parent=self)
             objects.keep(name, TIDE_POOL_CRDS)
             objects.keep(name, TIDE_POOLS)
         self.register_outputs({})
 
     def _move_nodes(self, name: str, context: str, pool: Pool, planned: Planned) -> pulumi.Output[dict[str, str]]:
-        plan, facts = planned.part.pools[pool.name], planned.plan.facts[pool_subject(planned.cluster, pool.name)]
+        plan, facts = planned.part.pools[pool.name], planned.plan.facts.get(pool_subject(planned.cluster, pool.name))
         # This depends on nothing, so that a reclaim waits for nothing. The manifest is shown with the TideNodePool.
         goal = msgspec.structs.replace(plan.goal, pool=msgspec.structs.replace(plan.goal.pool, manifest={}))
         inputs = goal_inputs(goal, plan.changes, context=context, facts=facts)
@@ -74,6 +79,19 @@ class NodePool(pulumi.ComponentResource):
         )
         inputs["status"] = self.roles.apply(pool_status)
         Reconciled(ResourceType.POOL_STATUS, name, inputs, parent=self, depends_on=[pool_object])
+
+
+def _plan_for_itself(component: NodePool, name: str, context: str, pool: Pool) -> Planned:
+    planned = Planned(plan_alone(component, [Cluster(name=context, context=context, pools=(pool,))]), context)
+    # To a plan for one pool, the program's other pools look as if they had left git.
+    own = outputs_of(ResourceType.NODE_ROLES).get(name, {}).get("pool", {}).get("name")
+    plan = planned.part.pools.get(pool.name)
+    if others := [each for each in (plan.goal.pool.formerly if plan else ()) if each != own]:
+        raise pulumi.RunError(
+            f"the pool {pool.name} selects nodes of the pool {others[0]}; "
+            "narrow its nodeSelector, or remove that pool first"
+        )
+    return planned
 
 
 def _apply_object(objects: ClusterObjects, name: str, pool: Pool, plan: PoolObjectPlan) -> pulumi.Resource:

@@ -7,9 +7,13 @@ import msgspec
 import pulumi
 
 from pulumi_slackwater.protocol import CLUSTERS, FACTS, FAILURE, KEEP, REPAIRS, ResourceType, conceal, encode_goal
-from pulumi_slackwater.run import fail_run_at_its_end, in_state, pins
+from pulumi_slackwater.run import fail_run_at_its_end, pins
+from pulumi_slackwater.state import aliases_of, in_state, name_in_state
 from slackwater.changes import Change
 from slackwater.policy.facts import Facts
+
+registered: set[tuple[ResourceType, str]] = set()
+"""The resources of the state that this run has registered so far."""
 
 
 class Reconciled(pulumi.CustomResource):
@@ -26,10 +30,14 @@ class Reconciled(pulumi.CustomResource):
         parent: pulumi.Resource,
         depends_on: Iterable[pulumi.Resource] = (),
     ) -> None:
-        if not in_state(resource_type, name):
+        if known_as := name_in_state(resource_type, name):
+            registered.add((resource_type, known_as))
+        else:
             # A new resource shows all its values, so a list of what differs would only repeat them.
             inputs = {key: value for key, value in inputs.items() if key != REPAIRS}
-        options = pulumi.ResourceOptions(parent=parent, depends_on=list(depends_on))
+        options = pulumi.ResourceOptions(
+            parent=parent, depends_on=list(depends_on), aliases=aliases_of(resource_type, name)
+        )
         super().__init__(resource_type.value, name, {**inputs, CLUSTERS: dict(pins), FAILURE: None}, options)
         if KEEP not in inputs:
             fail_run_at_its_end(self.failure.apply(lambda failure: [failure] if failure else []), self)

@@ -3,22 +3,23 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pulumi
+from msgspec.structs import replace
 
-from pulumi_slackwater.cluster_ids import Pin, next_pins
+from pulumi_slackwater.cluster_ids import Pin, next_pins, renamed
 from pulumi_slackwater.protocol import CLUSTERS, ResourceType
+from pulumi_slackwater.state import former_names, outputs_of
 from slackwater.declaration.limits import read_limits
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.workloads import Workload
 from slackwater.errors import SlackwaterError
 from slackwater.planning import ClusterPlan, Plan, plan
 from slackwater.reading import read_live
+from slackwater.retreat import retreat_in
 
-_MARKER = "slackwater"
 _HOST = "_host"
 
 
@@ -62,10 +63,18 @@ def plan_alone(
             workloads=tuple(workloads),
             limits=read_limits(Path("policy"), pulumi.get_stack()),
         )
-        planned = plan(declaration, read_live(declaration), datetime.now(UTC))
+        planned = plan_afresh(declaration)
     pin_clusters(declaration, planned)
     announce(planned, component)
     return planned
+
+
+def plan_afresh(declaration: Declaration) -> Plan:
+    """Where policy forbids the plan and a retreat is due, that retreat, with the violations that held the rest back."""
+    snapshot, now = read_live(declaration), datetime.now(UTC)
+    planned = plan(declaration, snapshot, now)
+    due = retreat_in(declaration, snapshot, now) if planned.forbidden else None
+    return replace(due[1], violations=planned.violations) if due else planned
 
 
 pins: dict[str, str] = {}
@@ -79,7 +88,8 @@ def pin_clusters(declaration: Declaration, planned: Plan) -> None:
     if declaration.host_context:
         contexts[_HOST] = declaration.host_context
         unreachable |= {_HOST} if planned.host_unreachable else set()
-    recorded = [outputs.get(CLUSTERS, {}) for (kind, _), outputs in _recorded().items() if kind in tuple(ResourceType)]
+    recorded = [outputs.get(CLUSTERS, {}) for kind in ResourceType for outputs in outputs_of(kind).values()]
+    members = {cluster.name: cluster.context for cluster in declaration.clusters}
     if planned.is_retreat:
         others = {
             name: Pin.parse(pin).context for each in recorded for name, pin in each.items() if name not in contexts
@@ -89,17 +99,23 @@ def pin_clusters(declaration: Declaration, planned: Plan) -> None:
         found = next_pins(contexts, unreachable=unreachable, recorded=recorded)
     pins.clear()
     pins.update(found)
+    former_names.clear()
+    gone = {name: pin for each in recorded for name, pin in each.items() if name not in (*members, _HOST)}
+    former_names.update(renamed(members, found, gone))
 
 
 def announce(planned: Plan, component: pulumi.Resource, *, fail: bool = True) -> None:
-    """Pass on the plan's messages. Call before registering any writer, since a violation ends the program here."""
+    """Pass on the plan's messages. Call before registering any writer, since a violation may end the program here."""
+    stops = planned.forbidden and not planned.is_retreat
     for violation in planned.violations:
-        (pulumi.error if violation.mandatory else pulumi.warn)(f"policy {violation}", component)
-    if planned.forbidden:
+        (pulumi.error if violation.mandatory and stops else pulumi.warn)(f"policy {violation}", component)
+    if stops:
         raise pulumi.RunError("the plan violates the stack's policy, so nothing is written")
     for warning in planned.warnings():
         pulumi.warn(warning, component)
     errors = list(planned.errors())
+    if planned.forbidden:
+        errors.append("the plan violates the stack's policy, so only its reclaims and Mid withdrawals are written")
     # A preview that failed would keep `pulumi up` from the rest of the plan, a reclaim perhaps.
     if pulumi.runtime.is_dry_run():
         for error in errors:
@@ -127,26 +143,3 @@ def fail_run_at_its_end(outcome: pulumi.Output[Sequence[str]], resource: pulumi.
             raise pulumi.RunError("part of the plan was not applied; the errors above say which")
 
     _unfinished.append(outcome.apply(finish))
-
-
-def in_state(resource_type: str, name: str) -> bool:
-    return (resource_type, name) in _recorded()
-
-
-def names_in_state(resource_type: str) -> list[str]:
-    return sorted(name for found, name in _recorded() if found == resource_type)
-
-
-@cache
-def _recorded() -> dict[tuple[str, str], dict[str, Any]]:
-    """Each resource's outputs, by type and name. Callbacks run while it waits, so it is read before any is set."""
-    stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
-    # The engine crashes when asked for the resources of a stack that was never updated, and only an output tells
-    # such a stack from another. An update has saved its first resource by now.
-    pulumi.export(_MARKER, True)
-    if pulumi.runtime.is_dry_run():
-        outputs = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": stack}).value
-        if _MARKER not in outputs.get("outputs", {}):
-            return {}
-    found = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", {"stackName": stack}).value
-    return {(each["type"], urn.split("::", 3)[3]): each.get("outputs", {}) for urn, each in found["outputs"].items()}

@@ -12,10 +12,12 @@ from typing import IO, Any
 import msgspec
 
 from slackwater import toolchain
+from slackwater.backend.history import message_for, prune_history
+from slackwater.backend.location import find_backend
+from slackwater.backend.locks import Lock, is_locked, read_locks
+from slackwater.backend.torn_files import TORN, remove_torn_attributes
 from slackwater.errors import SlackwaterError
-from slackwater.file_backend import TORN, remove_torn_attributes
 from slackwater.handoff import Handoff, offer
-from slackwater.locks import Lock, read_locks
 from slackwater.report.preview import Preview, read_events
 
 _SECONDS_TO_STOP = 20
@@ -26,7 +28,7 @@ class LockedError(SlackwaterError):
 
     def __init__(self, stack: str, locks: Sequence[Lock]) -> None:
         super().__init__(
-            f"the stack is locked by {', '.join(map(str, locks))}; "
+            f"the stack is locked by {', '.join(map(str, locks)) or 'another update'}; "
             f"if that run has ended, release the lock with `pulumi cancel --stack {stack}`"
         )
 
@@ -38,6 +40,8 @@ class StoppedError(SlackwaterError):
 @dataclass(frozen=True)
 class Engine:
     project: Path
+    organization: str = ""
+    """What goes before a stack's name in Pulumi Cloud, unless it is the login's default."""
     should_stop: Callable[[], bool] | None = None
     """Asked throughout a run that nobody attends. Without it, the run belongs to the terminal and its Ctrl-C."""
 
@@ -68,12 +72,16 @@ class Engine:
         targets = []
         for name, cluster in handoff.plan.clusters.items():
             pools = (pool for pool, planned in cluster.pools.items() if planned.goal.pending)
-            targets += [f"--target=**:NodeRoles::{name}/{pool}" for pool in pools]
+            # Pulumi creates no resource whose parent is missing and is no target.
+            targets += [f"--target=**:{kind}::{name}/{pool}" for pool in pools for kind in ("NodePool", "NodeRoles")]
             if cluster.mid and cluster.mid.goal.pending:
-                targets.append(f"--target=**:MidResources::{name}")
+                targets += [f"--target=**:{kind}::{name}" for kind in ("MidAllocatable", "MidResources")]
         # With no target it would be a whole update, and delete all that the narrowed declaration leaves out.
         if targets:
-            self._up(handoff, targets)
+            self._up(handoff, [*targets, "--target=**slackwater:index:Fleet::*"])
+
+    def prune_history(self, stack: str) -> None:
+        prune_history(find_backend(self.project, _environment()), stack)
 
     def export_state(self, stack: str) -> dict[str, Any]:
         """Its secrets stay encrypted."""
@@ -84,25 +92,35 @@ class Engine:
 
     def _state_command(self, stack: str, verb: str, *, stdin: str | None = None) -> str:
         result = self._run(stack, ["stack", verb], stdin=stdin)
-        if locks := read_locks(result.stderr):
-            raise LockedError(stack, locks)
+        self._raise_if_locked(stack, result.stderr)
         if result.returncode:
             raise SlackwaterError(f"`pulumi stack {verb}` failed: {result.stderr.strip()}")
         return result.stdout
 
     def _up(self, handoff: Handoff, options: Sequence[str]) -> None:
-        stack, arguments = handoff.plan.stack, ["up", "--yes", "--skip-preview", *options]
+        stack, arguments = (
+            handoff.plan.stack,
+            ["up", "--yes", "--skip-preview", "--message", message_for(handoff.plan), *options],
+        )
         with offer(handoff) as variables:
+            # The history holds the same copy of the state, and only there can ours be told from other people's.
+            variables |= {"PULUMI_DISABLE_CHECKPOINT_BACKUPS": "true"}
             result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
             if (locks := read_locks(result.stderr)) and all(lock.is_abandoned() for lock in locks):
                 print(f"releasing the lock of {locks[0]}, which has ended", file=sys.stderr)
                 self._recover(stack)
                 result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
-        if locks := read_locks(result.stderr):
-            raise LockedError(stack, locks)
+        self._raise_if_locked(stack, result.stderr)
         sys.stderr.write(result.stderr)
         if result.returncode:
             raise SlackwaterError("the update failed; Pulumi's messages above say why")
+
+    def _raise_if_locked(self, stack: str, messages: str) -> None:
+        if is_locked(messages):
+            raise LockedError(self._qualified(stack), read_locks(messages))
+
+    def _qualified(self, stack: str) -> str:
+        return f"{self.organization}/{stack}" if self.organization else stack
 
     def _recover(self, stack: str) -> None:
         self._run(stack, ["cancel", "--yes"])
@@ -125,9 +143,9 @@ class Engine:
         if not self.has_project:
             raise SlackwaterError(f"applying needs a Pulumi project, and {self.project.resolve()} has no Pulumi.yaml")
         unattended = self.should_stop is not None
-        environment = {**os.environ, **toolchain.engine_environment(), **variables}
+        environment = {**_environment(), **variables}
         with subprocess.Popen(
-            ["pulumi", *arguments, "--stack", stack, *(["--non-interactive"] if unattended else [])],
+            ["pulumi", *arguments, "--stack", self._qualified(stack), *(["--non-interactive"] if unattended else [])],
             cwd=self.project,
             env=environment,
             stdin=None if stdin is None else subprocess.PIPE,
@@ -137,7 +155,7 @@ class Engine:
             start_new_session=unattended,
         ) as pulumi:
             output, messages = self._wait(pulumi, stdin)
-        if TORN in messages and remove_torn_attributes(self.project, environment):
+        if TORN in messages and remove_torn_attributes(find_backend(self.project, environment)):
             return self._run(stack, arguments, variables=variables, stdin=stdin, stdout=stdout)
         return subprocess.CompletedProcess(pulumi.args, pulumi.returncode, output, messages)
 
@@ -157,3 +175,7 @@ class Engine:
         except subprocess.TimeoutExpired:
             pulumi.kill()
         raise StoppedError("the run was cancelled")
+
+
+def _environment() -> dict[str, str]:
+    return {**os.environ, **toolchain.engine_environment()}

@@ -1,8 +1,7 @@
 """Joins the three planners into one plan. No I/O, no clock and no Pulumi."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from datetime import datetime
-from functools import partial
 
 import msgspec
 
@@ -12,11 +11,12 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation import MemberPlan, WorkloadPlan, plan_federation
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
-from slackwater.mid import MidPlan, plan_mid
+from slackwater.mid import MidPlan, plan_mid, withdrawals
 from slackwater.policy.facts import Facts, gather_facts
 from slackwater.policy.rules import Violation, judge
-from slackwater.tide import PoolPlan, Role, plan_tide
+from slackwater.tide import PoolPlan, Role, plan_tide, plan_tide_retreat
 from slackwater.tide.heartbeat import is_watched
+from slackwater.tide.marked_pools import lending_pools
 from slackwater.tide.move_kinds import is_loan
 from slackwater.tide.pause import describe_pause
 from slackwater.tide.pool_object import PoolObjectPlan, plan_pool_object
@@ -29,14 +29,22 @@ class ClusterPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     mid: MidPlan | None
     member: MemberPlan
     warnings: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
 
-    def changes(self, *, except_in: Collection[Part] = ()) -> Iterator[Change]:
-        parts: dict[Part, Sequence[PoolPlan | PoolObjectPlan | MidPlan | MemberPlan]] = {
-            Part.TIDE: [*self.pools.values(), *self.pool_objects.values()],
-            Part.MID: [self.mid] if self.mid else [],
-            Part.MEMBERS: [self.member],
-        }
-        return (change for part in parts if part not in except_in for each in parts[part] for change in each.changes)
+    def written(self, observed: Collection[Part]) -> "ClusterPlan":
+        """Without what is only reported."""
+        tide, mid = Part.TIDE not in observed, Part.MID not in observed
+        return msgspec.structs.replace(
+            self,
+            pools={name: pool for name, pool in self.pools.items() if tide or pool.is_retreat},
+            pool_objects=self.pool_objects if tide else {},
+            mid=self.mid if self.mid and (mid or self.mid.is_retreat) else None,
+            member=MemberPlan(resources=self.member.resources) if Part.MEMBERS in observed else self.member,
+        )
+
+    def changes(self) -> Iterator[Change]:
+        parts = (*self.pools.values(), *self.pool_objects.values(), self.mid, self.member)
+        return (change for part in parts if part for change in part.changes)
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -61,11 +69,18 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     def changed(self) -> bool:
         return any(self.changes())
 
+    def written(self) -> "Plan":
+        """Without what is only reported."""
+        clusters = {name: cluster.written(self.observed) for name, cluster in self.clusters.items()}
+        workloads = {} if Part.WORKLOADS in self.observed else self.workloads
+        return msgspec.structs.replace(self, clusters=clusters, workloads=workloads)
+
     def changes(self) -> Iterator[tuple[str, Change]]:
         """Every change that will be written, with the cluster that it concerns."""
-        for name, cluster in self.clusters.items():
-            yield from ((name, change) for change in cluster.changes(except_in=self.observed))
-        for key, workload in () if Part.WORKLOADS in self.observed else self.workloads.items():
+        written = self.written()
+        for name, cluster in written.clusters.items():
+            yield from ((name, change) for change in cluster.changes())
+        for key, workload in written.workloads.items():
             yield from ((change.name, msgspec.structs.replace(change, name=key)) for change in workload.changes)
 
     def warnings(self) -> Iterator[str]:
@@ -87,10 +102,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         """What makes the run fail, though only after the rest of the plan has gone ahead."""
         yield from self.unread(refused=True)
         yield from self._refusals(set(Part) - set(self.observed))
+        yield from (f"{name}: {error}" for name, cluster in self.clusters.items() for error in cluster.errors)
 
     def _refusals(self, parts: Collection[Part]) -> Iterator[str]:
         for name, cluster in self.clusters.items() if Part.TIDE in parts else ():
-            yield from (f"{name}: pool {pool}: {plan.refusal}" for pool, plan in cluster.pools.items() if plan.refusal)
+            faults = ((pool, plan.refusal or plan.error) for pool, plan in cluster.pools.items())
+            yield from (f"{name}: pool {pool}: {fault}" for pool, fault in faults if fault)
         for key, workload in self.workloads.items() if Part.WORKLOADS in parts else ():
             yield from (f"{key}: {error}" for error in workload.errors)
 
@@ -107,22 +124,28 @@ def plan(
     now: datetime,
     *,
     rebalance: bool = False,
-    plan_pools: Callable[..., dict[str, PoolPlan]] | None = None,
+    retreat: bool = False,
 ) -> Plan:
-    """Tide, then Mid, then each member's summary and the splits, which count what the first two decided."""
+    """Tide, then Mid, then each member's summary and the splits, which count what the first two decided.
+
+    With `retreat`, as in a cluster that is unhealthy, nodes only come back and Mid is only withdrawn.
+    """
     stack, states = declaration.stack, snapshot.clusters
     readable = [(each, state) for each in declaration.clusters if isinstance(state := states[each.name], ClusterState)]
     for cluster, state in readable:
         _refuse_shared_nodes(cluster, state)
     observed = declaration.observe_only
-    plan_pools = plan_pools or partial(plan_tide, budgeted=Part.TIDE not in observed)
-    pools = {cluster.name: plan_pools(cluster, state, stack=stack, now=now) for cluster, state in readable}
-    mid = {cluster.name: plan_mid(cluster, state, stack=stack, now=now) for cluster, state in readable}
+    pools = {
+        each.name: _plan_pools(each, state, observed, retreat=retreat, stack=stack, now=now) for each, state in readable
+    }
+    mid = {
+        each.name: _plan_mid(each, state, observed, retreat=retreat, stack=stack, now=now) for each, state in readable
+    }
     written_pools = {name: {} if Part.TIDE in observed else planned for name, planned in pools.items()}
     written_mid = {name: None if Part.MID in observed else planned for name, planned in mid.items()}
     federation = plan_federation(
         declaration,
-        snapshot,
+        _healthy(snapshot),
         mid={name: planned.amounts() for name, planned in written_mid.items() if planned},
         lent={name: _lent(planned.values(), applied=Part.TIDE not in observed) for name, planned in pools.items()},
         now=now,
@@ -132,7 +155,7 @@ def plan(
         cluster.name: {
             pool.name: plan_pool_object(pool, state, planned.nodes, stack=stack, now=now)
             for pool in cluster.pools
-            if not (planned := pools[cluster.name][pool.name]).refusal
+            if (planned := pools[cluster.name].get(pool.name)) and not (planned.refusal or planned.is_retreat)
         }
         for cluster, state in readable
     }
@@ -143,7 +166,8 @@ def plan(
             pool_objects=pool_objects.get(name, {}),
             mid=mid.get(name),
             member=federation.members[name],
-            warnings=tuple(_lending_warnings(states[name], written_pools.get(name, {}), stack=stack, now=now)),
+            warnings=tuple(_cluster_warnings(states[name], written_pools.get(name, {}), stack=stack, now=now)),
+            errors=tuple(_abandoned(states[name], pools.get(name, {}), stack=stack)) if Part.TIDE in observed else (),
         )
         for name in (cluster.name for cluster in declaration.clusters)
     }
@@ -161,6 +185,49 @@ def plan(
     )
 
 
+def _plan_pools(
+    cluster: Cluster, state: ClusterState, observed: Collection[Part], *, retreat: bool, stack: str, now: datetime
+) -> dict[str, PoolPlan]:
+    if Part.TIDE not in observed:
+        return (plan_tide_retreat if retreat or state.unhealthy else plan_tide)(cluster, state, stack=stack, now=now)
+    # What the stack has lent, it must bring back.
+    lending = lending_pools(state, stack=stack)
+    lenders = msgspec.structs.replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))
+    retreats = plan_tide_retreat(lenders, state, stack=stack, now=now)
+    due = {name: pool for name, pool in retreats.items() if pool.goal.pending}
+    return due if retreat else plan_tide(cluster, state, stack=stack, now=now, budgeted=False) | due
+
+
+def _plan_mid(
+    cluster: Cluster, state: ClusterState, observed: Collection[Part], *, retreat: bool, stack: str, now: datetime
+) -> MidPlan | None:
+    whole = plan_mid(cluster, state, stack=stack, now=now)
+    if whole is None or whole.removed:
+        return None if retreat else whole
+    if Part.MID not in observed:
+        return withdrawals(whole, state) if retreat or state.unhealthy else whole
+    due = withdrawals(whole, state, only_marked=True)
+    return due if due.goal.pending else None if retreat else whole
+
+
+def _abandoned(state: ClusterState | Unreachable, pools: dict[str, PoolPlan], *, stack: str) -> Iterator[str]:
+    lending = lending_pools(state, stack=stack) if isinstance(state, ClusterState) else ()
+    for name in (name for name, pool in pools.items() if pool.removed and name in lending):
+        yield (
+            f"the pool {name} has left git while observeOnly names tide, so nothing would reclaim its offline nodes; "
+            "declare it again, run `slackwater reclaim --all`, or take tide out of observeOnly"
+        )
+
+
+def _healthy(snapshot: Snapshot) -> Snapshot:
+    """As in KubeAdmiral, a member whose `/healthz` fails is not ready, so its replicas stay as they are."""
+
+    def judged(state: ClusterState | Unreachable) -> ClusterState | Unreachable:
+        return Unreachable(state.unhealthy) if isinstance(state, ClusterState) and state.unhealthy else state
+
+    return Snapshot(clusters={name: judged(state) for name, state in snapshot.clusters.items()}, host=snapshot.host)
+
+
 def _fault(state: ClusterState | Unreachable | None) -> Unreachable | None:
     return state if isinstance(state, Unreachable) else None
 
@@ -172,10 +239,14 @@ def _lent(pools: Collection[PoolPlan], *, applied: bool) -> set[str]:
     return {node for node, role in roles.items() if role is Role.OFFLINE}
 
 
-def _lending_warnings(
+def _cluster_warnings(
     state: ClusterState | Unreachable, pools: dict[str, PoolPlan], *, stack: str, now: datetime
 ) -> Iterator[str]:
-    if not (pools and isinstance(state, ClusterState)):
+    if not isinstance(state, ClusterState):
+        return
+    if state.unhealthy:
+        yield f"it is unhealthy, so only reclaims and Mid withdrawals go ahead: {state.unhealthy}"
+    if not pools:
         return
     if pause := describe_pause(state):
         yield pause

@@ -11,7 +11,7 @@ from slackwater import federation, mid, tide
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.kube.client import Client
-from slackwater.kube.live import Reader, read_if_healthy
+from slackwater.kube.live import Reader, read_cluster
 from slackwater.kube.objects import Kind
 from slackwater.kube.snapshot_files import load_state, save_state
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
@@ -22,10 +22,14 @@ CONCURRENT_READS = 64
 
 
 def read_live(
-    declaration: Declaration, *, kinds: Sequence[Kind[Any]] = (), readers: Mapping[str, Reader] = {}
+    declaration: Declaration,
+    *,
+    kinds: Sequence[Kind[Any]] = (),
+    readers: Mapping[str, Reader] = {},
+    ask_health: bool = True,
 ) -> Snapshot:
     """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
-    read = partial(read_if_healthy, health_timeout=declaration.health_timeout)
+    read = partial(read_cluster, health_timeout=declaration.health_timeout, ask_health=ask_health)
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
         host_read = threads.submit(read, host, federation.HOST_KINDS) if host else None
@@ -42,7 +46,12 @@ def read_live(
     causes = [f"{name}: {state.cause}" for name, state in clusters.items() if isinstance(state, Unreachable)]
     if len(causes) == len(clusters):
         raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
-    return Snapshot(clusters=clusters, host=host_read.result() if host_read else None)
+    return Snapshot(clusters=clusters, host=_if_healthy(host_read.result()) if host_read else None)
+
+
+def _if_healthy(host: ClusterState | Unreachable) -> ClusterState | Unreachable:
+    """Nothing on the host is urgent."""
+    return Unreachable(host.unhealthy) if isinstance(host, ClusterState) and host.unhealthy else host
 
 
 def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:

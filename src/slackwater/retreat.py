@@ -7,14 +7,13 @@ from itertools import chain
 from msgspec.structs import replace
 
 from slackwater import planning
-from slackwater.declaration.model import Cluster, Declaration, Part
+from slackwater.declaration.model import Cluster, Declaration
 from slackwater.kube.nodes import NODES
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.mid import MidPlan
 from slackwater.mid.marks import Published
-from slackwater.planning import ClusterPlan, Plan
-from slackwater.tide import Action, PoolPlan, plan_tide_retreat
+from slackwater.planning import Plan
+from slackwater.tide import Action, PoolPlan
 from slackwater.tide.marks import read_mark
 from slackwater.tide.pool_object import read_pool_mark
 from slackwater.wording import listed
@@ -29,12 +28,15 @@ def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration
 def plan_retreat(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
     """A plan with nothing else pending. No rule of policy objects to what is left."""
     states = {each.name: _unambiguous(each, snapshot.clusters[each.name]) for each in declaration.clusters}
-    plan = planning.plan(declaration, Snapshot(clusters=states), now, plan_pools=plan_tide_retreat)
-    clusters = {
-        name: _cluster(cluster, state, plan.observed) if isinstance(state := states[name], ClusterState) else cluster
-        for name, cluster in plan.clusters.items()
-    }
-    return replace(plan, clusters=clusters, workloads={}, violations=(), is_retreat=True)
+    plan = planning.plan(declaration, Snapshot(clusters=states), now, retreat=True)
+    return replace(plan, workloads={}, violations=(), is_retreat=True)
+
+
+def retreat_in(declaration: Declaration, snapshot: Snapshot, now: datetime) -> tuple[Declaration, Plan] | None:
+    """What goes ahead when the whole plan may not, with the declaration that it needs. `None` if nothing is due."""
+    declaration = narrowed(declaration, snapshot.clusters)
+    plan = plan_retreat(declaration, snapshot, now)
+    return (declaration, plan) if any(retreat_lines(plan)) else None
 
 
 def retreat_lines(retreat: Plan) -> Iterator[str]:
@@ -52,13 +54,18 @@ def retreat_lines(retreat: Plan) -> Iterator[str]:
 
 
 def was_applied_to(state: ClusterState, *, stack: str) -> bool:
-    """Whether a pool or a node has the stack's mark. Without Pulumi's state, nothing else tells its clusters."""
+    """Without Pulumi's state, nothing but its marks tells a stack's clusters."""
+    return stack in marked_stacks(state)
+
+
+def marked_stacks(state: ClusterState) -> set[str]:
+    """The stacks whose marks are on a pool or a node."""
     marks = chain(
         (read_pool_mark(pool.metadata) for pool in state.all(TIDE_POOLS)),
         map(read_mark, state.nodes),
         (Published.on(node).mark for node in state.nodes),
     )
-    return any(mark and mark.stack == stack for mark in marks)
+    return {mark.stack for mark in marks if mark}
 
 
 def _nodes(pool: PoolPlan, action: Action) -> list[str]:
@@ -70,22 +77,3 @@ def _unambiguous(cluster: Cluster, state: ClusterState | Unreachable) -> Cluster
     if isinstance(state, ClusterState) and (shared := planning.shared_nodes(cluster, state)):
         return ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
     return state
-
-
-def _cluster(cluster: ClusterPlan, state: ClusterState, observed: Collection[Part]) -> ClusterPlan:
-    mid = None if Part.MID in observed else cluster.mid
-    return replace(
-        cluster,
-        pools={} if Part.TIDE in observed else cluster.pools,
-        mid=_mid(mid, state) if mid and not mid.removed else None,
-    )
-
-
-def _mid(mid: MidPlan, state: ClusterState) -> MidPlan:
-    nodes = state.by_key(NODES)
-    live = {write.node: Published.on(nodes[write.node]).values for write in mid.goal.pending}
-    withdrawals = tuple(write for write in mid.goal.pending if live[write.node] and write.node not in mid.goal.nodes)
-    kept = {node: values for node, planned in mid.goal.nodes.items() if (values := live.get(node, planned))}
-    withdrawn = {write.node for write in withdrawals}
-    changes = tuple(change for change in mid.changes if change.name in withdrawn)
-    return replace(mid, changes=changes, goal=replace(mid.goal, nodes=kept, pending=withdrawals))

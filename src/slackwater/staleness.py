@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from slackwater.changes import Cause
-from slackwater.declaration.model import Declaration, Part
+from slackwater.declaration.model import Declaration
 from slackwater.federation import WorkloadPlan
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.state import ClusterState, Snapshot
@@ -30,18 +30,19 @@ def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now: datetime) -> Iterator[str]:
     fresh = plan(declaration, snapshot, now)
     written = {cluster for cluster, _ in earlier.changes()}
-    for name, cluster in earlier.clusters.items():
+    for name, cluster in earlier.written().clusters.items():
         state = snapshot.clusters[name]
         if not isinstance(state, ClusterState):
             if name in written and not cluster.unreachable:
                 yield f"the cluster {name} is unreachable: {state.cause}"
             continue
-        for pool_name, pool in () if Part.TIDE in earlier.observed else cluster.pools.items():
+        if state.unhealthy and any(pool.goal.drains for pool in cluster.pools.values()):
+            yield f"the cluster {name} is unhealthy: {state.unhealthy}"
+        for pool_name, pool in cluster.pools.items():
             reasons = _stale_pool(pool, fresh.clusters[name].pools.get(pool_name), state, now)
             yield from (f"pool {name}/{pool_name}: {reason}" for reason in reasons)
-        if Part.MID not in earlier.observed:
-            yield from (f"Mid in {name}: {reason}" for reason in _stale_mid(cluster.mid, fresh.clusters[name].mid))
-    for key, workload in () if Part.WORKLOADS in earlier.observed else earlier.workloads.items():
+        yield from (f"Mid in {name}: {reason}" for reason in _stale_mid(cluster.mid, fresh.clusters[name].mid))
+    for key, workload in earlier.written().workloads.items():
         current = fresh.workloads.get(key)
         if current and _split_changed(workload, current):
             yield f"workload {key}: its split has changed since the plan"

@@ -58,11 +58,11 @@ def test_a_deployment_is_joined_to_the_policy_that_its_label_names(read):
     assert web.manifest["spec"]["template"]["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "0.5"}}
 
 
-def test_a_cluster_policy_serves_any_namespace_and_defaults_are_kubernetes_own(read):
+def test_a_cluster_policy_serves_any_namespace_and_no_count_is_made_up(read):
     text = SHOP.replace("  namespace: shop\n", "").replace("  replicas: 4\n", "")
     text = text.replace("io/propagation", "io/cluster-propagation").replace("kind: Prop", "kind: ClusterProp")
     (web,) = read(text)
-    assert (web.key, web.replicas, list(web.policy.placement)) == ("default/web", 1, ["east", "west"])
+    assert (web.key, web.replicas, list(web.policy.placement)) == ("default/web", None, ["east", "west"])
 
 
 def test_what_kubectl_prints_reads_as_what_was_written(read):

@@ -8,6 +8,7 @@ from slackwater.declaration.workloads import read_workloads
 from slackwater.doctor import Severity
 from slackwater.doctor.autoscaler import SCALE_DOWN_DISABLED
 from slackwater.doctor.examination import HOST, inspect, kinds_to_inspect
+from slackwater.doctor.karpenter import NODE_POOL_LABEL, NODE_POOLS
 from slackwater.federation import HOST_KINDS
 from slackwater.kube.pods import SAFE_TO_EVICT
 from slackwater.kube.state import Snapshot
@@ -36,7 +37,9 @@ def findings(*objects, workloads=(), adopt=(), host=None, **settings):
         host_context=None if host is None else "host",
         workloads=read_workloads([Document(each, "shop.yaml") for each in workloads], members=None, adopt=adopt),
     )
-    state = state_with(objects, kinds_to_inspect(declaration, east))
+    if not any(each["kind"] == "Node" for each in objects):
+        objects = (*objects, PROTECTED, node_metric("n1"))
+    state = state_with(objects, (*kinds_to_inspect(declaration, east), NODE_POOLS))
     snapshot = Snapshot(clusters={"east": state}, host=None if host is None else state_with(host, HOST_KINDS))
     found = inspect(declaration, snapshot, now=NOW)["east" if host is None else HOST]
     assert all(each.problem and each.remedy for each in found)
@@ -208,3 +211,45 @@ def test_a_clouds_autoscaler_is_known_by_its_lease(renewed, seen):
     spec = {"holderIdentity": "a", "leaseDurationSeconds": 15, "renewTime": renewed}
     lease = {"kind": "Lease", "metadata": {"name": "cluster-autoscaler", "namespace": "kube-system"}, "spec": spec}
     assert [SCALE_DOWN_DISABLED in each.remedy for each in faults(node("n1"), lease)] == [True] * seen
+
+
+@pytest.mark.parametrize(
+    ("labels", "remedy"), [({"pool": "generl"}, "did you mean 'generl'"), ({}, "no node has the label pool")]
+)
+def test_a_pool_that_selects_no_node_is_a_fault(labels, remedy):
+    (fault,) = faults(node("n1", pool=None, labels=labels))
+    assert (fault.problem, remedy in fault.remedy) == ("the pool general selects no node", True)
+
+
+def test_two_pools_that_select_one_node_are_a_fault():
+    (fault,) = faults(node("n1", labels={"gpu": "yes"}), pools=(POOL, Pool(name="gpu", node_selector={"gpu": "yes"})))
+    assert "general and gpu select the same nodes" in fault.problem
+
+
+@pytest.mark.parametrize(
+    ("spec", "removes"),
+    [
+        (None, True),
+        ({}, True),
+        ({"disruption": {"consolidateAfter": "24h"}}, True),
+        ({"disruption": {"budgets": [{"nodes": "0", "schedule": "@daily", "duration": "1h"}]}}, True),
+        ({"disruption": {"budgets": [{"nodes": "0", "reasons": ["Drifted"]}]}}, True),
+        ({"disruption": {"budgets": [{"nodes": "0"}]}}, False),
+        ({"disruption": {"consolidateAfter": "Never"}}, False),
+        ({"replicas": 4}, False),
+    ],
+)
+def test_karpenter_must_not_consolidate_the_pools_nodes(spec, removes):
+    theirs = [] if spec is None else [{"kind": "NodePool", "metadata": {"name": "default"}, "spec": spec}]
+    provisioned = {NODE_POOL_LABEL: "default"}
+
+    found = faults(node("n1", labels=provisioned), node("outside", pool=None, labels=provisioned), *theirs)
+
+    assert [each.problem.endswith(": n1") and '"Never"' in each.remedy for each in found] == [True] * removes
+
+
+def test_the_remedy_for_kubeadmiral_saves_what_follows_the_deployment():
+    live = deployment()
+    live["metadata"]["labels"] = {"kubeadmiral.io/managed": "true"}
+    (fault,) = faults(live, workloads=workload())
+    assert fault.remedy.index("Secrets") < fault.remedy.index("orphan")

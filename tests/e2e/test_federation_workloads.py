@@ -265,3 +265,39 @@ def test_a_member_that_is_down_loses_nothing_and_catches_up(tmp_path, sandbox):
     assert (shop.split("web"), image_of(shop.live("west", "web"))) == ({"east": 4, "west": 2}, "web:2")
     assert (shop.split("single"), shop.split("retired"), shop.split("blind")) == ({"west": 2}, {}, {})
     assert not shop.plan()["changed"]
+
+
+@pytest.mark.parametrize("how", [["apply"], ["apply", "--server-side", "--field-manager=helm"], ["create"]])
+def test_an_adopted_deployment_keeps_its_count_and_loses_the_fields_that_leave_git(tmp_path, sandbox, how):
+    def declare(**options):
+        shop.declare(members=["east"], adopt=["web"])
+        manifest, rules = workload("web", namespace=shop.stack, **options)
+        del manifest["spec"]["replicas"]
+        shop.write("shop.yaml", [manifest, rules])
+
+    def live():
+        return sandbox.client("east").get_json(shop.path_of("web"))
+
+    shop = Shop(tmp_path, sandbox, f"fields-{how[0]}-{len(how)}")
+    theirs = deployment(
+        "web", 12, namespace=shop.stack, env={"A": "1", "B": "2", "STALE": "3"}, nodeSelector={"a": "b"}
+    )
+    shop.kubectl("east", "create", "namespace", shop.stack)
+    shop.kubectl("east", *how, "-f", "-", input=json.dumps(theirs))
+    shop.kubectl("east", "-n", shop.stack, "set", "env", "deploy/web", "C=4")
+    shop.by_hand("east", "PATCH", shop.path_of("web"), {"metadata": {"annotations": {"someone": "else's"}}})
+    declare(env={"A": "1", "B": "2", "C": "4"}, nodeSelector={"a": "b"})
+
+    assert "as with spec.template.spec.containers[main].env[STALE]\n" in shop.slackwater("plan", "--no-preview").stdout
+    shop.up()
+    declare(env={"A": "1"})
+    shop.up()
+
+    pod = live()["spec"]["template"]["spec"]
+    assert (pod["containers"][0]["env"], pod.get("nodeSelector")) == ([{"name": "A", "value": "1"}], None)
+    assert (live()["spec"]["replicas"], live()["metadata"]["annotations"]["someone"]) == (12, "else's")
+    shop.kubectl("east", "-n", shop.stack, "scale", "deploy/web", "--replicas=5")
+    assert shop.slackwater("drift").returncode == 0
+    shop.up()
+    assert shop.split("web") == {"east": 5}
+    shop.preview("--expect-no-changes")

@@ -1,7 +1,6 @@
-"""Slackwater installed outside the checkout, with only the dependencies that it declares."""
+"""Slackwater installed outside the checkout, with the newest of what it declares and of what its users have too."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -56,10 +55,8 @@ def wheel(source, tmp_path_factory):
 @pytest.fixture(scope="module")
 def environment(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
-    pins = re.findall(r"(?m)^(\w.*) \\$", (CHECKOUT / "requirements.lock").read_text())
-    (folder / "pins.txt").write_text("\n".join(pins))
     venv.create(folder, symlinks=True)
-    install(folder, "--constraint", folder / "pins.txt", wheel)
+    install(folder, wheel, "pulumi-kubernetes>=4.34", "kubernetes>=37")
     return folder
 
 

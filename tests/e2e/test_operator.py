@@ -76,7 +76,7 @@ def test_an_observed_part_is_not_removed_even_when_it_leaves_git(project, east, 
     fleet(lambda _: observing(*Part)("host: {context: admiral}\nclusters: {east: {}, west: {}}"))
     before = specs(project)
 
-    project.up()
+    assert "nothing would reclaim its offline nodes" in project.up(check=False).output
 
     assert east.lent()
     assert specs(project) == before

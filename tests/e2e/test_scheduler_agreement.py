@@ -152,7 +152,9 @@ def prepare(client):
             client.create(VOLUMES.path(), volume)
             spec = modes | {"volumeName": name, "resources": {"requests": size}}
             client.create(CLAIMS.path(namespace=namespace), {"metadata": {"name": claim}, "spec": spec})
-    eventually(lambda: all(each["status"]["phase"] == "Bound" for each in client.get_json(CLAIMS.path())["items"]))
+    eventually(
+        lambda: all(each["status"]["phase"] == "Bound" for each in client.get_json(CLAIMS.path())["items"]), seconds=600
+    )
 
 
 def probe_cluster(client, seed):

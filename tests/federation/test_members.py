@@ -140,5 +140,5 @@ def test_members_are_read_at_the_same_time(monkeypatch):
         everyone.wait()
         return ClusterState({})
 
-    monkeypatch.setattr(reading, "read_if_healthy", read)
+    monkeypatch.setattr(reading, "read_cluster", read)
     assert len(reading.read_live(Declaration(clusters=clusters)).clusters) == len(clusters)

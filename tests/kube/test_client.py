@@ -9,7 +9,7 @@ import pytest
 from slackwater.errors import SlackwaterError
 from slackwater.kube import transport
 from slackwater.kube.client import Client, ClusterError
-from slackwater.kube.live import read_if_healthy
+from slackwater.kube.live import read_cluster
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.tide_pools import TIDE_POOLS
@@ -81,7 +81,7 @@ def test_only_a_missing_crd_reads_as_an_empty_list(server):
 def test_one_forbidden_kind_makes_the_whole_cluster_unknown(server):
     server.answers += [(200, b"ok"), page("a"), (403, {"message": "it is forbidden"})]
 
-    state = read_if_healthy("east", [NODES, PODS], health_timeout=30)
+    state = read_cluster("east", [NODES, PODS], health_timeout=30)
 
     assert state.refused
     assert "403: it is forbidden" in state.cause
@@ -90,13 +90,13 @@ def test_one_forbidden_kind_makes_the_whole_cluster_unknown(server):
 def test_an_unhealthy_cluster_is_unreachable_but_has_refused_nothing(server):
     server.answers += [(500, b"[-]etcd failed")] * 6
 
-    assert not read_if_healthy("east", [NODES], health_timeout=30).refused
+    assert not read_cluster("east", [NODES], health_timeout=30).refused
 
 
 def test_a_cluster_that_is_up_and_fails_a_list_fails_the_run(server):
     server.answers += [(200, b"ok"), *[(500, {"message": "etcd is slow"})] * 6]
 
-    assert read_if_healthy("east", [PODS], health_timeout=30).refused
+    assert read_cluster("east", [PODS], health_timeout=30).refused
 
 
 def test_an_unknown_context_is_named(server):

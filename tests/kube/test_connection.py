@@ -8,9 +8,10 @@ import ssl
 import sys
 import tempfile
 import threading
-from base64 import b64encode
+from base64 import b64encode, urlsafe_b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import StreamRequestHandler
 
@@ -18,8 +19,9 @@ import pytest
 import trustme
 
 from slackwater.errors import SlackwaterError
+from slackwater.kube import connection, credentials
 from slackwater.kube.client import Client
-from slackwater.kube.live import read_if_healthy
+from slackwater.kube.live import read_cluster
 
 AUTHORITY = trustme.CA()
 NAME = "api.cluster.test"
@@ -115,7 +117,7 @@ def test_the_certificate_must_be_for_the_servers_name_or_for_tls_server_name(ask
     ask()
     with pytest.raises(SlackwaterError, match=r"cluster east: .*certificate verify failed"):
         ask({"tls-server-name": None})
-    assert read_if_healthy("east", [], health_timeout=30).refused
+    assert read_cluster("east", [], health_timeout=30).refused
     ask({"tls-server-name": None, "certificate-authority-data": None, "insecure-skip-tls-verify": True})
 
 
@@ -181,3 +183,74 @@ def test_credentials_that_cannot_be_had_are_an_error_and_nothing_is_sent(ask, ap
 
     assert "sesame" not in str(raised.value)
     assert not api.seen
+
+
+def counting_program(file, **status):
+    printed = json.dumps({"apiVersion": "v1", "kind": "ExecCredential", "status": {"token": "t", **status}})
+    return program(f"open({str(file)!r}, 'a').write('.'); print({printed!r})")
+
+
+@pytest.mark.parametrize(
+    ("status", "runs"),
+    [
+        ({}, 1),
+        ({"expirationTimestamp": "2999-01-01T00:00:00Z"}, 1),
+        ({"expirationTimestamp": "2001-01-01T00:00:00Z"}, 6),
+    ],
+)
+def test_a_credential_program_runs_once_until_its_credential_expires(ask, tmp_path, status, runs):
+    for _ in range(3):
+        ask(user=counting_program(tmp_path / "runs", **status))
+
+    assert len((tmp_path / "runs").read_text()) == runs
+    assert Client("east").credential_expiry is None
+
+
+def test_a_credential_program_that_hangs_is_ended(ask, monkeypatch):
+    monkeypatch.setattr(credentials, "_SECONDS_UNATTENDED", 0.5)
+
+    with pytest.raises(SlackwaterError, match=r"its credential program failed: it did not finish in 0\.5s"):
+        ask(user=program("import time; time.sleep(600)"))
+
+
+def test_a_token_file_is_read_again_before_its_old_token_is_refused(ask, api, tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_TOKEN_FILE_LIFE", timedelta(0))
+    (tmp_path / "token").write_text("first")
+    ask(user={"tokenFile": "token"})
+    client = Client("east")
+    (tmp_path / "token").write_text("second")
+
+    client.request("GET", "/healthz")
+
+    assert api.seen[-1][0]["Authorization"] == "Bearer second"
+
+
+@pytest.mark.parametrize(
+    ("claims", "key", "expires"),
+    [
+        ({"exp": 2_000_000_000}, "token", True),
+        ({"exp": 2_000_000_000}, "tokenFile", True),
+        ({"exp": 2_000_000_000, "kubernetes.io": {"pod": {"name": "watch"}}}, "token", True),
+        ({"exp": 2_000_000_000, "kubernetes.io": {"pod": {"name": "watch"}}}, "tokenFile", False),
+        ({"sub": "a token Secret's"}, "token", False),
+        ("no claims", "token", False),
+    ],
+)
+def test_a_token_that_nothing_renews_tells_when_it_expires(ask, tmp_path, claims, key, expires):
+    token = f"e30.{urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.c2ln"
+    (tmp_path / "token").write_text(token)
+    ask(user={key: token if key == "token" else "token"})
+
+    assert Client("east").credential_expiry == (datetime.fromtimestamp(2_000_000_000, UTC) if expires else None)
+
+
+def test_a_certificate_tells_when_it_expires(ask):
+    issued = AUTHORITY.issue_cert("me.test", not_after=(end := datetime(2099, 1, 1, tzinfo=UTC)))
+    ask(
+        user={
+            "client-certificate-data": encoded(issued.cert_chain_pems[0]),
+            "client-key-data": encoded(issued.private_key_pem),
+        }
+    )
+
+    assert Client("east").credential_expiry == end

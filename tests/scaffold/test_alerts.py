@@ -19,6 +19,7 @@ HEALTHY = {
     "slackwater_reclaim_due_seconds": "5x40",
     "slackwater_cluster_reachable": "1x40",
     "slackwater_paused": "0x40",
+    "slackwater_credential_expiry_timestamp_seconds": "700000x40",
     "slackwater_waiting_pods": "0x40",
 }
 # A copy that once led keeps the values that it had then.
@@ -69,6 +70,7 @@ def test_the_rules_read_only_metrics_that_watch_serves():
         ({"slackwater_cluster_reachable": "0x40"}, ["ClusterUnreachable"]),
         ({"slackwater_last_success_timestamp_seconds": "60x40"}, ["NotReconciling"]),
         ({"slackwater_declaration_rejected": "1x40"}, ["DeclarationRejected"]),
+        ({"slackwater_credential_expiry_timestamp_seconds": "86400x40"}, ["CredentialExpiring"]),
         ({"slackwater_stack_locked": "1x40"}, ["StackLocked"]),
     ],
 )

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -84,3 +85,22 @@ def test_a_fork_gets_a_plan_from_a_snapshot_with_no_credentials(offline):
     offline.write("snapshots/prod/east.json", {"items": [node(name, "online") for name in ("n1", "n2", "n3")]})
     code, summary = run_step(step)
     assert (code, "**Policy: blocked**" in summary) == (1, True)
+
+
+def test_the_image_and_the_workflows_install_alike_and_git_gets_the_token(tmp_path):
+    """A stand-in for Python asks git what pip's clone would ask."""
+    (tmp_path / "bin").mkdir()
+    (python := tmp_path / "bin/python").write_text(
+        '#!/bin/sh\ncase $2 in\nvenv) mkdir -p "$3/bin"; cp "$0" "$3/bin" ;;\n'
+        "pip) git ls-remote --get-url ssh://git@git.test/s; echo url=https://git.test/s | git credential fill ;;\n"
+        '*) echo "$3" ;;\nesac\n'
+    )
+    python.chmod(0o755)
+    environment = {"PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()]), "SLACKWATER_GIT_TOKEN": "a $b%s"}
+
+    result = subprocess.run(["sh", "deploy/install.sh", "new"], env=environment, capture_output=True, text=True)
+
+    assert result.stdout == "--pinned-engine\n"
+    assert {"https://git.test/s", "password=a $b%s"} <= set(result.stderr.splitlines())
+    for file in ("deploy/Containerfile", ".github/actions/slackwater/action.yml"):
+        assert re.search(r"sh (deploy/)?install\.sh", Path(file).read_text())

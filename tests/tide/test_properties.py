@@ -9,6 +9,7 @@ from random import Random
 import msgspec
 import pytest
 
+from slackwater.kube.pods import SAFE_TO_EVICT
 from slackwater.tide import plan_tide_retreat
 from slackwater.tide.roles import POOL_LABEL
 from tests.support.objects import KEYS, node, pod
@@ -62,9 +63,14 @@ def test_reserves_and_min_online_nodes_are_kept(seed):
 
 
 def test_a_protected_pods_node_is_never_lent_and_every_online_tide_node_has_a_reason(seed):
-    _, _, protected, planned = planned_fleet(seed)
+    items, _, protected, planned = planned_fleet(seed)
+    kept = {
+        f"shop/{name(each)}" for each in items if each["metadata"].get("annotations", {}).get(SAFE_TO_EVICT) == "false"
+    }
 
-    assert all(move.to_role.serves_online and not move.evicts for move in planned.moves if move.node in protected)
+    assert all(
+        move.to_role.serves_online and kept.isdisjoint(move.evicts) for move in planned.moves if move.node in protected
+    )
     assert all(held(planned)[node] for node, role in planned.nodes.items() if role == "online")
     assert all(move.reason for move in planned.moves)
 

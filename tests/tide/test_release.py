@@ -1,11 +1,13 @@
 """Nodes that leave a pool, pools that leave git, and pools that Katalyst's controller runs."""
 
 import pytest
+from msgspec.structs import replace
 
 from slackwater.declaration.pools import TIDE
+from slackwater.tide import plan_tide, plan_tide_retreat
 from slackwater.tide.katalyst import FINALIZER
 from tests.support.objects import NOW, node, pod
-from tests.tide.planning import applied, moves, plan, plan_all
+from tests.tide.planning import applied, moves, plan, plan_all, pool
 
 FOREIGN = {"key": "example.com/maintenance", "value": "soon", "effect": "PreferNoSchedule"}
 
@@ -108,3 +110,49 @@ def test_a_pool_that_katalysts_controller_runs_or_would_claim_is_refused(sign):
 @pytest.mark.parametrize("signs", [[controller("--controllers=*,-tide"), LEASE], [live_pool("general"), LEASE]])
 def test_a_pool_is_taken_once_katalysts_tide_controller_is_off(signs):
     assert plan([node("n1", "online"), node("n2", "online"), *signs]).moves
+
+
+@pytest.mark.parametrize(
+    ("flag", "remedy"),
+    [
+        ("tide", "scale katalyst-controller to 0"),
+        ("vpa,tide,kcc", "--controllers=vpa,kcc,"),
+        ("*,-vpa", "--controllers=*,-vpa,-tide,"),
+    ],
+)
+def test_the_hand_over_starts_no_controller_that_was_off(flag, remedy):
+    assert remedy in plan([node("n1", "online"), controller(f"--controllers={flag}")]).refusal
+
+
+def test_a_selector_that_matches_nothing_releases_nothing_and_reclaims_go_on(running):
+    typo = replace(pool(min_online_nodes=1), node_selector={"pool": "genral"})
+
+    quiet = plan_all(running, typo)["general"]
+    busy = plan_all([*running, pod("web-1", "n1", cpu=8), pod("web-2", cpu=8)], typo)["general"]
+
+    assert "(pool=genral) matches no node" in quiet.error
+    assert (quiet.nodes, quiet.goal.pending) == ({"n1": "online", "n2": "offline"}, ())
+    assert moves(busy) == {"n2": "online"}
+    assert plan_all([node("n1")], typo)["general"].error is None
+
+
+@pytest.mark.parametrize("planner", [plan_tide, plan_tide_retreat])
+def test_a_renamed_pool_keeps_its_nodes_roles(running, planner):
+    renamed = replace(pool(min_online_nodes=1), name="main")
+
+    plans = plan_all(running, renamed, planner=planner)
+
+    assert plans["main"].nodes == {"n1": "online", "n2": "offline"}
+    assert not any(each.moves for each in plans.values())
+
+
+def test_a_renamed_pool_relabels_its_nodes_once_and_releases_those_that_it_does_not_select(running):
+    running[1]["metadata"]["labels"]["kept"] = "yes"
+    renamed = replace(pool(min_online_nodes=0), name="main", node_selector={"kept": "yes"})
+
+    plans = plan_all(running, renamed)
+    after = applied(running, *plans.values())
+
+    assert (moves(plans["general"]), moves(plans["main"])) == ({"n1": None}, {})
+    assert (ours(after[1])[f"{TIDE}node-pool"], after[1]["spec"]["taints"]) == ("main", running[1]["spec"]["taints"])
+    assert {name: each.goal.pending for name, each in plan_all(after, renamed).items()} == {"main": ()}

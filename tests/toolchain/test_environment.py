@@ -1,12 +1,11 @@
 import os
 import shutil
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from slackwater.errors import SlackwaterError
-from slackwater.toolchain import control_plane_programs, engine_environment, pins, plugin_path, sandbox_pulumi
+from slackwater.toolchain import control_plane_programs, engine_environment, plugin_path, sandbox_pulumi
 
 PROVIDER = "pulumi-resource-kubernetes"
 DOWNLOADS = f'd="$PULUMI_HOME/plugins/resource-$4-v$5"; /bin/mkdir -p "$d"; echo released > "$d/{PROVIDER}"'
@@ -77,7 +76,3 @@ def test_another_platform_uses_path_and_names_what_is_missing(machine: Path, mon
 
     install(machine, **dict.fromkeys(("etcd", "kube-scheduler"), ""))
     assert {str(path.parent) for path in control_plane_programs().values()} == {os.environ["PATH"]}
-
-
-def test_the_plugin_has_the_version_that_the_python_package_asks_for() -> None:
-    assert version("pulumi-kubernetes") == pins.KUBERNETES_PLUGIN_VERSION

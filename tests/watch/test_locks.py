@@ -2,7 +2,7 @@ import os
 import socket
 import subprocess
 
-from slackwater.locks import read_locks
+from slackwater.backend.locks import is_locked, read_locks
 
 
 def locks(host, pid):
@@ -22,3 +22,10 @@ def test_a_lock_is_abandoned_only_when_its_process_on_this_host_has_gone():
 
 def test_other_errors_name_no_lock():
     assert read_locks("error: created by ci@host (pid 1) at noon") == []
+
+
+def test_pulumi_clouds_conflict_is_a_lock_that_names_no_holder():
+    conflict = "error: [409] Conflict: Another update is currently in progress.\nTo learn more about possible reasons"
+
+    assert (is_locked(conflict), read_locks(conflict)) == (True, [])
+    assert not is_locked("error: [409] Conflict: Stack 'prod' already exists")

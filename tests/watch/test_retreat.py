@@ -108,12 +108,13 @@ def test_a_node_that_two_pools_select_does_not_keep_the_others_lent(offline, ret
     assert steps(plan) == {"n1": "reclaim"}
 
 
-def test_an_observed_pool_is_not_reclaimed_in(offline, retreat):
+def test_an_observed_pool_is_reclaimed_in_only_where_the_stack_has_lent(offline, retreat):
     offline.write(
         "stacks/prod/fleet.yaml", {"clusters": {"east": {"manifests": ["east.yaml"]}}, "observeOnly": ["tide"]}
     )
 
     assert steps(retreat(node("n1", "offline"), pod("web-1"))) == {}
+    assert steps(retreat(marked(node("n1", "offline")), pod("web-1"))) == {"n1": "reclaim"}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,6 +12,8 @@ from slackwater.cli.parser import build_parser
 from slackwater.errors import SlackwaterError
 from slackwater.garbage import collect_seldom
 
+_QUALIFIED_STACK = re.compile(r"(\w[-\w.]*(?:/\w[-\w.]*)?)/([-\w.]+)")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     collect_seldom()
@@ -18,6 +21,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Reports are UTF-8 whatever the locale, which may have no way to write a name in them.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
+    # Pulumi Cloud's `org/prod` and `org/project/prod` both stand for stacks/prod/.
+    qualified = _QUALIFIED_STACK.fullmatch(vars(arguments).get("stack") or "")
+    arguments.organization = qualified[1] if qualified else ""
+    if qualified:
+        arguments.stack = qualified[2]
     try:
         os.chdir(arguments.directory)
         # Each command imports only what it needs, so that the offline ones start quickly.

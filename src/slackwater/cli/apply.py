@@ -2,7 +2,9 @@
 
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +12,8 @@ from msgspec.structs import replace
 from slackwater.cli import inputs
 from slackwater.cli.messages import confirm, tell, tell_faults
 from slackwater.commits import commit_of
-from slackwater.engine import Engine
+from slackwater.declaration.model import Declaration
+from slackwater.engine import Engine, LockedError
 from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff
 from slackwater.kube.client import Client, ClusterError
@@ -19,31 +22,79 @@ from slackwater.project import load_declaration
 from slackwater.reading import read_live
 from slackwater.report.review import Review
 from slackwater.report.text import render_text
+from slackwater.retreat import retreat_in, retreat_lines
 from slackwater.saved_plan import SavedPlan, declaration_digests, load_plan
 from slackwater.staleness import changed_parts, stale_moves
 from slackwater.writers.applied_commit import Applied, record_applied
 
+_SECONDS_BETWEEN_TRIES = 2.0
+
 
 def run(arguments: Namespace) -> int:
     saved = load_plan(arguments.file) if arguments.file else None
+    engine, deadline = Engine(Path(), arguments.organization), time.monotonic() + arguments.wait
+    while True:
+        try:
+            return _apply(engine, saved, arguments, deadline)
+        except _StaleError:
+            # Nobody has reviewed this plan, and the run that held the lock has overtaken it.
+            if saved or not arguments.yes:
+                raise
+
+
+class _StaleError(SlackwaterError):
+    pass
+
+
+def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadline: float) -> int:
     handoff = _saved(saved, arguments) if saved else _fresh(arguments)
-    engine = Engine(Path())
     # Under `up` a pack stops only the resource at fault, so the preview is what keeps a violation from any write.
     review = Review(handoff.plan, preview=(preview := engine.preview(handoff)))
     print(render_text(review), flush=True)
-    if handoff.plan.forbidden or preview.errors:
+    if review.mandatory_violations() or preview.errors:
         tell_faults(review)
-        tell("Nothing was applied.")
+        _retreat(engine, review, handoff.declaration, deadline, ask=not (saved or arguments.yes))
         return 1
     if saved:
         _refuse(saved.unreviewed(preview.deletions))
     elif not arguments.yes:
         confirm("Apply this plan?", otherwise="nothing was applied")
-    if arguments.file or not arguments.yes:
+    if saved or not arguments.yes:
         _refuse_if_stale(handoff)
     _tell_watchers(handoff)
-    engine.update(handoff)
+    _update(engine, engine.update, handoff, deadline)
     return 1 if tell_faults(review) else 0
+
+
+def _retreat(engine: Engine, review: Review, declaration: Declaration, deadline: float, *, ask: bool) -> None:
+    """No rule may keep a node from coming back. The retreat is planned afresh, since it counts on no other write."""
+    due = retreat_in(declaration, read_live(declaration), datetime.now(UTC)) if review.mandatory_violations() else None
+    if due is None:
+        tell("Nothing was applied.")
+        return
+    handoff = Handoff(*due)
+    tell("\n  ".join(["Only reclaims and Mid withdrawals go ahead:", *retreat_lines(handoff.plan)]))
+    if ask:
+        confirm("Apply these?", otherwise="nothing was applied")
+    _update(engine, engine.retreat, handoff, deadline)
+
+
+def _update(engine: Engine, update: Callable[[Handoff], None], handoff: Handoff, deadline: float) -> None:
+    for attempt in count():
+        try:
+            update(handoff)
+            break
+        except LockedError as error:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise
+            if not attempt:
+                tell(f"waiting up to {left:.0f}s: {error}")
+        time.sleep(_SECONDS_BETWEEN_TRIES)
+        _refuse_if_stale(handoff)
+    try:
+        engine.prune_history(handoff.plan.stack)
+    except SlackwaterError as error:
+        tell(f"warning: {error}")
 
 
 def _fresh(arguments: Namespace) -> Handoff:
@@ -86,4 +137,4 @@ def _refuse_if_stale(handoff: Handoff) -> None:
 
 def _refuse(reasons: list[str]) -> None:
     if reasons:
-        raise SlackwaterError("the plan is stale, so nothing was applied; plan again\n  " + "\n  ".join(reasons))
+        raise _StaleError("the plan is stale, so nothing was applied; plan again\n  " + "\n  ".join(reasons))

@@ -3,23 +3,36 @@
 import getpass
 import socket
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from slackwater.cli.messages import tell
 from slackwater.declaration.fleet import read_contexts
-from slackwater.declaration.stacks import choose_stack, fleet_file
+from slackwater.declaration.stacks import choose_stack, fleet_file, stack_names
 from slackwater.errors import SlackwaterError
 from slackwater.kube.client import Client
-from slackwater.wording import printable
+from slackwater.kube.live import read_state
+from slackwater.kube.nodes import NODES
+from slackwater.retreat import marked_stacks
+from slackwater.wording import listed, printable
 from slackwater.writers.pause import pause
 
 
-def in_each_cluster(arguments: Namespace, act: Callable[[Client], str]) -> int:
-    contexts, failed = arguments.context or _declared_contexts(arguments.stack), False
+def in_each_cluster(arguments: Namespace, act: Callable[[Client, str | None], str]) -> int:
+    """`act` is also given the stack to act for, where one is known."""
+    if contexts := arguments.context:
+        stack = arguments.stack or _only(stack_names(Path()))
+    else:
+        stack, contexts = _declared(arguments.stack)
+    failed = False
+
+    def checked(context: str) -> str:
+        client = Client(context)
+        return act(client, _stack_in(client, stack))
+
     with ThreadPoolExecutor(len(contexts)) as threads:
-        acts = {threads.submit(lambda each: act(Client(each)), context): context for context in dict.fromkeys(contexts)}
+        acts = {threads.submit(checked, context): context for context in dict.fromkeys(contexts)}
         for done in as_completed(acts):
             try:
                 print(printable(f"{acts[done]}: {done.result()}"), flush=True)
@@ -33,8 +46,24 @@ def pause_as_user(client: Client, reason: str) -> None:
     pause(client, by=f"{getpass.getuser()}@{socket.gethostname()}", reason=reason)
 
 
-def _declared_contexts(stack: str | None) -> list[str]:
+def _stack_in(client: Client, stack: str | None) -> str | None:
+    """Without Pulumi's state, only the marks tell that a context leads to somebody else's cluster."""
+    found = sorted(marked_stacks(read_state(client, [NODES])))
+    if stack and found and stack not in found:
+        raise SlackwaterError(
+            f"cluster {client.context}: its nodes belong to the stack {listed(found)}, and none to {stack}, so nothing "
+            f"was done there; check the kubeconfig, or name that stack with --context {client.context} --stack"
+        )
+    return stack or _only(found)
+
+
+def _only(names: Sequence[str]) -> str | None:
+    return names[0] if len(names) == 1 else None
+
+
+def _declared(asked: str | None) -> tuple[str, list[str]]:
     try:
-        return read_contexts(fleet_file(Path(), choose_stack(Path(), stack)))
+        stack = choose_stack(Path(), asked)
+        return stack, read_contexts(fleet_file(Path(), stack))
     except SlackwaterError as error:
         raise SlackwaterError(f"{error}\nOr name the clusters with --context, which needs no files.") from error

@@ -6,6 +6,7 @@ from slackwater.cli.inputs import make_plan, read_inputs
 from slackwater.cli.messages import tell_all
 from slackwater.drift import find_drift
 from slackwater.report.drift import drift_findings, drift_json, drift_markdown, drift_text
+from slackwater.report.review import Review
 
 
 def run(arguments: Namespace) -> int:
@@ -15,7 +16,7 @@ def run(arguments: Namespace) -> int:
     if arguments.format == "html":
         from slackwater.report.html import render_html
 
-        print(render_html(planned, snapshot, findings=drift_findings(drift)))
+        print(render_html(Review(planned), snapshot, findings=drift_findings(drift)))
     else:
         print({"text": drift_text, "json": drift_json, "markdown": drift_markdown}[arguments.format](drift))
     if tell_all("error", drift.errors):

@@ -17,7 +17,11 @@ from slackwater.wording import counted, listed, printable
 
 
 def run(arguments: Namespace) -> int:
-    declaration, member, engine = inputs.read_declaration(arguments), arguments.member, Engine(Path())
+    declaration, member, engine = (
+        inputs.read_declaration(arguments),
+        arguments.member,
+        Engine(Path(), arguments.organization),
+    )
     traces = find_traces(engine.export_state(declaration.stack), declaration, member)
     if not traces.contexts:
         # No nearest name is offered: it would be that of a member that is alive.

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from slackwater.cli.messages import tell, tell_all
-from slackwater.declaration.stacks import stack_names
+from slackwater.declaration.fleet import read_contexts
+from slackwater.declaration.stacks import fleet_file, stack_names
 from slackwater.errors import SlackwaterError
 from slackwater.scaffold import files, installation
 
@@ -32,10 +33,17 @@ def run(arguments: Namespace) -> int:
     _refuse_another_program(project)
     notes: list[str] = []
     if contexts:
-        stack_files, notes = _import(contexts, project, stack)
+        stack_files, notes = _import(contexts, project, stack, was_named=bool(arguments.stack))
     else:
         stack_files = {} if stack in existing else files.example_files(stack)
-    wanted = {**files.program_files(), **files.repository_files(stack), **files.with_schemas(stack_files)}
+    own_context = (
+        contexts or (read_contexts(fleet_file(project, stack)) if stack in existing else [files.EXAMPLE_CONTEXT])
+    )[0]
+    wanted = {
+        **files.program_files(),
+        **files.repository_files(stack, own_context=own_context),
+        **files.with_schemas(stack_files),
+    }
     wanted["requirements.txt"] = installation.requirements(origin)
     _refuse_files_in_the_way(project, wanted)
 
@@ -54,13 +62,25 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _import(contexts: list[str], project: Path, stack: str) -> tuple[files.Files, list[str]]:
+def _import(contexts: list[str], project: Path, stack: str, *, was_named: bool) -> tuple[files.Files, list[str]]:
     from slackwater.scaffold.importing import import_clusters
 
     if any((project / "stacks" / stack).glob("*")):
         raise SlackwaterError(f"{project / 'stacks' / stack} exists; import into another stack with --stack")
+    if not was_named:
+        _refuse_a_name_in_use(contexts, stack)
     imported = import_clusters(contexts, stack=stack, now=datetime.now(UTC))
     return imported.files | {f"policy/{stack}.yaml": _NO_LIMITS}, imported.notes
+
+
+def _refuse_a_name_in_use(contexts: list[str], stack: str) -> None:
+    from slackwater.scaffold.importing import has_stack
+
+    for context in (each for each in contexts if has_stack(each, stack)):
+        raise SlackwaterError(
+            f"cluster {context} already has a stack named {stack}, and two of one name would take each other's nodes; "
+            f"name this one with --stack, or pass --stack {stack} if it is that stack"
+        )
 
 
 def _refuse_another_program(project: Path) -> None:

@@ -11,7 +11,9 @@ def add_directory(parser: argparse.ArgumentParser, default: object = argparse.SU
 
 
 def add_stack(parser: argparse.ArgumentParser, default: object = None) -> None:
-    parser.add_argument("-s", "--stack", default=default, help="may be left out when there is only one")
+    parser.add_argument(
+        "-s", "--stack", default=default, help="NAME or ORG/NAME; may be left out when there is only one"
+    )
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -44,23 +46,30 @@ def add_watching(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _interval(text: str) -> float:
+def add_wait(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--wait", metavar="2m", type=_duration, default=120.0, help="for another run's lock")
+
+
+def _duration(text: str) -> float:
     from slackwater.declaration.units import parse_duration
 
     try:
-        seconds = parse_duration(text)
+        return parse_duration(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
-    if not seconds:
+
+
+def _interval(text: str) -> float:
+    if not (seconds := _duration(text)):
         raise argparse.ArgumentTypeError("must be more than 0s")
     return seconds
 
 
 def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
-        raise argparse.ArgumentTypeError(f"must be a host and a port, such as 0.0.0.0:9464, not {text!r}")
-    return host, int(port)
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise argparse.ArgumentTypeError(f"must be a host and a port, such as :9464 or [::1]:9464, not {text!r}")
+    return host.strip("[]"), int(port)
 
 
 def _boolean(text: str) -> bool:

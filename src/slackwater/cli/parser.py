@@ -18,8 +18,19 @@ class _Parser(argparse.ArgumentParser):
         self.exit(1, f"error: {message}\n")
 
 
+class _Version(argparse.Action):
+    """Unlike argparse's own, it costs the other commands no search through the installed packages."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"slackwater {version('slackwater')}")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="slackwater", description=_DESCRIPTION)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     options.add_directory(parser, default=Path())
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -45,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     apply.add_argument("file", metavar="FILE", type=Path, nargs="?", help="a plan saved by `plan --out`")
     options.add_overrides(apply)
     options.add_rebalance(apply)
+    options.add_wait(apply)
     apply.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
     drift = command("drift", "Compare live state with git and the last apply. Exits 2 on drift.")

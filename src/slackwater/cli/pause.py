@@ -7,7 +7,7 @@ from slackwater.kube.client import Client
 
 
 def run(arguments: Namespace) -> int:
-    def act(client: Client) -> str:
+    def act(client: Client, _: str | None) -> str:
         pause_as_user(client, arguments.reason)
         return "lending is paused; reclaims go on"
 

@@ -12,7 +12,6 @@ from slackwater.declaration.documents import DeclarationError
 from slackwater.declaration.model import Declaration
 from slackwater.handoff import Handoff
 from slackwater.kube.state import Snapshot
-from slackwater.planning import Plan
 from slackwater.report.json import render_json
 from slackwater.report.markdown import render_markdown
 from slackwater.report.preview import Preview
@@ -30,7 +29,9 @@ def run(arguments: Namespace) -> int:
     review = Review(
         planned,
         base=plan_base(base, snapshot, planned.now) if base else None,
-        preview=None if arguments.snapshot or arguments.no_preview else _preview(declaration, planned),
+        preview=None
+        if arguments.snapshot or arguments.no_preview
+        else _preview(Handoff(declaration, planned), arguments.organization),
     )
     if arguments.out:
         deletions = review.preview.deletions if review.preview else ()
@@ -53,18 +54,18 @@ def _base_declaration(arguments: Namespace, head: Declaration) -> Declaration | 
     return replace(base, **inputs.overrides(arguments)) if base else Declaration(stack=head.stack, clusters=())
 
 
-def _preview(declaration: Declaration, planned: Plan) -> Preview | None:
+def _preview(handoff: Handoff, organization: str) -> Preview | None:
     from slackwater.engine import Engine
 
-    engine = Engine(Path())
-    return engine.preview(Handoff(declaration, planned)) if engine.has_project else None
+    engine = Engine(Path(), organization)
+    return engine.preview(handoff) if engine.has_project else None
 
 
 def _render(review: Review, snapshot: Snapshot, form: str, *, detail: bool) -> str:
     if form == "html":
         from slackwater.report.html import render_html
 
-        return render_html(review.plan, snapshot, findings=review.findings())
+        return render_html(review, snapshot, findings=review.findings())
     if form == "text":
         return render_text(review, detail=detail)
     return {"json": render_json, "markdown": render_markdown}[form](review)

@@ -7,4 +7,4 @@ from slackwater.writers.pause import resume
 
 
 def run(arguments: Namespace) -> int:
-    return in_each_cluster(arguments, lambda client: "lending is resumed" if resume(client) else "it was not paused")
+    return in_each_cluster(arguments, lambda client, _: "lending is resumed" if resume(client) else "it was not paused")

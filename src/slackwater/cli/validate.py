@@ -3,13 +3,15 @@
 from argparse import Namespace
 from pathlib import Path
 
-from slackwater.declaration.stacks import stack_names
+from slackwater.cli.messages import tell_all
+from slackwater.declaration.stacks import stack_names, unread_files
 from slackwater.project import load_declaration
 from slackwater.wording import counted
 
 
 def run(arguments: Namespace) -> int:
     project = Path()
+    tell_all("warning", unread_files(project))
     for stack in ([] if arguments.stack else stack_names(project)) or [arguments.stack]:
         declaration = load_declaration(project, stack)
         contents = (

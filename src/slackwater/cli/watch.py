@@ -16,7 +16,7 @@ def run(arguments: Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="slackwater-watch-") as scratch:
         overrides = inputs.overrides(arguments)
         source = Source(Path(), stack=stack, ref=arguments.ref, overrides=overrides, scratch=Path(scratch))
-        watcher = Watcher(source, period=arguments.period)
+        watcher = Watcher(source, period=arguments.period, organization=arguments.organization)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: watcher.stop())
         # Off the main thread, so that a signal's handler never interrupts code that holds a lock which it needs.

@@ -1,7 +1,9 @@
 """A stack's policy settings: policy/<stack>.yaml."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from datetime import datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -10,8 +12,11 @@ import msgspec
 
 from slackwater.declaration.documents import DeclarationError, Document, KeyPath, read_documents
 from slackwater.declaration.guard_rails import Window, read_window
+from slackwater.declaration.stacks import stack_names
 from slackwater.declaration.units import Share
 from slackwater.declaration.validation import validate
+
+_SETTINGS_FILE = re.compile(r"([^.].*?)(\.(ya?ml|json|txt))+", re.IGNORECASE)
 
 
 class Freeze(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,7 +43,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
 
 def read_limits(folder: Path, stack: str) -> Limits:
     path = folder / f"{stack}.yaml"
-    if (misnamed := path.with_suffix(".yml")).exists():
+    for misnamed in _meant_for(stack, folder):
         raise DeclarationError(f"{misnamed}:1: policy settings are read from {path.name}; rename the file")
     documents = read_documents(path) if path.exists() else []
     if not documents:
@@ -58,6 +63,21 @@ def read_limits(folder: Path, stack: str) -> Limits:
         freezes=tuple(_read_freeze(document, ["freezeWindows", index], each) for index, each in freezes),
         advisory=tuple(written.get("advisory", ())),
     )
+
+
+def _meant_for(stack: str, folder: Path) -> Iterator[Path]:
+    """The files that would be passed over in silence, though their names say that they hold this stack's limits."""
+    files = [file for file in sorted(folder.glob("*")) if file.name != "PulumiPolicy.yaml"]
+    stacks, has_its_own = stack_names(folder.parent), any(file.name == f"{stack}.yaml" for file in files)
+    for file in files:
+        name = _SETTINGS_FILE.fullmatch(file.name)
+        if not name or file.name == f"{stack}.yaml" or name[1] in set(stacks) - {stack}:
+            continue
+        written, wanted = name[1].strip().lower(), stack.lower()
+        # A program of the user's own has no stacks/, so there a similar name may be that of another stack.
+        is_near = written.startswith(wanted) or get_close_matches(written, [wanted])
+        if written == wanted or (is_near and stack in stacks and not has_its_own):
+            yield file
 
 
 def _read_freeze(document: Document, path: KeyPath, written: Mapping[str, Any]) -> Freeze:

@@ -34,6 +34,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
 
 def read_policy(document: Document, *, members: Collection[str] | None) -> Policy:
     document = document.without_nulls()
+    for path, instead in _retired(document.data.get("spec")):
+        raise document.error(["spec", *path], f"KubeAdmiral has retired this key; {instead}")
     validate(document, "propagation-policy")
     spec = document.data["spec"]
     for path, message in (*_unsupported(spec), *_placement_faults(spec, members), *_affinity_faults(spec)):
@@ -45,6 +47,19 @@ def read_policy(document: Document, *, members: Collection[str] | None) -> Polic
         "avoidDisruption": _avoids_disruption(spec),
     }
     return msgspec.convert(fields, Policy, strict=False)
+
+
+def _retired(spec: object) -> Iterator[tuple[KeyPath, str]]:
+    """Older releases and their guides have these. The schema has not yet been checked."""
+    if not isinstance(spec, dict):
+        return
+    if "stickyCluster" in spec:
+        yield ["stickyCluster"], "remove it: replicas stay where they are until the count or the policy changes"
+    if "replicaRescheduling" in spec:
+        yield ["replicaRescheduling"], "move it under `reschedulePolicy`"
+    for index, entry in enumerate(placement if isinstance(placement := spec.get("placement"), list) else ()):
+        if isinstance(entry, dict) and "clusterName" in entry:
+            yield ["placement", index, "clusterName"], "rename it to `cluster`"
 
 
 def _avoids_disruption(spec: Mapping[str, Any]) -> bool:

@@ -62,6 +62,8 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defau
     rails: GuardRails = GuardRails()
     manifest: dict[str, Any] = {}
     """The object to apply: the manifest without status, finalizers or anything else that the server keeps."""
+    formerly: tuple[str, ...] = ()
+    """Set by the planner: the pools that have left git, and whose nodes this one takes with their roles."""
 
     def manifest_with_defaults(self) -> dict[str, Any]:
         """Katalyst's controller needs both reserves and each taint's effect, and an emptied map cannot be applied."""

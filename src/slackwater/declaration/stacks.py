@@ -1,5 +1,6 @@
 """Finds a stack's files in a project."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from slackwater.declaration.documents import DeclarationError
@@ -26,3 +27,14 @@ def choose_stack(project: Path, asked: str | None) -> str:
 
 def fleet_file(project: Path, stack: str) -> Path:
     return project / "stacks" / stack / "fleet.yaml"
+
+
+def unread_files(project: Path) -> Iterator[str]:
+    """What looks like part of a stack, and is part of none."""
+    names = stack_names(project)
+    for folder in sorted(project.glob("stacks/*/")):
+        if folder.name not in names and any(folder.glob("[Ff]leet.*")):
+            yield f"{folder} is no stack, since it has no file named fleet.yaml"
+    for file in sorted(project.glob("policy/*.y*ml")):
+        if file.stem not in (*names, "PulumiPolicy"):
+            yield f"{file} is not read, since there is no stack {file.stem!r}"

@@ -24,7 +24,8 @@ _Identity = tuple[str, str, str]
 class Workload(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     namespace: str
     name: str
-    replicas: int
+    replicas: int | None
+    """`None` where the manifest gives no count, so that the live one is kept."""
     policy: Policy
     manifest: dict[str, Any]
     """The Deployment to apply. It has no `spec.replicas`, which differs from member to member."""
@@ -76,7 +77,7 @@ def _workload(
     return Workload(
         namespace=namespace,
         name=name,
-        replicas=int(manifest["spec"].get("replicas", 1)),
+        replicas=int(manifest["spec"]["replicas"]) if "replicas" in manifest["spec"] else None,
         policy=_policy_of(document, manifest["metadata"], policies),
         manifest=manifest | {"spec": {key: value for key, value in manifest["spec"].items() if key != "replicas"}},
         adopt=f"{namespace}/{name}" in adopt,

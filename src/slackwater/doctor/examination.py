@@ -10,15 +10,18 @@ from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.doctor import permissions, rivals
 from slackwater.doctor.autoscaler import check_autoscaler
 from slackwater.doctor.crds import check_host_crds, check_member_crds, serves
+from slackwater.doctor.credentials import check_expiry
 from slackwater.doctor.findings import Check, Finding, Severity
+from slackwater.doctor.karpenter import check_karpenter, with_karpenters_pools
 from slackwater.doctor.metrics import check_metrics
 from slackwater.doctor.permissions import check_permissions
 from slackwater.doctor.programs import PROGRAMS
+from slackwater.doctor.selectors import check_selectors
 from slackwater.doctor.tolerations import check_tolerations
 from slackwater.errors import SlackwaterError
 from slackwater.federation import HOST_KINDS, FederationPlan, plan_federation
 from slackwater.kube.client import Client
-from slackwater.kube.live import read_if_healthy
+from slackwater.kube.live import read_cluster, sickness
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
@@ -48,9 +51,9 @@ class Examination(NamedTuple):
 def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -> Examination:
     """Without `applying`, reading is all that must be allowed."""
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
-        started = {each.name: threads.submit(_visit, declaration, each, applying) for each in declaration.clusters}
+        started = {each.name: threads.submit(_visit, declaration, each, applying, now) for each in declaration.clusters}
         if declaration.host_context:
-            started[HOST] = threads.submit(_visit, declaration, None, applying)
+            started[HOST] = threads.submit(_visit, declaration, None, applying, now)
     visits = {name: future.result() for name, future in started.items()}
     snapshot = Snapshot(
         clusters={each.name: visits[each.name].state for each in declaration.clusters},
@@ -93,15 +96,17 @@ def _inspect_member(
 ) -> Iterator[Finding]:
     sent_here = [each for each in declaration.workloads if cluster.name in federation.workloads[each.key].weights]
     yield from check_metrics(cluster, state, stack=declaration.stack, now=now)
+    yield from check_selectors(cluster, state)
     for pool in cluster.pools:
         yield from check_tolerations(pool, state, sent_here)
     yield from rivals.check_pool_writers(cluster, state, stack=declaration.stack, now=now)
     yield from rivals.check_mid_writers(cluster, state, stack=declaration.stack, now=now)
     yield from rivals.check_workload_writers(cluster.name, state, federation)
     yield from check_autoscaler(cluster.pools, state, now=now)
+    yield from check_karpenter(cluster.pools, state)
 
 
-def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool) -> _Visit:
+def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool, now: datetime) -> _Visit:
     """Without a cluster, visits the host."""
     context = cluster.context if cluster else declaration.host_context or ""
     # Pulumi's preview tells the host from another cluster by one of its namespaces.
@@ -109,7 +114,10 @@ def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool) ->
     visit = _Visit()
     try:
         client = Client(context)
-        client.request("GET", "/healthz", timeout=declaration.health_timeout, retry=False)
+        if unhealthy := sickness(client, declaration.health_timeout):
+            remedy = f"see which check fails in `kubectl --context {context} get --raw '/healthz?verbose'`"
+            visit.findings.append(Check.ACCESS.fault(f"it is unhealthy, so nothing is lent: {unhealthy}", remedy))
+        visit.findings += check_expiry(client, now=now)
         unreadable = check_permissions(client, permissions.to_read(kinds), purpose="plan, so most checks did not run")
         visit.findings += unreadable
         if applying:
@@ -120,9 +128,10 @@ def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool) ->
             visit.findings += check_permissions(client, wanted, purpose="watch or pause", severity=Severity.ADVICE)
         visit.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
         if not unreadable:
-            visit.state = read_if_healthy(context, kinds, health_timeout=declaration.health_timeout)
+            visit.state = read_cluster(context, kinds, health_timeout=declaration.health_timeout)
             if isinstance(visit.state, Unreachable):
                 raise SlackwaterError(visit.state.cause)
+            visit.state = with_karpenters_pools(client, visit.state)
     except SlackwaterError as error:
         remedy = f"see that `kubectl --context {context} get --raw /healthz` answers ok, and run this again"
         visit.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))

@@ -15,6 +15,7 @@ class Check(StrEnum):
     ACCESS = "access"
     CRDS = "crds"
     METRICS = "metrics"
+    POOLS = "pools"
     TOLERATIONS = "tolerations"
     WRITERS = "writers"
     AUTOSCALER = "autoscaler"

@@ -8,8 +8,9 @@ from slackwater.doctor.findings import Check, Finding
 from slackwater.doctor.programs import find_programs
 from slackwater.federation import FEDERATED_CLUSTERS, FederationPlan
 from slackwater.federation.holdings import Holding, reconciler_of
-from slackwater.federation.marks import MEMBER_MARK, MemberMark, read_mark
+from slackwater.federation.marks import MEMBER_MARK, MemberMark
 from slackwater.federation.member_status import kept_up_by_kubeadmiral
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.workloads import DEPLOYMENTS
@@ -19,7 +20,11 @@ from slackwater.tide.ownership import pool_refusal
 from slackwater.wording import listed
 
 _LET_GO = {
-    "KubeAdmiral": "have KubeAdmiral orphan it, or stop KubeAdmiral, and remove the label kubeadmiral.io/managed",
+    "KubeAdmiral": (
+        "stop KubeAdmiral and remove the label kubeadmiral.io/managed; or first give its Secrets, ConfigMaps, claims "
+        "and ServiceAccount a policy of their own, and only then orphan it, "
+        "or KubeAdmiral deletes those from the members"
+    ),
     "Argo CD": "take it out of its Application without pruning it, and remove Argo CD's tracking label or annotation",
     "Flux": "take it out of its Kustomization or HelmRelease without pruning it, and remove Flux's labels",
 }
@@ -86,7 +91,7 @@ def check_host_writers(declaration: Declaration, host: ClusterState, *, now: dat
             "run its controller manager with --enable-katalyst-support if CNR figures are to follow",
         )
     for live in found:
-        mark = read_mark(live.metadata.annotations.get(MEMBER_MARK), MemberMark)
+        mark = decode_annotation(live.metadata.annotations.get(MEMBER_MARK), MemberMark)
         if mark and mark.stack != declaration.stack:
             yield Check.WRITERS.fault(
                 f"the FederatedCluster {live.name} belongs to the stack {mark.stack!r}",

@@ -56,8 +56,14 @@ def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drif
         overdue=overdue,
         waiting=[] if Part.TIDE in plan.observed else list(plan.long_waits()),
         moved=findings[Cause.DEMAND],
-        errors=[*plan.unread(refused=False), *plan.errors()],
+        errors=[*plan.unread(refused=False), *_unhealthy(snapshot), *plan.errors()],
     )
+
+
+def _unhealthy(snapshot: Snapshot) -> Iterator[str]:
+    for name, state in snapshot.clusters.items():
+        if isinstance(state, ClusterState) and state.unhealthy:
+            yield f"cluster {name} is unhealthy, so only reclaims and withdrawals were checked: {state.unhealthy}"
 
 
 def _unrepaired_edits(cluster: str, state: ClusterState, plan: Plan) -> Iterator[Finding]:

@@ -1,13 +1,13 @@
 """Reclaims and Mid withdrawals that have been called for so long that nothing can be reconciling."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from slackwater.changes import Cause
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.model import Cluster, Part
+from slackwater.declaration.model import Cluster
 from slackwater.declaration.units import Share
 from slackwater.kube.nodes import NODES, Node, NodeSpec
 from slackwater.kube.objects import Condition
@@ -15,7 +15,7 @@ from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.mid import MID_CPU, MID_MEMORY
 from slackwater.planning import ClusterPlan, Plan
-from slackwater.tide import plan_tide
+from slackwater.tide import PoolPlan, plan_tide
 from slackwater.tide.move_kinds import serves_demand
 from slackwater.wording import listed
 
@@ -23,14 +23,12 @@ GRACE = timedelta(minutes=5)
 
 
 def late_moves(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
-    if Part.TIDE not in plan.observed:
-        yield from _late_reclaims(cluster, state, plan)
-    if Part.MID not in plan.observed:
-        yield from _late_withdrawals(plan.clusters[cluster.name], plan.now)
+    written = plan.clusters[cluster.name].written(plan.observed)
+    yield from _late_reclaims(cluster, state, written.pools, plan)
+    yield from _late_withdrawals(written, plan.now)
 
 
-def _late_reclaims(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
-    pools = plan.clusters[cluster.name].pools
+def _late_reclaims(cluster: Cluster, state: ClusterState, pools: Mapping[str, PoolPlan], plan: Plan) -> Iterator[str]:
     reclaims = {name: moves for name, pool in pools.items() if (moves := list(filter(serves_demand, pool.moves)))}
     late = _pools_in_need_since(plan.now - GRACE, cluster, state, stack=plan.stack) if reclaims else ()
     for name, moves in reclaims.items():

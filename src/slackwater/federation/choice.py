@@ -66,7 +66,7 @@ def most_for(member: str, situation: Situation, *, closed: bool) -> int:
     policy, preferences, most = (
         situation.workload.policy,
         preferences_for(member, situation),
-        situation.workload.replicas,
+        situation.total,
     )
     if policy.divide and preferences.max_replicas is not None:
         most = min(most, preferences.max_replicas)
@@ -113,15 +113,15 @@ def _best(situation: Situation, members: list[str], count: int, *, closed: Colle
         return most_for(member, situation, closed=member in closed)
 
     def holds(member: str) -> int:
-        return min(allowed(member), situation.room(member, workload.replicas))
+        return min(allowed(member), situation.room(member, situation.total))
 
     ranked = sorted(
         free, key=lambda each: (standing(each), -weights[each], -current.get(each, 0), tie_break(workload.key, each))
     )
     needed = (
-        workload.replicas - sum(current[member] for member in stuck)
+        situation.total - sum(current[member] for member in stuck)
         if workload.policy.divide
-        else workload.replicas * places
+        else situation.total * places
     )
     if sum(map(holds, ranked[:places])) < needed:
         ranked.sort(key=lambda member: (standing(member), -holds(member), -allowed(member)))

@@ -11,6 +11,7 @@ import msgspec
 
 from slackwater.changes import Cause, Change
 from slackwater.federation.holdings import Holding
+from slackwater.federation.managers import is_ours
 from slackwater.kube.objects import FIELD_MANAGER
 from slackwater.kube.workloads import DEPLOYMENTS
 
@@ -19,6 +20,14 @@ _Path = tuple[str | dict[str, Any], ...]
 
 _NEVER_MANAGED = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
 _MAY_BE_SECRET = ("env", "command", "args", "annotations", "httpHeaders")
+_CONTAINING = ("metadata", "labels", "annotations", "env", "resources", "securityContext")
+"""Their entries say more than their names do, and some of them the server adds empty."""
+_DEFAULTED = {
+    *("replicas", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy", "dnsPolicy", "restartPolicy"),
+    *("schedulerName", "terminationGracePeriodSeconds", "imagePullPolicy", "terminationMessagePath", "protocol"),
+    *("terminationMessagePolicy", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold", "scheme"),
+    *("defaultMode", "serviceAccount", "kubectl.kubernetes.io/last-applied-configuration"),
+}
 
 
 def hand_edits(holding: Holding, manifest: Mapping[str, Any]) -> Iterator[Change]:
@@ -26,7 +35,7 @@ def hand_edits(holding: Holding, manifest: Mapping[str, Any]) -> Iterator[Change
     entries = holding.live.metadata.managed_fields
     if not entries:
         return
-    ours = next((each.fields() for each in entries if (each.manager, each.operation) == (FIELD_MANAGER, "Apply")), {})
+    ours = next((each.fields() for each in entries if is_ours(each)), {})
     for path, declared in _lost(manifest, ours, ()):
         viewed = {"metadata": {"labels": holding.live.metadata.labels}, "spec": msgspec.to_builtins(holding.live.spec)}
         editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
@@ -42,6 +51,22 @@ def hand_edits(holding: Holding, manifest: Mapping[str, Any]) -> Iterator[Change
             cause=Cause.EDIT,
             manager=editor,
         )
+
+
+def undeclared(fields: Mapping[str, Any], manifest: Any, path: _Path = ()) -> Iterator[str]:
+    """What a manager owns and the manifest lacks, but for what the server fills in by itself."""
+    for key, children in fields.items():
+        if key == "." or key.startswith("v:") or key[2:] in _DEFAULTED:
+            continue
+        step = key[2:] if key.startswith("f:") else msgspec.json.decode(key[2:])
+        if isinstance(step, str):
+            declared = manifest.get(step) if isinstance(manifest, dict) else None
+        else:
+            declared = next((item for item in manifest or () if _child({key: children}, item) is not None), None)
+        if declared is not None or step in _CONTAINING:
+            yield from undeclared(children, declared, (*path, step))
+        else:
+            yield _spelt((*path, step))
 
 
 def _lost(declared: Any, owned: Mapping[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:

@@ -8,9 +8,10 @@ import msgspec
 
 from slackwater.federation.goals import Split
 from slackwater.federation.holdings import Holding
-from slackwater.federation.marks import NOTE_NAMESPACE, NOTE_PREFIX, Note, read_mark
+from slackwater.federation.marks import NOTE_NAMESPACE, NOTE_PREFIX, Note
 from slackwater.federation.members import Member
 from slackwater.federation.views import AUTOSCALERS
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import DEPLOYMENTS
@@ -58,6 +59,6 @@ def gather_sightings(members: Iterable[Member], *, stack: str) -> dict[str, Sigh
             sightings[live.key].holdings[member.name] = holding
         namespace = state.by_key(NAMESPACES).get(NOTE_NAMESPACE)
         for key, text in namespace.metadata.annotations.items() if namespace else ():
-            if key.startswith(NOTE_PREFIX) and (note := read_mark(text, Note)) and note.stack == stack:
+            if key.startswith(NOTE_PREFIX) and (note := decode_annotation(text, Note)) and note.stack == stack:
                 sightings[note.workload].notes[member.name] = note.split
     return dict(sightings)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from slackwater.federation.goals import Split
-from slackwater.federation.marks import WORKLOAD_MARK, WorkloadMark, read_mark
+from slackwater.federation.marks import WORKLOAD_MARK, WorkloadMark
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.objects import FIELD_MANAGER, ManagedMetadata
 from slackwater.kube.workloads import RETAIN_REPLICAS, TRACKING_KEYS, Deployment
 
@@ -30,7 +31,7 @@ class Holding:
 
     @cached_property
     def mark(self) -> WorkloadMark | None:
-        return read_mark(self.live.metadata.annotations.get(WORKLOAD_MARK), WorkloadMark)
+        return decode_annotation(self.live.metadata.annotations.get(WORKLOAD_MARK), WorkloadMark)
 
     @property
     def autoscaled(self) -> bool:

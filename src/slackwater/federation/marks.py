@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 
@@ -46,17 +46,6 @@ class WorkloadMark(Mark, frozen=True, kw_only=True):
 class Note(Mark, frozen=True, kw_only=True):
     workload: str
     split: Split
-
-
-MarkT = TypeVar("MarkT", bound=Mark)
-
-
-def read_mark(text: str | None, kind: type[MarkT]) -> MarkT | None:
-    """`None` for a mark that is absent, unreadable or of another version."""
-    try:
-        return msgspec.json.decode(text, type=kind) if text else None
-    except (msgspec.DecodeError, RecursionError):
-        return None
 
 
 def note_key(stack: str, workload: str) -> str:

@@ -14,6 +14,7 @@ from slackwater.federation.member_status import plan_status
 from slackwater.federation.members import Member
 from slackwater.federation.results import MemberPatch, MemberPlan
 from slackwater.federation.views import FEDERATED_CLUSTERS, PLUGINS_ANNOTATION, FederatedCluster
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.objects import FIELD_MANAGER, ManagedMetadata
 from slackwater.kube.revision import REVISION, next_revision
 
@@ -107,7 +108,4 @@ def _plugin_list(plugins: tuple[str, ...]) -> str:
 
 
 def _listed_plugins(annotation: str) -> tuple[str, ...] | None:
-    try:
-        return msgspec.json.decode(annotation or "[]", type=tuple[str, ...])
-    except msgspec.DecodeError:
-        return None
+    return decode_annotation(annotation or "[]", tuple[str, ...])

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from slackwater.declaration.model import Cluster, Declaration
-from slackwater.federation.marks import MEMBER_MARK, MemberMark, read_mark
+from slackwater.federation.marks import MEMBER_MARK, MemberMark
 from slackwater.federation.plugins import running_plugins
 from slackwater.federation.summary import Summary
 from slackwater.federation.views import AUTOSCALERS, FederatedCluster
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
@@ -38,7 +39,11 @@ class Member:
 
     @cached_property
     def mark(self) -> MemberMark | None:
-        return read_mark(self.federated.metadata.annotations.get(MEMBER_MARK), MemberMark) if self.federated else None
+        return (
+            decode_annotation(self.federated.metadata.annotations.get(MEMBER_MARK), MemberMark)
+            if self.federated
+            else None
+        )
 
     @cached_property
     def labels(self) -> Mapping[str, str]:

@@ -16,7 +16,7 @@ from slackwater.federation.members import Member
 from slackwater.federation.own_pods import find_own_pods
 from slackwater.federation.plugins import running_plugins
 from slackwater.federation.replica import Replica
-from slackwater.federation.results import FederationPlan, WorkloadPlan
+from slackwater.federation.results import FederationPlan, Reasoning, WorkloadPlan
 from slackwater.federation.room import Rooms
 from slackwater.federation.situation import Situation
 from slackwater.federation.steps import plan_steps, witness_of
@@ -120,4 +120,7 @@ def _plan_removal(key: str, sightings: Sightings, fleet: Fleet) -> WorkloadPlan 
         warnings=tuple(f"it has left git, but stays in {member} until that can be reached" for member in stranded),
         removed=True,
         goal=goal,
+        reasoning=Reasoning(
+            current=stranded | {member: each.live.spec.replicas for member, each in sorted(holdings.items())}
+        ),
     )

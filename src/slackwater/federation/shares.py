@@ -13,8 +13,9 @@ def share_out(situation: Situation, choice: Choice) -> Division:
     workload = situation.workload
     limits = _limits(situation, choice)
     if not workload.policy.divide:
-        return Division({member: each.most for member, each in limits.items()})
-    division = divide(workload.replicas, choice.weights, limits, room=situation.room, workload=workload.key)
+        kept_counts = situation.current if workload.replicas is None else {}
+        return Division({member: kept_counts.get(member, each.most) for member, each in limits.items()})
+    division = divide(situation.total, choice.weights, limits, room=situation.room, workload=workload.key)
     if not (situation.fresh and situation.current):
         return division
     for member, each in limits.items():
@@ -22,12 +23,12 @@ def share_out(situation: Situation, choice: Choice) -> Division:
         limits[member] = (
             Limits(least=kept, most=kept, fixed=True) if member in choice.objections else each._replace(keep=0)
         )
-    return divide(workload.replicas, choice.weights, limits, room=situation.room, workload=workload.key)
+    return divide(situation.total, choice.weights, limits, room=situation.room, workload=workload.key)
 
 
 def unplaced(situation: Situation, choice: Choice, division: Division) -> str | None:
     """The error for replicas that no member may take, with each member's reason."""
-    total = situation.workload.replicas
+    total = situation.total
     placed = sum(division.shares.values()) if situation.workload.policy.divide or not division.shares else total
     if placed >= total:
         return None
@@ -43,13 +44,13 @@ def method(situation: Situation, division: Division) -> str:
         return "a fresh split by Webster's method"
     if (
         all(division.shares.get(member, 0) == count for member, count in situation.current.items())
-        and had == workload.replicas
+        and had == situation.total
     ):
         return "the split last applied stays, however the weights have moved"
-    if had == workload.replicas:
+    if had == situation.total:
         return "only the replicas that the filters or bounds displace are moved, by Webster's method"
-    verb = "adds to" if had < workload.replicas else "removes from"
-    return f"going from {had} to {workload.replicas} {verb} the split last applied, by Webster's method"
+    verb = "adds to" if had < situation.total else "removes from"
+    return f"going from {had} to {situation.total} {verb} the split last applied, by Webster's method"
 
 
 def share_warnings(situation: Situation, choice: Choice, division: Division) -> Iterator[str]:
@@ -64,18 +65,18 @@ def share_warnings(situation: Situation, choice: Choice, division: Division) -> 
             yield f"{member} has room for {room} of its {share} replicas; the other {share - room} will wait there"
     if not workload.policy.divide:
         return
-    if (excess := sum(shares.values()) - workload.replicas) > 0:
+    if (excess := sum(shares.values()) - situation.total) > 0:
         yield f"{excess} replicas more than declared stay until their member can be reached"
     minimums = sum(each.min_replicas for member, each in workload.policy.placement.items() if member in shares)
-    if minimums > workload.replicas > 0:
-        yield f"the minimums add up to {minimums}, more than its {workload.replicas} replicas, so not all are met"
+    if minimums > situation.total > 0:
+        yield f"the minimums add up to {minimums}, more than its {situation.total} replicas, so not all are met"
     if situation.last.basis not in ("", situation.basis) and _ignores_weights(situation, choice, division):
         yield "the policy's weights give another split, but replicas are not moved for that; --rebalance moves them"
 
 
 def _limits(situation: Situation, choice: Choice) -> dict[str, Limits]:
     # In a large fleet, most members are alike in having no limit of their own.
-    limits = dict.fromkeys(choice.weights, Limits(least=0, most=situation.workload.replicas))
+    limits = dict.fromkeys(choice.weights, Limits(least=0, most=situation.total))
     for member in limits.keys() & {*situation.current, *situation.workload.policy.placement, *choice.objections}:
         has = situation.current.get(member, 0)
         if member in situation.fleet.unreachable:
@@ -94,9 +95,7 @@ def _ignores_weights(situation: Situation, choice: Choice, division: Division) -
     limits = _limits(situation, choice)
     least, most = ({member: getattr(each, bound) for member, each in limits.items()} for bound in ("least", "most"))
     workload = situation.workload
-    return division.shares != apportion(
-        workload.replicas, choice.weights, least=least, most=most, workload=workload.key
-    )
+    return division.shares != apportion(situation.total, choice.weights, least=least, most=most, workload=workload.key)
 
 
 def _why_no_more(member: str, situation: Situation, choice: Choice) -> str:

@@ -50,20 +50,46 @@ class Situation:
     @cached_property
     def current(self) -> dict[str, int]:
         """The split last applied, and what runs already where we are to adopt it."""
+        return {member: count for member, count in self._counts.items() if member in self.fleet.members}
+
+    @cached_property
+    def total(self) -> int:
+        """The declared count. Without one, it is what runs now, or Kubernetes' default for a new workload."""
+        if self.workload.replicas is not None:
+            return self.workload.replicas
+        if self._counts:
+            return sum(self._counts.values()) if self.workload.policy.divide else max(self._counts.values())
+        return 0 if self.sightings.holdings or self.last.serial else 1
+
+    @cached_property
+    def scaled(self) -> dict[str, int]:
+        """Where git gives no count, the members' live ones. A move that is under way, or was cut short, goes first."""
+        if self.workload.replicas is not None:
+            return {}
+        return {
+            member: each.live.spec.replicas
+            for member, each in self.ours.items()
+            if each.mark and not each.autoscaled and each.mark.split.serial == self.last.serial
+            if each.mark.replicas == self.last.shares.get(member)
+        }
+
+    @cached_property
+    def _counts(self) -> dict[str, int]:
         adoptable = {
             member: holding.standing
             for member, holding in self.sightings.holdings.items()
             if member not in self.ours and holding.standing and not self.refusal(member)
         }
-        return {
-            member: count for member, count in (adoptable | self.last.shares).items() if member in self.fleet.members
-        }
+        return adoptable | self.last.shares | self.scaled
+
+    def is_redeclared(self, split: Split) -> bool:
+        """Whether git's count, policy or requests differ from those of that split."""
+        return split.basis != self.basis or self.workload.replicas not in (None, split.total)
 
     @cached_property
     def fresh(self) -> bool:
         """Whether replicas may move for the weights' sake."""
-        redeclared = (self.last.total, self.last.basis) != (self.workload.replicas, self.basis)
-        return self.fleet.rebalance or (redeclared and not self.workload.policy.avoid_disruption)
+        return self.fleet.rebalance or (self.is_redeclared(self.last) and not self.workload.policy.avoid_disruption)
 
     def refusal(self, member: str) -> str | None:
         holding = self.sightings.holdings.get(member)

@@ -1,6 +1,6 @@
 """What must be written to bring a workload's Deployments to a goal, and why each differs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -16,6 +16,7 @@ from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
 
 _SPLIT = "recorded split"
+_REPLICAS, _HANDED_OVER, OWNER = "replicas", "replicas, as others become available", "owner"
 
 
 def witness_of(split: Split, workload: str, members: Mapping[str, Member]) -> str | None:
@@ -63,9 +64,18 @@ def plan_steps(
         for name in sorted(written | noted | (holdings.keys() - goal.split.shares.keys() if written else set()))
     }
     dropped = [name for name in last.shares if name not in fleet.members]
-    changes += [_change(name, "replicas", last.shares[name], None, Cause.DECLARATION) for name in dropped]
+    changes += [_change(name, _REPLICAS, last.shares[name], None, Cause.DECLARATION) for name in dropped]
     # A note goes without saying where the Deployments change too.
     return msgspec.structs.replace(goal, pending=pending), tuple(changes or note_changes)
+
+
+def replica_steps(changes: Iterable[Change]) -> dict[str, tuple[int, int | None]]:
+    """The counts that a plan's writes change, by member, other than by repair. `None` is a deletion."""
+    return {
+        each.name: (int(each.old or 0), int(each.new or 0) if each.new or each.field == _HANDED_OVER else None)
+        for each in changes
+        if each.field in (_REPLICAS, _HANDED_OVER) and each.cause is not Cause.EDIT
+    }
 
 
 def _creation(goal: WorkloadGoal, member: Member, cause: Cause) -> Iterator[Change]:
@@ -73,7 +83,7 @@ def _creation(goal: WorkloadGoal, member: Member, cause: Cause) -> Iterator[Chan
         yield Change(
             kind=NAMESPACES.name, name=member.name, field="namespace", old=None, new=goal.namespace, cause=cause
         )
-    yield _change(member.name, "replicas", None, goal.split.shares[member.name], cause)
+    yield _change(member.name, _REPLICAS, None, goal.split.shares[member.name], cause)
 
 
 def _updates(goal: WorkloadGoal, holding: Holding, count: int | None, cause: Cause) -> list[Change]:
@@ -85,13 +95,13 @@ def _updates(goal: WorkloadGoal, holding: Holding, count: int | None, cause: Cau
     )
     if count is None:
         if holding.was_adopted(goal.stack, goal.split):
-            return [_change(member, "owner", goal.stack, None, cause)]
-        return [_change(member, "replicas", live, None, cause)]
+            return [_change(member, OWNER, goal.stack, None, cause)]
+        return [_change(member, _REPLICAS, live, None, cause)]
     wanted = next_mark(goal, member, holding, count)
     changes = []
     if mark is None:
         lost = member in goal.split.shares and not wanted.adopted
-        field = f"annotation {WORKLOAD_MARK}" if lost else "owner"
+        field = f"annotation {WORKLOAD_MARK}" if lost else OWNER
         changes.append(_change(member, field, None, goal.stack, Cause.EDIT if lost else Cause.DECLARATION))
     elif mark.digest != wanted.digest:
         changes.append(_change(member, "manifest", mark.digest, wanted.digest, Cause.DECLARATION))
@@ -99,11 +109,11 @@ def _updates(goal: WorkloadGoal, holding: Holding, count: int | None, cause: Cau
         changes += hand_edits(holding, goal.deployment)
     if live != count and live != holding.standing:
         editor = holding.live.metadata.editor_of("spec", "replicas")
-        changes.append(_change(member, "replicas", live, count, Cause.EDIT, manager=editor))
+        changes.append(_change(member, _REPLICAS, live, count, Cause.EDIT, manager=editor))
     elif not holding.autoscaled and count != (share or 0) and (mark is None or mark.split != goal.split):
-        changes.append(_change(member, "replicas, as others become available", live, share, cause))
+        changes.append(_change(member, _HANDED_OVER, live, share, cause))
     elif live != count:
-        changes.append(_change(member, "replicas", live, count, cause))
+        changes.append(_change(member, _REPLICAS, live, count, cause))
     if not changes and mark and mark != wanted:
         changes.append(_change(member, _SPLIT, _spelt(mark.split), _spelt(goal.split), cause))
     return changes

@@ -8,15 +8,18 @@ import msgspec
 from slackwater.changes import Cause
 from slackwater.federation.choice import Choice, choose, preferences_for
 from slackwater.federation.division import Division
+from slackwater.federation.edits import undeclared
 from slackwater.federation.filters import TAINTS, TERMINATING
 from slackwater.federation.goals import Split, WorkloadGoal
 from slackwater.federation.handover import counts_now, receivers_of, shortfall
 from slackwater.federation.holdings import Holding
+from slackwater.federation.managers import earlier_managers
 from slackwater.federation.marks import manifest_digest
 from slackwater.federation.results import Reasoning, WorkloadPlan
 from slackwater.federation.shares import method, share_out, share_warnings, unplaced
 from slackwater.federation.situation import Situation
 from slackwater.federation.steps import plan_steps, witness_of
+from slackwater.wording import listed
 
 
 def plan_workload(situation: Situation) -> WorkloadPlan:
@@ -56,7 +59,11 @@ def plan_workload(situation: Situation) -> WorkloadPlan:
         cause=_cause(situation, choice, split, holdings),
     )
     autoscaled = {member: each.standing for member, each in holdings.items() if each.autoscaled and member in shares}
-    warnings = (*share_warnings(situation, choice, division), *_handover_warnings(split, holdings))
+    warnings = (
+        *share_warnings(situation, choice, division),
+        *_handover_warnings(split, holdings),
+        *_takeover_warnings(goal, holdings),
+    )
     return msgspec.structs.replace(plan, replicas=shares | autoscaled, changes=changes, warnings=warnings, goal=goal)
 
 
@@ -91,26 +98,29 @@ def _next_split(situation: Situation, shares: dict[str, int], holdings: Mapping[
             else member in last.adopted and member in situation.fleet.unreachable
         )
     )
-    split = msgspec.structs.replace(
-        last, total=situation.workload.replicas, basis=situation.basis, shares=shares, adopted=adopted
-    )
+    split = msgspec.structs.replace(last, total=situation.total, basis=situation.basis, shares=shares, adopted=adopted)
     if split == last:
         return last
     # An autoscaler's count is not a surplus that its member could give up.
     standing = last.shares | {
         member: each.standing for member, each in holdings.items() if not (each.autoscaled and member in shares)
     }
-    receivers = receivers_of(shares, last=last, standing=standing)
+    receivers = receivers_of(
+        shares,
+        last=msgspec.structs.replace(last, shares=last.shares | situation.scaled),
+        standing=standing | situation.scaled,
+    )
     return msgspec.structs.replace(split, serial=last.serial + 1, receivers=receivers)
 
 
 def _cause(situation: Situation, choice: Choice, split: Split, holdings: Mapping[str, Holding]) -> Cause:
     """Only git moves a split, unless it is asked for or the host has turned a member out."""
     applied = [situation.last, *(each.mark.split for each in holdings.values() if each.mark)]
-    if any((each.total, each.basis) != (split.total, split.basis) for each in applied):
+    if any(map(situation.is_redeclared, applied)):
         return Cause.DECLARATION
     turned_out = any(choice.filtered.get(member) in (TAINTS, TERMINATING) for member in situation.last.shares)
-    return Cause.DEMAND if split == situation.last or situation.fleet.rebalance or turned_out else Cause.DECLARATION
+    stays = split == situation.last or (situation.scaled and split.shares == situation.last.shares | situation.scaled)
+    return Cause.DEMAND if stays or situation.fleet.rebalance or turned_out else Cause.DECLARATION
 
 
 def _handover_warnings(split: Split, holdings: Mapping[str, Holding]) -> Iterator[str]:
@@ -120,11 +130,27 @@ def _handover_warnings(split: Split, holdings: Mapping[str, Holding]) -> Iterato
             yield f"{member} stays at {count} replicas, and shrinks as {receivers} become available"
 
 
+def _takeover_warnings(goal: WorkloadGoal, holdings: Mapping[str, Holding]) -> Iterator[str]:
+    for member, step in goal.pending.items():
+        is_applied = step.deployment and member in holdings and member in goal.replicas
+        for entry in earlier_managers(holdings[member].live.metadata.managed_fields) if is_applied else ():
+            lost = f", as with {listed(paths)}" if (paths := list(undeclared(entry.fields(), goal.deployment))) else ""
+            yield (
+                f"in {member} it takes over the fields of {entry.manager}, "
+                f"and those that git does not declare are removed or go back to their defaults{lost}"
+            )
+
+
+def _autoscaled(situation: Situation) -> dict[str, int]:
+    holdings = situation.sightings.holdings.items()
+    return {member: each.standing for member, each in holdings if each.autoscaled and member in situation.current}
+
+
 def _reasoning(situation: Situation, choice: Choice, division: Division) -> Reasoning:
     placed = situation.workload.policy.placement.keys() & choice.weights.keys()
     preferences = {member: preferences_for(member, situation) for member in sorted(placed)}
     return Reasoning(
-        total=situation.workload.replicas,
+        total=situation.total,
         divided=situation.workload.policy.divide,
         method=method(situation, division),
         objections=choice.objections,
@@ -134,7 +160,7 @@ def _reasoning(situation: Situation, choice: Choice, division: Division) -> Reas
             for member, each in preferences.items()
             if situation.workload.policy.divide and (each.min_replicas or each.max_replicas is not None)
         },
-        room={member: room for member, room in division.room.items() if room < situation.workload.replicas},
-        current=dict(sorted(situation.current.items())),
+        room={member: room for member, room in division.room.items() if room < situation.total},
+        current=dict(sorted((situation.current | _autoscaled(situation)).items())),
         autoscaled=tuple(member for member, each in situation.sightings.holdings.items() if each.autoscaled),
     )

@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from functools import cache
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar
@@ -39,6 +40,11 @@ class Client:
     def __init__(self, context: str, *, kubeconfig: str | None = None) -> None:
         self.context = context
         self._transport = Transport(context, kubeconfig)
+
+    @property
+    def credential_expiry(self) -> datetime | None:
+        """`None` for credentials that renew, never expire, or do not say."""
+        return self._transport.connection.expiry()
 
     def request(
         self,

@@ -2,7 +2,11 @@
 
 import ipaddress
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,8 +15,11 @@ from requests.utils import get_environ_proxies, select_proxy
 from urllib3.contrib.socks import SOCKSProxyManager
 from urllib3.util import create_urllib3_context, make_headers, parse_url
 
+from slackwater.kube.credentials import certificate_expiry, token_expiry
 from slackwater.kube.kubeconfig import Context, open_context
 from slackwater.kube.objects import FIELD_MANAGER
+
+_TOKEN_FILE_LIFE = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -20,11 +27,15 @@ class Connection:
     server: str
     pool: urllib3.PoolManager
     headers: urllib3.HTTPHeaderDict = field(repr=False)
+    renew_at: datetime | None
+    """When newer credentials are to be had."""
+    expiry: Callable[[], datetime | None] = field(repr=False)
+    """When the credentials end, if nothing renews them."""
 
 
-def connect(name: str, *, kubeconfig: str | None, connections: int) -> Connection:
+def connect(name: str, *, kubeconfig: str | None, connections: int, was_refused: bool = False) -> Connection:
     """No key is left on disk once this returns."""
-    with open_context(name, kubeconfig) as context:
+    with open_context(name, kubeconfig, was_refused=was_refused) as context:
         server = context.configuration.host
         local = _is_loopback(parse_url(server).host or "")
         proxy = context.cluster.get("proxy-url") or (not local and select_proxy(server, get_environ_proxies(server)))
@@ -34,7 +45,27 @@ def connect(name: str, *, kubeconfig: str | None, connections: int) -> Connectio
             options |= {"server_hostname": context.cluster.get("tls-server-name") or None}
         pool = _through(proxy, options) if proxy else urllib3.PoolManager(**options)
         compress = not (local or context.cluster.get("disable-compression"))
-        return Connection(server, pool, _headers(context, compress=compress))
+        return Connection(server, pool, _headers(context, compress=compress), _renew_at(context), _expiry(context))
+
+
+def _authorization(context: Context) -> str:
+    # The library's releases differ in their name for it, and a token file usually ends in a newline.
+    return str(next(iter(context.configuration.api_key.values()), "")).strip()
+
+
+def _renew_at(context: Context) -> datetime | None:
+    if context.printed:
+        return context.printed.renew_at
+    return datetime.now(UTC) + _TOKEN_FILE_LIFE if context.user.get("tokenFile") else None
+
+
+def _expiry(context: Context) -> Callable[[], datetime | None]:
+    """Put off, since loading the parser of certificates would slow every command."""
+    if context.printed or context.user.get("auth-provider"):
+        return lambda: None
+    if certificate := context.configuration.cert_file:
+        return partial(certificate_expiry, Path(certificate).read_bytes())
+    return partial(token_expiry, _authorization(context), from_file=not context.user.get("token"))
 
 
 def _is_loopback(host: str) -> bool:
@@ -72,8 +103,7 @@ def _headers(context: Context, *, compress: bool) -> urllib3.HTTPHeaderDict:
     headers = urllib3.HTTPHeaderDict({"Accept": "application/json", "User-Agent": FIELD_MANAGER})
     if compress:
         headers["Accept-Encoding"] = "gzip"
-    # A token file usually ends in a newline.
-    if credential := context.configuration.api_key.get("authorization", "").strip():
+    if credential := _authorization(context):
         if not (credential.isascii() and credential.isprintable()):
             raise ValueError("its token holds a line break or another character that no token has")
         headers["Authorization"] = credential

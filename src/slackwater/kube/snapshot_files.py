@@ -1,4 +1,4 @@
-"""One cluster's state as a file: the Kubernetes `List` that `kubectl get -o json` prints."""
+"""One cluster's state as a file: the `List` that `kubectl get -o json` prints, or a list that the API returns."""
 
 import json
 import re
@@ -15,9 +15,12 @@ from slackwater.kube.snapshot_items import ItemReader
 from slackwater.kube.state import ClusterState, Unreachable
 
 
-class _File(msgspec.Struct):
+class _File(msgspec.Struct, rename="camel"):
+    api_version: str | None = None
+    kind: str | None = None
     items: list[msgspec.Raw] | None = None
     unreachable: str | None = None
+    unhealthy: str | None = None
     metadata: dict[str, Any] | None = None
 
 
@@ -37,14 +40,14 @@ def load_state(path: Path, kinds: Iterable[Kind[Any]]) -> ClusterState | Unreach
     if file.metadata and file.metadata.get("continue"):
         raise SlackwaterError(f"{path}:1: this is one page of a longer list, so objects are missing")
 
-    reader = ItemReader(kinds)
+    reader = ItemReader(kinds, api_version=file.api_version or "", list_kind=file.kind or "")
     for index, item in enumerate(file.items):
         try:
             reader.read(item)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             whole = bytes(content)
             raise SlackwaterError(f"{path}:{_line(whole, whole.find(item))}: items[{index}]: {error}") from error
-    return ClusterState(reader.objects())
+    return ClusterState(reader.objects(), unhealthy=file.unhealthy)
 
 
 def _content(path: Path) -> memoryview:
@@ -66,7 +69,9 @@ def save_state(path: Path, state: ClusterState | Unreachable) -> None:
     if isinstance(state, Unreachable):
         path.write_bytes(msgspec.json.encode({"unreachable": state.cause}) + b"\n")
     else:
-        path.write_bytes(b'{"apiVersion":"v1","kind":"List","items":[\n' + b",\n".join(_encoded(state)) + b"\n]}\n")
+        health = b'"unhealthy":%b,' % msgspec.json.encode(state.unhealthy) if state.unhealthy else b""
+        items = b",\n".join(_encoded(state))
+        path.write_bytes(b'{"apiVersion":"v1","kind":"List",%b"items":[\n%b\n]}\n' % (health, items))
 
 
 def _encoded(state: ClusterState) -> Iterator[bytes]:

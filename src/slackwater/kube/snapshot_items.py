@@ -20,6 +20,13 @@ class _Header(msgspec.Struct, frozen=True, rename="camel", gc=False):
     kind: str
 
 
+class _ListedHeader(_Header, frozen=True):
+    """The API leaves both out of the items of a NodeList and its like."""
+
+    api_version: str = ""
+    kind: str = ""
+
+
 class _KindReader:
     def __init__(self, kind: Kind[Any]) -> None:
         self.kind = kind
@@ -40,10 +47,11 @@ class _KindReader:
 
 
 class ItemReader:
-    def __init__(self, kinds: Iterable[Kind[Any]]) -> None:
+    def __init__(self, kinds: Iterable[Kind[Any]], *, api_version: str, list_kind: str) -> None:
+        self._listed = _Header(api_version, list_kind.removesuffix("List") if list_kind.endswith("List") else "")
         self._readers = {(kind.group, kind.name): _KindReader(kind) for kind in kinds}
         self._by_start: dict[bytes, _KindReader | None] = {}
-        self._header = msgspec.json.Decoder(_Header).decode
+        self._header = msgspec.json.Decoder(_ListedHeader if api_version and self._listed.kind else _Header).decode
 
     def read(self, item: msgspec.Raw) -> None:
         if not (start := _USUAL_START.match(item)):
@@ -63,4 +71,5 @@ class ItemReader:
         if header.kind.endswith("List") and "items" in msgspec.json.decode(item, type=dict[str, msgspec.Raw]):
             # Passing over it as an unknown kind would lose the pods or budgets in it.
             raise msgspec.ValidationError(f"a {header.kind} inside the List; put its items in the List itself")
-        return self._readers.get((header.api_version.rpartition("/")[0], header.kind))
+        api_version, kind = header.api_version or self._listed.api_version, header.kind or self._listed.kind
+        return self._readers.get((api_version.rpartition("/")[0], kind))

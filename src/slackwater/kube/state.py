@@ -14,7 +14,9 @@ from slackwater.kube.pods import PODS, Pod
 class ClusterState:
     """One cluster's objects, in order of namespace and name whatever order they were read in."""
 
-    def __init__(self, objects: Mapping[Kind[Any], Iterable[Object]]) -> None:
+    def __init__(self, objects: Mapping[Kind[Any], Iterable[Object]], *, unhealthy: str | None = None) -> None:
+        self.unhealthy = unhealthy
+        """What `/healthz` said, where it failed though the objects could be read."""
         order = attrgetter("metadata.namespace", "metadata.name")
         self.objects: Mapping[Kind[Any], Sequence[Any]] = {
             kind: sorted(items, key=order) for kind, items in objects.items()

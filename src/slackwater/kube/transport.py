@@ -6,6 +6,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -31,6 +33,8 @@ _ATTEMPTS = {0: 4, 401: 2, 429: 10, 500: 6, 502: 6, 503: 6, 504: 6}
 _OBJECTIONS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 # A 403 from the authoriser has the same status and reason, so only the API server's wording tells the two apart.
 _ADMISSION = re.compile("admission webhook|ValidatingAdmissionPolicy|because it is being terminated")
+_FAILED_CHECK = re.compile(rb"^\[-\](\S+ failed)", re.MULTILINE)
+"""A line of `/healthz`."""
 
 
 class ClusterError(SlackwaterError):
@@ -60,7 +64,7 @@ class Transport:
     def __init__(self, context: str, kubeconfig: str | None) -> None:
         self._context = context
         self._kubeconfig = kubeconfig
-        self._connection = self._connect()
+        self.connection = self._connect()
         self._renewal = threading.Lock()
         self._next_renewal = 0.0
 
@@ -70,6 +74,9 @@ class Transport:
         """`timeout` covers all attempts. Even without `retry`, a credential that has expired is renewed."""
         deadline = time.monotonic() + (timeout or _RETRY_SECONDS)
         failures: Counter[int] = Counter()
+        if (renew_at := self.connection.renew_at) and renew_at <= datetime.now(UTC):
+            with suppress(SlackwaterError):  # the old credentials may still do, and a 401 will tell if not
+                self._renew(was_refused=False)
         while True:
             silence = max(deadline - time.monotonic(), 0.1) if timeout else _SILENCE_SECONDS
             try:
@@ -83,7 +90,10 @@ class Transport:
                 if spent or not (expired or (retry and not error.refused)):
                     raise
                 if expired:
-                    self._renew(error)
+                    try:
+                        self._renew(was_refused=True)
+                    except SlackwaterError as failure:
+                        raise ClusterError(self._context, f"{error.cause}; {failure}", error.status) from failure
                 time.sleep(pause)
 
     def _send_once(
@@ -97,7 +107,7 @@ class Transport:
         content_type: str = "application/json",
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
-        connection = self._connection
+        connection = self.connection
         parameters = urlencode({name: value for name, value in (query or {}).items() if value})
         try:
             response = connection.pool.urlopen(
@@ -118,23 +128,21 @@ class Transport:
             raise ClusterError(self._context, cause, response.status, retry_after=int(wait) if wait.isdecimal() else 0)
         return response
 
-    def _renew(self, refusal: ClusterError) -> None:
-        """Read the kubeconfig and run its credential program again, once for all the threads that were refused."""
+    def _renew(self, *, was_refused: bool) -> None:
+        """Read the kubeconfig and run its credential program again, once for all the threads that ask."""
         with self._renewal:
             if time.monotonic() < self._next_renewal:
                 return
             try:
-                self._connection = self._connect()
-            except SlackwaterError as error:
-                raise ClusterError(self._context, f"{refusal.cause}; {error}", refusal.status) from error
+                self.connection = self._connect(was_refused=was_refused)
             finally:
                 self._next_renewal = time.monotonic() + _RENEWAL_SECONDS
 
-    def _connect(self) -> "Connection":
+    def _connect(self, *, was_refused: bool = False) -> "Connection":
         # Importing Kubernetes' library takes half a second, which offline commands should not pay.
         from slackwater.kube.connection import connect
 
-        return connect(self._context, kubeconfig=self._kubeconfig, connections=CONNECTIONS)
+        return connect(self._context, kubeconfig=self._kubeconfig, connections=CONNECTIONS, was_refused=was_refused)
 
 
 def _root_cause(error: BaseException) -> BaseException:
@@ -145,5 +153,8 @@ def _root_cause(error: BaseException) -> BaseException:
 def _message(response: urllib3.BaseHTTPResponse) -> str:
     try:
         return str(msgspec.json.decode(response.data, type=dict[str, Any])["message"])
-    except (msgspec.DecodeError, UnicodeDecodeError, KeyError, urllib3.exceptions.HTTPError):
+    except msgspec.DecodeError:
+        failed = b"; ".join(_FAILED_CHECK.findall(response.data)).decode(errors="replace")
+        return failed or response.reason or "no reason given"
+    except (UnicodeDecodeError, KeyError, urllib3.exceptions.HTTPError):
         return response.reason or "no reason given"

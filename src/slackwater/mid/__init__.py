@@ -11,6 +11,7 @@ from slackwater.mid.marks import MID_CPU, MID_MEMORY, MidValues
 from slackwater.mid.metrics import NODE_METRICS
 from slackwater.mid.planner import plan_mid
 from slackwater.mid.results import MidGoal, MidPlan, MidWrite
+from slackwater.mid.retreat import withdrawals
 
 KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NODE_METRICS, LEASES)
 
@@ -25,4 +26,5 @@ __all__ = [
     "MidWrite",
     "explain_mid",
     "plan_mid",
+    "withdrawals",
 ]

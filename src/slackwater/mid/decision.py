@@ -19,7 +19,7 @@ from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.pods import Tenants
 from slackwater.mid.results import MidWrite
 
-HAND_OVER = "run koord-manager with --noderesource-plugins=*,-MidResource"
+HAND_OVER = "patch koord-manager's Deployment to pass --noderesource-plugins=*,-MidResource, which its chart cannot set"
 _TAKE_OVER = "set takeOverMid in fleet.yaml"
 
 

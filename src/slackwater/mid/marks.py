@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from slackwater.declaration.colocation import Strategy
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.quantity import Amounts, whole
@@ -58,7 +59,7 @@ class Published(msgspec.Struct, frozen=True):
     def on(cls, node: Node) -> "Published":
         maps = zip(MAPS, (node.status.capacity, node.status.allocatable), strict=True)
         fields = {(name, key): whole(found[key]) for name, found in maps for key in KEYS if key in found}
-        return cls(node, fields, _read_mark(node))
+        return cls(node, fields, decode_annotation(node.metadata.annotations.get(MARK), Mark))
 
     @property
     def values(self) -> MidValues | None:
@@ -92,11 +93,3 @@ class Published(msgspec.Struct, frozen=True):
 
 def fields_of(values: MidValues | None) -> Fields:
     return dict(zip(_FIELDS, (values.cpu, values.memory) * len(MAPS), strict=True)) if values else {}
-
-
-def _read_mark(node: Node) -> Mark | None:
-    text = node.metadata.annotations.get(MARK)
-    try:
-        return msgspec.json.decode(text, type=Mark) if text else None
-    except (msgspec.DecodeError, RecursionError):
-        return None

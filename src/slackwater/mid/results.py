@@ -31,6 +31,8 @@ class MidPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """Git no longer declares the settings, so the plan takes away what this stack wrote."""
     stale_since: dict[str, datetime]
     """For each withdrawal that an old NodeMetric causes, when it became due."""
+    is_retreat: bool = False
+    """It only withdraws. So no rule judges it, and it is written even where Mid is only observed."""
     goal: MidGoal
 
     def amounts(self) -> dict[str, Amounts]:

@@ -74,9 +74,9 @@ def gather_facts(
     facts: list[Facts] = []
     for cluster, state in clusters:
         for name, plan in pools[cluster.name].items():
-            if not (plan.removed or plan.refusal):
+            if not (plan.removed or plan.refusal or plan.is_retreat):
                 facts.append(_pool_facts(pool_subject(cluster.name, name), plan, state, limits, retreats=retreats))
-        if mid_plan := mid[cluster.name]:
+        if (mid_plan := mid[cluster.name]) and not mid_plan.is_retreat:
             facts.append(_mid_facts(cluster, mid_plan, state, limits, retreats=retreats))
     for key, workload in workloads.items():
         rolls_out = any(change.cause is Cause.DECLARATION for change in workload.changes)

@@ -9,18 +9,18 @@ import jinja2
 
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid import MID_CPU, MID_MEMORY
-from slackwater.planning import ClusterPlan, Plan
+from slackwater.planning import ClusterPlan
 from slackwater.report.mid_steps import mid_words
-from slackwater.report.outcome import Tally, effects_of, summed_up, tally_of
+from slackwater.report.outcome import ALWAYS_SHOWN, Tally, tally_of
 from slackwater.report.outlook import blocker_lines, outlooks_of
 from slackwater.report.pictures import Grid, Loads, mid_grid, pool_grid
+from slackwater.report.review import REMOVED, Review
 from slackwater.wording import counted, printable
 
 _PAGE = Path(__file__).with_name("page")
-_ALWAYS_SHOWN = (Tally.LENT, Tally.RECLAIMED, Tally.EVICTED, Tally.MOVED)
 
 
-def render_html(plan: Plan, snapshot: Snapshot, *, findings: Mapping[str, Sequence[str]]) -> str:
+def render_html(review: Review, snapshot: Snapshot, *, findings: Mapping[str, Sequence[str]]) -> str:
     """`findings` are titled lists of lines, shown above the pictures."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
@@ -30,20 +30,21 @@ def render_html(plan: Plan, snapshot: Snapshot, *, findings: Mapping[str, Sequen
         lstrip_blocks=True,
     )
     templates.filters |= {"counted": counted, "printable": printable}
-    script, effects = (_PAGE / "page.js").read_text(encoding="utf-8"), effects_of(plan)
-    total = tally_of(effects)
-    faults = {"Policy violations": list(map(str, plan.violations)), "Errors": list(plan.errors())}
+    script, plan, total = (_PAGE / "page.js").read_text(encoding="utf-8"), review.plan, tally_of(review.done)
+    faults = {
+        REMOVED: review.removals(),
+        "Policy violations": list(map(str, plan.violations)),
+        "Errors": list(plan.errors()),
+    }
     return templates.get_template("page.html").render(
         plan=plan,
-        outcome=summed_up(effects),
-        figures={
-            "{}s {}".format(*each.value): f"{total[each]:,}" for each in Tally if total[each] or each in _ALWAYS_SHOWN
-        },
+        outcome=review.headline,
+        figures={each.label: f"{total[each]:,}" for each in Tally if total[each] or each in ALWAYS_SHOWN},
         mid_gained=mid_words(total[MID_CPU], total[MID_MEMORY], sign="+"),
         faults=faults,
         outlooks={name: (each, list(blocker_lines(each))) for name, each in outlooks_of(plan).items()},
         findings={**findings, "Warnings": list(plan.warnings())},
-        fields=[f"{effect.section}: {line}" for effect in effects if not effect.drawn for line in effect.lines],
+        fields=[f"{effect.section}: {line}" for effect in review.effects if not effect.drawn for line in effect.lines],
         pictures={
             name: _pictures(cluster, state)
             for name, cluster in plan.clusters.items()

@@ -18,6 +18,8 @@ def render_json(review: Review) -> str:
         "version": _VERSION,
         "changed": review.changed,
         "stack": plan.stack,
+        "headline": review.headline,
+        "removals": review.removals(),
         "clusters": {name: _cluster(cluster) for name, cluster in plan.clusters.items()},
         "workloads": {key: _workload(workload) for key, workload in plan.workloads.items()},
         "violations": plan.violations,
@@ -38,7 +40,7 @@ def as_json(report: object) -> str:
 
 def _cluster(cluster: ClusterPlan) -> dict[str, Any]:
     return {
-        "ready": cluster.unreachable is None,
+        "ready": cluster.member.resources is not None,
         **({"unreachable": cluster.unreachable.cause} if cluster.unreachable else {}),
         "pools": {
             name: {

@@ -7,25 +7,18 @@ from itertools import islice
 from slackwater.mid import MID_CPU, MID_MEMORY
 from slackwater.report.markdown_blocks import Block, code, document
 from slackwater.report.mid_steps import mid_words
-from slackwater.report.outcome import Effect, Tally, summed_up, tally_of
+from slackwater.report.outcome import ALWAYS_SHOWN, Effect, Tally, summed_up, tally_of
 from slackwater.report.outlook import blocker_lines, outlook_title, outlooks_of
-from slackwater.report.review import PREVENTED, Review
+from slackwater.report.review import PREVENTED, REMOVED, Review
 from slackwater.wording import counted
 
 _FEW_WARNINGS = 5
 _FEW_POOLS = 10
-_COLUMNS = {
-    "Nodes lent": Tally.LENT,
-    "Nodes reclaimed": Tally.RECLAIMED,
-    "Pods evicted": Tally.EVICTED,
-    "Replicas moved": Tally.MOVED,
-}
 
 
 def render_markdown(review: Review) -> str:
     plan = review.plan
-    outcome = summed_up(review.effects) if plan.changed or not review.changed else "only deletions"
-    summary = [f"### Slackwater plan for {code(plan.stack)}: {outcome}"]
+    summary = [f"### Slackwater plan for {code(plan.stack)}: {review.headline}"]
     if review.effects or any(review.by_cause.values()):
         summary.append("\n".join(_table(review)))
     summary.append("\n".join(f"- {verdict}" for verdict in _verdicts(review)))
@@ -33,18 +26,22 @@ def render_markdown(review: Review) -> str:
 
 
 def _table(review: Review) -> Iterator[str]:
-    yield f"| | {' | '.join(_COLUMNS)} | Mid gained |"
-    yield "|---|" + "--:|" * (len(_COLUMNS) + 1)
     rows = {title: effects for title, effects in review.by_cause.items() if effects or title != PREVENTED}
-    for title, effects in (rows or {"This plan": review.effects}).items():
-        total = tally_of(effects)
+    if not rows:
+        rows = {"This plan": review.done} | ({"Only observed": review.only_observed} if review.plan.observed else {})
+    totals = {title: tally_of(effects) for title, effects in rows.items()}
+    columns = [each for each in Tally if each in ALWAYS_SHOWN or any(total[each] for total in totals.values())]
+    columns = [each for each in columns if each is not Tally.REPAIRED]
+    yield f"| | {' | '.join(each.label[0].upper() + each.label[1:] for each in columns)} | Mid gained |"
+    yield "|---|" + "--:|" * (len(columns) + 1)
+    for title, total in totals.items():
         gained = mid_words(total[MID_CPU], total[MID_MEMORY], sign="+") if total[MID_CPU] or total[MID_MEMORY] else "0"
-        yield f"| {title} | {' | '.join(f'{total[column]:,}' for column in _COLUMNS.values())} | {gained} |"
+        yield f"| {title} | {' | '.join(f'{total[column]:,}' for column in columns)} | {gained} |"
 
 
 def _verdicts(review: Review) -> Iterator[str]:
     violations = review.violations()
-    if mandatory := sum("(mandatory)" in violation for violation in violations):
+    if mandatory := len(review.mandatory_violations()):
         yield f"**Policy: blocked** by {counted(mandatory, 'mandatory violation')}"
     else:
         yield "Policy: passed" + (f", with {counted(len(violations), 'advisory violation')}" if violations else "")
@@ -67,6 +64,7 @@ def _verdicts(review: Review) -> Iterator[str]:
 
 def _blocks(review: Review) -> Iterator[Block]:
     preview = review.preview
+    yield Block(REMOVED, review.removals(), folded=False)
     yield Block("Policy violations", review.violations(), folded=False)
     yield Block("Errors", review.errors(), folded=False)
     yield Block("Pulumi deletes", preview.deletions if preview else (), folded=False)

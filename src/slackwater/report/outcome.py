@@ -7,16 +7,24 @@ from enum import Enum
 
 from slackwater.changes import Cause, Change
 from slackwater.federation import WorkloadPlan
+from slackwater.federation.steps import OWNER, replica_steps
 from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
 from slackwater.planning import Plan
 from slackwater.report.mid_steps import advertised_words, mid_steps, mid_words
 from slackwater.tide import PoolPlan
 from slackwater.tide.move_kinds import is_loan, is_reclaim
 from slackwater.tide.results import MARK_FIELD
-from slackwater.wording import counted
+from slackwater.wording import counted, listed
 
 
 class Tally(Enum):
+    """In the order of a headline."""
+
+    DELETED = ("workload", "deleted")
+    LET_GO = ("workload", "released")
+    POOL_RELEASED = ("pool", "released")
+    RELEASED = ("node", "released")
+    MID_REMOVED = ("cluster", "cleared of Mid")
     LENT = ("node", "lent")
     RECLAIMED = ("node", "reclaimed")
     EVICTED = ("pod", "evicted")
@@ -24,6 +32,13 @@ class Tally(Enum):
     ADDED = ("replica", "added")
     REMOVED = ("replica", "removed")
     REPAIRED = ("hand edit", "repaired")
+
+    @property
+    def label(self) -> str:
+        return "{}s {}".format(*self.value)
+
+
+ALWAYS_SHOWN = (Tally.LENT, Tally.RECLAIMED, Tally.EVICTED, Tally.MOVED)
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,8 @@ class Effect:
     """By `Tally`, or by Mid resource."""
     drawn: bool = field(compare=False, default=True)
     """A role, an offer or a split, which a picture shows."""
+    removal: str = field(compare=False, default="")
+    """What it deletes or releases, in a line."""
 
 
 def effects_of(plan: Plan) -> list[Effect]:
@@ -51,6 +68,22 @@ def effects_of(plan: Plan) -> list[Effect]:
     for key, workload in plan.workloads.items():
         effects += _workload_effects(key, workload)
     return effects
+
+
+def deletion_effects(plan: Plan, deletions: Iterable[str]) -> Iterator[Effect]:
+    """Of those deletions in Pulumi's preview that the plan cannot know of, since their cluster has left git too."""
+    for kind, _, name in (each.partition(" ") for each in deletions):
+        cluster, _, pool = name.partition("/")
+        planned = plan.clusters.get(cluster)
+        if kind == "NodeRoles" and not (planned and pool in planned.pools):
+            removal = f"Pool {name} has left git, and releases its nodes"
+            yield Effect(f"Pool {name}", kind, (), {Tally.POOL_RELEASED: 1}, removal=removal)
+        elif kind == "MidResources" and not (planned and planned.mid):
+            removal = f"Mid in {name} has left git, and is withdrawn"
+            yield Effect(f"Mid in {name}", kind, (), {Tally.MID_REMOVED: 1}, removal=removal)
+        elif kind == "Deployments" and name not in plan.workloads:
+            removal = f"Workload {name} has left git, and is deleted, or released where it was adopted"
+            yield Effect("Workloads", (name, kind), (), {Tally.DELETED: 1}, removal=removal)
 
 
 def tally_of(effects: Iterable[Effect]) -> Counter[Tally | str]:
@@ -68,13 +101,10 @@ def summed_up(effects: list[Effect]) -> str:
     return ", ".join(phrases) or ("no node or replica moves" if effects else "no changes")
 
 
-def headline(plan: Plan) -> str:
-    return summed_up(effects_of(plan))
-
-
 def split_words(workload: WorkloadPlan) -> str:
     """Such as `east 2 -> 4, west 3`."""
     before, after = workload.reasoning.current, workload.replicas
+    after = after | {member: before.get(member, 0) for member in _released(workload)}
     steps = {member: (before.get(member, 0), after.get(member, 0)) for member in sorted({*before, *after})}
     words = (f"{member} {new if old == new else f'{old} -> {new}'}" for member, (old, new) in steps.items())
     return ", ".join(words) or "no replicas"
@@ -90,6 +120,10 @@ def beside_moves(pool: PoolPlan) -> tuple[list[Change], list[str]]:
 
 
 def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
+    if leavers := [move.node for move in pool.moves if move.to_role is None]:
+        cause = "has left git, and releases" if pool.removed else "no longer selects, and so releases,"
+        released: dict[Tally | str, int] = {Tally.POOL_RELEASED: pool.removed, Tally.RELEASED: len(leavers)}
+        yield Effect(section, tuple(leavers), (), released, removal=f"{section} {cause} {listed(leavers)}")
     for move in pool.moves:
         lines = [f"{move.node}: {move.from_role or 'joins'} -> {move.to_role or 'leaves'}: {move.reason}"]
         lines += [
@@ -104,6 +138,9 @@ def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
 
 def _mid_effects(section: str, plan: MidPlan) -> Iterator[Effect]:
     steps = mid_steps(plan)
+    if plan.removed and steps:
+        removal = f"{section} has left git, and is withdrawn from {counted(len(steps), 'node')}"
+        yield Effect(section, Tally.MID_REMOVED, (), {Tally.MID_REMOVED: 1}, removal=removal)
     for node, (before, after) in steps.items():
         line = f"{node}: {advertised_words(before)} -> {advertised_words(after)}"
         gained: dict[Tally | str, int] = {key: after.get(key, 0) - before.get(key, 0) for key in (MID_CPU, MID_MEMORY)}
@@ -112,14 +149,31 @@ def _mid_effects(section: str, plan: MidPlan) -> Iterator[Effect]:
 
 
 def _workload_effects(key: str, workload: WorkloadPlan) -> Iterator[Effect]:
-    before, after = Counter(workload.reasoning.current), Counter(workload.replicas)
-    grown, shrunk = (after - before).total(), (before - after).total()
+    steps = replica_steps(workload.changes)
+    gains = [(new or 0) - old for old, new in steps.values()]
+    grown, shrunk = sum(gain for gain in gains if gain > 0), -sum(gain for gain in gains if gain < 0)
+    if workload.removed:
+        yield from _removal_effects(key, workload, {member: old for member, (old, new) in steps.items() if new is None})
     if grown or shrunk:
         moved = min(grown, shrunk)
         tally: dict[Tally | str, int] = {Tally.MOVED: moved, Tally.ADDED: grown - moved, Tally.REMOVED: shrunk - moved}
         line = f"{key}: {split_words(workload)} ({'left git' if workload.removed else f'by {workload.split_by}'})"
-        yield Effect("Workloads", (key, *sorted(after.items())), (line,), tally)
+        yield Effect("Workloads", (key, *sorted(workload.replicas.items())), (line,), tally)
     yield from _field_effects("Workloads", workload.changes, prefix=f"{key} in ")
+
+
+def _removal_effects(key: str, workload: WorkloadPlan, deleted: dict[str, int]) -> Iterator[Effect]:
+    if deleted:
+        where = ", ".join(f"{counted(count, 'replica')} in {member}" for member, count in deleted.items())
+        removal = f"Workload {key} has left git, and is deleted: {where}"
+        yield Effect("Workloads", (key, Tally.DELETED), (), {Tally.DELETED: 1}, removal=removal)
+    if released := _released(workload):
+        removal = f"Workload {key} has left git, and is released: it goes on running in {listed(released)}"
+        yield Effect("Workloads", (key, Tally.LET_GO), (), {Tally.LET_GO: 1}, removal=removal)
+
+
+def _released(workload: WorkloadPlan) -> list[str]:
+    return [each.name for each in workload.changes if workload.removed and each.field == OWNER]
 
 
 def _field_effects(section: str, changes: Iterable[Change], *, prefix: str = "") -> Iterator[Effect]:

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from slackwater.planning import Plan
-from slackwater.report.outcome import Effect, effects_of
+from slackwater.report.outcome import Effect, deletion_effects, effects_of, summed_up
 from slackwater.report.preview import Preview, is_mandatory
 
 CAUSED = "Caused by this change"
 ANYWAY = "Would happen anyway"
 PREVENTED = "Prevented by this change"
+REMOVED = "Deleted or released"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,35 @@ class Review:
 
     @cached_property
     def effects(self) -> list[Effect]:
-        return effects_of(self.plan)
+        """With those that are only observed."""
+        return [*self._deleted, *effects_of(self.plan)]
+
+    @cached_property
+    def done(self) -> list[Effect]:
+        """Those that an apply brings about."""
+        return [*self._deleted, *effects_of(self.plan.written())] if self.plan.observed else self.effects
+
+    @cached_property
+    def only_observed(self) -> list[Effect]:
+        done = set(self.done)
+        return [effect for effect in self.effects if effect not in done]
+
+    @cached_property
+    def _deleted(self) -> list[Effect]:
+        return list(deletion_effects(self.plan, self.preview.deletions if self.preview else ()))
+
+    @cached_property
+    def headline(self) -> str:
+        outcome = "only deletions" if self.changed and not self.done else summed_up(self.done)
+        return (
+            f"{outcome}; observed, and not applied: {summed_up(self.only_observed)}"
+            if self.plan.observed and self.only_observed
+            else outcome
+        )
+
+    def removals(self) -> list[str]:
+        """What is deleted or released. Every report leads with these."""
+        return [effect.removal for effect in self.done if effect.removal]
 
     @cached_property
     def by_cause(self) -> dict[str, list[Effect]]:

@@ -23,7 +23,7 @@ _FEW = 8
 
 def render_text(review: Review, *, detail: bool = False) -> str:
     plan = review.plan
-    lines = [f"Stack {plan.stack}: {summed_up(review.effects)}"]
+    lines = [f"Stack {plan.stack}: {review.headline}", *_indented(review.removals())]
     lines += [f"  {cause}: {summed_up(effects)}" for cause, effects in review.by_cause.items()]
     for name, outlook in outlooks_of(plan).items():
         lines += ["", *outlook_lines(name, outlook, whole=detail)]
@@ -49,7 +49,7 @@ def _cluster(name: str, cluster: ClusterPlan, *, detail: bool) -> Iterator[str]:
         free, total = (amounts(each).get("cpu", 0) / 1000 for each in (resources.available, resources.allocatable))
         yield f"Cluster {name}: {counted(resources.schedulable_nodes, 'node')}, {free:,g} of {total:,g} CPU free"
     else:
-        yield f"Cluster {name}: unreachable"
+        yield f"Cluster {name}: {'unreachable' if cluster.unreachable else 'unhealthy'}"
     for pool_name, pool in cluster.pools.items():
         yield from _indented(_pool(pool_name, pool, detail=detail))
         if pool_name in cluster.pool_objects:

@@ -1,5 +1,7 @@
 """The files of a new repository, by their paths in it."""
 
+import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from slackwater.declaration.validation import SCHEMAS
 from slackwater.scaffold.installation import link_environment
 from slackwater.tide.heartbeat import watch_lease
 
-EXAMPLE_STACK = "demo"
+EXAMPLE_STACK, EXAMPLE_CONTEXT = "demo", "east"
 
 Files = Mapping[str, str]
 
@@ -54,11 +56,12 @@ def example_files(stack: str) -> Files:
     return manifests | {f"policy/{stack}.yaml": _read(_TEMPLATE / "limits.yaml")}
 
 
-def repository_files(stack: str) -> Files:
-    """Workflows, roles, schemas and what runs `watch`."""
+def repository_files(stack: str, *, own_context: str) -> Files:
+    """Workflows, roles, schemas and what runs `watch` in the cluster `own_context`."""
 
     def filled(text: str) -> str:
-        return text.replace("WATCH_NAME", watch_lease(stack)).replace("STACK_NAME", stack)
+        values = {"WATCH_NAME": watch_lease(stack), "STACK_NAME": stack, "OWN_CONTEXT": json.dumps(own_context)}
+        return re.sub("|".join(values), lambda name: values[name[0]], text)
 
     templates = _tree(_TEMPLATE / "repository").items()
     files = {filled(name.replace("dot-", ".", 1)): filled(text) for name, text in templates}

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -21,11 +21,15 @@ from slackwater.declaration.model import Cluster, Part
 from slackwater.declaration.pools import read_pool
 from slackwater.errors import SlackwaterError
 from slackwater.kube.client import Client
+from slackwater.kube.leases import LEASES
 from slackwater.kube.live import read_state
+from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import Kind, Object
 from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.retreat import was_applied_to
 from slackwater.scaffold.first_pools import keeping_offline_work, starter_pools
 from slackwater.scaffold.standstill import standstill
+from slackwater.tide.heartbeat import is_watched
 from slackwater.wording import counted, listed
 
 _CONFIG_MAP, _KEY = "slo-controller-config", "colocation-config"
@@ -69,6 +73,11 @@ def import_clusters(contexts: Sequence[str], *, stack: str, now: datetime) -> Im
     fleet["clusters"] = clusters
     imported.files[f"stacks/{stack}/fleet.yaml"] = _as_yaml(fleet)
     return imported
+
+
+def has_stack(context: str, stack: str) -> bool:
+    state = read_state(Client(context), (NODES, TIDE_POOLS, LEASES))
+    return was_applied_to(state, stack=stack) or is_watched(state, stack=stack, now=datetime.now(UTC))
 
 
 def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str, now: datetime) -> dict[str, object]:

@@ -109,7 +109,7 @@ def draft_pool(pool: Pool, nodes: Sequence[Node], *, stack: str, now: datetime, 
         owner = _owner(node, mark, stack=stack)
         if not removed and has_labels(node.metadata.labels, pool.node_selector):
             draft.selected += 1
-            if owner in (None, (stack, pool.name)):
+            if _may_take(owner, pool, stack=stack):
                 was = current_role(node, pool)
                 reason = "" if was else "it matches the pool's nodeSelector"
                 member = Member(node=node, index=index, mark=mark, was=was, role=was or Role.ONLINE, reason=reason)
@@ -126,7 +126,11 @@ def draft_pool(pool: Pool, nodes: Sequence[Node], *, stack: str, now: datetime, 
 
 
 def belongs_elsewhere(node: Node, pool: Pool, *, stack: str) -> bool:
-    return _owner(node, read_mark(node), stack=stack) not in (None, (stack, pool.name))
+    return not _may_take(_owner(node, read_mark(node), stack=stack), pool, stack=stack)
+
+
+def _may_take(owner: tuple[str, str] | None, pool: Pool, *, stack: str) -> bool:
+    return owner is None or (owner[0] == stack and (owner[1] == pool.name or owner[1] in pool.formerly))
 
 
 def _owner(node: Node, mark: Mark | None, *, stack: str) -> tuple[str, str] | None:

@@ -11,16 +11,16 @@ from slackwater.scheduling import Census
 
 FINALIZER = f"{TIDE}finalizer"
 
-_HAND_OVER = f"start katalyst-controller with --controllers=*,-tide, then remove the finalizer {FINALIZER}"
-
 
 def refusal(pool: str, state: ClusterState, census: Census, *, now: datetime) -> str | None:
     live = state.by_key(TIDE_POOLS)
     claimed = [name for name, item in live.items() if FINALIZER in item.metadata.finalizers]
-    if pool in claimed:
-        return f"Katalyst's tide controller runs this pool, which has its finalizer: {_HAND_OVER}"
     controllers = [found for family in census.families for found in _controllers(family.pods[0])]
-    signs = [f"it runs in the pod {pod.key}" for pod, container in controllers if _runs_tide(container)]
+    running = [(pod, container) for pod, container in controllers if _runs_tide(container)]
+    hand_over = f"{_switch_off(running[0][1] if running else None)}, then remove the finalizer {FINALIZER}"
+    if pool in claimed:
+        return f"Katalyst's tide controller runs this pool, which has its finalizer: {hand_over}"
+    signs = [f"it runs in the pod {pod.key}" for pod, _ in running]
     # It claims a pool at once, so it cannot be running if this one exists unclaimed, or if its flags say so.
     if pool not in live and not controllers:
         signs += [f"the pool {name} has its finalizer" for name in claimed]
@@ -28,7 +28,21 @@ def refusal(pool: str, state: ClusterState, census: Census, *, now: datetime) ->
         leases = () if live else state.all(LEASES)
         held = (lease for lease in leases if lease.name == KATALYST_CONTROLLER and lease.is_held(now))
         signs += [f"it holds the lease {lease.key}" for lease in held]
-    return f"Katalyst's tide controller would claim this pool ({signs[0]}): {_HAND_OVER}" if signs else None
+    return f"Katalyst's tide controller would claim this pool ({signs[0]}): {hand_over}" if signs else None
+
+
+def _switch_off(container: Container | None) -> str:
+    """Katalyst's charts list the controllers by name, so a `*` would start all the others."""
+    if container is None:
+        return "take tide out of katalyst-controller's --controllers (if it has none, pass --controllers=*,-tide)"
+    others = [name for name in _switches(container) if name != "tide"]
+    if all(name.startswith("-") for name in others):
+        return "scale katalyst-controller to 0, since it runs nothing but tide"
+    return f"start katalyst-controller with --controllers={','.join([*others, '-tide'] if '*' in others else others)}"
+
+
+def _switches(container: Container) -> list[str]:
+    return [name for flag in container.args for name in flag.partition("=")[2].split(",")] or ["*"]
 
 
 def _controllers(pod: Pod) -> list[tuple[Pod, Container]]:
@@ -37,5 +51,5 @@ def _controllers(pod: Pod) -> list[tuple[Pod, Container]]:
 
 def _runs_tide(container: Container) -> bool:
     """The first mention by name decides. Without one, `*` does, which is also the default."""
-    names = [name for flag in container.args for name in flag.partition("=")[2].split(",")] or ["*"]
+    names = _switches(container)
     return next((name == "tide" for name in names if name in ("tide", "-tide")), "*" in names)

@@ -7,6 +7,7 @@ with its GPU or in its zone. This undoes that packing, with the fewest evictions
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 
@@ -58,16 +59,15 @@ class _RoomMaker:
         self._layout, self._may_reclaim = lack.replay.layout, may_reclaim
         self._taken = [*lack.reclaimed]
         self._allowance = _Allowance(self._scene)
-        # Where nothing was ever lent, the pods are where the scheduler put them.
-        self._drains = Counter(
-            {draft: draft.drain_budget for draft in self._scene.drafts if any(map(_has_lent, draft.members))}
-        )
+        self._drains = Counter({draft: draft.drain_budget for draft in self._scene.drafts})
 
     def serve(self, group: Group) -> list[Pod]:
         scene, pods = self._scene, group.pods
         since = min(refused_since(pod, scene.now) for pod in pods)
         suitable = could_take(scene, self._layout, group.shape)
-        takers = [member for node, member in scene.members.items() if suitable[node]]
+        # Where nothing was ever lent, the pods are where the scheduler put them.
+        lenders = {draft for draft in scene.drafts if any(_has_lent(member, before=since) for member in draft.members)}
+        takers = [each for node, each in scene.members.items() if suitable[node] and scene.draft_of[node] in lenders]
         tried = {each for each in takers if each.mark and each.mark.made_room_at and each.mark.made_room_at >= since}
         if any(pod.metadata.deletion_timestamp for each in tried for pod in scene.state.pods_on(each.node.name)):
             return pods
@@ -184,5 +184,8 @@ class _Allowance:
         return all(sum(map(budget.covers, every)) <= budget.status.disruptions_allowed for budget in budgets)
 
 
-def _has_lent(member: Member) -> bool:
+def _has_lent(member: Member, *, before: datetime) -> bool:
+    """A pod that waited before the offline reserve was set aside does not wait because of it."""
+    if member.was is Role.RESERVE_OFFLINE and member.mark and member.mark.moved_at and not member.last_reclaim:
+        return member.mark.moved_at < before
     return member.last_reclaim is not None or (member.was is not None and not member.was.serves_online)

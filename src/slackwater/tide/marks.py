@@ -1,11 +1,12 @@
 """Our memory on a node: what was last applied to it, and the fence of a drain under way."""
 
 from datetime import datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import msgspec
 
 from slackwater.declaration.pools import Pool, PoolKeys
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.taints import Taint
@@ -69,16 +70,13 @@ class Fence(_Record, frozen=True, kw_only=True):
     since: _Moment
 
 
-_RecordT = TypeVar("_RecordT", bound=_Record)
-
-
 def read_mark(node: Node) -> Mark | None:
     """The node's mark. One that cannot be read counts as absent, so the node is taken as it is."""
-    return _read(node, MARK, Mark)
+    return decode_annotation(node.metadata.annotations.get(MARK), Mark)
 
 
 def read_fence(node: Node) -> Fence | None:
-    return _read(node, FENCE, Fence)
+    return decode_annotation(node.metadata.annotations.get(FENCE), Fence)
 
 
 def recorded_owner(node: Node, mark: Mark | None) -> tuple[str, str] | None:
@@ -95,14 +93,5 @@ def is_fenced(node: Node) -> bool:
 def current_role(node: Node, pool: Pool) -> Role | None:
     """The role last applied, whatever a hand has done to the labels since; without a mark, the labels' role."""
     if mark := read_mark(node):
-        return mark.role if mark.pool == pool.name else None
+        return mark.role if mark.pool == pool.name or mark.pool in pool.formerly else None
     return labelled_role(node.metadata.labels, pool=pool.name, keys=pool.keys)
-
-
-def _read(node: Node, annotation: str, record: type[_RecordT]) -> _RecordT | None:
-    if annotation not in node.metadata.annotations:
-        return None
-    try:
-        return msgspec.json.decode(node.metadata.annotations[annotation], type=record)
-    except msgspec.DecodeError:
-        return None

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from slackwater.declaration.model import Cluster
-from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.budgets import BUDGETS
 from slackwater.kube.leases import LEASES
 from slackwater.kube.nodes import NODES
@@ -17,12 +18,13 @@ from slackwater.kube.workloads import DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, ST
 from slackwater.tide.daemons import take_census
 from slackwater.tide.drafts import draft_pool
 from slackwater.tide.lending import lend
-from slackwater.tide.marks import read_fence, read_mark
+from slackwater.tide.marked_pools import compare_with_marks, has_lost_its_nodes
 from slackwater.tide.ownership import pool_refusal
 from slackwater.tide.pool_plans import pool_plan, refused_plan
 from slackwater.tide.reclaim import reclaim
 from slackwater.tide.reserves import settle_reserves
 from slackwater.tide.results import PoolPlan
+from slackwater.tide.retreat import plan_tide_retreat
 from slackwater.tide.scene import Scene
 
 FOR_PRECISION: tuple[Kind[Any], ...] = (DAEMON_SETS, STORAGE_CLASSES, CSI_NODES)
@@ -49,19 +51,23 @@ def plan_tide(
     No node may match two pools' selectors. A plan that is not `budgeted` shows the whole goal, as if one run could
     drain any number of nodes.
     """
-    removed = _removed_pools(cluster, state, stack=stack)
-    pools = sorted((*cluster.pools, *removed.values()), key=lambda pool: pool.name)
+    declared, removed = compare_with_marks(cluster.pools, state, stack=stack)
+    lost = tuple(pool for pool in declared if has_lost_its_nodes(pool, state, stack=stack))
+    plans = plan_tide_retreat(replace(cluster, pools=lost), state, stack=stack, now=now)
+    pools = sorted((pool for pool in (*declared, *removed) if pool not in lost), key=lambda pool: pool.name)
     if not pools:
-        return {}
+        return plans
     census = take_census(state)
-    plans: dict[str, PoolPlan] = {}
     drafts = []
     for pool in pools:
-        draft = draft_pool(pool, state.nodes, stack=stack, now=now, removed=pool.name in removed)
+        draft = draft_pool(pool, state.nodes, stack=stack, now=now, removed=pool in removed)
         if refused := pool_refusal(pool.name, state, census, stack=stack, now=now):
-            plans[pool.name] = refused_plan(draft, refused, stack=stack, removed=pool.name in removed)
+            plans[pool.name] = refused_plan(draft, refused, stack=stack, removed=pool in removed)
         else:
             drafts.append(draft)
+    taken = {member.node.name for draft in drafts for member in draft.members} if removed else set()
+    for draft in drafts:
+        draft.leavers = [node for node in draft.leavers if node.name not in taken]
     scene = Scene(state, census, drafts, now=now)
     if scene.members:
         for draft in drafts:
@@ -69,17 +75,5 @@ def plan_tide(
         reclaim(scene)
         lend(scene, budgeted=budgeted)
     for draft in drafts:
-        plans[draft.pool.name] = pool_plan(scene, draft, stack=stack, removed=draft.pool.name in removed)
+        plans[draft.pool.name] = pool_plan(scene, draft, stack=stack, removed=draft.pool in removed)
     return dict(sorted(plans.items()))
-
-
-def _removed_pools(cluster: Cluster, state: ClusterState, *, stack: str) -> dict[str, Pool]:
-    known = {pool.name for pool in cluster.pools}
-    removed: dict[str, Pool] = {}
-    for node in state.nodes:
-        mark = read_mark(node)
-        record = mark or read_fence(node)
-        if record and record.stack == stack and record.pool not in known:
-            removed[record.pool] = Pool(name=record.pool, node_selector={}, keys=mark.keys if mark else PoolKeys())
-            known |= {record.pool} if mark else set()
-    return removed

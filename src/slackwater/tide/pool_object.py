@@ -8,6 +8,7 @@ import msgspec
 
 from slackwater.changes import Cause, Change, digest
 from slackwater.declaration.pools import Pool
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.objects import FIELD_MANAGER, PREFIX, Metadata
 from slackwater.kube.revision import REVISION, next_revision
 from slackwater.kube.state import ClusterState
@@ -71,10 +72,7 @@ def pool_status(roles: Mapping[str, str]) -> dict[str, dict[str, list[str]]]:
 
 
 def read_pool_mark(metadata: Metadata) -> PoolMark | None:
-    try:
-        return msgspec.json.decode(metadata.annotations.get(MARK, ""), type=PoolMark)
-    except msgspec.DecodeError:
-        return None
+    return decode_annotation(metadata.annotations.get(MARK), PoolMark)
 
 
 def is_only_ours(crd: Definition) -> bool:

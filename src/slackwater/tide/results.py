@@ -144,6 +144,10 @@ class PoolPlan(_Result, frozen=True, kw_only=True):
     """Why nothing may move: Katalyst's controller runs the pool, or would claim it."""
     removed: bool = False
     """Git no longer declares the pool, and its nodes are released."""
+    is_retreat: bool = False
+    """It only brings nodes back. So no rule judges it, and it is written even where tide is only observed."""
+    error: str | None = None
+    """What is wrong with the declaration, where that makes it a retreat."""
     goal: RolesGoal
 
     @property

@@ -11,12 +11,14 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from slackwater.declaration.model import Cluster
+from slackwater.declaration.pools import Pool
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.tide.daemons import take_census
 from slackwater.tide.demand import room_needed
 from slackwater.tide.drafts import Draft, draft_pool
 from slackwater.tide.katalyst import refusal
+from slackwater.tide.marked_pools import by_its_marks, compare_with_marks, has_lost_its_nodes
 from slackwater.tide.marks import current_role, is_fenced
 from slackwater.tide.outfits import is_astray
 from slackwater.tide.pool_plans import pool_plan, refused_plan
@@ -34,7 +36,10 @@ def plan_tide_retreat(cluster: Cluster, state: ClusterState, *, stack: str, now:
     census = take_census(state)
     plans: dict[str, PoolPlan] = {}
     nodes: dict[Draft, list[Node]] = {}
-    for pool in cluster.pools:
+    errors: dict[str, str] = {}
+    for pool in compare_with_marks(cluster.pools, state, stack=stack)[0]:
+        if has_lost_its_nodes(pool, state, stack=stack):
+            errors[pool.name], pool = _lost(pool), by_its_marks(pool)
         draft = draft_pool(pool, state.nodes, stack=stack, now=now)
         if refused := refusal(pool.name, state, census, now=now):
             plans[pool.name] = refused_plan(draft, refused, stack=stack, removed=False)
@@ -47,8 +52,17 @@ def plan_tide_retreat(cluster: Cluster, state: ClusterState, *, stack: str, now:
             _settle_reserves(scene, draft)
         reclaim(scene)
     for draft in scene.drafts:
-        plans[draft.pool.name] = _cut(pool_plan(scene, draft, stack=stack, removed=False), nodes[draft], in_the_way)
+        plan = _cut(pool_plan(scene, draft, stack=stack, removed=False), nodes[draft], in_the_way)
+        plans[draft.pool.name] = replace(plan, is_retreat=True, error=errors.get(draft.pool.name))
     return dict(sorted(plans.items()))
+
+
+def _lost(pool: Pool) -> str:
+    selector = ",".join(f"{key}={value}" for key, value in pool.node_selector.items())
+    return (
+        f"its nodeSelector ({selector}) matches no node, though it has nodes, so they keep their roles and only "
+        "reclaims go on; mend the selector, or take the pool out of git to release them"
+    )
 
 
 def _with_settled_members(draft: Draft) -> Draft:

@@ -6,14 +6,17 @@ import sys
 from slackwater.errors import SlackwaterError
 from slackwater.toolchain.current import current_engine_folder
 from slackwater.toolchain.environment import fetch_all
+from slackwater.toolchain.programs import pinned_engine
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m slackwater.toolchain", description=__doc__)
     parser.add_argument("--current-engine", action="store_true", help="build a current Pulumi and print its folder")
+    parser.add_argument("--pinned-engine", action="store_true", help="fetch the pinned Pulumi and print its folder")
+    arguments = parser.parse_args()
     try:
-        if parser.parse_args().current_engine:
-            print(current_engine_folder())
+        if arguments.current_engine or arguments.pinned_engine:
+            print(current_engine_folder() if arguments.current_engine else pinned_engine().parent)
             return
         for name, path in fetch_all().items():
             print(f"{name:27} {path}")

@@ -4,7 +4,6 @@ from slackwater.toolchain.conda import Package
 
 _CHANNEL = "https://conda.anaconda.org/conda-forge/linux-64"
 
-# The Python package pulumi-kubernetes asks for the plugin of its own version.
 KUBERNETES_PLUGIN_VERSION = "4.25.0"
 CURRENT_ENGINE_VERSION = "3.277.0"
 

@@ -4,13 +4,12 @@ The leader holds a Lease in every cluster that lends. The first that answers dec
 to be up, and each can show a plan that its nodes are watched.
 """
 
-import contextlib
 import os
 import socket
 import time
 import uuid
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
@@ -28,7 +27,9 @@ from slackwater.writers.member_clients import client_for
 TERM = 12
 """Seconds."""
 SECONDS_BETWEEN_ROUNDS = 1.5
-_REQUEST_SECONDS = 2.0
+_REQUEST_SECONDS = 5.0
+_SECONDS_FOR_ALL = 2.0
+"""After this, a round goes on with the clusters that have answered, if any has."""
 
 
 class Election:
@@ -36,20 +37,28 @@ class Election:
         self.identity = f"{socket.gethostname()}_{os.getpid()}_{uuid.uuid4().hex[:6]}"
         self.applied: Applied | None = None
         self._name = watch_lease(stack)
-        self._leads_until = 0.0
+        self._leads_until = self._abstains_until = 0.0
         self._threads = ThreadPoolExecutor(64)
+        self._reads: dict[str, Future[Lease | None]] = {}
+        self._renewals: dict[str, Future[None]] = {}
 
     @property
     def is_leader(self) -> bool:
-        return time.monotonic() < self._leads_until
+        return self._abstains_until < time.monotonic() < self._leads_until
 
     def note_applied(self, commit: Commit) -> None:
         """The next round records it."""
         if not (self.applied and self.applied.commit == commit):
             self.applied = Applied(commit=commit, at=time.time())
 
+    def abstain(self, seconds: float) -> None:
+        """Let the Lease run out, so that another watcher can have it."""
+        self._abstains_until = time.monotonic() + seconds
+
     def hold_round(self, contexts: Sequence[str]) -> None:
-        began, leases = time.monotonic(), self._read_all(contexts)
+        if time.monotonic() < self._abstains_until:
+            return
+        leases = self._read_all(contexts)
         found = [lease for lease in leases.values() if lease]
         self.applied = max(filter(None, (self.applied, last_applied(found))), key=lambda each: each.at, default=None)
         now = datetime.now(UTC)
@@ -57,7 +66,9 @@ class Election:
             self._leads_until = 0
             return
         refusals = []
-        for position, (context, lease) in enumerate(leases.items()):
+        busy = {context for context, renewal in self._renewals.items() if not renewal.done()}
+        for context, lease in sorted(leases.items(), key=lambda each: each[0] in busy):
+            began = time.monotonic()
             try:
                 self._write(context, lease, holder=self.identity)
             except ClusterError as error:
@@ -67,22 +78,37 @@ class Election:
                 continue
             # It stands down a little before the others may take over.
             self._leads_until = began + TERM - SECONDS_BETWEEN_ROUNDS
-            self._write_all(list(leases.items())[position + 1 :], holder=self.identity)
+            for other in (each for each in contexts if each != context):
+                if other not in self._renewals or self._renewals[other].done():
+                    self._renewals[other] = self._threads.submit(self._renew, other, self._reads[other])
             return
         raise refusals[0] if refusals else SlackwaterError("no cluster shows its Lease, so no leader is elected")
 
     def resign(self, contexts: Sequence[str]) -> None:
         """Let another copy take over at once."""
         self._leads_until = 0
+        wait(self._renewals.values(), _SECONDS_FOR_ALL)
         leases = self._read_all(contexts).items()
-        self._write_all(
-            [each for each in leases if each[1] and each[1].spec.holder_identity == self.identity], holder=""
-        )
+        held = (each for each in leases if each[1] and each[1].spec.holder_identity == self.identity)
+        wait([self._threads.submit(partial(self._write, *each, holder="")) for each in held])
 
     def _read_all(self, contexts: Sequence[str]) -> dict[str, Lease | None]:
-        """For each cluster that answers."""
-        reads = {context: self._threads.submit(self._read, context) for context in contexts}
-        return {context: read.result() for context, read in reads.items() if not read.exception()}
+        """For each cluster that answers in time. One that hangs must not cost the leader its term."""
+        for context in contexts:
+            if context not in self._reads or self._reads[context].done():
+                self._reads[context] = self._threads.submit(self._read, context)
+        reads = {context: self._reads[context] for context in contexts}
+        wait(reads.values(), _SECONDS_FOR_ALL)
+        for read in as_completed(reads.values()):
+            if not read.exception():
+                break
+        return {context: read.result() for context, read in reads.items() if read.done() and not read.exception()}
+
+    def _renew(self, context: str, read: Future[Lease | None]) -> None:
+        """In a cluster that does not decide. No round waits for it, and the next one tries again."""
+        lease = read.result()
+        if self.is_leader:
+            self._write(context, lease, holder=self.identity)
 
     def _read(self, context: str) -> Lease | None:
         try:
@@ -91,11 +117,6 @@ class Election:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
-
-    def _write_all(self, leases: Sequence[tuple[str, Lease | None]], *, holder: str) -> None:
-        for write in [self._threads.submit(partial(self._write, *each, holder=holder)) for each in leases]:
-            with contextlib.suppress(ClusterError):
-                write.result()
 
     def _write(self, context: str, lease: Lease | None, *, holder: str) -> None:
         metadata = {"name": self._name, "annotations": self.applied.annotations() if self.applied else {}}
@@ -107,6 +128,5 @@ class Election:
             self._send(context, "PATCH", self._name, body=patch, content_type="application/merge-patch+json")
 
     def _send(self, context: str, method: str, name: str = "", **options: Any) -> bytes:
-        # The next round is the retry, and a cluster that hangs must not hold it up.
         path = LEASES.path(name, namespace=OUR_NAMESPACE)
-        return client_for(context).request(method, path, timeout=_REQUEST_SECONDS, retry=False, **options)
+        return client_for(context).request(method, path, timeout=_REQUEST_SECONDS, **options)

@@ -12,7 +12,7 @@ from slackwater import tide
 from slackwater.declaration.model import Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff
-from slackwater.kube.live import Reader, read_if_healthy, read_state
+from slackwater.kube.live import Reader, read_cluster, read_state
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.mid import NODE_METRICS
@@ -44,7 +44,7 @@ def take_look(declaration: Declaration, readers: Mapping[str, Reader]) -> Look:
     threads = ThreadPoolExecutor()
     reads: dict[str, Future[ClusterState | Unreachable]] = {
         each.name: threads.submit(
-            read_if_healthy, each.context, [NODE_METRICS], health_timeout=declaration.health_timeout
+            read_cluster, each.context, [NODE_METRICS], health_timeout=declaration.health_timeout, ask_health=False
         )
         for each in declaration.clusters
         if each.colocation
@@ -53,7 +53,7 @@ def take_look(declaration: Declaration, readers: Mapping[str, Reader]) -> Look:
         each.name: threads.submit(_read_for_precision, each.context) for each in declaration.clusters if each.pools
     }
     threads.shutdown(wait=False)
-    states = dict(read_live(declaration, kinds=_KINDS, readers=readers).clusters)
+    states = dict(read_live(declaration, kinds=_KINDS, readers=readers, ask_health=False).clusters)
     done = wait([*reads.values(), *precise.values()], _SECONDS_FOR_EXTRAS).done
     for name, extra in precise.items():
         if (

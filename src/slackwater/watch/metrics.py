@@ -1,9 +1,13 @@
 """What the watcher tells Prometheus. docs/operations.md says what to do about each."""
 
 from collections import Counter as Tally
+from collections.abc import Iterable
+from contextlib import suppress
 
 from prometheus_client import Counter, Gauge
 
+from slackwater.errors import SlackwaterError
+from slackwater.kube.client import Client
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.planning import Plan
 from slackwater.tide import Role
@@ -27,6 +31,9 @@ WAITING = Gauge(
     "Online pods that have waited for five minutes while nodes are kept for offline work, by the scheduler's message.",
     ["cluster", "pool", "message"],
 )
+EXPIRY = Gauge(
+    "slackwater_credential_expiry_timestamp_seconds", "When a credential that does not renew expires.", ["context"]
+)
 NODES = Gauge("slackwater_nodes", "Nodes by role, as last read.", ["cluster", "pool", "role"])
 
 
@@ -41,6 +48,17 @@ def record_cluster(name: str, plan: Plan, snapshot: Snapshot) -> None:
             WAITING.labels(name, pool, waiting.message[:_LONGEST_MESSAGE]).inc(len(waiting.pods))
         for role in Role:
             NODES.labels(name, pool, role).set(counts[pool, role])
+
+
+def record_expiries(contexts: Iterable[str]) -> None:
+    expiries = {}
+    for context in contexts:
+        with suppress(SlackwaterError):  # the reads report a context that cannot be used
+            expiries[context] = Client(context).credential_expiry
+    EXPIRY.clear()
+    for context, expiry in expiries.items():
+        if expiry:
+            EXPIRY.labels(context).set(expiry.timestamp())
 
 
 def forget_cluster(name: str) -> None:

@@ -11,10 +11,11 @@ from slackwater.declaration.model import Declaration
 from slackwater.engine import Engine, LockedError, StoppedError
 from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff
+from slackwater.namesakes import NAMESAKE
 from slackwater.planning import Plan, plan
 from slackwater.reading import read_live
-from slackwater.report.outcome import headline
-from slackwater.report.preview import is_mandatory
+from slackwater.report.preview import Preview, is_mandatory
+from slackwater.report.review import Review
 from slackwater.retreat import retreat_lines
 from slackwater.watch import metrics
 from slackwater.watch.election import Election
@@ -29,12 +30,13 @@ class RejectedError(SlackwaterError):
 
 
 class Reconciler:
-    def __init__(self, source: Source, election: Election, first: Revision) -> None:
+    def __init__(self, source: Source, election: Election, first: Revision, organization: str) -> None:
         self.good = first
         """The last revision that passed every check. Retreats go by it."""
         self.state_is_behind = threading.Event()
         """Pulumi's state lacks something that was done, so the next update runs even if the plan is empty."""
-        self._source, self._election = source, election
+        self._source, self._election, self._organization = source, election, organization
+        self._history_has_grown = threading.Event()
         self._checked: Revision | None = None
         self._planner = ThreadPoolExecutor(1)
 
@@ -55,9 +57,13 @@ class Reconciler:
         planned = self._plan(revision.declaration, should_stop)
         if planned.forbidden:
             raise RejectedError("; ".join(f"policy {each}" for each in planned.violations if each.mandatory))
-        engine, handoff = Engine(revision.project, should_stop), Handoff(revision.declaration, planned)
+        engine, handoff = (
+            Engine(revision.project, self._organization, should_stop),
+            Handoff(revision.declaration, planned),
+        )
+        preview = None
         if revision != self._checked:
-            self._check(engine, handoff)
+            preview = self._check(engine, handoff)
             self.good = self._checked = revision
             self.state_is_behind.set()
             if revision.commit:
@@ -66,7 +72,9 @@ class Reconciler:
             self._election.note_applied(revision.commit)
         metrics.REJECTED.set(0)
         if planned.changed or self.state_is_behind.is_set():
-            log(f"applying: {headline(planned)}")
+            review = Review(planned.written(), preview=preview)
+            for line in (f"applying: {review.headline}", *review.removals()):
+                log(line)
             self.state_is_behind.clear()
             with self._recording("full"):
                 engine.update(handoff)
@@ -80,7 +88,12 @@ class Reconciler:
             for line in lines:
                 log(line)
             with self._recording("retreat"):
-                Engine(self.good.project, should_stop).retreat(retreat)
+                Engine(self.good.project, self._organization, should_stop).retreat(retreat)
+
+    def prune_history(self) -> None:
+        if self._history_has_grown.is_set():
+            self._history_has_grown.clear()
+            Engine(self.good.project).prune_history(self._source.stack)
 
     def _plan(self, declaration: Declaration, should_stop: Callable[[], bool]) -> Plan:
         """On another thread, since a retreat must not wait for a large cluster's read, or for a member that hangs."""
@@ -91,13 +104,16 @@ class Reconciler:
                 raise StoppedError("the run was cancelled")
         return planning.result()
 
-    def _check(self, engine: Engine, handoff: Handoff) -> None:
+    def _check(self, engine: Engine, handoff: Handoff) -> Preview:
         """Under `up` a pack stops only the resource at fault, so a preview keeps its violations from any write."""
         preview = engine.preview(handoff)
         if violations := list(filter(is_mandatory, preview.violations)):
             raise RejectedError("; ".join(f"policy {each}" for each in violations))
+        if namesakes := [each for each in preview.errors if NAMESAKE in each]:
+            raise RejectedError(namesakes[0])
         if preview.errors:
             raise SlackwaterError(f"Pulumi's preview failed: {'; '.join(preview.errors)}")
+        return preview
 
     @contextmanager
     def _recording(self, kind: str) -> Iterator[None]:
@@ -109,6 +125,7 @@ class Reconciler:
             self.state_is_behind.set()
             raise
         finally:
+            self._history_has_grown.set()
             metrics.RUNS.labels(kind, result).inc()
             metrics.LOCKED.set(result == "locked")
 

@@ -1,5 +1,6 @@
 """Serves /healthz and /metrics."""
 
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from slackwater.watch.log import log
 Address = tuple[str, int]
 
 _LOOPBACK, _PORT = "127.0.0.1", 9464
+_WILDCARDS = ("", "0.0.0.0", "::")
 
 
 @contextmanager
@@ -40,7 +42,7 @@ def serve(address: Address | None, is_healthy: Callable[[], bool]) -> Iterator[N
             """A line for every probe would bury the rest."""
 
     try:
-        server = ThreadingHTTPServer(address or (_LOOPBACK, _PORT), Handler)
+        server = _listen(address or (_LOOPBACK, _PORT), Handler)
     except OSError as error:
         if address:
             raise SlackwaterError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from error
@@ -48,8 +50,27 @@ def serve(address: Address | None, is_healthy: Callable[[], bool]) -> Iterator[N
         server = ThreadingHTTPServer((_LOOPBACK, 0), Handler)
     with server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        log(f"serving /healthz and /metrics on http://{server.socket.getsockname()[0]}:{server.server_port}")
+        host = server.socket.getsockname()[0]
+        log(f"serving /healthz and /metrics on http://{f'[{host}]' if ':' in host else host}:{server.server_port}")
         try:
             yield
         finally:
             server.shutdown()
+
+
+def _listen(address: Address, handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPServer:
+    """As in Go, a wildcard means every address of both families: a pod may have only an IPv6 one."""
+    host, port = address
+    if host not in _WILDCARDS:
+        return (_Ipv6Server if ":" in host else ThreadingHTTPServer)(address, handler)
+    return (
+        _Ipv6Server(("::", port), handler) if socket.has_dualstack_ipv6() else ThreadingHTTPServer(("", port), handler)
+    )
+
+
+class _Ipv6Server(ThreadingHTTPServer):
+    address_family = socket.AF_INET6
+
+    def server_bind(self) -> None:
+        self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+        super().server_bind()

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from slackwater.declaration.model import Declaration
 from slackwater.engine import LockedError, StoppedError
+from slackwater.namesakes import NAMESAKE
 from slackwater.watch import metrics
 from slackwater.watch.election import SECONDS_BETWEEN_ROUNDS, Election
 from slackwater.watch.log import log, log_error, surviving
@@ -17,6 +18,7 @@ from slackwater.watch.source import Source
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 5.0, 300.0
 _SECONDS_TO_TRY_THE_LOCK = 0.5
 _SECONDS_UNTIL_STALLED = 120
+_SECONDS_BETWEEN_CHORES = 60
 _SECONDS_BEYOND_A_DRAIN = 1800
 
 
@@ -25,11 +27,11 @@ def back_off(failures: int) -> float:
 
 
 class Watcher:
-    def __init__(self, source: Source, *, period: float) -> None:
+    def __init__(self, source: Source, *, period: float, organization: str = "") -> None:
         source.fetch()
         self._period = period
         self._election = Election(source.stack)
-        self._reconciler = Reconciler(source, self._election, source.newest_readable())
+        self._reconciler = Reconciler(source, self._election, source.newest_readable(), organization)
         self._sentries: dict[tuple[str, str], Sentry] = {}
         self._left_to_sentry: dict[str, float] = {}
         self._woken, self._stopping, self._done = threading.Event(), threading.Event(), threading.Event()
@@ -50,6 +52,7 @@ class Watcher:
         self._hold_round()
         elector = threading.Thread(target=self._keep_electing)
         elector.start()
+        threading.Thread(target=self._keep_house, daemon=True).start()
         try:
             while not self._stopping.is_set():
                 self._woken.wait(self._step())
@@ -118,6 +121,8 @@ class Watcher:
             log(str(error))
             self._next_run = time.monotonic() + min(self._period, _FIRST_BACK_OFF)
         except RejectedError as error:
+            if NAMESAKE in str(error):  # the Lease is the other repository's too
+                self._election.abstain(_LONGEST_BACK_OFF)
             metrics.REJECTED.set(1)
             if str(error) != earlier_rejection:
                 log(f"error: only reclaims and Mid withdrawals go on, by the last good declaration: {error}")
@@ -164,8 +169,23 @@ class Watcher:
             self._sentries[key].wake()
 
     def _keep_electing(self) -> None:
-        while not self._done.wait(SECONDS_BETWEEN_ROUNDS):
+        began = time.monotonic()
+        while not self._done.wait(began + SECONDS_BETWEEN_ROUNDS - time.monotonic()):
+            began = time.monotonic()
             self._hold_round()
+
+    def _keep_house(self) -> None:
+        """On a thread of its own, since a credential program or a bucket may be slow."""
+        while True:
+            declaration = self._declaration()
+            with surviving():
+                metrics.record_expiries(
+                    filter(None, (declaration.host_context, *(each.context for each in declaration.clusters)))
+                )
+            with surviving():
+                self._reconciler.prune_history()
+            if self._stopping.wait(min(self._period, _SECONDS_BETWEEN_CHORES)):
+                return
 
     def _hold_round(self) -> None:
         with surviving():

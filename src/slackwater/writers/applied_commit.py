@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.client import Client
 from slackwater.kube.leases import LEASES, OUR_NAMESPACE, Lease
 from slackwater.kube.objects import PREFIX
@@ -39,7 +40,4 @@ def record_applied(client: Client, applied: Applied, *, stack: str) -> None:
 
 
 def _read(lease: Lease) -> Applied | None:
-    try:
-        return msgspec.json.decode(lease.metadata.annotations.get(APPLIED, ""), type=Applied)
-    except msgspec.DecodeError:
-        return None
+    return decode_annotation(lease.metadata.annotations.get(APPLIED), Applied)

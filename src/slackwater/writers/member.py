@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from slackwater.federation.goals import MemberGoal, Resources
-from slackwater.federation.marks import MEMBER_MARK, MemberMark, read_mark
+from slackwater.federation.marks import MEMBER_MARK, MemberMark
 from slackwater.federation.member_status import conditions, status_is_ours
 from slackwater.federation.views import FEDERATED_CLUSTERS, PLUGINS_ANNOTATION, FederatedCluster
+from slackwater.kube.annotations import decode_annotation
 from slackwater.kube.client import Client
 from slackwater.kube.revision import REVISION
 from slackwater.writers.member_clients import client_for, retrying_conflicts
@@ -44,7 +45,7 @@ def release_member(goal: MemberGoal) -> None:
 
 def _is_ours(live: FederatedCluster, goal: MemberGoal) -> bool:
     """An object without any of our annotations was made anew since we wrote to it."""
-    mark = read_mark(live.metadata.annotations.get(MEMBER_MARK), MemberMark)
+    mark = decode_annotation(live.metadata.annotations.get(MEMBER_MARK), MemberMark)
     return mark.stack == goal.stack if mark else REVISION in live.metadata.annotations
 
 

@@ -35,28 +35,24 @@ def resume(client: Client) -> bool:
     return client.delete(_PAUSE)
 
 
-def reclaim_all(client: Client, reporter: Reporter) -> list[str]:
-    """Bring back every offline node, whichever stack has it, and return their names. Pause first.
+def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
+    """Bring back every offline node of the stack, and return their names. Pause first.
 
     That includes the offline reserve, and no node keeps a pool's taint, so every online pod can run as it did before.
     """
     state = read_state(client, [NODES])
     marks = {node.name: mark for node in state.nodes if (mark := read_mark(node))}
     reclaimed: list[str] = []
-    for stack in sorted({mark.stack for mark in marks.values()}):
-        for pool in marked_pools(state, stack=stack):
-            ours = {node: mark for node, mark in marks.items() if (mark.stack, mark.pool) == (stack, pool.name)}
-            offline = [node for node, mark in ours.items() if not mark.role.serves_online]
-            tainted = {node: mark.role for node, mark in ours.items() if mark.role.serves_online and mark.taints}
-            why = "`slackwater reclaim --all` was run"
-            steps = [
-                Step(node=node, role=ours[node].role, action=Action.RECLAIM, urgent=True, reason=why)
-                for node in offline
-            ]
-            steps += [Step(node=node, role=role, action=Action.WRITE) for node, role in tainted.items()]
-            roles = tainted | dict.fromkeys(offline, Role.ONLINE)
-            achieved = apply_roles(
-                client, RolesGoal(stack=stack, pool=pool, roles=roles, pending=tuple(steps)), reporter
-            )
-            reclaimed += [node for node in offline if node in achieved.roles and achieved.roles[node].serves_online]
+    for pool in marked_pools(state, stack=stack):
+        ours = {node: mark for node, mark in marks.items() if (mark.stack, mark.pool) == (stack, pool.name)}
+        offline = [node for node, mark in ours.items() if not mark.role.serves_online]
+        tainted = {node: mark.role for node, mark in ours.items() if mark.role.serves_online and mark.taints}
+        why = "`slackwater reclaim --all` was run"
+        steps = [
+            Step(node=node, role=ours[node].role, action=Action.RECLAIM, urgent=True, reason=why) for node in offline
+        ]
+        steps += [Step(node=node, role=role, action=Action.WRITE) for node, role in tainted.items()]
+        roles = tainted | dict.fromkeys(offline, Role.ONLINE)
+        achieved = apply_roles(client, RolesGoal(stack=stack, pool=pool, roles=roles, pending=tuple(steps)), reporter)
+        reclaimed += [node for node in offline if node in achieved.roles and achieved.roles[node].serves_online]
     return sorted(reclaimed)

@@ -50,7 +50,8 @@ def apply_roles(client: Client, goal: RolesGoal, reporter: Reporter, *, neighbou
     make_room(client, goal, reporter)
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
         roles |= Drain(client, goal, loans, reporter, neighbours=neighbours).run()
-    return replace(goal, roles={node: role for node, role in roles.items() if role}, pending=())
+    achieved = {node: role for node, role in roles.items() if role}
+    return replace(goal, pool=replace(goal.pool, formerly=()), roles=achieved, pending=())
 
 
 def _end_offline_work(client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter, roles: Roles) -> None:

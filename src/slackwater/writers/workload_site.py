@@ -6,11 +6,12 @@ from http import HTTPStatus
 from slackwater.errors import SlackwaterError
 from slackwater.federation.goals import WorkloadGoal
 from slackwater.federation.holdings import Holding
+from slackwater.federation.managers import earlier_managers, is_ours, merged
 from slackwater.federation.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
 from slackwater.federation.steps import next_mark
 from slackwater.federation.views import AUTOSCALERS
 from slackwater.kube.client import Client, ClusterError
-from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.writers.member_clients import client_for, retrying_conflicts
 
@@ -87,6 +88,9 @@ class Site:
         elif holding.mark and holding.mark.split.serial > goal.split.serial:
             raise SlackwaterError("it holds a later split than this plan knows of; plan again")
         else:
+            if earlier_managers(holding.live.metadata.managed_fields):
+                self._take_over_fields(holding)
+                holding = self.read() or holding
             metadata["uid"] = holding.live.metadata.uid
             if holding.autoscaled:
                 # Left out of an apply, the count would be reset to 1. So it is repeated, unless it has just changed.
@@ -95,6 +99,21 @@ class Site:
         metadata["annotations"] = {**metadata.get("annotations", {}), WORKLOAD_MARK: mark}
         spec = {**goal.deployment["spec"], "replicas": count}
         self._client.apply(self._path, {**goal.deployment, "metadata": metadata, "spec": spec})
+
+    def _take_over_fields(self, holding: Holding) -> None:
+        """As kubectl does on its way to server-side apply. Only the record of who owns what changes."""
+        metadata, live = holding.live.metadata, self._client.get_json(self._path)
+        if live is None or live["metadata"]["resourceVersion"] != metadata.resource_version:
+            raise ClusterError(self.context, f"the Deployment {self.goal.key} keeps changing", HTTPStatus.CONFLICT)
+        taken = [*filter(is_ours, metadata.managed_fields), *earlier_managers(metadata.managed_fields)]
+        whole = zip(metadata.managed_fields, live["metadata"]["managedFields"], strict=True)
+        ours = {"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": DEPLOYMENTS.api_version}
+        entries = [
+            {**ours, "fieldsType": "FieldsV1", "fieldsV1": merged([each.fields() for each in taken])},
+            *(written for entry, written in whole if entry not in taken),
+        ]
+        patch = {"metadata": {"resourceVersion": metadata.resource_version, "managedFields": entries}}
+        self._client.merge_patch(self._path, patch)
 
     def _create_namespace(self) -> None:
         if self._client.get(NAMESPACES, self.goal.namespace):

@@ -31,6 +31,12 @@ groups:
         annotations:
           summary: No watcher can read {{ $labels.cluster }}, so its lent nodes cannot be reclaimed
           description: Check its API server and the watcher's credentials. If it will not return, run `slackwater forget`.
+      - alert: SlackwaterCredentialExpiring
+        expr: min by (stack, context) (slackwater_credential_expiry_timestamp_seconds) - time() < 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The watcher's credential for {{ $labels.context }} expires within a week, and does not renew
+          description: Nothing reclaims there after that. Give it a credential that renews; README.md says how.
       - alert: SlackwaterNotReconciling
         expr: time() - max by (stack) (slackwater_last_success_timestamp_seconds) > 900
         for: 15m

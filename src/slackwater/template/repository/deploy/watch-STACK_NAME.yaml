@@ -1,12 +1,37 @@
-# Two copies of `slackwater watch` for the stack STACK_NAME. Run them in one cluster, after rbac.yaml.
+# Two copies of `slackwater watch` for the stack STACK_NAME. Run them in the cluster OWN_CONTEXT, after rbac.yaml.
 # Build Containerfile and set `image` below. Then:
 #
-#   kubectl -n slackwater create secret generic WATCH_NAME-kubeconfig --from-file=kubeconfig=APPLY_KUBECONFIG
 #   kubectl -n slackwater create secret generic WATCH_NAME \
 #     --from-literal=GIT_URL=https://HOST/PATH --from-literal=GIT_TOKEN=... \
 #     --from-literal=PULUMI_BACKEND_URL=... --from-literal=PULUMI_CONFIG_PASSPHRASE=...
 #
-# Every key of the second becomes a variable, so the state backend's credentials go there too.
+# Every key becomes a variable, so the state backend's credentials go there too. If the stack has other clusters or a
+# host, give it a kubeconfig with their contexts, whose credentials must renew or never expire (see README.md):
+#
+#   kubectl -n slackwater create secret generic WATCH_NAME-kubeconfig --from-file=kubeconfig=FILE
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: WATCH_NAME
+  namespace: slackwater
+data:
+  # The pod's own service account, which the kubelet renews. The context's name must be the one that fleet.yaml has
+  # for the cluster that the pod runs in.
+  kubeconfig: |
+    apiVersion: v1
+    kind: Config
+    contexts:
+      - name: OWN_CONTEXT
+        context: {cluster: slackwater-own, user: slackwater-own}
+    clusters:
+      - name: slackwater-own
+        cluster:
+          server: https://kubernetes.default.svc
+          certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+    users:
+      - name: slackwater-own
+        user: {tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token}
+---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
@@ -37,7 +62,7 @@ spec:
         prometheus.io/port: "9464"
     spec:
       priorityClassName: slackwater-watch
-      automountServiceAccountToken: false
+      serviceAccountName: slackwater-apply
       # Time to cancel an update, take its fences off and hand the Lease over.
       terminationGracePeriodSeconds: 60
       nodeSelector: {kubernetes.io/os: linux}
@@ -84,9 +109,10 @@ spec:
         - name: watch
           image: *image
           workingDir: /checkout/repository
-          args: [slackwater, watch, --stack=STACK_NAME, --ref=origin/HEAD, "--listen=0.0.0.0:9464"]
+          # In Pulumi Cloud, write --stack=ORG/STACK_NAME unless the organization is the token's default.
+          args: [slackwater, watch, --stack=STACK_NAME, --ref=origin/HEAD, "--listen=:9464"]
           env:
-            - {name: KUBECONFIG, value: /etc/slackwater/kubeconfig}
+            - {name: KUBECONFIG, value: "/etc/slackwater/own/kubeconfig:/etc/slackwater/others/kubeconfig"}
           envFrom: *secrets
           ports:
             - {name: metrics, containerPort: 9464}
@@ -103,12 +129,15 @@ spec:
           securityContext: *unprivileged
           volumeMounts:
             - {name: checkout, mountPath: /checkout}
-            - {name: kubeconfig, mountPath: /etc/slackwater, readOnly: true}
+            - {name: own, mountPath: /etc/slackwater/own, readOnly: true}
+            - {name: others, mountPath: /etc/slackwater/others, readOnly: true}
       volumes:
         - name: checkout
           emptyDir: {}
-        - name: kubeconfig
-          secret: {secretName: WATCH_NAME-kubeconfig}
+        - name: own
+          configMap: {name: WATCH_NAME}
+        - name: others
+          secret: {secretName: WATCH_NAME-kubeconfig, optional: true}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

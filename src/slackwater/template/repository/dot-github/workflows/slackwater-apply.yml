@@ -42,10 +42,13 @@ jobs:
       - uses: ./.github/actions/slackwater
         with:
           kubeconfig: ${{ secrets.APPLY_KUBECONFIG }}
+          git-token: ${{ secrets.SLACKWATER_GIT_TOKEN }}
       # If the state is in a bucket, sign in to its cloud here, with write access.
       - name: Apply
         env:
+          PULUMI_ORG: ${{ vars.PULUMI_ORG }}
           PULUMI_BACKEND_URL: ${{ secrets.PULUMI_BACKEND_URL }}
           PULUMI_ACCESS_TOKEN: ${{ secrets.APPLY_PULUMI_ACCESS_TOKEN }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
-        run: slackwater apply --stack="$STACK" --yes
+        # The watcher may hold the lock for the length of a drain.
+        run: slackwater apply --stack="${PULUMI_ORG:+$PULUMI_ORG/}$STACK" --yes --wait 30m

@@ -33,6 +33,7 @@ jobs:
       - uses: ./.github/actions/slackwater
         with:
           kubeconfig: ${{ secrets.READ_KUBECONFIG }}
+          git-token: ${{ secrets.SLACKWATER_GIT_TOKEN }}
       - name: Check
         run: slackwater drift --stack="$STACK" --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
       # Whoever can open a pull request can read the cache, and so the names and labels of all nodes and pods.

@@ -40,14 +40,16 @@ jobs:
       - uses: ./.github/actions/slackwater
         with:
           kubeconfig: ${{ secrets.READ_KUBECONFIG }}
+          git-token: ${{ secrets.SLACKWATER_GIT_TOKEN }}
       # If the state is in a bucket, sign in to its cloud here, with read access.
       - name: Plan
         id: plan
         env:
+          PULUMI_ORG: ${{ vars.PULUMI_ORG }}
           PULUMI_BACKEND_URL: ${{ secrets.PULUMI_BACKEND_URL }}
           PULUMI_ACCESS_TOKEN: ${{ secrets.READ_PULUMI_ACCESS_TOKEN }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
-        run: slackwater plan --stack="$STACK" --base HEAD^1 --format markdown > plan.md
+        run: slackwater plan --stack="${PULUMI_ORG:+$PULUMI_ORG/}$STACK" --base HEAD^1 --format markdown > plan.md
       - name: Comment
         if: ${{ !cancelled() && steps.plan.outcome != 'skipped' }}
         env:

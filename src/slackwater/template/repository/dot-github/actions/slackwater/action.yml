@@ -5,6 +5,9 @@ inputs:
   kubeconfig:
     description: The text of a kubeconfig with every context that the stack names
     default: ""
+  git-token:
+    description: A token that may read the git address in requirements.txt, if that is private
+    default: ""
 
 runs:
   using: composite
@@ -15,9 +18,11 @@ runs:
         cache: pip
     - name: Install Slackwater
       shell: bash
+      env:
+        SLACKWATER_GIT_TOKEN: ${{ inputs.git-token }}
+      # The runner has a Pulumi of its own, so the watcher's goes before it.
       run: |
-        python -m venv .venv
-        .venv/bin/python -m pip install --quiet -r requirements.txt
+        sh deploy/install.sh .venv >> "$GITHUB_PATH"
         echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
     - name: Write the kubeconfig
       shell: bash

@@ -1,4 +1,4 @@
-"""The locks that Pulumi's file and S3 backends put on a stack. They never expire."""
+"""The locks on a stack. Those of Pulumi's file and bucket backends name their holder, and never expire."""
 
 import re
 import socket
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import psutil
 
 _LOCKED = "the stack is currently locked"
+_CLOUD_CONFLICT = re.compile(r"\[409\] Conflict: .*update.* in progress", re.IGNORECASE)
 _HOLDER = re.compile(r"created by (?P<user>.*)@(?P<host>\S+) \(pid (?P<pid>\d+)\) at (?P<since>\S+)")
 
 
@@ -28,6 +29,10 @@ class Lock:
             return self.pid > 0 and psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
+
+
+def is_locked(messages: str) -> bool:
+    return _LOCKED in messages or bool(_CLOUD_CONFLICT.search(messages))
 
 
 def read_locks(messages: str) -> list[Lock]:

@@ -1,0 +1,1 @@
+"""Pulumi's state backend, where Pulumi's own commands do not reach."""
