@@ -62,7 +62,8 @@ class Fleet(pulumi.ComponentResource):
         self._add_members(declaration, planned, with_host=Part.MEMBERS not in kept)
         if Part.WORKLOADS not in kept:
             self._add_workloads(declaration, planned)
-        for part in kept:
+        # A retreat that is handed to us runs under `--target`, where Pulumi keeps what is not registered.
+        for part in () if handoff and planned.is_retreat else kept:
             keep_observed(part, parent=self)
         self.register_outputs({})
 

@@ -65,10 +65,14 @@ class ClusterObjects:
         options = self._with(replace_on_changes=["metadata.uid"])
         return _register(name, kind.api_version, kind.name, options, patch=True, metadata=patched)
 
-    def keep(self, name: str, kind: Kind[Any], *, patch: bool = False) -> None:
-        """Leave a resource as the state has it, with no request to its cluster."""
-        if in_state(_type(kind.api_version, kind.name, patch), name):
-            _register(name, kind.api_version, kind.name, self._with(ignore_changes=["metadata", "spec"]), patch=patch)
+    def keep(
+        self, name: str, kind: Kind[Any], *, patch: bool = False, depends_on: Iterable[pulumi.Resource] = ()
+    ) -> list[pulumi.Resource]:
+        """Leave a resource as the state has it, if it does, with no request to its cluster."""
+        if not in_state(_type(kind.api_version, kind.name, patch), name):
+            return []
+        options = self._with(ignore_changes=["metadata", "spec"], depends_on=list(depends_on))
+        return [_register(name, kind.api_version, kind.name, options, patch=patch)]
 
     def _with(self, **options: Any) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions.merge(self._options, pulumi.ResourceOptions(**options))

@@ -67,5 +67,5 @@ class MemberCluster(pulumi.ComponentResource):
             inputs = goal_inputs(plan.goal, plan.changes)
             Reconciled(ResourceType.MEMBER_STATUS, name, inputs, parent=self, depends_on=[patch])
         elif planned.plan.host_unreachable:
-            objects.keep(name, FEDERATED_CLUSTERS, patch=True)
-            keep(ResourceType.MEMBER_STATUS, name, parent=self)
+            kept = objects.keep(name, FEDERATED_CLUSTERS, patch=True)
+            keep(ResourceType.MEMBER_STATUS, name, parent=self, depends_on=kept)

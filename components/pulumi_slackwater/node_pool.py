@@ -50,26 +50,25 @@ class NodePool(pulumi.ComponentResource):
         planned = planned or _plan_for_itself(self, name, context, pool)
         objects = ClusterObjects(self, planned.provider or ClusterProvider(name, context=context, parent=self))
         if (plan := planned.part.pools.get(pool.name)) and not plan.refusal:
-            self.roles = self._move_nodes(name, context, pool, planned)
+            moved = self._move_nodes(name, context, pool, planned)
+            self.roles, roles = moved.achieved("roles"), [moved]
         else:
-            self.roles = pulumi.Output.from_input({})
-            keep(ResourceType.NODE_ROLES, name, parent=self)
+            self.roles, roles = pulumi.Output.from_input({}), keep(ResourceType.NODE_ROLES, name, parent=self)
         if planned_object := planned.part.pool_objects.get(pool.name):
             self._record_status(name, context, pool, planned_object, _apply_object(objects, name, pool, planned_object))
         else:
-            keep(ResourceType.POOL_STATUS, name, parent=self)
-            objects.keep(name, TIDE_POOL_CRDS)
-            objects.keep(name, TIDE_POOLS)
+            pool_object = objects.keep(name, TIDE_POOLS, depends_on=objects.keep(name, TIDE_POOL_CRDS))
+            keep(ResourceType.POOL_STATUS, name, parent=self, depends_on=[*roles, *pool_object])
         self.register_outputs({})
 
-    def _move_nodes(self, name: str, context: str, pool: Pool, planned: Planned) -> pulumi.Output[dict[str, str]]:
+    def _move_nodes(self, name: str, context: str, pool: Pool, planned: Planned) -> Reconciled:
         plan, facts = planned.part.pools[pool.name], planned.plan.facts.get(pool_subject(planned.cluster, pool.name))
         # This depends on nothing, so that a reclaim waits for nothing. The manifest is shown with the TideNodePool.
         goal = msgspec.structs.replace(plan.goal, pool=msgspec.structs.replace(plan.goal.pool, manifest={}))
         inputs = goal_inputs(goal, plan.changes, context=context, facts=facts)
         if goal.drains:
             inputs[NEIGHBOURS] = list(planned.neighbours)
-        return Reconciled(ResourceType.NODE_ROLES, name, inputs, parent=self).achieved("roles")
+        return Reconciled(ResourceType.NODE_ROLES, name, inputs, parent=self)
 
     def _record_status(
         self, name: str, context: str, pool: Pool, plan: PoolObjectPlan, pool_object: pulumi.Resource

@@ -18,12 +18,14 @@ _WRITERS = {
 def keep_observed(part: Part, *, parent: pulumi.Resource) -> None:
     """Keep whatever else the state has of the part, even what has left git: deleting it would be a write."""
     component, resource_types = _WRITERS[part]
-    # A resource's URN holds its parent's type and not its name, so one parent serves them all.
-    holder = pulumi.ComponentResource(
-        f"slackwater:index:{component}", "_observed", None, pulumi.ResourceOptions(parent=parent)
-    )
+    holders: dict[str, pulumi.ComponentResource] = {}
     for resource_type in resource_types:
-        for name in outputs_of(resource_type):
-            if (resource_type, name) not in registered:
-                keep(resource_type, name, parent=holder)
-    holder.register_outputs({})
+        for name in (each for each in outputs_of(resource_type) if (resource_type, each) not in registered):
+            # A pool or Mid keeps its own parent, which a retreat needs. Otherwise one serves all, since a URN
+            # holds its parent's type and not its name.
+            holder = name if part in (Part.TIDE, Part.MID) else "_observed"
+            if holder not in holders:
+                options = pulumi.ResourceOptions(parent=parent)
+                holders[holder] = pulumi.ComponentResource(f"slackwater:index:{component}", holder, None, options)
+                holders[holder].register_outputs({})
+            keep(resource_type, name, parent=holders[holder])

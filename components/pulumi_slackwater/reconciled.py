@@ -61,7 +61,14 @@ def goal_inputs(
     return inputs | ({"context": context} if context else {})
 
 
-def keep(resource_type: ResourceType, name: str, *, parent: pulumi.Resource) -> None:
-    """Leave a resource as the state has it. One that the program does not mention would be deleted."""
-    if in_state(resource_type, name):
-        Reconciled(resource_type, name, {KEEP: True}, parent=parent)
+def keep(
+    resource_type: ResourceType, name: str, *, parent: pulumi.Resource, depends_on: Iterable[pulumi.Resource] = ()
+) -> list[Reconciled]:
+    """Leave a resource as the state has it, if it does. One that the program does not mention would be deleted.
+
+    Under `--target`, one that comes before what it depends on in the state makes the engine register that twice, and
+    write a state that it cannot read. So `depends_on` must be as it was.
+    """
+    if not in_state(resource_type, name):
+        return []
+    return [Reconciled(resource_type, name, {KEEP: True}, parent=parent, depends_on=depends_on)]

@@ -67,18 +67,25 @@ class Engine:
         """`pulumi up` with the policy pack, showing its progress on standard error."""
         self._up(handoff, self._policy_pack())
 
-    def retreat(self, handoff: Handoff) -> None:
-        """`pulumi up` of roles and Mid alone. It deletes nothing, and loads no pack: no rule may object to it."""
-        targets = []
+    def retreat(self, handoff: Handoff, *, preview: Preview | None = None) -> None:
+        """`pulumi up` of roles and Mid alone. It deletes nothing, and loads no pack: no rule may object to it.
+
+        `preview` tells which of their parents are yet to be created. Any other must be no target, or Pulumi refuses to
+        leave out its other children.
+        """
+        wanted: list[tuple[str, str, str]] = []
         for name, cluster in handoff.plan.clusters.items():
             pools = (pool for pool, planned in cluster.pools.items() if planned.goal.pending)
-            # Pulumi creates no resource whose parent is missing and is no target.
-            targets += [f"--target=**:{kind}::{name}/{pool}" for pool in pools for kind in ("NodePool", "NodeRoles")]
+            wanted += [("NodePool", "NodeRoles", f"{name}/{pool}") for pool in pools]
             if cluster.mid and cluster.mid.goal.pending:
-                targets += [f"--target=**:{kind}::{name}" for kind in ("MidAllocatable", "MidResources")]
+                wanted.append(("MidAllocatable", "MidResources", name))
+        new = {resource for operation, resource in (preview.steps if preview else ()) if operation == "create"}
+        targets = [f"{kind} {name}" for _, kind, name in wanted]
+        targets += sorted(new & {f"{parent} {name}" for parent, _, name in wanted})
+        targets += [resource for resource in new if resource.startswith("Fleet ")]
         # With no target it would be a whole update, and delete all that the narrowed declaration leaves out.
-        if targets:
-            self._up(handoff, [*targets, "--target=**slackwater:index:Fleet::*"])
+        if wanted:
+            self._up(handoff, [f"--target=**:{target.replace(' ', '::', 1)}" for target in targets])
 
     def prune_history(self, stack: str) -> None:
         prune_history(find_backend(self.project, _environment()), stack)

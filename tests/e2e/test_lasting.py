@@ -125,6 +125,7 @@ def test_the_watchers_own_kubeconfig_uses_the_pods_token_as_it_is_renewed(projec
 
     assert_reclaims(east, 2)
     assert watcher.metric("slackwater_direct_reclaims_total") == 0
+    assert watcher.metric("slackwater_runs_total", kind="retreat", result="failed") == 0
     assert watcher.metric("slackwater_credential_expiry_timestamp_seconds") == 0
     watcher.stop()
     project.kubectl("east", "-n", "slackwater", "delete", "pod", "second")
@@ -205,3 +206,17 @@ def test_apply_waits_for_the_lock_and_plans_again_if_it_was_overtaken(project, e
     (locks / "held.json").unlink()
 
     assert (applying.communicate(timeout=120) and applying.returncode, east.lent()) == (0, ["n2"])
+
+
+def test_a_retreat_in_an_observed_pool_leaves_a_state_that_opens(project, east, watch):
+    project.write("fleet.yaml", fleet(cooldown="1h") | {"observeOnly": ["tide"]})
+    watcher = watch()
+    watcher.wait_for_a_reconcile()
+
+    assert_reclaims(east, 2)
+
+    eventually(lambda: watcher.metric("slackwater_runs_total", kind="retreat", result="ok"))
+    watcher.stop()
+    project.write("fleet.yaml", fleet(cooldown="1h"))
+    project.up()
+    project.preview("--expect-no-changes")

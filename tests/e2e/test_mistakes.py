@@ -140,10 +140,31 @@ def test_under_a_violation_the_reclaim_goes_ahead_and_nothing_else(project, east
     result = project.run(*command.split(), check=False)
 
     assert (bool(result.returncode), "freeze-windows" in result.output) == (True, True)
+    assert not any(fault in result.output for fault in ("--target list", "integrity", "registered twice"))
     assert (len(east.lent()), names()) == (1, ["deployment.apps/old"])
     eventually(lambda: len(east.running("peak")) == 2)
     assert project.preview(check=False).returncode
     project.destroy()
+
+
+@pytest.mark.parametrize("command", ["slackwater apply --yes", "pulumi up --yes"])
+@pytest.mark.parametrize(("cluster", "pool"), [("eu", "general"), ("east", "main")])
+def test_a_rename_that_policy_holds_back_keeps_the_roles_and_the_state(project, east, command, cluster, pool):
+    project.write("web.yaml", web(1))
+    project.write("pools.yaml", pool_manifest(pool, selector={"pool": "general"}))
+    renamed = FLEET | {"clusters": {cluster: {"context": "east", "manifests": ["pools.yaml"]}}}
+    project.write("fleet.yaml", renamed | {"workloads": ["web.yaml"]})
+    (project.path / f"policy/{project.stack}.yaml").write_text("freezeWindows: [{name: always, timeZone: UTC}]")
+    with_demand(east)
+
+    assert project.run(*command.split(), check=False).returncode
+    assert len(east.lent()) == 1
+
+    project.write("fleet.yaml", renamed)
+    project.up()
+    assert len(east.lent()) == 1
+    east.assert_whole()
+    project.preview("--expect-no-changes")
 
 
 def test_a_first_apply_that_is_forbidden_still_reclaims(unapplied, east):

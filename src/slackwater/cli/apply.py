@@ -4,6 +4,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -76,7 +77,7 @@ def _retreat(engine: Engine, review: Review, declaration: Declaration, deadline:
     tell("\n  ".join(["Only reclaims and Mid withdrawals go ahead:", *retreat_lines(handoff.plan)]))
     if ask:
         confirm("Apply these?", otherwise="nothing was applied")
-    _update(engine, engine.retreat, handoff, deadline)
+    _update(engine, partial(engine.retreat, preview=review.preview), handoff, deadline)
 
 
 def _update(engine: Engine, update: Callable[[Handoff], None], handoff: Handoff, deadline: float) -> None:

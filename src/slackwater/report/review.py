@@ -46,7 +46,7 @@ class Review:
 
     @cached_property
     def headline(self) -> str:
-        outcome = "only deletions" if self.changed and not self.done else summed_up(self.done)
+        outcome = "no node or replica moves" if self.changed and not self.done else summed_up(self.done)
         return (
             f"{outcome}; observed, and not applied: {summed_up(self.only_observed)}"
             if self.plan.observed and self.only_observed
