@@ -6,12 +6,14 @@ from itertools import count
 
 import pytest
 
+from slackwater import scaffold
 from slackwater.kube.nodes import NODES
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.mid import MID_CPU, NODE_METRICS
 from slackwater.sandbox import Cluster, Sandbox
 from tests.e2e.harness import TIDE, Project, eventually, pool_manifest
 from tests.e2e.tide_cluster import TideCluster, fleet
+from tests.e2e.watching import Watch
 from tests.support import objects
 from tests.support.offline import colocation, node_metric, web
 
@@ -51,6 +53,14 @@ def outfits(east):
     return {
         node.name: (node.metadata.labels, node.spec.taints, node.status.allocatable) for node in east.client.list(NODES)
     }
+
+
+def namesake_of(project, folder, pool):
+    """Another Pulumi project, which gives it a state of its own in the sandbox's backend."""
+    scaffold.write_program(folder)
+    settings = folder / "Pulumi.yaml"
+    settings.write_text(settings.read_text().replace("name: slackwater", "name: second", 1))
+    return Project(folder, project.sandbox, {"fleet.yaml": FLEET, "pools.yaml": pool}, stack=project.stack)
 
 
 def with_demand(east):
@@ -225,13 +235,7 @@ def test_reclaim_all_ends_no_other_stacks_work(project, sandbox, east, tmp_path)
 def test_a_second_repository_with_the_same_stack_name_is_refused(project, sandbox, east, tmp_path, pool):
     east.client.create(NODES.path(), objects.node("g1", pool="gpu"))
     before = outfits(east)
-    (second := tmp_path / "second").mkdir()
-    project.slackwater("init", second, "--stack", project.stack)
-    (second / "Pulumi.yaml").write_text(
-        (second / "Pulumi.yaml").read_text().replace("name: slackwater", "name: second", 1)
-    )
-    (second / f"policy/{project.stack}.yaml").unlink()
-    namesake = Project(second, sandbox, {"fleet.yaml": FLEET, "pools.yaml": pool}, stack=project.stack)
+    namesake = namesake_of(project, tmp_path / "second", pool)
 
     for refused in (namesake.up(check=False), namesake.slackwater("apply", "--yes", check=False)):
         assert (bool(refused.returncode), "another repository may use the same stack name" in refused.output) == (
@@ -239,6 +243,17 @@ def test_a_second_repository_with_the_same_stack_name_is_refused(project, sandbo
             True,
         )
     assert outfits(east) == before
+
+
+def test_a_namesakes_watcher_leaves_the_lease_to_the_stack_that_was_there_first(project, tmp_path):
+    intruder = Watch(namesake_of(project, tmp_path / "second", pool_manifest("gpu")), tmp_path / "second.log")
+    try:
+        intruder.says("another repository may use the same stack name")
+        own = Watch(project, tmp_path / "first.log")
+        own.says("leading")
+        assert (intruder.metric("slackwater_leader"), own.stop()) == (0, 0)
+    finally:
+        intruder.stop()
 
 
 def test_init_does_not_choose_a_name_that_the_cluster_knows(sandbox, east, tmp_path):

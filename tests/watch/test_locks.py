@@ -28,4 +28,5 @@ def test_pulumi_clouds_conflict_is_a_lock_that_names_no_holder():
     conflict = "error: [409] Conflict: Another update is currently in progress.\nTo learn more about possible reasons"
 
     assert (is_locked(conflict), read_locks(conflict)) == (True, [])
+    assert is_locked(conflict.replace("Another update is currently in progress", "in other words"))
     assert not is_locked("error: [409] Conflict: Stack 'prod' already exists")

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import psutil
 
 _LOCKED = "the stack is currently locked"
-_CLOUD_CONFLICT = re.compile(r"\[409\] Conflict: .*update.* in progress", re.IGNORECASE)
+# The first line is the service's, and the second is what the CLI adds when an update cannot start for a conflict.
+_CLOUD_CONFLICT = re.compile(r"\[409\] (Conflict: Another update|.*\s+To learn more about possible reasons)")
 _HOLDER = re.compile(r"created by (?P<user>.*)@(?P<host>\S+) \(pid (?P<pid>\d+)\) at (?P<since>\S+)")
 
 
