@@ -12,7 +12,7 @@ from pulumi_slackwater.mid_allocatable import MID_ALLOCATABLE, MidAllocatable
 from pulumi_slackwater.node_pool import NODE_POOL, NodePool
 from pulumi_slackwater.observed import keep_observed
 from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors, plan_afresh
-from pulumi_slackwater.state import aliases_of, applied_before
+from pulumi_slackwater.state import aliases_of, applied_before, renamed_clusters
 from slackwater.declaration.model import Declaration, Part
 from slackwater.garbage import collect_seldom
 from slackwater.handoff import Handoff, offered
@@ -49,6 +49,11 @@ class Fleet(pulumi.ComponentResource):
         handoff = offered()
         declaration, planned = handoff or _plan_afresh(Path(project), stack or pulumi.get_stack())
         pin_clusters(declaration, planned)
+        # A retreat that is handed to us runs under `--target`, where Pulumi keeps what is not registered.
+        is_targeted = handoff is not None and planned.is_retreat
+        if is_targeted and (renamed := renamed_clusters()):
+            # There the engine loses the parent of a resource that has an alias.
+            raise pulumi.RunError(f"{renamed[0]} has a new key in fleet.yaml, which only a whole update can record")
         if not planned.is_retreat:
             self._look_for_a_namesake(planned.written())
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
@@ -62,8 +67,7 @@ class Fleet(pulumi.ComponentResource):
         self._add_members(declaration, planned, with_host=Part.MEMBERS not in kept)
         if Part.WORKLOADS not in kept:
             self._add_workloads(declaration, planned)
-        # A retreat that is handed to us runs under `--target`, where Pulumi keeps what is not registered.
-        for part in () if handoff and planned.is_retreat else kept:
+        for part in () if is_targeted else kept:
             keep_observed(part, parent=self)
         self.register_outputs({})
 

@@ -34,6 +34,16 @@ def aliases_of(resource_type: str, name: str) -> list[pulumi.Alias]:
     return [pulumi.Alias(name=former)] if former not in (None, name) else []
 
 
+def renamed_clusters() -> list[str]:
+    """Those whose roles or Mid the state still has under a former key."""
+    known = {
+        name.partition("/")[0]
+        for kind in (ResourceType.NODE_ROLES, ResourceType.MID_RESOURCES)
+        for name in outputs_of(kind)
+    }
+    return [name for name, former in former_names.items() if former in known]
+
+
 def outputs_of(resource_type: str) -> dict[str, dict[str, Any]]:
     """By name."""
     return {name: outputs for (found, name), outputs in sorted(recorded().items()) if found == resource_type}

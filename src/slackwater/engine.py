@@ -33,6 +33,10 @@ class LockedError(SlackwaterError):
         )
 
 
+class UpdateError(SlackwaterError):
+    """Pulumi ran, and failed."""
+
+
 class StoppedError(SlackwaterError):
     """The run was cancelled on request."""
 
@@ -120,7 +124,7 @@ class Engine:
         self._raise_if_locked(stack, result.stderr)
         sys.stderr.write(result.stderr)
         if result.returncode:
-            raise SlackwaterError("the update failed; Pulumi's messages above say why")
+            raise UpdateError("the update failed; Pulumi's messages above say why")
 
     def _raise_if_locked(self, stack: str, messages: str) -> None:
         if is_locked(messages):

@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from slackwater.cli import inputs
-from slackwater.cli.messages import confirm, tell, tell_faults
+from slackwater.cli.messages import Terminal, confirm, tell, tell_faults
 from slackwater.commits import commit_of
 from slackwater.declaration.model import Declaration
-from slackwater.engine import Engine, LockedError
+from slackwater.engine import Engine, LockedError, UpdateError
 from slackwater.errors import SlackwaterError
 from slackwater.handoff import Handoff
 from slackwater.kube.client import Client, ClusterError
@@ -27,6 +27,7 @@ from slackwater.retreat import retreat_in, retreat_lines
 from slackwater.saved_plan import SavedPlan, declaration_digests, load_plan
 from slackwater.staleness import changed_parts, stale_moves
 from slackwater.writers.applied_commit import Applied, record_applied
+from slackwater.writers.retreat import write_retreat
 
 _SECONDS_BETWEEN_TRIES = 2.0
 
@@ -77,7 +78,17 @@ def _retreat(engine: Engine, review: Review, declaration: Declaration, deadline:
     tell("\n  ".join(["Only reclaims and Mid withdrawals go ahead:", *retreat_lines(handoff.plan)]))
     if ask:
         confirm("Apply these?", otherwise="nothing was applied")
-    _update(engine, partial(engine.retreat, preview=review.preview), handoff, deadline)
+    try:
+        _update(engine, partial(engine.retreat, preview=review.preview), handoff, deadline)
+    except UpdateError:
+        # Only a preview with no fault has shown that these are the stack's clusters.
+        if review.preview is None or review.preview.faults:
+            raise
+        tell("Pulumi failed, so they are written without it. The next update records them.")
+        for cluster in handoff.declaration.clusters:
+            part = handoff.plan.clusters[cluster.name]
+            pools, mid = [pool.goal for pool in part.pools.values()], part.mid.goal if part.mid else None
+            write_retreat(Client(cluster.context), pools, mid, Terminal())
 
 
 def _update(engine: Engine, update: Callable[[Handoff], None], handoff: Handoff, deadline: float) -> None:

@@ -1,6 +1,7 @@
 """Messages for the person at the terminal. They go to standard error, which leaves standard output to results."""
 
 import sys
+import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,18 @@ if TYPE_CHECKING:
 
 def tell(message: str) -> None:
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
+class Terminal:
+    """Where a writer reports when no engine runs it."""
+
+    cancelled = threading.Event()
+
+    def progress(self, message: str) -> None:
+        tell(message)
+
+    def warn(self, message: str) -> None:
+        tell(f"warning: {message}")
 
 
 def confirm(question: str, *, otherwise: str) -> None:

@@ -1,10 +1,9 @@
 """`slackwater reclaim --all`"""
 
-import threading
 from argparse import Namespace
 
 from slackwater.cli.controls import in_each_cluster, pause_as_user
-from slackwater.cli.messages import tell
+from slackwater.cli.messages import Terminal
 from slackwater.errors import SlackwaterError
 from slackwater.kube.client import Client
 from slackwater.kube.live import read_state
@@ -14,16 +13,6 @@ from slackwater.wording import listed
 from slackwater.writers.pause import reclaim_all
 
 
-class _Terminal:
-    cancelled = threading.Event()
-
-    def progress(self, message: str) -> None:
-        tell(message)
-
-    def warn(self, message: str) -> None:
-        tell(f"warning: {message}")
-
-
 def run(arguments: Namespace) -> int:
     def act(client: Client, stack: str | None) -> str:
         if stack is None and (found := sorted(marked_stacks(read_state(client, [NODES])))):
@@ -31,7 +20,7 @@ def run(arguments: Namespace) -> int:
                 f"cluster {client.context}: the stacks {listed(found)} have nodes here; choose one with --stack"
             )
         pause_as_user(client, arguments.reason or "reclaim --all")
-        nodes = reclaim_all(client, _Terminal(), stack=stack) if stack else []
+        nodes = reclaim_all(client, Terminal(), stack=stack) if stack else []
         return (
             f"{f'reclaimed {listed(nodes)} for the stack {stack}' if nodes else 'no node was lent'}; lending is paused"
         )

@@ -17,8 +17,7 @@ from slackwater.watch.demand import listen_for_demand
 from slackwater.watch.log import LogReporter, log, surviving
 from slackwater.watch.look import Look, take_look
 from slackwater.watch.pod_mirror import PodMirror
-from slackwater.writers.mid import apply_mid
-from slackwater.writers.roles import apply_roles
+from slackwater.writers.retreat import write_retreat
 
 PATIENCE = 30.0
 """Seconds that Pulumi is given. A copy that does not lead waits twice as long, in case the leader is stuck."""
@@ -117,15 +116,10 @@ class Sentry:
             self._go_direct(retreat.clusters[name])
 
     def _go_direct(self, retreat: ClusterPlan) -> None:
-        """The provider's own writers leave their marks, so the next update finds no drift and only records it."""
-        client, reporter = Client(self._cluster.context), LogReporter()
         metrics.DIRECT.labels(self._cluster.name).inc()
         self._went_direct.set()
-        for pool in retreat.pools.values():
-            with surviving():
-                apply_roles(client, pool.goal, reporter)
-        if retreat.mid:
-            apply_mid(client, retreat.mid.goal, progress=reporter.progress)
+        pools = [pool.goal for pool in retreat.pools.values()]
+        write_retreat(Client(self._cluster.context), pools, retreat.mid.goal if retreat.mid else None, LogReporter())
 
 
 def _refuse_a_stranger(look: Look, name: str) -> None:
