@@ -208,10 +208,10 @@ def test_the_watcher_runs_as_its_manifests_say_and_drains(project, east, tmp_pat
     project.write("fleet.yaml", fleet(minOnlineNodes=0))
     commit(project.path)
 
-    _, deployment, _ = YAML(typ="safe").load_all(project.path / "deploy/watch-test.yaml")
+    _, _, deployment, _ = YAML(typ="safe").load_all(project.path / "deploy/watch-test.yaml")
     (clone,), (container,) = (deployment["spec"]["template"]["spec"][key] for key in ("initContainers", "containers"))
     subprocess.run(clone["args"], cwd=tmp_path, env=os.environ | {"GIT_URL": project.path.as_uri()}, check=True)
-    arguments = [word.replace("0.0.0.0:9464", "127.0.0.1:0") for word in container["args"][2:]]
+    arguments = [word.replace(":9464", "127.0.0.1:0") for word in container["args"][2:]]
     role = {"KUBECONFIG": str(project.path.parent / "apply")}
     watch = Watch(project, tmp_path / "log", *arguments, "-C", tmp_path / "repository", env=role)
     try:

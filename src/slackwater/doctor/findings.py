@@ -13,6 +13,7 @@ class Severity(StrEnum):
 
 class Check(StrEnum):
     ACCESS = "access"
+    CREDENTIALS = "credentials"
     CRDS = "crds"
     METRICS = "metrics"
     POOLS = "pools"
