@@ -73,7 +73,7 @@ def test_it_agrees_on_storage_classes_ephemeral_volumes_attach_limits_and_resize
         probes = {f"n{seed}": prepare_node(client, random.Random(seed), f"n{seed}") for seed in range(VERDICTS // 8)}
         bound = (each for each in client.list(CLAIMS) if each.spec.volume_name)
         for path in [CLAIMS.path(each.name, namespace="shop") for each in bound]:
-            eventually(lambda path=path: client.get_json(path)["status"]["phase"] == "Bound")
+            eventually(lambda path=path: client.get_json(path)["status"]["phase"] == "Bound", seconds=600)
         state = read_state(client, KINDS)
         for name, probe in probes.items():
             created = create(client, probe)
@@ -152,9 +152,7 @@ def prepare(client):
             client.create(VOLUMES.path(), volume)
             spec = modes | {"volumeName": name, "resources": {"requests": size}}
             client.create(CLAIMS.path(namespace=namespace), {"metadata": {"name": claim}, "spec": spec})
-    eventually(
-        lambda: all(each["status"]["phase"] == "Bound" for each in client.get_json(CLAIMS.path())["items"]), seconds=600
-    )
+    eventually(lambda: all(each["status"]["phase"] == "Bound" for each in client.get_json(CLAIMS.path())["items"]))
 
 
 def probe_cluster(client, seed):
