@@ -11,6 +11,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from slackwater.backend.history import KEPT
+from slackwater.kube.client import Client
 from slackwater.kube.leases import LEASES, OUR_NAMESPACE
 from slackwater.kube.nodes import NODES
 from slackwater.sandbox import Cluster, Sandbox
@@ -141,6 +142,18 @@ def test_doctor_and_a_metric_tell_of_a_token_that_expires(project, east, watch, 
     watcher = watch(kubeconfig)
     expiry = eventually(lambda: watcher.metric("slackwater_credential_expiry_timestamp_seconds", context="east"))
     assert expiry == pytest.approx(time.time() + 86400, abs=600)
+
+
+def test_the_readmes_token_secret_does_not_expire(project, east, tmp_path):
+    commands = (project.path / "README.md").read_text().split("```sh")[-1].partition("```")[0]
+    token = project.run("sh", "-ec", commands.replace("kubectl", "kubectl --context east")).stdout.splitlines()[-1]
+    config = json.loads(project.sandbox.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": token}
+    (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))
+
+    client = Client("east", kubeconfig=str(kubeconfig))
+
+    assert (len(client.list(NODES)), client.credential_expiry) == (3, None)
 
 
 def test_a_leader_is_elected_on_a_slow_api_server_and_past_one_that_hangs(project, tmp_path, monkeypatch):

@@ -24,6 +24,7 @@ _CONTROLLERS = (
     "persistentvolume-binder-controller",
     "persistentvolume-protection-controller",
     "persistentvolumeclaim-protection-controller",
+    "serviceaccount-token-controller",
     "pod-garbage-collector-controller",
     "replicaset-controller",
     "statefulset-controller",
@@ -104,6 +105,7 @@ class ControlPlane:
         return [
             f"--kubeconfig={self.name}/kubeconfig",
             f"--controllers={','.join(_CONTROLLERS)}",
+            f"--service-account-private-key-file={self.name}/service-accounts.key",
             f"--node-monitor-grace-period={_NO_HEARTBEAT_NEEDED}",
             f"--node-startup-grace-period={_NO_HEARTBEAT_NEEDED}",
             f"--flex-volume-plugin-dir={self.name}/flex-volumes",  # the default is a system folder, which it creates
