@@ -54,16 +54,17 @@ class Fleet(pulumi.ComponentResource):
         if is_targeted and (renamed := renamed_clusters()):
             # There the engine loses the parent of a resource that has an alias.
             raise pulumi.RunError(f"{renamed[0]} has a new key in fleet.yaml, which only a whole update can record")
+        written = planned.written()
         if not planned.is_retreat:
-            self._look_for_a_namesake(planned.written())
+            self._look_for_a_namesake(written)
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
         announce(planned, self, fail=handoff is None)
         self._child = pulumi.ResourceOptions(parent=self)
         self.pools, self.mid, self.members, self.workloads = {}, {}, {}, {}
         kept = tuple(Part) if planned.forbidden else planned.observed
         # Pools come first, since Pulumi starts on resources in this order and one of them may hold a reclaim.
-        self._add_pools(declaration, planned.written())
-        self._add_mid(declaration, planned.written())
+        self._add_pools(declaration, written)
+        self._add_mid(declaration, written)
         self._add_members(declaration, planned, with_host=Part.MEMBERS not in kept)
         if Part.WORKLOADS not in kept:
             self._add_workloads(declaration, planned)

@@ -10,7 +10,7 @@ from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.errors import SlackwaterError
 from slackwater.federation import MemberPlan, WorkloadPlan, plan_federation
 from slackwater.kube.selectors import has_labels
-from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
 from slackwater.mid import MidPlan, plan_mid, withdrawals
 from slackwater.policy.facts import Facts, gather_facts
 from slackwater.policy.rules import Violation, judge
@@ -221,11 +221,7 @@ def _abandoned(state: ClusterState | Unreachable, pools: dict[str, PoolPlan], *,
 
 def _healthy(snapshot: Snapshot) -> Snapshot:
     """As in KubeAdmiral, a member whose `/healthz` fails is not ready, so its replicas stay as they are."""
-
-    def judged(state: ClusterState | Unreachable) -> ClusterState | Unreachable:
-        return Unreachable(state.unhealthy) if isinstance(state, ClusterState) and state.unhealthy else state
-
-    return Snapshot(clusters={name: judged(state) for name, state in snapshot.clusters.items()}, host=snapshot.host)
+    return Snapshot(clusters={name: if_healthy(state) for name, state in snapshot.clusters.items()}, host=snapshot.host)
 
 
 def _fault(state: ClusterState | Unreachable | None) -> Unreachable | None:

@@ -14,7 +14,7 @@ from slackwater.kube.client import Client
 from slackwater.kube.live import Reader, read_cluster
 from slackwater.kube.objects import Kind
 from slackwater.kube.snapshot_files import load_state, save_state
-from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 
 _HOST_FILE = "_host.json"
@@ -46,12 +46,7 @@ def read_live(
     causes = [f"{name}: {state.cause}" for name, state in clusters.items() if isinstance(state, Unreachable)]
     if len(causes) == len(clusters):
         raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
-    return Snapshot(clusters=clusters, host=_if_healthy(host_read.result()) if host_read else None)
-
-
-def _if_healthy(host: ClusterState | Unreachable) -> ClusterState | Unreachable:
-    """Nothing on the host is urgent."""
-    return Unreachable(host.unhealthy) if isinstance(host, ClusterState) and host.unhealthy else host
+    return Snapshot(clusters=clusters, host=if_healthy(host_read.result()) if host_read else None)
 
 
 def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:

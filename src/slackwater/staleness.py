@@ -28,9 +28,9 @@ def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 
 
 def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now: datetime) -> Iterator[str]:
-    fresh = plan(declaration, snapshot, now)
+    fresh, applied = plan(declaration, snapshot, now), earlier.written()
     written = {cluster for cluster, _ in earlier.changes()}
-    for name, cluster in earlier.written().clusters.items():
+    for name, cluster in applied.clusters.items():
         state = snapshot.clusters[name]
         if not isinstance(state, ClusterState):
             if name in written and not cluster.unreachable:
@@ -42,7 +42,7 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
             reasons = _stale_pool(pool, fresh.clusters[name].pools.get(pool_name), state, now)
             yield from (f"pool {name}/{pool_name}: {reason}" for reason in reasons)
         yield from (f"Mid in {name}: {reason}" for reason in _stale_mid(cluster.mid, fresh.clusters[name].mid))
-    for key, workload in earlier.written().workloads.items():
+    for key, workload in applied.workloads.items():
         current = fresh.workloads.get(key)
         if current and _split_changed(workload, current):
             yield f"workload {key}: its split has changed since the plan"

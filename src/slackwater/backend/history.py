@@ -25,7 +25,7 @@ KEPT = 20
 _OURS = "Run by Slackwater: "
 # Ours are pruned as they come, so what lies deeper is other people's, and there may be years of it.
 _DEEPEST = 300
-_FILE = re.compile(r"(?P<update>.*-\d+)\.(?P<part>history|checkpoint)\.json(\.gz)?(\.attrs)?")
+_FILE = re.compile(r"(?P<update>.*-\d+)\.(history|checkpoint)\.json(\.gz)?(\.attrs)?")
 
 
 class _Update(msgspec.Struct):

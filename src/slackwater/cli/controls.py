@@ -19,8 +19,8 @@ from slackwater.wording import listed, printable
 from slackwater.writers.pause import pause
 
 
-def in_each_cluster(arguments: Namespace, act: Callable[[Client, str | None], str]) -> int:
-    """`act` is also given the stack to act for, where one is known."""
+def in_each_cluster(arguments: Namespace, act: Callable[[Client, str | None], str], *, one_stack: bool = False) -> int:
+    """`act` is also given the stack to act for, where one is known. `one_stack` refuses a choice of several."""
     if contexts := arguments.context:
         stack = arguments.stack or _only(stack_names(Path()))
     else:
@@ -29,7 +29,7 @@ def in_each_cluster(arguments: Namespace, act: Callable[[Client, str | None], st
 
     def checked(context: str) -> str:
         client = Client(context)
-        return act(client, _stack_in(client, stack))
+        return act(client, _stack_in(client, stack, one_stack=one_stack))
 
     with ThreadPoolExecutor(len(contexts)) as threads:
         acts = {threads.submit(checked, context): context for context in dict.fromkeys(contexts)}
@@ -46,13 +46,17 @@ def pause_as_user(client: Client, reason: str) -> None:
     pause(client, by=f"{getpass.getuser()}@{socket.gethostname()}", reason=reason)
 
 
-def _stack_in(client: Client, stack: str | None) -> str | None:
+def _stack_in(client: Client, stack: str | None, *, one_stack: bool) -> str | None:
     """Without Pulumi's state, only the marks tell that a context leads to somebody else's cluster."""
     found = sorted(marked_stacks(read_state(client, [NODES])))
     if stack and found and stack not in found:
         raise SlackwaterError(
             f"cluster {client.context}: its nodes belong to the stack {listed(found)}, and none to {stack}, so nothing "
             f"was done there; check the kubeconfig, or name that stack with --context {client.context} --stack"
+        )
+    if one_stack and not stack and len(found) > 1:
+        raise SlackwaterError(
+            f"cluster {client.context}: the stacks {listed(found)} have nodes here; choose one with --stack"
         )
     return stack or _only(found)
 

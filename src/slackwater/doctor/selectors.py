@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.validation import suggestion
 from slackwater.doctor.findings import Check, Finding
-from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
 from slackwater.planning import shared_nodes
+from slackwater.tide.marked_pools import selects_any
 from slackwater.wording import listed
 
 
 def check_selectors(cluster: Cluster, state: ClusterState) -> Iterator[Finding]:
     for pool in cluster.pools:
-        if not any(has_labels(node.metadata.labels, pool.node_selector) for node in state.nodes):
+        if not selects_any(pool, state.nodes):
             yield Check.POOLS.fault(f"the pool {pool.name} selects no node", _mend(pool.node_selector, state))
     if shared := shared_nodes(cluster, state):
         pools = sorted({name for names in shared.values() for name in names})

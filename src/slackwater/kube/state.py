@@ -59,6 +59,11 @@ class Unreachable:
     """Not simply down: the credentials or kubeconfig are at fault, or it is up and fails a read. The run fails."""
 
 
+def if_healthy(state: ClusterState | Unreachable) -> ClusterState | Unreachable:
+    """For work that is not urgent, a cluster whose `/healthz` fails counts as unreachable."""
+    return Unreachable(state.unhealthy) if isinstance(state, ClusterState) and state.unhealthy else state
+
+
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
     clusters: Mapping[str, ClusterState | Unreachable]

@@ -48,7 +48,7 @@ def explain_pods(
         yield "The cluster has no pool, so nothing moves its pods"
         return
     census, first = Census(state), pods[0]
-    holds, workload = Holds(state, census, now=now), str(workload_of(first))
+    holds, surges, workload = Holds(state, census, now=now), Surges(state), str(workload_of(first))
     offline = any(is_offline(first, plan.goal.pool.keys) for plan in plans.values())
     if belongs_to_node(first):
         yield "Part of its nodes: its pods are never evicted"
@@ -67,9 +67,7 @@ def explain_pods(
             fate = "is terminating"
         elif pod.key in evicts:
             fate = f"is evicted, and fits on {evicts[pod.key]}" if evicts[pod.key] else "is ended"
-            fate += (
-                "; its replacement starts first" if evicts[pod.key] and Surges(state).overlap(pod) is not None else ""
-            )
+            fate += "; its replacement starts first" if evicts[pod.key] and surges.overlap(pod) is not None else ""
         elif not (offline or belongs_to_node(pod)) and (hold := holds.of_evicted(pod, plan.goal.pool.rails.at(now))):
             fate = f"may not be evicted, as it {hold.cause}"
         yield f"{pod.name}: on {node} ({plan.nodes[node]} after this plan); {fate}"

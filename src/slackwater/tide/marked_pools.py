@@ -25,7 +25,7 @@ def by_its_marks(pool: Pool) -> Pool:
 
 def has_lost_its_nodes(pool: Pool, state: ClusterState, *, stack: str) -> bool:
     """Its selector matches nothing while nodes carry its mark, which is far more often a typo than a wish."""
-    return not _selects_any(pool, state.nodes) and any(
+    return not selects_any(pool, state.nodes) and any(
         each.name == pool.name for each in marked_pools(state, stack=stack)
     )
 
@@ -48,11 +48,11 @@ def compare_with_marks(declared: Sequence[Pool], state: ClusterState, *, stack: 
             nodes.setdefault(record.pool, []).append(node)
             keys |= {record.pool: mark.keys} if mark else {}
     heirs = [
-        replace(pool, formerly=tuple(name for name in sorted(nodes) if _selects_any(pool, nodes[name])))
+        replace(pool, formerly=tuple(name for name in sorted(nodes) if selects_any(pool, nodes[name])))
         for pool in declared
     ]
     return heirs, [Pool(name=name, node_selector={}, keys=keys.get(name, PoolKeys())) for name in sorted(nodes)]
 
 
-def _selects_any(pool: Pool, nodes: Collection[Node]) -> bool:
+def selects_any(pool: Pool, nodes: Collection[Node]) -> bool:
     return any(has_labels(node.metadata.labels, pool.node_selector) for node in nodes)

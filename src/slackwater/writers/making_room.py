@@ -32,9 +32,10 @@ def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
         )
 
     def note(node: Node) -> NodeEdit | None:
-        mark = read_mark(node)
-        annotations: dict[str, str | None] = {MARK: replace(mark, made_room_at=now).encode()} if mark else {}
-        return NodeEdit(labels={}, annotations=annotations, remove_taints=(), add_taints=()) if mark else None
+        if not (mark := read_mark(node)):
+            return None
+        encoded = replace(mark, made_room_at=now).encode()
+        return NodeEdit(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
 
     # The mark comes first, so that no failure leads to a second round of evictions for the same pod.
     noted = edit_nodes(client, list(evictions), note).written
