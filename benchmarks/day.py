@@ -9,12 +9,12 @@ import threading
 import time
 from pathlib import Path
 
-from slackwater.kube.client import Client, ClusterError
+from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import Cluster, Sandbox
-from tests.e2e.harness import Project, pool_manifest
-from tests.e2e.tide_cluster import TideCluster
-from tests.e2e.watching import Watch
+from testkit.project import Project, pool_manifest
+from testkit.tide_cluster import TideCluster
+from testkit.watching import Watch
 
 _NODES, _PODS_ON_A_NODE = 20, 4
 # Online replicas for each hour from midnight. The shape is made up: a quiet night, a morning ramp and two peaks.

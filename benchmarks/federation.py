@@ -15,13 +15,13 @@ from ruamel.yaml import YAML
 from benchmarks.distant_members import ROUND_TRIP_SECONDS, serving
 from benchmarks.measuring import SLACKWATER, Run, compare, fastest
 from slackwater.declaration.model import Declaration
+from slackwater.declaration.project import load_declaration
 from slackwater.federation.katalyst import RECLAIMED_CPU
+from slackwater.federation.placement.weights import GPU
 from slackwater.federation.plugins import KATALYST
-from slackwater.federation.weights import GPU
-from slackwater.project import load_declaration
-from slackwater.reading import read_live
-from tests.federation.manifests import cnr, federated_cluster, placed, workload
-from tests.support.objects import NOW, node, pod, pod_affinity, spread
+from slackwater.snapshot import read_live
+from testkit.manifests import cnr, federated_cluster, placed, workload
+from testkit.objects import NOW, node, pod, pod_affinity, spread
 
 _NODES = 50
 _PODS_ON_A_NODE = 10

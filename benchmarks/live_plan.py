@@ -13,10 +13,10 @@ from benchmarks.large.metadata import NOW
 from benchmarks.live import bare
 from benchmarks.live.server import api_server, populate
 from benchmarks.measuring import SLACKWATER, compare, compile_sources, fastest, run
-from slackwater.kube.connection import connect
-from slackwater.planning import plan
-from slackwater.project import load_declaration
-from slackwater.reading import read_live
+from slackwater.declaration.project import load_declaration
+from slackwater.kube.api.kubeconfig import connect
+from slackwater.plan.planner import plan
+from slackwater.snapshot import read_live
 
 _ROUNDS = 3
 

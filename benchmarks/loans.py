@@ -8,13 +8,13 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks import fleets
 from benchmarks.measuring import compare
-from slackwater.kube.client import Client
+from slackwater.kube.api.client import Client
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import Cluster, Sandbox
-from tests.e2e.harness import NO_GUARD_RAILS, Project, nodes_of_type, pool_manifest
+from testkit import trace_pools
+from testkit.project import NO_GUARD_RAILS, Project, nodes_of_type, pool_manifest
 
 _STACK = {
     "fleet.yaml": {"clusters": {"east": {"manifests": ["pool.yaml"]}}, "tide": NO_GUARD_RAILS | {"minOnlineNodes": 0}},
@@ -24,13 +24,13 @@ _STACK = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    fleets.add_trace_option(parser)
-    parser.add_argument("--load", type=float, nargs="+", default=fleets.LOADS)
+    trace_pools.add_trace_option(parser)
+    parser.add_argument("--load", type=float, nargs="+", default=trace_pools.LOADS)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    print(fleets.describe(arguments.traces), flush=True)
+    print(trace_pools.describe(arguments.traces), flush=True)
     for load in arguments.load:
-        fleet = fleets.build(arguments.traces, load=load, seed=arguments.seed)
+        fleet = trace_pools.build(arguments.traces, load=load, seed=arguments.seed)
         _apply(fleet.items(), f"pool {arguments.seed} at {load:.0%}")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from ortools.sat.python import cp_model
 
-from benchmarks.fleets import Fleet, least_allocated
+from testkit.trace_pools import Fleet, least_allocated
 
 _SCALE = 1_000_000
 

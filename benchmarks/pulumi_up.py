@@ -20,15 +20,14 @@ from benchmarks.live.server import api_server, create_all
 from benchmarks.measuring import compare, compile_sources, run
 from slackwater import scaffold
 from slackwater.declaration.pools import TIDE
-from slackwater.kube.client import CONNECTIONS, Client
-from slackwater.kube.connection import connect
+from slackwater.kube.api.client import CONNECTIONS, Client
+from slackwater.kube.api.kubeconfig import connect
 from slackwater.kube.nodes import NODES, Node
-from slackwater.mid import MID_CPU, MID_MEMORY
-from slackwater.mid.marks import MARK
+from slackwater.mid.marks import MARK, MID_CPU, MID_MEMORY
 from slackwater.sandbox import Sandbox
-from slackwater.tide import Role
-from slackwater.tide.marks import FENCE, FENCE_TAINT, Fence
-from slackwater.writers.events import EVENT_NAMESPACE, EVENTS, NodeEvent, event_body
+from slackwater.tide.model.marks import FENCE, FENCE_TAINT, Fence
+from slackwater.tide.model.roles import Role
+from slackwater.writers.progress import EVENT_NAMESPACE, EVENTS, NodeEvent, event_body
 
 _NODE_REQUESTS = re.compile(rb'^apiserver_request_total\{.*resource="nodes".*verb="(\w+)".*\} (\S+)$', re.MULTILINE)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from benchmarks.measuring import compare
 from slackwater.sandbox import Cluster, Sandbox
-from tests.e2e.harness import Project, eventually, pool_manifest
-from tests.e2e.tide_cluster import TideCluster, fleet
-from tests.e2e.watching import Watch
+from testkit.project import Project, eventually, pool_manifest
+from testkit.tide_cluster import TideCluster, fleet
+from testkit.watching import Watch
 
 _TRIALS = 5
 _TARGET_SECONDS = 10

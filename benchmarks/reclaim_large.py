@@ -11,13 +11,13 @@ from benchmarks.large import files, nodes
 from benchmarks.large.layout import lay_out
 from benchmarks.live.server import api_server, create_all, populate
 from benchmarks.measuring import compare, compile_sources
-from slackwater.kube.client import Client
+from slackwater.kube.api.client import Client
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
-from slackwater.mid import NODE_METRICS
-from tests.e2e.harness import TIDE, Project, eventually
-from tests.e2e.watching import Watch
-from tests.support import objects
+from slackwater.mid.node_metrics import NODE_METRICS
+from testkit import objects
+from testkit.project import TIDE, Project, eventually
+from testkit.watching import Watch
 
 _TRIALS = 5
 _TARGET_SECONDS = 10

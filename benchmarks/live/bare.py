@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from slackwater.kube.client import CONNECTIONS
-from slackwater.kube.connection import Connection
+from slackwater.kube.api.client import CONNECTIONS
+from slackwater.kube.api.kubeconfig import Connection
 from slackwater.kube.objects import Kind
 
 _NEXT_PAGE = re.compile(rb'"continue":"([^"]+)"')

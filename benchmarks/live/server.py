@@ -7,15 +7,15 @@ from itertools import islice
 from benchmarks.large.files import CLUSTER, items
 from benchmarks.large.layout import App, Machine
 from slackwater.federation.katalyst import CNRS
-from slackwater.kube.budgets import BUDGETS
-from slackwater.kube.client import Client
+from slackwater.kube.api.client import Client
+from slackwater.kube.api.read import concurrently
+from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.pods import PODS
 from slackwater.kube.workloads import DEPLOYMENTS
-from slackwater.mid import NODE_METRICS
-from slackwater.sandbox import Cluster, Host, Sandbox, population
-from slackwater.writers.nodes import concurrently
+from slackwater.mid.node_metrics import NODE_METRICS
+from slackwater.sandbox import Cluster, Host, Sandbox, objects
 
 _KINDS = {kind.name: kind for kind in (NAMESPACES, NODES, PODS, BUDGETS, DEPLOYMENTS, NODE_METRICS, CNRS)}
 _SET_BY_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp", "managedFields")
@@ -25,8 +25,8 @@ _SET_BY_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp", "managedFie
 def api_server() -> Iterator[Sandbox]:
     with Sandbox([], host=Host(CLUSTER, members={})) as sandbox:
         client = sandbox.client(CLUSTER)
-        population.install_crds(client, cluster=Cluster(CLUSTER, cnrs=True, node_metrics=True), is_host=False)
-        while not population.serves_its_crds(client):
+        objects.install_crds(client, cluster=Cluster(CLUSTER, cnrs=True, node_metrics=True), is_host=False)
+        while not objects.serves_its_crds(client):
             pass
         yield sandbox
 

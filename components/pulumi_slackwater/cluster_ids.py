@@ -11,10 +11,8 @@ from functools import cache
 from typing import NamedTuple, Self
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import ClusterError
-from slackwater.kube.identity import read_cluster_id
-from slackwater.reading import CONCURRENT_READS
-from slackwater.writers.member_clients import client_for
+from slackwater.kube.api.client import ClusterError, client_for, read_cluster_id
+from slackwater.snapshot import CONCURRENT_READS
 
 ACCEPT = "SLACKWATER_ACCEPT_CLUSTERS"
 

@@ -8,12 +8,12 @@ import pulumi
 
 from pulumi_slackwater.member_cluster import MemberCluster
 from pulumi_slackwater.protocol import ResourceType
-from pulumi_slackwater.reconciled import Reconciled, goal_inputs
+from pulumi_slackwater.resources import Reconciled, goal_inputs
 from pulumi_slackwater.run import plain_errors, plan_alone
-from slackwater.declaration.documents import Document
 from slackwater.declaration.workloads import Workload, read_workloads
+from slackwater.declaration.yaml.documents import Document
 from slackwater.errors import SlackwaterError
-from slackwater.planning import Plan
+from slackwater.plan.model import Plan
 from slackwater.policy.facts import workload_subject
 
 

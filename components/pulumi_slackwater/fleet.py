@@ -10,16 +10,16 @@ from pulumi_slackwater.kubernetes_objects import ClusterProvider
 from pulumi_slackwater.member_cluster import MemberCluster
 from pulumi_slackwater.mid_allocatable import MID_ALLOCATABLE, MidAllocatable
 from pulumi_slackwater.node_pool import NODE_POOL, NodePool
-from pulumi_slackwater.observed import keep_observed
+from pulumi_slackwater.resources import keep_observed
 from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors, plan_afresh
 from pulumi_slackwater.state import aliases_of, applied_before, renamed_clusters
 from slackwater.declaration.model import Declaration, Part
-from slackwater.garbage import collect_seldom
-from slackwater.handoff import Handoff, offered
-from slackwater.namesakes import described, find_strays
-from slackwater.planning import Plan
-from slackwater.project import load_declaration
-from slackwater.retreat import narrowed
+from slackwater.declaration.project import load_declaration
+from slackwater.engine.handoff import Handoff, offered
+from slackwater.gc_tuning import collect_seldom
+from slackwater.plan.model import Plan
+from slackwater.plan.namesakes import described, find_strays
+from slackwater.plan.reclaim_only import narrowed
 
 
 class Fleet(pulumi.ComponentResource):

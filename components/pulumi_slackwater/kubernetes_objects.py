@@ -10,7 +10,7 @@ import pulumi
 
 from pulumi_slackwater.state import aliases_of, in_state
 from slackwater.kube.objects import FIELD_MANAGER, Kind
-from slackwater.tide.pool_object import INCARNATION
+from slackwater.tide.model.pool_object import INCARNATION
 from slackwater.toolchain.pins import KUBERNETES_PLUGIN_VERSION
 
 # Forced, because a hand edit takes a field from us and a plain apply would then conflict.

@@ -9,10 +9,10 @@ import pulumi
 from pulumi_slackwater.cnr_plugin import CnrPlugin
 from pulumi_slackwater.kubernetes_objects import ClusterObjects, ClusterProvider
 from pulumi_slackwater.protocol import ResourceType
-from pulumi_slackwater.reconciled import Reconciled, goal_inputs, keep
+from pulumi_slackwater.resources import Reconciled, goal_inputs, keep
 from pulumi_slackwater.run import Planned, plan_alone
 from slackwater.declaration.model import Cluster
-from slackwater.federation.views import FEDERATED_CLUSTERS
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 
 
 class MemberCluster(pulumi.ComponentResource):

@@ -7,11 +7,11 @@ from typing import Any
 import pulumi
 
 from pulumi_slackwater.protocol import ResourceType
-from pulumi_slackwater.reconciled import Reconciled, goal_inputs, keep
+from pulumi_slackwater.resources import Reconciled, goal_inputs, keep
 from pulumi_slackwater.run import Planned, plain_errors, plan_alone
 from slackwater.declaration.colocation import Colocation, read_colocation
-from slackwater.declaration.documents import Document
 from slackwater.declaration.model import Cluster
+from slackwater.declaration.yaml.documents import Document
 from slackwater.policy.facts import mid_subject
 
 MID_ALLOCATABLE = "slackwater:index:MidAllocatable"

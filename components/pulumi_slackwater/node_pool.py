@@ -8,18 +8,17 @@ import pulumi
 
 from pulumi_slackwater.kubernetes_objects import ClusterObjects, ClusterProvider
 from pulumi_slackwater.protocol import NEIGHBOURS, ResourceType
-from pulumi_slackwater.reconciled import Reconciled, goal_inputs, keep
+from pulumi_slackwater.resources import Reconciled, goal_inputs, keep
 from pulumi_slackwater.run import Planned, plain_errors, plan_alone
 from pulumi_slackwater.state import outputs_of
-from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.pools import Pool, read_pool
-from slackwater.declaration.validation import validate
-from slackwater.kube.pool_crd import POOL_CRD
-from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
+from slackwater.declaration.yaml.documents import Document
+from slackwater.declaration.yaml.validation import validate
+from slackwater.kube.tide_pools import POOL_CRD, TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.policy.facts import pool_subject
-from slackwater.tide.pool_object import PoolObjectPlan, pool_status
+from slackwater.tide.model.pool_object import PoolObjectPlan, pool_status
 from slackwater.writers.pool_object import PoolStatusGoal
 
 NODE_POOL = "slackwater:index:NodePool"

@@ -8,7 +8,7 @@ import msgspec
 from pulumi_policy import EnforcementLevel, Policy, ReportViolation, ResourceValidationArgs, ResourceValidationPolicy
 
 from pulumi_slackwater.protocol import FACTS
-from slackwater.declaration.limits import read_limits
+from slackwater.declaration.policy_settings import read_limits
 from slackwater.policy.facts import Facts
 from slackwater.policy.rules import RULES, Rule, judge
 

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from pulumi_slackwater.cluster_ids import Pin, next_pins, renamed
 from pulumi_slackwater.protocol import CLUSTERS, ResourceType
 from pulumi_slackwater.state import former_names, outputs_of
-from slackwater.declaration.limits import read_limits
 from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.policy_settings import read_limits
 from slackwater.declaration.workloads import Workload
 from slackwater.errors import SlackwaterError
-from slackwater.planning import ClusterPlan, Plan, plan
-from slackwater.reading import read_live
-from slackwater.retreat import retreat_in
+from slackwater.plan.model import ClusterPlan, Plan
+from slackwater.plan.planner import plan
+from slackwater.plan.reclaim_only import retreat_in
+from slackwater.snapshot import read_live
 
 _HOST = "_host"
 

@@ -6,7 +6,7 @@ from typing import Any
 import pulumi
 
 from pulumi_slackwater.protocol import ResourceType
-from slackwater.namesakes import Recorded
+from slackwater.plan.namesakes import Recorded
 
 _MARKER = "slackwater"
 

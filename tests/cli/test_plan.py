@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from slackwater.toolchain import scripts_folder
-from tests.e2e.harness import pool_manifest
-from tests.support.objects import NOW, node, pod
+from testkit.objects import NOW, node, pod
+from testkit.project import pool_manifest
 from tests.support.offline import SECRET, node_metric, web
 
 ITEMS = [

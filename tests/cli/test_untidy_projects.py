@@ -3,10 +3,10 @@
 import pytest
 
 from slackwater.mid.marks import MARK as MID_MARK
-from slackwater.tide.marks import FENCE, MARK
-from slackwater.tide.pool_object import MARK as POOL_MARK
-from tests.e2e.harness import pool_manifest
-from tests.support.objects import node, pod
+from slackwater.tide.model.marks import FENCE, MARK
+from slackwater.tide.model.pool_object import MARK as POOL_MARK
+from testkit.objects import node, pod
+from testkit.project import pool_manifest
 from tests.support.offline import web
 
 DEEP = '{"x": ' + "[" * 100_000 + "]" * 100_000 + "}"

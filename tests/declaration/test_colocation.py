@@ -4,7 +4,7 @@ import textwrap
 import pytest
 
 from slackwater.declaration.colocation import Colocation, Strategy, read_colocation
-from slackwater.declaration.documents import DeclarationError, read_documents
+from slackwater.declaration.yaml.documents import DeclarationError, read_documents
 
 HEAD = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: slo-controller-config}\ndata:\n"
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from slackwater.declaration.documents import DeclarationError
 from slackwater.declaration.guard_rails import GuardRails
+from slackwater.declaration.project import load_declaration
 from slackwater.declaration.units import Share
-from slackwater.project import load_declaration
+from slackwater.declaration.yaml.documents import DeclarationError
 
 FLEET = "clusters:\n  east:\n    manifests: [pools.yaml]\n"
 POOL = """\

@@ -2,12 +2,12 @@ from datetime import datetime
 
 import pytest
 
-from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
+from slackwater.declaration.project import load_declaration
 from slackwater.declaration.units import Share, format_duration, parse_duration
+from slackwater.declaration.yaml.documents import Document
 from slackwater.errors import SlackwaterError
-from slackwater.project import load_declaration
-from tests.support.objects import NOW, pod, state_of
+from testkit.objects import NOW, pod, state_of
 
 
 def online_nodes_at(moment, *windows):

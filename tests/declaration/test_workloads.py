@@ -1,8 +1,8 @@
 import pytest
 
-from slackwater.declaration.documents import DeclarationError, read_documents
-from slackwater.declaration.policies import Preferences
+from slackwater.declaration.propagation import Preferences
 from slackwater.declaration.workloads import read_workloads
+from slackwater.declaration.yaml.documents import DeclarationError, read_documents
 
 SHOP = """\
 apiVersion: apps/v1

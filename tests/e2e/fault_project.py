@@ -4,11 +4,11 @@ import json
 
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
-from slackwater.mid import MID_CPU
-from slackwater.tide.marks import is_fenced, read_mark
-from slackwater.tide.roles import labelled_role
+from slackwater.mid.marks import MID_CPU
+from slackwater.tide.model.marks import is_fenced, read_mark
+from slackwater.tide.model.roles import labelled_role
+from testkit.project import NO_GUARD_RAILS, TIDE, Project, pool_manifest
 from tests.e2e import fault_scene
-from tests.e2e.harness import NO_GUARD_RAILS, TIDE, Project, pool_manifest
 
 _POLICY = {
     "apiVersion": "core.kubeadmiral.io/v1alpha1",

@@ -2,9 +2,9 @@
 
 import sys
 
-from slackwater.kube.budgets import BUDGETS
+from slackwater.kube.kinds import BUDGETS
 from slackwater.sandbox import Cluster, node
-from tests.e2e.harness import NO_GUARD_RAILS, TIDE, pool_manifest
+from testkit.project import NO_GUARD_RAILS, TIDE, pool_manifest
 
 NODE_NAMES = ("n1", "n2", "n3", "n4")
 REPLICAS = 4

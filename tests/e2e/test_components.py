@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from slackwater.sandbox import Cluster, Sandbox, node
-from tests.e2e.harness import Project, nodes_of_type
+from testkit.project import Project, nodes_of_type
 from tests.support.offline import web
 
 DOCS = Path(__file__).parents[2] / "docs/components.md"

@@ -6,15 +6,15 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.federation.plugins import KATALYST
-from slackwater.federation.views import FEDERATED_CLUSTERS
 from slackwater.kube.nodes import NODES
 from slackwater.kube.workloads import DEPLOYMENTS
-from slackwater.mid import MID_CPU
+from slackwater.mid.marks import MID_CPU
 from slackwater.sandbox import Cluster, Host, Sandbox, node
 from slackwater.sandbox.description import KOORDLET
-from tests.e2e.harness import NO_GUARD_RAILS, Project, eventually, nodes_of_type, pool_manifest
-from tests.federation.manifests import deployment, program, workload
+from testkit.manifests import deployment, program, workload
+from testkit.project import NO_GUARD_RAILS, Project, eventually, nodes_of_type, pool_manifest
 from tests.support.offline import colocation
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1"

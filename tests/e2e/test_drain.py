@@ -8,10 +8,10 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import DO_NOT_DISRUPT, PODS
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.sandbox import Cluster, Sandbox
-from slackwater.tide.katalyst import FINALIZER
-from tests.e2e.harness import TIDE, Project, eventually, pool_manifest
-from tests.e2e.tide_cluster import TideCluster, fleet, kill_with_children
-from tests.support import objects
+from slackwater.tide.model.ownership import FINALIZER
+from testkit import objects
+from testkit.project import TIDE, Project, eventually, pool_manifest
+from testkit.tide_cluster import TideCluster, fleet, kill_with_children
 
 UP = ("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--color=never")
 

@@ -8,7 +8,7 @@ import pytest
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.quantity import amounts
-from tests.e2e.harness import TIDE, eventually, example_project, nodes_of_type
+from testkit.project import TIDE, eventually, example_project, nodes_of_type
 from tests.support.upstream import needs_shared, validate_upstream
 
 MID_CPU, MID_MEMORY = "kubernetes.io/mid-cpu", "kubernetes.io/mid-memory"

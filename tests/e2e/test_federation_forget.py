@@ -6,13 +6,13 @@ import socket
 
 import pytest
 
-from slackwater.federation.marks import MEMBER_MARK, NOTE_NAMESPACE, NOTE_PREFIX
-from slackwater.federation.views import FEDERATED_CLUSTERS
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
+from slackwater.federation.model.marks import MEMBER_MARK, NOTE_NAMESPACE, NOTE_PREFIX
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Host, Sandbox, node
-from tests.e2e.harness import Project, pool_manifest
-from tests.federation.manifests import placed, workload
+from testkit.manifests import placed, workload
+from testkit.project import Project, pool_manifest
 from tests.support.offline import colocation
 
 SECRET = "hunter2-hunter2"

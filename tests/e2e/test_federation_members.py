@@ -6,15 +6,15 @@ import re
 import pytest
 
 from slackwater.federation.katalyst import CNRS, RECLAIMED_CPU
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS, PLUGINS_ANNOTATION
+from slackwater.federation.placement.weights import GPU
 from slackwater.federation.plugins import KATALYST
-from slackwater.federation.views import FEDERATED_CLUSTERS, PLUGINS_ANNOTATION
-from slackwater.federation.weights import GPU
 from slackwater.kube.nodes import NODES
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Host, Sandbox, node
-from tests.e2e.harness import NO_GUARD_RAILS, Project, eventually, pool_manifest
+from testkit.manifests import placed, workload
+from testkit.project import NO_GUARD_RAILS, Project, eventually, pool_manifest
 from tests.federation import licences
-from tests.federation.manifests import placed, workload
 from tests.support.upstream import needs_shared, validate_upstream
 
 FLEET = {

@@ -5,14 +5,14 @@ import re
 
 import pytest
 
-from slackwater.federation.marks import NOTE_NAMESPACE, NOTE_PREFIX, WORKLOAD_MARK
-from slackwater.federation.views import AUTOSCALERS, FEDERATED_CLUSTERS
+from slackwater.federation.model.kinds import AUTOSCALERS, FEDERATED_CLUSTERS
+from slackwater.federation.model.marks import NOTE_NAMESPACE, NOTE_PREFIX, WORKLOAD_MARK
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Host, Sandbox, node
-from tests.e2e.harness import Project, eventually
-from tests.federation.manifests import autoscaler, deployment, placed, workload
+from testkit.manifests import autoscaler, deployment, placed, workload
+from testkit.project import Project, eventually
 
 MEMBERS = ("east", "west")
 EVEN = placed(east=1, west=1)

@@ -9,8 +9,8 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.sandbox import Cluster, Sandbox
-from tests.e2e.harness import TIDE, pool_manifest
-from tests.support.objects import node
+from testkit.objects import node
+from testkit.project import TIDE, pool_manifest
 from tests.support.offline import colocation
 
 CONTEXT = "arn:aws:eks:eu-west-1:1234:cluster/east"

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from slackwater.sandbox import Host, Sandbox
+from testkit.project import eventually
 from tests.e2e import fault_scene
 from tests.e2e.fault_project import FaultProject
-from tests.e2e.harness import eventually
 from tests.support.proxy import WRITES, Proxy, reset
 
 POINTS = int(os.environ.get("SLACKWATER_KILL_POINTS", "3"))

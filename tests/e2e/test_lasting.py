@@ -10,15 +10,15 @@ from urllib.parse import urlparse
 import pytest
 from ruamel.yaml import YAML
 
-from slackwater.backend.history import KEPT
-from slackwater.kube.client import Client
-from slackwater.kube.leases import LEASES, OUR_NAMESPACE
+from slackwater.engine.backend import KEPT
+from slackwater.kube.api.client import Client
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.kube.nodes import NODES
 from slackwater.sandbox import Cluster, Sandbox
 from slackwater.watch.election import Election
-from tests.e2e.harness import Project, eventually, pool_manifest
-from tests.e2e.tide_cluster import TideCluster, fleet
-from tests.e2e.watching import Watch
+from testkit.project import Project, eventually, pool_manifest
+from testkit.tide_cluster import TideCluster, fleet
+from testkit.watching import Watch
 from tests.support.proxy import Proxy, hang
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

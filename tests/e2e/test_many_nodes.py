@@ -4,13 +4,13 @@ import re
 
 import pytest
 
+from slackwater.kube.api.read import LIST_FROM
 from slackwater.kube.nodes import NODES
-from slackwater.mid import MID_CPU
+from slackwater.mid.marks import MID_CPU
 from slackwater.sandbox import Cluster, Sandbox, node
-from slackwater.tide.marks import FENCE, is_fenced
-from slackwater.writers.nodes import LIST_FROM
+from slackwater.tide.model.marks import FENCE, is_fenced
+from testkit.project import Project, nodes_of_type
 from tests.e2e import fault_scene
-from tests.e2e.harness import Project, nodes_of_type
 from tests.support.proxy import Proxy
 
 NAMES = [f"n{number:02}" for number in range(LIST_FROM + 10)]

@@ -7,10 +7,10 @@ import pytest
 
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
-from slackwater.mid import MID_CPU, MID_MEMORY, NODE_METRICS
-from slackwater.mid.marks import KOORDINATOR, MAPS, MARK
+from slackwater.mid.marks import KOORDINATOR, MAPS, MARK, MID_CPU, MID_MEMORY
+from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.sandbox import Cluster, Sandbox, node
-from tests.e2e.harness import Project, eventually
+from testkit.project import Project, eventually
 
 OURS = ("steady", "moved", "stale", "unmeasured", "restarted", "edited", "garbled", "gone")
 DONGLE = "example.com/dongle"

@@ -9,12 +9,13 @@ import pytest
 from slackwater import scaffold
 from slackwater.kube.nodes import NODES
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.mid import MID_CPU, NODE_METRICS
+from slackwater.mid.marks import MID_CPU
+from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.sandbox import Cluster, Sandbox
-from tests.e2e.harness import TIDE, Project, eventually, pool_manifest
-from tests.e2e.tide_cluster import TideCluster, fleet
-from tests.e2e.watching import Watch
-from tests.support import objects
+from testkit import objects
+from testkit.project import TIDE, Project, eventually, pool_manifest
+from testkit.tide_cluster import TideCluster, fleet
+from testkit.watching import Watch
 from tests.support.offline import colocation, node_metric, web
 
 _numbers = count()

@@ -3,8 +3,8 @@
 import pytest
 
 from slackwater.declaration.model import Part
-from tests.e2e.harness import eventually, example_project
-from tests.e2e.tide_cluster import TideCluster
+from testkit.project import eventually, example_project
+from testkit.tide_cluster import TideCluster
 
 NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
 

@@ -8,15 +8,15 @@ import os
 
 import pytest
 
-from slackwater.declaration.sides import is_daemon
+from slackwater.declaration.pools import is_daemon
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Sandbox
-from slackwater.tide.surge import DETACHED
-from slackwater.writers.events import EVENTS
-from tests.e2e.harness import Project, eventually, nodes_of_type, pool_manifest
-from tests.e2e.watching import Watch
+from slackwater.tide.model.pods import DETACHED
+from slackwater.writers.progress import EVENTS
+from testkit.project import Project, eventually, nodes_of_type, pool_manifest
+from testkit.watching import Watch
 from tests.e2e.witness import Witness
 from tests.support import charts
 from tests.support.upstream import SHARED

@@ -10,11 +10,12 @@ import pytest
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import Cluster, Sandbox
-from slackwater.tide.surge import DETACHED
-from tests.e2e.harness import TIDE, Project, eventually, pool_manifest
-from tests.e2e.tide_cluster import TideCluster, fleet, kill_with_children
+from slackwater.tide.model.pods import DETACHED
+from testkit import objects
+from testkit.project import TIDE, Project, eventually, pool_manifest
+from testkit.tide_cluster import TideCluster, fleet, kill_with_children
 from tests.e2e.witness import Witness
-from tests.support import charts, objects
+from tests.support import charts
 
 UP = ("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--color=never")
 STORED = Path(__file__).parents[1] / "stored/v1"

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from slackwater.cli import main
-from slackwater.kube import client, transport
-from slackwater.kube.client import ClusterError
+from slackwater.kube.api import client, transport
+from slackwater.kube.api.client import ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.quantity import QuantityError, milli
 from slackwater.sandbox import Sandbox

@@ -21,13 +21,13 @@ import pytest
 from slackwater import sandbox as sandboxes
 from slackwater.declaration import model
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import Client, ClusterError
+from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import KOORDLET, START_AFTER, STOP_AFTER, Cluster, Host, Sandbox, node, processes
-from slackwater.sandbox.crds import CNRS, CRDS, FEDERATED_CLUSTERS, NODE_METRICS
+from slackwater.sandbox.objects import CNRS, CRDS, FEDERATED_CLUSTERS, NODE_METRICS
 from slackwater.toolchain import control_plane_programs
-from slackwater.toolchain.cache import cache_root
+from slackwater.toolchain.fetch import cache_root
 from tests.support.upstream import needs_shared, validate_upstream
 
 RECLAIMED_CPU = "resource.katalyst.kubewharf.io/reclaimed_millicpu"

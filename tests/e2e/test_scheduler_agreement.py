@@ -10,21 +10,23 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from slackwater.kube.live import read_state
+from slackwater.kube.api.read import read_state
+from slackwater.kube.kinds import CLAIMS, CSI_NODES, STORAGE_CLASSES, VOLUMES
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
-from slackwater.kube.volumes import CLAIMS, CSI_NODES, STORAGE_CLASSES, VOLUMES
 from slackwater.sandbox import START_AFTER, Cluster, Sandbox, node
-from slackwater.scheduling import Census, Layout, NodeTable
+from slackwater.scheduling.allocation import Layout
 from slackwater.scheduling.arrays import mask_of
+from slackwater.scheduling.node_filters import NodeTable
+from slackwater.scheduling.pod_index import Census
 from slackwater.scheduling.volumes import ATTACHMENTS
-from slackwater.tide import KINDS
-from tests.e2e.harness import eventually
+from slackwater.tide.planner import TIDE_KINDS
+from testkit.objects import ZONE, pod
+from testkit.project import eventually
 from tests.scheduling import random_clusters as clusters
 from tests.support import storage
-from tests.support.objects import ZONE, pod
 
 VERDICTS = int(os.environ.get("SLACKWATER_VERDICTS", 400))
 PROBES_PER_CLUSTER = 20
@@ -74,7 +76,7 @@ def test_it_agrees_on_storage_classes_ephemeral_volumes_attach_limits_and_resize
         bound = (each for each in client.list(CLAIMS) if each.spec.volume_name)
         for path in [CLAIMS.path(each.name, namespace="shop") for each in bound]:
             eventually(lambda path=path: client.get_json(path)["status"]["phase"] == "Bound", seconds=600)
-        state = read_state(client, KINDS)
+        state = read_state(client, TIDE_KINDS)
         for name, probe in probes.items():
             created = create(client, probe)
             verdicts[ours := our_verdict(with_pod(state, created), created, name)] += 1

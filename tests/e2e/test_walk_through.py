@@ -6,7 +6,7 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.sandbox import Cluster, Sandbox, node
-from tests.e2e.harness import NO_GUARD_RAILS, TIDE, Project, nodes_of_type, pool_manifest
+from testkit.project import NO_GUARD_RAILS, TIDE, Project, nodes_of_type, pool_manifest
 
 FOREIGN_TAINT = {"key": "example.com/hardware", "value": "old", "effect": "PreferNoSchedule"}
 DEPLOYMENT = "/apis/apps/v1/namespaces/default/deployments/web"

@@ -7,13 +7,13 @@ from urllib.parse import urlparse
 
 import pytest
 
-from slackwater.kube.leases import LEASES, OUR_NAMESPACE
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.kube.nodes import NODES
 from slackwater.sandbox import Cluster, Sandbox
-from tests.e2e.harness import TIDE, Project, eventually, nodes_of_type, pool_manifest
-from tests.e2e.tide_cluster import TideCluster, fleet
-from tests.e2e.watching import Watch
-from tests.support import objects
+from testkit import objects
+from testkit.project import TIDE, Project, eventually, nodes_of_type, pool_manifest
+from testkit.tide_cluster import TideCluster, fleet
+from testkit.watching import Watch
 from tests.support.offline import colocation
 from tests.support.proxy import Proxy, answer, hang
 

@@ -12,8 +12,8 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.sandbox import Cluster, Host, Sandbox, node
-from tests.e2e.harness import NO_GUARD_RAILS, TIDE, eventually, nodes_of_type, pool_manifest
-from tests.e2e.watching import Watch
+from testkit.project import NO_GUARD_RAILS, TIDE, eventually, nodes_of_type, pool_manifest
+from testkit.watching import Watch
 from tests.e2e.with_roles import WithRoles
 from tests.support.github import TOKEN, GitHub
 from tests.support.offline import SECRET, colocation, commit, web

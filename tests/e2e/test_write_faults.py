@@ -2,12 +2,12 @@
 
 import pytest
 
-from slackwater.federation.views import FEDERATED_CLUSTERS
-from slackwater.kube.identity import read_cluster_id
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
+from slackwater.kube.api.client import read_cluster_id
 from slackwater.sandbox import Host, Sandbox
+from testkit.project import TIDE, nodes_of_type
 from tests.e2e import fault_scene
 from tests.e2e.fault_project import FaultProject
-from tests.e2e.harness import TIDE, nodes_of_type
 from tests.support.proxy import WRITES, Proxy, answer, hang, lose_the_answer, reset
 
 ROLE = r"PATCH /api/v1/nodes/n\d\?"

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.e2e.harness import Project
+from testkit.project import Project
 
 
 class WithRoles(Project):

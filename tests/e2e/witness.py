@@ -6,11 +6,11 @@ from collections import Counter
 
 import msgspec
 
-from slackwater.kube.budgets import BUDGETS
-from slackwater.kube.mirror import Event
+from slackwater.kube.api.informer import Event
+from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.workloads import workload_of
-from tests.e2e.harness import eventually
+from testkit.project import eventually
 
 
 class Witness:

@@ -8,9 +8,9 @@ import pytest
 
 from slackwater.federation.katalyst import RECLAIMED_CPU
 from slackwater.federation.plugins import KATALYST
-from tests.federation.manifests import cnr, deployment, placed, policy, workload
+from testkit.manifests import cnr, deployment, placed, policy, workload
+from testkit.objects import NOW, pod
 from tests.federation.world import nodes
-from tests.support.objects import NOW, pod
 from tests.support.offline import colocation, node_metric
 from tests.support.upstream import SHARED, needs_shared
 

@@ -6,9 +6,9 @@ from pathlib import Path
 PROGRAM = """
 import random, sys
 import msgspec
-from tests.federation.manifests import federated_cluster, placed, workload
+from testkit.manifests import federated_cluster, placed, workload
 from tests.federation.world import World, nodes
-from tests.support.objects import pod
+from testkit.objects import pod
 
 names = [f"m{index}" for index in range(8)]
 world = World(**{name: [*nodes(3, cpu=4), pod("web-1", "n0"), pod("api-1", "n1")] for name in names})

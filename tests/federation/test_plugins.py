@@ -9,11 +9,11 @@ import pytest
 
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
-from slackwater.federation import member_kinds
 from slackwater.federation.katalyst import CNRS, KatalystPlugin
+from slackwater.federation.members.member import member_kinds
 from slackwater.federation.plugins import KATALYST
+from testkit.manifests import placed, workload
 from tests.federation.licences import SEATS, files_in_the_manual, install, licence
-from tests.federation.manifests import placed, workload
 from tests.federation.world import World, nodes
 
 

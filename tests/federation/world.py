@@ -2,19 +2,21 @@
 
 import msgspec
 
-from slackwater.declaration.documents import Document
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.workloads import read_workloads
-from slackwater.federation import FederationPlan, member_kinds, plan_federation
-from slackwater.federation.handover import counts_now
-from slackwater.federation.holdings import Holding
-from slackwater.federation.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
-from slackwater.federation.steps import next_mark
-from slackwater.federation.views import HOST_KINDS
+from slackwater.declaration.yaml.documents import Document
+from slackwater.federation.members.deployments import Holding
+from slackwater.federation.members.member import member_kinds
+from slackwater.federation.model.kinds import HOST_KINDS
+from slackwater.federation.model.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
+from slackwater.federation.model.plan import FederationPlan
+from slackwater.federation.planner import plan_federation
+from slackwater.federation.rollout.diff import next_mark
+from slackwater.federation.rollout.migration import counts_now
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.workloads import Deployment
-from tests.federation.manifests import deployment, workload
-from tests.support.objects import NOW, node
+from testkit.manifests import deployment, workload
+from testkit.objects import NOW, node
 
 
 def nodes(count=1, *, cpu=100, prefix="n", **options):

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from slackwater.declaration.colocation import read_colocation
-from slackwater.declaration.documents import Document
 from slackwater.declaration.model import Cluster
+from slackwater.declaration.yaml.documents import Document
 from slackwater.kube.state import ClusterState
-from slackwater.mid import KINDS, MID_CPU, MID_MEMORY, plan_mid
-from slackwater.mid.marks import MAPS, MARK
+from slackwater.mid.marks import MAPS, MARK, MID_CPU, MID_MEMORY
+from slackwater.mid.planner import MID_KINDS, plan_mid
 
 NOW = datetime(2027, 1, 15, 3, tzinfo=UTC)
 GI = 2**30
@@ -71,7 +71,7 @@ def state(*objects):
     def views(kind):
         return [msgspec.json.decode(json.dumps(each), type=kind.view) for each in objects if each["kind"] == kind.name]
 
-    return ClusterState({kind: views(kind) for kind in KINDS})
+    return ClusterState({kind: views(kind) for kind in MID_KINDS})
 
 
 def plan(*objects, stack="prod", **settings):

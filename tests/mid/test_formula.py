@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from slackwater.mid import MidValues, explain_mid
+from slackwater.mid.marks import MidValues
+from slackwater.report.explain.mid import explain_mid
 from tests.mid.builders import GI, NOW, cluster, metric, node, plan, pod, state
 
 CLASS, QOS = "koordinator.sh/priority-class", "koordinator.sh/qosClass"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from slackwater.mid import MidValues
+from slackwater.mid.marks import MidValues
 from slackwater.mid.overrides import RESERVATION, STRATEGY
 from tests.mid.builders import GI, metric, node, plan
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.objects import NOW, node, pod
+from testkit.objects import NOW, node, pod
 from tests.support.offline import node_metric
 
 IDLE = [node("n1", "online"), node("n2", "online"), node("db-1", "online", labels={"tier": "gold"})]

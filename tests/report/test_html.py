@@ -8,7 +8,7 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.keys import Keys
 
-from tests.support.objects import node, pod
+from testkit.objects import node, pod
 from tests.support.offline import node_metric, web
 
 HOSTILE = """</script><img src=x onerror="document.title='hit'">"""

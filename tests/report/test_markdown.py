@@ -3,9 +3,9 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from slackwater.report.markdown_blocks import Block, code, document
-from slackwater.wording import printable
-from tests.support.objects import node, pod
+from slackwater.report.markdown import Block, code, document
+from slackwater.text import printable
+from testkit.objects import node, pod
 from tests.support.offline import node_metric
 
 HOSTILE = "x` ```\n</details><img src=x> @team [a](http://b) \x1b[2J\n::error::y ##[error]z"

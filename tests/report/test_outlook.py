@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from tests.support.objects import daemon, node, pod, refused
+from testkit.objects import daemon, node, pod, refused
 
 DISK = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
 FLEET = Path("stacks/prod/fleet.yaml")

@@ -1,11 +1,11 @@
 import pytest
 
-from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import read_pool
+from slackwater.declaration.yaml.documents import Document
 from slackwater.scaffold.first_pools import keeping_offline_work, starter_pools
-from tests.e2e.harness import pool_manifest
-from tests.support.objects import NO_EXECUTE, NO_EXECUTE_TAINT, node, pod, state_of
+from testkit.objects import NO_EXECUTE, NO_EXECUTE_TAINT, node, pod, state_of
+from testkit.project import pool_manifest
 
 EKS, TYPE = "eks.amazonaws.com/nodegroup", "node.kubernetes.io/instance-type"
 CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from slackwater.toolchain import conda, pins, scripts_folder
-from tests.support.objects import NOW, node
+from slackwater.toolchain import fetch, pins, scripts_folder
+from testkit.objects import NOW, node
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def run_step(step, *program):
 
 @pytest.mark.skipif((platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="no pinned actionlint")
 def test_actionlint_finds_nothing():
-    actionlint = conda.fetch("actionlint", (pins.ACTIONLINT,)) / "actionlint"
+    actionlint = fetch.fetch("actionlint", (pins.ACTIONLINT,)) / "actionlint"
 
     result = subprocess.run([actionlint, "-verbose"], capture_output=True, text=True)
 

@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
-from slackwater.declaration.documents import read_documents
+from slackwater.declaration.yaml.documents import read_documents
 from slackwater.scaffold import installation
 from slackwater.scaffold.installation import Origin
 

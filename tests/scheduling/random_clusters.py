@@ -1,7 +1,7 @@
 """Small random clusters, and pods for them, that use every constraint that the fit model knows."""
 
 from slackwater.sandbox import START_AFTER, STOP_AFTER, node
-from tests.support.objects import HOSTNAME, ZONE
+from testkit.objects import HOSTNAME, ZONE
 
 GPU = "example.com/gpu"
 NAMESPACES = {"shop": {"team": "red"}, "bank": {"team": "red"}, "lab": {"team": "blue"}}

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from slackwater.scheduling import NOWHERE, Census, Layout, NodeTable, place
-from slackwater.scheduling.census import UNBOUND
-from tests.support.objects import ZONE, node, pod, pod_affinity, spread, state_of
+from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.node_filters import NodeTable
+from slackwater.scheduling.placement import NOWHERE, place
+from slackwater.scheduling.pod_index import UNBOUND, Census
+from testkit.objects import ZONE, node, pod, pod_affinity, spread, state_of
 
 NODES = [node("a1", cpu=16), node("a2"), node("b1", zone="b", cpu=4)]
 

@@ -1,7 +1,7 @@
 """Workloads as public charts write them, with no label, selector or toleration of tide's."""
 
 from slackwater.sandbox import START_AFTER, STOP_AFTER, node
-from tests.support.objects import KEYS, LENT_TAINT, pod_affinity, toleration
+from testkit.objects import KEYS, LENT_TAINT, pod_affinity, toleration
 
 SCRATCH = {"volumes": [{"name": "tmp", "emptyDir": {}}]}
 ADD_ONS = ["kube-system", "ops"]

@@ -10,17 +10,17 @@ import msgspec
 from slackwater.changes import digest
 from slackwater.cli import main
 from slackwater.declaration.colocation import read_colocation
-from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import read_pool
+from slackwater.declaration.yaml.documents import Document
 from slackwater.kube.nodes import Node
 from slackwater.mid.marks import MARK as MID_MARK
 from slackwater.mid.marks import Mark as MidMark
 from slackwater.mid.marks import Published
-from slackwater.tide.edits import role_edit
-from slackwater.tide.marks import current_role
-from tests.e2e.harness import NO_GUARD_RAILS, pool_manifest
-from tests.support.objects import NOW
+from slackwater.tide.model.marks import current_role
+from slackwater.tide.model.node_patch import role_edit
+from testkit.objects import NOW
+from testkit.project import NO_GUARD_RAILS, pool_manifest
 
 SECRET = "hunter2-hunter2"
 

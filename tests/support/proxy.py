@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import trustme
 import urllib3
 
-from slackwater.kube.connection import connect
+from slackwater.kube.api.kubeconfig import connect
 
 WRITES = "POST|PUT|PATCH|DELETE"
 

@@ -1,6 +1,6 @@
 """Builders of claims, volumes, storage classes and CSINodes as JSON."""
 
-from slackwater.kube.volumes import DEFAULT_CLASS
+from slackwater.kube.kinds import DEFAULT_CLASS
 
 DRIVER = "disk.example.com"
 _SIZE = {"storage": "1Gi"}

@@ -4,7 +4,7 @@ from collections import Counter
 from random import Random
 
 from slackwater.kube.pods import DO_NOT_DISRUPT
-from tests.support.objects import ZONE, budget, daemon, node, pod, pod_affinity, spread
+from testkit.objects import ZONE, budget, daemon, node, pod, pod_affinity, spread
 
 GPU = "nvidia.com/gpu"
 

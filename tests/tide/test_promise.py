@@ -10,8 +10,8 @@ from random import Random
 
 import pytest
 
-from tests.support.objects import LENT_TAINT, NOW, ZONE, daemon, node, pod, pod_affinity
-from tests.tide.planning import applied, plan
+from testkit.objects import LENT_TAINT, NOW, ZONE, daemon, node, pod, pod_affinity
+from testkit.tide import applied, plan
 from tests.tide.random_fleets import GPU, name, objections
 
 

@@ -10,11 +10,11 @@ import msgspec
 import pytest
 
 from slackwater.kube.pods import SAFE_TO_EVICT
-from slackwater.tide import plan_tide_retreat
-from slackwater.tide.roles import POOL_LABEL
-from tests.support.objects import KEYS, node, pod
+from slackwater.tide.model.roles import POOL_LABEL
+from slackwater.tide.planner import plan_tide_retreat
+from testkit.objects import KEYS, node, pod
+from testkit.tide import STACK, applied, held, plan, plan_all, pool
 from tests.support.offline import marked
-from tests.tide.planning import STACK, applied, held, plan, plan_all, pool
 from tests.tide.random_fleets import in_service, name, objections, random_fleet
 
 pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SLACKWATER_FLEETS", 120))), scope="module")

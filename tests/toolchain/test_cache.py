@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from slackwater.errors import SlackwaterError
-from slackwater.toolchain.cache import cached
+from slackwater.toolchain.fetch import cached
 
 
 def write_program(folder: Path) -> None:
@@ -27,7 +27,7 @@ def test_an_interrupted_fetch_leaves_nothing(cache: Path) -> None:
 
 def test_a_killed_fetch_is_begun_again() -> None:
     script = (
-        "import signal; from slackwater.toolchain.cache import cached\n"
+        "import signal; from slackwater.toolchain.fetch import cached\n"
         "cached('tool', fill=lambda folder: [(folder / 'half').touch(), signal.raise_signal(signal.SIGKILL)])"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
@@ -36,7 +36,7 @@ def test_a_killed_fetch_is_begun_again() -> None:
 
 def test_a_concurrent_fetch_waits_for_the_first(monkeypatch: pytest.MonkeyPatch) -> None:
     second_is_waiting = threading.Event()
-    monkeypatch.setattr("slackwater.toolchain.cache.say", lambda _: second_is_waiting.set())
+    monkeypatch.setattr("slackwater.toolchain.fetch.say", lambda _: second_is_waiting.set())
     fills = []
 
     def fill(folder: Path) -> None:

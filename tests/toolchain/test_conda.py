@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from slackwater.errors import SlackwaterError
-from slackwater.toolchain.conda import Package, fetch
+from slackwater.toolchain.fetch import Package, fetch
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from http.client import HTTPConnection
 import pytest
 
 from slackwater.cli.parser import build_parser
-from slackwater.watch import serve
+from slackwater.watch.server import serve
 
 
 def has_ipv6_loopback():

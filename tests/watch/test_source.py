@@ -2,11 +2,10 @@ import subprocess
 
 import pytest
 
-from slackwater.commits import commit_of
+from slackwater.declaration.git import Commit, commit_of
 from slackwater.errors import SlackwaterError
-from slackwater.watch import Source
-from slackwater.watch.watcher import back_off
-from slackwater.writers.applied_commit import Commit
+from slackwater.watch.controller import back_off
+from slackwater.watch.source import Source
 
 
 @pytest.fixture

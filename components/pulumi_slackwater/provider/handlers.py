@@ -1,21 +1,53 @@
-"""The writer behind each type of resource."""
+"""The writer behind each type of resource.
 
-from collections.abc import Callable
+What connects a writer to the run that it is part of.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
+import grpc
+from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
+
 from pulumi_slackwater.protocol import GoalT, ResourceType
-from pulumi_slackwater.provider.operation import Operation
-from slackwater.federation import MemberGoal, WorkloadGoal
-from slackwater.mid import MidGoal
-from slackwater.tide import RolesGoal
+from slackwater.federation.model.plan import MemberGoal, WorkloadGoal
+from slackwater.kube.api.client import client_for
+from slackwater.mid.plan import MidGoal
+from slackwater.tide.model.plan import RolesGoal
 from slackwater.writers.member import apply_member, release_member
-from slackwater.writers.member_clients import client_for
 from slackwater.writers.mid import apply_mid, withdraw_mid
 from slackwater.writers.pool_object import PoolStatusGoal, remove_pool_object, write_pool_status
-from slackwater.writers.release import release_pool
-from slackwater.writers.roles import apply_roles
-from slackwater.writers.workload import apply_workload, remove_workload
+from slackwater.writers.roles import apply_roles, release_pool
+from slackwater.writers.workloads import apply_workload, remove_workload
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What a writer is given for one resource's create, update or delete. Safe to use from any thread."""
+
+    engine: engine_pb2_grpc.EngineStub
+    urn: str
+    cancelled: threading.Event
+    context: str
+    """The kubeconfig context, for resources that lie in one cluster."""
+    neighbours: Sequence[str]
+    """The contexts of the stack's other clusters with pools, for a resource that drains."""
+
+    def progress(self, message: str) -> None:
+        self._log(engine_pb2.INFO, message, ephemeral=True)
+
+    def warn(self, message: str) -> None:
+        self._log(engine_pb2.WARNING, message)
+
+    def _log(self, severity: engine_pb2.LogSeverity.ValueType, message: str, *, ephemeral: bool = False) -> None:
+        # An engine that has died must not keep a writer from taking its fences off.
+        with contextlib.suppress(grpc.RpcError):
+            self.engine.Log(
+                engine_pb2.LogRequest(severity=severity, message=message, urn=self.urn, ephemeral=ephemeral)
+            )
 
 
 @dataclass(frozen=True)

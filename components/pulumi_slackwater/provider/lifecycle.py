@@ -23,10 +23,8 @@ from pulumi_slackwater.protocol import (
     decode_goal,
     encode_goal,
 )
-from pulumi_slackwater.provider.diff import detailed_diff
-from pulumi_slackwater.provider.handlers import HANDLERS, Handler
-from pulumi_slackwater.provider.operation import Operation
-from pulumi_slackwater.provider.values import Properties, Secret, plain_map, wrapped_map
+from pulumi_slackwater.provider.handlers import HANDLERS, Handler, Operation
+from pulumi_slackwater.provider.properties import Properties, Secret, detailed_diff, plain_map, wrapped_map
 from slackwater.errors import PartlyWrittenError, SlackwaterError
 
 # A drain holds its thread for minutes, and a reclaim must never queue behind one.

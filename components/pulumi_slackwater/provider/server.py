@@ -12,7 +12,7 @@ from pulumi.runtime.proto import provider_pb2_grpc
 
 from pulumi_slackwater.provider.lifecycle import SlackwaterProvider
 from slackwater.errors import SlackwaterError
-from slackwater.garbage import collect_seldom
+from slackwater.gc_tuning import collect_seldom
 
 
 class _Servicer(ProviderServicer):

@@ -10,8 +10,9 @@ from importlib import import_module
 from slackwater.cli.messages import tell
 from slackwater.cli.parser import build_parser
 from slackwater.errors import SlackwaterError
-from slackwater.garbage import collect_seldom
+from slackwater.gc_tuning import collect_seldom
 
+_CONTROLS = ("pause", "resume", "reclaim")
 _QUALIFIED_STACK = re.compile(r"(\w[-\w.]*(?:/\w[-\w.]*)?)/([-\w.]+)")
 
 
@@ -29,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         os.chdir(arguments.directory)
         # Each command imports only what it needs, so that the offline ones start quickly.
-        exit_code: int = import_module(f"slackwater.cli.{arguments.command}").run(arguments)
+        command = arguments.command
+        module, function = ("controls", f"run_{command}") if command in _CONTROLS else (command, "run")
+        exit_code: int = getattr(import_module(f"slackwater.cli.{module}"), function)(arguments)
         sys.stdout.flush()
         return exit_code
     except SlackwaterError as error:

@@ -12,22 +12,22 @@ from msgspec.structs import replace
 
 from slackwater.cli import inputs
 from slackwater.cli.messages import Terminal, confirm, tell, tell_faults
-from slackwater.commits import commit_of
+from slackwater.declaration.git import commit_of
 from slackwater.declaration.model import Declaration
-from slackwater.engine import Engine, LockedError, UpdateError
+from slackwater.declaration.project import load_declaration
+from slackwater.engine.handoff import Handoff
+from slackwater.engine.runner import Engine, LockedError, UpdateError
+from slackwater.engine.saved_plan import SavedPlan, declaration_digests, load_plan
+from slackwater.engine.staleness import changed_parts, stale_moves
 from slackwater.errors import SlackwaterError
-from slackwater.handoff import Handoff
-from slackwater.kube.client import Client, ClusterError
+from slackwater.kube.api.client import Client, ClusterError
+from slackwater.plan.reclaim_only import retreat_in, retreat_lines
 from slackwater.policy.rules import judge
-from slackwater.project import load_declaration
-from slackwater.reading import read_live
 from slackwater.report.review import Review
 from slackwater.report.text import render_text
-from slackwater.retreat import retreat_in, retreat_lines
-from slackwater.saved_plan import SavedPlan, declaration_digests, load_plan
-from slackwater.staleness import changed_parts, stale_moves
+from slackwater.snapshot import read_live
 from slackwater.writers.applied_commit import Applied, record_applied
-from slackwater.writers.retreat import write_retreat
+from slackwater.writers.controls import write_retreat
 
 _SECONDS_BETWEEN_TRIES = 2.0
 

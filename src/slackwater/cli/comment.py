@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 import msgspec
 
+from slackwater.cli.github import MAX_COMMENT, Repository
 from slackwater.cli.messages import tell
 from slackwater.declaration.stacks import choose_stack
 from slackwater.errors import SlackwaterError
-from slackwater.github import MAX_COMMENT, Repository
-from slackwater.report.markdown_blocks import code
+from slackwater.report.markdown import code
 
 
 class _PullRequest(msgspec.Struct):

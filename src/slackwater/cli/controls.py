@@ -1,4 +1,11 @@
-"""What `pause`, `resume` and `reclaim` share: they act on each cluster, whatever happens in the others."""
+"""What `pause`, `resume` and `reclaim` share: they act on each cluster, whatever happens in the others.
+
+`slackwater pause`
+
+`slackwater resume`
+
+`slackwater reclaim --all`
+"""
 
 import getpass
 import socket
@@ -7,16 +14,39 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from slackwater.cli.messages import tell
+from slackwater.cli.messages import Terminal, tell
 from slackwater.declaration.fleet import read_contexts
 from slackwater.declaration.stacks import choose_stack, fleet_file, stack_names
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import Client
-from slackwater.kube.live import read_state
+from slackwater.kube.api.client import Client
+from slackwater.kube.api.read import read_state
 from slackwater.kube.nodes import NODES
-from slackwater.retreat import marked_stacks
-from slackwater.wording import listed, printable
-from slackwater.writers.pause import pause
+from slackwater.plan.reclaim_only import marked_stacks
+from slackwater.text import listed, printable
+from slackwater.writers.controls import pause, reclaim_all, resume
+
+
+def run_pause(arguments: Namespace) -> int:
+    def act(client: Client, _: str | None) -> str:
+        pause_as_user(client, arguments.reason)
+        return "lending is paused; reclaims go on"
+
+    return in_each_cluster(arguments, act)
+
+
+def run_resume(arguments: Namespace) -> int:
+    return in_each_cluster(arguments, lambda client, _: "lending is resumed" if resume(client) else "it was not paused")
+
+
+def run_reclaim(arguments: Namespace) -> int:
+    def act(client: Client, stack: str | None) -> str:
+        pause_as_user(client, arguments.reason or "reclaim --all")
+        nodes = reclaim_all(client, Terminal(), stack=stack) if stack else []
+        return (
+            f"{f'reclaimed {listed(nodes)} for the stack {stack}' if nodes else 'no node was lent'}; lending is paused"
+        )
+
+    return in_each_cluster(arguments, act, one_stack=True)
 
 
 def in_each_cluster(arguments: Namespace, act: Callable[[Client, str | None], str], *, one_stack: bool = False) -> int:

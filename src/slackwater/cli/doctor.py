@@ -4,11 +4,11 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 
 from slackwater.cli import inputs
-from slackwater.doctor import Finding, Severity, examine
-from slackwater.doctor.examination import HOST
+from slackwater.doctor.findings import Finding, Severity
+from slackwater.doctor.run import HOST, examine
 from slackwater.report.json import as_json
 from slackwater.report.outlook import outlook_lines
-from slackwater.wording import counted, printable
+from slackwater.text import counted, printable
 
 
 def run(arguments: Namespace) -> int:

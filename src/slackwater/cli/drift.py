@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from slackwater.cli.inputs import make_plan, read_inputs
 from slackwater.cli.messages import tell_all
-from slackwater.drift import find_drift
+from slackwater.plan.drift import find_drift
 from slackwater.report.drift import drift_findings, drift_json, drift_markdown, drift_text
 from slackwater.report.review import Review
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from slackwater.cli.inputs import make_plan, read_inputs
-from slackwater.report.explanation import explain
+from slackwater.report.explain.subject import explain
 
 
 def run(arguments: Namespace) -> int:

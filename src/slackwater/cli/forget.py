@@ -7,13 +7,14 @@ from pathlib import Path
 from slackwater.cli import inputs
 from slackwater.cli.messages import confirm, tell
 from slackwater.declaration.model import Declaration
-from slackwater.engine import Engine
+from slackwater.engine.forget import Traces, erase, find_traces, without_member
+from slackwater.engine.runner import Engine
 from slackwater.errors import SlackwaterError
-from slackwater.federation import WorkloadPlan
-from slackwater.forgetting import Traces, erase, find_traces, without_member
-from slackwater.planning import Plan, plan
-from slackwater.reading import read_live
-from slackwater.wording import counted, listed, printable
+from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.plan.model import Plan
+from slackwater.plan.planner import plan
+from slackwater.snapshot import read_live
+from slackwater.text import counted, listed, printable
 
 
 def run(arguments: Namespace) -> int:

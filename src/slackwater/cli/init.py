@@ -63,7 +63,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _import(contexts: list[str], project: Path, stack: str, *, was_named: bool) -> tuple[files.Files, list[str]]:
-    from slackwater.scaffold.importing import import_clusters
+    from slackwater.scaffold.importer import import_clusters
 
     if any((project / "stacks" / stack).glob("*")):
         raise SlackwaterError(f"{project / 'stacks' / stack} exists; import into another stack with --stack")
@@ -74,7 +74,7 @@ def _import(contexts: list[str], project: Path, stack: str, *, was_named: bool) 
 
 
 def _refuse_a_name_in_use(contexts: list[str], stack: str) -> None:
-    from slackwater.scaffold.importing import has_stack
+    from slackwater.scaffold.importer import has_stack
 
     for context in (each for each in contexts if has_stack(each, stack)):
         raise SlackwaterError(

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from slackwater.declaration.model import Declaration
+from slackwater.declaration.project import load_declaration
 from slackwater.errors import SlackwaterError
 from slackwater.kube.quantity import QuantityError
 from slackwater.kube.state import Snapshot
-from slackwater.planning import Plan, plan
-from slackwater.project import load_declaration
-from slackwater.reading import load_snapshot, locate, read_live
+from slackwater.plan.model import Plan
+from slackwater.plan.planner import plan
+from slackwater.snapshot import load_snapshot, locate, read_live
 
 _OVERRIDES = ("enable_katalyst_support", "cluster_health_check_period")
 

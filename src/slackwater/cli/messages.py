@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from slackwater.errors import SlackwaterError
-from slackwater.wording import printable
+from slackwater.text import printable
 
 if TYPE_CHECKING:
     from slackwater.report.review import Review

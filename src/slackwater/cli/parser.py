@@ -1,11 +1,13 @@
-"""The commands and their options."""
+"""The commands and their options.
+
+Options that several commands share.
+"""
 
 import argparse
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
-
-from slackwater.cli import options
 
 _FORMATS = ["text", "json", "markdown", "html"]
 _DESCRIPTION = "Puts idle Kubernetes capacity to work: lends nodes, publishes Mid resources and splits replicas."
@@ -31,20 +33,20 @@ class _Version(argparse.Action):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="slackwater", description=_DESCRIPTION)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    options.add_directory(parser, default=Path())
+    add_directory(parser, default=Path())
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *, stack: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
-        options.add_directory(added)
+        add_directory(added)
         if stack:
-            options.add_stack(added)
+            add_stack(added)
         return added
 
     plan = command("plan", "Show what would change. Writes nothing to a cluster.")
-    options.add_source(plan)
-    options.add_overrides(plan)
-    options.add_rebalance(plan)
+    add_source(plan)
+    add_overrides(plan)
+    add_rebalance(plan)
     plan.add_argument("--format", choices=_FORMATS, default="text")
     plan.add_argument("--detail", action="store_true", help="list every move, eviction and hold in the text")
     plan.add_argument("--out", metavar="FILE", type=Path, help="also save the plan, for `apply FILE`")
@@ -54,20 +56,20 @@ def build_parser() -> argparse.ArgumentParser:
 
     apply = command("apply", "Plan once, and apply that plan through Pulumi.")
     apply.add_argument("file", metavar="FILE", type=Path, nargs="?", help="a plan saved by `plan --out`")
-    options.add_overrides(apply)
-    options.add_rebalance(apply)
-    options.add_wait(apply)
+    add_overrides(apply)
+    add_rebalance(apply)
+    add_wait(apply)
     apply.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
     drift = command("drift", "Compare live state with git and the last apply. Exits 2 on drift.")
-    options.add_source(drift)
-    options.add_overrides(drift)
+    add_source(drift)
+    add_overrides(drift)
     drift.add_argument("--format", choices=_FORMATS, default="text")
 
     watch = command("watch", "Keep reconciling, and reclaim nodes as soon as online pods need them.")
     watch.add_argument("--ref", help="follow this git ref instead of reading the working folder")
-    options.add_watching(watch)
-    options.add_overrides(watch)
+    add_watching(watch)
+    add_overrides(watch)
 
     pause = command("pause", "Stop every loan until `resume`. Reclaims go on.")
     resume = command("resume", "Allow loans again.")
@@ -80,8 +82,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     explain = command("explain", "Say why a node has its role and Mid values, or a workload its split.")
     explain.add_argument("subject", metavar="NODE|NAMESPACE/WORKLOAD")
-    options.add_source(explain)
-    options.add_overrides(explain)
+    add_source(explain)
+    add_overrides(explain)
 
     snapshot = command("snapshot", "Save what the planner reads, and nothing secret.")
     snapshot.add_argument("folder", metavar="DIR", type=Path)
@@ -90,11 +92,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     forget = command("forget", "Let go of a member that will not return, without contacting it.")
     forget.add_argument("member", metavar="MEMBER")
-    options.add_overrides(forget)
+    add_overrides(forget)
     forget.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
     doctor = command("doctor", "Check the clusters before adopting them. Writes nothing; exits 1 on a fault.")
-    options.add_overrides(doctor)
+    add_overrides(doctor)
     doctor.add_argument("--plan-only", action="store_true", help="the credentials need not be allowed to apply")
     doctor.add_argument("--format", choices=["text", "json"], default="text")
 
@@ -112,8 +114,100 @@ def build_parser() -> argparse.ArgumentParser:
     for name, summary in (("up", "start them, and leave them running"), ("down", "stop them, and delete DIR")):
         action = actions.add_parser(name, help=summary)
         action.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path(".sandbox"))
-        options.add_directory(action)
-        options.add_stack(action, default=argparse.SUPPRESS)
+        add_directory(action)
+        add_stack(action, default=argparse.SUPPRESS)
 
     command("demo", "Tell the whole story on a sandbox, and remove it.", stack=False)
     return parser
+
+
+def add_directory(parser: argparse.ArgumentParser, default: object = argparse.SUPPRESS) -> None:
+    help = "run in DIR, the folder that holds stacks/"
+    parser.add_argument("-C", dest="directory", metavar="DIR", type=Path, default=default, help=help)
+
+
+def add_stack(parser: argparse.ArgumentParser, default: object = None) -> None:
+    parser.add_argument(
+        "-s", "--stack", default=default, help="NAME or ORG/NAME; may be left out when there is only one"
+    )
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--snapshot", metavar="DIR", type=Path, help="read these files instead of the clusters")
+    parser.add_argument("--now", metavar="RFC3339", type=_moment, help="plan as of this time")
+
+
+def add_rebalance(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rebalance", action="store_true", help="split every workload afresh")
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--enable-katalyst-support",
+        metavar="true|false",
+        type=_boolean,
+        nargs="?",
+        const=True,
+        help="overrides enableKatalystSupport",
+    )
+    parser.add_argument(
+        "--cluster-health-check-period", metavar="30s", type=_period, help="overrides clusterHealthCheckPeriod"
+    )
+
+
+def add_watching(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--period", metavar="1m", type=_interval, default=60.0, help="between runs")
+    parser.add_argument(
+        "--listen", metavar="HOST:PORT", type=_address, help="for /healthz and /metrics; default: 127.0.0.1:9464"
+    )
+
+
+def add_wait(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--wait", metavar="2m", type=_duration, default=120.0, help="for another run's lock")
+
+
+def _duration(text: str) -> float:
+    from slackwater.declaration.units import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def _interval(text: str) -> float:
+    if not (seconds := _duration(text)):
+        raise argparse.ArgumentTypeError("must be more than 0s")
+    return seconds
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise argparse.ArgumentTypeError(f"must be a host and a port, such as :9464 or [::1]:9464, not {text!r}")
+    return host.strip("[]"), int(port)
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"must be true or false, not {text!r}")
+    return text.lower() == "true"
+
+
+def _period(text: str) -> float:
+    from slackwater.declaration.model import health_check_period
+
+    try:
+        return health_check_period(_interval(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo is None:
+        raise argparse.ArgumentTypeError(f"must be a time with its zone, such as 2030-01-15T03:00:00Z, not {text!r}")
+    return moment.astimezone(UTC)

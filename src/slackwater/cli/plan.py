@@ -5,20 +5,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from slackwater.baseline import covering, plan_base
 from slackwater.cli import inputs
 from slackwater.cli.messages import tell, tell_faults
-from slackwater.declaration.documents import DeclarationError
+from slackwater.declaration.git import declaration_at
 from slackwater.declaration.model import Declaration
-from slackwater.handoff import Handoff
+from slackwater.declaration.yaml.documents import DeclarationError
+from slackwater.engine.handoff import Handoff
+from slackwater.engine.saved_plan import save_plan
 from slackwater.kube.state import Snapshot
+from slackwater.plan.baseline import covering, plan_base
 from slackwater.report.json import render_json
 from slackwater.report.markdown import render_markdown
 from slackwater.report.preview import Preview
 from slackwater.report.review import Review
 from slackwater.report.text import render_text
-from slackwater.revisions import declaration_at
-from slackwater.saved_plan import save_plan
 
 
 def run(arguments: Namespace) -> int:
@@ -55,7 +55,7 @@ def _base_declaration(arguments: Namespace, head: Declaration) -> Declaration | 
 
 
 def _preview(handoff: Handoff, organization: str) -> Preview | None:
-    from slackwater.engine import Engine
+    from slackwater.engine.runner import Engine
 
     engine = Engine(Path(), organization)
     return engine.preview(handoff) if engine.has_project else None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from slackwater import sandbox
 from slackwater.cli.messages import tell
-from slackwater.project import load_declaration
+from slackwater.declaration.project import load_declaration
 
 
 def run(arguments: Namespace) -> int:

@@ -4,9 +4,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from slackwater.cli.messages import tell_all
+from slackwater.declaration.project import load_declaration
 from slackwater.declaration.stacks import stack_names, unread_files
-from slackwater.project import load_declaration
-from slackwater.wording import counted
+from slackwater.text import counted
 
 
 def run(arguments: Namespace) -> int:

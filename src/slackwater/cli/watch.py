@@ -8,7 +8,9 @@ from pathlib import Path
 
 from slackwater.cli import inputs
 from slackwater.declaration.stacks import choose_stack
-from slackwater.watch import Source, Watcher, serve
+from slackwater.watch.controller import Watcher
+from slackwater.watch.server import serve
+from slackwater.watch.source import Source
 
 
 def run(arguments: Namespace) -> int:

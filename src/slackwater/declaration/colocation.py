@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from slackwater.declaration.documents import Document
-from slackwater.declaration.embedded_json import read_embedded_json
-from slackwater.declaration.validation import SCHEMAS, validate
+from slackwater.declaration.yaml.documents import Document
+from slackwater.declaration.yaml.embedded_json import read_embedded_json
+from slackwater.declaration.yaml.validation import SCHEMAS, validate
 from slackwater.kube.selectors import LabelSelector
 
 _KEY = "colocation-config"

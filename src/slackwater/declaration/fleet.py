@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 
 from slackwater.declaration.colocation import Colocation, read_colocation
-from slackwater.declaration.documents import DeclarationError, Document, KeyPath, read_documents
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
 from slackwater.declaration.model import Cluster, Declaration, Part, health_check_period
 from slackwater.declaration.pools import Pool, check_pools_together, read_pool
 from slackwater.declaration.units import parse_duration
-from slackwater.declaration.validation import suggestion, validate
 from slackwater.declaration.workloads import Workload, read_workloads
+from slackwater.declaration.yaml.documents import DeclarationError, Document, KeyPath, read_documents
+from slackwater.declaration.yaml.validation import suggestion, validate
 
 # Looking through the installed packages for it would add a sixth to the time of `validate`.
 _BUILT_IN_PLUGIN = "node.katalyst.kubewharf.io"

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
-from slackwater.declaration.documents import Document, KeyPath
 from slackwater.declaration.units import Share, parse_duration
+from slackwater.declaration.yaml.documents import Document, KeyPath
 from slackwater.kube.objects import Object
 from slackwater.kube.selectors import LabelSelector
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 import msgspec
 
 from slackwater.declaration.colocation import Colocation
-from slackwater.declaration.limits import Limits
+from slackwater.declaration.policy_settings import Limits
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.workloads import Workload
 

@@ -1,4 +1,7 @@
-"""TideNodePool manifests."""
+"""TideNodePool manifests.
+
+Which pods are offline work. Only they opt in: every other pod is online.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations, product
@@ -6,12 +9,13 @@ from typing import Any
 
 import msgspec
 
-from slackwater.declaration.documents import Document
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.units import Share
-from slackwater.declaration.validation import validate
+from slackwater.declaration.yaml.documents import Document
+from slackwater.declaration.yaml.validation import validate
 from slackwater.kube.objects import PREFIX
-from slackwater.kube.selectors import has_labels
+from slackwater.kube.pods import Pod
+from slackwater.kube.selectors import NodeSelectorTerm, has_labels
 from slackwater.kube.taints import Taint
 
 TIDE = "tide.katalyst.kubewharf.io/"
@@ -151,3 +155,37 @@ def _check_selector(pool: Pool, document: Document, *, against: Pool) -> None:
         if label.key in pool.node_selector:
             message = f"clashes with a label that the pool {against.name!r} writes, so nodes would leave as they move"
             raise document.error([*_SELECTOR, label.key], message)
+
+
+POD_TYPE_LABEL = f"{TIDE}pod-type"
+
+
+def is_offline(pod: Pod, keys: PoolKeys) -> bool:
+    """By its label, by selecting lent nodes, or by tolerating their taint by its key.
+
+    The toleration alone does not count on a DaemonSet's pod, or on one that also names or selects the online side.
+    """
+    if (pod_type := pod.metadata.labels.get(POD_TYPE_LABEL)) in ("online", "offline"):
+        return pod_type == "offline"
+    if requires(pod, keys.offline_label):
+        return True
+    named = {toleration.key for toleration in pod.spec.tolerations}
+    if keys.evict_online_taint.key not in named or keys.online_taint_key in named:
+        return False
+    return not (is_daemon(pod) or requires(pod, keys.online_label))
+
+
+def is_daemon(pod: Pod) -> bool:
+    controller = pod.metadata.controller
+    return controller is not None and controller.kind == "DaemonSet"
+
+
+def requires(pod: Pod, label: Label) -> bool:
+    """Whether the pod can run only on nodes that have the label."""
+
+    def demands(term: NodeSelectorTerm) -> bool:
+        wanted = label.key, "In", (label.value,)
+        return any((each.key, each.operator, each.values) == wanted for each in term.match_expressions)
+
+    terms = pod.spec.required_nodes.node_selector_terms if pod.spec.required_nodes else ()
+    return pod.spec.node_selector.get(label.key) == label.value or (bool(terms) and all(map(demands, terms)))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from slackwater.declaration.documents import DeclarationError
-from slackwater.declaration.validation import suggestion
+from slackwater.declaration.yaml.documents import DeclarationError
+from slackwater.declaration.yaml.validation import suggestion
 
 
 def stack_names(project: Path) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slackwater.declaration.pools import TIDE
 from slackwater.errors import SlackwaterError
-from slackwater.kube.live import read_state
+from slackwater.kube.api.read import read_state
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.pods import PODS
 from slackwater.kube.quantity import amounts, format_amount

@@ -7,9 +7,9 @@ from typing import Any
 
 from slackwater import sandbox, scaffold
 from slackwater.declaration.pools import TIDE
+from slackwater.declaration.project import load_declaration
 from slackwater.demo.stage import Stage, role_of
 from slackwater.kube.state import ClusterState
-from slackwater.project import load_declaration
 
 _NIGHT_REPLICAS = 5
 _MORNING_REPLICAS = 15

@@ -7,20 +7,18 @@ import msgspec
 
 from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.doctor.findings import Check, Finding, Severity
-from slackwater.federation.marks import NOTE_NAMESPACE
-from slackwater.federation.views import FEDERATED_CLUSTERS
-from slackwater.kube.client import Client
-from slackwater.kube.leases import LEASES, OUR_NAMESPACE
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
+from slackwater.federation.model.marks import NOTE_NAMESPACE
+from slackwater.kube.api.client import Client
+from slackwater.kube.api.read import concurrently
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
-from slackwater.kube.pool_crd import POOL_CRD
-from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
+from slackwater.kube.tide_pools import POOL_CRD, TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.kube.workloads import DEPLOYMENTS
-from slackwater.tide.heartbeat import watch_lease
-from slackwater.tide.pause import PAUSE_LEASE
-from slackwater.writers.events import EVENT_NAMESPACE, EVENTS
-from slackwater.writers.nodes import concurrently
+from slackwater.tide.model.leases import PAUSE_LEASE, watch_lease
+from slackwater.writers.progress import EVENT_NAMESPACE, EVENTS
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _MANAGE = ("get", "create", "patch", "delete")

@@ -8,21 +8,17 @@ import msgspec
 from slackwater.changes import Cause
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
-from slackwater.federation.fleet import Fleet
-from slackwater.federation.goals import Split, WorkloadGoal
-from slackwater.federation.history import Sightings, gather_sightings
-from slackwater.federation.member_plan import plan_member
-from slackwater.federation.members import Member
-from slackwater.federation.own_pods import find_own_pods
+from slackwater.federation.capacity.estimator import Rooms
+from slackwater.federation.capacity.template import Replica, find_own_pods
+from slackwater.federation.members.deployments import Sightings, gather_sightings
+from slackwater.federation.members.member import Member, Summary, summarise
+from slackwater.federation.members.metadata import plan_member
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
+from slackwater.federation.model.plan import FederationPlan, Reasoning, Split, WorkloadGoal, WorkloadPlan
+from slackwater.federation.placement.context import Fleet, Situation
 from slackwater.federation.plugins import running_plugins
-from slackwater.federation.replica import Replica
-from slackwater.federation.results import FederationPlan, Reasoning, WorkloadPlan
-from slackwater.federation.room import Rooms
-from slackwater.federation.situation import Situation
-from slackwater.federation.steps import plan_steps, witness_of
-from slackwater.federation.summary import Summary, summarise
-from slackwater.federation.views import FEDERATED_CLUSTERS
-from slackwater.federation.workload_plan import plan_workload
+from slackwater.federation.rollout.diff import plan_steps, witness_of
+from slackwater.federation.rollout.planner import plan_workload
 from slackwater.kube.quantity import Amounts, QuantityError
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 

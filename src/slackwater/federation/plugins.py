@@ -6,11 +6,11 @@ from importlib.metadata import entry_points
 from typing import Any, Protocol, runtime_checkable
 
 from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.project import PLUGIN_ENTRY_POINTS, plugin_names
 from slackwater.errors import SlackwaterError
 from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState
 
-ENTRY_POINT_GROUP = "slackwater.resource_plugins"
 KATALYST = "node.katalyst.kubewharf.io"
 
 
@@ -30,12 +30,6 @@ class ResourcePlugin(Protocol):
         """
 
 
-@cache
-def plugin_names() -> frozenset[str]:
-    """The installed plugins. None of them is imported."""
-    return frozenset(entry_points(group=ENTRY_POINT_GROUP).names)
-
-
 def running_plugins(declaration: Declaration, cluster: Cluster) -> dict[str, ResourcePlugin]:
     names = (name for name in cluster.resource_plugins if name != KATALYST or declaration.enable_katalyst_support)
     return {name: _load(name) for name in names}
@@ -46,7 +40,7 @@ def _load(name: str) -> ResourcePlugin:
     if name not in plugin_names():
         raise SlackwaterError(f"no resource plugin {name!r} is installed")
     try:
-        plugin = entry_points(group=ENTRY_POINT_GROUP)[name].load()()
+        plugin = entry_points(group=PLUGIN_ENTRY_POINTS)[name].load()()
     except Exception as error:
         raise SlackwaterError(f"the resource plugin {name!r} cannot be loaded: {error!r}") from error
     if not isinstance(plugin, ResourcePlugin):

@@ -2,6 +2,8 @@
 
 A view names only the fields that Slackwater reads. Decoding skips the rest, which makes reading fast and keeps
 anything secret out of snapshots.
+
+To Kubernetes, a key whose value is null is a key left out.
 """
 
 from dataclasses import dataclass
@@ -131,3 +133,9 @@ class Kind(Generic[ObjectT]):
 
 
 NAMESPACES = Kind(api_version="v1", name="Namespace", plural="namespaces", view=Object)
+
+
+def without_nulls(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: without_nulls(value) for key, value in data.items() if value is not None}
+    return [without_nulls(item) for item in data] if isinstance(data, list) else data

@@ -9,15 +9,15 @@ import msgspec
 from slackwater.changes import Cause, digest
 from slackwater.declaration.colocation import Colocation, Strategy
 from slackwater.declaration.model import Cluster
-from slackwater.kube.leases import LEASES
+from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.mid.formula import NoOffer, Offer, make_offer
 from slackwater.mid.marks import KOORDINATOR, MARK, Fields, Mark, MidValues, Published, fields_of
-from slackwater.mid.metrics import NODE_METRICS, RESOURCES
+from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
+from slackwater.mid.plan import MidWrite
 from slackwater.mid.pods import Tenants
-from slackwater.mid.results import MidWrite
 
 HAND_OVER = "patch koord-manager's Deployment to pass --noderesource-plugins=*,-MidResource, which its chart cannot set"
 _TAKE_OVER = "set takeOverMid in fleet.yaml"

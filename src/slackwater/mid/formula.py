@@ -7,7 +7,7 @@ from slackwater.declaration.colocation import Strategy
 from slackwater.kube.nodes import Node
 from slackwater.kube.quantity import Amounts
 from slackwater.mid.marks import MidValues
-from slackwater.mid.metrics import RESOURCES, NodeMetric, Reading, cpu_and_memory, read_metric
+from slackwater.mid.node_metrics import RESOURCES, NodeMetric, Reading, cpu_and_memory, read_metric
 from slackwater.mid.pods import Tenants
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from slackwater.declaration.colocation import Strategy
-from slackwater.kube.annotations import decode_annotation
+from slackwater.kube.marks import decode_annotation
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.quantity import Amounts, whole

@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 
 from slackwater.declaration.colocation import Colocation, Strategy, setting_names
-from slackwater.declaration.validation import find_fault, suggestion
-from slackwater.kube.nodes import Node
+from slackwater.declaration.yaml.validation import find_fault, suggestion
+from slackwater.kube.nodes import RESERVATION, UNREADABLE, Node, read_reservation
 from slackwater.kube.quantity import Amounts
-from slackwater.kube.reservation import RESERVATION, UNREADABLE, read_reservation
-from slackwater.mid.metrics import RESOURCES
+from slackwater.mid.node_metrics import RESOURCES
 
 STRATEGY = "node.koordinator.sh/colocation-strategy"
 _RATIOS = {

@@ -1,19 +1,31 @@
-"""Gathers the nodes' decisions into a plan: its changes, its warnings and its goal."""
+"""Gathers the nodes' decisions into a plan: its changes, its warnings and its goal.
+
+Cuts a Mid plan down to its withdrawals.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
 
 from slackwater.changes import Cause, Change
 from slackwater.declaration.model import Cluster
+from slackwater.kube.kinds import LEASES
+from slackwater.kube.nodes import NODES
+from slackwater.kube.objects import Kind
+from slackwater.kube.pods import PODS
 from slackwater.kube.quantity import format_amount
 from slackwater.kube.state import ClusterState
 from slackwater.mid.decision import Decider, Decision
 from slackwater.mid.formula import NoOffer
-from slackwater.mid.marks import KEYS, MAPS, MARK, MidValues, fields_of
+from slackwater.mid.marks import KEYS, MAPS, MARK, MidValues, Published, fields_of
+from slackwater.mid.node_metrics import NODE_METRICS
+from slackwater.mid.plan import MidGoal, MidPlan
 from slackwater.mid.pods import Tenants
-from slackwater.mid.results import MidGoal, MidPlan
-from slackwater.wording import listed
+from slackwater.text import listed
 
+MID_KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NODE_METRICS, LEASES)
 _NODES_NAMED = 20
 
 
@@ -114,3 +126,25 @@ def _grouped(flagged: Iterable[tuple[str, str]]) -> tuple[str, ...]:
 
 def _named(nodes: Sequence[str]) -> str:
     return f"{'nodes' if len(nodes) > 1 else 'node'} {listed(nodes, most=_NODES_NAMED)}"
+
+
+def withdrawals(plan: MidPlan, state: ClusterState, *, only_marked: bool = False) -> MidPlan:
+    """With `only_marked`, values that the stack did not write are left alone too."""
+    nodes = state.by_key(NODES)
+    live = {write.node: Published.on(nodes[write.node]) for write in plan.goal.pending}
+    withdrawn = {
+        node
+        for node, published in live.items()
+        if published.values and node not in plan.goal.nodes and (published.mark or not only_marked)
+    }
+    left = {node: published.values for node, published in live.items() if node not in withdrawn}
+    kept = {node: values for node, planned in plan.goal.nodes.items() if (values := left.get(node, planned))}
+    return replace(
+        plan,
+        nodes=plan.nodes | left,
+        changes=tuple(change for change in plan.changes if change.name in withdrawn),
+        is_retreat=True,
+        goal=replace(
+            plan.goal, nodes=kept, pending=tuple(each for each in plan.goal.pending if each.node in withdrawn)
+        ),
+    )

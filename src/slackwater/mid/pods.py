@@ -7,12 +7,11 @@ from operator import attrgetter
 
 import msgspec
 
-from slackwater.kube.pods import Pod, Resources
+from slackwater.kube.pods import Pod, Resources, effective_requests
 from slackwater.kube.quantity import Amounts, milli
-from slackwater.kube.requests import effective_requests
 from slackwater.kube.state import ClusterState
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
-from slackwater.mid.metrics import RESOURCES
+from slackwater.mid.node_metrics import RESOURCES
 
 _PROD, _MID, _BATCH, _FREE = "koord-prod", "koord-mid", "koord-batch", "koord-free"
 _BY_THOUSAND = {9: _PROD, 7: _MID, 5: _BATCH, 3: _FREE}

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from slackwater.changes import Cause
-from slackwater.declaration.limits import Limits
 from slackwater.declaration.model import Cluster
-from slackwater.federation import WorkloadPlan
+from slackwater.declaration.policy_settings import Limits
+from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.kube.nodes import NODES
 from slackwater.kube.quantity import amounts
 from slackwater.kube.state import ClusterState
-from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
-from slackwater.tide import PoolPlan
-from slackwater.tide.move_kinds import is_loan, serves_demand
+from slackwater.mid.marks import MID_CPU, MID_MEMORY
+from slackwater.mid.plan import MidPlan
+from slackwater.tide.model.plan import PoolPlan, is_loan, serves_demand
 
 
 class _Facts(msgspec.Struct, frozen=True, kw_only=True, rename="camel", tag=True):

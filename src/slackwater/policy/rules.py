@@ -10,10 +10,10 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from slackwater.declaration.limits import Limits
+from slackwater.declaration.policy_settings import Limits
 from slackwater.kube.selectors import has_labels
 from slackwater.policy.facts import Facts, MidFacts, PoolFacts, WorkloadFacts
-from slackwater.wording import listed
+from slackwater.text import listed
 
 
 class Violation(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from slackwater.drift import Drift
+from slackwater.plan.drift import Drift
 from slackwater.report.json import as_json
-from slackwater.report.markdown_blocks import Block, code, document
-from slackwater.wording import counted, printable
+from slackwater.report.markdown import Block, code, document
+from slackwater.text import counted, printable
 
 _NOT_DRIFT = "Demand or metrics have moved (not drift)"
 

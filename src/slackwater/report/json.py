@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from slackwater.federation import WorkloadPlan
-from slackwater.planning import ClusterPlan
+from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.plan.model import ClusterPlan
 from slackwater.report.review import ANYWAY, CAUSED, PREVENTED, Review
 
 _VERSION = 1

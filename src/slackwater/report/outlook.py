@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from slackwater.planning import Plan
-from slackwater.tide.results import Blocker, Outlook
-from slackwater.wording import counted, listed
+from slackwater.plan.model import Plan
+from slackwater.text import counted, listed
+from slackwater.tide.model.plan import Blocker, Outlook
 
 _FEW = 5
 

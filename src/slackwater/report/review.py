@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from slackwater.planning import Plan
-from slackwater.report.outcome import Effect, deletion_effects, effects_of, summed_up
+from slackwater.plan.model import Plan
+from slackwater.report.effects import Effect, deletion_effects, effects_of, summed_up
 from slackwater.report.preview import Preview, is_mandatory
 
 CAUSED = "Caused by this change"

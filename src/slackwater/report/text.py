@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from slackwater.changes import Cause, Change
-from slackwater.federation import WorkloadPlan
+from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.kube.quantity import amounts
-from slackwater.mid import MID_CPU, MID_MEMORY, MidPlan
-from slackwater.planning import ClusterPlan
-from slackwater.report.mid_steps import advertised_words, mid_steps, mid_words
-from slackwater.report.outcome import beside_moves, split_words, summed_up
+from slackwater.mid.marks import MID_CPU, MID_MEMORY
+from slackwater.mid.plan import MidPlan
+from slackwater.plan.model import ClusterPlan
+from slackwater.report.effects import advertised_words, beside_moves, mid_steps, mid_words, split_words, summed_up
 from slackwater.report.outlook import outlook_lines, outlooks_of
 from slackwater.report.review import CAUSED, Review
-from slackwater.tide import Move, PoolPlan, Role
-from slackwater.wording import counted, listed, printable
+from slackwater.text import counted, listed, printable
+from slackwater.tide.model.plan import Move, PoolPlan
+from slackwater.tide.model.roles import Role
 
 _SHORT = 25
 """A pool's moves and holds are shown whole if they take no more lines than this."""

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import Client
+from slackwater.kube.api.client import Client
 from slackwater.kube.objects import NAMESPACES
-from slackwater.sandbox import population, pulumi_home, shell
+from slackwater.sandbox import environment, objects
 from slackwater.sandbox.control_plane import ControlPlane, kubeconfig
 from slackwater.sandbox.description import Cluster, Host
 from slackwater.sandbox.folder import create, remove
@@ -53,13 +53,13 @@ class Sandbox:
     @cached_property
     def environment(self) -> Mapping[str, str]:
         """A whole environment in which programs work on the sandbox. Its first use sets up Pulumi."""
-        pulumi_home.install(self._folder)
-        shell.write_env_file(self._folder)
-        return shell.environment(self._folder)
+        environment.install(self._folder)
+        environment.write_env_file(self._folder)
+        return environment.environment(self._folder)
 
     def select_stack(self, stack: str, *, project_dir: Path) -> None:
         """Create the stack in the sandbox's backend, and select it for that project. Writes nothing in the project."""
-        pulumi_home.select_stack(self._folder, project_dir=project_dir, stack=stack, environment=self.environment)
+        environment.select_stack(self._folder, project_dir=project_dir, stack=stack, environment=self.environment)
 
     def settle(self, *contexts: str) -> None:
         """Wait until pods run or are refused, deleted ones are gone, and NodeMetrics and CNRs reflect that."""
@@ -100,15 +100,15 @@ class Sandbox:
         for context, plane in self._planes.items():
             client, cluster = self.client(context), self._clusters.get(context)
             self._wait_until_ready(context)
-            population.install_crds(client, cluster=cluster, is_host=bool(self._host and self._host.context == context))
-            self._servers.wait_until(partial(population.serves_its_crds, client), what=f"the CRDs of {context}")
+            objects.install_crds(client, cluster=cluster, is_host=bool(self._host and self._host.context == context))
+            self._servers.wait_until(partial(objects.serves_its_crds, client), what=f"the CRDs of {context}")
             if cluster:
                 self._run(plane, "kube-scheduler", plane.scheduler())
                 self._run(plane, "kube-controller-manager", plane.controller_manager())
-                population.create_nodes(client, cluster)
+                objects.create_nodes(client, cluster)
         if self._host:
             for member, context in self._host.members.items():
-                population.join_member(self.client(self._host.context), member, url=self._planes[context].url)
+                objects.join_member(self.client(self._host.context), member, url=self._planes[context].url)
         self.settle()
 
     def _run(self, plane: ControlPlane, program: str, flags: list[str]) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import ClusterError
+from slackwater.kube.api.client import ClusterError
 from slackwater.sandbox import processes
 from slackwater.sandbox.folder import Folder
 

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from slackwater.kube.client import Client
+from slackwater.kube.api.client import Client
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS, Pod
 from slackwater.sandbox.agents.kubelet import delay, next_change
-from slackwater.sandbox.agents.reporter import is_written
-from slackwater.sandbox.agents.reports import reports
+from slackwater.sandbox.agents.metrics import is_written, reports
 
 # Nothing shows that the scheduler is about to retry a pod. Its back-off is a second at most, checked once a second.
 _RETRY_SECONDS = 2.5

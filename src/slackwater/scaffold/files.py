@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from slackwater.declaration.validation import SCHEMAS
+from slackwater.declaration.yaml.validation import SCHEMAS
 from slackwater.scaffold.installation import link_environment
-from slackwater.tide.heartbeat import watch_lease
+from slackwater.tide.model.leases import watch_lease
 
 EXAMPLE_STACK, EXAMPLE_CONTEXT = "demo", "east"
 

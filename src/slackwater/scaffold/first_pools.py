@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from slackwater.declaration.pools import Pool
-from slackwater.declaration.sides import is_offline
+from slackwater.declaration.pools import Pool, is_offline
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import outlasts

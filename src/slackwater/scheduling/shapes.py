@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from slackwater.kube.pods import PodSpec, SpreadConstraint
+from slackwater.kube.pods import Pod, PodSpec, SpreadConstraint
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.selectors import NodeSelector
 
@@ -71,3 +71,6 @@ def watched_label_keys(spec: PodSpec) -> Iterator[str]:
             yield from (requirement.key for requirement in selector.match_expressions)
     for spread in spreads:
         yield from spread.match_label_keys
+
+
+Tenant = tuple[Shape, Pod]

@@ -4,11 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from slackwater.kube.pods import Pod
-from slackwater.kube.quantity import Amounts
-from slackwater.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
-from slackwater.kube.state import ClusterState
-from slackwater.kube.volumes import (
+from slackwater.kube.kinds import (
     CLAIMS,
     CSI_NODES,
     DEFAULT_CLASS,
@@ -18,6 +14,10 @@ from slackwater.kube.volumes import (
     PersistentVolume,
     StorageClass,
 )
+from slackwater.kube.pods import Pod
+from slackwater.kube.quantity import Amounts
+from slackwater.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from slackwater.kube.state import ClusterState
 from slackwater.scheduling.shapes import ZONE
 
 ATTACHMENTS = "volume attachments of "

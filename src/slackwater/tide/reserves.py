@@ -1,10 +1,10 @@
 """Keeps both reserves at their size, as far as that takes no eviction."""
 
-from slackwater.tide.drafts import Draft, Member
-from slackwater.tide.holds import node_hold
-from slackwater.tide.roles import Role
-from slackwater.tide.scene import Scene
-from slackwater.wording import counted
+from slackwater.text import counted
+from slackwater.tide.model.roles import Role
+from slackwater.tide.state.context import Scene
+from slackwater.tide.state.node_pods import node_hold
+from slackwater.tide.state.pools import Draft, Member
 
 
 def settle_reserves(scene: Scene, draft: Draft) -> None:

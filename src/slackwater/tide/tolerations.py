@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from slackwater.declaration.pools import Pool
-from slackwater.declaration.sides import is_daemon, is_offline, requires
+from slackwater.declaration.pools import Pool, is_daemon, is_offline, requires
 from slackwater.kube.pods import Pod
 from slackwater.kube.taints import Taint, outlasts
 from slackwater.kube.workloads import WorkloadName
-from slackwater.tide.pod_types import deleted_by, is_static
-from slackwater.tide.protection import is_evictable
-from slackwater.wording import listed
+from slackwater.text import listed
+from slackwater.tide.model.pods import deleted_by, is_evictable, is_static
 
 
 @dataclass(frozen=True)

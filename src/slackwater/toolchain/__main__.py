@@ -4,9 +4,7 @@ import argparse
 import sys
 
 from slackwater.errors import SlackwaterError
-from slackwater.toolchain.current import current_engine_folder
-from slackwater.toolchain.environment import fetch_all
-from slackwater.toolchain.programs import pinned_engine
+from slackwater.toolchain.programs import current_engine_folder, fetch_all, pinned_engine
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """The exact programs that are fetched on Linux x86-64."""
 
-from slackwater.toolchain.conda import Package
+from slackwater.toolchain.fetch import Package
 
 _CHANNEL = "https://conda.anaconda.org/conda-forge/linux-64"
 

@@ -17,12 +17,12 @@ from typing import Any
 
 import msgspec
 
+from slackwater.declaration.git import Commit
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import ClusterError
-from slackwater.kube.leases import LEASES, OUR_NAMESPACE, Lease, lease_time
-from slackwater.tide.heartbeat import watch_lease
-from slackwater.writers.applied_commit import Applied, Commit, last_applied
-from slackwater.writers.member_clients import client_for
+from slackwater.kube.api.client import ClusterError, client_for
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, Lease, lease_time
+from slackwater.tide.model.leases import watch_lease
+from slackwater.writers.applied_commit import Applied, last_applied
 
 TERM = 12
 """Seconds."""

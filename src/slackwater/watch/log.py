@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from slackwater.errors import SlackwaterError
-from slackwater.wording import printable
+from slackwater.text import printable
 
 
 def log(message: str) -> None:

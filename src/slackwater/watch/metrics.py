@@ -7,12 +7,12 @@ from contextlib import suppress
 from prometheus_client import Counter, Gauge
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import Client
+from slackwater.kube.api.client import Client
 from slackwater.kube.state import ClusterState, Snapshot
-from slackwater.planning import Plan
-from slackwater.tide import Role
-from slackwater.tide.marks import read_mark
-from slackwater.tide.pause import describe_pause
+from slackwater.plan.model import Plan
+from slackwater.tide.model.leases import describe_pause
+from slackwater.tide.model.marks import read_mark
+from slackwater.tide.model.roles import Role
 
 # Each message is a series of its own.
 _MOST_MESSAGES, _LONGEST_MESSAGE = 10, 400

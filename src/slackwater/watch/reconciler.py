@@ -8,15 +8,16 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from slackwater.declaration.model import Declaration
-from slackwater.engine import Engine, LockedError, StoppedError
+from slackwater.engine.handoff import Handoff
+from slackwater.engine.runner import Engine, LockedError, StoppedError
 from slackwater.errors import SlackwaterError
-from slackwater.handoff import Handoff
-from slackwater.namesakes import NAMESAKE
-from slackwater.planning import Plan, plan
-from slackwater.reading import read_live
+from slackwater.plan.model import Plan
+from slackwater.plan.namesakes import NAMESAKE
+from slackwater.plan.planner import plan
+from slackwater.plan.reclaim_only import retreat_lines
 from slackwater.report.preview import Preview, is_mandatory
 from slackwater.report.review import Review
-from slackwater.retreat import retreat_lines
+from slackwater.snapshot import read_live
 from slackwater.watch import metrics
 from slackwater.watch.election import Election
 from slackwater.watch.log import log

@@ -9,14 +9,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from slackwater.commits import commit_of, is_older
+from slackwater.declaration.git import Commit, as_in_repository, check_out, commit_of, git, is_older
 from slackwater.declaration.model import Declaration
+from slackwater.declaration.project import load_declaration
 from slackwater.errors import SlackwaterError
-from slackwater.project import load_declaration
-from slackwater.revisions import as_in_repository, check_out, git
 from slackwater.scaffold.installation import link_environment
 from slackwater.watch.log import log
-from slackwater.writers.applied_commit import Commit
 
 _FETCH_SECONDS = 20
 _COMMITS_SEARCHED = 50

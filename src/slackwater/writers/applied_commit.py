@@ -4,19 +4,14 @@ from collections.abc import Iterable
 
 import msgspec
 
-from slackwater.kube.annotations import decode_annotation
-from slackwater.kube.client import Client
-from slackwater.kube.leases import LEASES, OUR_NAMESPACE, Lease
+from slackwater.declaration.git import Commit
+from slackwater.kube.api.client import Client
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, Lease
+from slackwater.kube.marks import decode_annotation
 from slackwater.kube.objects import PREFIX
-from slackwater.tide.heartbeat import watch_lease
+from slackwater.tide.model.leases import watch_lease
 
 APPLIED = f"{PREFIX}applied"
-
-
-class Commit(msgspec.Struct, frozen=True):
-    sha: str
-    time: int
-    """The committer's, in seconds. It orders two commits when one of them is not in the repository."""
 
 
 class Applied(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,31 +1,66 @@
-"""Lends nodes: fence them, check them again, evict, wait for the replacements, and only then switch."""
+"""Lends nodes: fence them, check them again, evict, wait for the replacements, and only then switch.
 
+Watches other clusters for demand during a drain, which holds the lock that their reclaims wait for.
+"""
+
+import contextlib
+import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Self
 
 from slackwater.declaration.units import format_duration
-from slackwater.kube.client import Client
-from slackwater.kube.live import read_state
+from slackwater.errors import SlackwaterError
+from slackwater.kube.api.client import Client, client_for
+from slackwater.kube.api.read import read_pods_on, read_state
+from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
-from slackwater.tide import FOR_PRECISION, KINDS, Eviction, recheck, room_needed
-from slackwater.tide.marked_pools import marked_pools
-from slackwater.tide.marks import FENCE_TAINT
-from slackwater.tide.results import RolesGoal, Step
-from slackwater.tide.roles import Role
-from slackwater.wording import counted, listed
-from slackwater.writers.events import NodeEvent, record_events
-from slackwater.writers.evictor import Evictor
+from slackwater.text import counted, listed
+from slackwater.tide.drain_check import Eviction, recheck, room_needed
+from slackwater.tide.model.marks import FENCE_TAINT, marked_pools
+from slackwater.tide.model.plan import RolesGoal, Step
+from slackwater.tide.model.pods import ONLINE_PODS, UNBOUND_PODS, may_be_demand
+from slackwater.tide.model.roles import Role
+from slackwater.tide.planner import OPTIONAL_KINDS, TIDE_KINDS
+from slackwater.writers.eviction import Evictor
 from slackwater.writers.fences import Fences
-from slackwater.writers.lookout import Lookout
-from slackwater.writers.nodes import read_pods_on
-from slackwater.writers.reporter import Reporter
+from slackwater.writers.progress import NodeEvent, Reporter, record_events
+
+_SECONDS_BETWEEN_LOOKS = 1
+
+
+class Lookout:
+    def __init__(self, contexts: Collection[str], *, stack: str) -> None:
+        self.alarm: str | None = None
+        self._contexts, self._stack = contexts, stack
+        self._done = threading.Event()
+
+    def __enter__(self) -> Self:
+        for context in self._contexts:
+            threading.Thread(target=self._watch, args=[context], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+
+    def _watch(self, context: str) -> None:
+        while not self._done.wait(_SECONDS_BETWEEN_LOOKS):
+            # A cluster that cannot be read cannot be reclaimed in either, so it is no reason to stop.
+            with contextlib.suppress(SlackwaterError):
+                client = client_for(context)
+                if any(map(may_be_demand, client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS))):
+                    state = read_state(client, TIDE_KINDS)
+                    pools = marked_pools(state, stack=self._stack)
+                    if need := room_needed(state, pools, (), stack=self._stack, now=datetime.now(UTC)):
+                        self.alarm = f"in the cluster {context}, {need}"
+
 
 # A pod that the scheduler had placed just before the fence went up may not be bound yet.
 _SECONDS_FOR_BINDINGS = 1.0
 _SHORTEST_REST = 0.2
-_SLOW_KINDS = (*FOR_PRECISION, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
+_SLOW_KINDS = (*OPTIONAL_KINDS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
 _SECONDS_FOR_SLOW_KINDS = 5
 
 
@@ -91,9 +126,9 @@ class Drain:
 
     def _read(self) -> ClusterState:
         """Templates and storage classes change seldom, and are read less often."""
-        kinds = [kind for kind in KINDS if kind not in _SLOW_KINDS]
+        kinds = [kind for kind in TIDE_KINDS if kind not in _SLOW_KINDS]
         if time.monotonic() >= self._slow_kinds_due:
-            kinds, self._slow_kinds_due = list(KINDS), time.monotonic() + _SECONDS_FOR_SLOW_KINDS
+            kinds, self._slow_kinds_due = list(TIDE_KINDS), time.monotonic() + _SECONDS_FOR_SLOW_KINDS
         self._live = ClusterState({**self._live.objects, **read_state(self._client, kinds).objects})
         return self._live
 

@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from slackwater.kube.client import Client, ClusterError
+from slackwater.kube.api.client import Client, ClusterError
+from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import Node
-from slackwater.tide.drafts import belongs_elsewhere
-from slackwater.tide.edits import NodeEdit, edit_for, role_edit, unfence_edit
-from slackwater.tide.marks import FENCE, FENCE_TAINT, MARK, Fence, current_role, read_mark
-from slackwater.tide.results import RolesGoal, Step
-from slackwater.tide.roles import Role
-from slackwater.writers.events import NodeEvent, move_event
-from slackwater.writers.node_edits import edit_nodes, objection_to
-from slackwater.writers.nodes import concurrently
+from slackwater.tide.model.marks import FENCE, FENCE_TAINT, MARK, Fence, current_role, read_mark
+from slackwater.tide.model.node_patch import NodeEdit, edit_for, role_edit, unfence_edit
+from slackwater.tide.model.plan import RolesGoal, Step
+from slackwater.tide.model.roles import Role
+from slackwater.tide.state.pools import belongs_elsewhere
+from slackwater.writers.node_patches import edit_nodes, objection_to
+from slackwater.writers.progress import NodeEvent, move_event
 
 
 class Fences:

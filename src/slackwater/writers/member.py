@@ -6,14 +6,12 @@ from typing import Any
 
 import msgspec
 
-from slackwater.federation.goals import MemberGoal, Resources
-from slackwater.federation.marks import MEMBER_MARK, MemberMark
-from slackwater.federation.member_status import conditions, status_is_ours
-from slackwater.federation.views import FEDERATED_CLUSTERS, PLUGINS_ANNOTATION, FederatedCluster
-from slackwater.kube.annotations import decode_annotation
-from slackwater.kube.client import Client
-from slackwater.kube.revision import REVISION
-from slackwater.writers.member_clients import client_for, retrying_conflicts
+from slackwater.federation.members.status import conditions, status_is_ours
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS, PLUGINS_ANNOTATION, FederatedCluster
+from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
+from slackwater.federation.model.plan import MemberGoal, Resources
+from slackwater.kube.api.client import Client, client_for, retrying_conflicts
+from slackwater.kube.marks import REVISION, decode_annotation
 
 _PULUMI_OPTIONS = ("pulumi.com/patchForce", "pulumi.com/patchFieldManager")
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import msgspec
 
-from slackwater.kube.client import CONNECTIONS, Client
+from slackwater.kube.api.client import CONNECTIONS, Client
+from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import NODES
-from slackwater.mid import MidGoal, MidWrite
 from slackwater.mid.marks import KEYS, MAPS, MARK, Mark, Published, fields_of
-from slackwater.wording import counted
-from slackwater.writers.node_copies import NodeCopies
-from slackwater.writers.nodes import concurrently
+from slackwater.mid.plan import MidGoal, MidWrite
+from slackwater.text import counted
+from slackwater.writers.node_patches import NodeCopies
 
 # Roles are written at the same time, and are more urgent.
 _AT_ONCE = CONNECTIONS // 2

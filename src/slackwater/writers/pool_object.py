@@ -2,12 +2,11 @@
 
 import msgspec
 
-from slackwater.kube.client import Client
+from slackwater.kube.api.client import Client
 from slackwater.kube.objects import PREFIX
-from slackwater.kube.pool_crd import POOL_CRD
-from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS
-from slackwater.tide.katalyst import FINALIZER
-from slackwater.tide.pool_object import is_only_ours, read_pool_mark
+from slackwater.kube.tide_pools import POOL_CRD, TIDE_POOL_CRDS, TIDE_POOLS
+from slackwater.tide.model.ownership import FINALIZER
+from slackwater.tide.model.pool_object import is_only_ours, read_pool_mark
 
 
 class PoolStatusGoal(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):

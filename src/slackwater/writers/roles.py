@@ -1,5 +1,13 @@
-"""Gives a pool's nodes their roles: reclaims first, then the other plain writes, then the drain."""
+"""Gives a pool's nodes their roles: reclaims first, then the other plain writes, then the drain.
 
+Evicts online pods from a node that stays online, for a waiting pod that can use no other.
+
+It needs no fence: the replacements are scheduled while the evicted pods still hold their room.
+
+Lets go of a pool's nodes, on destroy or when the pool has left git. No pod is evicted.
+"""
+
+import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -7,25 +15,32 @@ from functools import partial
 from msgspec.structs import replace
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.client import Client, ClusterError
-from slackwater.kube.nodes import Node
-from slackwater.kube.pods import Pod
-from slackwater.tide.drafts import belongs_elsewhere
-from slackwater.tide.edits import NodeEdit, edit_for
-from slackwater.tide.marks import current_role
-from slackwater.tide.pod_types import offline_work, victims
-from slackwater.tide.results import Action, RolesGoal, Step
-from slackwater.tide.roles import Role
-from slackwater.tide.surge import is_detached
-from slackwater.wording import counted, listed
+from slackwater.kube.api.client import Client, ClusterError
+from slackwater.kube.api.read import concurrently, read_pods_on, read_state
+from slackwater.kube.nodes import NODES, Node
+from slackwater.kube.pods import PODS, Pod
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.text import counted, listed
+from slackwater.tide.drain_check import recheck_room
+from slackwater.tide.model.marks import MARK, current_role, read_fence, read_mark
+from slackwater.tide.model.node_patch import NodeEdit, edit_for, release_edit, unfence_edit
+from slackwater.tide.model.ownership import FINALIZER
+from slackwater.tide.model.plan import Action, RolesGoal, Step
+from slackwater.tide.model.pods import is_detached, needs_online_label, offline_work, victims
+from slackwater.tide.model.roles import POOL_LABEL, Role
+from slackwater.tide.planner import TIDE_KINDS
+from slackwater.tide.state.pools import belongs_elsewhere
 from slackwater.writers.drain import Drain
-from slackwater.writers.events import move_event, record_events
-from slackwater.writers.eviction import delete_pod, mark_disrupted, reattach
-from slackwater.writers.making_room import make_room
-from slackwater.writers.node_edits import edit_nodes
-from slackwater.writers.nodes import concurrently, read_pods_on
-from slackwater.writers.release import run_by_katalyst
-from slackwater.writers.reporter import Reporter
+from slackwater.writers.eviction import (
+    NO_LONGER_THAT_POD,
+    delete_pod,
+    evict,
+    is_about_the_pod,
+    mark_disrupted,
+    reattach,
+)
+from slackwater.writers.node_patches import edit_nodes
+from slackwater.writers.progress import NodeEvent, Reporter, move_event, record_events
 
 Roles = dict[str, Role | None]
 
@@ -115,3 +130,67 @@ def _write(
             reporter,
         )
     return roles
+
+
+def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
+    steps, now = {step.node: step for step in goal.pending if step.makes_room}, datetime.now(UTC)
+    if not steps or reporter.cancelled.is_set():
+        return
+    evictions = recheck_room(read_state(client, TIDE_KINDS), goal, now=now)
+    if later := sorted(steps.keys() - evictions.keys()):
+        reporter.warn(
+            f"no pod is evicted from {listed(later)} in this run: their places are not free yet, or no pod waits"
+        )
+
+    def note(node: Node) -> NodeEdit | None:
+        if not (mark := read_mark(node)):
+            return None
+        encoded = replace(mark, made_room_at=now).encode()
+        return NodeEdit(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
+
+    # The mark comes first, so that no failure leads to a second round of evictions for the same pod.
+    noted = edit_nodes(client, list(evictions), note).written
+    for pod in (pod for name in noted for pod in evictions[name]):
+        try:
+            evict(client, pod)
+        except ClusterError as error:
+            if not is_about_the_pod(error):
+                raise
+            if error.status not in NO_LONGER_THAT_POD:
+                reporter.warn(f"the eviction of {pod.key} is refused: {error.cause}")
+    record_events(client, (NodeEvent(node, "MadeRoom", steps[name].reason) for name, node in noted.items()), reporter)
+
+
+def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
+    """Finds the nodes from their live marks and labels, since the state may be behind after a killed run."""
+    state = read_state(client, (NODES, PODS))
+    keep_online_label = needs_online_label(state, goal.pool.keys)
+    handed_back = run_by_katalyst(client, goal.pool.name)
+
+    def edit(node: Node) -> NodeEdit | None:
+        if not _is_member(node, goal):
+            fence = read_fence(node)
+            return unfence_edit(node) if fence and (fence.stack, fence.pool) == (goal.stack, goal.pool.name) else None
+        if handed_back:
+            unfence = unfence_edit(node)
+            mark = {MARK: None} if MARK in node.metadata.annotations else {}
+            return dataclasses.replace(unfence, annotations=unfence.annotations | mark)
+        return release_edit(node, keys=goal.pool.keys, keep_online_label=keep_online_label)
+
+    released = edit_nodes(client, [node.name for node in state.nodes if edit(node)], edit).written
+    concurrently(
+        partial(reattach, client), filter(is_detached, (pod for node in released for pod in state.pods_on(node)))
+    )
+    message = f"The stack {goal.stack} no longer has the pool {goal.pool.name}"
+    record_events(client, (NodeEvent(node, "Released", message) for node in released.values()), reporter)
+
+
+def run_by_katalyst(client: Client, pool: str) -> bool:
+    live = client.get(TIDE_POOLS, pool)
+    return live is not None and FINALIZER in live.metadata.finalizers
+
+
+def _is_member(node: Node, goal: RolesGoal) -> bool:
+    if mark := read_mark(node):
+        return (mark.stack, mark.pool) == (goal.stack, goal.pool.name)
+    return node.metadata.labels.get(POOL_LABEL) == goal.pool.name

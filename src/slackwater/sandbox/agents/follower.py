@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Generic
 
-from slackwater.kube.client import Client, ClusterError
-from slackwater.kube.mirror import Mirror
+from slackwater.kube.api.client import Client, ClusterError
+from slackwater.kube.api.informer import Mirror
 from slackwater.kube.objects import Kind, ObjectT
 
 RETRY_SECONDS = 0.25

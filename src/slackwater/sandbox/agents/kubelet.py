@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 
-from slackwater.kube.client import Client, ClusterError
+from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.pods import PODS, Pod
 from slackwater.sandbox.description import START_AFTER, STOP_AFTER
 

@@ -1,1 +1,0 @@
-"""Pulumi's state backend, where Pulumi's own commands do not reach."""

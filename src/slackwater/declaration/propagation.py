@@ -1,0 +1,119 @@
+"""PropagationPolicy and ClusterPropagationPolicy manifests."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from slackwater.declaration.yaml.documents import Document, KeyPath
+from slackwater.declaration.yaml.validation import suggestion, validate
+from slackwater.kube.selectors import NodeSelectorTerm
+from slackwater.kube.taints import Toleration
+
+
+class Preferences(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    weight: int | None = None
+    min_replicas: int = 0
+    max_replicas: int | None = None
+    priority: int = 0
+    """Under `maxClusters`, members with a higher one are chosen first."""
+
+
+class Policy(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """What a policy asks for. It has no name, so that renaming one moves no replica."""
+
+    divide: bool = True
+    """Split the replicas. Otherwise each chosen member gets them all."""
+    placement: dict[str, Preferences] = {}
+    cluster_selector: dict[str, str] = {}
+    cluster_affinity: tuple[NodeSelectorTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    max_clusters: int | None = None
+    avoid_disruption: bool = True
+
+
+def read_policy(document: Document, *, members: Collection[str] | None) -> Policy:
+    document = document.without_nulls()
+    for path, instead in _retired(document.data.get("spec")):
+        raise document.error(["spec", *path], f"KubeAdmiral has retired this key; {instead}")
+    validate(document, "propagation-policy")
+    spec = document.data["spec"]
+    for path, message in (*_unsupported(spec), *_placement_faults(spec, members), *_affinity_faults(spec)):
+        raise document.error(["spec", *path], message)
+    fields = {
+        **spec,
+        "divide": spec["schedulingMode"] == "Divide",
+        "placement": {entry["cluster"]: entry.get("preferences", {}) for entry in spec.get("placement", ())},
+        "avoidDisruption": _avoids_disruption(spec),
+    }
+    return msgspec.convert(fields, Policy, strict=False)
+
+
+def _retired(spec: object) -> Iterator[tuple[KeyPath, str]]:
+    """Older releases and their guides have these. The schema has not yet been checked."""
+    if not isinstance(spec, dict):
+        return
+    if "stickyCluster" in spec:
+        yield ["stickyCluster"], "remove it: replicas stay where they are until the count or the policy changes"
+    if "replicaRescheduling" in spec:
+        yield ["replicaRescheduling"], "move it under `reschedulePolicy`"
+    for index, entry in enumerate(placement if isinstance(placement := spec.get("placement"), list) else ()):
+        if isinstance(entry, dict) and "clusterName" in entry:
+            yield ["placement", index, "clusterName"], "rename it to `cluster`"
+
+
+def _avoids_disruption(spec: Mapping[str, Any]) -> bool:
+    return bool(spec.get("reschedulePolicy", {}).get("replicaRescheduling", {}).get("avoidDisruption", True))
+
+
+def _unsupported(spec: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
+    if "autoMigration" in spec:
+        yield ["autoMigration"], "is not supported; `--rebalance` moves replicas that do not fit"
+    if spec.get("replicasStrategy", "Spread") != "Spread":
+        yield ["replicasStrategy"], f"{spec['replicasStrategy']} is not supported; only Spread is"
+    if spec.get("schedulingProfile"):
+        yield ["schedulingProfile"], "is not supported; the filters and the weighing are fixed"
+    rescheduling = spec.get("reschedulePolicy", {})
+    if rescheduling.get("disableRescheduling"):
+        yield ["reschedulePolicy", "disableRescheduling"], "is not supported; a split follows its declaration"
+    for trigger, on in rescheduling.get("rescheduleWhen", {}).items():
+        path = ["reschedulePolicy", "rescheduleWhen", trigger]
+        if trigger == "policyContentChanged" and not on:
+            yield path, "false is not supported; a split follows its policy"
+        # While disruption is avoided, a further trigger would move nothing.
+        elif trigger != "policyContentChanged" and on and not _avoids_disruption(spec):
+            yield path, "is not supported with avoidDisruption: false; `--rebalance` asks for a fresh split"
+
+
+def _placement_faults(spec: Mapping[str, Any], members: Collection[str] | None) -> Iterator[tuple[KeyPath, str]]:
+    seen: set[str] = set()
+    for index, entry in enumerate(spec.get("placement", ())):
+        name, preferences = entry["cluster"], entry.get("preferences", {})
+        if members is not None and name not in members:
+            yield ["placement", index, "cluster"], f"no member {name!r} is declared; {suggestion(name, members)}"
+        if name in seen:
+            yield ["placement", index, "cluster"], f"the member {name!r} is listed twice"
+        seen.add(name)
+        least = preferences.get("minReplicas", 0)
+        if least > (most := preferences.get("maxReplicas", least)):
+            yield ["placement", index, "preferences", "minReplicas"], f"{least} is more than maxReplicas, {most}"
+
+
+def _affinity_faults(spec: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
+    for index, term in enumerate(spec.get("clusterAffinity", ())):
+        for field, requirements in term.items():
+            for position, requirement in enumerate(requirements):
+                if fault := _requirement_fault(requirement, of_field=field == "matchFields"):
+                    yield ["clusterAffinity", index, field, position], fault
+
+
+def _requirement_fault(requirement: Mapping[str, Any], *, of_field: bool) -> str | None:
+    operator, values = requirement["operator"], requirement.get("values", [])
+    if of_field and (requirement["key"] != "metadata.name" or operator not in ("In", "NotIn")):
+        return "matchFields supports only metadata.name, with In or NotIn"
+    if operator in ("In", "NotIn"):
+        return None if values else f"{operator} needs at least one value"
+    if operator in ("Gt", "Lt"):
+        is_number = len(values) == 1 and values[0].removeprefix("-").isdecimal()
+        return None if is_number else f"{operator} needs one value, a whole number in quotes"
+    return f"{operator} takes no values" if values else None

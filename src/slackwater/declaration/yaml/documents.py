@@ -1,0 +1,127 @@
+"""YAML documents that know the line of everything in them."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, SequenceNode
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from slackwater.declaration.yaml.parse import MAX_DEPTH, TreeReader, compose, syntax_fault
+from slackwater.errors import SlackwaterError
+from slackwater.kube.objects import without_nulls
+
+KeyPath = Sequence[str | int]
+
+_MAX_BYTES = 16 * 2**20
+
+
+class DeclarationError(SlackwaterError):
+    """A fault in the user's files. The message starts with `file:line:`."""
+
+
+@dataclass(frozen=True)
+class Document:
+    """Plain data, and where it came from."""
+
+    data: Any
+    source: str
+    tree: Any = None
+    """The YAML nodes behind `data`. A document built in Python has none, and so no lines."""
+    text: str = field(default="", repr=False)
+    """The whole file."""
+
+    @property
+    def kind(self) -> str | None:
+        kind = self.data.get("kind") if isinstance(self.data, dict) else None
+        return kind if isinstance(kind, str) else None
+
+    def location(self, path: KeyPath = ()) -> str:
+        """`file:line` of the key at `path`, or of the nearest enclosing one that exists."""
+        if self.tree is None:
+            return self.source
+        return f"{self.source}:{_descend(self.tree, path)[0].start_mark.line + 1}"
+
+    def error(self, path: KeyPath, message: str) -> DeclarationError:
+        dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+        return DeclarationError(": ".join(part for part in (self.location(path), dotted, message) if part))
+
+    def without_nulls(self) -> "Document":
+        """As in Kubernetes, a key with nothing after it is a key left out."""
+        return replace(self, data=without_nulls(self.data))
+
+    def part(self, *path: str | int) -> "Document":
+        data = self.data
+        for step in path:
+            data = data[step]
+        return replace(self, data=data, tree=self.tree and _descend(self.tree, path)[1])
+
+
+def read_documents(path: Path) -> list[Document]:
+    """The file's documents, without empty ones, and with each `kind: List` opened."""
+    source = os.path.relpath(path)
+    text = _read_text(path, source)
+    if not text.strip():
+        # A failed export leaves such a file, and to read it as nothing would remove all that it declared.
+        raise DeclarationError(f"{source}:1: the file is empty; one that is meant to declare nothing holds a comment")
+    try:
+        trees = compose(text)
+        reader = TreeReader()
+        for tree in trees:
+            reader.normalise(tree)
+        construct = YAML(typ="safe", pure=True).constructor.construct_document
+        documents = [Document(construct(tree), source, tree, text) for tree in trees]
+    except MaxDepthExceededError as error:
+        message = f"values nest more than {MAX_DEPTH} deep"
+        raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {message}") from error
+    except MarkedYAMLError as error:
+        line, problem = syntax_fault(text, error)
+        raise DeclarationError(f"{source}:{line}: {problem}") from error
+    except ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error
+    return [item for document in documents for item in _items(document)]
+
+
+def _read_text(path: Path, source: str) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
+            raise DeclarationError(f"{source}:1: the file is larger than {_MAX_BYTES // 2**20} MiB")
+        return content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise DeclarationError(f"{source}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error
+
+
+def _items(document: Document) -> Iterator[Document]:
+    if document.kind == "List" and isinstance(document.data.get("items"), list):
+        for index in range(len(document.data["items"])):
+            yield from _items(document.part("items", index))
+    elif document.data is not None:
+        yield document
+
+
+def _descend(tree: Any, path: KeyPath) -> tuple[Any, Any]:
+    """The key node and the value node at `path`, as far as it exists."""
+    found = (tree, tree)
+    for step in path:
+        parent = found[1]
+        if isinstance(parent, MappingNode):
+            children = [(key, value) for key, value in parent.value if key.value == str(step)]
+        elif isinstance(parent, SequenceNode) and isinstance(step, int):
+            children = [(item, item) for item in parent.value[step : step + 1]]
+        else:
+            children = []
+        if not children:
+            break
+        found = children[-1]
+    return found

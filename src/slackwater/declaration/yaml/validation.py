@@ -1,0 +1,92 @@
+"""Checks documents against the JSON Schemas, and words the first fault for a person.
+
+A schema may give `expected` beside its constraints: words that finish the sentence "must be ...".
+"""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from slackwater.declaration.yaml.conformance import surely_conforms
+from slackwater.declaration.yaml.documents import Document, KeyPath
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+
+SCHEMAS = Path(__file__).parent.with_name("schemas")
+
+_NUMBER_OR_BOOLEAN = re.compile(r"[0-9]+|true|false")
+_TYPE_WORDS = {
+    "object": "a mapping",
+    "array": "a list",
+    "string": "text (put it in quotes)",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "null": "empty",
+}
+
+
+def validate(document: Document, schema: str) -> None:
+    """Raise a `DeclarationError` with file and line unless the document fits `schemas/<schema>.json`."""
+    if fault := find_fault(document.data, schema):
+        raise document.error(*fault)
+
+
+def find_fault(data: Any, schema: str) -> tuple[KeyPath, str] | None:
+    if surely_conforms(data, _schema(schema)):
+        return None
+    from jsonschema import Draft202012Validator
+
+    found = Draft202012Validator(_schema(schema)).iter_errors(data)
+    # A misspelt key is also a missing one, and the misspelling is the more useful thing to hear.
+    errors = sorted(found, key=lambda error: error.validator != "additionalProperties")
+    return _explain(errors[0]) if errors else None
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Ends a message about an unknown name: the nearest right one, or else all of them."""
+    by_lower_case = {option.lower(): option for option in sorted(known)}
+    if close := difflib.get_close_matches(str(name).lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    return f"known: {', '.join(by_lower_case.values()) or 'none'}"
+
+
+@cache
+def _schema(name: str) -> Any:
+    return json.loads((SCHEMAS / f"{name}.json").read_bytes())
+
+
+def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
+    path = list(error.absolute_path)
+    schema: Any = error.schema
+    instance: Any = error.instance
+    rule: Any = error.validator_value
+    if error.validator == "additionalProperties":
+        known = schema.get("properties", {})
+        unknown = next(key for key in instance if key not in known)
+        return [*path, str(unknown)], f"unknown key; {suggestion(unknown, known)}"
+    if error.validator == "required":
+        return path, f"the key {next(key for key in rule if key not in instance)!r} is missing"
+    if "expected" in schema:
+        expected = schema["expected"]
+    elif error.validator == "type":
+        expected = " or ".join(_TYPE_WORDS[name] for name in ([rule] if isinstance(rule, str) else rule))
+    elif error.validator in ("enum", "const"):
+        expected = " or ".join(map(repr, rule if error.validator == "enum" else [rule]))
+    else:
+        return path, error.message
+    quoted = error.validator == "type" and isinstance(instance, str) and _NUMBER_OR_BOOLEAN.fullmatch(instance)
+    unquote = "; leave out the quotes" if quoted and rule in ("integer", "number", "boolean") else ""
+    # What is under `env` may be a secret, however it was written.
+    return path, f"must be {expected}" + ("" if "env" in path else f", not {_describe(instance)}{unquote}")
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, dict | list):
+        return _TYPE_WORDS["object" if isinstance(value, dict) else "array"] if value else "empty"
+    return "empty" if value is None else json.dumps(value, ensure_ascii=False, default=str)

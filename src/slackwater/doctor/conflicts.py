@@ -1,0 +1,109 @@
+"""Others who write what the stack would write."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.doctor.controllers import find_programs
+from slackwater.doctor.findings import Check, Finding
+from slackwater.federation.members.deployments import Holding, reconciler_of
+from slackwater.federation.members.status import kept_up_by_kubeadmiral
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
+from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
+from slackwater.federation.model.plan import FederationPlan
+from slackwater.kube.marks import decode_annotation
+from slackwater.kube.state import ClusterState
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.kube.workloads import DEPLOYMENTS
+from slackwater.mid.decision import HAND_OVER, Decider
+from slackwater.scheduling.pod_index import Census
+from slackwater.text import listed
+from slackwater.tide.model.ownership import pool_refusal
+
+_LET_GO = {
+    "KubeAdmiral": (
+        "stop KubeAdmiral and remove the label kubeadmiral.io/managed; or first give its Secrets, ConfigMaps, claims "
+        "and ServiceAccount a policy of their own, and only then orphan it, "
+        "or KubeAdmiral deletes those from the members"
+    ),
+    "Argo CD": "take it out of its Application without pruning it, and remove Argo CD's tracking label or annotation",
+    "Flux": "take it out of its Kustomization or HelmRelease without pruning it, and remove Flux's labels",
+}
+
+
+def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
+    if not cluster.pools:
+        return
+    census, live = Census(state), state.by_key(TIDE_POOLS)
+    for pool in cluster.pools:
+        if refused := pool_refusal(pool.name, state, census, stack=stack, now=now):
+            problem, _, remedy = refused.rpartition(": ")
+            yield Check.WRITERS.fault(f"pool {pool.name}: {problem}", remedy)
+        if pool.name in live and (reconciler := reconciler_of(live[pool.name].metadata)):
+            yield Check.WRITERS.fault(f"the TideNodePool {pool.name} is managed by {reconciler}", _let_go(reconciler))
+
+
+def check_mid_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
+    if not cluster.colocation:
+        return
+    for manager in find_programs(state, "koord-manager"):
+        if manager.enables("controllers", "noderesource") and manager.enables("noderesource-plugins", "MidResource"):
+            yield Check.WRITERS.fault(
+                f"koord-manager ({manager.deployment}) runs its Mid plugin, which writes or deletes the same keys",
+                HAND_OVER,
+            )
+    decider = Decider(cluster, state, stack=stack, now=now)
+    refused: dict[str, list[str]] = {}
+    for node in decider.published:
+        if (decision := decider.decide(node)).foreign:
+            refused.setdefault(decision.reason, []).append(node)
+    for reason, nodes in refused.items():
+        problem, _, remedy = reason.partition("; ")
+        yield Check.WRITERS.fault(f"{problem}, on {listed(nodes)}", remedy)
+
+
+def check_workload_writers(member: str, state: ClusterState, federation: FederationPlan) -> Iterator[Finding]:
+    for live in state.all(DEPLOYMENTS):
+        plan = federation.workloads.get(live.key)
+        if plan is None or member not in plan.weights:
+            continue
+        holding, goal = Holding(member=member, live=live, has_autoscaler=False), plan.goal
+        if refused := holding.refusal(goal.stack, goal.split, adopt=goal.adopt):
+            problem, _, remedy = refused.partition("; ")
+            if holding.reconciler:
+                remedy = f"{_let_go(holding.reconciler)}; then list {live.key} under `adopt` in fleet.yaml"
+            yield Check.WRITERS.fault(f"{live.key}: {problem}", remedy or "declare it in one stack only")
+
+
+def check_host_writers(declaration: Declaration, host: ClusterState, *, now: datetime) -> Iterator[Finding]:
+    federated = host.by_key(FEDERATED_CLUSTERS)
+    names = [cluster.name for cluster in declaration.clusters]
+    if missing := [name for name in names if name not in federated]:
+        yield Check.CRDS.fault(
+            f"there is no FederatedCluster for {listed(missing)}",
+            "join the member with KubeAdmiral, under the name that it has in fleet.yaml",
+        )
+    found = [federated[name] for name in names if name in federated]
+    period = declaration.cluster_health_check_period
+    if kept_up := [live.name for live in found if kept_up_by_kubeadmiral(live, period=period, now=now)]:
+        yield Check.WRITERS.advice(
+            f"KubeAdmiral keeps the status of {listed(kept_up)} up, so only the labels and the plugins annotation "
+            "will be written",
+            "run its controller manager with --enable-katalyst-support if CNR figures are to follow",
+        )
+    for live in found:
+        mark = decode_annotation(live.metadata.annotations.get(MEMBER_MARK), MemberMark)
+        if mark and mark.stack != declaration.stack:
+            yield Check.WRITERS.fault(
+                f"the FederatedCluster {live.name} belongs to the stack {mark.stack!r}",
+                f"declare it in one stack only; if that stack is gone, remove the annotation {MEMBER_MARK}",
+            )
+        if reconciler := reconciler_of(live.metadata):
+            yield Check.WRITERS.advice(
+                f"the FederatedCluster {live.name} is also managed by {reconciler}",
+                "leave the labels that fleet.yaml declares, and the plugins annotation, out of that manifest",
+            )
+
+
+def _let_go(reconciler: str) -> str:
+    return _LET_GO.get(reconciler, f"have {reconciler} let go of it")

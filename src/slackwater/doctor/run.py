@@ -1,0 +1,145 @@
+"""Runs every check on every cluster."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from slackwater.declaration.model import Cluster, Declaration, Part
+from slackwater.doctor import conflicts, permissions
+from slackwater.doctor.autoscalers import check_autoscaler, check_karpenter, with_karpenters_pools
+from slackwater.doctor.controllers import PROGRAMS
+from slackwater.doctor.findings import Check, Finding, Severity
+from slackwater.doctor.permissions import check_permissions
+from slackwater.doctor.pools import check_selectors, check_tolerations
+from slackwater.doctor.prerequisites import check_expiry, check_host_crds, check_member_crds, check_metrics, serves
+from slackwater.errors import SlackwaterError
+from slackwater.federation.model.kinds import HOST_KINDS
+from slackwater.federation.model.plan import FederationPlan
+from slackwater.federation.planner import plan_federation
+from slackwater.kube.api.client import Client
+from slackwater.kube.api.read import read_cluster, sickness
+from slackwater.kube.objects import NAMESPACES, Kind
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.plan.planner import shared_nodes
+from slackwater.snapshot import CONCURRENT_READS, kinds_to_read
+from slackwater.tide.model.plan import Outlook
+from slackwater.tide.planner import plan_tide
+
+HOST = "_host"
+
+
+@dataclass
+class _Visit:
+    """What asking one API server showed."""
+
+    findings: list[Finding] = field(default_factory=list)
+    state: ClusterState | Unreachable = field(default_factory=lambda: Unreachable("it was not read"))
+
+
+class Examination(NamedTuple):
+    findings: dict[str, list[Finding]]
+    """Each member's, and the host's under `_host`."""
+    outlooks: dict[str, Outlook]
+    """By `cluster/pool`."""
+
+
+def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -> Examination:
+    """Without `applying`, reading is all that must be allowed."""
+    with ThreadPoolExecutor(CONCURRENT_READS) as threads:
+        started = {each.name: threads.submit(_visit, declaration, each, applying, now) for each in declaration.clusters}
+        if declaration.host_context:
+            started[HOST] = threads.submit(_visit, declaration, None, applying, now)
+    visits = {name: future.result() for name, future in started.items()}
+    snapshot = Snapshot(
+        clusters={each.name: visits[each.name].state for each in declaration.clusters},
+        host=visits[HOST].state if HOST in visits else None,
+    )
+    inspected = inspect(declaration, snapshot, now=now)
+    findings = {name: [*visit.findings, *inspected.get(name, ())] for name, visit in visits.items()}
+    return Examination(findings, _outlooks(declaration, snapshot, now))
+
+
+def _outlooks(declaration: Declaration, snapshot: Snapshot, now: datetime) -> dict[str, Outlook]:
+    return {
+        f"{cluster.name}/{name}": pool.outlook
+        for cluster in declaration.clusters
+        if isinstance(state := snapshot.clusters[cluster.name], ClusterState) and not shared_nodes(cluster, state)
+        for name, pool in plan_tide(cluster, state, stack=declaration.stack, now=now, budgeted=False).items()
+        if pool.outlook
+    }
+
+
+def inspect(declaration: Declaration, snapshot: Snapshot, *, now: datetime) -> dict[str, list[Finding]]:
+    """The checks that need only the objects."""
+    federation = plan_federation(declaration, snapshot, mid={}, lent={}, now=now)
+    found = {
+        cluster.name: list(_inspect_member(declaration, cluster, state, federation, now))
+        for cluster in declaration.clusters
+        if isinstance(state := snapshot.clusters[cluster.name], ClusterState)
+    }
+    if isinstance(snapshot.host, ClusterState):
+        found[HOST] = list(conflicts.check_host_writers(declaration, snapshot.host, now=now))
+    return found
+
+
+def kinds_to_inspect(declaration: Declaration, cluster: Cluster) -> Sequence[Kind[Any]]:
+    return (*kinds_to_read(declaration, cluster), PROGRAMS)
+
+
+def _inspect_member(
+    declaration: Declaration, cluster: Cluster, state: ClusterState, federation: FederationPlan, now: datetime
+) -> Iterator[Finding]:
+    sent_here = [each for each in declaration.workloads if cluster.name in federation.workloads[each.key].weights]
+    yield from check_metrics(cluster, state, stack=declaration.stack, now=now)
+    yield from check_selectors(cluster, state)
+    for pool in cluster.pools:
+        yield from check_tolerations(pool, state, sent_here)
+    yield from conflicts.check_pool_writers(cluster, state, stack=declaration.stack, now=now)
+    yield from conflicts.check_mid_writers(cluster, state, stack=declaration.stack, now=now)
+    yield from conflicts.check_workload_writers(cluster.name, state, federation)
+    yield from check_autoscaler(cluster.pools, state, now=now)
+    yield from check_karpenter(cluster.pools, state)
+
+
+def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool, now: datetime) -> _Visit:
+    """Without a cluster, visits the host."""
+    context = cluster.context if cluster else declaration.host_context or ""
+    # Pulumi's preview tells the host from another cluster by one of its namespaces.
+    kinds = kinds_to_inspect(declaration, cluster) if cluster else (*HOST_KINDS, NAMESPACES)
+    visit = _Visit()
+    try:
+        client = Client(context)
+        if unhealthy := sickness(client, declaration.health_timeout):
+            remedy = f"see which check fails in `kubectl --context {context} get --raw '/healthz?verbose'`"
+            visit.findings.append(Check.ACCESS.fault(f"it is unhealthy, so nothing is lent: {unhealthy}", remedy))
+        visit.findings += check_expiry(client, now=now)
+        unreadable = check_permissions(client, permissions.to_read(kinds), purpose="plan, so most checks did not run")
+        visit.findings += unreadable
+        if applying:
+            visit.findings += check_permissions(client, _to_apply(client, declaration, cluster), purpose="apply")
+        if applying and cluster and cluster.pools:
+            # Only advice, since the watcher may have credentials of its own.
+            wanted = permissions.to_watch(declaration.stack)
+            visit.findings += check_permissions(client, wanted, purpose="watch or pause", severity=Severity.ADVICE)
+        visit.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
+        if not unreadable:
+            visit.state = read_cluster(context, kinds, health_timeout=declaration.health_timeout)
+            if isinstance(visit.state, Unreachable):
+                raise SlackwaterError(visit.state.cause)
+            visit.state = with_karpenters_pools(client, visit.state)
+    except SlackwaterError as error:
+        remedy = f"see that `kubectl --context {context} get --raw /healthz` answers ok, and run this again"
+        visit.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))
+    return visit
+
+
+def _to_apply(client: Client, declaration: Declaration, cluster: Cluster | None) -> Iterator[permissions.Need]:
+    if cluster is None:
+        yield from permissions.to_apply_on_the_host(declaration)
+        return
+    yield from permissions.to_apply(declaration, cluster)
+    if cluster.pools and Part.TIDE not in declaration.observe_only and not serves(client, TIDE_POOLS):
+        yield from permissions.to_install_the_pool_crd()

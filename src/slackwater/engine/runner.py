@@ -1,0 +1,190 @@
+"""Runs Pulumi on a plan that is already made."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from slackwater import toolchain
+from slackwater.engine.backend import find_backend, message_for, prune_history
+from slackwater.engine.handoff import Handoff, offer
+from slackwater.engine.recovery import TORN, Lock, is_locked, read_locks, remove_torn_attributes
+from slackwater.errors import SlackwaterError
+from slackwater.report.preview import Preview, read_events
+
+_SECONDS_TO_STOP = 20
+
+
+class LockedError(SlackwaterError):
+    """Another update holds the stack's lock, or a killed one has left it behind."""
+
+    def __init__(self, stack: str, locks: Sequence[Lock]) -> None:
+        super().__init__(
+            f"the stack is locked by {', '.join(map(str, locks)) or 'another update'}; "
+            f"if that run has ended, release the lock with `pulumi cancel --stack {stack}`"
+        )
+
+
+class UpdateError(SlackwaterError):
+    """Pulumi ran, and failed."""
+
+
+class StoppedError(SlackwaterError):
+    """The run was cancelled on request."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    project: Path
+    organization: str = ""
+    """What goes before a stack's name in Pulumi Cloud, unless it is the login's default."""
+    should_stop: Callable[[], bool] | None = None
+    """Asked throughout a run that nobody attends. Without it, the run belongs to the terminal and its Ctrl-C."""
+
+    @property
+    def has_project(self) -> bool:
+        return (self.project / "Pulumi.yaml").is_file()
+
+    def preview(self, handoff: Handoff) -> Preview:
+        """`pulumi preview` with the policy pack. Writes nothing, and needs only read access to the clusters."""
+        # The program would stop at a violation, before Pulumi had seen the deletions. The pack reports it instead.
+        handoff = handoff._replace(plan=msgspec.structs.replace(handoff.plan, violations=()))
+        with offer(handoff) as variables:
+            # Only as a stream does the JSON of a preview include policy violations.
+            variables |= {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
+            arguments = ["preview", "--json", "--non-interactive", *self._policy_pack()]
+            result = self._run(handoff.plan.stack, arguments, variables=variables)
+        found = read_events(result.stdout.split("\n"))
+        if result.returncode and not found.errors:
+            return replace(found, errors=(" ".join(result.stderr.split()) or "the preview failed",))
+        return found
+
+    def update(self, handoff: Handoff) -> None:
+        """`pulumi up` with the policy pack, showing its progress on standard error."""
+        self._up(handoff, self._policy_pack())
+
+    def retreat(self, handoff: Handoff, *, preview: Preview | None = None) -> None:
+        """`pulumi up` of roles and Mid alone. It deletes nothing, and loads no pack: no rule may object to it.
+
+        `preview` tells which of their parents are yet to be created. Any other must be no target, or Pulumi refuses to
+        leave out its other children.
+        """
+        wanted: list[tuple[str, str, str]] = []
+        for name, cluster in handoff.plan.clusters.items():
+            pools = (pool for pool, planned in cluster.pools.items() if planned.goal.pending)
+            wanted += [("NodePool", "NodeRoles", f"{name}/{pool}") for pool in pools]
+            if cluster.mid and cluster.mid.goal.pending:
+                wanted.append(("MidAllocatable", "MidResources", name))
+        new = {resource for operation, resource in (preview.steps if preview else ()) if operation == "create"}
+        targets = [f"{kind} {name}" for _, kind, name in wanted]
+        targets += sorted(new & {f"{parent} {name}" for parent, _, name in wanted})
+        targets += [resource for resource in new if resource.startswith("Fleet ")]
+        # With no target it would be a whole update, and delete all that the narrowed declaration leaves out.
+        if wanted:
+            self._up(handoff, [f"--target=**:{target.replace(' ', '::', 1)}" for target in targets])
+
+    def prune_history(self, stack: str) -> None:
+        prune_history(find_backend(self.project, _environment()), stack)
+
+    def export_state(self, stack: str) -> dict[str, Any]:
+        """Its secrets stay encrypted."""
+        return msgspec.json.decode(self._state_command(stack, "export"), type=dict[str, Any])
+
+    def import_state(self, stack: str, state: Mapping[str, Any]) -> None:
+        self._state_command(stack, "import", stdin=msgspec.json.encode(state).decode())
+
+    def _state_command(self, stack: str, verb: str, *, stdin: str | None = None) -> str:
+        result = self._run(stack, ["stack", verb], stdin=stdin)
+        self._raise_if_locked(stack, result.stderr)
+        if result.returncode:
+            raise SlackwaterError(f"`pulumi stack {verb}` failed: {result.stderr.strip()}")
+        return result.stdout
+
+    def _up(self, handoff: Handoff, options: Sequence[str]) -> None:
+        stack, arguments = (
+            handoff.plan.stack,
+            ["up", "--yes", "--skip-preview", "--message", message_for(handoff.plan), *options],
+        )
+        with offer(handoff) as variables:
+            # The history holds the same copy of the state, and only there can ours be told from other people's.
+            variables |= {"PULUMI_DISABLE_CHECKPOINT_BACKUPS": "true"}
+            result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
+            if (locks := read_locks(result.stderr)) and all(lock.is_abandoned() for lock in locks):
+                print(f"releasing the lock of {locks[0]}, which has ended", file=sys.stderr)
+                self._recover(stack)
+                result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
+        self._raise_if_locked(stack, result.stderr)
+        sys.stderr.write(result.stderr)
+        if result.returncode:
+            raise UpdateError("the update failed; Pulumi's messages above say why")
+
+    def _raise_if_locked(self, stack: str, messages: str) -> None:
+        if is_locked(messages):
+            raise LockedError(self._qualified(stack), read_locks(messages))
+
+    def _qualified(self, stack: str) -> str:
+        return f"{self.organization}/{stack}" if self.organization else stack
+
+    def _recover(self, stack: str) -> None:
+        self._run(stack, ["cancel", "--yes"])
+        # An import drops the operations that were under way. All of ours can be repeated.
+        if (state := self._run(stack, ["stack", "export"])).returncode == 0:
+            self._run(stack, ["stack", "import"], stdin=state.stdout)
+
+    def _policy_pack(self) -> list[str]:
+        return ["--policy-pack", "policy"] if (self.project / "policy" / "PulumiPolicy.yaml").is_file() else []
+
+    def _run(
+        self,
+        stack: str,
+        arguments: Sequence[str],
+        *,
+        variables: Mapping[str, str] = {},
+        stdin: str | None = None,
+        stdout: IO[str] | int = subprocess.PIPE,
+    ) -> subprocess.CompletedProcess[str]:
+        if not self.has_project:
+            raise SlackwaterError(f"applying needs a Pulumi project, and {self.project.resolve()} has no Pulumi.yaml")
+        unattended = self.should_stop is not None
+        environment = {**_environment(), **variables}
+        with subprocess.Popen(
+            ["pulumi", *arguments, "--stack", self._qualified(stack), *(["--non-interactive"] if unattended else [])],
+            cwd=self.project,
+            env=environment,
+            stdin=None if stdin is None else subprocess.PIPE,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=unattended,
+        ) as pulumi:
+            output, messages = self._wait(pulumi, stdin)
+        if TORN in messages and remove_torn_attributes(find_backend(self.project, environment)):
+            return self._run(stack, arguments, variables=variables, stdin=stdin, stdout=stdout)
+        return subprocess.CompletedProcess(pulumi.args, pulumi.returncode, output, messages)
+
+    def _wait(self, pulumi: subprocess.Popen[str], stdin: str | None) -> tuple[str, str]:
+        while not (self.should_stop and self.should_stop()):
+            try:
+                return pulumi.communicate(stdin, timeout=None if stdin else 0.1)
+            except subprocess.TimeoutExpired:
+                continue
+            except KeyboardInterrupt:
+                # Pulumi had the same Ctrl-C, and needs time to take its fences off and release its lock.
+                pulumi.communicate()
+                raise
+        pulumi.send_signal(signal.SIGINT)
+        try:
+            pulumi.communicate(timeout=_SECONDS_TO_STOP)
+        except subprocess.TimeoutExpired:
+            pulumi.kill()
+        raise StoppedError("the run was cancelled")
+
+
+def _environment() -> dict[str, str]:
+    return {**os.environ, **toolchain.engine_environment()}

@@ -1,0 +1,108 @@
+"""Whether a plan made earlier is still the plan that was reviewed. No I/O.
+
+Only what bears on its moves counts, so pods may come and go, metrics may move and nodes may be added.
+"""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from slackwater.changes import Cause
+from slackwater.declaration.model import Declaration
+from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.kube.nodes import NODES, Node
+from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.mid.plan import MidPlan
+from slackwater.plan.model import Plan
+from slackwater.plan.planner import plan
+from slackwater.tide.drain_check import recheck
+from slackwater.tide.model.marks import current_role
+from slackwater.tide.model.plan import Action, PoolPlan
+from slackwater.tide.model.roles import label_keys, role_labels
+
+
+def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Takes two sets of a declaration's digests."""
+    return [
+        f"{part} has " + ("been added" if part not in then else "been removed" if part not in now else "changed in git")
+        for part in sorted({*then, *now})
+        if then.get(part) != now.get(part)
+    ]
+
+
+def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now: datetime) -> Iterator[str]:
+    fresh, applied = plan(declaration, snapshot, now), earlier.written()
+    written = {cluster for cluster, _ in earlier.changes()}
+    for name, cluster in applied.clusters.items():
+        state = snapshot.clusters[name]
+        if not isinstance(state, ClusterState):
+            if name in written and not cluster.unreachable:
+                yield f"the cluster {name} is unreachable: {state.cause}"
+            continue
+        if state.unhealthy and any(pool.goal.drains for pool in cluster.pools.values()):
+            yield f"the cluster {name} is unhealthy: {state.unhealthy}"
+        for pool_name, pool in cluster.pools.items():
+            reasons = _stale_pool(pool, fresh.clusters[name].pools.get(pool_name), state, now)
+            yield from (f"pool {name}/{pool_name}: {reason}" for reason in reasons)
+        yield from (f"Mid in {name}: {reason}" for reason in _stale_mid(cluster.mid, fresh.clusters[name].mid))
+    for key, workload in applied.workloads.items():
+        current = fresh.workloads.get(key)
+        if current and _split_changed(workload, current):
+            yield f"workload {key}: its split has changed since the plan"
+        elif current and not workload.errors:
+            yield from (f"workload {key}: {error}" for error in current.errors)
+
+
+def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
+    """What an autoscaler does to a member's count is churn."""
+    then, now = workload.reasoning.current, fresh.reasoning.current
+    return any(then.get(member) != now.get(member) for member in {*then, *now} - set(fresh.reasoning.autoscaled))
+
+
+def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now: datetime) -> Iterator[str]:
+    if fresh and fresh.refusal and not pool.refusal:
+        yield fresh.refusal
+    if pool.refusal:
+        return
+    nodes, steps = state.by_key(NODES), pool.goal.pending
+    then = {**pool.nodes, **{step.node: step.role for step in steps}}
+    changed = [
+        f"{name} is now {role or 'outside the pool'}, and was {was or 'outside the pool'}"
+        for name, was in then.items()
+        if name in nodes and (role := current_role(nodes[name], pool.goal.pool)) != was
+    ]
+    changed += [f"{move.node} has gone" for move in pool.moves if move.node not in nodes]
+    if fresh and not (changed or fresh.refusal):
+        changed += _unreviewed_edits(pool, fresh, nodes)
+        left = (move.node for move in pool.moves if move.to_role and move.node not in fresh.nodes)
+        changed += [f"{name} is no longer selected by the pool" for name in left]
+    yield from changed
+    drained = [step.node for step in steps if step.action is Action.DRAIN]
+    if drained and not changed:
+        held = recheck(state, pool.goal, drained, now=now).held
+        yield from (f"{name} can no longer be lent: {reason}" for name, reason in held.items())
+
+
+def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan, nodes: Mapping[str, Node]) -> Iterator[str]:
+    """Roles that a hand has changed, which the nodes' marks do not show."""
+    seen, declared = {(change.name, change.field): change.old for change in pool.changes}, pool.goal.pool
+    for name in sorted(pool.nodes.keys() & nodes.keys()):
+        # What the plan does not change, it found as it wants it.
+        wanted, live = (
+            role_labels(pool.nodes[name], pool=declared.name, keys=declared.keys),
+            nodes[name].metadata.labels,
+        )
+        for key in sorted(label_keys(declared.keys)):
+            if live.get(key) != seen.get((name, f"label {key}"), wanted.get(key)):
+                yield f"{name} has been edited: its label {key} is now {live.get(key, 'gone')}"
+    for change in fresh.changes:
+        is_new = seen.get((change.name, change.field), "") != change.old
+        if change.cause is Cause.EDIT and change.field.startswith("taint") and is_new:
+            yield f"{change.name} has been edited: its {change.field} is now {change.old or 'gone'}"
+
+
+def _stale_mid(mid: MidPlan | None, fresh: MidPlan | None) -> Iterator[str]:
+    if mid is None or fresh is None:
+        return
+    for write in mid.goal.pending:
+        if mid.nodes.get(write.node) and write.node in fresh.nodes and not fresh.nodes[write.node]:
+            yield f"{write.node} should now advertise none"

@@ -1,0 +1,126 @@
+"""One member's Deployment of a workload, and whose it is. The planner and the writer judge it alike.
+
+What the members tell of each workload: who has its Deployment, and the split last applied.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+
+from slackwater.federation.members.member import Member
+from slackwater.federation.model.kinds import AUTOSCALERS
+from slackwater.federation.model.marks import NOTE_NAMESPACE, NOTE_PREFIX, WORKLOAD_MARK, Note, WorkloadMark
+from slackwater.federation.model.plan import Split
+from slackwater.kube.marks import decode_annotation
+from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, ManagedMetadata
+from slackwater.kube.state import ClusterState
+from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS, TRACKING_KEYS, Deployment
+
+_ARGO_LABEL = "app.kubernetes.io/instance"
+"""Argo CD's older way to claim an object. Helm charts set it too, so alone it proves nothing."""
+
+
+def reconciler_of(metadata: ManagedMetadata) -> str | None:
+    """The other reconciler that manages an object."""
+    for key, reconciler in TRACKING_KEYS.items():
+        if metadata.labels.get(key, metadata.annotations.get(key, "false")) != "false":
+            return reconciler
+    if _ARGO_LABEL in metadata.labels and any(each.manager.startswith("argocd") for each in metadata.managed_fields):
+        return "Argo CD"
+    return f"the {owner.kind} {owner.name}" if (owner := metadata.controller) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holding:
+    member: str
+    live: Deployment
+    has_autoscaler: bool
+
+    @cached_property
+    def mark(self) -> WorkloadMark | None:
+        return decode_annotation(self.live.metadata.annotations.get(WORKLOAD_MARK), WorkloadMark)
+
+    @property
+    def autoscaled(self) -> bool:
+        """Its replica count is not ours."""
+        return self.has_autoscaler or self.live.metadata.annotations.get(RETAIN_REPLICAS) == "true"
+
+    @property
+    def standing(self) -> int:
+        """The replicas that it is meant to run now: a count changed by hand is not one."""
+        return self.mark.replicas if self.mark and not self.autoscaled else self.live.spec.replicas
+
+    @cached_property
+    def reconciler(self) -> str | None:
+        return reconciler_of(self.live.metadata)
+
+    def is_ours(self, stack: str, split: Split) -> bool:
+        """A Deployment whose mark was lost is still ours if we applied it and the split has it here."""
+        if self.mark:
+            return self.mark.stack == stack
+        applied = any(entry.manager == FIELD_MANAGER for entry in self.live.metadata.managed_fields)
+        return applied and self.member in split.shares
+
+    def was_adopted(self, stack: str, split: Split) -> bool:
+        return self.mark.adopted if self.mark else self.member in split.adopted or not self.is_ours(stack, split)
+
+    def refusal(self, stack: str, split: Split, *, adopt: bool) -> str | None:
+        """Why we must not write to it."""
+        subject = f"the Deployment in {self.member}"
+        if self.reconciler:
+            return f"{subject} is managed by {self.reconciler}"
+        if self.mark and self.mark.stack != stack:
+            return f"{subject} belongs to the stack {self.mark.stack!r}"
+        if not adopt and not self.is_ours(stack, split):
+            return f"{subject} is someone else's; to take it, list {self.live.key} under `adopt` in fleet.yaml"
+        return None
+
+
+@dataclass
+class Sightings:
+    """Everything of one namespace and name, by member, whoever it belongs to."""
+
+    holdings: dict[str, Holding] = field(default_factory=dict)
+    notes: dict[str, Split] = field(default_factory=dict)
+
+    def ours(self, stack: str, split: Split) -> dict[str, Holding]:
+        """One that another reconciler has claimed since is ours no longer."""
+        return {
+            name: each for name, each in self.holdings.items() if each.is_ours(stack, split) and not each.reconciler
+        }
+
+    def last_split(self, stack: str, members: Mapping[str, Member]) -> Split:
+        """With serial 0 where this stack has left no trace."""
+        marks = {name: each.mark for name, each in self.holdings.items() if each.mark and each.mark.stack == stack}
+        splits = [*(mark.split for mark in marks.values()), *self.notes.values()]
+        last = max(splits, key=lambda split: split.serial, default=Split())
+        # A member that has a new name in fleet.yaml keeps its share.
+        names = {mark.member: name for name, mark in marks.items() if mark.member not in members}
+        if names.keys().isdisjoint(last.shares):
+            return last
+        return msgspec.structs.replace(
+            last,
+            serial=last.serial + 1,
+            shares=dict(sorted((names.get(member, member), count) for member, count in last.shares.items())),
+            receivers=dict(sorted((names.get(member, member), count) for member, count in last.receivers.items())),
+            adopted=tuple(sorted(names.get(member, member) for member in last.adopted)),
+        )
+
+
+def gather_sightings(members: Iterable[Member], *, stack: str) -> dict[str, Sightings]:
+    sightings: dict[str, Sightings] = defaultdict(Sightings)
+    for member in members:
+        if not isinstance(state := member.state, ClusterState):
+            continue
+        autoscaled = {autoscaler.deployment_key for autoscaler in state.all(AUTOSCALERS)}
+        for live in state.all(DEPLOYMENTS):
+            holding = Holding(member=member.name, live=live, has_autoscaler=live.key in autoscaled)
+            sightings[live.key].holdings[member.name] = holding
+        namespace = state.by_key(NAMESPACES).get(NOTE_NAMESPACE)
+        for key, text in namespace.metadata.annotations.items() if namespace else ():
+            if key.startswith(NOTE_PREFIX) and (note := decode_annotation(text, Note)) and note.stack == stack:
+                sightings[note.workload].notes[member.name] = note.split
+    return dict(sightings)

@@ -1,0 +1,223 @@
+"""A member as the planner sees it: its declaration, its FederatedCluster and what was read from it.
+
+A member's pods in groups that federation cannot tell apart, so that nothing later works pod by pod.
+
+What a member has and has left: the figures behind `status.resources` and the weights.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.federation.model.kinds import AUTOSCALERS, FederatedCluster
+from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
+from slackwater.federation.model.plan import Resources
+from slackwater.federation.plugins import ResourcePlugin, running_plugins
+from slackwater.kube.marks import decode_annotation
+from slackwater.kube.nodes import NODES, Node
+from slackwater.kube.objects import NAMESPACES, PREFIX, Kind
+from slackwater.kube.pods import PODS, Pod, effective_requests
+from slackwater.kube.quantity import Amounts, Quantities, QuantityError, amounts, format_amount
+from slackwater.kube.state import ClusterState, Unreachable
+from slackwater.kube.workloads import DEPLOYMENTS
+
+_IDENTITY = (
+    "metadata.namespace",
+    "metadata.labels",
+    "metadata.deletion_timestamp",
+    "spec.tolerations",
+    "spec.node_selector",
+)
+_SIZE = ("spec.containers", "spec.init_containers", "spec.overhead", "spec.resources")
+_traits = attrgetter(*_IDENTITY, *_SIZE)
+_node = attrgetter("spec.node_name")
+
+
+@dataclass(frozen=True, slots=True)
+class Crowd:
+    namespace: str
+    labels: Mapping[str, str]
+    terminating: bool
+    example: Pod
+    requests: Amounts
+    nodes: list[str] = field(default_factory=list)
+    """Each pod's node, or "" for one that is unbound."""
+
+    def on(self, nodes: Collection[str]) -> list[str]:
+        return list(filter(nodes.__contains__, self.nodes))
+
+
+def gather_crowds(pods: Iterable[Pod]) -> list[Crowd]:
+    encode = msgspec.msgpack.Encoder().encode
+    crowds: dict[bytes, Crowd] = {}
+    sizes: dict[bytes, Amounts] = {}
+    # In order of name, a workload's pods are neighbours and share their parts, so comparing them costs little.
+    for traits, neighbours in groupby(pods, _traits):
+        run, key = list(neighbours), encode(traits)
+        if key not in crowds:
+            namespace, labels, deleted, _, _, *parts = traits
+            if (size := encode(parts)) not in sizes:
+                sizes[size] = effective_requests(run[0].spec)
+            crowds[key] = Crowd(namespace, labels, deleted is not None, run[0], sizes[size])
+        crowds[key].nodes.extend(map(_node, run))
+    return list(crowds.values())
+
+
+def requested(crowds: Iterable[Crowd], nodes: Collection[str]) -> Amounts:
+    """What the pods on these nodes ask for together."""
+    total: Amounts = {}
+    for crowd in crowds:
+        count = len(crowd.on(nodes))
+        for resource, amount in crowd.requests.items():
+            total[resource] = total.get(resource, 0) + amount * count
+    return total
+
+
+_MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    sizes: dict[str, Amounts]
+    """Each node's allocatable, with this plan's Mid values and the plugins' figures."""
+    crowds: Sequence[Crowd]
+    schedulable_nodes: int
+    places: Collection[str]
+    """Where a pod must be to count: on a counted node, or on "" while it is unbound."""
+    allocatable: Amounts
+    available: Amounts
+    by_plugin: dict[str, Amounts]
+    warnings: tuple[str, ...]
+
+    def resources(self) -> Resources:
+        return Resources(
+            schedulable_nodes=self.schedulable_nodes,
+            allocatable=_quantities(self.allocatable),
+            available=_quantities(self.available),
+        )
+
+    def plugin_totals(self) -> dict[str, dict[str, str]]:
+        return {name: _quantities(totals) for name, totals in self.by_plugin.items()}
+
+
+def summarise(
+    cluster: Cluster, state: ClusterState, *, plugins: Mapping[str, ResourcePlugin], mid: Mapping[str, Amounts]
+) -> Summary:
+    warnings: list[str] = []
+    keys = [pool.keys for pool in cluster.pools]
+    own_taints = {key for each in keys for key in each.taint_keys}
+    sizes = _readable({node.name: node.status.allocatable for node in state.nodes}, "its allocatable", warnings)
+    counted = {node.name for node in state.nodes if node.name in sizes and _is_counted(node, own_taints)}
+    for name in mid.keys() & sizes.keys():
+        sizes[name] = _without(sizes[name], _MID_RESOURCES) | mid[name]
+    by_plugin = {}
+    for name, plugin in plugins.items():
+        figures = _plugin_figures(name, plugin, state, nodes=sizes, warnings=warnings)
+        by_plugin[name] = _total(figures.get(node, {}) for node in counted)
+        sizes = {node: _without(own, by_plugin[name]) | figures.get(node, {}) for node, own in sizes.items()}
+    allocatable = _without(_total(sizes[node] for node in counted), ("pods",))
+    crowds, places = gather_crowds(state.pods), counted | {""}
+    taken = requested(crowds, places)
+    return Summary(
+        sizes=sizes,
+        crowds=crowds,
+        schedulable_nodes=len(counted),
+        places=places,
+        allocatable=allocatable,
+        available={resource: amount - taken.get(resource, 0) for resource, amount in allocatable.items()},
+        by_plugin=by_plugin,
+        warnings=tuple(warnings),
+    )
+
+
+def _is_counted(node: Node, own_taints: Collection[str]) -> bool:
+    foreign = (taint for taint in node.spec.taints if taint.key not in own_taints and not taint.key.startswith(PREFIX))
+    return node.ready and not node.spec.unschedulable and not any(taint.repels for taint in foreign)
+
+
+def _plugin_figures(
+    name: str, plugin: ResourcePlugin, state: ClusterState, *, nodes: Collection[str], warnings: list[str]
+) -> dict[str, Amounts]:
+    try:
+        reported = dict(plugin.allocatable(state))
+    except Exception as error:  # Someone else's code must not stop a reclaim.
+        warnings.append(f"the plugin {name} failed, so its resources count as none: {error!r}")
+        return {}
+    figures = {node: reported[node] for node in nodes if node in reported}
+    return _readable(figures, f"what the plugin {name} reports", warnings)
+
+
+def _readable(figures: Mapping[str, object], what: str, warnings: list[str]) -> dict[str, Amounts]:
+    readable: dict[str, Amounts] = {}
+    for node, figure in figures.items():
+        try:
+            parsed = amounts(msgspec.convert(figure, Quantities))
+            if min(parsed.values(), default=0) < 0:
+                raise QuantityError("a quantity is negative")
+            readable[node] = parsed
+        except (msgspec.ValidationError, QuantityError) as error:
+            warnings.append(f"node {node}: {what} is unreadable and counts as none: {error}")
+    return readable
+
+
+def _total(parts: Iterable[Amounts]) -> Amounts:
+    total: Amounts = {}
+    for part in parts:
+        for resource, amount in part.items():
+            total[resource] = total.get(resource, 0) + amount
+    return total
+
+
+def _without(figures: Amounts, resources: Collection[str]) -> Amounts:
+    return {resource: amount for resource, amount in figures.items() if resource not in resources}
+
+
+def _quantities(figures: Amounts) -> dict[str, str]:
+    return {resource: format_amount(resource, figures[resource]) for resource in sorted(figures)}
+
+
+def member_kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
+    """Deployments are read even when none is declared: one that has just left git must still be found."""
+    plugin_kinds = [kind for plugin in running_plugins(declaration, cluster).values() for kind in plugin.kinds]
+    return tuple(dict.fromkeys([NODES, PODS, NAMESPACES, DEPLOYMENTS, AUTOSCALERS, *plugin_kinds]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    cluster: Cluster
+    state: ClusterState | Unreachable
+    summary: Summary | None
+    """`None` for a member that could not be read."""
+    federated: FederatedCluster | None
+    lent: Collection[str]
+
+    @cached_property
+    def name(self) -> str:
+        return self.cluster.name
+
+    @cached_property
+    def mark(self) -> MemberMark | None:
+        return (
+            decode_annotation(self.federated.metadata.annotations.get(MEMBER_MARK), MemberMark)
+            if self.federated
+            else None
+        )
+
+    @cached_property
+    def labels(self) -> Mapping[str, str]:
+        """The labels that policies select by, as they will be once this plan is applied."""
+        live = self.federated.metadata.labels if self.federated else {}
+        ours, found = (self.mark.labels, self.mark.found) if self.mark else ({}, {})
+        others = {key: value for key, value in live.items() if key not in ours}
+        return others | {key: found[key] for key in ours if key in found} | self.cluster.labels
+
+    @cached_property
+    def namespaces(self) -> Collection[str]:
+        """Empty where the snapshot lists none, which says nothing about which exist."""
+        return self.state.by_key(NAMESPACES) if isinstance(self.state, ClusterState) else ()

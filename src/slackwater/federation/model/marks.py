@@ -1,0 +1,58 @@
+"""The planner's memory: annotations that say what was last applied, and by which stack."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from slackwater.changes import digest
+from slackwater.federation.model.plan import Split, Value
+from slackwater.kube.objects import PREFIX
+
+MEMBER_MARK = f"{PREFIX}member"
+WORKLOAD_MARK = f"{PREFIX}workload"
+NOTE_PREFIX = f"{PREFIX}split-"
+NOTE_NAMESPACE = "default"
+"""A witness keeps its notes on this Namespace, which every cluster has and nobody can delete."""
+
+_DIGEST_ROUNDS = 1000
+
+
+class Mark(Value, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    stack: str
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self, order="deterministic").decode()
+
+
+class MemberMark(Mark, frozen=True, kw_only=True):
+    digest: str
+    labels: dict[str, str]
+    plugins: tuple[str, ...]
+    found: dict[str, str]
+
+
+class WorkloadMark(Mark, frozen=True, kw_only=True):
+    member: str
+    digest: str
+    replicas: int
+    """As last applied here. While replicas move away it is more than the share."""
+    adopted: bool
+    split: Split
+
+
+class Note(Mark, frozen=True, kw_only=True):
+    workload: str
+    split: Split
+
+
+def note_key(stack: str, workload: str) -> str:
+    return NOTE_PREFIX + digest([stack, workload])
+
+
+def manifest_digest(manifest: Mapping[str, Any], *, stack: str) -> str:
+    """Salted and slow, because snapshots show it and the manifest may hold a short secret."""
+    content = msgspec.json.encode(manifest, order="sorted")
+    return hashlib.pbkdf2_hmac("sha256", content, f"{PREFIX}{stack}".encode(), _DIGEST_ROUNDS, dklen=8).hex()

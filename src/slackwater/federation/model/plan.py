@@ -1,0 +1,148 @@
+"""What the federation planner returns.
+
+What the writers are to bring about. Goals are kept in Pulumi's state, so they hold no pods, times or reasons.
+"""
+
+from typing import Any
+
+import msgspec
+
+from slackwater.changes import Change
+
+
+class Value(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """Part of a plan, which survives a round trip through JSON."""
+
+
+class Resources(Value, frozen=True, kw_only=True):
+    """A FederatedCluster's `status.resources`."""
+
+    schedulable_nodes: int
+    allocatable: dict[str, str]
+    available: dict[str, str]
+
+
+class MemberGoal(Value, frozen=True, kw_only=True):
+    stack: str
+    host: str
+    """The host's kubeconfig context."""
+    member: str
+    labels: tuple[str, ...] = ()
+    """The keys of the labels that are ours."""
+    found: dict[str, str] = {}
+    """What those labels and the plugins annotation held before we set them, to be put back."""
+    ready: bool | None = None
+    """`None` while KubeAdmiral's controller keeps the status up, which is then not ours to write."""
+    resources: Resources | None = None
+    pending: tuple[str, ...] = ()
+    """The fields that need a write."""
+
+
+class Split(Value, frozen=True, kw_only=True):
+    """A decision on where a workload's replicas go. Members keep a copy, and the highest serial is the current one."""
+
+    serial: int = 0
+    total: int = 0
+    basis: str = ""
+    """A digest of the policy and the pod's requests."""
+    shares: dict[str, int] = {}
+    """For each member that is to have the Deployment."""
+    receivers: dict[str, int] = {}
+    """The members that grow while another shrinks, and what each had before."""
+    adopted: tuple[str, ...] = ()
+    """The members whose Deployment was there before us."""
+
+
+class Step(Value, frozen=True, kw_only=True):
+    """What needs a write in one member."""
+
+    context: str
+    deployment: bool = False
+    note: bool = False
+    """The copy of the split that a witness keeps."""
+
+
+class WorkloadGoal(Value, frozen=True, kw_only=True):
+    stack: str
+    namespace: str
+    name: str
+    deployment: dict[str, Any] = {}
+    """The manifest, without `spec.replicas`. Empty for a workload that has left git."""
+    digest: str = ""
+    adopt: bool = False
+    replicas: dict[str, int] = {}
+    """As a goal, the split's shares. As achieved, also what members still run for a receiver that is not ready."""
+    split: Split = Split()
+    witness: str | None = None
+    """Where only one member has the Deployment, the other member that keeps a copy of the split."""
+    contexts: dict[str, str] = {}
+    pending: dict[str, Step] = {}
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class MemberPatch(Value, frozen=True, kw_only=True):
+    """The metadata that is ours on a FederatedCluster."""
+
+    uid: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+
+
+class MemberPlan(Value, frozen=True, kw_only=True):
+    resources: Resources | None
+    """`None` for a member that could not be read."""
+    plugins: dict[str, dict[str, str]] = {}
+    """What each running plugin adds to `resources`: its totals over the counted nodes."""
+    changes: tuple[Change, ...] = ()
+    warnings: tuple[str, ...] = ()
+    patch: MemberPatch | None = None
+    goal: MemberGoal | None = None
+
+
+class Objection(Value, frozen=True, kw_only=True):
+    """One filter's verdict against one member."""
+
+    filter: str
+    reason: str
+    evicts: bool = True
+    """Otherwise a member that already runs the workload keeps what it has."""
+
+
+class Reasoning(Value, frozen=True, kw_only=True):
+    """What `explain` needs beyond the result."""
+
+    total: int = 0
+    divided: bool = True
+    method: str = ""
+    objections: dict[str, tuple[Objection, ...]] = {}
+    figures: dict[str, tuple[int, int]] = {}
+    """Each member's available and allocatable, in whole units."""
+    bounds: dict[str, tuple[int, int | None]] = {}
+    """The policy's minimum and maximum, where it sets either."""
+    room: dict[str, int] = {}
+    """The replicas that a member's nodes can hold, where that limited its share."""
+    current: dict[str, int] = {}
+    autoscaled: tuple[str, ...] = ()
+
+
+class WorkloadPlan(Value, frozen=True, kw_only=True):
+    split_by: str
+    weights: dict[str, int]
+    replicas: dict[str, int]
+    """Once every move is complete. A member that is not to have the Deployment is left out."""
+    filtered: dict[str, str]
+    changes: tuple[Change, ...] = ()
+    warnings: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    removed: bool = False
+    """This stack applied it, and git no longer declares it."""
+    goal: WorkloadGoal
+    reasoning: Reasoning = Reasoning()
+
+
+class FederationPlan(Value, frozen=True, kw_only=True):
+    members: dict[str, MemberPlan]
+    workloads: dict[str, WorkloadPlan]

@@ -1,0 +1,174 @@
+"""Everything that bears on one workload's split.
+
+What all workloads of one plan share. Many have one policy or one resource, so those answers are kept.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from slackwater.changes import digest
+from slackwater.declaration.propagation import Policy
+from slackwater.declaration.workloads import Workload
+from slackwater.federation.capacity.estimator import Room, Rooms
+from slackwater.federation.capacity.template import Replica
+from slackwater.federation.members.deployments import Holding, Sightings
+from slackwater.federation.members.member import Crowd, Member, requested
+from slackwater.federation.model.plan import Objection, Split
+from slackwater.federation.placement.filters import objections_to
+from slackwater.federation.placement.weights import resource_to_split_by, weigh, whole_units
+
+Objections = Mapping[str, tuple[Objection, ...]]
+
+
+class Weighed(NamedTuple):
+    weights: dict[str, int]
+    figures: dict[str, tuple[int, int]]
+    """Available and allocatable, in whole units."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet:
+    stack: str
+    members: Mapping[str, Member]
+    rooms: Rooms
+    katalyst: bool
+    host_unreachable: bool
+    rebalance: bool
+    _objections: dict[tuple[bytes, bool], Objections] = field(default_factory=dict)
+    _weighed: dict[tuple[object, ...], Weighed] = field(default_factory=dict)
+
+    @cached_property
+    def unreachable(self) -> frozenset[str]:
+        return frozenset(name for name, member in self.members.items() if member.summary is None)
+
+    def objections(self, policy: Policy, *, needs_katalyst: bool) -> Objections:
+        """For every member, the filters that it fails."""
+        key = msgspec.json.encode(policy), needs_katalyst
+        if key not in self._objections:
+            self._objections[key] = {
+                name: tuple(objections_to(member, policy, needs_katalyst=needs_katalyst))
+                for name, member in self.members.items()
+            }
+        return self._objections[key]
+
+    def weighed(self, members: Sequence[str], resource: str, *, taken: Mapping[str, int]) -> Weighed:
+        """`taken` is added to what each member has available."""
+        key = (resource, *members, *taken.items())
+        if key not in self._weighed:
+            figures = {member: self._figures(member, resource, taken.get(member, 0)) for member in members}
+            self._weighed[key] = Weighed(weigh(figures), figures)
+        return self._weighed[key]
+
+    def _figures(self, member: str, resource: str, taken: int) -> tuple[int, int]:
+        summary = self.members[member].summary
+        if summary is None or resource not in summary.allocatable:
+            return 0, 0
+        available, allocatable = summary.available[resource] + taken, summary.allocatable[resource]
+        return whole_units(resource, available), whole_units(resource, allocatable)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    fleet: Fleet
+    replica: Replica
+    sightings: Sightings
+    own_pods: Mapping[str, Sequence[Crowd]]
+
+    @cached_property
+    def workload(self) -> Workload:
+        return self.replica.workload
+
+    @cached_property
+    def resource(self) -> str:
+        return resource_to_split_by(self.replica.requests, katalyst=self.fleet.katalyst)
+
+    @cached_property
+    def weights_are_given(self) -> bool:
+        return any(preferences.weight is not None for preferences in self.workload.policy.placement.values())
+
+    @cached_property
+    def basis(self) -> str:
+        return digest([self.workload.policy, self.replica.requests])
+
+    @cached_property
+    def last(self) -> Split:
+        return self.sightings.last_split(self.fleet.stack, self.fleet.members)
+
+    @cached_property
+    def ours(self) -> dict[str, Holding]:
+        return self.sightings.ours(self.fleet.stack, self.last)
+
+    @cached_property
+    def current(self) -> dict[str, int]:
+        """The split last applied, and what runs already where we are to adopt it."""
+        return {member: count for member, count in self._counts.items() if member in self.fleet.members}
+
+    @cached_property
+    def total(self) -> int:
+        """The declared count. Without one, it is what runs now, or Kubernetes' default for a new workload."""
+        if self.workload.replicas is not None:
+            return self.workload.replicas
+        if self._counts:
+            return sum(self._counts.values()) if self.workload.policy.divide else max(self._counts.values())
+        return 0 if self.sightings.holdings or self.last.serial else 1
+
+    @cached_property
+    def scaled(self) -> dict[str, int]:
+        """Where git gives no count, the members' live ones. A move that is under way, or was cut short, goes first."""
+        if self.workload.replicas is not None:
+            return {}
+        return {
+            member: each.live.spec.replicas
+            for member, each in self.ours.items()
+            if each.mark and not each.autoscaled and each.mark.split.serial == self.last.serial
+            if each.mark.replicas == self.last.shares.get(member)
+        }
+
+    @cached_property
+    def _counts(self) -> dict[str, int]:
+        adoptable = {
+            member: holding.standing
+            for member, holding in self.sightings.holdings.items()
+            if member not in self.ours and holding.standing and not self.refusal(member)
+        }
+        return adoptable | self.last.shares | self.scaled
+
+    def is_redeclared(self, split: Split) -> bool:
+        """Whether git's count, policy or requests differ from those of that split."""
+        return split.basis != self.basis or self.workload.replicas not in (None, split.total)
+
+    @cached_property
+    def fresh(self) -> bool:
+        """Whether replicas may move for the weights' sake."""
+        return self.fleet.rebalance or (self.is_redeclared(self.last) and not self.workload.policy.avoid_disruption)
+
+    def refusal(self, member: str) -> str | None:
+        holding = self.sightings.holdings.get(member)
+        return holding.refusal(self.fleet.stack, self.last, adopt=self.workload.adopt) if holding else None
+
+    def weighed(self, members: Sequence[str]) -> Weighed:
+        """By the members' figures, in which what the workload's own pods take counts as available."""
+        return self.fleet.weighed(members, self.resource, taken=self._taken)
+
+    @cached_property
+    def _taken(self) -> dict[str, int]:
+        summaries = ((member, self.fleet.members[member].summary) for member in self.own_pods)
+        return {
+            member: requested(self.own_pods[member], summary.places).get(self.resource, 0)
+            for member, summary in summaries
+            if summary
+        }
+
+    def room(self, member: str, enough: int) -> int:
+        """The replicas that the member's nodes can hold, those on them included. It may stop counting at `enough`."""
+        if member in self.fleet.unreachable:
+            return self.current.get(member, 0)
+        return self._room.count(member, enough)
+
+    @cached_property
+    def _room(self) -> Room:
+        return self.fleet.rooms.of(self.replica, self.own_pods)

@@ -1,0 +1,141 @@
+"""What must be written to bring a workload's Deployments to a goal, and why each differs."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+
+from slackwater.changes import Cause, Change, digest
+from slackwater.federation.members.deployments import Holding
+from slackwater.federation.members.member import Member
+from slackwater.federation.model.marks import NOTE_NAMESPACE, WORKLOAD_MARK, WorkloadMark
+from slackwater.federation.model.plan import Split, Step, WorkloadGoal
+from slackwater.federation.placement.context import Fleet
+from slackwater.federation.rollout.managed_fields import hand_edits
+from slackwater.federation.rollout.migration import counts_now
+from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.workloads import DEPLOYMENTS
+
+_SPLIT = "recorded split"
+_REPLICAS, _HANDED_OVER, OWNER = "replicas", "replicas, as others become available", "owner"
+
+
+def witness_of(split: Split, workload: str, members: Mapping[str, Member]) -> str | None:
+    """Were the only holder to become unreachable, nobody else could tell that its replicas exist."""
+    others = [name for name in members if name not in split.shares] if len(split.shares) == 1 else []
+    return others[int(digest(workload), 16) % len(others)] if others else None
+
+
+def next_mark(goal: WorkloadGoal, member: str, holding: Holding | None, count: int) -> WorkloadMark:
+    stays = member in goal.split.shares
+    return WorkloadMark(
+        stack=goal.stack,
+        member=member,
+        # A member that is leaving keeps its manifest: a rollout there would take away the replicas that it covers with.
+        digest=holding.mark.digest if holding and holding.mark and not stays else goal.digest,
+        replicas=goal.split.shares.get(member, 0) if holding and holding.autoscaled else count,
+        adopted=holding.was_adopted(goal.stack, goal.split) if holding else False,
+        split=goal.split,
+    )
+
+
+def plan_steps(
+    goal: WorkloadGoal,
+    fleet: Fleet,
+    *,
+    holdings: Mapping[str, Holding],
+    notes: Mapping[str, Split],
+    last: Split,
+    cause: Cause,
+) -> tuple[WorkloadGoal, tuple[Change, ...]]:
+    """The goal with its `pending`, and the changes. `cause` is why the split is not as the members have it."""
+    counts = counts_now(goal.split, holdings)
+    changes: list[Change] = []
+    for name in sorted({*counts, *holdings} - fleet.unreachable):
+        if holding := holdings.get(name):
+            changes += _updates(goal, holding, counts.get(name), cause)
+        else:
+            changes += _creation(goal, fleet.members[name], Cause.EDIT if name in last.shares else cause)
+    written = {change.name for change in changes}
+    note_changes = list(_note_changes(goal, fleet, notes, cause))
+    noted = {change.name for change in note_changes}
+    # The writer needs every holder's context, since what one giver may shed depends on the others.
+    pending = {
+        name: Step(context=fleet.members[name].cluster.context, deployment=name in written, note=name in noted)
+        for name in sorted(written | noted | (holdings.keys() - goal.split.shares.keys() if written else set()))
+    }
+    dropped = [name for name in last.shares if name not in fleet.members]
+    changes += [_change(name, _REPLICAS, last.shares[name], None, Cause.DECLARATION) for name in dropped]
+    # A note goes without saying where the Deployments change too.
+    return msgspec.structs.replace(goal, pending=pending), tuple(changes or note_changes)
+
+
+def replica_steps(changes: Iterable[Change]) -> dict[str, tuple[int, int | None]]:
+    """The counts that a plan's writes change, by member, other than by repair. `None` is a deletion."""
+    return {
+        each.name: (int(each.old or 0), int(each.new or 0) if each.new or each.field == _HANDED_OVER else None)
+        for each in changes
+        if each.field in (_REPLICAS, _HANDED_OVER) and each.cause is not Cause.EDIT
+    }
+
+
+def _creation(goal: WorkloadGoal, member: Member, cause: Cause) -> Iterator[Change]:
+    if member.namespaces and goal.namespace not in member.namespaces:
+        yield Change(
+            kind=NAMESPACES.name, name=member.name, field="namespace", old=None, new=goal.namespace, cause=cause
+        )
+    yield _change(member.name, _REPLICAS, None, goal.split.shares[member.name], cause)
+
+
+def _updates(goal: WorkloadGoal, holding: Holding, count: int | None, cause: Cause) -> list[Change]:
+    member, mark, live, share = (
+        holding.member,
+        holding.mark,
+        holding.live.spec.replicas,
+        goal.split.shares.get(holding.member),
+    )
+    if count is None:
+        if holding.was_adopted(goal.stack, goal.split):
+            return [_change(member, OWNER, goal.stack, None, cause)]
+        return [_change(member, _REPLICAS, live, None, cause)]
+    wanted = next_mark(goal, member, holding, count)
+    changes = []
+    if mark is None:
+        lost = member in goal.split.shares and not wanted.adopted
+        field = f"annotation {WORKLOAD_MARK}" if lost else OWNER
+        changes.append(_change(member, field, None, goal.stack, Cause.EDIT if lost else Cause.DECLARATION))
+    elif mark.digest != wanted.digest:
+        changes.append(_change(member, "manifest", mark.digest, wanted.digest, Cause.DECLARATION))
+    elif share is not None:
+        changes += hand_edits(holding, goal.deployment)
+    if live != count and live != holding.standing:
+        editor = holding.live.metadata.editor_of("spec", "replicas")
+        changes.append(_change(member, _REPLICAS, live, count, Cause.EDIT, manager=editor))
+    elif not holding.autoscaled and count != (share or 0) and (mark is None or mark.split != goal.split):
+        changes.append(_change(member, _HANDED_OVER, live, share, cause))
+    elif live != count:
+        changes.append(_change(member, _REPLICAS, live, count, cause))
+    if not changes and mark and mark != wanted:
+        changes.append(_change(member, _SPLIT, _spelt(mark.split), _spelt(goal.split), cause))
+    return changes
+
+
+def _note_changes(goal: WorkloadGoal, fleet: Fleet, notes: Mapping[str, Split], cause: Cause) -> Iterator[Change]:
+    # A snapshot that lists no namespaces cannot show that a note is missing.
+    can_tell = goal.witness and NOTE_NAMESPACE in fleet.members[goal.witness].namespaces
+    wanted = {goal.witness: goal.split} if goal.witness and can_tell else {}
+    for name in sorted({*notes, *wanted}):
+        if (old := notes.get(name)) != (new := wanted.get(name)):
+            yield Change(kind=NAMESPACES.name, name=name, field=_SPLIT, old=_spelt(old), new=_spelt(new), cause=cause)
+
+
+def _spelt(split: Split | None) -> str | None:
+    if split is None:
+        return None
+    return f"#{split.serial} " + ", ".join(f"{member} {count}" for member, count in split.shares.items())
+
+
+def _change(member: str, field: str, old: object, new: object, cause: Cause, *, manager: str | None = None) -> Change:
+    old_text, new_text = (None if value is None else str(value) for value in (old, new))
+    return Change(
+        kind=DEPLOYMENTS.name, name=member, field=field, old=old_text, new=new_text, cause=cause, manager=manager
+    )

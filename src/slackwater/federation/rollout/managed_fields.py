@@ -1,0 +1,166 @@
+"""Finds hand edits of a Deployment without reading its values, which may be secret.
+
+Whoever changes or removes a field takes it from our field manager, so a declared field that is no longer ours was
+edited.
+
+The field managers that applied a Deployment before us.
+
+A field that they still co-own would outlive its removal from git, so their fields become ours.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from slackwater.changes import Cause, Change
+from slackwater.federation.members.deployments import Holding
+from slackwater.kube.objects import FIELD_MANAGER, ManagedFields
+from slackwater.kube.workloads import DEPLOYMENTS
+
+_REPLICAS = ("f:spec", "f:replicas")
+
+
+def is_ours(entry: ManagedFields) -> bool:
+    return (entry.manager, entry.operation, entry.subresource) == (FIELD_MANAGER, "Apply", "")
+
+
+def earlier_managers(entries: Sequence[ManagedFields]) -> list[ManagedFields]:
+    """Whoever wrote the whole manifest, and a kubectl command that shares a field with us.
+
+    A controller that keeps fields of its own there, such as an autoscaler, is none of them.
+    """
+    others = [each for each in entries if each.manager != FIELD_MANAGER and not each.subresource]
+    by_hand = any(each.manager.startswith("kubectl") for each in others)
+    ours = (
+        {leaf for each in filter(is_ours, entries) for leaf in _leaves(each.fields())} - {_REPLICAS}
+        if by_hand
+        else set()
+    )
+    return [
+        each
+        for each in others
+        if "f:selector" in each.fields().get("f:spec", {})
+        or (each.manager.startswith("kubectl") and not ours.isdisjoint(_leaves(each.fields())))
+    ]
+
+
+def merged(sets: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The union of some managers' fields."""
+    union: dict[str, Any] = {}
+    for key in dict.fromkeys(key for fields in sets for key in fields):
+        children = [fields[key] for fields in sets if key in fields]
+        # With no children a field is itself a member, which among children is spelt ".".
+        union[key] = merged(children) | ({".": {}} if any(children) and not all(children) else {})
+    return union
+
+
+def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for key, children in fields.items():
+        if children:
+            yield from _leaves(children, (*path, key))
+        elif key != ".":
+            yield (*path, key)
+
+
+_Path = tuple[str | dict[str, Any], ...]
+"""A step is a field's name, or the list item itself."""
+
+_NEVER_MANAGED = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
+_MAY_BE_SECRET = ("env", "command", "args", "annotations", "httpHeaders")
+_CONTAINING = ("metadata", "labels", "annotations", "env", "resources", "securityContext")
+"""Their entries say more than their names do, and some of them the server adds empty."""
+_DEFAULTED = {
+    *("replicas", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy", "dnsPolicy", "restartPolicy"),
+    *("schedulerName", "terminationGracePeriodSeconds", "imagePullPolicy", "terminationMessagePath", "protocol"),
+    *("terminationMessagePolicy", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold", "scheme"),
+    *("defaultMode", "serviceAccount", "kubectl.kubernetes.io/last-applied-configuration"),
+}
+
+
+def hand_edits(holding: Holding, manifest: Mapping[str, Any]) -> Iterator[Change]:
+    """`manifest` must be the one last applied. A snapshot without managedFields shows no edit."""
+    entries = holding.live.metadata.managed_fields
+    if not entries:
+        return
+    ours = next((each.fields() for each in entries if is_ours(each)), {})
+    for path, declared in _lost(manifest, ours, ()):
+        viewed = {"metadata": {"labels": holding.live.metadata.labels}, "spec": msgspec.to_builtins(holding.live.spec)}
+        editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
+        editor = next(editors, None)
+        live = _scalar(_descend(viewed, path))
+        hidden = any(step in _MAY_BE_SECRET for step in path)
+        yield Change(
+            kind=DEPLOYMENTS.name,
+            name=holding.member,
+            field=_spelt(path),
+            old=(None if hidden else live) or ("(another value)" if editor else None),
+            new=(None if hidden else _scalar(declared)) or "(as declared)",
+            cause=Cause.EDIT,
+            manager=editor,
+        )
+
+
+def undeclared(fields: Mapping[str, Any], manifest: Any, path: _Path = ()) -> Iterator[str]:
+    """What a manager owns and the manifest lacks, but for what the server fills in by itself."""
+    for key, children in fields.items():
+        if key == "." or key.startswith("v:") or key[2:] in _DEFAULTED:
+            continue
+        step = key[2:] if key.startswith("f:") else msgspec.json.decode(key[2:])
+        if isinstance(step, str):
+            declared = manifest.get(step) if isinstance(manifest, dict) else None
+        else:
+            declared = next((item for item in manifest or () if _child({key: children}, item) is not None), None)
+        if declared is not None or step in _CONTAINING:
+            yield from undeclared(children, declared, (*path, step))
+        else:
+            yield _spelt((*path, step))
+
+
+def _lost(declared: Any, owned: Mapping[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
+    children: list[tuple[Any, Any]] = []
+    if isinstance(declared, dict):
+        children = sorted(declared.items())
+    elif isinstance(declared, list):
+        children = [(item, item) for item in declared if isinstance(item, dict)]
+    for step, value in children:
+        if (child := _child(owned, step)) is not None:
+            # A field with no children in the set is owned whole.
+            yield from _lost(value, child, (*path, step)) if child.keys() - {"."} else ()
+        elif isinstance(value, dict) and isinstance(step, str):
+            yield from _lost(value, {}, (*path, step))
+        elif value != [] and (*path, step) not in _NEVER_MANAGED:
+            yield (*path, step), value
+
+
+def _child(fields: Mapping[str, Any], step: str | Mapping[str, Any]) -> Any:
+    if isinstance(step, str):
+        return fields.get(f"f:{step}")
+    # A list item's key may hold a field that the server defaulted, such as a port's protocol.
+    item = {"protocol": "TCP", **step}
+    keyed = ((msgspec.json.decode(key[2:]), child) for key, child in fields.items() if key.startswith("k:"))
+    return next((child for key, child in keyed if all(item.get(name, key[name]) == key[name] for name in key)), None)
+
+
+def _owns(fields: Any, path: _Path) -> bool:
+    return fields is not None and (not path or _owns(_child(fields, path[0]), path[1:]))
+
+
+def _descend(value: Any, path: _Path) -> Any:
+    for step in path:
+        if isinstance(step, str):
+            value = value.get(step) if isinstance(value, dict) else None
+        else:
+            value = next((item for item in value or () if item.get("name") == step.get("name")), None)
+    return value
+
+
+def _scalar(value: Any) -> str | None:
+    return None if value is None or isinstance(value, dict | list | tuple) else str(value)
+
+
+def _spelt(path: _Path) -> str:
+    def name(item: Mapping[str, Any]) -> object:
+        return next((item[key] for key in ("name", "containerPort", "topologyKey", "ip") if key in item), "")
+
+    return "".join(f".{step}" if isinstance(step, str) else f"[{name(step)}]" for step in path).removeprefix(".")

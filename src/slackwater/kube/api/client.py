@@ -1,0 +1,227 @@
+"""A small Kubernetes client that decodes straight into views.
+
+Tells one cluster from another, whatever their contexts and addresses are called.
+
+What is shared by code that talks to many of a stack's clusters.
+"""
+
+import builtins
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from functools import cache
+from http import HTTPStatus
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import urllib3
+
+from slackwater.kube.api.transport import CONNECTIONS, ClusterError, Transport
+from slackwater.kube.interning import sharing
+from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, Kind, ObjectT
+
+__all__ = ["CONNECTIONS", "Client", "ClusterError"]
+
+_PAGE_SIZE = 1000
+_LIST_ATTEMPTS = 3
+
+_ViewT = TypeVar("_ViewT")
+
+
+class _PageMetadata(msgspec.Struct):
+    next_page: str = msgspec.field(name="continue", default="")
+    version: str = msgspec.field(name="resourceVersion", default="")
+
+
+class _Page(msgspec.Struct, Generic[ObjectT]):
+    """Both fields are required, so that an answer of another shape is not taken for an empty list."""
+
+    metadata: _PageMetadata
+    items: list[ObjectT] | None
+
+
+class Client:
+    """One cluster, by its kubeconfig context. Safe to share between threads."""
+
+    def __init__(self, context: str, *, kubeconfig: str | None = None) -> None:
+        self.context = context
+        self._transport = Transport(context, kubeconfig)
+
+    @property
+    def credential_expiry(self) -> datetime | None:
+        """`None` for credentials that renew, never expire, or do not say."""
+        return self._transport.connection.expiry()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+        timeout: float | None = None,
+        retry: bool = True,
+    ) -> bytes:
+        """Send one request, or raise `ClusterError`. Throttling, server errors and resets are retried."""
+        encoded = None if body is None else msgspec.json.encode(body)
+        return self._transport.send(
+            method, path, query=query, body=encoded, content_type=content_type, timeout=timeout, retry=retry
+        ).data
+
+    def list(
+        self, kind: Kind[ObjectT], *, namespace: str = "", field_selector: str = "", label_selector: str = ""
+    ) -> list[ObjectT]:
+        """Every matching object. A list that fails raises; only a missing CRD reads as empty."""
+        query = {
+            "fieldSelector": field_selector or kind.field_selector,
+            "labelSelector": label_selector or kind.label_selector,
+        }
+        return self._list(kind, kind.path(namespace=namespace), query)[0]
+
+    def versioned_list(self, kind: Kind[ObjectT]) -> "tuple[builtins.list[ObjectT], str]":
+        """Every object, and the version from which a watch goes on."""
+        return self._list(kind, kind.path(), {"fieldSelector": kind.field_selector})
+
+    def get(self, kind: Kind[ObjectT], name: str, *, namespace: str = "") -> ObjectT | None:
+        found = self._unless_gone("GET", path := kind.path(name, namespace=namespace))
+        return None if found is None else self._decode(found, kind.view, path)
+
+    def get_json(self, path: str) -> dict[str, Any] | None:
+        """The whole object, for writers that must keep the fields that a view drops."""
+        found = self._unless_gone("GET", path)
+        return None if found is None else self._decode(found, dict[str, Any], path)
+
+    def create(self, path: str, body: object) -> bytes:
+        return self.request("POST", path, query={"fieldManager": FIELD_MANAGER}, body=body)
+
+    def merge_patch(self, path: str, patch: object, *, manager: str = FIELD_MANAGER) -> bool:
+        """Patch an object, and say whether it was there. Unlike an apply, this never brings one back."""
+        return self._merge_patch(path, patch, manager) is not None
+
+    def patched(self, kind: Kind[ObjectT], name: str, patch: object, *, subresource: str = "") -> ObjectT | None:
+        """`merge_patch`, which gives the object as it then is."""
+        answer = self._merge_patch(path := kind.path(name, subresource=subresource), patch, FIELD_MANAGER)
+        return None if answer is None else self._decode(answer, kind.view, path)
+
+    def rehearse_patch(self, path: str, patch: object) -> None:
+        """A dry run of `merge_patch`, which passes through admission and stores nothing."""
+        self._merge_patch(path, patch, FIELD_MANAGER, dryRun="All")
+
+    def strategic_patch(self, path: str, patch: object) -> bool:
+        """Like `merge_patch`, but a list such as a pod's conditions is merged by its keys, and not replaced."""
+        options = {"query": {"fieldManager": FIELD_MANAGER}, "content_type": "application/strategic-merge-patch+json"}
+        return self._unless_gone("PATCH", path, body=patch, **options) is not None
+
+    def apply(self, path: str, body: object, *, manager: str = FIELD_MANAGER) -> bytes:
+        """Server-side apply, forced, which creates the object if it is missing."""
+        query = {"fieldManager": manager, "force": "true"}
+        return self.request("PATCH", path, query=query, body=body, content_type="application/apply-patch+yaml")
+
+    def delete(self, path: str, *, uid: str | None = None, grace: int | None = None) -> bool:
+        """Delete an object, and say whether it was there."""
+        return (
+            self._unless_gone("DELETE", path, body={"preconditions": {"uid": uid}, "gracePeriodSeconds": grace})
+            is not None
+        )
+
+    def watch(self, path: str, *, query: Mapping[str, str] | None = None, seconds: int = 300) -> Iterator[bytes]:
+        """One JSON event at a time, until the server ends the watch. By default it starts with what exists."""
+        query = {**(query or {}), "watch": "true", "timeoutSeconds": str(seconds)}
+        response = self._transport.send("GET", path, query=query, timeout=seconds + 10, retry=False, stream=True)
+        try:
+            yield from response
+        except urllib3.exceptions.HTTPError as error:
+            raise ClusterError(self.context, f"the watch of {path} broke: {error}") from error
+        finally:
+            response.close()
+
+    def _merge_patch(self, path: str, patch: object, manager: str, **query: str) -> bytes | None:
+        options = {"query": {"fieldManager": manager, **query}, "content_type": "application/merge-patch+json"}
+        return self._unless_gone("PATCH", path, body=patch, **options)
+
+    def _list(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
+        attempts_left = _LIST_ATTEMPTS
+        while True:
+            try:
+                return self._pages(kind, path, query)
+            except ClusterError as error:
+                attempts_left -= 1
+                # An expired page token means starting again: pages of two versions are not one list.
+                if error.status != HTTPStatus.GONE or not attempts_left:
+                    raise
+
+    def _pages(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
+        items: list[ObjectT] = []
+        share, token = sharing(kind), ""
+        while True:
+            try:
+                body = self.request("GET", path, query=query | {"limit": str(_PAGE_SIZE), "continue": token})
+            except ClusterError as error:
+                if error.status == HTTPStatus.NOT_FOUND and kind.custom and not token:
+                    return [], ""
+                raise
+            page = self._decode(body, _page_of(kind.view), path)
+            items += map(share, page.items or ())
+            if not (token := page.metadata.next_page):
+                return items, page.metadata.version
+
+    def _decode(self, body: bytes, view: type[_ViewT], path: str) -> _ViewT:
+        try:
+            return msgspec.json.decode(body, type=view)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise ClusterError(self.context, f"cannot read the answer from {path}: {error}") from error
+
+    def _unless_gone(self, method: str, path: str, **options: Any) -> bytes | None:
+        try:
+            return self.request(method, path, **options)
+        except ClusterError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+
+@cache
+def _page_of(view: Any) -> type[_Page[Any]]:
+    return _Page[view]
+
+
+_ID_LENGTH = 8
+
+
+def read_cluster_id(client: Client) -> str:
+    """The start of the UID of kube-system, a namespace that cannot be deleted. A backup of etcd keeps it."""
+    # A list, because that is all that the planner's role is sure to allow.
+    found = client.list(NAMESPACES, field_selector="metadata.name=kube-system")
+    if not found:
+        raise ClusterError(client.context, "it has no namespace kube-system")
+    return found[0].metadata.uid[:_ID_LENGTH]
+
+
+ResultT = TypeVar("ResultT")
+
+_ATTEMPTS = 10
+_making: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+
+def client_for(context: str) -> Client:
+    """One for each cluster, however many workloads go there: making one may run a credential program."""
+    with _making[context]:
+        return _client(context, os.environ.get("KUBECONFIG"))
+
+
+@cache
+def _client(context: str, kubeconfig: str | None) -> Client:
+    return Client(context, kubeconfig=kubeconfig)
+
+
+def retrying_conflicts(read_and_write: Callable[[], ResultT]) -> ResultT:
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return read_and_write()
+        except ClusterError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+    return read_and_write()

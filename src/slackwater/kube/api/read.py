@@ -1,0 +1,119 @@
+"""Reads a cluster's state from its API server.
+
+Reads and writes many nodes at once.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from slackwater.errors import SlackwaterError
+from slackwater.kube.api.client import CONNECTIONS, Client, ClusterError
+from slackwater.kube.nodes import NODES
+from slackwater.kube.objects import Kind, ObjectT
+from slackwater.kube.pods import PODS
+from slackwater.kube.state import ClusterState, Unreachable
+
+_CONCURRENT_LISTS = 4
+
+Reader = Callable[[Client, Kind[Any]], Sequence[Any]]
+
+
+def read_state(client: Client, kinds: Iterable[Kind[Any]], *, reader: Reader = Client.list) -> ClusterState:
+    kinds = list(kinds)
+    with ThreadPoolExecutor(_CONCURRENT_LISTS) as threads:
+        return ClusterState(dict(zip(kinds, threads.map(partial(reader, client), kinds), strict=True)))
+
+
+def read_cluster(
+    context: str,
+    kinds: Iterable[Kind[Any]],
+    *,
+    health_timeout: float,
+    ask_health: bool = True,
+    reader: Reader = Client.list,
+) -> ClusterState | Unreachable:
+    """All of the kinds or nothing: a partial state would look like a cluster with fewer pods or budgets.
+
+    One failing check of `/healthz`, such as that of a KMS plugin, does not keep nodes and pods from being read.
+    """
+    try:
+        client = Client(context)
+        try:
+            unhealthy = sickness(client, health_timeout) if ask_health else None
+            if unhealthy or not ask_health:
+                client.request("GET", NODES.path(), query={"limit": "1"}, timeout=health_timeout)
+        except ClusterError as error:
+            return Unreachable(error.cause, refused=error.refused)
+        state = read_state(client, kinds, reader=reader)
+    except ClusterError as error:
+        return Unreachable(error.cause, refused=True)
+    except SlackwaterError as error:
+        return Unreachable(str(error), refused=True)
+    state.unhealthy = unhealthy
+    return state
+
+
+def sickness(client: Client, timeout: float) -> str | None:
+    """What is wrong with an API server that answers. Raises for one that does not, or that refuses us."""
+    try:
+        answer = client.request("GET", "/healthz", timeout=timeout)
+    except ClusterError as error:
+        if error.refused or not error.status:
+            raise
+        return error.cause
+    return None if answer == b"ok" else "/healthz did not answer ok"
+
+
+_ItemT = TypeVar("_ItemT")
+_ResultT = TypeVar("_ResultT")
+
+# From this many nodes on, one list of everything is cheaper than a request for each.
+LIST_FROM = 50
+
+
+def read_named(client: Client, kind: Kind[ObjectT], names: Collection[str]) -> dict[str, ObjectT]:
+    """Those that still exist."""
+    if len(names) >= LIST_FROM:
+        wanted = set(names)
+        return {item.name: item for item in client.list(kind) if item.name in wanted}
+    return {item.name: item for item in concurrently(lambda name: client.get(kind, name), names) if item}
+
+
+def read_pods_on(client: Client, nodes: Collection[str]) -> ClusterState:
+    """A state with at least these nodes' pods."""
+    if len(nodes) >= LIST_FROM:
+        return ClusterState({PODS: client.list(PODS)})
+    lists = concurrently(lambda node: client.list(PODS, field_selector=f"spec.nodeName={node}"), nodes)
+    return ClusterState({PODS: [pod for pods in lists for pod in pods]})
+
+
+def concurrently(
+    work: Callable[[_ItemT], _ResultT], items: Iterable[_ItemT], *, at_once: int = CONNECTIONS
+) -> list[_ResultT]:
+    """One item's failure is raised only after the others have had their turn, unless the cluster does not answer."""
+    queue = deque(enumerate(items))
+    results: dict[int, _ResultT] = {}
+    failures: dict[int, Exception] = {}
+
+    # A future for each item would cost a tenth as much as its request.
+    def work_off() -> None:
+        with suppress(IndexError):
+            while True:
+                index, item = queue.popleft()
+                try:
+                    results[index] = work(item)
+                except Exception as error:
+                    failures[index] = error
+                    if isinstance(error, ClusterError) and not error.status:
+                        queue.clear()
+
+    with ThreadPoolExecutor(at_once) as threads:
+        for _ in range(min(len(queue), at_once)):
+            threads.submit(work_off)
+    if failures:
+        raise failures[min(failures)]
+    return [results[index] for index in range(len(results))]

@@ -1,0 +1,145 @@
+"""Persistent volumes, their claims and classes, and nodes' attach limits: only what ties a pod to some nodes.
+
+Pod disruption budgets.
+
+Leases, by which a leader shows that it is alive.
+"""
+
+from datetime import datetime
+
+from slackwater.kube.objects import Kind, Object, View
+from slackwater.kube.selectors import LabelSelector, NodeSelector
+
+
+class BudgetSpec(View, frozen=True, kw_only=True):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class BudgetStatus(View, frozen=True, kw_only=True):
+    observed_generation: int | None = None
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+
+
+class Budget(Object, frozen=True, kw_only=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+    def covers(self, pod: Object) -> bool:
+        selector = self.spec.selector
+        same_namespace = pod.metadata.namespace == self.metadata.namespace
+        return same_namespace and selector is not None and selector.matches(pod.metadata.labels)
+
+
+BUDGETS = Kind(api_version="policy/v1", name="PodDisruptionBudget", plural="poddisruptionbudgets", view=Budget)
+
+
+OUR_NAMESPACE = "kube-system"
+"""Holds our leases, as it does those of Kubernetes' own controllers. Every cluster has it."""
+
+
+class LeaseSpec(View, frozen=True, kw_only=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: datetime | None = None
+
+
+class Lease(Object, frozen=True, kw_only=True):
+    spec: LeaseSpec = LeaseSpec()
+
+    def is_held(self, now: datetime) -> bool:
+        spec = self.spec
+        if not (spec.holder_identity and spec.renew_time):
+            return False
+        return now.timestamp() - spec.renew_time.timestamp() <= spec.lease_duration_seconds
+
+
+def lease_time(moment: datetime) -> str:
+    """The API server wants exactly six decimals."""
+    return moment.isoformat(timespec="microseconds")
+
+
+LEASES = Kind(
+    api_version="coordination.k8s.io/v1",
+    name="Lease",
+    plural="leases",
+    view=Lease,
+    # Every node has a lease too.
+    field_selector="metadata.namespace!=kube-node-lease",
+)
+
+
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+class VolumeNodeAffinity(View, frozen=True, kw_only=True):
+    required: NodeSelector | None = None
+
+
+class CsiSource(View, frozen=True, kw_only=True):
+    driver: str = ""
+
+
+class PersistentVolumeSpec(View, frozen=True, kw_only=True):
+    csi: CsiSource | None = None
+    node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
+
+
+class PersistentVolume(Object, frozen=True, kw_only=True):
+    spec: PersistentVolumeSpec = PersistentVolumeSpec()
+
+
+class ClaimSpec(View, frozen=True, kw_only=True):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+
+
+class Claim(Object, frozen=True, kw_only=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class TopologyRequirement(View, frozen=True, kw_only=True):
+    key: str
+    values: tuple[str, ...] = ()
+
+
+class Topology(View, frozen=True, kw_only=True):
+    match_label_expressions: tuple[TopologyRequirement, ...] = ()
+
+
+class StorageClass(Object, frozen=True, kw_only=True):
+    provisioner: str = ""
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[Topology, ...] = ()
+
+
+class AttachLimit(View, frozen=True, kw_only=True):
+    count: int | None = None
+
+
+class CsiDriver(View, frozen=True, kw_only=True):
+    name: str
+    allocatable: AttachLimit = AttachLimit()
+
+
+class CsiNodeSpec(View, frozen=True, kw_only=True):
+    drivers: tuple[CsiDriver, ...] | None = None
+
+
+class CsiNode(Object, frozen=True, kw_only=True):
+    spec: CsiNodeSpec = CsiNodeSpec()
+
+
+VOLUMES = Kind(api_version="v1", name="PersistentVolume", plural="persistentvolumes", view=PersistentVolume)
+CLAIMS = Kind(api_version="v1", name="PersistentVolumeClaim", plural="persistentvolumeclaims", view=Claim)
+STORAGE_CLASSES = Kind(
+    api_version="storage.k8s.io/v1",
+    name="StorageClass",
+    plural="storageclasses",
+    view=StorageClass,
+    annotations=(DEFAULT_CLASS,),
+)
+CSI_NODES = Kind(api_version="storage.k8s.io/v1", name="CSINode", plural="csinodes", view=CsiNode)

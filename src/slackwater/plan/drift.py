@@ -1,0 +1,155 @@
+"""A plan's changes, sorted by their causes.
+
+Reclaims and Mid withdrawals that have been called for so long that nothing can be reconciling.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec.structs import replace
+
+from slackwater.changes import Cause, Change
+from slackwater.declaration.guard_rails import GuardRails
+from slackwater.declaration.model import Cluster, Declaration, Part
+from slackwater.declaration.units import Share
+from slackwater.kube.nodes import NODES, Node, NodeSpec
+from slackwater.kube.objects import Condition
+from slackwater.kube.pods import PODS
+from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.mid.marks import MID_CPU, MID_MEMORY
+from slackwater.plan.model import ClusterPlan, Plan
+from slackwater.text import listed
+from slackwater.tide.model.marks import read_mark
+from slackwater.tide.model.node_patch import node_changes, outfit_edit
+from slackwater.tide.model.plan import PoolPlan, serves_demand
+from slackwater.tide.planner import plan_tide
+
+
+class Finding(Change, frozen=True, kw_only=True):
+    cluster: str
+
+    def line(self) -> str:
+        return f"{self.cluster}: {self.kind} {self.name}: {self}"
+
+
+class Drift(msgspec.Struct, frozen=True, kw_only=True):
+    stack: str
+    edited: list[Finding]
+    unapplied: list[Finding]
+    overdue: list[str]
+    waiting: list[str]
+    """Online pods that have waited for minutes while nodes are kept for offline work."""
+    moved: list[Finding]
+    """Demand and metrics. Not drift: the next run follows them."""
+    errors: list[str]
+    """What could not be checked."""
+
+    @property
+    def drifted(self) -> bool:
+        return bool(self.edited or self.unapplied or self.overdue or self.waiting)
+
+
+def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drift:
+    findings: dict[Cause, list[Finding]] = {cause: [] for cause in Cause}
+    for name, change in plan.changes():
+        findings[change.cause].append(Finding(cluster=name, **msgspec.structs.asdict(change)))
+    overdue: list[str] = []
+    for cluster in declaration.clusters:
+        if isinstance(state := snapshot.clusters[cluster.name], ClusterState):
+            overdue += [f"{cluster.name}: {line}" for line in late_moves(cluster, state, plan)]
+            findings[Cause.EDIT] += [] if Part.TIDE in plan.observed else _unrepaired_edits(cluster.name, state, plan)
+    return Drift(
+        stack=plan.stack,
+        edited=findings[Cause.EDIT],
+        unapplied=findings[Cause.DECLARATION],
+        overdue=overdue,
+        waiting=[] if Part.TIDE in plan.observed else list(plan.long_waits()),
+        moved=findings[Cause.DEMAND],
+        errors=[*plan.unread(refused=False), *_unhealthy(snapshot), *plan.errors()],
+    )
+
+
+def _unhealthy(snapshot: Snapshot) -> Iterator[str]:
+    for name, state in snapshot.clusters.items():
+        if isinstance(state, ClusterState) and state.unhealthy:
+            yield f"cluster {name} is unhealthy, so only reclaims and withdrawals were checked: {state.unhealthy}"
+
+
+def _unrepaired_edits(cluster: str, state: ClusterState, plan: Plan) -> Iterator[Finding]:
+    """An edit that the plan agrees with, or cannot undo, is none of its changes. Someone made it all the same."""
+    nodes = state.by_key(NODES)
+    for pool in plan.clusters[cluster].pools.values():
+        reported = {(change.name, change.field) for change in pool.changes}
+        for node in () if pool.refusal else map(nodes.__getitem__, pool.nodes):
+            if mark := read_mark(node):
+                applied = replace(pool.goal.pool, name=mark.pool, keys=mark.keys)
+                undo = outfit_edit(node, mark.role, tainted=bool(mark.taints), pool=applied, mark=mark)
+                for change in node_changes(node, undo, mark, cause=Cause.DEMAND):
+                    if change.cause is Cause.EDIT and (change.name, change.field) not in reported:
+                        yield Finding(cluster=cluster, **msgspec.structs.asdict(change))
+
+
+GRACE = timedelta(minutes=5)
+
+
+def late_moves(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
+    written = plan.clusters[cluster.name].written(plan.observed)
+    yield from _late_reclaims(cluster, state, written.pools, plan)
+    yield from _late_withdrawals(written, plan.now)
+
+
+def _late_reclaims(cluster: Cluster, state: ClusterState, pools: Mapping[str, PoolPlan], plan: Plan) -> Iterator[str]:
+    reclaims = {name: moves for name, pool in pools.items() if (moves := list(filter(serves_demand, pool.moves)))}
+    late = _pools_in_need_since(plan.now - GRACE, cluster, state, stack=plan.stack) if reclaims else ()
+    for name, moves in reclaims.items():
+        if name in late:
+            yield f"pool {name}: the reclaim of {listed([move.node for move in moves])} is overdue: {moves[0].reason}"
+
+
+def _pools_in_need_since(then: datetime, cluster: Cluster, state: ClusterState, *, stack: str) -> set[str]:
+    old_pods = [pod for pod in state.pods if not _changed_since(then, pod.status.conditions, "PodScheduled")]
+    as_it_was = ClusterState({**state.objects, PODS: old_pods, NODES: [_as_of(then, node) for node in state.nodes]})
+    # In that state, the room of pods that have since been replaced looks free. So those that have waited all along are
+    # also tried against the pods of now, and without the guard rails, which may only just have come to need a node.
+    waiting = [pod for pod in old_pods if not pod.spec.node_name]
+    still_waiting = ClusterState(
+        {**state.objects, PODS: [*waiting, *(pod for pod in state.pods if pod.spec.node_name)]}
+    )
+    bare = replace(cluster, pools=tuple(replace(pool, rails=_without_margins(pool.rails)) for pool in cluster.pools))
+    plans = (plan_tide(*each, stack=stack, now=then) for each in ((cluster, as_it_was), (bare, still_waiting)))
+    return {name for pools in plans for name, pool in pools.items() if any(map(serves_demand, pool.moves))}
+
+
+def _without_margins(rails: GuardRails) -> GuardRails:
+    return replace(rails, min_online_nodes=0, headroom=Share(0, percent=True), windows=())
+
+
+def _as_of(then: datetime, node: Node) -> Node:
+    """A node that has failed or been cordoned since, back in service."""
+    failed = not node.ready and _changed_since(then, node.status.conditions, "Ready")
+    cordoning = node.metadata.managers_of("spec", "unschedulable") if node.spec.unschedulable else ()
+    cordoned = any(each.manager in cordoning and (each.time or then) > then for each in node.metadata.managed_fields)
+    if not (failed or cordoned):
+        return node
+    taints = tuple(taint for taint in node.spec.taints if not taint.key.startswith("node.kubernetes.io/"))
+    ready = replace(node.status, conditions=(Condition(type="Ready", status="True"),))
+    return replace(node, spec=NodeSpec(taints=taints), status=ready)
+
+
+def _changed_since(then: datetime, conditions: Iterable[Condition], kind: str) -> bool:
+    return any(each.type == kind and (each.last_transition_time or then) > then for each in conditions)
+
+
+def _late_withdrawals(cluster: ClusterPlan, now: datetime) -> Iterator[str]:
+    if (mid := cluster.mid) is None:
+        return
+    withdrawn = {
+        change.name
+        for change in mid.changes
+        if change.cause is Cause.DEMAND and change.field.startswith((MID_CPU, MID_MEMORY)) and change.new is None
+    }
+    # Nothing tells when a NodeMetric went, so that withdrawal may be as late as any.
+    late = sorted(node for node in withdrawn if node not in mid.stale_since or mid.stale_since[node] < now - GRACE)
+    if late:
+        yield f"the withdrawal of Mid from {listed(late)} is overdue: there are no fresh metrics"

@@ -1,0 +1,48 @@
+"""Tells that another repository's stack has this one's name. Marks hold only the name, so Pulumi's state must tell."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from slackwater.plan.model import Plan
+from slackwater.text import listed
+
+NAMESAKE = "another repository may use the same stack name"
+
+
+class Recorded(NamedTuple):
+    """What a stack's state holds."""
+
+    pools: Collection[str]
+    has_mid: bool
+    workloads: Collection[str]
+
+
+class Stray(NamedTuple):
+    """Something with the stack's mark, which the plan takes away though this stack never applied it."""
+
+    subject: str
+    is_written: bool
+    """Otherwise it only shows in the plan, since Pulumi deletes no more than its state holds."""
+
+
+def find_strays(plan: Plan, recorded: Recorded) -> Iterator[Stray]:
+    for name, cluster in plan.clusters.items():
+        for pool_name, pool in cluster.pools.items():
+            loses_nodes = pool.removed or any(move.to_role is None for move in pool.moves)
+            taken = [*pool.goal.pool.formerly, *([pool_name] if loses_nodes else [])]
+            yield from (
+                Stray(f"the pool {name}/{each}", not pool.removed) for each in taken if each not in recorded.pools
+            )
+        if cluster.mid and cluster.mid.removed and not recorded.has_mid:
+            yield Stray(f"Mid in {name}", False)
+    for key, workload in plan.workloads.items():
+        if workload.removed and key not in recorded.workloads:
+            yield Stray(f"the workload {key}", False)
+
+
+def described(strays: Collection[Stray], *, stack: str) -> str:
+    subjects = listed(list(dict.fromkeys(each.subject for each in strays)))
+    return (
+        f"the marks of a stack named {stack} are on {subjects}, which this stack's state does not hold: {NAMESAKE}, "
+        "so give this stack another; if its state was lost, declare the same as before and apply that first"
+    )

@@ -1,0 +1,79 @@
+"""The part of a plan that must never wait: reclaims, Mid withdrawals, and what else is in the way of demand. No I/O."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from itertools import chain
+
+from msgspec.structs import replace
+
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.kube.nodes import NODES
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.mid.marks import Published
+from slackwater.plan import planner
+from slackwater.plan.model import Plan
+from slackwater.text import listed
+from slackwater.tide.model.marks import read_mark
+from slackwater.tide.model.plan import Action, PoolPlan
+from slackwater.tide.model.pool_object import read_pool_mark
+
+
+def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration:
+    """All that a retreat in these clusters depends on."""
+    kept = tuple(replace(each, resource_plugins=()) for each in declaration.clusters if each.name in clusters)
+    return replace(declaration, clusters=kept, host_context=None, workloads=())
+
+
+def plan_retreat(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
+    """A plan with nothing else pending. No rule of policy objects to what is left."""
+    states = {each.name: _unambiguous(each, snapshot.clusters[each.name]) for each in declaration.clusters}
+    plan = planner.plan(declaration, Snapshot(clusters=states), now, retreat=True)
+    return replace(plan, workloads={}, violations=(), is_retreat=True)
+
+
+def retreat_in(declaration: Declaration, snapshot: Snapshot, now: datetime) -> tuple[Declaration, Plan] | None:
+    """What goes ahead when the whole plan may not, with the declaration that it needs. `None` if nothing is due."""
+    declaration = narrowed(declaration, snapshot.clusters)
+    plan = plan_retreat(declaration, snapshot, now)
+    return (declaration, plan) if any(retreat_lines(plan)) else None
+
+
+def retreat_lines(retreat: Plan) -> Iterator[str]:
+    """What a retreat does, and why. Empty where none is due."""
+    for name, cluster in retreat.clusters.items():
+        for pool in cluster.pools.values():
+            reclaimed = _nodes(pool, Action.RECLAIM)
+            yield from (f"{name}: reclaim {move.node}: {move.reason}" for move in pool.moves if move.node in reclaimed)
+            if astray := _nodes(pool, Action.WRITE):
+                yield f"{name}: restore the labels and taints of {listed(astray)}: online pods need room"
+            if fenced := _nodes(pool, Action.UNFENCE):
+                yield f"{name}: unfence {listed(fenced)}: online pods need room"
+        if cluster.mid and cluster.mid.goal.pending:
+            yield f"{name}: withdraw Mid from {listed([write.node for write in cluster.mid.goal.pending])}"
+
+
+def was_applied_to(state: ClusterState, *, stack: str) -> bool:
+    """Without Pulumi's state, nothing but its marks tells a stack's clusters."""
+    return stack in marked_stacks(state)
+
+
+def marked_stacks(state: ClusterState) -> set[str]:
+    """The stacks whose marks are on a pool or a node."""
+    marks = chain(
+        (read_pool_mark(pool.metadata) for pool in state.all(TIDE_POOLS)),
+        map(read_mark, state.nodes),
+        (Published.on(node).mark for node in state.nodes),
+    )
+    return {mark.stack for mark in marks if mark}
+
+
+def _nodes(pool: PoolPlan, action: Action) -> list[str]:
+    return [step.node for step in pool.goal.pending if step.action is action]
+
+
+def _unambiguous(cluster: Cluster, state: ClusterState | Unreachable) -> ClusterState | Unreachable:
+    """A node that two pools select is an error for a whole plan, but must not keep the others from coming back."""
+    if isinstance(state, ClusterState) and (shared := planner.shared_nodes(cluster, state)):
+        return ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
+    return state

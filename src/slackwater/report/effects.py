@@ -1,0 +1,209 @@
+"""What a plan comes to: its effects one by one, and their sum.
+
+Mid values before and after a plan.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+
+from slackwater.changes import Cause, Change
+from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.federation.rollout.diff import OWNER, replica_steps
+from slackwater.kube.quantity import Amounts, whole
+from slackwater.mid.marks import MID_CPU, MID_MEMORY
+from slackwater.mid.plan import MidPlan
+from slackwater.plan.model import Plan
+from slackwater.text import counted, listed
+from slackwater.tide.model.plan import MARK_FIELD, PoolPlan, is_loan, is_reclaim
+
+
+def mid_steps(plan: MidPlan) -> dict[str, tuple[Amounts, Amounts]]:
+    """What each node whose values change advertises before and after."""
+    after, before = plan.amounts(), dict[str, Amounts]()
+    for change in plan.changes:
+        key = change.field.removesuffix(" in allocatable")
+        if key in (MID_CPU, MID_MEMORY):
+            values = before.setdefault(change.name, dict(after[change.name]))
+            values.pop(key, None)
+            values |= {} if change.old is None else {key: whole(change.old)}
+    return {node: (values, after[node]) for node, values in before.items()}
+
+
+def mid_words(millicores: int, memory: int, *, sign: str = "") -> str:
+    return f"{millicores / 1000:{sign},.1f} CPU, {memory / 2**30:{sign},.1f} GiB"
+
+
+def advertised_words(values: Amounts) -> str:
+    return mid_words(values.get(MID_CPU, 0), values.get(MID_MEMORY, 0)) if values else "none"
+
+
+class Tally(Enum):
+    """In the order of a headline."""
+
+    DELETED = ("workload", "deleted")
+    LET_GO = ("workload", "released")
+    POOL_RELEASED = ("pool", "released")
+    RELEASED = ("node", "released")
+    MID_REMOVED = ("cluster", "cleared of Mid")
+    LENT = ("node", "lent")
+    RECLAIMED = ("node", "reclaimed")
+    EVICTED = ("pod", "evicted")
+    MOVED = ("replica", "moved")
+    ADDED = ("replica", "added")
+    REMOVED = ("replica", "removed")
+    REPAIRED = ("hand edit", "repaired")
+
+    @property
+    def label(self) -> str:
+        return "{}s {}".format(*self.value)
+
+
+ALWAYS_SHOWN = (Tally.LENT, Tally.RECLAIMED, Tally.EVICTED, Tally.MOVED)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One thing that a plan does. Two plans have the same effect when they agree on `what`, whatever their reasons."""
+
+    section: str
+    what: Hashable
+    lines: tuple[str, ...] = field(compare=False)
+    tally: dict[Tally | str, int] = field(compare=False, default_factory=dict)
+    """By `Tally`, or by Mid resource."""
+    drawn: bool = field(compare=False, default=True)
+    """A role, an offer or a split, which a picture shows."""
+    removal: str = field(compare=False, default="")
+    """What it deletes or releases, in a line."""
+
+
+def effects_of(plan: Plan) -> list[Effect]:
+    effects: list[Effect] = []
+    for name, cluster in plan.clusters.items():
+        for pool_name, pool in cluster.pools.items():
+            section, pool_object = f"Pool {name}/{pool_name}", cluster.pool_objects.get(pool_name)
+            effects += _pool_effects(section, pool)
+            effects += _field_effects(section, pool_object.changes if pool_object else ())
+        effects += _mid_effects(f"Mid in {name}", cluster.mid) if cluster.mid else ()
+        effects += _field_effects("Members", cluster.member.changes)
+    for key, workload in plan.workloads.items():
+        effects += _workload_effects(key, workload)
+    return effects
+
+
+def deletion_effects(plan: Plan, deletions: Iterable[str]) -> Iterator[Effect]:
+    """Of those deletions in Pulumi's preview that the plan cannot know of, since their cluster has left git too."""
+    for kind, _, name in (each.partition(" ") for each in deletions):
+        cluster, _, pool = name.partition("/")
+        planned = plan.clusters.get(cluster)
+        if kind == "NodeRoles" and not (planned and pool in planned.pools):
+            removal = f"Pool {name} has left git, and releases its nodes"
+            yield Effect(f"Pool {name}", kind, (), {Tally.POOL_RELEASED: 1}, removal=removal)
+        elif kind == "MidResources" and not (planned and planned.mid):
+            removal = f"Mid in {name} has left git, and is withdrawn"
+            yield Effect(f"Mid in {name}", kind, (), {Tally.MID_REMOVED: 1}, removal=removal)
+        elif kind == "Deployments" and name not in plan.workloads:
+            removal = f"Workload {name} has left git, and is deleted, or released where it was adopted"
+            yield Effect("Workloads", (name, kind), (), {Tally.DELETED: 1}, removal=removal)
+
+
+def tally_of(effects: Iterable[Effect]) -> Counter[Tally | str]:
+    total: Counter[Tally | str] = Counter()
+    for effect in effects:
+        total.update(effect.tally)
+    return total
+
+
+def summed_up(effects: list[Effect]) -> str:
+    total = tally_of(effects)
+    phrases = [f"{counted(total[each], each.value[0])} {each.value[1]}" for each in Tally if total[each]]
+    if total[MID_CPU] or total[MID_MEMORY]:
+        phrases.append(f"Mid {mid_words(total[MID_CPU], total[MID_MEMORY], sign='+')}")
+    return ", ".join(phrases) or ("no node or replica moves" if effects else "no changes")
+
+
+def split_words(workload: WorkloadPlan) -> str:
+    """Such as `east 2 -> 4, west 3`."""
+    before, after = workload.reasoning.current, workload.replicas
+    after = after | {member: before.get(member, 0) for member in _released(workload)}
+    steps = {member: (before.get(member, 0), after.get(member, 0)) for member in sorted({*before, *after})}
+    words = (f"{member} {new if old == new else f'{old} -> {new}'}" for member, (old, new) in steps.items())
+    return ", ".join(words) or "no replicas"
+
+
+def beside_moves(pool: PoolPlan) -> tuple[list[Change], list[str]]:
+    """The changes that no move explains. Marks, which a first apply puts on every node, are summed up in a line."""
+    moved = {move.node for move in pool.moves}
+    changes = [each for each in pool.changes if each.name not in moved or _is_edit(each)]
+    marks = sum(each.field == MARK_FIELD for each in changes)
+    marking = [f"only Slackwater's annotation changes on {counted(marks, 'node')}"] if marks else []
+    return [each for each in changes if each.field != MARK_FIELD], marking
+
+
+def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
+    if leavers := [move.node for move in pool.moves if move.to_role is None]:
+        cause = "has left git, and releases" if pool.removed else "no longer selects, and so releases,"
+        released: dict[Tally | str, int] = {Tally.POOL_RELEASED: pool.removed, Tally.RELEASED: len(leavers)}
+        yield Effect(section, tuple(leavers), (), released, removal=f"{section} {cause} {listed(leavers)}")
+    for move in pool.moves:
+        lines = [f"{move.node}: {move.from_role or 'joins'} -> {move.to_role or 'leaves'}: {move.reason}"]
+        lines += [
+            f"  evicts {pod}" + (f", which fits on {place}" if place else "") for pod, place in move.evicts.items()
+        ]
+        tally: dict[Tally | str, int] = {Tally.LENT: is_loan(move), Tally.RECLAIMED: is_reclaim(move)}
+        yield Effect(section, (move.node, move.to_role), tuple(lines), tally | {Tally.EVICTED: len(move.evicts)})
+    changes, marking = beside_moves(pool)
+    yield from _field_effects(section, changes)
+    yield from (Effect(section, MARK_FIELD, (line,), drawn=False) for line in marking)
+
+
+def _mid_effects(section: str, plan: MidPlan) -> Iterator[Effect]:
+    steps = mid_steps(plan)
+    if plan.removed and steps:
+        removal = f"{section} has left git, and is withdrawn from {counted(len(steps), 'node')}"
+        yield Effect(section, Tally.MID_REMOVED, (), {Tally.MID_REMOVED: 1}, removal=removal)
+    for node, (before, after) in steps.items():
+        line = f"{node}: {advertised_words(before)} -> {advertised_words(after)}"
+        gained: dict[Tally | str, int] = {key: after.get(key, 0) - before.get(key, 0) for key in (MID_CPU, MID_MEMORY)}
+        yield Effect(section, (node, *after.values()), (line,), gained)
+    yield from _field_effects(section, (each for each in plan.changes if each.name not in steps or _is_edit(each)))
+
+
+def _workload_effects(key: str, workload: WorkloadPlan) -> Iterator[Effect]:
+    steps = replica_steps(workload.changes)
+    gains = [(new or 0) - old for old, new in steps.values()]
+    grown, shrunk = sum(gain for gain in gains if gain > 0), -sum(gain for gain in gains if gain < 0)
+    if workload.removed:
+        yield from _removal_effects(key, workload, {member: old for member, (old, new) in steps.items() if new is None})
+    if grown or shrunk:
+        moved = min(grown, shrunk)
+        tally: dict[Tally | str, int] = {Tally.MOVED: moved, Tally.ADDED: grown - moved, Tally.REMOVED: shrunk - moved}
+        line = f"{key}: {split_words(workload)} ({'left git' if workload.removed else f'by {workload.split_by}'})"
+        yield Effect("Workloads", (key, *sorted(workload.replicas.items())), (line,), tally)
+    yield from _field_effects("Workloads", workload.changes, prefix=f"{key} in ")
+
+
+def _removal_effects(key: str, workload: WorkloadPlan, deleted: dict[str, int]) -> Iterator[Effect]:
+    if deleted:
+        where = ", ".join(f"{counted(count, 'replica')} in {member}" for member, count in deleted.items())
+        removal = f"Workload {key} has left git, and is deleted: {where}"
+        yield Effect("Workloads", (key, Tally.DELETED), (), {Tally.DELETED: 1}, removal=removal)
+    if released := _released(workload):
+        removal = f"Workload {key} has left git, and is released: it goes on running in {listed(released)}"
+        yield Effect("Workloads", (key, Tally.LET_GO), (), {Tally.LET_GO: 1}, removal=removal)
+
+
+def _released(workload: WorkloadPlan) -> list[str]:
+    return [each.name for each in workload.changes if workload.removed and each.field == OWNER]
+
+
+def _field_effects(section: str, changes: Iterable[Change], *, prefix: str = "") -> Iterator[Effect]:
+    for change in changes:
+        subject = change.name if prefix or change.kind == "Node" else f"{change.kind} {change.name}"
+        line = f"{prefix}{subject}: {change}"
+        yield Effect(section, line, (line,), {Tally.REPAIRED: _is_edit(change)}, drawn=False)
+
+
+def _is_edit(change: Change) -> bool:
+    return change.cause is Cause.EDIT

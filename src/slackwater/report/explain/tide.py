@@ -1,0 +1,102 @@
+"""Why one node has its role, and what the pools do to one workload."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from slackwater.declaration.pools import is_offline
+from slackwater.kube.pods import Pod
+from slackwater.kube.state import ClusterState
+from slackwater.kube.workloads import workload_of
+from slackwater.scheduling.pod_index import Census
+from slackwater.tide.model.plan import PoolPlan
+from slackwater.tide.model.pods import Surges, belongs_to_node, wants_room
+from slackwater.tide.model.roles import Role
+from slackwater.tide.state.node_pods import Holds
+
+
+def explain_node(plan: PoolPlan, node: str) -> list[str]:
+    """Lines for a person, with nothing cut short; none if the pool has nothing to do with the node."""
+    move = next((move for move in plan.moves if move.node == node), None)
+    if node not in plan.nodes and move is None:
+        return []
+    if plan.refusal:
+        return [f"stays {plan.nodes[node]}: {plan.refusal}"]
+    held = next((held.reason for held in plan.held if held.node == node), None)
+    if move:
+        lines = [f"{move.from_role or 'outside the pool'} -> {move.to_role or 'outside the pool'}: {move.reason}"]
+        lines += [f"is not lent: {held}"] if held and move.reason not in held else []
+        for pod, place in move.evicts.items():
+            lines.append(f"evicts {pod}, which fits on {place}" if place else f"evicts the offline pod {pod}")
+    else:
+        lines = [f"stays {plan.nodes[node]}: {held or _why_it_stays(plan, plan.nodes[node])}"]
+    lines += [f"is also held: {hold}" for each in plan.held if each.node == node for hold in each.more]
+    lines += [
+        f"receives {pod} from {other.node}"
+        for other in plan.moves
+        for pod, place in other.evicts.items()
+        if place == node
+    ]
+    return lines + [f"sets {change}" for change in plan.changes if change.name == node]
+
+
+def explain_pods(
+    pods: Sequence[Pod], plans: Mapping[str, PoolPlan], state: ClusterState, *, now: datetime
+) -> Iterator[str]:
+    """`pods` are of one workload, and `plans` are their cluster's."""
+    if not plans:
+        yield "The cluster has no pool, so nothing moves its pods"
+        return
+    census, first = Census(state), pods[0]
+    holds, surges, workload = Holds(state, census, now=now), Surges(state), str(workload_of(first))
+    offline = any(is_offline(first, plan.goal.pool.keys) for plan in plans.values())
+    if belongs_to_node(first):
+        yield "Part of its nodes: its pods are never evicted"
+    elif offline:
+        yield "Offline: it runs on lent nodes, and a reclaim ends its pods"
+    else:
+        yield "Online: nodes are reclaimed when its pods wait, and a loan may evict its pods"
+    for pod in pods:
+        node = pod.spec.node_name
+        if (plan := next((plan for plan in plans.values() if node in plan.nodes), None)) is None:
+            yield f"{pod.name}: {f'on {node}, which is in no pool' if node else _why_unbound(pod, census)}"
+            continue
+        evicts = next((move.evicts for move in plan.moves if move.node == node), {})
+        fate = "stays"
+        if pod.metadata.deletion_timestamp:
+            fate = "is terminating"
+        elif pod.key in evicts:
+            fate = f"is evicted, and fits on {evicts[pod.key]}" if evicts[pod.key] else "is ended"
+            fate += "; its replacement starts first" if evicts[pod.key] and surges.overlap(pod) is not None else ""
+        elif not (offline or belongs_to_node(pod)) and (hold := holds.of_evicted(pod, plan.goal.pool.rails.at(now))):
+            fate = f"may not be evicted, as it {hold.cause}"
+        yield f"{pod.name}: on {node} ({plan.nodes[node]} after this plan); {fate}"
+    blockers = (each for plan in plans.values() if plan.outlook for each in plan.outlook.blockers)
+    for blocker in (each for each in blockers if each.workload == workload):
+        yield f"It holds {', '.join(blocker.nodes)}"
+        if blocker.evictable:
+            yield f"This entry under `tide.evictable` in fleet.yaml would let its pods go: - {blocker.evictable}"
+
+
+def _why_unbound(pod: Pod, census: Census) -> str:
+    if pod.spec.scheduling_gates:
+        return "has a scheduling gate, so no node is reclaimed for it"
+    if not wants_room(pod):
+        return (
+            "is terminating"
+            if pod.metadata.deletion_timestamp
+            else "has a priority below -10, so no node is reclaimed for it"
+        )
+    if obstacle := census.storage.needs(pod).obstacle:
+        return f"waits, and no node is reclaimed for it, as {obstacle}"
+    return "waits for a node" + (
+        f"; the scheduler says: {pod.refusal.message}" if pod.refusal and pod.refusal.message else ""
+    )
+
+
+def _why_it_stays(plan: PoolPlan, role: Role) -> str:
+    pool = plan.goal.pool
+    if role is Role.RESERVE_ONLINE:
+        return f"reserve.online ({pool.reserve_online}) keeps it for online work"
+    if role is Role.RESERVE_OFFLINE:
+        return f"reserve.offline ({pool.reserve_offline}) keeps it for offline work"
+    return "no waiting online pod needs it, and neither headroom nor minOnlineNodes does"

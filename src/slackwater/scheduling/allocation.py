@@ -1,0 +1,136 @@
+"""Where the pods are, really or in a simulation, and what room that leaves."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+from slackwater.scheduling.arrays import Mask, Numbers, sum_by
+from slackwater.scheduling.node_filters import NodeTable
+from slackwater.scheduling.pod_constraints import Avoid, AvoidGate, Gate, Join, JoinGate, SpreadGate, spread_over
+from slackwater.scheduling.pod_index import UNBOUND, Census
+from slackwater.scheduling.shapes import Shape
+
+Batch = tuple[Shape, Sequence[int]]
+"""Pods of one shape, by their nodes."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Layout:
+    """`shift` and `placement.place` change a layout, so simulate on a `copy`."""
+
+    census: Census
+    nodes: NodeTable
+    free: Numbers
+    tallies: list[Numbers]
+    """Each array is replaced and never changed, so copies share them."""
+    fenced: Mask
+    """Nodes that take no pod, but still count as domains for topology spread."""
+    absent: Mask
+    """Nodes that are lent or lost. They take no pod, and count for topology spread only as `away` has them."""
+    away: NodeTable
+
+    @classmethod
+    def of(cls, census: Census, nodes: NodeTable, *, away: NodeTable | None = None) -> Self:
+        none, no_pods = np.zeros(nodes.size, dtype=np.bool_), np.zeros(nodes.size)
+        tallies = [no_pods] * len(census.rules.members)
+        free = census.allocatable.copy()
+        layout = cls(
+            census=census, nodes=nodes, free=free, tallies=tallies, fenced=none, absent=none, away=away or nodes
+        )
+        layout.shift(((family.shape, family.nodes) for family in census.families if family.nodes[0] != UNBOUND), +1)
+        return layout
+
+    def copy(self, *, nodes: NodeTable | None = None, fenced: Mask | None = None, absent: Mask | None = None) -> Self:
+        return replace(
+            self,
+            nodes=nodes or self.nodes,
+            free=self.free.copy(),
+            tallies=self.tallies.copy(),
+            fenced=self.fenced if fenced is None else fenced,
+            absent=self.absent if absent is None else absent,
+        )
+
+    def shift(self, batches: Iterable[Batch], change: int) -> None:
+        """Put pods on their nodes (+1) or take them off (-1)."""
+        batches = list(batches)
+        self.free[:] -= change * self.requested(batches)
+        counted: dict[int, list[int]] = defaultdict(list)
+        for shape, nodes in batches:
+            for tally in self.census.rules.of(shape).counted_in:
+                counted[tally] += nodes
+        for tally, nodes in counted.items():
+            self.tallies[tally] = self.tallies[tally] + change * sum_by(nodes, self.nodes.size)
+
+    def requested(self, batches: Sequence[Batch]) -> Numbers:
+        """What these pods ask of each node."""
+        nodes = np.fromiter(chain.from_iterable(on for _, on in batches), dtype=np.intp)
+        shapes = np.array([shape.index for shape, _ in batches], dtype=np.intp)
+        counts = np.array([len(on) for _, on in batches], dtype=np.intp)
+        return np.array([sum_by(nodes, self.nodes.size, row[shapes].repeat(counts)) for row in self.census.requests])
+
+    def room(self, shape: Shape, free: Numbers | None = None) -> Numbers:
+        """How many such pods each node has the resources for, with any fraction."""
+        free, rows = self._offered(shape, free), self.census.rows
+        rooms = (free[rows[name]] / asked for name, asked in shape.requests.items() if asked)
+        room: Numbers = reduce(np.minimum, rooms)
+        return room
+
+    def open_to(self, shape: Shape) -> Mask:
+        return self.nodes.admission(shape).admitted & self.taking
+
+    @cached_property
+    def taking(self) -> Mask:
+        return ~(self.fenced | self.absent)
+
+    def gates(self, shape: Shape) -> Iterator[tuple[Gate, bool]]:
+        """Each test of the shape against other pods, and whether the shape's own pods count in it."""
+        rules = self.census.rules.of(shape)
+        for rule in rules.tests:
+            tally, own = self.tallies[rule.tally], rule.tally in rules.counted_in
+            if isinstance(rule, Avoid):
+                yield AvoidGate(rule, self.nodes, tally), own
+            elif isinstance(rule, Join):
+                yield JoinGate(rule, self.nodes, tally, attracts_itself=own), own
+            else:
+                counted = spread_over(rule, shape, self.nodes, fenced=self.fenced)
+                if self.absent.any():
+                    counted = np.where(self.absent, spread_over(rule, shape, self.away, fenced=self.fenced), counted)
+                yield SpreadGate(rule, shape, self.nodes, tally, counted=counted), own
+
+    def fits(self, shape: Shape, free: Numbers | None = None) -> Mask:
+        """The nodes that the scheduler's filters would pass for one more such pod, given `free` or the real room."""
+        mask = self.open_to(shape) & (self.room(shape, free) >= 1)
+        for gate, _ in self.gates(shape):
+            mask &= gate.passing()
+        return mask
+
+    def why_not(self, shape: Shape, among: Mask, free: Numbers | None = None) -> str:
+        """The first test that each of the nodes fails, counted as in the scheduler's own message."""
+        failures: Counter[str] = Counter()
+        for cause, passing in self._tests(shape, self._offered(shape, free)):
+            failures[cause] += int((among & ~passing).sum())
+            among = among & passing
+        causes = (f"{cause} ({count} node{'s' * (count > 1)})" for cause, count in failures.most_common() if count)
+        return ", ".join(causes) or "there is no other node"
+
+    def _offered(self, shape: Shape, free: Numbers | None) -> Numbers:
+        """The room as the pod's own scheduler sees it."""
+        free, reserved = self.free if free is None else free, self.census.reserved
+        return free - reserved if reserved is not None and shape.spec.scheduler_name == "koord-scheduler" else free
+
+    def _tests(self, shape: Shape, free: Numbers) -> Iterator[tuple[str, Mask]]:
+        admission = self.nodes.admission(shape)
+        yield "cordoned or not ready", admission.in_service
+        yield "its node selector or node affinity", admission.selected
+        yield "a taint that it does not tolerate", admission.tolerated
+        yield "its volume's node affinity", admission.reaches_volumes
+        for row, resource in enumerate(self.census.resources):
+            if request := shape.requests.get(resource):
+                yield "too many pods" if resource == "pods" else f"not enough {resource}", free[row] >= request
+        for gate, _ in self.gates(shape):
+            yield gate.cause, gate.passing()

@@ -1,0 +1,242 @@
+"""Host ports, pod affinity and topology spread, each reduced to a test on a count of pods by node: a tally.
+
+The tests that look at other pods. A gate keeps its counts by domain, so that it can follow pods as they move.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
+import numpy as np
+
+from slackwater.kube.pods import PodAffinityTerm, SpreadConstraint
+from slackwater.kube.selectors import LabelSelector, has_labels
+from slackwater.scheduling.arrays import Mask, Numbers, sum_by
+from slackwater.scheduling.node_filters import NodeTable
+from slackwater.scheduling.shapes import HostPort, Shape, hard_spreads
+
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+
+@dataclass(frozen=True)
+class Avoid:
+    """No pod of the tally may be in the node's domain."""
+
+    tally: int
+    topology_key: str | None
+    """`None` for the node itself."""
+    cause: str
+
+
+@dataclass(frozen=True)
+class Join:
+    """A pod of the tally must be in the node's domain under every key."""
+
+    tally: int
+    topology_keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Spread:
+    tally: int
+    constraint: SpreadConstraint
+
+
+@dataclass
+class Rules:
+    """What one shape must obey, and the tallies that its pods count towards."""
+
+    tests: list[Avoid | Join | Spread] = field(default_factory=list)
+    counted_in: set[int] = field(default_factory=set)
+
+
+class RuleBook:
+    def __init__(self, shapes: Sequence[Shape], namespaces: Mapping[str, Mapping[str, str]]) -> None:
+        self._shapes = shapes
+        self._namespaces = namespaces
+        self._rules = [Rules() for _ in shapes]
+        self._tallies: dict[bytes, int] = {}
+        self.members: list[list[Shape]] = []
+        """The shapes that each tally counts."""
+        self._labelled: dict[tuple[str, str], list[Shape]] = defaultdict(list)
+        self._listening: dict[int, list[Shape]] = defaultdict(list)
+        for shape in shapes:
+            for label in shape.labels.items():
+                self._labelled[label].append(shape)
+            for port in shape.host_ports:
+                self._listening[port.port].append(shape)
+        for shape in shapes:
+            self.of(shape).tests += [self._port(port) for port in shape.host_ports]
+            if terms := shape.spec.attracting_terms:
+                keys = tuple(term.topology_key for term in terms)
+                self.of(shape).tests.append(Join(self._matching(terms, shape.namespace), keys))
+            self.of(shape).tests += [self._spread(shape, constraint) for constraint in hard_spreads(shape.spec)]
+        self._add_anti_affinity()
+
+    def of(self, shape: Shape) -> Rules:
+        return self._rules[shape.index]
+
+    def _add_anti_affinity(self) -> None:
+        holders: dict[tuple[int, str], list[Shape]] = defaultdict(list)
+        for shape in self._shapes:
+            for term in shape.spec.repelling_terms:
+                holders[self._matching([term], shape.namespace), term.topology_key].append(shape)
+        for (repelled, key), shapes in holders.items():
+            repelling = self._tally(("holders", repelled, key), shapes.copy)
+            for shape in shapes:
+                self.of(shape).tests.append(Avoid(repelled, key, "its pod anti-affinity"))
+            for shape in self.members[repelled]:
+                self.of(shape).tests.append(Avoid(repelling, key, "another pod's anti-affinity"))
+
+    def _port(self, port: HostPort) -> Avoid:
+        users = (shape for shape in self._listening[port.port] if any(map(port.clashes_with, shape.host_ports)))
+        return Avoid(self._tally(("port", port), lambda: users), None, f"host port {port.port} is taken")
+
+    def _spread(self, shape: Shape, constraint: SpreadConstraint) -> Spread:
+        selector = constraint.label_selector
+        own = {key: shape.labels[key] for key in constraint.match_label_keys if key in shape.labels}
+
+        def peers() -> Iterable[Shape]:
+            # Here, unlike in an affinity term, an empty selector counts no pod.
+            if selector is None or not (own or selector.match_labels or selector.match_expressions):
+                return ()
+            near = (peer for peer in self._selected(selector) if peer.namespace == shape.namespace)
+            return (peer for peer in near if has_labels(peer.labels, own) and not peer.terminating)
+
+        return Spread(self._tally(("spread", shape.namespace, selector, own), peers), constraint)
+
+    def _matching(self, terms: Sequence[PodAffinityTerm], namespace: str) -> int:
+        """The tally of the pods that match all of the terms."""
+
+        def members() -> Iterable[Shape]:
+            shortlist = self._selected(terms[0].label_selector)
+            return (shape for shape in shortlist if all(self._matches(term, namespace, shape) for term in terms))
+
+        return self._tally(("terms", namespace, terms), members)
+
+    def _matches(self, term: PodAffinityTerm, own_namespace: str, shape: Shape) -> bool:
+        if term.label_selector is None or not term.label_selector.matches(shape.labels):
+            return False
+        if term.namespace_selector is None:
+            return shape.namespace in (term.namespaces or (own_namespace,))
+        labels = {**self._namespaces.get(shape.namespace, {}), _NAMESPACE_NAME: shape.namespace}
+        return shape.namespace in term.namespaces or term.namespace_selector.matches(labels)
+
+    def _selected(self, selector: LabelSelector | None) -> list[Shape]:
+        if selector is None:
+            return []
+        shortlists = [self._labelled.get(label, []) for label in selector.match_labels.items()]
+        for term in selector.match_expressions:
+            if term.operator == "In" and len(term.values) == 1:
+                shortlists.append(self._labelled.get((term.key, term.values[0]), []))
+        return [shape for shape in min(shortlists, key=len, default=self._shapes) if selector.matches(shape.labels)]
+
+    def _tally(self, identity: object, members: Callable[[], Iterable[Shape]]) -> int:
+        key = msgspec.json.encode(identity, order="deterministic")
+        if key not in self._tallies:
+            self._tallies[key] = len(self.members)
+            self.members.append(list(dict.fromkeys(members())))
+            for shape in self.members[-1]:
+                self.of(shape).counted_in.add(self._tallies[key])
+        return self._tallies[key]
+
+
+class Gate(Protocol):
+    cause: str
+
+    def passing(self) -> Mask: ...
+
+    def verdict(self) -> bytes:
+        """Cheap to ask for, and the same only while `passing` is."""
+
+    def count(self, node: int, change: int) -> None:
+        """A pod of the gate's tally has come to the node, or left it."""
+
+
+class AvoidGate:
+    def __init__(self, rule: Avoid, nodes: NodeTable, tally: Numbers) -> None:
+        self.cause = rule.cause
+        domains = nodes.domains(rule.topology_key)
+        self.is_per_node = len(domains.values) > nodes.size
+        self._codes = domains.codes
+        self._pods = sum_by(domains.codes, len(domains.values), tally)
+
+    def passing(self) -> Mask:
+        empty: Mask = self._pods == 0
+        empty[0] = True
+        return empty[self._codes]
+
+    def verdict(self) -> bytes:
+        return self._pods.astype(np.bool_).tobytes()
+
+    def count(self, node: int, change: int) -> None:
+        self._pods[self._codes[node]] += change
+
+
+class JoinGate:
+    cause = "its pod affinity"
+
+    def __init__(self, rule: Join, nodes: NodeTable, tally: Numbers, *, attracts_itself: bool) -> None:
+        domains = map(nodes.domains, rule.topology_keys)
+        self._by_key = [(each.codes, sum_by(each.codes, len(each.values), tally)) for each in domains]
+        self._attracts_itself = attracts_itself
+
+    def passing(self) -> Mask:
+        # The first of a group that attracts itself has nobody to join, and may go to any domain.
+        is_first = self._attracts_itself and not any(pods[1:].any() for _, pods in self._by_key)
+        masks = [(codes > 0) & (is_first | (pods[codes] > 0)) for codes, pods in self._by_key]
+        passing: Mask = np.logical_and.reduce(masks)
+        return passing
+
+    def verdict(self) -> bytes:
+        return b"".join((pods > 0).tobytes() for _, pods in self._by_key)
+
+    def count(self, node: int, change: int) -> None:
+        for codes, pods in self._by_key:
+            pods[codes[node]] += change
+
+
+class SpreadGate:
+    def __init__(self, rule: Spread, shape: Shape, nodes: NodeTable, tally: Numbers, *, counted: Mask) -> None:
+        constraint = rule.constraint
+        self.cause = f"its topology spread over {constraint.topology_key}"
+        domains = nodes.domains(constraint.topology_key)
+        self._codes, self._counted = domains.codes, counted
+        self._pods = sum_by(domains.codes, len(domains.values), tally * counted)
+        self._eligible = np.flatnonzero(sum_by(domains.codes[counted], len(domains.values)))
+        self._enough_domains = len(self._eligible) >= (constraint.min_domains or 1)
+        counts_itself = constraint.label_selector is not None and constraint.label_selector.matches(shape.labels)
+        self._lead = constraint.max_skew - counts_itself
+
+    def passing(self) -> Mask:
+        within = self._within()
+        within[0] = False
+        return within[self._codes]
+
+    def verdict(self) -> bytes:
+        return self._within().tobytes()
+
+    def count(self, node: int, change: int) -> None:
+        if self._counted.item(node):
+            self._pods[self._codes.item(node)] += change
+
+    def _within(self) -> Mask:
+        eligible = self._pods.take(self._eligible)
+        fewest = eligible.item(eligible.argmin()) if self._enough_domains else 0
+        within: Mask = self._pods <= fewest + self._lead
+        return within
+
+
+def spread_over(rule: Spread, shape: Shape, nodes: NodeTable, *, fenced: Mask) -> Mask:
+    """The nodes whose domains and pods count towards the skew."""
+    admission = nodes.admission(shape)
+    counted: Mask = np.logical_and.reduce(
+        [nodes.domains(each.topology_key).codes > 0 for each in hard_spreads(shape.spec)]
+    )
+    if rule.constraint.node_affinity_policy == "Honor":
+        counted &= admission.selected
+    if rule.constraint.node_taints_policy == "Honor":
+        counted &= admission.tolerated & ~fenced
+    return counted

@@ -1,0 +1,160 @@
+"""Pods in the order of eviction, and where the scheduler would put them.
+
+Where each workload's pods are, since the scheduler parts them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from slackwater.kube.pods import Pod
+from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.arrays import Mask, Numbers, sum_by
+from slackwater.scheduling.placement import NOWHERE, place
+from slackwater.scheduling.pod_index import UNBOUND, Census
+from slackwater.scheduling.shapes import Shape, Tenant, hard_spreads
+
+_ROOM_UNDER_A_RULE = 4
+_WEIGHT_OF_A_GPU = 1.2
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Pods of one shape, and the node that each leaves."""
+
+    shape: Shape
+    pods: list[Pod]
+    sources: list[int]
+
+
+@dataclass(frozen=True)
+class Replay:
+    layout: Layout
+    groups: Sequence[Group]
+    targets: Sequence[list[int]]
+
+    def landings(self) -> Iterator[tuple[Shape, Pod, int, int]]:
+        """Each pod in order, with its source and its target."""
+        for group, targets in zip(self.groups, self.targets, strict=True):
+            for pod, source, target in zip(group.pods, group.sources, targets, strict=True):
+                yield group.shape, pod, source, target
+
+    def arrivals(self, node: int) -> list[Tenant]:
+        pairs = ((group, targets) for group, targets in zip(self.groups, self.targets, strict=True) if node in targets)
+        return [(group.shape, pod) for group, to in pairs for pod, at in zip(group.pods, to, strict=True) if at == node]
+
+    def stranded(self) -> list[Group]:
+        return [
+            _part(group, [target == NOWHERE for target in targets])
+            for group, targets in zip(self.groups, self.targets, strict=True)
+            if NOWHERE in targets
+        ]
+
+    def placed(self) -> list[Group]:
+        pairs = zip(self.groups, self.targets, strict=True)
+        parts = (_part(group, [target != NOWHERE for target in targets]) for group, targets in pairs)
+        return [part for part in parts if part.pods]
+
+
+def replay(layout: Layout, groups: Sequence[Group]) -> Replay:
+    """Place the groups in order. This changes `layout`."""
+    return Replay(layout, groups, [place(layout, group.shape, group.sources) for group in groups])
+
+
+class EvictionOrder:
+    """Hardest first: the shape of which the nodes that stay would hold the fewest, were they empty.
+
+    That does not depend on where pods are, so the order stays the same as a drain goes on. Pods that must join
+    others come last, when those have moved.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._with_any_gpus = layout.census.allocatable.copy()
+        self._with_any_gpus[layout.census.gpu_rows] = np.inf
+        self._rooms: dict[Shape, Numbers] = {}
+
+    def groups(self, tenants: Iterable[tuple[int, Sequence[Tenant]]], *, staying: Mask) -> list[Group]:
+        groups: dict[Shape, Group] = {}
+        for node, pods in tenants:
+            for shape, pod in pods:
+                if (group := groups.get(shape)) is None:
+                    group = groups[shape] = Group(shape, [], [])
+                group.pods.append(pod)
+                group.sources.append(node)
+        weights = staying.astype(np.float64)
+
+        def ease(shape: Shape) -> tuple[bool, float, int]:
+            return bool(shape.spec.attracting_terms), self._room(shape).dot(weights), shape.index
+
+        return [groups[shape] for shape in sorted(groups, key=ease)]
+
+    def _room(self, shape: Shape) -> Numbers:
+        if shape not in self._rooms:
+            layout, census = self._layout, self._layout.census
+            takers = layout.nodes.admission(shape).admitted & (layout.room(shape, census.allocatable) >= 1)
+            # Other pods use up the CPU and memory that go with a GPU, so a pod that needs one counts as larger.
+            gpus = census.requests[census.gpu_rows, shape.index].sum()
+            room = layout.room(shape, self._with_any_gpus) / (1 + _WEIGHT_OF_A_GPU * gpus)
+            # A rule about other pods leaves few nodes to choose from, however small the pod is.
+            room = np.minimum(room, _ROOM_UNDER_A_RULE) if census.rules.of(shape).tests else room
+            # In 64ths, which add up exactly, so that the order is the same on every processor.
+            self._rooms[shape] = np.ceil(room * 64) * takers
+        return self._rooms[shape]
+
+
+def _part(group: Group, kept: list[bool]) -> Group:
+    return Group(group.shape, list(compress(group.pods, kept)), list(compress(group.sources, kept)))
+
+
+_PARTED = ("ReplicaSet", "StatefulSet", "ReplicationController")
+
+Workload = tuple[str, ...]
+
+
+class Siblings:
+    def __init__(self, census: Census) -> None:
+        self._nodes: dict[Workload, list[int]] = defaultdict(list)
+        self._of: dict[int, Workload] = {}
+        for family in census.families:
+            if not family.shape.terminating:
+                self._nodes[self._workload(family.pods[0])] += family.nodes
+
+    def after(self, replay: Replay) -> "Siblings":
+        """With the pods also where they landed. The nodes that they left take no pods, and so no longer count."""
+        later = copy(self)
+        later._nodes = defaultdict(list, {workload: nodes.copy() for workload, nodes in self._nodes.items()})
+        for _, pod, _, target in replay.landings():
+            later._nodes[self._workload(pod)].append(target)
+        return later
+
+    def replay(self, layout: Layout, groups: Sequence[Group]) -> Replay:
+        """As `replay.replay`, but by kube-scheduler's default profile, and a workload at a time."""
+        counts: dict[Workload, Numbers] = {}
+
+        def counted(pods: Sequence[Pod]) -> Iterator[Numbers | None]:
+            for workload in map(self._workload, pods):
+                if workload and workload not in counts and len(nodes := self._nodes[workload]) > 1:
+                    bound = [node for node in nodes if node != UNBOUND]
+                    counts[workload] = sum_by(bound, layout.nodes.size) * layout.taking
+                yield counts.get(workload)
+
+        groups = [self._by_workload(group) for group in groups]
+        return Replay(layout, groups, [place(layout, each.shape, each.sources, counted(each.pods)) for each in groups])
+
+    def _by_workload(self, group: Group) -> Group:
+        order = sorted(range(len(group.pods)), key=lambda index: self._workload(group.pods[index]))
+        return Group(group.shape, [group.pods[index] for index in order], [group.sources[index] for index in order])
+
+    def _workload(self, pod: Pod) -> Workload:
+        """Empty for a pod that the scheduler does not part from its like."""
+        if id(pod) not in self._of:
+            owner, spreads = pod.metadata.controller, pod.spec.topology_spread_constraints
+            # Constraints of its own replace the built-in ones. Soft ones are taken to be much like those.
+            is_parted = owner and owner.kind in _PARTED and not 0 < len(spreads) == len(hard_spreads(pod.spec))
+            self._of[id(pod)] = (pod.metadata.namespace, owner.kind, owner.name) if owner and is_parted else ()
+        return self._of[id(pod)]

@@ -1,0 +1,90 @@
+"""Reads a stack's snapshot, from its clusters or from a folder, and saves one."""
+
+import json
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.errors import SlackwaterError
+from slackwater.federation.members.member import member_kinds
+from slackwater.federation.model.kinds import HOST_KINDS
+from slackwater.kube.api.client import Client
+from slackwater.kube.api.read import Reader, read_cluster
+from slackwater.kube.files import load_state, save_state
+from slackwater.kube.objects import Kind
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
+from slackwater.kube.tide_pools import TIDE_POOL_CRDS
+from slackwater.mid.planner import MID_KINDS
+from slackwater.tide.planner import TIDE_KINDS
+
+_HOST_FILE = "_host.json"
+CONCURRENT_READS = 64
+
+
+def read_live(
+    declaration: Declaration,
+    *,
+    kinds: Sequence[Kind[Any]] = (),
+    readers: Mapping[str, Reader] = {},
+    ask_health: bool = True,
+) -> Snapshot:
+    """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
+    read = partial(read_cluster, health_timeout=declaration.health_timeout, ask_health=ask_health)
+    with ThreadPoolExecutor(CONCURRENT_READS) as threads:
+        host = declaration.host_context
+        host_read = threads.submit(read, host, HOST_KINDS) if host else None
+        reads = {
+            each.name: threads.submit(
+                read,
+                each.context,
+                kinds or kinds_to_read(declaration, each),
+                reader=readers.get(each.name, Client.list),
+            )
+            for each in declaration.clusters
+        }
+    clusters = {name: future.result() for name, future in reads.items()}
+    causes = [f"{name}: {state.cause}" for name, state in clusters.items() if isinstance(state, Unreachable)]
+    if len(causes) == len(clusters):
+        raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
+    return Snapshot(clusters=clusters, host=if_healthy(host_read.result()) if host_read else None)
+
+
+def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
+    def load(subject: str, file: str, kinds: tuple[Kind[Any], ...]) -> ClusterState | Unreachable:
+        if not (folder / file).is_file():
+            raise SlackwaterError(f"the snapshot has no file for {subject}: {folder / file} is missing")
+        return load_state(folder / file, kinds)
+
+    clusters = {
+        cluster.name: load(f"the cluster {cluster.name}", f"{cluster.name}.json", kinds_to_read(declaration, cluster))
+        for cluster in declaration.clusters
+    }
+    host = load("the host", _HOST_FILE, tuple(HOST_KINDS)) if declaration.host_context else None
+    return Snapshot(clusters=clusters, host=host)
+
+
+def locate(value: object, folder: Path) -> str:
+    """`file:line` of a value in a snapshot. Quantities are parsed when a planner needs them, long after loading."""
+    written = json.dumps(value, ensure_ascii=False).encode()
+    for file in sorted(folder.glob("*.json")):
+        before, found, _ = file.read_bytes().partition(written)
+        if found:
+            return f"{file}:{len(before.splitlines())}"
+    return str(folder)
+
+
+def save_snapshot(snapshot: Snapshot, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, state in snapshot.clusters.items():
+        save_state(folder / f"{name}.json", state)
+    if snapshot.host is not None:
+        save_state(folder / _HOST_FILE, snapshot.host)
+
+
+def kinds_to_read(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
+    # Tide's and Mid's kinds are read even where neither is declared: a snapshot may meet a later declaration, and to
+    # that an absent kind would mean no budgets.
+    return tuple(dict.fromkeys([*TIDE_KINDS, TIDE_POOL_CRDS, *MID_KINDS, *member_kinds(declaration, cluster)]))

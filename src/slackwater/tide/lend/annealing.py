@@ -1,0 +1,199 @@
+"""Improves a set of loans a few nodes at a time. Prices choose the exchanges, and replays judge them.
+
+The constants were tuned on the pools of benchmarks/packing.py.
+
+Guesses at what lending each node costs. Which resource runs out shows only in a replay, so there are many.
+
+Small changes to a set of loans, drawn at random and sifted by price.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of
+from slackwater.scheduling.pod_index import UNBOUND
+from slackwater.scheduling.simulate import Group
+from slackwater.tide.lend.bounds import Limits
+from slackwater.tide.lend.candidates import Finds
+from slackwater.tide.lend.simulation import Trial
+
+_GRAIN = 2**20
+_SHAPES = 64
+"""How many of the commonest shapes stand for the online work."""
+
+
+def prices(trial: Trial, limits: Limits, nodes: Codes) -> Iterator[Numbers]:
+    """An endless series, each with a whole number for every node, so that sums do not depend on the processor."""
+    costs: dict[str | None, Numbers] = {}
+    for limit in limits.rows:
+        if limit.cost[nodes].sum() > limit.most:
+            costs[limit.resource] = costs.get(limit.resource, 0) + _normalised(limit.cost.astype(np.float64), nodes)
+    rows = [_normalised(cost, nodes) for cost in (_in_pods(trial), *costs.values())]
+    chance = Random(0)
+    weights = [1.0] * len(rows)
+    while True:
+        mix = sum((weight * row for weight, row in zip(weights, rows, strict=True)), np.zeros(trial.scene.size))
+        yield np.ceil(mix / sum(weights) * _GRAIN) + 1
+        weights = [chance.random() * chance.random() * chance.random() + 1e-6 for _ in rows]
+
+
+def cheapest_first(nodes: Codes, price: Numbers, capacity: Numbers) -> Codes:
+    # Only steps of a few percent count, so that of like nodes the one with the fewest pods comes first.
+    ratio = _normalised(price, nodes)[nodes] / _normalised(capacity, nodes)[nodes].clip(min=1e-12)
+    return nodes[np.argsort(np.round(ratio * 32), kind="stable")]
+
+
+def _in_pods(trial: Trial) -> Numbers:
+    """A node's own work, and the whole pods that it has room for. Sums of free resources would count scraps too."""
+    scene, layout = trial.scene, trial.layout
+    commonest = sorted(scene.movers, key=lambda each: -len(each[1]))[:_SHAPES]
+    pods = sum(len(nodes) for _, nodes in commonest)
+    usable = np.zeros_like(layout.free)
+    for shape, nodes in commonest:
+        seats = np.floor(layout.room(shape)).clip(min=0) * layout.open_to(shape)
+        usable += scene.census.requests[:, shape.index, None] * seats * (len(nodes) / pods)
+    return scene.share_of_pool(usable) + scene.online_load
+
+
+def _normalised(cost: Numbers, nodes: Codes) -> Numbers:
+    normalised: Numbers = cost / (cost[nodes].sum() or 1)
+    return normalised
+
+
+Kind = tuple[int, int]
+"""How many nodes are taken, and how many given back."""
+
+KINDS: tuple[Kind, ...] = ((1, 0), (0, 1), (1, 1), (1, 1), (1, 1), (2, 1), (1, 2), (2, 2))
+
+_CAUTION = 0.3
+"""A large change of capacity, either way, is the less likely to pay."""
+
+
+class Exchanges:
+    def __init__(self, finds: Finds, chance: Random) -> None:
+        self._finds, self._chance = finds, chance
+
+    def apply(self, lent: Mask, kind: Kind, *, price: Numbers, draws: int, only_better: bool = False) -> Mask:
+        """`lent` after the best of so many exchanges, or itself if the limits allow none of them."""
+        trial, limits, nodes = self._finds.trial, self._finds.limits, self._finds.nodes
+        scene, (takes, gives) = trial.scene, kind
+        trial.effort.charge(100 + 2 * draws + scene.size // 20)
+        free, taken = nodes[~lent[nodes]], nodes[lent[nodes]]
+        if len(free) < takes or len(taken) < gives:
+            return lent
+        ins, outs = self._draw(free, takes, draws), self._draw(taken, gives, draws)
+
+        def change(figures: Numbers) -> Numbers:
+            difference: Numbers = figures[..., ins].sum(axis=-2) - figures[..., outs].sum(axis=-2)
+            return difference
+
+        gain = change(scene.capacity).round(12)
+        usable = (change(limits.cost) <= limits.left(lent.nonzero()[0].tolist())[:, None]).all(axis=0)
+        usable &= (np.diff(ins, axis=0) != 0).all(axis=0) & (np.diff(outs, axis=0) != 0).all(axis=0)
+        if only_better:
+            usable &= (gain > 0) | ((gain == 0) & (change(scene.evictions) < 0))
+        if not usable.any():
+            return lent
+        marginal_rate = np.sort(scene.capacity[nodes] / price[nodes])[max(len(free) - 1, 0)]
+        merit = gain - change(price) * marginal_rate - _CAUTION * abs(gain)
+        best, other = np.where(usable, merit, -np.inf).argmax(), lent.copy()
+        other[ins[:, best]], other[outs[:, best]] = True, False
+        return other
+
+    def _draw(self, nodes: Codes, count: int, draws: int) -> Codes:
+        numbers = np.frombuffer(self._chance.randbytes(4 * count * draws), dtype="<u4").reshape(count, draws)
+        drawn: Codes = nodes[numbers % max(len(nodes), 1)]
+        return drawn
+
+
+_PRICES_KEPT = 4
+_STEPS_PER_LOAN = 100
+_NODES_PER_EXCHANGE = 120
+"""In a large pool, one replay judges several exchanges."""
+_DRAWS = (1, 8, 24, 48)
+_ODDS_OF_REPAIR = 0.06
+_HEAT, _FAILURE = 0.14, 0.15
+"""As shares of an average node: what a step may lose at first, and what it costs that a set fails at all."""
+_FIRST_FINE, _LAST_FINE, _HIGHEST_FINE = 1.3, 4, 1000
+"""What stranded work costs, against as much capacity lent. It rises for as long as the set does not work."""
+_RISE, _FALL = 1.01, 0.95
+_POLISH_DRAWS, _PATIENCE = 512, 40
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    shortfall: float
+    """The stranded work as a share of its pool; nothing only if the set works."""
+    culprits: list[int]
+
+
+class Annealing:
+    def __init__(self, finds: Finds) -> None:
+        self._finds, self._scene, self._effort = finds, finds.trial.scene, finds.trial.effort
+        self._chance = Random(0)
+        self._exchanges = Exchanges(finds, self._chance)
+        self._average = float(self._scene.capacity[finds.nodes].mean())
+        self._verdicts: dict[bytes, _Verdict] = {}
+
+    def run(self, starts: Sequence[tuple[Numbers, Sequence[int]]]) -> None:
+        """Start from the best of these sets, each with the price that led to it, and pass through sets that fail."""
+        fine, capacity, nodes = _FIRST_FINE, self._scene.capacity, self._finds.nodes
+        tried = ((price, mask_of(chosen, len(capacity))) for price, chosen in starts if self._effort.left > 0.7)
+        if not (ranked := sorted(tried, key=lambda each: -self._score(each[1], fine))[:_PRICES_KEPT]):
+            return
+        best_price, lent = ranked[0]
+        steps = _STEPS_PER_LOAN * int(lent.sum())
+        for step in range(steps):
+            if (left := min(self._effort.left, 1 - step / steps)) <= 0:
+                break
+            other = self._step(lent, self._chance.choice(ranked)[0], stride=left * len(nodes) / _NODES_PER_EXCHANGE)
+            least = self._score(lent, fine) - _HEAT * self._average * left * self._chance.random()
+            if capacity[other].sum() >= least and self._score(other, fine) >= least:
+                lent = other
+            fine *= _RISE if self._judge(lent).shortfall else _FALL
+            fine = min(max(fine, _FIRST_FINE * left + _LAST_FINE * (1 - left)), _HIGHEST_FINE)
+        self._finds.descend(cheapest_first(nodes[lent[nodes]], best_price, capacity))
+
+    def polish(self, price: Numbers) -> None:
+        """Try only exchanges that would better the best set, if only by evicting fewer pods."""
+        idle = 0
+        while self._effort and idle < _PATIENCE:
+            best = self._finds.best
+            lent, kind = mask_of(best.nodes, self._scene.size), self._chance.choice(KINDS)
+            other = self._exchanges.apply(lent, kind, price=price, draws=_POLISH_DRAWS, only_better=True)
+            if other is not lent:
+                self._judge(other)
+            idle = idle + 1 if self._finds.best is best else 0
+
+    def _step(self, lent: Mask, price: Numbers, *, stride: float) -> Mask:
+        chance, kind = self._chance, self._chance.choice(KINDS)
+        if (culprits := self._judge(lent).culprits) and chance.random() < _ODDS_OF_REPAIR:
+            # No price shows that a pod has no place but the one that it is in.
+            lent = lent & ~mask_of([chance.choice(culprits)], len(lent))
+            return self._exchanges.apply(lent, (chance.randrange(2), 0), price=price, draws=1)
+        for _ in range(1 + int(stride * chance.random())):
+            lent = self._exchanges.apply(lent, kind, price=price, draws=chance.choice(_DRAWS) if all(kind) else 3)
+        return lent
+
+    def _score(self, lent: Mask, fine: float) -> float:
+        return float(self._scene.capacity[lent].sum()) - fine * self._judge(lent).shortfall
+
+    def _judge(self, lent: Mask) -> _Verdict:
+        if (key := lent.tobytes()) not in self._verdicts:
+            finds = self._finds
+            outcome = finds.trial.attempt([*finds.base.nodes, *finds.nodes[lent[finds.nodes]].tolist()])
+            finds.add(outcome)
+            stranded = sum(map(self._size, outcome.stranded)) or self._average
+            sources = outcome.stranded[0].sources if outcome.stranded else ()
+            self._verdicts[key] = _Verdict(
+                shortfall=0 if outcome.works else stranded + _FAILURE * self._average,
+                culprits=[node for node in sources if node != UNBOUND and node not in finds.base.nodes],
+            )
+        return self._verdicts[key]
+
+    def _size(self, group: Group) -> float:
+        request = self._scene.census.requests[:, group.shape.index, None]
+        return float((self._scene.weights[:, group.sources] * request).sum())

@@ -1,0 +1,178 @@
+"""The sets of loans that a search has come across, best first.
+
+Cuts a set of loans down until it works.
+
+Prefers a plan after which the next plan lends nothing.
+
+A plan lends only if some one node could be lent alone. So a plan is the last one if, after it, none could. In a large
+pool the search cannot always find such a plan, so the next one also passes over a trifling gain.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from heapq import heappop, heappush
+
+import numpy as np
+
+from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.arrays import Codes, mask_of
+from slackwater.scheduling.placement import NOWHERE, place
+from slackwater.scheduling.pod_index import UNBOUND
+from slackwater.scheduling.shapes import Shape
+from slackwater.tide.lend.bounds import Limits
+from slackwater.tide.lend.simulation import Outcome, Trial
+from slackwater.tide.state.context import Scene
+
+
+class Finds:
+    """Every set starts with the nodes of `base`."""
+
+    def __init__(self, trial: Trial, limits: Limits, base: Outcome, candidates: Codes) -> None:
+        self.trial, self.limits, self.base, self.candidates = trial, limits, base, candidates
+        self.nodes = limits.allowing(base.nodes, candidates)
+        """The candidates that no limit rules out, the most willing first."""
+        self.best = base
+        self._queue: list[tuple[float, float, int, Sequence[int]]] = []
+        self._seen: set[frozenset[int]] = set()
+
+    def value(self, nodes: Sequence[int]) -> tuple[float, float]:
+        scene, chosen = self.trial.scene, list(nodes)
+        return round(float(scene.capacity[chosen].sum()), 9), -float(scene.evictions[chosen].sum())
+
+    def others(self, chosen: Sequence[int], among: Codes) -> Codes:
+        others: Codes = among[~mask_of(chosen, self.trial.scene.size)[among]]
+        return others
+
+    def filled(self, chosen: Sequence[int], order: Codes) -> list[int]:
+        return [*chosen, *self.limits.fill(chosen, self.others(chosen, order))]
+
+    def descend(self, order: Codes, start: Outcome | None = None) -> Codes:
+        """Take all that the limits allow, and give nodes back until it works. Returns those that were not tried."""
+        start = start or self.base
+        added = self.limits.fill(start.nodes, order)
+        self.add(shrink(self.trial, start, added)[0])
+        return self.others(added, order)
+
+    def add(self, outcome: Outcome) -> None:
+        if outcome.works:
+            self.best = max(self.best, outcome, key=lambda each: self.value(each.nodes))
+            self.suggest([outcome.nodes])
+
+    def suggest(self, sets: Iterable[Sequence[int]]) -> None:
+        """Note sets that may or may not work."""
+        for nodes in sets:
+            if (key := frozenset(nodes)) not in self._seen and self.limits.left(nodes).min() >= 0:
+                self._seen.add(key)
+                capacity, spared = self.value(nodes)
+                heappush(self._queue, (-capacity, -spared, len(self._seen), nodes))
+
+    def working(self) -> Iterator[Outcome]:
+        """Takes in what is suggested meanwhile, and ends when the effort is spent."""
+        while self._queue and self.trial.effort:
+            nodes = heappop(self._queue)[-1]
+            if (outcome := self.best if nodes == self.best.nodes else self.trial.attempt(nodes)).works:
+                self.add(outcome)
+                yield outcome
+
+
+def shrink(
+    trial: Trial, base: Outcome, added: Sequence[int], *, roomiest: bool = False
+) -> tuple[Outcome, dict[int, Outcome]]:
+    """`base` with as many of `added` as work, the first preferred; and for each node left out, what it failed in.
+
+    It leaves out the nodes of stranded pods, or else the `roomiest` for them, which leaves slack for the rest.
+    """
+    kept, dropped = list(added), dict[int, Outcome]()
+    # Each round of a large set is dear, so it sheds more than it must, and twice as much each time.
+    margin = len(kept) / 400
+    while kept:
+        outcome = trial.attempt([*base.nodes, *kept])
+        if outcome.works:
+            return outcome, dropped
+        culprits = _culprits(outcome, kept, roomiest=roomiest)
+        rest = [node for node in kept if node not in culprits]
+        shed = int(margin) if culprits else max(int(margin), 1)
+        dropped |= dict.fromkeys([*culprits, *rest[max(len(rest) - shed, 0) :]], outcome)
+        kept = [node for node in kept if node not in dropped]
+        margin *= 2 if margin >= 0.25 else 1
+    return base, dropped
+
+
+def take(trial: Trial, limits: Limits, outcome: Outcome, queue: Sequence[int], *, most: int | None = None) -> Outcome:
+    """Add up to `most` nodes to the loans, in order, passing over those that do not work."""
+    goal = len(outcome.nodes) + (len(queue) if most is None else most)
+    while len(outcome.nodes) < goal:
+        batch = limits.fill(outcome.nodes, np.array(queue, dtype=np.intp))[: goal - len(outcome.nodes)]
+        if not batch:
+            break
+        outcome, _ = shrink(trial, outcome, batch)
+        tried = set(batch)
+        queue = [node for node in queue if node not in tried] if trial.effort else []
+    return outcome
+
+
+def _culprits(outcome: Outcome, added: Sequence[int], *, roomiest: bool) -> dict[int, None]:
+    """A few nodes that, left online, would have room for the stranded pods."""
+    layout, culprits = outcome.replay.layout.copy(), dict[int, None]()
+    preference = {node: rank for rank, node in enumerate(added)}
+    for group in outcome.stranded:
+        sources = sorted(group.sources, key=lambda node: preference.get(node, -1))
+        while sources := sources[: place(layout, group.shape, [UNBOUND] * len(sources)).count(NOWHERE)]:
+            choices = _by_room(layout, group.shape, added) if roomiest else reversed(sources)
+            source = next((node for node in choices if node in preference and node not in culprits), None)
+            if source is None:
+                break
+            culprits[source] = None
+            sources.sort(key=lambda node: node == source)
+            fenced = layout.fenced.copy()
+            fenced[source] = False
+            layout = layout.copy(fenced=fenced)
+    return culprits
+
+
+def _by_room(layout: Layout, shape: Shape, nodes: Sequence[int]) -> list[int]:
+    fits, room = layout.copy(fenced=np.zeros_like(layout.fenced)).fits(shape), np.floor(layout.room(shape))
+    return sorted((node for node in reversed(nodes) if fits[node]), key=lambda node: -room[node])
+
+
+LEAST_GAIN = 0.03
+"""As a share of the capacity that is lent already."""
+_SMALL_POOL = 20
+_EXCHANGES = 8
+
+
+def is_stuck(trial: Trial, chosen: Sequence[int], nodes: Codes) -> bool:
+    """Whether it is certain that none of `nodes` could be lent on top of `chosen`."""
+    return all(trial.effort and not trial.attempt([*chosen, node]).works for node in nodes.tolist())
+
+
+def is_trifling(scene: Scene, loans: Sequence[int], *, candidates: int) -> bool:
+    """Whether the loans are too few to evict pods for."""
+    lent = scene.mask(member for member in scene.members.values() if not member.role.serves_online)
+    is_small = scene.capacity[list(loans)].sum() < LEAST_GAIN * scene.capacity[lent].sum()
+    return bool(candidates > _SMALL_POOL and is_small)
+
+
+def settled(finds: Finds) -> Outcome:
+    """The best of the finds that leaves nothing for the next plan, or else the best."""
+    for outcome in finds.working():
+        if (node := _next_loan(finds, outcome)) is not None:
+            _suggest_with(finds, outcome, node)
+        elif finds.trial.effort:
+            return outcome
+    return finds.best
+
+
+def _next_loan(finds: Finds, outcome: Outcome) -> int | None:
+    nodes = finds.limits.allowing(outcome.nodes, finds.others(outcome.nodes, finds.candidates), lasting_only=True)
+    if not len(nodes):
+        return None
+    later = finds.trial.after(outcome)
+    allowed = Limits(later, counts_only=True).allowing([], nodes).tolist()
+    return next((node for node in allowed if later.effort and later.attempt([node]).works), None)
+
+
+def _suggest_with(finds: Finds, outcome: Outcome, node: int) -> None:
+    """The same loans with that node too, or with it in place of one that is about as large."""
+    capacity = finds.trial.scene.capacity
+    loans = sorted(outcome.nodes[len(finds.base.nodes) :], key=lambda loan: abs(capacity[loan] - capacity[node]))
+    finds.suggest([*(each for each in outcome.nodes if each != loan), node] for loan in (None, *loans[:_EXCHANGES]))

@@ -1,0 +1,150 @@
+"""Our memory on a node: what was last applied to it, and the fence of a drain under way.
+
+A stack's pools as its nodes' marks tell them, and how those differ from the pools that git declares.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from slackwater.declaration.pools import Pool, PoolKeys
+from slackwater.kube.marks import decode_annotation
+from slackwater.kube.nodes import Node
+from slackwater.kube.objects import PREFIX
+from slackwater.kube.selectors import has_labels
+from slackwater.kube.state import ClusterState
+from slackwater.kube.taints import Taint
+from slackwater.tide.model.roles import POOL_LABEL, Role, labelled_role
+
+MARK = f"{PREFIX}tide"
+"""The annotation that holds a `Mark`."""
+FENCE = f"{PREFIX}fence"
+"""The key of the fence's taint, and of the annotation that holds its `Fence`."""
+FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
+
+
+_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    version: Literal[1] = 1
+    stack: str
+    pool: str
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self, order="deterministic").decode()
+
+
+class Reclaim(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    at: _Moment
+    frees_in: int = 0
+    """The seconds that its offline pods could take to stop."""
+    on_trial: bool = False
+    """It was made for a pod that the planner had a place for, and that the scheduler went on refusing."""
+
+
+class Mark(_Record, frozen=True, kw_only=True):
+    """Holds enough to remove what was applied after the manifest has changed or gone."""
+
+    role: Role
+    keys: PoolKeys
+    labels: dict[str, str]
+    taints: tuple[Taint, ...] = ()
+    moved_at: _Moment | None = None
+    online_since: _Moment | None = None
+    """When the node last came back from offline work, or lost pods to a drain in vain. The cooldown runs from here."""
+    digest: str = ""
+    """The pool's declaration at the last write. A different digest alone is no reason to write."""
+    situation: str = ""
+    """On a lent node: the `situation` that the plan which lent it was to leave, unless a drain budget bound it."""
+    reclaim: Reclaim | None = None
+    """The last one, which later loans keep."""
+    made_room_at: _Moment | None = None
+    """When online pods were last evicted from it for a waiting pod. That is tried once for each pod."""
+
+    @property
+    def last_reclaim(self) -> Reclaim | None:
+        """A mark from before `reclaim` shows one by a move at the start of the node's cooldown."""
+        since = self.online_since
+        return self.reclaim or (Reclaim(at=since) if since and (self.moved_at or since) >= since else None)
+
+
+class Fence(_Record, frozen=True, kw_only=True):
+    to_role: Role
+    since: _Moment
+
+
+def read_mark(node: Node) -> Mark | None:
+    """The node's mark. One that cannot be read counts as absent, so the node is taken as it is."""
+    return decode_annotation(node.metadata.annotations.get(MARK), Mark)
+
+
+def read_fence(node: Node) -> Fence | None:
+    return decode_annotation(node.metadata.annotations.get(FENCE), Fence)
+
+
+def recorded_owner(node: Node, mark: Mark | None) -> tuple[str, str] | None:
+    """The stack and pool that the node's mark names, or else its fence."""
+    record = mark or read_fence(node)
+    return (record.stack, record.pool) if record else None
+
+
+def is_fenced(node: Node) -> bool:
+    """Whether any part of a fence is there."""
+    return FENCE in node.metadata.annotations or any(taint.key == FENCE for taint in node.spec.taints)
+
+
+def current_role(node: Node, pool: Pool) -> Role | None:
+    """The role last applied, whatever a hand has done to the labels since; without a mark, the labels' role."""
+    if mark := read_mark(node):
+        return mark.role if mark.pool == pool.name or mark.pool in pool.formerly else None
+    return labelled_role(node.metadata.labels, pool=pool.name, keys=pool.keys)
+
+
+def marked_pools(state: ClusterState, *, stack: str) -> list[Pool]:
+    """They have their members and keys, but no reserves or guard rails of their own."""
+    keys = {mark.pool: mark.keys for node in state.nodes if (mark := read_mark(node)) and mark.stack == stack}
+    return [by_its_marks(Pool(name=name, node_selector={}, keys=keys[name])) for name in sorted(keys)]
+
+
+def by_its_marks(pool: Pool) -> Pool:
+    """It selects the nodes that it has now."""
+    return replace(pool, node_selector={POOL_LABEL: pool.name})
+
+
+def has_lost_its_nodes(pool: Pool, state: ClusterState, *, stack: str) -> bool:
+    """Its selector matches nothing while nodes carry its mark, which is far more often a typo than a wish."""
+    return not selects_any(pool, state.nodes) and any(
+        each.name == pool.name for each in marked_pools(state, stack=stack)
+    )
+
+
+def lending_pools(state: ClusterState, *, stack: str) -> set[str]:
+    """Those in which the stack has made a node offline."""
+    marks = filter(None, map(read_mark, state.nodes))
+    return {mark.pool for mark in marks if mark.stack == stack and not mark.role.serves_online}
+
+
+def compare_with_marks(declared: Sequence[Pool], state: ClusterState, *, stack: str) -> tuple[list[Pool], list[Pool]]:
+    """The declared pools, each with the names that it had before, and the pools that have left git."""
+    known = {pool.name for pool in declared}
+    keys: dict[str, PoolKeys] = {}
+    nodes: dict[str, list[Node]] = {}
+    for node in state.nodes:
+        mark = read_mark(node)
+        record = mark or read_fence(node)
+        if record and record.stack == stack and record.pool not in known:
+            nodes.setdefault(record.pool, []).append(node)
+            keys |= {record.pool: mark.keys} if mark else {}
+    heirs = [
+        replace(pool, formerly=tuple(name for name in sorted(nodes) if selects_any(pool, nodes[name])))
+        for pool in declared
+    ]
+    return heirs, [Pool(name=name, node_selector={}, keys=keys.get(name, PoolKeys())) for name in sorted(nodes)]
+
+
+def selects_any(pool: Pool, nodes: Collection[Node]) -> bool:
+    return any(has_labels(node.metadata.labels, pool.node_selector) for node in nodes)

@@ -1,0 +1,175 @@
+"""What the tide planner returns. Every value survives a JSON round trip, because plans are saved.
+
+Which way a move goes.
+"""
+
+from datetime import datetime
+from enum import StrEnum
+
+import msgspec
+
+from slackwater.changes import Change
+from slackwater.declaration.pools import Pool
+from slackwater.text import listed
+from slackwater.tide.model.roles import Role
+
+MARK_FIELD = "mark"
+"""The `field` of a `Change` that only writes or removes our mark."""
+
+
+class _Result(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Move(_Result, frozen=True, kw_only=True):
+    """A change of role.
+
+    The two roles are the same where pods are only evicted: for a waiting pod, or so that a node can get its taint.
+    """
+
+    node: str
+    from_role: Role | None = msgspec.field(name="from")
+    to_role: Role | None = msgspec.field(name="to")
+    reason: str
+    evicts: dict[str, str | None] = {}
+    """Each evicted pod, and the node that it was shown to fit on; `None` for an offline pod."""
+
+
+class Held(_Result, frozen=True, kw_only=True, omit_defaults=True):
+    node: str
+    reason: str
+    more: tuple[str, ...] = ()
+    """The further pods that hold it, where the reason only counts them."""
+
+
+class Blocker(_Result, frozen=True, kw_only=True):
+    """A workload whose pods hold nodes."""
+
+    workload: str
+    cause: str
+    nodes: tuple[str, ...]
+    frees: int
+    """How many of those nodes nothing else holds."""
+    evictable: str | None
+    """The entry under `evictable` in fleet.yaml that would lift its holds, where one would."""
+
+
+class Outlook(_Result, frozen=True, kw_only=True):
+    """How far the pool could go. Both counts include the nodes that are offline already."""
+
+    idle: int
+    """The nodes that online work and the guard rails do not need, by the sums of their resources."""
+    lendable: int
+    """The nodes that can be offline, over however many runs."""
+    blockers: tuple[Blocker, ...] = ()
+    """Those that would free the most nodes first."""
+
+
+class Waiting(_Result, frozen=True, kw_only=True):
+    """Online pods that have waited for minutes, while a pool that could take them has offline or tainted nodes."""
+
+    pods: tuple[str, ...]
+    since: datetime
+    message: str
+    """The scheduler's."""
+
+    def __str__(self) -> str:
+        since = self.since.isoformat(timespec="seconds")
+        said = f"; the scheduler says: {self.message}" if self.message else ""
+        return f"{listed(self.pods, most=3)} waited since {since}, while nodes are kept for offline work{said}"
+
+
+class Action(StrEnum):
+    """How a node gets to its role. All but `UNFENCE` end in `edits.edit_for`, which also takes off a fence."""
+
+    RECLAIM = "reclaim"
+    """Write at once, then delete the node's `offline_work` without waiting for budgets. It may be online already."""
+    WRITE = "write"
+    """Write at once. No pod loses its place."""
+    RELEASE = "release"
+    """The node leaves the pool: write at once."""
+    UNFENCE = "unfence"
+    """Take off the fence that an earlier run left, and change nothing else."""
+    DRAIN = "drain"
+    """Fence, `recheck`, evict, and only then write. Empty nodes too, since a pod may land at any time."""
+
+
+class Step(_Result, frozen=True, kw_only=True, omit_defaults=True):
+    node: str
+    role: Role | None
+    """The node's `current_role` when it was planned."""
+    action: Action
+    tainted: bool = False
+    """Whether the node is to have its new role's taint."""
+    keep_online_label: bool = False
+    """For a release: pods would be stranded without the label that they select."""
+    situation: str = ""
+    """For a drain: what goes into the node's mark."""
+    urgent: bool = False
+    """For a reclaim: online pods wait, so offline pods get no more than `reclaimGrace`."""
+    frees_in: int = 0
+    on_trial: bool = False
+    """For a reclaim: these two go into the node's mark."""
+    next_loan: bool = False
+    """The node stays online, and is fenced while others are drained, since a later run is to drain it too."""
+    makes_room: tuple[str, ...] = ()
+    """The online pods to evict from a node that stays online, for a waiting pod that can use no other."""
+    reattach: bool = False
+    """A drain that was killed left a pod here outside its ReplicaSet."""
+    reason: str = ""
+    """Set on a move, for its Event."""
+
+
+class RolesGoal(_Result, frozen=True, kw_only=True):
+    """The writer's orders. They become Pulumi's inputs."""
+
+    stack: str
+    pool: Pool
+    roles: dict[str, Role]
+    """Every node of the pool once the plan is applied. A node that leaves is absent."""
+    pending: tuple[Step, ...] = ()
+    """Exactly the nodes that need a write, in the order to act."""
+
+    @property
+    def drains(self) -> bool:
+        return any(step.action is Action.DRAIN for step in self.pending)
+
+
+class PoolPlan(_Result, frozen=True, kw_only=True):
+    nodes: dict[str, Role]
+    moves: tuple[Move, ...] = ()
+    held: tuple[Held, ...] = ()
+    changes: tuple[Change, ...] = ()
+    warnings: tuple[str, ...] = ()
+    waiting: tuple[Waiting, ...] = ()
+    outlook: Outlook | None = None
+    refusal: str | None = None
+    """Why nothing may move: Katalyst's controller runs the pool, or would claim it."""
+    removed: bool = False
+    """Git no longer declares the pool, and its nodes are released."""
+    is_retreat: bool = False
+    """It only brings nodes back. So no rule judges it, and it is written even where tide is only observed."""
+    error: str | None = None
+    """What is wrong with the declaration, where that makes it a retreat."""
+    goal: RolesGoal
+
+    @property
+    def changed(self) -> bool:
+        """Whether a label or taint changes. Marking a node that is already right changes nothing that pods see."""
+        return bool(self.moves) or any(change.field != MARK_FIELD for change in self.changes)
+
+
+def is_loan(move: Move) -> bool:
+    """The node goes to offline work, from online work or from outside the pool."""
+    before, after = move.from_role, move.to_role
+    return (before is None or before.serves_online) and after is not None and not after.serves_online
+
+
+def is_reclaim(move: Move) -> bool:
+    before, after = move.from_role, move.to_role
+    return before is not None and not before.serves_online and after is not None and after.serves_online
+
+
+def serves_demand(move: Move) -> bool:
+    """A reclaim, or an eviction for waiting pods from a node that is online already."""
+    return is_reclaim(move) or (move.to_role is not None and move.to_role.serves_online and bool(move.evicts))

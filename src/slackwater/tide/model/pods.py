@@ -1,0 +1,166 @@
+"""What a pod is to a pool: online, offline, or part of its node.
+
+What a pod's annotations, and `evictable` and `protected` in fleet.yaml, say about evicting it.
+
+Which pods are replaced before they are evicted.
+
+A pod that loses its `pod-template-hash` label leaves its ReplicaSet, which starts another. It keeps the labels that
+its Services select, so it goes on serving. No Deployment is edited.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from slackwater.declaration.guard_rails import GuardRails
+from slackwater.declaration.pools import POD_TYPE_LABEL, Label, PoolKeys, is_daemon, is_offline
+from slackwater.declaration.units import format_duration, parse_duration
+from slackwater.kube.kinds import CLAIMS
+from slackwater.kube.objects import PREFIX
+from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod
+from slackwater.kube.state import ClusterState
+from slackwater.kube.taints import Taint, outlasts
+from slackwater.kube.workloads import DEPLOYMENTS, workload_of
+
+# A label selector and a field selector, which narrow a request to the pods that may be demand.
+ONLINE_PODS = f"{POD_TYPE_LABEL}!=offline"
+UNBOUND_PODS = "spec.nodeName="
+
+_LOWEST_PRIORITY = -10
+"""The cluster autoscaler adds no node for a pod below this either."""
+_SECONDS_TO_REPORT_A_STOP = 15
+_SECONDS_OF_CLOCK_SKEW = 5
+_USUAL_KEYS = PoolKeys()
+
+
+def is_labelled_online(pod: Pod) -> bool:
+    return pod.metadata.labels.get(POD_TYPE_LABEL) == "online"
+
+
+def wants_room(pod: Pod) -> bool:
+    """Whether an unbound pod has a claim to room. A gated pod has none yet, and an expendable one never has."""
+    is_expendable = (pod.spec.priority or 0) < _LOWEST_PRIORITY
+    return not (pod.spec.node_name or pod.metadata.deletion_timestamp or pod.spec.scheduling_gates or is_expendable)
+
+
+def may_be_demand(pod: Pod) -> bool:
+    """A test of the pod alone, for deciding whether to plan. `Queue` has the last word."""
+    return pod.refusal is not None and wants_room(pod) and not is_offline(pod, _USUAL_KEYS)
+
+
+def seconds_left(pod: Pod, now: datetime) -> float:
+    """Of a pod's grace period: all of it, unless the pod is terminating."""
+    deadline = pod.metadata.deletion_timestamp
+    return (deadline - now).total_seconds() if deadline else pod.spec.termination_grace_period_seconds
+
+
+def is_overdue(pod: Pod, now: datetime) -> bool:
+    """Whether a terminating pod has outlived its grace period, so that nothing says when it will go."""
+    return seconds_left(pod, now) < -_SECONDS_TO_REPORT_A_STOP
+
+
+def is_due(pod: Pod, now: datetime, *, within: float) -> bool:
+    """Whether the pod is terminating, and can be counted on to go within so many seconds."""
+    is_soon = seconds_left(pod, now) <= within + _SECONDS_OF_CLOCK_SKEW
+    return bool(pod.metadata.deletion_timestamp) and is_soon and not is_overdue(pod, now)
+
+
+def is_static(pod: Pod) -> bool:
+    controller = pod.metadata.controller
+    return MIRROR in pod.metadata.annotations or (controller is not None and controller.kind == "Node")
+
+
+def belongs_to_node(pod: Pod) -> bool:
+    """It comes and goes with its node, and never needs a place elsewhere."""
+    return is_daemon(pod) or is_static(pod)
+
+
+def deleted_by(taint: Taint, pod: Pod) -> bool:
+    """A static pod runs on: only its mirror in the API is deleted."""
+    return taint.effect == "NoExecute" and not outlasts(taint, pod.spec.tolerations) and not is_static(pod)
+
+
+def offline_work(state: ClusterState, node: str, *, keys: PoolKeys) -> list[Pod]:
+    """The pods that a reclaim of the node ends, whatever they tolerate. A DaemonSet's are left to its controller."""
+    return [pod for pod in state.pods_on(node) if is_offline(pod, keys) and not belongs_to_node(pod)]
+
+
+def victims(state: ClusterState, node: str, taints: Iterable[Taint], *, keys: PoolKeys) -> list[Pod]:
+    """The pods, other than offline ones, that adding these taints would delete. Ask before any write that adds one."""
+    return [
+        pod
+        for taint in taints
+        for pod in state.pods_on(node)
+        if deleted_by(taint, pod) and not (pod.metadata.deletion_timestamp or is_offline(pod, keys))
+    ]
+
+
+def selects(pod: Pod, label: Label) -> bool:
+    """Whether the pod can only run, or by one of its terms asks to run, where the label's key is set."""
+    required = pod.spec.required_nodes
+    return label.key in pod.spec.node_selector or any(
+        requirement.key == label.key and requirement.operator in ("In", "Exists")
+        for term in (required.node_selector_terms if required else ())
+        for requirement in term.match_expressions
+    )
+
+
+def needs_online_label(state: ClusterState, keys: PoolKeys) -> bool:
+    """Whether a pool that goes must leave its nodes labelled online, because some pod selects the node type."""
+    return any(selects(pod, keys.online_label) or selects(pod, keys.offline_label) for pod in state.pods)
+
+
+def protection(pod: Pod, rails: GuardRails, now: datetime) -> str | None:
+    """Why the pod is protected, as the rest of a sentence that starts with its name."""
+    notes = pod.metadata.annotations
+    if (value := notes.get(SAFE_TO_EVICT)) in ("false", "on-completion"):
+        return f'is annotated {SAFE_TO_EVICT}: "{value}"'
+    if (value := notes.get(DO_NOT_DISRUPT)) == "true":
+        return f'is annotated {DO_NOT_DISRUPT}: "true"'
+    if value and (left := _seconds_protected(value, pod, now)) > 0:
+        return f'is annotated {DO_NOT_DISRUPT}: "{value}", which has {format_duration(left)} to run'
+    return "is listed under `protected`" if any(rule.covers(pod) for rule in rails.protected) else None
+
+
+def is_evictable(pod: Pod, rails: GuardRails) -> bool:
+    """Ask `protection` first, which wins."""
+    return pod.metadata.annotations.get(SAFE_TO_EVICT) == "true" or any(rule.covers(pod) for rule in rails.evictable)
+
+
+def _seconds_protected(duration: str, pod: Pod, now: datetime) -> float:
+    try:
+        return parse_duration(duration) - (now - (pod.status.start_time or now)).total_seconds()
+    except ValueError:  # such as "false"
+        return 0
+
+
+DETACHED = f"{PREFIX}detached"
+"""The label that holds a pod's `pod-template-hash` while it is out of its ReplicaSet."""
+
+_HOSTNAME = "kubernetes.io/hostname"
+_SHAREABLE = {"ReadWriteMany", "ReadOnlyMany"}
+
+
+def is_detached(pod: Pod) -> bool:
+    return DETACHED in pod.metadata.labels and not pod.metadata.deletion_timestamp
+
+
+class Surges:
+    def __init__(self, state: ClusterState) -> None:
+        self._deployments, self._claims = state.by_key(DEPLOYMENTS), state.by_key(CLAIMS)
+
+    def overlap(self, pod: Pod) -> int | None:
+        """For a Deployment's only pod, how long it serves beside its ready replacement: its `minReadySeconds`.
+
+        `None` where the strategy allows no surge, or where the two pods could not run at once.
+        """
+        workload = workload_of(pod)
+        deployment = self._deployments.get(workload.key) if workload.kind == "Deployment" else None
+        if not (deployment and deployment.spec.replicas == 1 and deployment.spec.strategy.allows_surge and pod.ready):
+            return None
+        claims = (self._claims.get(f"{workload.namespace}/{name}") for name in pod.spec.claim_names)
+        has_own_volume = any(claim is None or _SHAREABLE.isdisjoint(claim.spec.access_modes) for claim in claims)
+        fills_its_domain = any(
+            term.topology_key != _HOSTNAME and term.label_selector and term.label_selector.matches(pod.metadata.labels)
+            for term in pod.spec.repelling_terms
+        )
+        return None if has_own_volume or fills_its_domain else deployment.spec.min_ready_seconds

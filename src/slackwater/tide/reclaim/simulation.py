@@ -1,0 +1,177 @@
+"""What online work would still lack if some lent nodes were reclaimed.
+
+What a reclaim costs the offline work on a node.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from slackwater.declaration.pools import is_daemon
+from slackwater.kube.pods import Pod
+from slackwater.scheduling.allocation import Batch, Layout
+from slackwater.scheduling.arrays import Mask, Numbers, mask_of
+from slackwater.scheduling.placement import NOWHERE, place
+from slackwater.scheduling.simulate import Replay, replay
+from slackwater.tide.model.pods import is_due, protection, seconds_left
+from slackwater.tide.model.roles import Role
+from slackwater.tide.state.context import Scene
+from slackwater.tide.state.headroom import Gauge, Headroom
+from slackwater.tide.state.pending import unbound
+from slackwater.tide.state.pools import Draft
+from slackwater.tide.state.projection import outgoing, projected, serving
+
+
+class Loss(NamedTuple):
+    """Losses compare in the order of these fields."""
+
+    protected: int = 0
+    """Pods."""
+    priority: float = -math.inf
+    """The highest."""
+    work: float = 0
+    """Each pod's share of the pool, times its age."""
+    wait: float = 0
+    """Seconds until the room is free."""
+    nodes: int = 0
+
+
+def loss_of(scene: Scene, node: int) -> Loss:
+    rails, tenants, now = scene.draft_of[node].rails, scene.tenants[node], scene.now
+    # The work of a pod that is terminating is lost already.
+    running = [(shape, pod) for shape, pod in tenants.offline if not (shape.terminating or is_daemon(pod))]
+    shares = (float(scene.weights[:, node] @ scene.census.requests[:, shape.index]) for shape, _ in running)
+    ages = (max((now - (pod.status.start_time or now)).total_seconds(), 1) for _, pod in running)
+    waits = (seconds_left(pod, now) for _, pod in (*tenants.offline, *tenants.stopping) if not is_daemon(pod))
+    return Loss(
+        protected=sum(protection(pod, rails, now) is not None for _, pod in running),
+        priority=max((pod.spec.priority or 0 for _, pod in running), default=-math.inf),
+        work=round(sum(share * age for share, age in zip(shares, ages, strict=True)), 9),
+        wait=max((max(min(wait, rails.reclaim_grace), 1) for wait in waits), default=0),
+        nodes=1,
+    )
+
+
+def together(losses: Iterable[Loss]) -> Loss:
+    protected, priorities, work, waits, nodes = zip(Loss(), *losses, strict=True)
+    return Loss(sum(protected), max(priorities), round(sum(work), 9), max(waits), sum(nodes))
+
+
+def to_be_ended(scene: Scene, node: int) -> list[Pod]:
+    """The offline pods that a reclaim deletes, or whose long grace period it may cut."""
+    grace = scene.draft_of[node].rails.reclaim_grace
+    pods = (pod for _, pod in scene.tenants[node].offline)
+    return [pod for pod in pods if not (is_daemon(pod) or is_due(pod, scene.now, within=grace))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lack:
+    reclaimed: tuple[int, ...]
+    replay: Replay
+    """Of the waiting pods."""
+    headroom: dict[Draft, Headroom]
+    nodes: dict[Draft, int]
+    """How far each pool is below `minOnlineNodes`."""
+
+    @property
+    def pods(self) -> int:
+        return sum(len(group.pods) for group in self.replay.stranded())
+
+    def is_no_worse_than(self, other: "Lack") -> bool:
+        return self.pods <= other.pods and all(
+            self.nodes[draft] <= other.nodes[draft] and (room.lacking <= other.headroom[draft].lacking).all()
+            for draft, room in self.headroom.items()
+        )
+
+
+class Needs:
+    """All pools at once, so that no two reclaim for the same pod.
+
+    An online node can be reclaimed too, if offline or terminating pods take its room. That room counts as headroom
+    in any case, since it is free within `reclaimGrace` once a pod waits.
+    """
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        lent = [member for draft in scene.drafts for member in draft.having(Role.OFFLINE)]
+        online = (each for each in scene.members.values() if each.role.serves_online and not each.is_reclaimed)
+        self._occupants = {each.index: pods for each in online if (pods := outgoing(scene, each.index))}
+        self.layout = projected(scene, reclaiming={*lent, *(scene.members[node] for node in self._occupants)})
+        """With every candidate reclaimed. `after` undoes that for those which are not chosen."""
+        self.lent = scene.mask(lent)
+        self.candidates = self.lent | mask_of(list(self._occupants), scene.size)
+        self.serving = serving(scene, self.layout.nodes)
+        self._gauge = Gauge(scene, self.layout, serving=self.serving)
+        self.waiting = unbound(self.layout, scene.queue.demand)
+        self.tide = {draft: scene.mask(draft.having(Role.ONLINE, Role.OFFLINE)) for draft in scene.drafts}
+        self._reserved = {draft: scene.mask(draft.having(Role.RESERVE_ONLINE)) for draft in scene.drafts}
+
+    @cached_property
+    def losses(self) -> dict[int, Loss]:
+        return {node: loss_of(self.scene, node) for node in np.flatnonzero(self.candidates).tolist()}
+
+    @cached_property
+    def _loss_table(self) -> Numbers:
+        """A row for each field of `Loss`."""
+        return np.array([self.losses.get(node, Loss()) for node in range(self.scene.size)]).T
+
+    def occupants(self, reclaimed: Collection[int]) -> list[Batch]:
+        """The outgoing pods of the online nodes that are not among `reclaimed`."""
+        return [batch for node in self._occupants.keys() - reclaimed for batch in self._occupants[node]]
+
+    def opened(self, layout: Layout, nodes: Collection[int]) -> Layout:
+        """A copy of a layout that `after` made, with these further candidates reclaimed."""
+        opened = layout.copy(absent=layout.absent & ~mask_of(list(nodes), self.scene.size))
+        if ending := [batch for node in self._occupants.keys() & nodes for batch in self._occupants[node]]:
+            opened.shift(ending, -1)
+        return opened
+
+    def all_opened(self, layout: Layout, *, taken: Collection[int]) -> Layout:
+        opened = layout.copy(absent=np.zeros_like(layout.absent))
+        if ending := self.occupants(taken):
+            opened.shift(ending, -1)
+        return opened
+
+    def nodes_for(self, placed: Replay, *, taken: Sequence[int]) -> list[int]:
+        """Candidates beyond those `taken`, one at a time, for the pods that are stranded."""
+        layout, stranded, more = placed.layout.copy(), placed.stranded(), list[int]()
+        requests = self.scene.census.requests
+        left = sum((requests[:, group.shape.index] * len(group.pods) for group in stranded), np.zeros(len(requests)))
+        for group in stranded:
+            shape, sources = group.shape, group.sources
+            while sources := sources[: place(layout, shape, sources).count(NOWHERE)]:
+                emptied = self.all_opened(layout, taken=[*taken, *more])
+                takers = emptied.fits(shape) & self.candidates & ~mask_of([*taken, *more], self.scene.size)
+                if not takers.any():
+                    break
+                served = requests[:, shape.index] * (len(group.pods) - len(sources))
+                more.append(self.cheapest(takers, offer=emptied.free, wanted=left - served))
+                layout = self.opened(layout, more[-1:])
+            left -= requests[:, shape.index] * len(group.pods)
+        return more
+
+    def cheapest(self, among: Mask, *, offer: Numbers, wanted: Numbers) -> int:
+        """Of the nodes whose pods matter least, the one that loses the least work for the share that it covers."""
+        nodes, rows = np.flatnonzero(among), np.flatnonzero(wanted > 0)
+        covered = np.minimum(offer[np.ix_(rows, nodes)] / wanted[rows, None], 1).sum(axis=0)
+        protected, priority, work, wait, _ = self._loss_table[:, nodes]
+        return int(nodes[np.lexsort((-covered, wait, work / covered.clip(min=1e-9), priority, protected))[0]])
+
+    def after(self, reclaimed: Sequence[int]) -> Lack:
+        absent = self.lent & ~mask_of(reclaimed, self.scene.size)
+        layout = self.layout.copy(absent=absent)
+        if staying := self.occupants(reclaimed) if self.waiting else []:
+            layout.shift(staying, +1)
+        placed = replay(layout, self.waiting)
+        if staying:
+            (layout := layout.copy()).shift(staying, -1)
+        rooms, short = {}, {}
+        for draft, tide in self.tide.items():
+            online = tide & ~absent
+            rooms[draft] = self._gauge.read(draft, layout, online=online | self._reserved[draft])
+            short[draft] = max(draft.min_online - int(np.count_nonzero(online & self.serving)), 0)
+        return Lack(reclaimed=tuple(reclaimed), replay=placed, headroom=rooms, nodes=short)

@@ -1,0 +1,73 @@
+"""The operator's controls. They need one cluster, and neither git nor Pulumi.
+
+Makes a retreat without Pulumi. These are the provider's own writers, so the next update finds no drift.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from slackwater.kube.api.client import Client
+from slackwater.kube.api.read import concurrently, read_state
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, lease_time
+from slackwater.kube.nodes import NODES
+from slackwater.mid.plan import MidGoal
+from slackwater.tide.model.leases import PAUSE_LEASE, REASON
+from slackwater.tide.model.marks import is_fenced, marked_pools, read_mark
+from slackwater.tide.model.node_patch import unfence_edit
+from slackwater.tide.model.plan import Action, RolesGoal, Step
+from slackwater.tide.model.roles import Role
+from slackwater.writers.mid import apply_mid
+from slackwater.writers.node_patches import edit_nodes
+from slackwater.writers.progress import Reporter
+from slackwater.writers.roles import apply_roles
+
+_PAUSE = LEASES.path(PAUSE_LEASE, namespace=OUR_NAMESPACE)
+
+
+def pause(client: Client, *, by: str, reason: str) -> None:
+    """Also ends the drains under way: a node is switched only while it has its fence."""
+    lease = {
+        "apiVersion": LEASES.api_version,
+        "kind": LEASES.name,
+        "metadata": {"name": PAUSE_LEASE, "annotations": {REASON: reason}},
+        "spec": {"holderIdentity": by, "renewTime": lease_time(datetime.now(UTC))},
+    }
+    client.apply(_PAUSE, lease)
+    edit_nodes(client, [node.name for node in client.list(NODES) if is_fenced(node)], unfence_edit)
+
+
+def resume(client: Client) -> bool:
+    """Whether it was paused."""
+    return client.delete(_PAUSE)
+
+
+def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
+    """Bring back every offline node of the stack, and return their names. Pause first.
+
+    That includes the offline reserve, and no node keeps a pool's taint, so every online pod can run as it did before.
+    """
+    state = read_state(client, [NODES])
+    marks = {node.name: mark for node in state.nodes if (mark := read_mark(node))}
+    reclaimed: list[str] = []
+    for pool in marked_pools(state, stack=stack):
+        ours = {node: mark for node, mark in marks.items() if (mark.stack, mark.pool) == (stack, pool.name)}
+        offline = [node for node, mark in ours.items() if not mark.role.serves_online]
+        tainted = {node: mark.role for node, mark in ours.items() if mark.role.serves_online and mark.taints}
+        why = "`slackwater reclaim --all` was run"
+        steps = [
+            Step(node=node, role=ours[node].role, action=Action.RECLAIM, urgent=True, reason=why) for node in offline
+        ]
+        steps += [Step(node=node, role=role, action=Action.WRITE) for node, role in tainted.items()]
+        roles = tainted | dict.fromkeys(offline, Role.ONLINE)
+        achieved = apply_roles(client, RolesGoal(stack=stack, pool=pool, roles=roles, pending=tuple(steps)), reporter)
+        reclaimed += [node for node in offline if node in achieved.roles and achieved.roles[node].serves_online]
+    return sorted(reclaimed)
+
+
+def write_retreat(client: Client, pools: Sequence[RolesGoal], mid: MidGoal | None, reporter: Reporter) -> None:
+    """One pool's failure is raised only after the rest has had its turn."""
+    try:
+        concurrently(lambda goal: apply_roles(client, goal, reporter), pools)
+    finally:
+        if mid:
+            apply_mid(client, mid, progress=reporter.progress)

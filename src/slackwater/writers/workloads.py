@@ -1,0 +1,307 @@
+"""Brings a workload's Deployments to their goal, member by member, and removes them.
+
+One workload in one member: the requests that read, write and remove it.
+
+One member's failure must not keep a workload from the others, so failures are gathered and told together.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from slackwater.errors import PartlyWrittenError, SlackwaterError
+from slackwater.federation.members.deployments import Holding
+from slackwater.federation.model.kinds import AUTOSCALERS
+from slackwater.federation.model.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
+from slackwater.federation.model.plan import Split, WorkloadGoal
+from slackwater.federation.rollout.diff import next_mark
+from slackwater.federation.rollout.managed_fields import earlier_managers, is_ours, merged
+from slackwater.federation.rollout.migration import counts_now
+from slackwater.kube.api.client import Client, ClusterError, client_for, retrying_conflicts
+from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES
+from slackwater.kube.workloads import DEPLOYMENTS
+
+_HEALTH_TIMEOUT = 10
+
+
+@dataclass(frozen=True)
+class Site:
+    goal: WorkloadGoal
+    member: str
+    context: str
+
+    @property
+    def _client(self) -> Client:
+        return client_for(self.context)
+
+    @property
+    def _path(self) -> str:
+        return DEPLOYMENTS.path(self.goal.name, namespace=self.goal.namespace)
+
+    def probe(self) -> None:
+        """Fail soon on a member that is down, where a read would wait and retry."""
+        self._client.request("GET", "/healthz", timeout=_HEALTH_TIMEOUT, retry=False)
+
+    def read(self) -> Holding | None:
+        if (live := self._client.get(DEPLOYMENTS, self.goal.name, namespace=self.goal.namespace)) is None:
+            return None
+        autoscalers = self._client.list(AUTOSCALERS, namespace=self.goal.namespace)
+        targeted = any(autoscaler.deployment_key == self.goal.key for autoscaler in autoscalers)
+        return Holding(member=self.member, live=live, has_autoscaler=targeted)
+
+    def read_ours(self) -> Holding | None:
+        """Under an old name of the member, the Deployment that now has the new one is not this site's."""
+        holding = self.read()
+        if holding is None or holding.reconciler or not holding.is_ours(self.goal.stack, self.goal.split):
+            return None
+        return (
+            None if holding.mark and holding.mark.member in self.goal.split.shares.keys() - {self.member} else holding
+        )
+
+    def apply(self, count: int) -> None:
+        """Create or update the Deployment. Whose it is, is judged again: the plan may be old."""
+        retrying_conflicts(lambda: self._apply(count))
+
+    def scale(self, holding: Holding, count: int) -> None:
+        mark = next_mark(self.goal, self.member, holding, count).encode()
+        patch = {"metadata": {"uid": holding.live.metadata.uid, "annotations": {WORKLOAD_MARK: mark}}}
+        self._client.merge_patch(self._path, patch if holding.autoscaled else patch | {"spec": {"replicas": count}})
+
+    def remove(self, holding: Holding, *, empty: bool) -> None:
+        """Delete one that we created, and release one that we adopted: `empty` if its replicas went elsewhere."""
+        uid = holding.live.metadata.uid
+        if not holding.was_adopted(self.goal.stack, self.goal.split):
+            self._client.delete(self._path, uid=uid)
+            return
+        spec = {"replicas": 0} if empty and not holding.autoscaled else {}
+        self._client.merge_patch(
+            self._path, {"metadata": {"uid": uid, "annotations": {WORKLOAD_MARK: None}}, "spec": spec}
+        )
+
+    def write_note(self, *, keep: bool) -> None:
+        goal = self.goal
+        note = Note(stack=goal.stack, workload=goal.key, split=goal.split).encode() if keep else None
+        patch = {"metadata": {"annotations": {note_key(goal.stack, goal.key): note}}}
+        self._client.merge_patch(NAMESPACES.path(NOTE_NAMESPACE), patch)
+
+    def _apply(self, count: int) -> None:
+        goal, holding = self.goal, self.read()
+        metadata = dict(goal.deployment["metadata"])
+        if holding is None:
+            self._create_namespace()
+        elif refusal := holding.refusal(goal.stack, goal.split, adopt=goal.adopt):
+            raise SlackwaterError(refusal)
+        elif holding.mark and holding.mark.split.serial > goal.split.serial:
+            raise SlackwaterError("it holds a later split than this plan knows of; plan again")
+        else:
+            if earlier_managers(holding.live.metadata.managed_fields):
+                self._take_over_fields(holding)
+                holding = self.read() or holding
+            metadata["uid"] = holding.live.metadata.uid
+            if holding.autoscaled:
+                # Left out of an apply, the count would be reset to 1. So it is repeated, unless it has just changed.
+                count, metadata["resourceVersion"] = holding.standing, holding.live.metadata.resource_version
+        mark = next_mark(goal, self.member, holding, count).encode()
+        metadata["annotations"] = {**metadata.get("annotations", {}), WORKLOAD_MARK: mark}
+        spec = {**goal.deployment["spec"], "replicas": count}
+        self._client.apply(self._path, {**goal.deployment, "metadata": metadata, "spec": spec})
+
+    def _take_over_fields(self, holding: Holding) -> None:
+        """As kubectl does on its way to server-side apply. Only the record of who owns what changes."""
+        metadata, live = holding.live.metadata, self._client.get_json(self._path)
+        if live is None or live["metadata"]["resourceVersion"] != metadata.resource_version:
+            raise ClusterError(self.context, f"the Deployment {self.goal.key} keeps changing", HTTPStatus.CONFLICT)
+        taken = [*filter(is_ours, metadata.managed_fields), *earlier_managers(metadata.managed_fields)]
+        whole = zip(metadata.managed_fields, live["metadata"]["managedFields"], strict=True)
+        ours = {"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": DEPLOYMENTS.api_version}
+        entries = [
+            {**ours, "fieldsType": "FieldsV1", "fieldsV1": merged([each.fields() for each in taken])},
+            *(written for entry, written in whole if entry not in taken),
+        ]
+        patch = {"metadata": {"resourceVersion": metadata.resource_version, "managedFields": entries}}
+        self._client.merge_patch(self._path, patch)
+
+    def _create_namespace(self) -> None:
+        if self._client.get(NAMESPACES, self.goal.namespace):
+            return
+        try:
+            self._client.create(NAMESPACES.path(), {"metadata": {"name": self.goal.namespace}})
+        except ClusterError as error:
+            # Another workload's writer got there first.
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+
+
+Report = Callable[[str], None]
+
+# Short, because the stack is locked meanwhile. Each later run takes a move as far as it can go.
+_HANDOVER_SECONDS = 15.0
+_POLL_SECONDS = 0.5
+
+
+def apply_workload(
+    goal: WorkloadGoal, *, previous: WorkloadGoal | None, progress: Report, warn: Report | None = None
+) -> WorkloadGoal:
+    """Returns what is achieved. If a member's write fails the others are still written, and then this raises."""
+    if goal.deployment and not goal.split.serial:
+        return previous or goal
+    if previous and goal.deployment:
+        _refuse_a_blind_split(goal, previous)
+    run = _Run(goal, previous, progress, warn or progress)
+    run.write()
+    deadline = time.monotonic() + (_HANDOVER_SECONDS if previous is None or previous.split != goal.split else 0)
+    while run.hand_over() and not run.failures and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if run.failures:
+        # The old goal stands, but a Deployment may now exist in any member that was tried.
+        contexts = {member: site.context for member, site in run.sites.items()}
+        achieved = msgspec.structs.replace(previous or goal, contexts=contexts, pending={})
+        raise PartlyWrittenError(described(run.failures, goal), achieved=achieved)
+    return run.achieved()
+
+
+def remove_workload(goal: WorkloadGoal) -> None:
+    """Raises if a member cannot be reached, once the others are done, so that the state keeps it for a later try."""
+    failures: dict[str, str] = {}
+    for member, context in goal.contexts.items():
+        site = Site(goal, member, context)
+        with noting_failure(failures, member):
+            site.probe()
+            if holding := site.read_ours():
+                site.remove(holding, empty=False)
+            if member == goal.witness:
+                site.write_note(keep=False)
+    if failures:
+        raise SlackwaterError(described(failures, goal))
+
+
+def _refuse_a_blind_split(goal: WorkloadGoal, previous: WorkloadGoal) -> None:
+    """With every copy of the last split out of reach, the planner takes running replicas for missing ones."""
+    if goal.split == previous.split or goal.split.serial > previous.split.serial:
+        return
+    failures: dict[str, str] = {}
+    for member in previous.split.shares.keys() & previous.contexts.keys():
+        with noting_failure(failures, member):
+            Site(previous, member, previous.contexts[member]).probe()
+    if failures:
+        unread = ", ".join(sorted(failures))
+        raise SlackwaterError(
+            f"{goal.key} is left as it is: it runs in {unread}, and no reachable member knows its split"
+        )
+
+
+@dataclass
+class _Run:
+    goal: WorkloadGoal
+    previous: WorkloadGoal | None
+    progress: Report
+    warn: Report
+    failures: dict[str, str] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    """Members that the plan did not count on, so that being down is no failure."""
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        goal, previous = self.goal, self.previous
+        # Only the state remembers a member that fleet.yaml has dropped.
+        contexts = (previous.contexts if previous else {}) | goal.contexts
+        contexts |= {member: step.context for member, step in goal.pending.items()}
+        self.sites = {member: Site(goal, member, context) for member, context in sorted(contexts.items())}
+        self.planned = {member for member, step in goal.pending.items() if step.deployment}
+        had = previous.replicas if previous else {}
+        self.counts = {member: count for member, count in had.items() if count > goal.replicas.get(member, -1)}
+        self.givers = self.counts.keys() | goal.pending.keys() - goal.replicas.keys()
+
+    def write(self) -> None:
+        """Apply the manifest and the new split. Nobody shrinks here, so the order of members does not matter."""
+        for member in sorted(self.planned & self.goal.replicas.keys()):
+            with noting_failure(self.failures, member):
+                share, holding = self.goal.replicas[member], self.sites[member].read()
+                count = max(share, holding.standing) if holding and self._split.receivers else share
+                self.progress(f"{member}: {count} replicas")
+                self.sites[member].apply(count)
+                self.givers |= {member} if count > share else set()
+        old_witness = self.previous and self.previous.witness
+        for member, site in self.sites.items():
+            step = self.goal.pending.get(member)
+            if (step and step.note) or member == old_witness != self.goal.witness:
+                with noting_failure(self.failures if step else self.unread, member):
+                    site.probe()
+                    site.write_note(keep=member == self.goal.witness)
+
+    def hand_over(self) -> bool:
+        """Shrink the givers as far as the receivers allow, and say whether any still has replicas to give."""
+        shares = self.goal.replicas
+        holdings = (
+            self._read({*self.givers, *(self._split.shares if self._split.receivers else ())}) if self.givers else {}
+        )
+        counts = counts_now(self._split, holdings)
+        self.counts = {member: count for member, count in self.counts.items() if member in self.unread}
+        for member in sorted(self.givers & holdings.keys()):
+            holding, site = holdings[member], self.sites[member]
+            with noting_failure(self.failures, member):
+                if member not in counts:
+                    self.progress(f"{member}: removing it")
+                    site.remove(holding, empty=bool(self.goal.deployment))
+                    continue
+                count = counts[member]
+                if count != holding.live.spec.replicas or holding.mark != next_mark(self.goal, member, holding, count):
+                    site.scale(holding, count)
+                if count > shares.get(member, -1) and not (holding.autoscaled and member in shares):
+                    self.progress(f"{member}: keeps {count} replicas until others are available")
+                    self.counts[member] = count
+        self.givers = self.counts.keys() - self.unread.keys()
+        return bool(self.givers)
+
+    def achieved(self) -> WorkloadGoal:
+        for member in sorted(self.counts.keys() & self.unread.keys()):
+            self.warn(
+                f"{member} keeps its {self.counts[member]} replicas of {self.goal.key}: {self.unread[member]}; "
+                f"if it will not return, run `slackwater forget {member}`"
+            )
+        replicas = self.goal.replicas | self.counts
+        contexts = {member: site.context for member, site in self.sites.items() if member in replicas}
+        return msgspec.structs.replace(self.goal, replicas=replicas, contexts=self.goal.contexts | contexts, pending={})
+
+    @property
+    def _split(self) -> Split:
+        split = self.goal.split
+        # A first split knows nothing of what the state remembers, so all of its members are receivers.
+        blind = split.serial == 1 and self.previous is not None and self.previous.replicas.keys() - split.shares.keys()
+        return msgspec.structs.replace(split, receivers=dict.fromkeys(split.shares, 0)) if blind else split
+
+    def _read(self, members: set[str]) -> dict[str, Holding]:
+        holdings = {}
+        for member in sorted(members & self.sites.keys() - self.unread.keys() - self.failures.keys()):
+            with noting_failure(self.failures if member in self.planned else self.unread, member):
+                self.sites[member].probe()
+                if holding := self.sites[member].read_ours():
+                    holdings[member] = holding
+        return holdings
+
+
+@contextmanager
+def noting_failure(failures: dict[str, str], member: str) -> Iterator[None]:
+    try:
+        yield
+    except SlackwaterError as error:
+        failures[member] = str(error)
+
+
+def described(failures: Mapping[str, str], goal: WorkloadGoal) -> str:
+    message = f"{goal.key}: " + "; ".join(f"{member}: {failure}" for member, failure in sorted(failures.items()))
+    # The API server quotes the values that it rejects.
+    for value in sorted(_environment_values(goal.deployment), key=len, reverse=True):
+        message = message.replace(f'"{value}"', '"[secret]"')
+    return message
+
+
+def _environment_values(deployment: Mapping[str, Any]) -> Iterator[str]:
+    pod = deployment.get("spec", {}).get("template", {}).get("spec", {})
+    for container in (*pod.get("initContainers", ()), *pod.get("containers", ())):
+        yield from (variable["value"] for variable in container.get("env", ()) if variable.get("value"))

@@ -1,0 +1,1 @@
+"""Object builders and sandbox drivers that the tests and the benchmarks share."""

@@ -1,0 +1,89 @@
+import pytest
+
+from slackwater.declaration.yaml.documents import DeclarationError, read_documents
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(content):
+        (tmp_path / "a.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_documents(tmp_path / "a.yaml")
+
+    return read
+
+
+def test_lists_are_opened_and_empty_documents_dropped(read):
+    documents = read("---\n# nothing\n---\nkind: A\n---\nkind: List\nitems:\n- kind: B\n- kind: C\n  x: {y: 1}\n")
+
+    assert [(each.kind, each.location()) for each in documents] == [
+        ("A", "a.yaml:4"),
+        ("B", "a.yaml:8"),
+        ("C", "a.yaml:9"),
+    ]
+    assert str(documents[2].error(["x", "missing"], "is wrong")) == "a.yaml:10: x.missing: is wrong"
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [("0644", 0o644), ("no", False), ("On", True), ("'no'", "no"), ("2030-01-01", "2030-01-01"), ("22:00", "22:00")],
+)
+def test_scalars_mean_what_they_mean_to_kubectl(read, written, value):
+    assert read(f"key: {written}")[0].data == {"key": value}
+
+
+def test_a_colon_needs_no_quotes_in_a_flow_mapping(read):
+    assert read("a: {image: app:1.2, url: http://x/y}")[0].data == {"a": {"image": "app:1.2", "url": "http://x/y"}}
+
+
+def test_a_file_of_comments_declares_nothing(read):
+    assert read("# none yet\n") == []
+
+
+def test_keys_are_always_text_and_anchors_merge(read):
+    assert read("a: &a {80: x, on: z}\nb: {<<: *a, 80: w}")[0].data["b"] == {"80": "w", "on": "z"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_from_windows_reads_the_same(read, encoding):
+    assert read("a: é\r\nb: |\r\n  x\r\n".encode(encoding))[0].data == {"a": "é", "b": "x\n"}
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a: 1\nb: 2\na: 3", "a.yaml:3: duplicate key 'a'; it is already on line 1"),
+        ("a:\n\tb: 1", "a.yaml:2: .*tab"),
+        ("a: 1\nb: {{ .Values.b }}", "a.yaml:2: .*template"),
+        (b"a: 1\nb: \xe9\n", "a.yaml:2: .*UTF-8"),
+        ("a: !!python/object:os.system x", "a.yaml:1: cannot be read as !!python"),
+        ("a: 1\nb: !!int x", "a.yaml:2: cannot be read as !!int"),
+        ("a: 1\nb: .inf", "a.yaml:2: cannot be read as !!float"),
+        ("a: " + "9" * 5000, "a.yaml:1: cannot be read as !!int"),
+        ("", "a.yaml:1: the file is empty"),
+        ("\ufeff\r\n", "a.yaml:1: the file is empty"),
+        ("```yaml\na: 1\n```", "a.yaml:1: a Markdown fence"),
+        ("a: 1\n<<<<<<< HEAD\nb: 1\n=======\nb: 2\n>>>>>>> main\n", "a.yaml:2: a merge conflict"),
+        ("a: 1\nb:\xa02\nc: 3", "a.yaml:2: a non-breaking space"),
+        ("a:\n  b:\xa02", "a.yaml:2: a non-breaking space"),
+        ("a:\n\xa0\xa0b: 2", "a.yaml:2: a non-breaking space"),
+        ('a: 1\nb: "x\nc: 2\nd: 3', "a.yaml:2: .*quoted"),
+        ("a: 1\nb\nc: 2", "a.yaml:2: .*':'"),
+        ("a: é\nb: \x00", "a.yaml:2: .*plain UTF-8"),
+        ("a: &a [*a]", "a.yaml:1: an alias refers to the value that holds it"),
+        ("[" * 5000, "a.yaml:1: values nest more than 100 deep"),
+        ("{a: b:c, d: " + "[" * 10**6, "a.yaml:1: values nest more than 100 deep"),
+        ("[" * 10**6, "a.yaml:1: values nest more than 100 deep"),
+        (f"a: &a {'x' * 10**6}\nb: [{'*a,' * 1000}]", "a.yaml:1: aliases expand"),
+        (BOMB, r"a.yaml:\d: aliases expand"),
+        ("#" * (16 * 2**20 + 1), "a.yaml:1: the file is larger than 16 MiB"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_bad_file_is_an_error_with_its_line(read, content, message):
+    with pytest.raises(DeclarationError, match=message):
+        read(content)

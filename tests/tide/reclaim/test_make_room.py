@@ -1,0 +1,78 @@
+"""Loans have packed `web` onto the only node with a GPU, and now a pod needs that node."""
+
+import pytest
+from msgspec.structs import replace
+
+from slackwater.kube.pods import DO_NOT_DISRUPT
+from slackwater.tide.drain_check import recheck_room
+from slackwater.tide.model.marks import MARK, read_mark
+from slackwater.tide.planner import plan_tide_retreat
+from testkit.objects import NOW, budget, node, pod, refused, state_of
+from testkit.tide import STACK, applied, moves, plan, plan_all, pool
+from tests.support.offline import marked
+
+GPU = "nvidia.com/gpu"
+MODEL = refused("model-1", seconds=5, cpu=4, requests={GPU: "1"})
+
+
+def packed(**web):
+    nodes = [
+        marked(node("gpu", "online", resources={GPU: "1"}), stack=STACK),
+        node("n1", "offline"),
+        node("n2", "offline"),
+    ]
+    return [*nodes, *(pod(f"web-{number}", "gpu", side=None, cpu=2, **web) for number in range(4))]
+
+
+def test_just_enough_pods_move_to_a_node_that_is_reclaimed_for_them():
+    planned = plan([*packed(), MODEL])
+    aside, reclaim = planned.moves
+
+    assert (aside.from_role, aside.to_role, list(aside.evicts.values())) == ("online", "online", [reclaim.node] * 2)
+    assert "shop/model-1" in aside.reason
+    assert not planned.warnings
+
+
+def test_a_retreat_makes_only_the_reclaim():
+    planned = plan_all([*packed(), MODEL], pool(), planner=plan_tide_retreat)["general"]
+
+    assert moves(planned) == {"n1": "online"}
+    assert not any(step.makes_room for step in planned.goal.pending)
+
+
+@pytest.mark.parametrize(
+    ("items", "rails"),
+    [
+        pytest.param(packed(annotations={DO_NOT_DISRUPT: "true"}), {}, id="protected pods"),
+        pytest.param(packed(priority=100), {}, id="pods of a higher priority"),
+        pytest.param([*packed(), budget("web", allowed=1)], {}, id="more than a budget allows"),
+        pytest.param(packed(), {"max_drains_per_run": 0}, id="no drains"),
+        pytest.param([*packed()[:1], *packed()[3:], node("n1", "online")], {"min_online_nodes": 2}, id="never lent"),
+    ],
+)
+def test_no_pod_moves_against_the_rules_for_a_drain(items, rails):
+    planned = plan([*items, MODEL], **rails)
+
+    assert not planned.moves
+    assert "shop/model-1 must go on waiting" in planned.warnings[0]
+
+
+def test_a_workload_keeps_a_ready_pod():
+    assert not plan([*packed(), refused("model-1", seconds=5, cpu=7, requests={GPU: "1"})]).moves
+
+
+def test_a_node_is_tried_once_for_each_pod():
+    items = packed()
+    mark = replace(read_mark(state_of(items).nodes[0]), made_room_at=NOW)
+    items[0]["metadata"]["annotations"][MARK] = mark.encode()
+
+    assert not plan([*items, MODEL]).moves
+
+
+def test_the_writer_evicts_only_once_the_places_are_free_and_while_the_pod_waits():
+    planned = plan([*packed(), MODEL])
+    back = applied(packed(), replace(planned, moves=()))
+
+    assert not recheck_room(state_of([*packed(), MODEL]), planned.goal, now=NOW)
+    assert not recheck_room(state_of(back), planned.goal, now=NOW)
+    assert len(recheck_room(state_of([*back, MODEL]), planned.goal, now=NOW)["gpu"]) == 2
