@@ -11,7 +11,7 @@ from slackwater.declaration.guard_rails import PodRule
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.declaration.units import Share
-from slackwater.tide.model.node_patch import edit_for
+from slackwater.tide.model.node_patch import patch_for
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.planner import plan_tide
 from testkit.objects import KEYS, NOW, RAILS_OFF, Json, state_of
@@ -62,7 +62,7 @@ def applied(items: Iterable[Json], *plans: PoolPlan, now: datetime = NOW) -> lis
     for goal in (each.goal for each in plans):
         for step in goal.pending:
             view, metadata = views[step.node], nodes[step.node]["metadata"]
-            edit = edit_for(view, step, goal, now=now)
+            edit = patch_for(view, step, goal, now=now)
             metadata["labels"] = edit.labels_after(view)
             annotations = metadata["annotations"] | edit.annotations
             metadata["annotations"] = {key: value for key, value in annotations.items() if value is not None}

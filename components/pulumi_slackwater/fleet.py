@@ -16,9 +16,9 @@ from pulumi_slackwater.state import aliases_of, applied_before, renamed_clusters
 from slackwater.declaration.model import Declaration, Part
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.handoff import Handoff, offered
-from slackwater.gc_tuning import collect_seldom
+from slackwater.gc_tuning import reduce_gc
 from slackwater.plan.model import Plan
-from slackwater.plan.namesakes import described, find_strays
+from slackwater.plan.namesakes import describe_strays, find_strays
 from slackwater.plan.reclaim_only import narrowed
 
 
@@ -45,17 +45,17 @@ class Fleet(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("slackwater:index:Fleet", name, None, opts)
-        collect_seldom()
+        reduce_gc()
         handoff = offered()
         declaration, planned = handoff or _plan_afresh(Path(project), stack or pulumi.get_stack())
         pin_clusters(declaration, planned)
         # A retreat that is handed to us runs under `--target`, where Pulumi keeps what is not registered.
-        is_targeted = handoff is not None and planned.is_retreat
+        is_targeted = handoff is not None and planned.is_reclaim_only
         if is_targeted and (renamed := renamed_clusters()):
             # There the engine loses the parent of a resource that has an alias.
             raise pulumi.RunError(f"{renamed[0]} has a new key in fleet.yaml, which only a whole update can record")
         written = planned.written()
-        if not planned.is_retreat:
+        if not planned.is_reclaim_only:
             self._look_for_a_namesake(written)
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
         announce(planned, self, fail=handoff is None)
@@ -75,7 +75,7 @@ class Fleet(pulumi.ComponentResource):
     def _look_for_a_namesake(self, written: Plan) -> None:
         recorded = applied_before()
         if strays := list(find_strays(written, recorded)):
-            message = described(strays, stack=written.stack)
+            message = describe_strays(strays, stack=written.stack)
             if not any(recorded) or any(each.is_written for each in strays):
                 raise pulumi.RunError(message)
             pulumi.warn(message, self)
@@ -139,4 +139,4 @@ def _plan_afresh(project: Path, stack: str) -> Handoff:
     with plain_errors():
         declaration = load_declaration(project, stack)
         planned = plan_afresh(declaration)
-    return Handoff(narrowed(declaration, planned.clusters) if planned.is_retreat else declaration, planned)
+    return Handoff(narrowed(declaration, planned.clusters) if planned.is_reclaim_only else declaration, planned)

@@ -8,11 +8,11 @@ import msgspec
 from pulumi_policy import EnforcementLevel, Policy, ReportViolation, ResourceValidationArgs, ResourceValidationPolicy
 
 from pulumi_slackwater.protocol import FACTS
-from slackwater.declaration.policy_settings import read_limits
+from slackwater.declaration.policy_settings import read_policy_settings
 from slackwater.policy.facts import Facts
 from slackwater.policy.rules import RULES, Rule, judge
 
-_limits = cache(read_limits)
+_settings = cache(read_policy_settings)
 
 
 def slackwater_policies(settings: Path) -> list[Policy]:
@@ -28,7 +28,7 @@ def _policy(rule: Rule, settings: Path, *, mandatory: bool) -> Policy:
         if resource.resource_type.startswith("slackwater:") and FACTS in resource.props:
             stack = resource.urn.split("::")[0].removeprefix("urn:pulumi:")
             facts = msgspec.json.decode(resource.props[FACTS], type=Facts)
-            for violation in judge([facts], _limits(settings, stack), datetime.now(UTC)):
+            for violation in judge([facts], _settings(settings, stack), datetime.now(UTC)):
                 if (violation.rule, violation.mandatory) == (rule.name, mandatory):
                     report(f"{violation.subject} {violation.message}", None)
 

@@ -13,12 +13,12 @@ from pulumi_slackwater.cluster_ids import Pin, next_pins, renamed
 from pulumi_slackwater.protocol import CLUSTERS, ResourceType
 from pulumi_slackwater.state import former_names, outputs_of
 from slackwater.declaration.model import Cluster, Declaration
-from slackwater.declaration.policy_settings import read_limits
+from slackwater.declaration.policy_settings import read_policy_settings
 from slackwater.declaration.workloads import Workload
 from slackwater.errors import SlackwaterError
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.plan.planner import plan
-from slackwater.plan.reclaim_only import retreat_in
+from slackwater.plan.reclaim_only import reclaim_only_if_due
 from slackwater.snapshot import read_live
 
 _HOST = "_host"
@@ -62,7 +62,7 @@ def plan_alone(
             clusters=tuple(sorted(clusters, key=lambda cluster: cluster.name)),
             host_context=host_context,
             workloads=tuple(workloads),
-            limits=read_limits(Path("policy"), pulumi.get_stack()),
+            policy=read_policy_settings(Path("policy"), pulumi.get_stack()),
         )
         planned = plan_afresh(declaration)
     pin_clusters(declaration, planned)
@@ -74,7 +74,7 @@ def plan_afresh(declaration: Declaration) -> Plan:
     """Where policy forbids the plan and a retreat is due, that retreat, with the violations that held the rest back."""
     snapshot, now = read_live(declaration), datetime.now(UTC)
     planned = plan(declaration, snapshot, now)
-    due = retreat_in(declaration, snapshot, now) if planned.forbidden else None
+    due = reclaim_only_if_due(declaration, snapshot, now) if planned.forbidden else None
     return replace(due[1], violations=planned.violations) if due else planned
 
 
@@ -91,7 +91,7 @@ def pin_clusters(declaration: Declaration, planned: Plan) -> None:
         unreachable |= {_HOST} if planned.host_unreachable else set()
     recorded = [outputs.get(CLUSTERS, {}) for kind in ResourceType for outputs in outputs_of(kind).values()]
     members = {cluster.name: cluster.context for cluster in declaration.clusters}
-    if planned.is_retreat:
+    if planned.is_reclaim_only:
         others = {
             name: Pin.parse(pin).context for each in recorded for name, pin in each.items() if name not in contexts
         }
@@ -107,7 +107,7 @@ def pin_clusters(declaration: Declaration, planned: Plan) -> None:
 
 def announce(planned: Plan, component: pulumi.Resource, *, fail: bool = True) -> None:
     """Pass on the plan's messages. Call before registering any writer, since a violation may end the program here."""
-    stops = planned.forbidden and not planned.is_retreat
+    stops = planned.forbidden and not planned.is_reclaim_only
     for violation in planned.violations:
         (pulumi.error if violation.mandatory and stops else pulumi.warn)(f"policy {violation}", component)
     if stops:

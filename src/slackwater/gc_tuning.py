@@ -6,7 +6,7 @@ import gc
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
-def collect_seldom() -> None:
+def reduce_gc() -> None:
     """Nearly all that a run builds lives until it ends, so looking for garbage often, or at the end, finds none."""
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

@@ -5,11 +5,11 @@ import threading
 import pytest
 
 from slackwater.kube.api.client import Client, ClusterError
-from slackwater.kube.api.informer import Mirror
+from slackwater.kube.api.informer import Informer
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import Cluster, Sandbox
 from slackwater.tide.model.pods import may_be_demand
-from slackwater.watch.cache import PodMirror, has_caught_up
+from slackwater.watch.cache import PodCache, has_caught_up
 from testkit.project import eventually
 from testkit.tide_cluster import TideCluster
 from tests.support.proxy import Proxy, answer, hang
@@ -43,7 +43,7 @@ def start_mirror(east, proxy):
     stopped = threading.Event()
 
     def start():
-        mirror = PodMirror("east", stopped)
+        mirror = PodCache("east", stopped)
         eventually(lambda: proxy.seen(WATCH))
         return lambda: mirror.read(Client("east"), PODS)
 
@@ -62,7 +62,7 @@ def by_key(pods):
 
 def test_it_goes_on_from_one_watch_to_the_next_and_ends_up_as_a_list(east):
     east.run("old", 2)
-    mirror = Mirror(east.client, PODS)
+    mirror = Informer(east.client, PODS)
     east.run("old", 1)
     mirror.follow(seconds=3)
     east.run("new", 2)
@@ -81,11 +81,11 @@ def test_a_watch_that_has_lost_its_place_is_an_error(east, proxy):
     proxy.fail(WATCH, expire)
 
     with pytest.raises(ClusterError, match="lost its place"):
-        Mirror(Client("east"), PODS).follow(seconds=1)
+        Informer(Client("east"), PODS).follow(seconds=1)
 
 
 def test_it_is_behind_until_it_knows_of_a_pod_that_waits_and_of_one_that_no_longer_does(east):
-    mirror = Mirror(east.client, PODS)
+    mirror = Informer(east.client, PODS)
     ask_for_two_nodes(east)
     assert not has_caught_up(mirror, east.client)
     mirror.follow(seconds=1)

@@ -68,9 +68,9 @@ def test_a_node_whose_fence_was_taken_off_is_not_switched(applied):
 
 def test_the_switch_goes_by_the_answers_to_earlier_writes(applied):
     _, proxy, meddled = applied
-    last_look = [index for index, asked in enumerate(proxy.requests) if asked.startswith("GET /api/v1/pods?")][2]
+    last_check = [index for index, asked in enumerate(proxy.requests) if asked.startswith("GET /api/v1/pods?")][2]
     next_round = [index for index, asked in enumerate(proxy.requests) if asked.startswith("GET /api/v1/nodes?")]
-    switch = proxy.requests[last_look : min(index for index in next_round if index > last_look)]
+    switch = proxy.requests[last_check : min(index for index in next_round if index > last_check)]
     written = {found[1] for asked in switch if (found := re.match(r"PATCH /api/v1/nodes/(\w+)\?", asked))}
 
     assert written >= {*nodes_of_type(applied[0], "offline"), *meddled.values()}

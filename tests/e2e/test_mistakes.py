@@ -50,7 +50,7 @@ def project(unapplied):
     return unapplied
 
 
-def outfits(east):
+def overrides(east):
     return {
         node.name: (node.metadata.labels, node.spec.taints, node.status.allocatable) for node in east.client.list(NODES)
     }
@@ -70,13 +70,13 @@ def with_demand(east):
 
 
 def test_a_typo_in_a_selector_releases_nothing_and_a_reclaim_goes_ahead(project, east):
-    before = outfits(east)
+    before = overrides(east)
     project.write("pools.yaml", pool_manifest(selector={"pool": "genral"}))
 
     refused = project.slackwater("apply", "--yes", check=False)
 
     assert (refused.returncode, "(pool=genral) matches no node" in refused.stderr) == (1, True)
-    assert outfits(east) == before
+    assert overrides(east) == before
     assert east.client.get(TIDE_POOLS, "general").spec["nodeConfigs"]["nodeSelector"] == {"pool": "general"}
     with_demand(east)
     assert project.pulumi("up", "--yes", check=False).returncode
@@ -106,7 +106,7 @@ def test_a_new_key_for_a_member_keeps_its_roles_its_pool_and_its_mid(project, sa
         east.client.merge_patch(NODE_METRICS.path(name, subresource="status"), {"status": status})
     project.write("pools.yaml", [pool_manifest(), MID])
     project.up()
-    before, pool = outfits(east), east.client.get(TIDE_POOLS, "general").metadata.uid
+    before, pool = overrides(east), east.client.get(TIDE_POOLS, "general").metadata.uid
     assert all(MID_CPU in allocatable for _, _, allocatable in before.values())
     kubeconfig = json.loads(sandbox.kubeconfig.read_text())
     kubeconfig["contexts"][0]["name"] = context = "eu" if new_context else "east"
@@ -116,7 +116,7 @@ def test_a_new_key_for_a_member_keeps_its_roles_its_pool_and_its_mid(project, sa
 
     assert "released" not in project.slackwater("apply", "--yes", env=env).stdout
 
-    assert (outfits(east), east.client.get(TIDE_POOLS, "general").metadata.uid) == (before, pool)
+    assert (overrides(east), east.client.get(TIDE_POOLS, "general").metadata.uid) == (before, pool)
     project.preview("--expect-no-changes", env=env)
 
 
@@ -235,7 +235,7 @@ def test_reclaim_all_ends_no_other_stacks_work(project, sandbox, east, tmp_path)
 )
 def test_a_second_repository_with_the_same_stack_name_is_refused(project, sandbox, east, tmp_path, pool):
     east.client.create(NODES.path(), objects.node("g1", pool="gpu"))
-    before = outfits(east)
+    before = overrides(east)
     namesake = namesake_of(project, tmp_path / "second", pool)
 
     for refused in (namesake.up(check=False), namesake.slackwater("apply", "--yes", check=False)):
@@ -243,7 +243,7 @@ def test_a_second_repository_with_the_same_stack_name_is_refused(project, sandbo
             True,
             True,
         )
-    assert outfits(east) == before
+    assert overrides(east) == before
 
 
 def test_a_namesakes_watcher_leaves_the_lease_to_the_stack_that_was_there_first(project, tmp_path):

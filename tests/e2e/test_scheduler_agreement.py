@@ -17,10 +17,10 @@ from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.sandbox import START_AFTER, Cluster, Sandbox, node
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import mask_of
 from slackwater.scheduling.node_filters import NodeTable
-from slackwater.scheduling.pod_index import Census
+from slackwater.scheduling.pod_index import PodIndex
 from slackwater.scheduling.volumes import ATTACHMENTS
 from slackwater.tide.planner import TIDE_KINDS
 from testkit.objects import ZONE, pod
@@ -101,7 +101,7 @@ def prepare_node(client, chance, name):
     client.create(VOLUMES.path(), volume)
     client.create(CLAIMS.path(namespace="shop"), claim)
     options = {"side": None, "owner": None, "annotations": {START_AFTER: "never"}}
-    tenant = create(
+    shaped_pod = create(
         client, pod(f"{name}-tenant", name, cpu=chance.choice([2, 6]), **options, **storage.mounting(f"{name}-own"))
     )
     held = {"cpu": str(chance.choice([2, 2, 6])), "memory": "1Gi"}
@@ -114,7 +114,7 @@ def prepare_node(client, chance, name):
     }
     pending = {"type": "PodResizePending", "status": "True", "reason": chance.choice(["Deferred", "Infeasible"])}
     client.merge_patch(
-        f"{path_of(tenant)}/status", {"status": {"containerStatuses": [running], "conditions": [pending]}}
+        f"{path_of(shaped_pod)}/status", {"status": {"containerStatuses": [running], "conditions": [pending]}}
     )
 
     new = storage.claim(f"{name}-new", storageClassName="zonal")
@@ -182,11 +182,11 @@ def populate(client, chance, names, seed):
     for name in names:
         client.create(NODES.path(), clusters.random_node(chance, name))
     for number in range(2 * len(names)):
-        tenant = create(client, clusters.random_tenant(chance, f"s{seed}-tenant-{number}", chance.choice(names)))
+        shaped_pod = create(client, clusters.random_tenant(chance, f"s{seed}-tenant-{number}", chance.choice(names)))
         if (fate := chance.random()) < 0.12:
-            client.delete(path_of(tenant))
+            client.delete(path_of(shaped_pod))
         elif fate < 0.24:
-            client.merge_patch(f"{path_of(tenant)}/status", {"status": {"phase": "Succeeded"}})
+            client.merge_patch(f"{path_of(shaped_pod)}/status", {"status": {"phase": "Succeeded"}})
     # The scheduler hears of nodes and of pods in order, so once it has bound this pod it knows all of the above.
     last = node(f"s{seed}-last")
     del last["metadata"]["labels"][ZONE]
@@ -219,9 +219,9 @@ def with_pod(state, view):
 
 
 def our_verdict(state, probe, target):
-    census = Census(state)
-    layout, index = Layout.of(census, NodeTable(state.nodes)), census.node_index[target]
-    (shape,) = (family.shape for family in census.families if probe in family.pods)
-    if layout.fits(shape)[index]:
+    pod_index = PodIndex(state)
+    allocation, index = Allocation.of(pod_index, NodeTable(state.nodes)), pod_index.node_index[target]
+    (shape,) = (group.shape for group in pod_index.groups if probe in group.pods)
+    if allocation.fits(shape)[index]:
         return "fits"
-    return layout.why_not(shape, mask_of([index], len(state.nodes))).removesuffix(" (1 node)")
+    return allocation.why_not(shape, mask_of([index], len(state.nodes))).removesuffix(" (1 node)")

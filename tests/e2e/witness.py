@@ -6,7 +6,7 @@ from collections import Counter
 
 import msgspec
 
-from slackwater.kube.api.informer import Event
+from slackwater.kube.api.informer import WatchEvent
 from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.workloads import workload_of
@@ -39,7 +39,7 @@ class Witness:
     def _follow(self, version):
         with contextlib.suppress(Exception):  # the sandbox ends the watch when it goes
             for line in self._client.watch(PODS.path(), query={"resourceVersion": version}, seconds=3000):
-                event = msgspec.json.decode(line, type=Event)
+                event = msgspec.json.decode(line, type=WatchEvent)
                 self._see(msgspec.json.decode(event.object, type=Pod), is_gone=event.type == "DELETED")
 
     def _see(self, pod, *, is_gone):

@@ -5,7 +5,7 @@ import msgspec
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.workloads import read_workloads
 from slackwater.declaration.yaml.documents import Document
-from slackwater.federation.members.deployments import Holding
+from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.federation.members.member import member_kinds
 from slackwater.federation.model.kinds import HOST_KINDS
 from slackwater.federation.model.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
@@ -70,14 +70,16 @@ class World:
         """Apply the plan for shop/web and return it. Replicas become available at once, except in `stalled`."""
         plan = self.web(**options)
         goal = plan.goal
-        holdings = {name: self._holding(name) for name in self.settings if name not in self.down and self.live(name)}
-        counts = counts_now(goal.split, holdings)
+        deployments = {
+            name: self._deployed(name) for name in self.settings if name not in self.down and self.live(name)
+        }
+        counts = counts_now(goal.split, deployments)
         for name, step in goal.pending.items():
             if step.note:
                 note = Note(stack=goal.stack, workload=goal.key, split=goal.split).encode()
                 self.notes[name] = {note_key(goal.stack, goal.key): note} if name == goal.witness else {}
             if step.deployment and name in counts:
-                mark = next_mark(goal, name, holdings.get(name), counts[name]).encode()
+                mark = next_mark(goal, name, deployments.get(name), counts[name]).encode()
                 self.put(name, counts[name], annotations={WORKLOAD_MARK: mark})
             elif step.deployment:
                 del self.deployments[name]["web"]
@@ -101,10 +103,10 @@ class World:
     def running(self):
         return {name: self.live(name)["spec"]["replicas"] for name in self.deployments if self.live(name)}
 
-    def _holding(self, name):
+    def _deployed(self, name):
         autoscaled = any(each["kind"] == "HorizontalPodAutoscaler" for each in self.objects[name])
         live = msgspec.json.decode(msgspec.json.encode(self.live(name)), type=Deployment)
-        return Holding(member=name, live=live, has_autoscaler=autoscaled)
+        return MemberDeployment(member=name, live=live, has_autoscaler=autoscaled)
 
     def _read(self, name, kinds):
         if name in self.down:

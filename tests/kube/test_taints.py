@@ -1,6 +1,6 @@
 import pytest
 
-from slackwater.kube.taints import Taint, Toleration, outlasts, tolerated
+from slackwater.kube.taints import Taint, Toleration, tolerated, tolerates_forever
 
 TAINT = Taint(key="team", value="red", effect="NoExecute")
 
@@ -24,5 +24,5 @@ def test_a_toleration_matches_by_key_value_and_effect(toleration, tolerates):
 def test_the_first_matching_toleration_decides_whether_a_pod_stays_for_good():
     brief, lasting = Toleration(operator="Exists", toleration_seconds=60), Toleration(operator="Exists")
 
-    assert outlasts(TAINT, [lasting, brief])
-    assert not outlasts(TAINT, [brief, lasting])
+    assert tolerates_forever(TAINT, [lasting, brief])
+    assert not tolerates_forever(TAINT, [brief, lasting])

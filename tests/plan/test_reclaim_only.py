@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from slackwater.declaration.project import load_declaration
-from slackwater.plan.reclaim_only import plan_retreat, retreat_lines, was_applied_to
+from slackwater.plan.reclaim_only import plan_reclaim_only, reclaim_lines, was_applied_to
 from slackwater.snapshot import load_snapshot
 from slackwater.tide.model.marks import FENCE_TAINT
 from testkit.objects import LENT_TAINT, NOW, node, pod, state_of
@@ -18,7 +18,7 @@ def retreat(offline):
     def plan(*items):
         offline.snapshot(items)
         declaration = load_declaration(offline.path, None)
-        return plan_retreat(declaration, load_snapshot(declaration, offline.path / "snapshot"), NOW)
+        return plan_reclaim_only(declaration, load_snapshot(declaration, offline.path / "snapshot"), NOW)
 
     return plan
 
@@ -30,7 +30,7 @@ def steps(plan):
 def test_a_plan_that_only_lends_has_no_retreat(retreat):
     plan = retreat(node("n1", "online"), node("n2", "online"), node("n3"))
 
-    assert list(retreat_lines(plan)) == []
+    assert list(reclaim_lines(plan)) == []
     assert plan.clusters["east"].pools["general"].goal.roles == {"n1": "online", "n2": "online"}
 
 
@@ -38,7 +38,7 @@ def test_a_reclaim_is_kept_with_its_reason(retreat):
     plan = retreat(node("n1", "online"), node("n2", "offline"), pod("web-1", "n1", cpu=8), pod("web-2", cpu=8))
 
     assert steps(plan) == {"n2": "reclaim"}
-    assert list(retreat_lines(plan)) == ["east: reclaim n2: it has room for the waiting shop/web-2"]
+    assert list(reclaim_lines(plan)) == ["east: reclaim n2: it has room for the waiting shop/web-2"]
 
 
 @pytest.mark.parametrize(("cpu", "expected"), [(8, {"n2": "unfence"}), (64, {})])
@@ -82,7 +82,7 @@ def test_an_online_node_that_was_edited_is_restored_once_pods_wait_for_it(retrea
     plan = retreat(*items, pod("web-2", cpu=8))
 
     assert steps(plan) == {"n2": "write"}
-    assert list(retreat_lines(plan)) == ["east: restore the labels and taints of n2: online pods need room"]
+    assert list(reclaim_lines(plan)) == ["east: restore the labels and taints of n2: online pods need room"]
     assert steps(retreat(*items)) == {}
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.placement import NOWHERE, place
-from slackwater.scheduling.pod_index import UNBOUND, Census
+from slackwater.scheduling.pod_index import UNBOUND, PodIndex
 from testkit.objects import ZONE, node, pod, pod_affinity, spread, state_of
 
 NODES = [node("a1", cpu=16), node("a2"), node("b1", zone="b", cpu=4)]
@@ -14,10 +14,10 @@ NODES = [node("a1", cpu=16), node("a2"), node("b1", zone="b", cpu=4)]
 
 def landings(count, *items, siblings=None, **options):
     state = state_of([*NODES, *items, pod("web-new", side=None, **options)])
-    census = Census(state)
-    (shape,) = (family.shape for family in census.families if family.nodes == [UNBOUND])
-    targets = place(Layout.of(census, NodeTable(state.nodes)), shape, [UNBOUND] * count, siblings)
-    return [None if target == NOWHERE else census.node_names[target] for target in targets]
+    pod_index = PodIndex(state)
+    (shape,) = (group.shape for group in pod_index.groups if group.nodes == [UNBOUND])
+    targets = place(Allocation.of(pod_index, NodeTable(state.nodes)), shape, [UNBOUND] * count, siblings)
+    return [None if target == NOWHERE else pod_index.node_names[target] for target in targets]
 
 
 def test_each_pod_takes_the_least_allocated_node_until_none_has_room():
@@ -54,4 +54,4 @@ def test_pods_that_differ_only_in_age_are_judged_once():
     for number, each in enumerate(pods):
         each["status"]["conditions"][0]["lastTransitionTime"] = f"2026-01-0{number + 1}T00:00:00Z"
 
-    assert len(Census(state_of([*NODES, *pods])).families) == 1
+    assert len(PodIndex(state_of([*NODES, *pods])).groups) == 1

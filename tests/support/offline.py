@@ -15,10 +15,10 @@ from slackwater.declaration.pools import read_pool
 from slackwater.declaration.yaml.documents import Document
 from slackwater.kube.nodes import Node
 from slackwater.mid.marks import MARK as MID_MARK
-from slackwater.mid.marks import Mark as MidMark
+from slackwater.mid.marks import MidMark as MidMark
 from slackwater.mid.marks import Published
 from slackwater.tide.model.marks import current_role
-from slackwater.tide.model.node_patch import role_edit
+from slackwater.tide.model.node_patch import role_patch
 from testkit.objects import NOW
 from testkit.project import NO_GUARD_RAILS, pool_manifest
 
@@ -130,6 +130,6 @@ def marked(item, *, stack="prod", mid=None):
     else:
         pool = read_pool(Document(pool_manifest(view.metadata.labels["pool"]), "test"), rails=GuardRails())
         role = current_role(view, pool)
-        edit = role_edit(view, role, tainted=bool(view.spec.taints), stack=stack, pool=pool, now=NOW)
+        edit = role_patch(view, role, tainted=bool(view.spec.taints), stack=stack, pool=pool, now=NOW)
         item["metadata"]["annotations"] |= edit.annotations
     return item

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from slackwater.declaration.pools import TIDE
 from slackwater.tide.model.ownership import FINALIZER
-from slackwater.tide.planner import plan_tide, plan_tide_retreat
+from slackwater.tide.planner import plan_reclaims, plan_tide
 from testkit.objects import NOW, node, pod
 from testkit.tide import applied, moves, plan, plan_all, pool
 
@@ -136,7 +136,7 @@ def test_a_selector_that_matches_nothing_releases_nothing_and_reclaims_go_on(run
     assert plan_all([node("n1")], typo)["general"].error is None
 
 
-@pytest.mark.parametrize("planner", [plan_tide, plan_tide_retreat])
+@pytest.mark.parametrize("planner", [plan_tide, plan_reclaims])
 def test_a_renamed_pool_keeps_its_nodes_roles(running, planner):
     renamed = replace(pool(min_online_nodes=1), name="main")
 

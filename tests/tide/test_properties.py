@@ -11,7 +11,7 @@ import pytest
 
 from slackwater.kube.pods import SAFE_TO_EVICT
 from slackwater.tide.model.roles import POOL_LABEL
-from slackwater.tide.planner import plan_tide_retreat
+from slackwater.tide.planner import plan_reclaims
 from testkit.objects import KEYS, node, pod
 from testkit.tide import STACK, applied, held, plan, plan_all, pool
 from tests.support.offline import marked
@@ -97,7 +97,7 @@ def test_a_retreat_alone_leaves_no_pod_waiting_for_a_node_that_is_lent_or_edited
     # Larger than any node but the one that is yet to join, as well as smaller.
     items += [node("new", cpu=64), *(pod(f"late-{cpu}", cpu=cpu) for cpu in (chance.choice([7, 15, 31]), 40))]
 
-    retreat = plan_all(items, pool(**settings), planner=plan_tide_retreat)["general"]
+    retreat = plan_all(items, pool(**settings), planner=plan_reclaims)["general"]
 
     after = applied(items, retreat)
     pods = [each for each in after if each["kind"] == "Pod"]
@@ -111,7 +111,7 @@ def test_a_retreat_alone_leaves_no_pod_waiting_for_a_node_that_is_lent_or_edited
     assert is_served or all("over-filled" in objections(late, each, pods) for each in meant)
     assert "new" not in retreat.nodes
     assert not retreat.goal.drains
-    assert not plan_all(after, pool(**settings), planner=plan_tide_retreat)["general"].goal.pending
+    assert not plan_all(after, pool(**settings), planner=plan_reclaims)["general"].goal.pending
 
 
 def test_the_plan_after_an_applied_one_moves_nothing_in_two_pools_that_share_their_pods(seed):

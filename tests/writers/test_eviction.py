@@ -22,7 +22,7 @@ def starting(name, node):
 
 
 @pytest.mark.parametrize(
-    ("new", "debts"),
+    ("new", "pending"),
     [
         ([], ["shop/web-1 has not been replaced"]),
         ([pod("other-1", "n2")], ["shop/web-1 has not been replaced"]),
@@ -33,20 +33,20 @@ def starting(name, node):
         ([pod("web-3", "n2", phase="Succeeded")], []),
     ],
 )
-def test_only_a_new_pod_of_the_same_controller_that_runs_settles_an_eviction(replacements, new, debts):
+def test_only_a_new_pod_of_the_same_controller_that_runs_settles_an_eviction(replacements, new, pending):
     replacements.observe(state_of([OLD[1], *new]))
 
-    assert list(map(str, replacements.debts)) == debts
+    assert list(map(str, replacements.pending)) == pending
 
 
 def test_a_replacement_that_is_yet_to_be_created_takes_room(replacements):
     state = state_of([pod("web-1", "n1", terminating=True), OLD[1]])
     replacements.observe(state)
 
-    (unborn,) = replacements.with_unborn(state).pods_on("")
+    (placeholders,) = replacements.with_placeholders(state).pods_on("")
 
-    assert unborn.spec.containers == state.pods[0].spec.containers
-    assert unborn.metadata.deletion_timestamp is None
+    assert placeholders.spec.containers == state.pods[0].spec.containers
+    assert placeholders.metadata.deletion_timestamp is None
 
 
 def test_the_last_ready_pod_waits_for_a_replacement(replacements):

@@ -4,7 +4,7 @@ from slackwater.kube.api.client import ClusterError
 from slackwater.kube.api.read import LIST_FROM
 from slackwater.kube.objects import ManagedMetadata
 from slackwater.writers import node_patches
-from slackwater.writers.node_patches import NodeCopies, NodeCopy
+from slackwater.writers.node_patches import CachedNode, NodeCache
 
 MANY = [f"n{number}" for number in range(LIST_FROM)]
 
@@ -31,7 +31,7 @@ class Server:
         return answer
 
     def _copy(self, name):
-        return NodeCopy(metadata=ManagedMetadata(name=name, resource_version=str(self.versions[name])))
+        return CachedNode(metadata=ManagedMetadata(name=name, resource_version=str(self.versions[name])))
 
 
 def version(copies):
@@ -40,7 +40,7 @@ def version(copies):
 
 def test_two_writers_share_one_list_and_each_others_answers():
     server = Server()
-    roles, mid = NodeCopies(server, MANY), NodeCopies(server, MANY)
+    roles, mid = NodeCache(server, MANY), NodeCache(server, MANY)
 
     mid.patch("n0", {})
 
@@ -50,24 +50,24 @@ def test_two_writers_share_one_list_and_each_others_answers():
 
 def test_old_copies_are_listed_again(monkeypatch):
     server = Server()
-    NodeCopies(server, MANY)
+    NodeCache(server, MANY)
     server.versions["n0"] = 7
     monkeypatch.setattr(node_patches, "_SECONDS_FRESH", 0)
 
-    assert version(NodeCopies(server, MANY)) == "7"
+    assert version(NodeCache(server, MANY)) == "7"
 
 
 def test_a_few_nodes_are_always_read_afresh():
     server = Server()
-    NodeCopies(server, MANY)
+    NodeCache(server, MANY)
     server.versions["n0"] = 7
 
-    assert version(NodeCopies(server, ["n0"])) == "7"
+    assert version(NodeCache(server, ["n0"])) == "7"
 
 
 def test_an_answer_that_was_overtaken_does_not_hide_the_later_write():
     server = Server()
-    roles, mid = NodeCopies(server, MANY), NodeCopies(server, MANY)
+    roles, mid = NodeCache(server, MANY), NodeCache(server, MANY)
     server.before_answering = lambda: roles.patch("n0", {})
 
     mid.patch("n0", {})
@@ -80,7 +80,7 @@ def test_a_write_without_an_answer_may_have_been_made():
         raise ClusterError("east", "no answer")
 
     server = Server()
-    copies, server.before_answering = NodeCopies(server, MANY), reset
+    copies, server.before_answering = NodeCache(server, MANY), reset
 
     with pytest.raises(ClusterError):
         copies.patch("n0", {})

@@ -12,7 +12,7 @@ from pulumi.runtime.proto import provider_pb2_grpc
 
 from pulumi_slackwater.provider.lifecycle import SlackwaterProvider
 from slackwater.errors import SlackwaterError
-from slackwater.gc_tuning import collect_seldom
+from slackwater.gc_tuning import reduce_gc
 
 
 class _Servicer(ProviderServicer):
@@ -30,7 +30,7 @@ def main() -> None:
     addresses = [argument for argument in sys.argv[1:] if not argument.startswith("-")]
     if not addresses:
         sys.exit("This is a Pulumi plugin, which Pulumi starts. See `slackwater --help`.")
-    collect_seldom()
+    reduce_gc()
     asyncio.run(_serve(addresses[-1]))
 
 

@@ -10,14 +10,14 @@ from importlib import import_module
 from slackwater.cli.messages import tell
 from slackwater.cli.parser import build_parser
 from slackwater.errors import SlackwaterError
-from slackwater.gc_tuning import collect_seldom
+from slackwater.gc_tuning import reduce_gc
 
 _CONTROLS = ("pause", "resume", "reclaim")
 _QUALIFIED_STACK = re.compile(r"(\w[-\w.]*(?:/\w[-\w.]*)?)/([-\w.]+)")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    collect_seldom()
+    reduce_gc()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Reports are UTF-8 whatever the locale, which may have no way to write a name in them.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

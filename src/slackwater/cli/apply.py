@@ -21,13 +21,13 @@ from slackwater.engine.saved_plan import SavedPlan, declaration_digests, load_pl
 from slackwater.engine.staleness import changed_parts, stale_moves
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client, ClusterError
-from slackwater.plan.reclaim_only import retreat_in, retreat_lines
+from slackwater.plan.reclaim_only import reclaim_lines, reclaim_only_if_due
 from slackwater.policy.rules import judge
 from slackwater.report.review import Review
 from slackwater.report.text import render_text
 from slackwater.snapshot import read_live
 from slackwater.writers.applied_commit import Applied, record_applied
-from slackwater.writers.controls import write_retreat
+from slackwater.writers.controls import write_reclaim_only
 
 _SECONDS_BETWEEN_TRIES = 2.0
 
@@ -55,7 +55,7 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
     print(render_text(review), flush=True)
     if review.mandatory_violations() or preview.errors:
         tell_faults(review)
-        _retreat(engine, review, handoff.declaration, deadline, ask=not (saved or arguments.yes))
+        _reclaim_only(engine, review, handoff.declaration, deadline, ask=not (saved or arguments.yes))
         return 1
     if saved:
         _refuse(saved.unreviewed(preview.deletions))
@@ -68,18 +68,22 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
     return 1 if tell_faults(review) else 0
 
 
-def _retreat(engine: Engine, review: Review, declaration: Declaration, deadline: float, *, ask: bool) -> None:
+def _reclaim_only(engine: Engine, review: Review, declaration: Declaration, deadline: float, *, ask: bool) -> None:
     """No rule may keep a node from coming back. The retreat is planned afresh, since it counts on no other write."""
-    due = retreat_in(declaration, read_live(declaration), datetime.now(UTC)) if review.mandatory_violations() else None
+    due = (
+        reclaim_only_if_due(declaration, read_live(declaration), datetime.now(UTC))
+        if review.mandatory_violations()
+        else None
+    )
     if due is None:
         tell("Nothing was applied.")
         return
     handoff = Handoff(*due)
-    tell("\n  ".join(["Only reclaims and Mid withdrawals go ahead:", *retreat_lines(handoff.plan)]))
+    tell("\n  ".join(["Only reclaims and Mid withdrawals go ahead:", *reclaim_lines(handoff.plan)]))
     if ask:
         confirm("Apply these?", otherwise="nothing was applied")
     try:
-        _update(engine, partial(engine.retreat, preview=review.preview), handoff, deadline)
+        _update(engine, partial(engine.reclaim_only, preview=review.preview), handoff, deadline)
     except UpdateError:
         # Only a preview with no fault has shown that these are the stack's clusters.
         if review.preview is None or review.preview.faults:
@@ -88,7 +92,7 @@ def _retreat(engine: Engine, review: Review, declaration: Declaration, deadline:
         for cluster in handoff.declaration.clusters:
             part = handoff.plan.clusters[cluster.name]
             pools, mid = [pool.goal for pool in part.pools.values()], part.mid.goal if part.mid else None
-            write_retreat(Client(cluster.context), pools, mid, Terminal())
+            write_reclaim_only(Client(cluster.context), pools, mid, Terminal())
 
 
 def _update(engine: Engine, update: Callable[[Handoff], None], handoff: Handoff, deadline: float) -> None:
@@ -123,7 +127,7 @@ def _saved(saved: SavedPlan, arguments: Namespace) -> Handoff:
     declaration = replace(load_declaration(Path(), stack), **saved.overrides | inputs.overrides(arguments))
     _refuse(changed_parts(saved.digests, declaration_digests(declaration)))
     # The limits may have changed, or a freeze begun, since the review.
-    violations = judge(saved.plan.facts.values(), declaration.limits, datetime.now(UTC))
+    violations = judge(saved.plan.facts.values(), declaration.policy, datetime.now(UTC))
     return Handoff(declaration, replace(saved.rejoined(declaration), violations=violations))
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 import msgspec
 
 from slackwater.declaration.colocation import Colocation
-from slackwater.declaration.policy_settings import Limits
+from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.workloads import Workload
 
@@ -40,7 +40,7 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     enable_katalyst_support: bool = True
     cluster_health_check_period: float = 30.0
     """Seconds."""
-    limits: Limits = Limits()
+    policy: PolicySettings = PolicySettings()
     observe_only: tuple[Part, ...] = ()
     """Planned and reported, but never written."""
 

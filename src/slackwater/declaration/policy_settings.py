@@ -28,7 +28,7 @@ class Freeze(msgspec.Struct, frozen=True, kw_only=True):
         return (self.begins or now) <= now and (self.ends is None or now < self.ends) and self.window.covers(now)
 
 
-class Limits(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class PolicySettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """By default there are none."""
 
     min_online_reserve: Share | None = None
@@ -41,20 +41,20 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
     advisory: tuple[str, ...] = ()
 
 
-def read_limits(folder: Path, stack: str) -> Limits:
+def read_policy_settings(folder: Path, stack: str) -> PolicySettings:
     path = folder / f"{stack}.yaml"
     for misnamed in _meant_for(stack, folder):
         raise DeclarationError(f"{misnamed}:1: policy settings are read from {path.name}; rename the file")
     documents = read_documents(path) if path.exists() else []
     if not documents:
-        return Limits()
+        return PolicySettings()
     if len(documents) > 1:
         raise documents[1].error((), "policy settings are one document")
     document = documents[0].without_nulls()
     validate(document, "policy-settings")
     written = document.data
     protected, freezes = written.get("protectedNodes", {}), enumerate(written.get("freezeWindows", ()))
-    return Limits(
+    return PolicySettings(
         min_online_reserve=Share.parse(written["minOnlineReserve"]) if "minOnlineReserve" in written else None,
         max_lent_share=Share.parse(written["maxLentShare"]) if "maxLentShare" in written else None,
         max_mid_percent=int(written["maxMidPercent"]) if "maxMidPercent" in written else None,

@@ -7,7 +7,7 @@ import msgspec
 
 from slackwater.declaration.fleet import read_fleet
 from slackwater.declaration.model import Declaration
-from slackwater.declaration.policy_settings import read_limits
+from slackwater.declaration.policy_settings import read_policy_settings
 from slackwater.declaration.stacks import choose_stack, fleet_file
 
 PLUGIN_ENTRY_POINTS = "slackwater.resource_plugins"
@@ -16,7 +16,7 @@ PLUGIN_ENTRY_POINTS = "slackwater.resource_plugins"
 def load_declaration(project: Path, stack: str | None) -> Declaration:
     stack = choose_stack(project, stack)
     declaration = read_fleet(fleet_file(project, stack), stack=stack, plugin_names=plugin_names)
-    return msgspec.structs.replace(declaration, limits=read_limits(project / "policy", stack))
+    return msgspec.structs.replace(declaration, policy=read_policy_settings(project / "policy", stack))
 
 
 @cache

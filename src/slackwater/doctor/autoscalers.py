@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from slackwater.declaration.pools import Pool
-from slackwater.doctor.controllers import Program, find_programs
+from slackwater.doctor.controllers import Controller, find_controllers
 from slackwater.doctor.findings import Check, Finding
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.kinds import LEASES
@@ -25,7 +25,7 @@ _STATUS_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/"
 
 
 def check_autoscaler(pools: Sequence[Pool], state: ClusterState, *, now: datetime) -> Iterator[Finding]:
-    programs = list(find_programs(state, _NAME))
+    programs = list(find_controllers(state, _NAME))
     # A cloud runs its autoscaler out of sight, where only the lease shows it.
     leased = any(lease.name == _NAME and lease.is_held(now) for lease in state.all(LEASES))
     if not pools or not (programs or leased):
@@ -61,7 +61,7 @@ def _removable_nodes(pools: Sequence[Pool], state: ClusterState) -> Iterator[Fin
             )
 
 
-def _flag_findings(program: Program, keys: Sequence[str]) -> Iterator[Finding]:
+def _flag_findings(program: Controller, keys: Sequence[str]) -> Iterator[Finding]:
     subject = f"the autoscaler {program.deployment}"
     startup = {*program.values("startup-taint"), *program.values("ignore-taint")}
     prefixes = tuple(program.values("startup-taint-prefix"))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from slackwater.declaration.model import Cluster, Declaration
-from slackwater.doctor.controllers import find_programs
+from slackwater.doctor.controllers import find_controllers
 from slackwater.doctor.findings import Check, Finding
-from slackwater.federation.members.deployments import Holding, reconciler_of
+from slackwater.federation.members.deployments import MemberDeployment, reconciler_of
 from slackwater.federation.members.status import kept_up_by_kubeadmiral
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
@@ -16,7 +16,7 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.mid.decision import HAND_OVER, Decider
-from slackwater.scheduling.pod_index import Census
+from slackwater.scheduling.pod_index import PodIndex
 from slackwater.text import listed
 from slackwater.tide.model.ownership import pool_refusal
 
@@ -34,9 +34,9 @@ _LET_GO = {
 def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
     if not cluster.pools:
         return
-    census, live = Census(state), state.by_key(TIDE_POOLS)
+    pod_index, live = PodIndex(state), state.by_key(TIDE_POOLS)
     for pool in cluster.pools:
-        if refused := pool_refusal(pool.name, state, census, stack=stack, now=now):
+        if refused := pool_refusal(pool.name, state, pod_index, stack=stack, now=now):
             problem, _, remedy = refused.rpartition(": ")
             yield Check.WRITERS.fault(f"pool {pool.name}: {problem}", remedy)
         if pool.name in live and (reconciler := reconciler_of(live[pool.name].metadata)):
@@ -46,7 +46,7 @@ def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now
 def check_mid_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
     if not cluster.colocation:
         return
-    for manager in find_programs(state, "koord-manager"):
+    for manager in find_controllers(state, "koord-manager"):
         if manager.enables("controllers", "noderesource") and manager.enables("noderesource-plugins", "MidResource"):
             yield Check.WRITERS.fault(
                 f"koord-manager ({manager.deployment}) runs its Mid plugin, which writes or deletes the same keys",
@@ -67,11 +67,11 @@ def check_workload_writers(member: str, state: ClusterState, federation: Federat
         plan = federation.workloads.get(live.key)
         if plan is None or member not in plan.weights:
             continue
-        holding, goal = Holding(member=member, live=live, has_autoscaler=False), plan.goal
-        if refused := holding.refusal(goal.stack, goal.split, adopt=goal.adopt):
+        deployed, goal = MemberDeployment(member=member, live=live, has_autoscaler=False), plan.goal
+        if refused := deployed.refusal(goal.stack, goal.split, adopt=goal.adopt):
             problem, _, remedy = refused.partition("; ")
-            if holding.reconciler:
-                remedy = f"{_let_go(holding.reconciler)}; then list {live.key} under `adopt` in fleet.yaml"
+            if deployed.reconciler:
+                remedy = f"{_let_go(deployed.reconciler)}; then list {live.key} under `adopt` in fleet.yaml"
             yield Check.WRITERS.fault(f"{live.key}: {problem}", remedy or "declare it in one stack only")
 
 

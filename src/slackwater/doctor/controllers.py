@@ -32,11 +32,11 @@ class _Deployment(Object, frozen=True, kw_only=True):
     spec: _Spec = _Spec()
 
 
-PROGRAMS = Kind(api_version="apps/v1", name="Deployment", plural="deployments", view=_Deployment)
+CONTROLLERS = Kind(api_version="apps/v1", name="Deployment", plural="deployments", view=_Deployment)
 
 
 @dataclass(frozen=True)
-class Program:
+class Controller:
     deployment: str
     _line: str
 
@@ -51,10 +51,10 @@ class Program:
         return next((name == part for name in names if name.removeprefix("-") == part), "*" in names)
 
 
-def find_programs(state: ClusterState, name: str) -> Iterator[Program]:
+def find_controllers(state: ClusterState, name: str) -> Iterator[Controller]:
     """By a container's name, its image's or its command's."""
-    for deployment in state.all(PROGRAMS):
+    for deployment in state.all(CONTROLLERS):
         for container in deployment.spec.template.spec.containers if deployment.spec.replicas else ():
             paths = (container.name, container.image, *container.command[:1])
             if name in (re.split("[:@]", path.rpartition("/")[2])[0] for path in paths):
-                yield Program(deployment.key, " ".join(container.command + container.args))
+                yield Controller(deployment.key, " ".join(container.command + container.args))

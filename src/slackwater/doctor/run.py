@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.doctor import conflicts, permissions
 from slackwater.doctor.autoscalers import check_autoscaler, check_karpenter, with_karpenters_pools
-from slackwater.doctor.controllers import PROGRAMS
+from slackwater.doctor.controllers import CONTROLLERS
 from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.doctor.permissions import check_permissions
 from slackwater.doctor.pools import check_selectors, check_tolerations
@@ -19,7 +19,7 @@ from slackwater.federation.model.kinds import HOST_KINDS
 from slackwater.federation.model.plan import FederationPlan
 from slackwater.federation.planner import plan_federation
 from slackwater.kube.api.client import Client
-from slackwater.kube.api.read import read_cluster, sickness
+from slackwater.kube.api.read import health_problem, read_cluster
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
@@ -86,7 +86,7 @@ def inspect(declaration: Declaration, snapshot: Snapshot, *, now: datetime) -> d
 
 
 def kinds_to_inspect(declaration: Declaration, cluster: Cluster) -> Sequence[Kind[Any]]:
-    return (*kinds_to_read(declaration, cluster), PROGRAMS)
+    return (*kinds_to_read(declaration, cluster), CONTROLLERS)
 
 
 def _inspect_member(
@@ -112,7 +112,7 @@ def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool, no
     visit = _Visit()
     try:
         client = Client(context)
-        if unhealthy := sickness(client, declaration.health_timeout):
+        if unhealthy := health_problem(client, declaration.health_timeout):
             remedy = f"see which check fails in `kubectl --context {context} get --raw '/healthz?verbose'`"
             visit.findings.append(Check.ACCESS.fault(f"it is unhealthy, so nothing is lent: {unhealthy}", remedy))
         visit.findings += check_expiry(client, now=now)

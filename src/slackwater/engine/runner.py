@@ -69,7 +69,7 @@ class Engine:
         """`pulumi up` with the policy pack, showing its progress on standard error."""
         self._up(handoff, self._policy_pack())
 
-    def retreat(self, handoff: Handoff, *, preview: Preview | None = None) -> None:
+    def reclaim_only(self, handoff: Handoff, *, preview: Preview | None = None) -> None:
         """`pulumi up` of roles and Mid alone. It deletes nothing, and loads no pack: no rule may object to it.
 
         `preview` tells which of their parents are yet to be created. Any other must be no target, or Pulumi refuses to

@@ -8,14 +8,14 @@ import msgspec
 from slackwater.changes import Cause
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
-from slackwater.federation.capacity.estimator import Rooms
+from slackwater.federation.capacity.estimator import Estimators
 from slackwater.federation.capacity.template import Replica, find_own_pods
-from slackwater.federation.members.deployments import Sightings, gather_sightings
+from slackwater.federation.members.deployments import ObservedWorkload, observe_workloads
 from slackwater.federation.members.member import Member, Summary, summarise
 from slackwater.federation.members.metadata import plan_member
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.federation.model.plan import FederationPlan, Reasoning, Split, WorkloadGoal, WorkloadPlan
-from slackwater.federation.placement.context import Fleet, Situation
+from slackwater.federation.placement.context import MemberSet, PlacementContext
 from slackwater.federation.plugins import running_plugins
 from slackwater.federation.rollout.diff import plan_steps, witness_of
 from slackwater.federation.rollout.planner import plan_workload
@@ -46,23 +46,28 @@ def plan_federation(
         for cluster in sorted(declaration.clusters, key=lambda cluster: cluster.name)
     }
     replicas = {workload.key: Replica(workload) for workload in declaration.workloads}
-    fleet = Fleet(
+    member_set = MemberSet(
         stack=declaration.stack,
         members=members,
-        rooms=Rooms(members, replicas.values()),
+        rooms=Estimators(members, replicas.values()),
         katalyst=declaration.enable_katalyst_support,
         host_unreachable=isinstance(host, Unreachable),
         rebalance=rebalance,
     )
-    sightings = gather_sightings(members.values(), stack=fleet.stack)
+    observed = observe_workloads(members.values(), stack=member_set.stack)
     own_pods = find_own_pods(replicas, members.values())
     workloads = {
         key: plan_workload(
-            Situation(fleet=fleet, replica=replica, sightings=sightings.pop(key, Sightings()), own_pods=own_pods[key])
+            PlacementContext(
+                member_set=member_set,
+                replica=replica,
+                observed=observed.pop(key, ObservedWorkload()),
+                own_pods=own_pods[key],
+            )
         )
         for key, replica in replicas.items()
     }
-    workloads |= {key: plan for key, seen in sightings.items() if (plan := _plan_removal(key, seen, fleet))}
+    workloads |= {key: plan for key, seen in observed.items() if (plan := _plan_removal(key, seen, member_set))}
     return FederationPlan(
         members={
             name: plan_member(member, declaration, host_was_read=isinstance(host, ClusterState), now=now)
@@ -83,29 +88,31 @@ def _summary(
         raise SlackwaterError(f"cluster {cluster.name}: a pod's request cannot be read: {error}") from error
 
 
-def _plan_removal(key: str, sightings: Sightings, fleet: Fleet) -> WorkloadPlan | None:
+def _plan_removal(key: str, observed: ObservedWorkload, member_set: MemberSet) -> WorkloadPlan | None:
     """For a Deployment that git does not declare. `None` if it was never this stack's."""
-    last = sightings.last_split(fleet.stack, fleet.members)
-    holdings = sightings.ours(fleet.stack, last)
-    if not holdings and not sightings.notes:
+    last = observed.last_split(member_set.stack, member_set.members)
+    deployments = observed.ours(member_set.stack, last)
+    if not deployments and not observed.notes:
         return None
-    stranded = {member: count for member, count in last.shares.items() if member in fleet.unreachable}
+    stranded = {member: count for member, count in last.shares.items() if member in member_set.unreachable}
     split = last if stranded == last.shares else Split(serial=last.serial + 1, shares=stranded)
-    witness = witness_of(split, key, fleet.members)
+    witness = witness_of(split, key, member_set.members)
     namespace, _, name = key.partition("/")
     goal = WorkloadGoal(
-        stack=fleet.stack,
+        stack=member_set.stack,
         namespace=namespace,
         name=name,
         replicas=stranded,
         split=msgspec.structs.replace(split, receivers={}),
         witness=witness,
         contexts={
-            member: each.cluster.context for member, each in fleet.members.items() if member in (*stranded, witness)
+            member: each.cluster.context
+            for member, each in member_set.members.items()
+            if member in (*stranded, witness)
         },
     )
     goal, changes = plan_steps(
-        goal, fleet, holdings=holdings, notes=sightings.notes, last=last, cause=Cause.DECLARATION
+        goal, member_set, deployments=deployments, notes=observed.notes, last=last, cause=Cause.DECLARATION
     )
     return WorkloadPlan(
         split_by="",
@@ -117,6 +124,6 @@ def _plan_removal(key: str, sightings: Sightings, fleet: Fleet) -> WorkloadPlan 
         removed=True,
         goal=goal,
         reasoning=Reasoning(
-            current=stranded | {member: each.live.spec.replicas for member, each in sorted(holdings.items())}
+            current=stranded | {member: each.live.spec.replicas for member, each in sorted(deployments.items())}
         ),
     )

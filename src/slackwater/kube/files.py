@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.interning import sharing
+from slackwater.kube.interning import interner
 from slackwater.kube.objects import PREFIX, Kind, Object, without_nulls
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState, Unreachable
@@ -39,7 +39,7 @@ class _KindReader:
         self.kind = kind
         self.found: dict[tuple[str, str], Object] = {}
         self._decode = msgspec.json.Decoder(kind.view).decode
-        self._share = sharing(kind)
+        self._share = interner(kind)
 
     def read(self, item: msgspec.Raw) -> None:
         try:

@@ -18,13 +18,13 @@ _METADATA_PARTS = ("namespace", "labels", "annotations", "owner_references")
 _UNREAD_CONDITIONS = frozenset({"PodReadyToStartContainers", "Initialized", "ContainersReady"})
 
 
-def sharing(kind: Kind[ObjectT]) -> Callable[[ObjectT], ObjectT]:
+def interner(kind: Kind[ObjectT]) -> Callable[[ObjectT], ObjectT]:
     """A function to pass each object of one list through, as soon as it has been decoded."""
-    share: Callable[[Any], Any] = _Siblings().share if kind.view is Pod else lambda item: item
+    share: Callable[[Any], Any] = _PodInterner().share if kind.view is Pod else lambda item: item
     return share
 
 
-class _Siblings:
+class _PodInterner:
     def __init__(self) -> None:
         self._first: dict[str, Pod] = {}
 

@@ -39,7 +39,7 @@ def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
     return any(toleration.tolerates(taint) for toleration in tolerations)
 
 
-def outlasts(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
+def tolerates_forever(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
     """Whether a pod may stay under the taint for good. Kubernetes goes by the first toleration that matches."""
     first = next((toleration for toleration in tolerations if toleration.tolerates(taint)), None)
     return first is not None and (first.toleration_seconds is None or taint.effect != "NoExecute")

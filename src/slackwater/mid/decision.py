@@ -13,11 +13,11 @@ from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.mid.formula import NoOffer, Offer, make_offer
-from slackwater.mid.marks import KOORDINATOR, MARK, Fields, Mark, MidValues, Published, fields_of
+from slackwater.mid.marks import KOORDINATOR, MARK, Fields, MidMark, MidValues, Published, fields_of
 from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.plan import MidWrite
-from slackwater.mid.pods import Tenants
+from slackwater.mid.pods import MidPods
 
 HAND_OVER = "patch koord-manager's Deployment to pass --noderesource-plugins=*,-MidResource, which its chart cannot set"
 _TAKE_OVER = "set takeOverMid in fleet.yaml"
@@ -40,7 +40,7 @@ class Decider:
     def __init__(self, cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> None:
         self._cluster, self._stack, self._now = cluster, stack, now
         self._koordinator_runs = any(each.name == KOORDINATOR and each.is_held(now) for each in state.all(LEASES))
-        self.tenants = Tenants(state)
+        self.pods = MidPods(state)
         self._digest = digest(cluster.colocation)
         self._metrics = state.by_key(NODE_METRICS)
         self.published = {node.name: Published.on(node) for node in state.nodes}
@@ -83,7 +83,7 @@ class Decider:
         elif not (reason := _departure(offer, live.fields)):
             kept = "its live values are within resourceDiffThreshold" if live.fields else "it advertises none already"
             return Decision(live=live, offer=offer, values=live.values, reason=kept, skipped=skipped)
-        mark = Mark(
+        mark = MidMark(
             version=1,
             stack=self._stack,
             digest=self._digest,
@@ -105,7 +105,7 @@ class Decider:
         overrides = read_overrides(node)
         return make_offer(
             node,
-            tenants=self.tenants,
+            pods=self.pods,
             metric=self._metrics.get(node.name),
             reservation=overrides.reservation,
             strategy=overrides.over(declared),

@@ -8,7 +8,7 @@ from slackwater.kube.nodes import Node
 from slackwater.kube.quantity import Amounts
 from slackwater.mid.marks import MidValues
 from slackwater.mid.node_metrics import RESOURCES, NodeMetric, Reading, cpu_and_memory, read_metric
-from slackwater.mid.pods import Tenants
+from slackwater.mid.pods import MidPods
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,15 @@ class NoOffer:
 class Offer:
     """Each term of the formula for one node, as a function of the resource."""
 
-    def __init__(
-        self, node: Node, tenants: Tenants, reading: Reading, reservation: Amounts, strategy: Strategy
-    ) -> None:
-        self._node, self._tenants, self._reservation = node, tenants, reservation
+    def __init__(self, node: Node, pods: MidPods, reading: Reading, reservation: Amounts, strategy: Strategy) -> None:
+        self._node, self._pods, self._reservation = node, pods, reservation
         self.reading, self.strategy = reading, strategy
         self.capacity = {"cpu": 0, "memory": 0} | cpu_and_memory(node.status.capacity)
         self.usage_known = reading.node_usage.keys() >= self.capacity.keys()
         self.values = MidValues(*(min(self.uncapped(resource), self.cap(resource)) for resource in RESOURCES))
 
     def requests(self, resource: str) -> int:
-        return self._tenants.high_priority_requests(self._node.name, resource)
+        return self._pods.high_priority_requests(self._node.name, resource)
 
     def reservations(self, resource: str) -> tuple[int, int, int]:
         """The kubelet's, the annotation's, and what the system uses."""
@@ -72,7 +70,7 @@ class Offer:
 def make_offer(
     node: Node,
     *,
-    tenants: Tenants,
+    pods: MidPods,
     metric: NodeMetric | None,
     reservation: Amounts,
     strategy: Strategy,
@@ -93,4 +91,4 @@ def make_offer(
             f"its NodeMetric is stale: more than {strategy.degrade_minutes} minutes old (degradeTimeMinutes)",
             stale_since=reading.updated + timedelta(minutes=strategy.degrade_minutes),
         )
-    return Offer(node, tenants, reading, reservation, strategy)
+    return Offer(node, pods, reading, reservation, strategy)

@@ -33,7 +33,7 @@ class MidValues(msgspec.Struct, frozen=True):
         return {MID_CPU: self.cpu, MID_MEMORY: self.memory}
 
 
-class Mark(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class MidMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """What was last written to a node. It outlives a withdrawal, so that a take-over is not forgotten."""
 
     version: Literal[1]
@@ -53,13 +53,13 @@ class Published(msgspec.Struct, frozen=True):
 
     node: Node
     fields: Fields
-    mark: Mark | None
+    mark: MidMark | None
 
     @classmethod
     def on(cls, node: Node) -> "Published":
         maps = zip(MAPS, (node.status.capacity, node.status.allocatable), strict=True)
         fields = {(name, key): whole(found[key]) for name, found in maps for key in KEYS if key in found}
-        return cls(node, fields, decode_annotation(node.metadata.annotations.get(MARK), Mark))
+        return cls(node, fields, decode_annotation(node.metadata.annotations.get(MARK), MidMark))
 
     @property
     def values(self) -> MidValues | None:

@@ -6,12 +6,12 @@ import msgspec
 
 from slackwater.changes import Change
 from slackwater.kube.quantity import Amounts
-from slackwater.mid.marks import Mark, MidValues
+from slackwater.mid.marks import MidMark, MidValues
 
 
 class MidWrite(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     node: str
-    mark: Mark | None = None
+    mark: MidMark | None = None
     """The mark to leave, which holds the values to publish. Without one, everything of ours is removed."""
 
 
@@ -31,7 +31,7 @@ class MidPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """Git no longer declares the settings, so the plan takes away what this stack wrote."""
     stale_since: dict[str, datetime]
     """For each withdrawal that an old NodeMetric causes, when it became due."""
-    is_retreat: bool = False
+    is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
     """It only withdraws. So no rule judges it, and it is written even where Mid is only observed."""
     goal: MidGoal
 

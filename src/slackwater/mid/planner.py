@@ -22,7 +22,7 @@ from slackwater.mid.formula import NoOffer
 from slackwater.mid.marks import KEYS, MAPS, MARK, MidValues, Published, fields_of
 from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.mid.plan import MidGoal, MidPlan
-from slackwater.mid.pods import Tenants
+from slackwater.mid.pods import MidPods
 from slackwater.text import listed
 
 MID_KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NODE_METRICS, LEASES)
@@ -40,7 +40,7 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
     return MidPlan(
         nodes={node: decision.values for node, decision in decisions.items()},
         changes=tuple(change for decision in written.values() for change in _changes(decision)),
-        warnings=_grouped((node, each) for node in decisions for each in flags(decisions[node], decider.tenants)),
+        warnings=_grouped((node, each) for node in decisions for each in flags(decisions[node], decider.pods)),
         removed=removed,
         stale_since={
             node: decision.offer.stale_since
@@ -57,7 +57,7 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
     )
 
 
-def flags(decision: Decision, tenants: Tenants) -> Iterator[str]:
+def flags(decision: Decision, pods: MidPods) -> Iterator[str]:
     """What a person should know about one node."""
     yield from decision.skipped
     offer, live = decision.offer, decision.live
@@ -66,18 +66,18 @@ def flags(decision: Decision, tenants: Tenants) -> Iterator[str]:
     if decision.foreign:
         yield decision.reason
     elif decision.values:
-        yield from _overcommitted(decision.values, live.node.name, tenants)
+        yield from _overcommitted(decision.values, live.node.name, pods)
     elif isinstance(offer, NoOffer) and live.fields:
-        at_risk = ", ".join(pod.key for pod in tenants.at_risk(live.node.name))
+        at_risk = ", ".join(pod.key for pod in pods.at_risk(live.node.name))
         yield f"Mid is withdrawn, as {offer.reason}" + (f"; koordlet may then evict {at_risk}" if at_risk else "")
     elif isinstance(offer, NoOffer) and offer.unreadable:
         yield f"no Mid is offered, as {offer.reason}"
 
 
-def _overcommitted(advertised: MidValues, node: str, tenants: Tenants) -> Iterator[str]:
-    holders = tenants.holding_mid(node)
+def _overcommitted(advertised: MidValues, node: str, pods: MidPods) -> Iterator[str]:
+    holders = pods.holding_mid(node)
     for key, amount in advertised.amounts().items() if holders else ():
-        if (held := sum(tenants.requests_of(pod).get(key, 0) for pod in holders)) > amount:
+        if (held := sum(pods.requests_of(pod).get(key, 0) for pod in holders)) > amount:
             yield (
                 f"overcommitted: Mid pods hold {format_amount(key, held)} of {key}, more than the "
                 f"{format_amount(key, amount)} advertised ({', '.join(pod.key for pod in holders)})"
@@ -143,7 +143,7 @@ def withdrawals(plan: MidPlan, state: ClusterState, *, only_marked: bool = False
         plan,
         nodes=plan.nodes | left,
         changes=tuple(change for change in plan.changes if change.name in withdrawn),
-        is_retreat=True,
+        is_reclaim_only=True,
         goal=replace(
             plan.goal, nodes=kept, pending=tuple(each for each in plan.goal.pending if each.node in withdrawn)
         ),

@@ -23,7 +23,7 @@ _size_of = attrgetter(*_SIZE)
 _CLASS = ("metadata.labels", "spec.priority", "status.qos_class", "status.phase")
 
 
-class Tenants:
+class MidPods:
     """The pods of each node. In order of name a workload's pods are neighbours, so each run is judged by its first."""
 
     def __init__(self, state: ClusterState) -> None:

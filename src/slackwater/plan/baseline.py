@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from slackwater.declaration.model import Declaration
-from slackwater.declaration.policy_settings import Limits
+from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.kube.state import Snapshot, Unreachable
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
@@ -26,4 +26,4 @@ def plan_base(base: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
     unread = Unreachable("it has left fleet.yaml")
     clusters = {cluster.name: snapshot.clusters.get(cluster.name, unread) for cluster in base.clusters}
     host = (snapshot.host or unread) if base.host_context else None
-    return plan(replace(base, limits=Limits()), Snapshot(clusters=clusters, host=host), now)
+    return plan(replace(base, policy=PolicySettings()), Snapshot(clusters=clusters, host=host), now)

@@ -21,7 +21,7 @@ from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.text import listed
 from slackwater.tide.model.marks import read_mark
-from slackwater.tide.model.node_patch import node_changes, outfit_edit
+from slackwater.tide.model.node_patch import labels_and_taints_patch, node_changes
 from slackwater.tide.model.plan import PoolPlan, serves_demand
 from slackwater.tide.planner import plan_tide
 
@@ -84,7 +84,7 @@ def _unrepaired_edits(cluster: str, state: ClusterState, plan: Plan) -> Iterator
         for node in () if pool.refusal else map(nodes.__getitem__, pool.nodes):
             if mark := read_mark(node):
                 applied = replace(pool.goal.pool, name=mark.pool, keys=mark.keys)
-                undo = outfit_edit(node, mark.role, tainted=bool(mark.taints), pool=applied, mark=mark)
+                undo = labels_and_taints_patch(node, mark.role, tainted=bool(mark.taints), pool=applied, mark=mark)
                 for change in node_changes(node, undo, mark, cause=Cause.DEMAND):
                     if change.cause is Cause.EDIT and (change.name, change.field) not in reported:
                         yield Finding(cluster=cluster, **msgspec.structs.asdict(change))

@@ -30,9 +30,9 @@ class ClusterPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         tide, mid = Part.TIDE not in observed, Part.MID not in observed
         return msgspec.structs.replace(
             self,
-            pools={name: pool for name, pool in self.pools.items() if tide or pool.is_retreat},
+            pools={name: pool for name, pool in self.pools.items() if tide or pool.is_reclaim_only},
             pool_objects=self.pool_objects if tide else {},
-            mid=self.mid if self.mid and (mid or self.mid.is_retreat) else None,
+            mid=self.mid if self.mid and (mid or self.mid.is_reclaim_only) else None,
             member=MemberPlan(resources=self.member.resources) if Part.MEMBERS in observed else self.member,
         )
 
@@ -52,7 +52,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     violations: tuple[Violation, ...] = ()
     observed: tuple[Part, ...] = ()
     """These parts are reported, and not written."""
-    is_retreat: bool = False
+    is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
     """It covers only some of the stack's clusters, and says nothing of the others."""
 
     @property

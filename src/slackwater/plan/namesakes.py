@@ -40,7 +40,7 @@ def find_strays(plan: Plan, recorded: Recorded) -> Iterator[Stray]:
             yield Stray(f"the workload {key}", False)
 
 
-def described(strays: Collection[Stray], *, stack: str) -> str:
+def describe_strays(strays: Collection[Stray], *, stack: str) -> str:
     subjects = listed(list(dict.fromkeys(each.subject for each in strays)))
     return (
         f"the marks of a stack named {stack} are on {subjects}, which this stack's state does not hold: {NAMESAKE}, "

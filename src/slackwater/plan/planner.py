@@ -20,7 +20,7 @@ from slackwater.tide.model.marks import lending_pools
 from slackwater.tide.model.plan import PoolPlan, is_loan
 from slackwater.tide.model.pool_object import plan_pool_object
 from slackwater.tide.model.roles import Role
-from slackwater.tide.planner import plan_tide, plan_tide_retreat
+from slackwater.tide.planner import plan_reclaims, plan_tide
 
 
 def plan(
@@ -29,11 +29,11 @@ def plan(
     now: datetime,
     *,
     rebalance: bool = False,
-    retreat: bool = False,
+    reclaim_only: bool = False,
 ) -> Plan:
     """Tide, then Mid, then each member's summary and the splits, which count what the first two decided.
 
-    With `retreat`, as in a cluster that is unhealthy, nodes only come back and Mid is only withdrawn.
+    With `reclaim_only`, as in a cluster that is unhealthy, nodes only come back and Mid is only withdrawn.
     """
     stack, states = declaration.stack, snapshot.clusters
     readable = [(each, state) for each in declaration.clusters if isinstance(state := states[each.name], ClusterState)]
@@ -41,10 +41,12 @@ def plan(
         _refuse_shared_nodes(cluster, state)
     observed = declaration.observe_only
     pools = {
-        each.name: _plan_pools(each, state, observed, retreat=retreat, stack=stack, now=now) for each, state in readable
+        each.name: _plan_pools(each, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
+        for each, state in readable
     }
     mid = {
-        each.name: _plan_mid(each, state, observed, retreat=retreat, stack=stack, now=now) for each, state in readable
+        each.name: _plan_mid(each, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
+        for each, state in readable
     }
     written_pools = {name: {} if Part.TIDE in observed else planned for name, planned in pools.items()}
     written_mid = {name: None if Part.MID in observed else planned for name, planned in mid.items()}
@@ -60,7 +62,7 @@ def plan(
         cluster.name: {
             pool.name: plan_pool_object(pool, state, planned.nodes, stack=stack, now=now)
             for pool in cluster.pools
-            if (planned := pools[cluster.name].get(pool.name)) and not (planned.refusal or planned.is_retreat)
+            if (planned := pools[cluster.name].get(pool.name)) and not (planned.refusal or planned.is_reclaim_only)
         }
         for cluster, state in readable
     }
@@ -77,7 +79,9 @@ def plan(
         for name in (cluster.name for cluster in declaration.clusters)
     }
     workloads = {} if Part.WORKLOADS in observed else federation.workloads
-    facts = gather_facts(readable, pools=written_pools, mid=written_mid, workloads=workloads, limits=declaration.limits)
+    facts = gather_facts(
+        readable, pools=written_pools, mid=written_mid, workloads=workloads, settings=declaration.policy
+    )
     return Plan(
         stack=stack,
         now=now,
@@ -85,34 +89,34 @@ def plan(
         workloads=federation.workloads,
         host_unreachable=_fault(snapshot.host),
         facts=facts,
-        violations=judge(facts.values(), declaration.limits, now),
+        violations=judge(facts.values(), declaration.policy, now),
         observed=observed,
     )
 
 
 def _plan_pools(
-    cluster: Cluster, state: ClusterState, observed: Collection[Part], *, retreat: bool, stack: str, now: datetime
+    cluster: Cluster, state: ClusterState, observed: Collection[Part], *, reclaim_only: bool, stack: str, now: datetime
 ) -> dict[str, PoolPlan]:
     if Part.TIDE not in observed:
-        return (plan_tide_retreat if retreat or state.unhealthy else plan_tide)(cluster, state, stack=stack, now=now)
+        return (plan_reclaims if reclaim_only or state.unhealthy else plan_tide)(cluster, state, stack=stack, now=now)
     # What the stack has lent, it must bring back.
     lending = lending_pools(state, stack=stack)
     lenders = msgspec.structs.replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))
-    retreats = plan_tide_retreat(lenders, state, stack=stack, now=now)
-    due = {name: pool for name, pool in retreats.items() if pool.goal.pending}
-    return due if retreat else plan_tide(cluster, state, stack=stack, now=now, budgeted=False) | due
+    reclaims = plan_reclaims(lenders, state, stack=stack, now=now)
+    due = {name: pool for name, pool in reclaims.items() if pool.goal.pending}
+    return due if reclaim_only else plan_tide(cluster, state, stack=stack, now=now, budgeted=False) | due
 
 
 def _plan_mid(
-    cluster: Cluster, state: ClusterState, observed: Collection[Part], *, retreat: bool, stack: str, now: datetime
+    cluster: Cluster, state: ClusterState, observed: Collection[Part], *, reclaim_only: bool, stack: str, now: datetime
 ) -> MidPlan | None:
     whole = plan_mid(cluster, state, stack=stack, now=now)
     if whole is None or whole.removed:
-        return None if retreat else whole
+        return None if reclaim_only else whole
     if Part.MID not in observed:
-        return withdrawals(whole, state) if retreat or state.unhealthy else whole
+        return withdrawals(whole, state) if reclaim_only or state.unhealthy else whole
     due = withdrawals(whole, state, only_marked=True)
-    return due if due.goal.pending else None if retreat else whole
+    return due if due.goal.pending else None if reclaim_only else whole
 
 
 def _abandoned(state: ClusterState | Unreachable, pools: dict[str, PoolPlan], *, stack: str) -> Iterator[str]:

@@ -25,28 +25,28 @@ def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration
     return replace(declaration, clusters=kept, host_context=None, workloads=())
 
 
-def plan_retreat(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
+def plan_reclaim_only(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
     """A plan with nothing else pending. No rule of policy objects to what is left."""
     states = {each.name: _unambiguous(each, snapshot.clusters[each.name]) for each in declaration.clusters}
-    plan = planner.plan(declaration, Snapshot(clusters=states), now, retreat=True)
-    return replace(plan, workloads={}, violations=(), is_retreat=True)
+    plan = planner.plan(declaration, Snapshot(clusters=states), now, reclaim_only=True)
+    return replace(plan, workloads={}, violations=(), is_reclaim_only=True)
 
 
-def retreat_in(declaration: Declaration, snapshot: Snapshot, now: datetime) -> tuple[Declaration, Plan] | None:
+def reclaim_only_if_due(declaration: Declaration, snapshot: Snapshot, now: datetime) -> tuple[Declaration, Plan] | None:
     """What goes ahead when the whole plan may not, with the declaration that it needs. `None` if nothing is due."""
     declaration = narrowed(declaration, snapshot.clusters)
-    plan = plan_retreat(declaration, snapshot, now)
-    return (declaration, plan) if any(retreat_lines(plan)) else None
+    plan = plan_reclaim_only(declaration, snapshot, now)
+    return (declaration, plan) if any(reclaim_lines(plan)) else None
 
 
-def retreat_lines(retreat: Plan) -> Iterator[str]:
+def reclaim_lines(reclaim_only: Plan) -> Iterator[str]:
     """What a retreat does, and why. Empty where none is due."""
-    for name, cluster in retreat.clusters.items():
+    for name, cluster in reclaim_only.clusters.items():
         for pool in cluster.pools.values():
             reclaimed = _nodes(pool, Action.RECLAIM)
             yield from (f"{name}: reclaim {move.node}: {move.reason}" for move in pool.moves if move.node in reclaimed)
-            if astray := _nodes(pool, Action.WRITE):
-                yield f"{name}: restore the labels and taints of {listed(astray)}: online pods need room"
+            if mislabelled := _nodes(pool, Action.WRITE):
+                yield f"{name}: restore the labels and taints of {listed(mislabelled)}: online pods need room"
             if fenced := _nodes(pool, Action.UNFENCE):
                 yield f"{name}: unfence {listed(fenced)}: online pods need room"
         if cluster.mid and cluster.mid.goal.pending:

@@ -6,7 +6,7 @@ import msgspec
 
 from slackwater.changes import Cause
 from slackwater.declaration.model import Cluster
-from slackwater.declaration.policy_settings import Limits
+from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.kube.nodes import NODES
 from slackwater.kube.quantity import amounts
@@ -27,7 +27,7 @@ class PoolFacts(_Facts, frozen=True, kw_only=True):
     """Nodes, once the plan is applied."""
     loans: dict[str, dict[str, str]]
     """Each node that goes offline, with those of its labels that the limits select on."""
-    retreats: bool
+    reclaims: bool = msgspec.field(name="retreats")
     """Somewhere the plan reclaims a node or withdraws Mid."""
 
 
@@ -38,7 +38,7 @@ class MidFacts(_Facts, frozen=True, kw_only=True):
     """For each node that is to offer more and ends above the ceiling, the share of it on offer."""
     raises: bool
     raises_by_declaration: bool
-    retreats: bool
+    reclaims: bool = msgspec.field(name="retreats")
 
 
 class WorkloadFacts(_Facts, frozen=True, kw_only=True):
@@ -66,26 +66,28 @@ def gather_facts(
     pools: Mapping[str, Mapping[str, PoolPlan]],
     mid: Mapping[str, MidPlan | None],
     workloads: Mapping[str, WorkloadPlan],
-    limits: Limits,
+    settings: PolicySettings,
 ) -> dict[str, Facts]:
     moves = (move for plans in pools.values() for plan in plans.values() for move in plan.moves)
     mid_changes = (change for plan in mid.values() if plan for change in plan.changes)
-    retreats = any(map(serves_demand, moves)) or any(change.new is None for change in mid_changes)
+    reclaims = any(map(serves_demand, moves)) or any(change.new is None for change in mid_changes)
     facts: list[Facts] = []
     for cluster, state in clusters:
         for name, plan in pools[cluster.name].items():
-            if not (plan.removed or plan.refusal or plan.is_retreat):
-                facts.append(_pool_facts(pool_subject(cluster.name, name), plan, state, limits, retreats=retreats))
-        if (mid_plan := mid[cluster.name]) and not mid_plan.is_retreat:
-            facts.append(_mid_facts(cluster, mid_plan, state, limits, retreats=retreats))
+            if not (plan.removed or plan.refusal or plan.is_reclaim_only):
+                facts.append(_pool_facts(pool_subject(cluster.name, name), plan, state, settings, reclaims=reclaims))
+        if (mid_plan := mid[cluster.name]) and not mid_plan.is_reclaim_only:
+            facts.append(_mid_facts(cluster, mid_plan, state, settings, reclaims=reclaims))
     for key, workload in workloads.items():
         rolls_out = any(change.cause is Cause.DECLARATION for change in workload.changes)
         facts.append(WorkloadFacts(subject=workload_subject(key), rolls_out=rolls_out))
     return {each.subject: each for each in facts}
 
 
-def _pool_facts(subject: str, plan: PoolPlan, state: ClusterState, limits: Limits, *, retreats: bool) -> PoolFacts:
-    nodes, selected = state.by_key(NODES), {key for selector in limits.protected_selectors for key in selector}
+def _pool_facts(
+    subject: str, plan: PoolPlan, state: ClusterState, settings: PolicySettings, *, reclaims: bool
+) -> PoolFacts:
+    nodes, selected = state.by_key(NODES), {key for selector in settings.protected_selectors for key in selector}
     return PoolFacts(
         subject=subject,
         size=len(plan.nodes),
@@ -96,11 +98,13 @@ def _pool_facts(subject: str, plan: PoolPlan, state: ClusterState, limits: Limit
             for move in plan.moves
             if is_loan(move)
         },
-        retreats=retreats,
+        reclaims=reclaims,
     )
 
 
-def _mid_facts(cluster: Cluster, plan: MidPlan, state: ClusterState, limits: Limits, *, retreats: bool) -> MidFacts:
+def _mid_facts(
+    cluster: Cluster, plan: MidPlan, state: ClusterState, settings: PolicySettings, *, reclaims: bool
+) -> MidFacts:
     colocation, nodes = cluster.colocation, state.by_key(NODES)
     strategies = [colocation.strategy, *(each.strategy for each in colocation.node_configs)] if colocation else []
     enabled = [each for each in strategies if each.enable and strategies[0].enable]
@@ -112,12 +116,12 @@ def _mid_facts(cluster: Cluster, plan: MidPlan, state: ClusterState, limits: Lim
             shares = [-(-100 * new // size.get(whole, 1)) for new, key, whole in offers if new > live.get(key, 0)]
             if shares:
                 raised[name] = max(shares)
-    ceiling = 100 if limits.max_mid_percent is None else limits.max_mid_percent
+    ceiling = 100 if settings.max_mid_percent is None else settings.max_mid_percent
     return MidFacts(
         subject=mid_subject(cluster.name),
         declared_percent=max((max(each.cpu_cap_percent, each.memory_cap_percent) for each in enabled), default=0),
         raised_percent={name: percent for name, percent in raised.items() if percent > ceiling},
         raises=bool(raised),
         raises_by_declaration=any(each.name in raised and each.cause is Cause.DECLARATION for each in plan.changes),
-        retreats=retreats,
+        reclaims=reclaims,
     )

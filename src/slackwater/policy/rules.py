@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from slackwater.declaration.policy_settings import Limits
+from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.kube.selectors import has_labels
 from slackwater.policy.facts import Facts, MidFacts, PoolFacts, WorkloadFacts
 from slackwater.text import listed
@@ -30,21 +30,21 @@ class Violation(msgspec.Struct, frozen=True, kw_only=True):
 class Rule:
     name: str
     description: str
-    check: Callable[[Facts, Limits, datetime], Iterator[str]]
+    check: Callable[[Facts, PolicySettings, datetime], Iterator[str]]
 
 
-def judge(all_facts: Iterable[Facts], limits: Limits, now: datetime) -> tuple[Violation, ...]:
+def judge(all_facts: Iterable[Facts], settings: PolicySettings, now: datetime) -> tuple[Violation, ...]:
     return tuple(
-        Violation(rule=rule.name, subject=facts.subject, message=message, mandatory=rule.name not in limits.advisory)
+        Violation(rule=rule.name, subject=facts.subject, message=message, mandatory=rule.name not in settings.advisory)
         for facts in all_facts
         for rule in RULES
-        for message in rule.check(facts, limits, now)
+        for message in rule.check(facts, settings, now)
     )
 
 
-def _reserve_floor(facts: Facts, limits: Limits, _: datetime) -> Iterator[str]:
-    floor = limits.min_online_reserve
-    if isinstance(facts, PoolFacts) and floor and (facts.loans or not facts.retreats):
+def _reserve_floor(facts: Facts, settings: PolicySettings, _: datetime) -> Iterator[str]:
+    floor = settings.min_online_reserve
+    if isinstance(facts, PoolFacts) and floor and (facts.loans or not facts.reclaims):
         needed = min(facts.size, floor.rounded_up(facts.size))
         if facts.online_reserve < needed:
             yield (
@@ -53,8 +53,8 @@ def _reserve_floor(facts: Facts, limits: Limits, _: datetime) -> Iterator[str]:
             )
 
 
-def _lent_ceiling(facts: Facts, limits: Limits, _: datetime) -> Iterator[str]:
-    ceiling = limits.max_lent_share
+def _lent_ceiling(facts: Facts, settings: PolicySettings, _: datetime) -> Iterator[str]:
+    ceiling = settings.max_lent_share
     if isinstance(facts, PoolFacts) and ceiling and facts.loans and facts.offline > ceiling.rounded_down(facts.size):
         yield (
             f"would have {facts.offline} of {facts.size} nodes offline, more than maxLentShare ({ceiling}); "
@@ -62,11 +62,11 @@ def _lent_ceiling(facts: Facts, limits: Limits, _: datetime) -> Iterator[str]:
         )
 
 
-def _mid_ceiling(facts: Facts, limits: Limits, _: datetime) -> Iterator[str]:
-    ceiling = limits.max_mid_percent
+def _mid_ceiling(facts: Facts, settings: PolicySettings, _: datetime) -> Iterator[str]:
+    ceiling = settings.max_mid_percent
     if not isinstance(facts, MidFacts) or ceiling is None:
         return
-    if facts.declared_percent > ceiling and (facts.raises or not facts.retreats):
+    if facts.declared_percent > ceiling and (facts.raises or not facts.reclaims):
         yield (
             f"has a threshold of {facts.declared_percent}%, above maxMidPercent ({ceiling}); "
             "lower midCPUThresholdPercent and midMemoryThresholdPercent"
@@ -76,18 +76,18 @@ def _mid_ceiling(facts: Facts, limits: Limits, _: datetime) -> Iterator[str]:
         yield f"would offer more than maxMidPercent ({ceiling}) of {nodes}; look for an override on the node"
 
 
-def _protected_nodes(facts: Facts, limits: Limits, _: datetime) -> Iterator[str]:
+def _protected_nodes(facts: Facts, settings: PolicySettings, _: datetime) -> Iterator[str]:
     protected = [
         node
         for node, labels in (facts.loans.items() if isinstance(facts, PoolFacts) else ())
-        if any(fnmatchcase(node, pattern) for pattern in limits.protected_names)
-        or any(has_labels(labels, selector) for selector in limits.protected_selectors)
+        if any(fnmatchcase(node, pattern) for pattern in settings.protected_names)
+        or any(has_labels(labels, selector) for selector in settings.protected_selectors)
     ]
     if protected:
         yield f"would lend {listed(protected)}, which protectedNodes names; take such nodes out of the pool"
 
 
-def _freeze_windows(facts: Facts, limits: Limits, now: datetime) -> Iterator[str]:
+def _freeze_windows(facts: Facts, settings: PolicySettings, now: datetime) -> Iterator[str]:
     match facts:
         case PoolFacts(loans=loans) if loans:
             action = f"would lend {listed(list(loans))}"
@@ -97,7 +97,7 @@ def _freeze_windows(facts: Facts, limits: Limits, now: datetime) -> Iterator[str
             action = "would roll out a change"
         case _:
             return
-    yield from (f"{action} during the freeze {each.window.name!r}" for each in limits.freezes if each.covers(now))
+    yield from (f"{action} during the freeze {each.window.name!r}" for each in settings.freezes if each.covers(now))
 
 
 RULES = (

@@ -88,7 +88,7 @@ def pool_grid(pool: PoolPlan, loads: Loads) -> Grid:
         notes = (*(_move_notes(move) if move else ()), *([f"held: {held[name]}"] if name in held else ()))
         tiles.append(Tile(name=name, before=before, after=after, changes=move is not None, notes=notes))
     tiles.sort(key=lambda tile: (_ORDER.index(tile.before.kind), _ORDER.index(tile.after.kind), -tile.before.percent))
-    before_words, after_words = _census(tile.before for tile in tiles), _census(tile.after for tile in tiles)
+    before_words, after_words = _pod_index(tile.before for tile in tiles), _pod_index(tile.after for tile in tiles)
     return Grid(tiles=tiles, before=before_words, after=after_words)
 
 
@@ -109,7 +109,7 @@ def _move_notes(move: Move) -> tuple[str, ...]:
     return (move.reason, *evictions)
 
 
-def _census(looks: Iterable[Look]) -> str:
+def _pod_index(looks: Iterable[Look]) -> str:
     counts = Counter(look.kind for look in looks)
     return ", ".join(f"{counts[kind]:,} {kind}" for kind in _ORDER if counts[kind])
 

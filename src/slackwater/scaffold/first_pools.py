@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slackwater.declaration.pools import Pool, is_offline
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
-from slackwater.kube.taints import outlasts
+from slackwater.kube.taints import tolerates_forever
 from slackwater.kube.tide_pools import TIDE_POOLS
 
 # The first of these that a cluster's nodes have names its groups. With one key, no two pools select the same node.
@@ -64,7 +64,7 @@ def keeping_offline_work(pool: Pool, state: ClusterState) -> Pool | None:
     strategy = spec.get("evictStrategy", {"type": "watermark"})
     if "evictOnlinePodTaint" in (watermark := strategy.get("watermark", {})):
         return None
-    if not any(outlasts(stricter, each) and not outlasts(usual, each) for each in offline):
+    if not any(tolerates_forever(stricter, each) and not tolerates_forever(usual, each) for each in offline):
         return None
     strategy = strategy | {"watermark": watermark | {"evictOnlinePodTaint": msgspec.to_builtins(stricter)}}
     manifest = pool.manifest | {"spec": spec | {"evictStrategy": strategy}}

@@ -106,7 +106,7 @@ def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str
     settings, unknown = _colocation(client)
     colocation = read_colocation(Document(settings, f"{source}: ConfigMap {_CONFIG_MAP}")) if settings else None
     cluster = Cluster(name=name, context=client.context, pools=pools, colocation=colocation)
-    rails, pool_plans = standstill(cluster, state, stack=stack, now=now)
+    rails, pool_plans = initial_guard_rails(cluster, state, stack=stack, now=now)
     mid_plan = plan_mid(cluster, state, stack=stack, now=now)
 
     manifests = {"pools": [pool.manifest for pool in (*pools, *starters)], "colocation": [settings] if settings else []}
@@ -186,7 +186,7 @@ def _as_yaml(*documents: object) -> str:
 _NO_HEADROOM = Share(0, percent=True)
 
 
-def standstill(
+def initial_guard_rails(
     cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
 ) -> tuple[dict[str, dict[str, object]], dict[str, PoolPlan]]:
     """Each pool's overrides, as fleet.yaml spells them, and the plans that they give.

@@ -11,8 +11,16 @@ import numpy as np
 
 from slackwater.scheduling.arrays import Mask, Numbers, sum_by
 from slackwater.scheduling.node_filters import NodeTable
-from slackwater.scheduling.pod_constraints import Avoid, AvoidGate, Gate, Join, JoinGate, SpreadGate, spread_over
-from slackwater.scheduling.pod_index import UNBOUND, Census
+from slackwater.scheduling.pod_constraints import (
+    Affinity,
+    AffinityPredicate,
+    Avoid,
+    AvoidPredicate,
+    Predicate,
+    SpreadPredicate,
+    spread_over,
+)
+from slackwater.scheduling.pod_index import UNBOUND, PodIndex
 from slackwater.scheduling.shapes import Shape
 
 Batch = tuple[Shape, Sequence[int]]
@@ -20,10 +28,10 @@ Batch = tuple[Shape, Sequence[int]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Layout:
+class Allocation:
     """`shift` and `placement.place` change a layout, so simulate on a `copy`."""
 
-    census: Census
+    pod_index: PodIndex
     nodes: NodeTable
     free: Numbers
     tallies: list[Numbers]
@@ -35,15 +43,15 @@ class Layout:
     away: NodeTable
 
     @classmethod
-    def of(cls, census: Census, nodes: NodeTable, *, away: NodeTable | None = None) -> Self:
+    def of(cls, pod_index: PodIndex, nodes: NodeTable, *, away: NodeTable | None = None) -> Self:
         none, no_pods = np.zeros(nodes.size, dtype=np.bool_), np.zeros(nodes.size)
-        tallies = [no_pods] * len(census.rules.members)
-        free = census.allocatable.copy()
-        layout = cls(
-            census=census, nodes=nodes, free=free, tallies=tallies, fenced=none, absent=none, away=away or nodes
+        tallies = [no_pods] * len(pod_index.rules.members)
+        free = pod_index.allocatable.copy()
+        allocation = cls(
+            pod_index=pod_index, nodes=nodes, free=free, tallies=tallies, fenced=none, absent=none, away=away or nodes
         )
-        layout.shift(((family.shape, family.nodes) for family in census.families if family.nodes[0] != UNBOUND), +1)
-        return layout
+        allocation.shift(((group.shape, group.nodes) for group in pod_index.groups if group.nodes[0] != UNBOUND), +1)
+        return allocation
 
     def copy(self, *, nodes: NodeTable | None = None, fenced: Mask | None = None, absent: Mask | None = None) -> Self:
         return replace(
@@ -61,7 +69,7 @@ class Layout:
         self.free[:] -= change * self.requested(batches)
         counted: dict[int, list[int]] = defaultdict(list)
         for shape, nodes in batches:
-            for tally in self.census.rules.of(shape).counted_in:
+            for tally in self.pod_index.rules.of(shape).counted_in:
                 counted[tally] += nodes
         for tally, nodes in counted.items():
             self.tallies[tally] = self.tallies[tally] + change * sum_by(nodes, self.nodes.size)
@@ -71,42 +79,42 @@ class Layout:
         nodes = np.fromiter(chain.from_iterable(on for _, on in batches), dtype=np.intp)
         shapes = np.array([shape.index for shape, _ in batches], dtype=np.intp)
         counts = np.array([len(on) for _, on in batches], dtype=np.intp)
-        return np.array([sum_by(nodes, self.nodes.size, row[shapes].repeat(counts)) for row in self.census.requests])
+        return np.array([sum_by(nodes, self.nodes.size, row[shapes].repeat(counts)) for row in self.pod_index.requests])
 
     def room(self, shape: Shape, free: Numbers | None = None) -> Numbers:
         """How many such pods each node has the resources for, with any fraction."""
-        free, rows = self._offered(shape, free), self.census.rows
+        free, rows = self._offered(shape, free), self.pod_index.rows
         rooms = (free[rows[name]] / asked for name, asked in shape.requests.items() if asked)
         room: Numbers = reduce(np.minimum, rooms)
         return room
 
     def open_to(self, shape: Shape) -> Mask:
-        return self.nodes.admission(shape).admitted & self.taking
+        return self.nodes.filter_result(shape).admitted & self.taking
 
     @cached_property
     def taking(self) -> Mask:
         return ~(self.fenced | self.absent)
 
-    def gates(self, shape: Shape) -> Iterator[tuple[Gate, bool]]:
+    def predicates(self, shape: Shape) -> Iterator[tuple[Predicate, bool]]:
         """Each test of the shape against other pods, and whether the shape's own pods count in it."""
-        rules = self.census.rules.of(shape)
+        rules = self.pod_index.rules.of(shape)
         for rule in rules.tests:
             tally, own = self.tallies[rule.tally], rule.tally in rules.counted_in
             if isinstance(rule, Avoid):
-                yield AvoidGate(rule, self.nodes, tally), own
-            elif isinstance(rule, Join):
-                yield JoinGate(rule, self.nodes, tally, attracts_itself=own), own
+                yield AvoidPredicate(rule, self.nodes, tally), own
+            elif isinstance(rule, Affinity):
+                yield AffinityPredicate(rule, self.nodes, tally, attracts_itself=own), own
             else:
                 counted = spread_over(rule, shape, self.nodes, fenced=self.fenced)
                 if self.absent.any():
                     counted = np.where(self.absent, spread_over(rule, shape, self.away, fenced=self.fenced), counted)
-                yield SpreadGate(rule, shape, self.nodes, tally, counted=counted), own
+                yield SpreadPredicate(rule, shape, self.nodes, tally, counted=counted), own
 
     def fits(self, shape: Shape, free: Numbers | None = None) -> Mask:
         """The nodes that the scheduler's filters would pass for one more such pod, given `free` or the real room."""
         mask = self.open_to(shape) & (self.room(shape, free) >= 1)
-        for gate, _ in self.gates(shape):
-            mask &= gate.passing()
+        for predicate, _ in self.predicates(shape):
+            mask &= predicate.passing()
         return mask
 
     def why_not(self, shape: Shape, among: Mask, free: Numbers | None = None) -> str:
@@ -120,17 +128,17 @@ class Layout:
 
     def _offered(self, shape: Shape, free: Numbers | None) -> Numbers:
         """The room as the pod's own scheduler sees it."""
-        free, reserved = self.free if free is None else free, self.census.reserved
+        free, reserved = self.free if free is None else free, self.pod_index.reserved
         return free - reserved if reserved is not None and shape.spec.scheduler_name == "koord-scheduler" else free
 
     def _tests(self, shape: Shape, free: Numbers) -> Iterator[tuple[str, Mask]]:
-        admission = self.nodes.admission(shape)
-        yield "cordoned or not ready", admission.in_service
-        yield "its node selector or node affinity", admission.selected
-        yield "a taint that it does not tolerate", admission.tolerated
-        yield "its volume's node affinity", admission.reaches_volumes
-        for row, resource in enumerate(self.census.resources):
+        filter_result = self.nodes.filter_result(shape)
+        yield "cordoned or not ready", filter_result.in_service
+        yield "its node selector or node affinity", filter_result.selected
+        yield "a taint that it does not tolerate", filter_result.tolerated
+        yield "its volume's node affinity", filter_result.reaches_volumes
+        for row, resource in enumerate(self.pod_index.resources):
             if request := shape.requests.get(resource):
                 yield "too many pods" if resource == "pods" else f"not enough {resource}", free[row] >= request
-        for gate, _ in self.gates(shape):
-            yield gate.cause, gate.passing()
+        for predicate, _ in self.predicates(shape):
+            yield predicate.cause, predicate.passing()

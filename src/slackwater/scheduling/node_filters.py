@@ -11,7 +11,7 @@ from slackwater.kube.taints import Taint, tolerated
 from slackwater.scheduling.arrays import Codes, Mask, mask_of
 from slackwater.scheduling.shapes import Shape
 
-Outfit = tuple[Mapping[str, str], tuple[Taint, ...]]
+LabelsAndTaints = tuple[Mapping[str, str], tuple[Taint, ...]]
 """A node's labels and taints."""
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -26,7 +26,7 @@ class Domains:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Admission:
+class FilterResult:
     """Which nodes pass each of a shape's tests."""
 
     selected: Mask
@@ -37,10 +37,10 @@ class Admission:
 
 
 class NodeTable:
-    """Nodes as they are, or with the labels and taints that `outfits` gives some of them."""
+    """Nodes as they are, or with the labels and taints that `overrides` gives some of them."""
 
-    def __init__(self, nodes: Sequence[Node], outfits: Mapping[int, Outfit] | None = None) -> None:
-        worn = [(outfits or {}).get(i) or (node.metadata.labels, node.spec.taints) for i, node in enumerate(nodes)]
+    def __init__(self, nodes: Sequence[Node], overrides: Mapping[int, LabelsAndTaints] | None = None) -> None:
+        worn = [(overrides or {}).get(i) or (node.metadata.labels, node.spec.taints) for i, node in enumerate(nodes)]
         self.size = len(nodes)
         self._labels = [labels for labels, _ in worn]
         self._names = _domains([node.name for node in nodes])
@@ -53,7 +53,7 @@ class NodeTable:
                 if taint.repels:
                     self._tainted.setdefault(taint, []).append(index)
         self._domains: dict[str | None, Domains] = {None: self._names}
-        self._admissions: dict[bytes, Admission] = {}
+        self._filter_results: dict[bytes, FilterResult] = {}
 
     def domains(self, key: str | None) -> Domains:
         """For `None`, each node is a domain of its own."""
@@ -66,12 +66,12 @@ class NodeTable:
         others = (nodes for taint, nodes in self._tainted.items() if taint not in ignoring)
         return mask_of([node for nodes in others for node in nodes], self.size)
 
-    def admission(self, shape: Shape) -> Admission:
-        if shape.node_rules not in self._admissions:
-            self._admissions[shape.node_rules] = self._admission(shape)
-        return self._admissions[shape.node_rules]
+    def filter_result(self, shape: Shape) -> FilterResult:
+        if shape.node_rules not in self._filter_results:
+            self._filter_results[shape.node_rules] = self._filter_result(shape)
+        return self._filter_results[shape.node_rules]
 
-    def _admission(self, shape: Shape) -> Admission:
+    def _filter_result(self, shape: Shape) -> FilterResult:
         spec = shape.spec
         labels = [Requirement(key=key, operator="In", values=(value,)) for key, value in spec.node_selector.items()]
         selected = self._meeting(labels)
@@ -85,7 +85,7 @@ class NodeTable:
         reaches_volumes = np.ones(self.size, dtype=np.bool_)
         for selector in shape.volume_nodes:
             reaches_volumes &= self._selected_by(selector)
-        return Admission(
+        return FilterResult(
             selected=selected,
             tolerated=bearable,
             in_service=in_service,

@@ -9,9 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Codes, Numbers, sum_by
-from slackwater.scheduling.pod_constraints import AvoidGate, Gate
+from slackwater.scheduling.pod_constraints import AvoidPredicate, Predicate
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.shapes import ZONE, Shape
 
@@ -22,7 +22,7 @@ _SPREAD_WEIGHT = 2
 _HOST_SLACK, _ZONE_SLACK = 2, 4
 
 
-class Ranking(Protocol):
+class Scorer(Protocol):
     scores: Numbers
     """For each of the ranked nodes; `FULL` once it has no room."""
 
@@ -35,8 +35,8 @@ class Ranking(Protocol):
 class LeastAllocated:
     """By the free shares of CPU and memory, once the pod is on the node."""
 
-    def __init__(self, layout: Layout, shape: Shape, nodes: Codes) -> None:
-        free, steps = _shares(layout, shape)
+    def __init__(self, allocation: Allocation, shape: Shape, nodes: Codes) -> None:
+        free, steps = _shares(allocation, shape)
         self.scores, self._steps = (free[0] + free[1])[nodes], (steps[0] + steps[1])[nodes]
 
     def for_next_pod(self, offered: Numbers) -> Numbers:
@@ -52,12 +52,12 @@ class DefaultProfile:
     `siblings` gives each pod's workload as a count by node, which is kept up, or `None` where there is nothing to part.
     """
 
-    def __init__(self, layout: Layout, shape: Shape, nodes: Codes, siblings: Iterable[Numbers | None]) -> None:
-        free, steps = _shares(layout, shape)
+    def __init__(self, allocation: Allocation, shape: Shape, nodes: Codes, siblings: Iterable[Numbers | None]) -> None:
+        free, steps = _shares(allocation, shape)
         self._free, self._steps, self._nodes = free[:, nodes], steps[:, nodes], nodes
         # The mean of the two shares, less half the gap between them.
         self.scores: Numbers = np.minimum(*self._free)
-        self._siblings, self._zones = iter(siblings), layout.nodes.domains(ZONE)
+        self._siblings, self._zones = iter(siblings), allocation.nodes.domains(ZONE)
         self._zone_of = self._zones.codes[nodes]
         self._counts: Numbers | None = None
 
@@ -94,10 +94,10 @@ def _weight(domains: int) -> float:
     return round(math.log(domains + 2), 6)
 
 
-def _shares(layout: Layout, shape: Shape) -> tuple[Numbers, Numbers]:
+def _shares(allocation: Allocation, shape: Shape) -> tuple[Numbers, Numbers]:
     """Each node's free shares of CPU and memory with one such pod on it, and what each further pod takes."""
-    request, sizes = layout.census.requests[-2:, shape.index, None], layout.census.allocatable[-2:]
-    return (layout.free[-2:] - request) / sizes, request / sizes
+    request, sizes = allocation.pod_index.requests[-2:, shape.index, None], allocation.pod_index.allocatable[-2:]
+    return (allocation.free[-2:] - request) / sizes, request / sizes
 
 
 NOWHERE = -1
@@ -106,67 +106,71 @@ _BARRIERS_KEPT = 64
 
 
 def place(
-    layout: Layout, shape: Shape, sources: Sequence[int], siblings: Iterator[Numbers | None] | None = None
+    allocation: Allocation, shape: Shape, sources: Sequence[int], siblings: Iterator[Numbers | None] | None = None
 ) -> list[int]:
     """Take pods off their nodes one by one, and return where each lands, or `NOWHERE`.
 
     A source is `UNBOUND` or a node that takes no pods. The best node is the least allocated or, given `siblings`,
     the first by the `DefaultProfile`.
     """
-    room = layout.room(shape)
-    allowed = layout.open_to(shape) & (room >= 1)
-    shifting: list[Gate] = []
-    for gate, own in layout.gates(shape):
-        if own and isinstance(gate, AvoidGate) and gate.is_per_node:
+    room = allocation.room(shape)
+    allowed = allocation.open_to(shape) & (room >= 1)
+    shifting: list[Predicate] = []
+    for predicate, own in allocation.predicates(shape):
+        if own and isinstance(predicate, AvoidPredicate) and predicate.is_per_node:
             room, own = np.minimum(room, 1), False
         if own:
-            shifting.append(gate)
+            shifting.append(predicate)
         else:
-            allowed &= gate.passing()
+            allowed &= predicate.passing()
 
     nodes = allowed.nonzero()[0]
     targets = [NOWHERE] * len(sources)
     if len(nodes):
-        ranking = DefaultProfile(layout, shape, nodes, siblings) if siblings else LeastAllocated(layout, shape, nodes)
-        targets = _choose(nodes, ranking, room, shifting, sources)
-    _record(layout, shape, sources, targets)
+        scorer = (
+            DefaultProfile(allocation, shape, nodes, siblings) if siblings else LeastAllocated(allocation, shape, nodes)
+        )
+        targets = _choose(nodes, scorer, room, shifting, sources)
+    _record(allocation, shape, sources, targets)
     return targets
 
 
-def _choose(nodes: Codes, ranking: Ranking, room: Numbers, gates: Sequence[Gate], sources: Sequence[int]) -> list[int]:
+def _choose(
+    nodes: Codes, scorer: Scorer, room: Numbers, predicates: Sequence[Predicate], sources: Sequence[int]
+) -> list[int]:
     targets = []
     # The gates' verdicts come round again and again, and spreading one over the nodes is the dear part.
     barriers: dict[tuple[bytes, ...], Numbers] = {}
     for source in sources:
-        offered = ranking.scores
-        if gates:
-            for gate in gates if source != UNBOUND else ():
-                gate.count(source, -1)
-            if (verdicts := tuple([gate.verdict() for gate in gates])) not in barriers:
-                passing = np.logical_and.reduce([gate.passing() for gate in gates])
+        offered = scorer.scores
+        if predicates:
+            for predicate in predicates if source != UNBOUND else ():
+                predicate.count(source, -1)
+            if (verdicts := tuple([predicate.verdict() for predicate in predicates])) not in barriers:
+                passing = np.logical_and.reduce([predicate.passing() for predicate in predicates])
                 barriers = barriers if len(barriers) < _BARRIERS_KEPT else {}
                 barriers[verdicts] = np.where(passing[nodes], 0, FULL)
             offered = offered + barriers[verdicts]
-        best = int(ranking.for_next_pod(offered).argmax())
+        best = int(scorer.for_next_pod(offered).argmax())
         if offered.item(best) == FULL:
             targets.append(NOWHERE)
             continue
         targets.append(node := nodes.item(best))
-        for gate in gates:
-            gate.count(node, +1)
-        ranking.landed(best)
+        for predicate in predicates:
+            predicate.count(node, +1)
+        scorer.landed(best)
         room[node] = left = room.item(node) - 1
         if left < 1:
-            ranking.scores[best] = FULL
+            scorer.scores[best] = FULL
     return targets
 
 
-def _record(layout: Layout, shape: Shape, sources: Sequence[int], targets: Sequence[int]) -> None:
+def _record(allocation: Allocation, shape: Shape, sources: Sequence[int], targets: Sequence[int]) -> None:
     # Counted one place up, so that UNBOUND and NOWHERE fall into a first slot that is dropped.
     signs = np.ones(2 * len(sources))
     signs[: len(sources)] = -1
-    arrivals = sum_by(np.array([*sources, *targets], dtype=np.intp) + 1, layout.nodes.size + 1, signs)[1:]
-    free = layout.free
-    free -= layout.census.requests[:, shape.index, None] * arrivals
-    for tally in layout.census.rules.of(shape).counted_in:
-        layout.tallies[tally] = layout.tallies[tally] + arrivals
+    arrivals = sum_by(np.array([*sources, *targets], dtype=np.intp) + 1, allocation.nodes.size + 1, signs)[1:]
+    free = allocation.free
+    free -= allocation.pod_index.requests[:, shape.index, None] * arrivals
+    for tally in allocation.pod_index.rules.of(shape).counted_in:
+        allocation.tallies[tally] = allocation.tallies[tally] + arrivals

@@ -31,7 +31,7 @@ class Avoid:
 
 
 @dataclass(frozen=True)
-class Join:
+class Affinity:
     """A pod of the tally must be in the node's domain under every key."""
 
     tally: int
@@ -45,18 +45,18 @@ class Spread:
 
 
 @dataclass
-class Rules:
+class Constraints:
     """What one shape must obey, and the tallies that its pods count towards."""
 
-    tests: list[Avoid | Join | Spread] = field(default_factory=list)
+    tests: list[Avoid | Affinity | Spread] = field(default_factory=list)
     counted_in: set[int] = field(default_factory=set)
 
 
-class RuleBook:
+class ConstraintIndex:
     def __init__(self, shapes: Sequence[Shape], namespaces: Mapping[str, Mapping[str, str]]) -> None:
         self._shapes = shapes
         self._namespaces = namespaces
-        self._rules = [Rules() for _ in shapes]
+        self._rules = [Constraints() for _ in shapes]
         self._tallies: dict[bytes, int] = {}
         self.members: list[list[Shape]] = []
         """The shapes that each tally counts."""
@@ -71,11 +71,11 @@ class RuleBook:
             self.of(shape).tests += [self._port(port) for port in shape.host_ports]
             if terms := shape.spec.attracting_terms:
                 keys = tuple(term.topology_key for term in terms)
-                self.of(shape).tests.append(Join(self._matching(terms, shape.namespace), keys))
+                self.of(shape).tests.append(Affinity(self._matching(terms, shape.namespace), keys))
             self.of(shape).tests += [self._spread(shape, constraint) for constraint in hard_spreads(shape.spec)]
         self._add_anti_affinity()
 
-    def of(self, shape: Shape) -> Rules:
+    def of(self, shape: Shape) -> Constraints:
         return self._rules[shape.index]
 
     def _add_anti_affinity(self) -> None:
@@ -143,7 +143,7 @@ class RuleBook:
         return self._tallies[key]
 
 
-class Gate(Protocol):
+class Predicate(Protocol):
     cause: str
 
     def passing(self) -> Mask: ...
@@ -155,7 +155,7 @@ class Gate(Protocol):
         """A pod of the gate's tally has come to the node, or left it."""
 
 
-class AvoidGate:
+class AvoidPredicate:
     def __init__(self, rule: Avoid, nodes: NodeTable, tally: Numbers) -> None:
         self.cause = rule.cause
         domains = nodes.domains(rule.topology_key)
@@ -175,10 +175,10 @@ class AvoidGate:
         self._pods[self._codes[node]] += change
 
 
-class JoinGate:
+class AffinityPredicate:
     cause = "its pod affinity"
 
-    def __init__(self, rule: Join, nodes: NodeTable, tally: Numbers, *, attracts_itself: bool) -> None:
+    def __init__(self, rule: Affinity, nodes: NodeTable, tally: Numbers, *, attracts_itself: bool) -> None:
         domains = map(nodes.domains, rule.topology_keys)
         self._by_key = [(each.codes, sum_by(each.codes, len(each.values), tally)) for each in domains]
         self._attracts_itself = attracts_itself
@@ -198,7 +198,7 @@ class JoinGate:
             pods[codes[node]] += change
 
 
-class SpreadGate:
+class SpreadPredicate:
     def __init__(self, rule: Spread, shape: Shape, nodes: NodeTable, tally: Numbers, *, counted: Mask) -> None:
         constraint = rule.constraint
         self.cause = f"its topology spread over {constraint.topology_key}"
@@ -231,12 +231,12 @@ class SpreadGate:
 
 def spread_over(rule: Spread, shape: Shape, nodes: NodeTable, *, fenced: Mask) -> Mask:
     """The nodes whose domains and pods count towards the skew."""
-    admission = nodes.admission(shape)
+    filter_result = nodes.filter_result(shape)
     counted: Mask = np.logical_and.reduce(
         [nodes.domains(each.topology_key).codes > 0 for each in hard_spreads(shape.spec)]
     )
     if rule.constraint.node_affinity_policy == "Honor":
-        counted &= admission.selected
+        counted &= filter_result.selected
     if rule.constraint.node_taints_policy == "Honor":
-        counted &= admission.tolerated & ~fenced
+        counted &= filter_result.tolerated & ~fenced
     return counted

@@ -23,7 +23,7 @@ from slackwater.kube.pods import (
 from slackwater.kube.quantity import Amounts, amounts
 from slackwater.kube.state import ClusterState
 from slackwater.scheduling.arrays import Numbers
-from slackwater.scheduling.pod_constraints import RuleBook
+from slackwater.scheduling.pod_constraints import ConstraintIndex
 from slackwater.scheduling.shapes import Shape, watched_label_keys
 from slackwater.scheduling.volumes import Storage
 
@@ -35,7 +35,7 @@ _VERDICT = attrgetter("type", "status", "reason")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family:
+class ShapeGroup:
     """Pods that differ only in name, node and age, so that what holds for the first holds for all."""
 
     shape: Shape
@@ -44,7 +44,7 @@ class Family:
     """Each pod's node, or `UNBOUND`."""
 
 
-class Census:
+class PodIndex:
     """A cluster's unfinished pods and its nodes' sizes. An array of amounts has a row for each of `resources`,
     and then two for CPU and memory as they are scored."""
 
@@ -59,10 +59,12 @@ class Census:
         groups = _alike(state.pods, self.node_index | {"": UNBOUND})
         examples = [*(pods[0] for pods, _ in groups), *templates]
         watched = {key for pod in examples for key in watched_label_keys(pod.spec)}
-        self.families = [Family(shape=self._shape(pods[0], watched), pods=pods, nodes=nodes) for pods, nodes in groups]
+        self.groups = [
+            ShapeGroup(shape=self._shape(pods[0], watched), pods=pods, nodes=nodes) for pods, nodes in groups
+        ]
         self.template_shapes = [self._shape(pod, watched) for pod in templates]
         self.shapes = list(self._shapes.values())
-        self.rules = RuleBook(self.shapes, {item.name: item.metadata.labels for item in state.all(NAMESPACES)})
+        self.rules = ConstraintIndex(self.shapes, {item.name: item.metadata.labels for item in state.all(NAMESPACES)})
 
         sizes = [amounts(node.status.allocatable) | self.storage.attach_limits(node.name) for node in state.nodes]
         self.resources = sorted({"cpu", "memory", "pods"}.union(*sizes, *(shape.requests for shape in self.shapes)))

@@ -73,4 +73,4 @@ def watched_label_keys(spec: PodSpec) -> Iterator[str]:
         yield from spread.match_label_keys
 
 
-Tenant = tuple[Shape, Pod]
+ShapedPod = tuple[Shape, Pod]

@@ -12,11 +12,11 @@ from itertools import compress
 import numpy as np
 
 from slackwater.kube.pods import Pod
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, Numbers, sum_by
 from slackwater.scheduling.placement import NOWHERE, place
-from slackwater.scheduling.pod_index import UNBOUND, Census
-from slackwater.scheduling.shapes import Shape, Tenant, hard_spreads
+from slackwater.scheduling.pod_index import UNBOUND, PodIndex
+from slackwater.scheduling.shapes import Shape, ShapedPod, hard_spreads
 
 _ROOM_UNDER_A_RULE = 4
 _WEIGHT_OF_A_GPU = 1.2
@@ -32,8 +32,8 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Replay:
-    layout: Layout
+class Placement:
+    allocation: Allocation
     groups: Sequence[Group]
     targets: Sequence[list[int]]
 
@@ -43,7 +43,7 @@ class Replay:
             for pod, source, target in zip(group.pods, group.sources, targets, strict=True):
                 yield group.shape, pod, source, target
 
-    def arrivals(self, node: int) -> list[Tenant]:
+    def arrivals(self, node: int) -> list[ShapedPod]:
         pairs = ((group, targets) for group, targets in zip(self.groups, self.targets, strict=True) if node in targets)
         return [(group.shape, pod) for group, to in pairs for pod, at in zip(group.pods, to, strict=True) if at == node]
 
@@ -60,9 +60,9 @@ class Replay:
         return [part for part in parts if part.pods]
 
 
-def replay(layout: Layout, groups: Sequence[Group]) -> Replay:
-    """Place the groups in order. This changes `layout`."""
-    return Replay(layout, groups, [place(layout, group.shape, group.sources) for group in groups])
+def simulate(allocation: Allocation, groups: Sequence[Group]) -> Placement:
+    """Place the groups in order. This changes `allocation`."""
+    return Placement(allocation, groups, [place(allocation, group.shape, group.sources) for group in groups])
 
 
 class EvictionOrder:
@@ -72,15 +72,15 @@ class EvictionOrder:
     others come last, when those have moved.
     """
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._with_any_gpus = layout.census.allocatable.copy()
-        self._with_any_gpus[layout.census.gpu_rows] = np.inf
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation = allocation
+        self._with_any_gpus = allocation.pod_index.allocatable.copy()
+        self._with_any_gpus[allocation.pod_index.gpu_rows] = np.inf
         self._rooms: dict[Shape, Numbers] = {}
 
-    def groups(self, tenants: Iterable[tuple[int, Sequence[Tenant]]], *, staying: Mask) -> list[Group]:
+    def groups(self, by_node: Iterable[tuple[int, Sequence[ShapedPod]]], *, staying: Mask) -> list[Group]:
         groups: dict[Shape, Group] = {}
-        for node, pods in tenants:
+        for node, pods in by_node:
             for shape, pod in pods:
                 if (group := groups.get(shape)) is None:
                     group = groups[shape] = Group(shape, [], [])
@@ -95,13 +95,15 @@ class EvictionOrder:
 
     def _room(self, shape: Shape) -> Numbers:
         if shape not in self._rooms:
-            layout, census = self._layout, self._layout.census
-            takers = layout.nodes.admission(shape).admitted & (layout.room(shape, census.allocatable) >= 1)
+            allocation, pod_index = self._allocation, self._allocation.pod_index
+            takers = allocation.nodes.filter_result(shape).admitted & (
+                allocation.room(shape, pod_index.allocatable) >= 1
+            )
             # Other pods use up the CPU and memory that go with a GPU, so a pod that needs one counts as larger.
-            gpus = census.requests[census.gpu_rows, shape.index].sum()
-            room = layout.room(shape, self._with_any_gpus) / (1 + _WEIGHT_OF_A_GPU * gpus)
+            gpus = pod_index.requests[pod_index.gpu_rows, shape.index].sum()
+            room = allocation.room(shape, self._with_any_gpus) / (1 + _WEIGHT_OF_A_GPU * gpus)
             # A rule about other pods leaves few nodes to choose from, however small the pod is.
-            room = np.minimum(room, _ROOM_UNDER_A_RULE) if census.rules.of(shape).tests else room
+            room = np.minimum(room, _ROOM_UNDER_A_RULE) if pod_index.rules.of(shape).tests else room
             # In 64ths, which add up exactly, so that the order is the same on every processor.
             self._rooms[shape] = np.ceil(room * 64) * takers
         return self._rooms[shape]
@@ -117,22 +119,22 @@ Workload = tuple[str, ...]
 
 
 class Siblings:
-    def __init__(self, census: Census) -> None:
+    def __init__(self, pod_index: PodIndex) -> None:
         self._nodes: dict[Workload, list[int]] = defaultdict(list)
         self._of: dict[int, Workload] = {}
-        for family in census.families:
-            if not family.shape.terminating:
-                self._nodes[self._workload(family.pods[0])] += family.nodes
+        for group in pod_index.groups:
+            if not group.shape.terminating:
+                self._nodes[self._workload(group.pods[0])] += group.nodes
 
-    def after(self, replay: Replay) -> "Siblings":
+    def after(self, simulate: Placement) -> "Siblings":
         """With the pods also where they landed. The nodes that they left take no pods, and so no longer count."""
         later = copy(self)
         later._nodes = defaultdict(list, {workload: nodes.copy() for workload, nodes in self._nodes.items()})
-        for _, pod, _, target in replay.landings():
+        for _, pod, _, target in simulate.landings():
             later._nodes[self._workload(pod)].append(target)
         return later
 
-    def replay(self, layout: Layout, groups: Sequence[Group]) -> Replay:
+    def simulate(self, allocation: Allocation, groups: Sequence[Group]) -> Placement:
         """As `replay.replay`, but by kube-scheduler's default profile, and a workload at a time."""
         counts: dict[Workload, Numbers] = {}
 
@@ -140,11 +142,13 @@ class Siblings:
             for workload in map(self._workload, pods):
                 if workload and workload not in counts and len(nodes := self._nodes[workload]) > 1:
                     bound = [node for node in nodes if node != UNBOUND]
-                    counts[workload] = sum_by(bound, layout.nodes.size) * layout.taking
+                    counts[workload] = sum_by(bound, allocation.nodes.size) * allocation.taking
                 yield counts.get(workload)
 
         groups = [self._by_workload(group) for group in groups]
-        return Replay(layout, groups, [place(layout, each.shape, each.sources, counted(each.pods)) for each in groups])
+        return Placement(
+            allocation, groups, [place(allocation, each.shape, each.sources, counted(each.pods)) for each in groups]
+        )
 
     def _by_workload(self, group: Group) -> Group:
         order = sorted(range(len(group.pods)), key=lambda index: self._workload(group.pods[index]))

@@ -31,9 +31,9 @@ from slackwater.tide.model.roles import Role
 from slackwater.tide.pool_plan import pool_plan, refused_plan
 from slackwater.tide.reclaim.choose import reclaim
 from slackwater.tide.reserves import settle_reserves, settle_reserves_for_online_work
-from slackwater.tide.state.context import Scene, take_census
-from slackwater.tide.state.pools import Draft, draft_pool
-from slackwater.tide.state.projection import is_astray
+from slackwater.tide.state.context import PlanningContext, index_pods
+from slackwater.tide.state.pools import PoolState, read_pool_state
+from slackwater.tide.state.projection import is_mislabelled
 
 OPTIONAL_KINDS: tuple[Kind[Any], ...] = (DAEMON_SETS, STORAGE_CLASSES, CSI_NODES)
 """A reclaim is better with these, and is made without them if they cannot be read."""
@@ -59,59 +59,61 @@ def plan_tide(
     No node may match two pools' selectors. A plan that is not `budgeted` shows the whole goal, as if one run could
     drain any number of nodes.
     """
-    declared, removed = compare_with_marks(cluster.pools, state, stack=stack)
-    lost = tuple(pool for pool in declared if has_lost_its_nodes(pool, state, stack=stack))
-    plans = plan_tide_retreat(replace(cluster, pools=lost), state, stack=stack, now=now)
-    pools = sorted((pool for pool in (*declared, *removed) if pool not in lost), key=lambda pool: pool.name)
-    if not pools:
+    current, removed = compare_with_marks(cluster.pools, state, stack=stack)
+    lost = tuple(declared for declared in current if has_lost_its_nodes(declared, state, stack=stack))
+    plans = plan_reclaims(replace(cluster, pools=lost), state, stack=stack, now=now)
+    ordered = sorted(
+        (declared for declared in (*current, *removed) if declared not in lost), key=lambda declared: declared.name
+    )
+    if not ordered:
         return plans
-    census = take_census(state)
-    drafts = []
-    for pool in pools:
-        draft = draft_pool(pool, state.nodes, stack=stack, now=now, removed=pool in removed)
-        if refused := pool_refusal(pool.name, state, census, stack=stack, now=now):
-            plans[pool.name] = refused_plan(draft, refused, stack=stack, removed=pool in removed)
+    pod_index = index_pods(state)
+    pools = []
+    for declared in ordered:
+        pool = read_pool_state(declared, state.nodes, stack=stack, now=now, removed=declared in removed)
+        if refused := pool_refusal(declared.name, state, pod_index, stack=stack, now=now):
+            plans[declared.name] = refused_plan(pool, refused, stack=stack, removed=declared in removed)
         else:
-            drafts.append(draft)
-    taken = {member.node.name for draft in drafts for member in draft.members} if removed else set()
-    for draft in drafts:
-        draft.leavers = [node for node in draft.leavers if node.name not in taken]
-    scene = Scene(state, census, drafts, now=now)
-    if scene.members:
-        for draft in drafts:
-            settle_reserves(scene, draft)
-        reclaim(scene)
-        lend(scene, budgeted=budgeted)
-    for draft in drafts:
-        plans[draft.pool.name] = pool_plan(scene, draft, stack=stack, removed=draft.pool in removed)
+            pools.append(pool)
+    taken = {pool_node.node.name for pool in pools for pool_node in pool.pool_nodes} if removed else set()
+    for pool in pools:
+        pool.leavers = [node for node in pool.leavers if node.name not in taken]
+    context = PlanningContext(state, pod_index, pools, now=now)
+    if context.pool_nodes:
+        for pool in pools:
+            settle_reserves(context, pool)
+        reclaim(context)
+        lend(context, budgeted=budgeted)
+    for pool in pools:
+        plans[pool.declared.name] = pool_plan(context, pool, stack=stack, removed=pool.declared in removed)
     return dict(sorted(plans.items()))
 
 
-def plan_tide_retreat(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> dict[str, PoolPlan]:
+def plan_reclaims(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> dict[str, PoolPlan]:
     """A plan for each declared pool: its reclaims and, if pods wait for that room, its repairs and unfencings."""
     if not cluster.pools:
         return {}
-    census = take_census(state)
+    pod_index = index_pods(state)
     plans: dict[str, PoolPlan] = {}
-    nodes: dict[Draft, list[Node]] = {}
+    nodes: dict[PoolState, list[Node]] = {}
     errors: dict[str, str] = {}
-    for pool in compare_with_marks(cluster.pools, state, stack=stack)[0]:
-        if has_lost_its_nodes(pool, state, stack=stack):
-            errors[pool.name], pool = _lost(pool), by_its_marks(pool)
-        draft = draft_pool(pool, state.nodes, stack=stack, now=now)
-        if refused := refusal(pool.name, state, census, now=now):
-            plans[pool.name] = refused_plan(draft, refused, stack=stack, removed=False)
+    for declared in compare_with_marks(cluster.pools, state, stack=stack)[0]:
+        if has_lost_its_nodes(declared, state, stack=stack):
+            errors[declared.name], declared = _lost(declared), by_its_marks(declared)
+        pool = read_pool_state(declared, state.nodes, stack=stack, now=now)
+        if refused := refusal(declared.name, state, pod_index, now=now):
+            plans[declared.name] = refused_plan(pool, refused, stack=stack, removed=False)
         else:
-            nodes[_with_settled_members(draft)] = draft.nodes
-    scene = Scene(state, census, list(nodes), now=now)
-    in_the_way = _in_the_way(scene, [node for each in nodes.values() for node in each], stack=stack)
-    if scene.members:
-        for draft in scene.drafts:
-            _settle_reserves(scene, draft)
-        reclaim(scene)
-    for draft in scene.drafts:
-        plan = _cut(pool_plan(scene, draft, stack=stack, removed=False), nodes[draft], in_the_way)
-        plans[draft.pool.name] = replace(plan, is_retreat=True, error=errors.get(draft.pool.name))
+            nodes[_with_settled_members(pool)] = pool.nodes
+    context = PlanningContext(state, pod_index, list(nodes), now=now)
+    in_the_way = _in_the_way(context, [node for each in nodes.values() for node in each], stack=stack)
+    if context.pool_nodes:
+        for pool in context.pools:
+            _settle_reserves(context, pool)
+        reclaim(context)
+    for pool in context.pools:
+        plan = _cut(pool_plan(context, pool, stack=stack, removed=False), nodes[pool], in_the_way)
+        plans[pool.declared.name] = replace(plan, is_reclaim_only=True, error=errors.get(pool.declared.name))
     return dict(sorted(plans.items()))
 
 
@@ -123,27 +125,31 @@ def _lost(pool: Pool) -> str:
     )
 
 
-def _with_settled_members(draft: Draft) -> Draft:
-    members = [member for member in draft.members if member.was]
-    selected = draft.selected - (len(draft.members) - len(members))
-    return replace_fields(draft, members=members, leavers=[], selected=selected)
+def _with_settled_members(pool: PoolState) -> PoolState:
+    pool_nodes = [pool_node for pool_node in pool.pool_nodes if pool_node.was]
+    selected = pool.selected - (len(pool.pool_nodes) - len(pool_nodes))
+    return replace_fields(pool, pool_nodes=pool_nodes, leavers=[], selected=selected)
 
 
-def _settle_reserves(scene: Scene, draft: Draft) -> None:
+def _settle_reserves(context: PlanningContext, pool: PoolState) -> None:
     """Only as far as that brings nodes back. One that is online already keeps its role."""
-    settle_reserves_for_online_work(scene, draft)
-    for member in draft.members:
-        if member.was and member.was.serves_online:
-            member.becomes(member.was, "")
+    settle_reserves_for_online_work(context, pool)
+    for pool_node in pool.pool_nodes:
+        if pool_node.was and pool_node.was.serves_online:
+            pool_node.becomes(pool_node.was, "")
 
 
-def _in_the_way(scene: Scene, nodes: Collection[Node], *, stack: str) -> dict[str, Action]:
+def _in_the_way(context: PlanningContext, nodes: Collection[Node], *, stack: str) -> dict[str, Action]:
     """The reclaims count on the online nodes being fit for use, so these are made so if pods wait for their room."""
     fenced = {node.name: Action.UNFENCE for node in nodes if is_fenced(node)}
-    astray = {member.node.name: Action.WRITE for member in scene.members.values() if is_astray(scene, member)}
-    pools = [draft.pool for draft in scene.drafts]
-    is_needed = (fenced or astray) and room_needed(scene.state, pools, fenced, stack=stack, now=scene.now)
-    return (fenced | astray) if is_needed else {}
+    mislabelled = {
+        pool_node.node.name: Action.WRITE
+        for pool_node in context.pool_nodes.values()
+        if is_mislabelled(context, pool_node)
+    }
+    pools = [pool.declared for pool in context.pools]
+    is_needed = (fenced or mislabelled) and room_needed(context.state, pools, fenced, stack=stack, now=context.now)
+    return (fenced | mislabelled) if is_needed else {}
 
 
 def _cut(plan: PoolPlan, nodes: Collection[Node], in_the_way: dict[str, Action]) -> PoolPlan:

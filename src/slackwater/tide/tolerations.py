@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from slackwater.declaration.pools import Pool, is_daemon, is_offline, requires
 from slackwater.kube.pods import Pod
-from slackwater.kube.taints import Taint, outlasts
+from slackwater.kube.taints import Taint, tolerates_forever
 from slackwater.kube.workloads import WorkloadName
 from slackwater.text import listed
 from slackwater.tide.model.pods import deleted_by, is_evictable, is_static
@@ -26,15 +26,15 @@ def mismatches(pool: Pool, pods: Iterable[tuple[WorkloadName, Pod]]) -> list[Mis
     for workload, pod in (each for each in pods if not is_static(each[1])):
         tolerations = pod.spec.tolerations
         if is_offline(pod, keys):
-            kind = "" if outlasts(lent, tolerations) else "offline"
+            kind = "" if tolerates_forever(lent, tolerations) else "offline"
         elif is_daemon(pod) and any(deleted_by(taint, pod) for taint in keys.taints):
             kind = "" if is_evictable(pod, pool.rails) else "deleted"
-        elif reclaimed and not outlasts(reclaimed, tolerations):
+        elif reclaimed and not tolerates_forever(reclaimed, tolerations):
             kind = "online"
         else:
             kind = (
                 "missed"
-                if is_daemon(pod) and not (outlasts(lent, tolerations) or requires(pod, keys.online_label))
+                if is_daemon(pod) and not (tolerates_forever(lent, tolerations) or requires(pod, keys.online_label))
                 else ""
             )
         found.get(kind, set()).add(str(workload))

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from slackwater.kube.api.client import Client
-from slackwater.kube.api.informer import Event, Mirror
+from slackwater.kube.api.informer import Informer, WatchEvent
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod
 from slackwater.tide.model.pods import ONLINE_PODS, UNBOUND_PODS, may_be_demand
@@ -22,40 +22,42 @@ _SECONDS_TO_CATCH_UP = 1.0
 _PAUSE_SECONDS = 0.1
 
 
-class PodMirror:
+class PodCache:
     """Only ever a short cut: while it is missing or behind, the pods are listed."""
 
     def __init__(self, context: str, stopped: threading.Event) -> None:
         self._context, self._stopped = context, stopped
-        self._mirror: Mirror[Pod] | None = None
+        self._informer: Informer[Pod] | None = None
         threading.Thread(target=self._keep_up, daemon=True).start()
 
     def read(self, client: Client, kind: Kind[Any]) -> Sequence[Any]:
         """Stands in for `Client.list`."""
-        mirror = self._mirror
-        return mirror.objects() if kind is PODS and mirror and has_caught_up(mirror, client) else client.list(kind)
+        informer = self._informer
+        return (
+            informer.objects() if kind is PODS and informer and has_caught_up(informer, client) else client.list(kind)
+        )
 
     def _keep_up(self) -> None:
         while not self._stopped.is_set():
             try:
-                self._mirror = Mirror(Client(self._context), PODS)
+                self._informer = Informer(Client(self._context), PODS)
                 renewal = time.monotonic() + _SECONDS_BETWEEN_LISTS
                 while time.monotonic() < renewal and not self._stopped.wait(_PAUSE_SECONDS):
-                    self._mirror.follow(seconds=_WATCH_SECONDS)
+                    self._informer.follow(seconds=_WATCH_SECONDS)
             except Exception:  # the sentry's own reads report what is wrong with the cluster
-                self._mirror = None
+                self._informer = None
                 self._stopped.wait(_SECONDS_AFTER_A_FAULT)
 
 
-def has_caught_up(mirror: Mirror[Pod], client: Client) -> bool:
+def has_caught_up(informer: Informer[Pod], client: Client) -> bool:
     """A watch can die in silence. Its events come in order, so one that knows who waits now knows what came before."""
-    earlier = [pod for pod in mirror.objects() if not pod.spec.node_name and may_be_demand(pod)]
+    earlier = [pod for pod in informer.objects() if not pod.spec.node_name and may_be_demand(pod)]
     listed = client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS)
     waiting = {pod.metadata.uid: pod for pod in listed if may_be_demand(pod)}
     served = [pod for pod in earlier if pod.metadata.uid not in waiting]
 
     def copy_of(pod: Pod) -> Pod | None:
-        copy = mirror.get(pod.key)
+        copy = informer.get(pod.key)
         return copy if copy and copy.metadata.uid == pod.metadata.uid else None
 
     def agrees() -> bool:
@@ -83,7 +85,7 @@ def listen_for_demand(context: str, heard: Callable[[], None], stopped: threadin
         waiting: set[str] = set()
         try:
             for line in Client(context).watch(PODS.path(), query=query, seconds=_WATCH_SECONDS):
-                event = msgspec.json.decode(line, type=Event)
+                event = msgspec.json.decode(line, type=WatchEvent)
                 if event.type not in ("ADDED", "MODIFIED"):
                     continue
                 pod = msgspec.json.decode(event.object, type=Pod)

@@ -10,7 +10,7 @@ from slackwater.plan.namesakes import NAMESAKE
 from slackwater.watch import metrics
 from slackwater.watch.election import SECONDS_BETWEEN_ROUNDS, Election
 from slackwater.watch.log import log, log_error, surviving
-from slackwater.watch.reclaimer import PATIENCE, Look, Sentry, take_look
+from slackwater.watch.reclaimer import PATIENCE, ReclaimCheck, Reclaimer, check_for_reclaims
 from slackwater.watch.reconciler import Reconciler, RejectedError
 from slackwater.watch.source import Source
 
@@ -31,8 +31,8 @@ class Watcher:
         self._period = period
         self._election = Election(source.stack)
         self._reconciler = Reconciler(source, self._election, source.newest_readable(), organization)
-        self._sentries: dict[tuple[str, str], Sentry] = {}
-        self._left_to_sentry: dict[str, float] = {}
+        self._reclaimers: dict[tuple[str, str], Reclaimer] = {}
+        self._left_to_reclaimer: dict[str, float] = {}
         self._woken, self._stopping, self._done = threading.Event(), threading.Event(), threading.Event()
         self._next_run, self._failures, self._rejection = 0.0, 0, ""
         self._last_round, self._led = time.monotonic(), False
@@ -57,8 +57,8 @@ class Watcher:
                 self._woken.wait(self._step())
                 self._woken.clear()
         finally:
-            for sentry in self._sentries.values():
-                sentry.stop()
+            for reclaimer in self._reclaimers.values():
+                reclaimer.stop()
             self._done.set()
             elector.join()
             self._election.resign(self._contexts())
@@ -67,42 +67,44 @@ class Watcher:
     def _step(self) -> float:
         """Do what is most urgent, and return the seconds until there may be more."""
         if self._election.is_leader and (due := self._due()):
-            return self._retreat(due)
+            return self._reclaim_only(due)
         if time.monotonic() >= self._next_run:
             self._next_run = time.monotonic() + self._period
             with surviving():
                 self._reconciler.follow()
-            self._post_sentries()
+            self._start_reclaimers()
             if self._election.is_leader and not self._due():
                 self._reconcile()
-                self._post_sentries()
+                self._start_reclaimers()
         return max(self._next_run - time.monotonic(), 0)
 
-    def _retreat(self, due: dict[str, float]) -> float:
+    def _reclaim_only(self, due: dict[str, float]) -> float:
         deadline = time.monotonic() + PATIENCE
         try:
-            self._reconciler.retreat(
-                self._look_at(due).retreat, lambda: self._must_yield() or time.monotonic() > deadline
+            self._reconciler.reclaim_only(
+                self._check_clusters(due).reclaim_only, lambda: self._must_yield() or time.monotonic() > deadline
             )
         except Exception as error:
             log_error(error)
             # Another run's drain sees the same demand, and lets go of the lock within moments.
             if isinstance(error, LockedError) and time.monotonic() - max(due.values()) < PATIENCE:
                 return _SECONDS_TO_TRY_THE_LOCK
-            self._left_to_sentry |= due
+            self._left_to_reclaimer |= due
         else:
-            for (name, _), sentry in self._sentries.items():
+            for (name, _), reclaimer in self._reclaimers.items():
                 if name in due:
-                    sentry.served()
+                    reclaimer.served()
         return 0
 
-    def _look_at(self, clusters: Collection[str]) -> Look:
+    def _check_clusters(self, clusters: Collection[str]) -> ReclaimCheck:
         """A large cluster takes seconds to read, so a sentry's look that has only just ended is not repeated."""
-        sentries = {name: sentry for (name, _), sentry in self._sentries.items() if name in clusters}
-        looks = [sentry.last_look for sentry in sentries.values()]
-        if len(looks) == 1 and looks[0] and looks[0].is_fresh:
-            return looks[0]
-        return take_look(self._declaration(), {name: sentry.reader for name, sentry in sentries.items()})
+        reclaimers = {name: reclaimer for (name, _), reclaimer in self._reclaimers.items() if name in clusters}
+        checks = [reclaimer.last_check for reclaimer in reclaimers.values()]
+        if len(checks) == 1 and checks[0] and checks[0].is_fresh:
+            return checks[0]
+        return check_for_reclaims(
+            self._declaration(), {name: reclaimer.reader for name, reclaimer in reclaimers.items()}
+        )
 
     def _hurry(self) -> None:
         """Bring the next full run forward, unless it would only fail again."""
@@ -136,8 +138,8 @@ class Watcher:
 
     def _due(self) -> dict[str, float]:
         """Since when each cluster has waited for a retreat that Pulumi is yet to try."""
-        since = {name: sentry.due_since for (name, _), sentry in self._sentries.items()}
-        return {name: at for name, at in since.items() if at and at != self._left_to_sentry.get(name)}
+        since = {name: reclaimer.due_since for (name, _), reclaimer in self._reclaimers.items()}
+        return {name: at for name, at in since.items() if at and at != self._left_to_reclaimer.get(name)}
 
     def _must_yield(self) -> bool:
         return self._stopping.is_set() or not self._election.is_leader
@@ -149,14 +151,14 @@ class Watcher:
         clusters = self._declaration().clusters
         return [each.context for each in clusters if each.pools] or [each.context for each in clusters]
 
-    def _post_sentries(self) -> None:
+    def _start_reclaimers(self) -> None:
         wanted = {
             (each.name, each.context): each for each in self._declaration().clusters if each.pools or each.colocation
         }
-        for key in self._sentries.keys() - wanted.keys():
-            self._sentries.pop(key).stop()
-        for key in wanted.keys() - self._sentries.keys():
-            self._sentries[key] = Sentry(
+        for key in self._reclaimers.keys() - wanted.keys():
+            self._reclaimers.pop(key).stop()
+        for key in wanted.keys() - self._reclaimers.keys():
+            self._reclaimers[key] = Reclaimer(
                 wanted[key],
                 declaration=self._declaration,
                 is_leader=lambda: self._election.is_leader,
@@ -165,7 +167,7 @@ class Watcher:
                 hurry=self._hurry,
                 went_direct=self._reconciler.state_is_behind,
             )
-            self._sentries[key].wake()
+            self._reclaimers[key].wake()
 
     def _keep_electing(self) -> None:
         began = time.monotonic()

@@ -21,23 +21,23 @@ from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.plan.model import ClusterPlan
-from slackwater.plan.reclaim_only import narrowed, plan_retreat, retreat_lines, was_applied_to
+from slackwater.plan.reclaim_only import narrowed, plan_reclaim_only, reclaim_lines, was_applied_to
 from slackwater.snapshot import read_live
 from slackwater.tide.drain_check import has_demand
 from slackwater.tide.planner import LOAN_KINDS, OPTIONAL_KINDS, TIDE_KINDS
-from slackwater.tide.state.pools import draft_pool
+from slackwater.tide.state.pools import read_pool_state
 from slackwater.watch import metrics
-from slackwater.watch.cache import PodMirror, listen_for_demand
+from slackwater.watch.cache import PodCache, listen_for_demand
 from slackwater.watch.log import LogReporter, log, surviving
-from slackwater.writers.controls import write_retreat
+from slackwater.writers.controls import write_reclaim_only
 
 _KINDS = (*(kind for kind in TIDE_KINDS if kind not in (*LOAN_KINDS, *OPTIONAL_KINDS)), TIDE_POOL_CRDS)
 _SECONDS_FOR_EXTRAS = 3
 _SECONDS_FRESH = 2
 
 
-class Look(NamedTuple):
-    retreat: Handoff
+class ReclaimCheck(NamedTuple):
+    reclaim_only: Handoff
     snapshot: Snapshot
     ended: float
 
@@ -46,7 +46,7 @@ class Look(NamedTuple):
         return time.monotonic() - self.ended < _SECONDS_FRESH
 
 
-def take_look(declaration: Declaration, readers: Mapping[str, Reader]) -> Look:
+def check_for_reclaims(declaration: Declaration, readers: Mapping[str, Reader]) -> ReclaimCheck:
     """At the clusters that `readers` names. One whose NodeMetrics cannot be read, or come late, keeps its Mid.
 
     A reclaim likewise goes ahead without the kinds that only make it more precise.
@@ -82,8 +82,8 @@ def take_look(declaration: Declaration, readers: Mapping[str, Reader]) -> Look:
         else:
             kept.append(replace(cluster, colocation=None))
     declaration, snapshot = replace(declaration, clusters=tuple(kept)), Snapshot(clusters=states)
-    return Look(
-        Handoff(declaration, plan_retreat(declaration, snapshot, datetime.now(UTC))), snapshot, time.monotonic()
+    return ReclaimCheck(
+        Handoff(declaration, plan_reclaim_only(declaration, snapshot, datetime.now(UTC))), snapshot, time.monotonic()
     )
 
 
@@ -101,7 +101,7 @@ _SECONDS_BETWEEN_LOOKS = 2.0
 _SECONDS_FOR_A_BURST = 0.3
 
 
-class Sentry:
+class Reclaimer:
     """It has threads of its own, so no other cluster, no git remote and no Pulumi run can hold it up."""
 
     def __init__(
@@ -116,12 +116,12 @@ class Sentry:
         went_direct: threading.Event,
     ) -> None:
         self.due_since: float | None = None
-        self.last_look: Look | None = None
+        self.last_check: ReclaimCheck | None = None
         self._cluster, self._declaration, self._is_leader, self._period = cluster, declaration, is_leader, period
         self._alarm, self._hurry, self._went_direct = alarm, hurry, went_direct
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._served_at, self._pods_wait, self._long_waits = 0.0, False, set[str]()
-        self.reader = PodMirror(cluster.context, self._stopped).read
+        self.reader = PodCache(cluster.context, self._stopped).read
         metrics.DUE.labels(cluster.name).set_function(lambda: time.monotonic() - (self.due_since or time.monotonic()))
         metrics.DIRECT.labels(cluster.name)
         threading.Thread(target=self._keep_watch, daemon=True).start()
@@ -134,7 +134,7 @@ class Sentry:
 
     def served(self) -> None:
         """What was due has been done."""
-        self._served_at, self.due_since, self.last_look = time.monotonic(), None, None
+        self._served_at, self.due_since, self.last_check = time.monotonic(), None, None
 
     def stop(self) -> None:
         self._stopped.set()
@@ -151,7 +151,7 @@ class Sentry:
             began = time.monotonic()
             if woken or self.due_since or self._is_leader():
                 with surviving():
-                    self._look()
+                    self._check()
             else:
                 metrics.WAITING.remove_by_labels({"cluster": self._cluster.name})
             # Demand that had a place at the first look may have lost it since, so a second look follows.
@@ -160,46 +160,48 @@ class Sentry:
             if self._pods_wait:  # a refusal or a grace period may run out, and no watch tells of that
                 rest = min(rest, 5 * soon)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         began, name = time.monotonic(), self._cluster.name
         try:
-            look = take_look(self._declaration(), {name: self.reader})
+            check = check_for_reclaims(self._declaration(), {name: self.reader})
         except SlackwaterError:
             metrics.REACHABLE.labels(name).set(0)
             self.due_since = None
             raise
-        retreat = look.retreat.plan
+        reclaim_only = check.reclaim_only.plan
         metrics.REACHABLE.labels(name).set(1)
-        metrics.record_cluster(name, retreat, look.snapshot)
-        self._pods_wait = isinstance(state := look.snapshot.clusters[name], ClusterState) and has_demand(state)
-        for long_wait in sorted((waits := set(retreat.long_waits())) - self._long_waits):
+        metrics.record_cluster(name, reclaim_only, check.snapshot)
+        self._pods_wait = isinstance(state := check.snapshot.clusters[name], ClusterState) and has_demand(state)
+        for long_wait in sorted((waits := set(reclaim_only.long_waits())) - self._long_waits):
             log(f"warning: {long_wait}")
         self._long_waits = waits
-        lines = list(retreat_lines(retreat))
-        self.last_look = look if began > self._served_at else None
+        lines = list(reclaim_lines(reclaim_only))
+        self.last_check = check if began > self._served_at else None
         if not lines:
             self.due_since = None
-            if _pods_wait_for_a_join(look, name):
+            if _pods_wait_for_a_join(check, name):
                 self._hurry()
         elif self.due_since is None and began > self._served_at:
             self.due_since = began
             self._alarm.set()
         elif (since := self.due_since) and time.monotonic() - since >= PATIENCE * (1 if self._is_leader() else 2):
-            _refuse_a_stranger(look, name)
+            _refuse_a_stranger(check, name)
             for line in lines:
                 log(f"without Pulumi, which has had {time.monotonic() - since:.0f}s: {line}")
-            self._go_direct(retreat.clusters[name])
+            self._go_direct(reclaim_only.clusters[name])
 
-    def _go_direct(self, retreat: ClusterPlan) -> None:
+    def _go_direct(self, reclaim_only: ClusterPlan) -> None:
         metrics.DIRECT.labels(self._cluster.name).inc()
         self._went_direct.set()
-        pools = [pool.goal for pool in retreat.pools.values()]
-        write_retreat(Client(self._cluster.context), pools, retreat.mid.goal if retreat.mid else None, LogReporter())
+        pools = [pool.goal for pool in reclaim_only.pools.values()]
+        write_reclaim_only(
+            Client(self._cluster.context), pools, reclaim_only.mid.goal if reclaim_only.mid else None, LogReporter()
+        )
 
 
-def _refuse_a_stranger(look: Look, name: str) -> None:
+def _refuse_a_stranger(check: ReclaimCheck, name: str) -> None:
     """Pulumi may have failed because the context now leads to another cluster."""
-    state, stack = look.snapshot.clusters[name], look.retreat.plan.stack
+    state, stack = check.snapshot.clusters[name], check.reclaim_only.plan.stack
     if not (isinstance(state, ClusterState) and was_applied_to(state, stack=stack)):
         raise SlackwaterError(
             f"cluster {name} has no mark of the stack {stack}, so nothing is written there without Pulumi; "
@@ -207,11 +209,11 @@ def _refuse_a_stranger(look: Look, name: str) -> None:
         )
 
 
-def _pods_wait_for_a_join(look: Look, name: str) -> bool:
+def _pods_wait_for_a_join(check: ReclaimCheck, name: str) -> bool:
     """As when an autoscaler has added a node for them. Only a full run gives it a role."""
-    (declaration, plan), state = look.retreat, look.snapshot.clusters[name]
+    (declaration, plan), state = check.reclaim_only, check.snapshot.clusters[name]
     if not (isinstance(state, ClusterState) and has_demand(state)):
         return False
     pools = (pool for cluster in declaration.clusters for pool in cluster.pools)
-    drafts = (draft_pool(pool, state.nodes, stack=plan.stack, now=plan.now) for pool in pools)
-    return any(member.was is None for draft in drafts for member in draft.members)
+    drafts = (read_pool_state(pool, state.nodes, stack=plan.stack, now=plan.now) for pool in pools)
+    return any(member.was is None for draft in drafts for member in draft.pool_nodes)

@@ -14,7 +14,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.plan.model import Plan
 from slackwater.plan.namesakes import NAMESAKE
 from slackwater.plan.planner import plan
-from slackwater.plan.reclaim_only import retreat_lines
+from slackwater.plan.reclaim_only import reclaim_lines
 from slackwater.report.preview import Preview, is_mandatory
 from slackwater.report.review import Review
 from slackwater.snapshot import read_live
@@ -84,12 +84,12 @@ class Reconciler:
         if not errors:
             metrics.LAST_SUCCESS.set(time.time())
 
-    def retreat(self, retreat: Handoff, should_stop: Callable[[], bool]) -> None:
-        if lines := list(retreat_lines(retreat.plan)):
+    def reclaim_only(self, reclaim_only: Handoff, should_stop: Callable[[], bool]) -> None:
+        if lines := list(reclaim_lines(reclaim_only.plan)):
             for line in lines:
                 log(line)
             with self._recording("retreat"):
-                Engine(self.good.project, self._organization, should_stop).retreat(retreat)
+                Engine(self.good.project, self._organization, should_stop).reclaim_only(reclaim_only)
 
     def prune_history(self) -> None:
         if self._history_has_grown.is_set():

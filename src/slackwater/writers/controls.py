@@ -13,11 +13,11 @@ from slackwater.kube.nodes import NODES
 from slackwater.mid.plan import MidGoal
 from slackwater.tide.model.leases import PAUSE_LEASE, REASON
 from slackwater.tide.model.marks import is_fenced, marked_pools, read_mark
-from slackwater.tide.model.node_patch import unfence_edit
+from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.writers.mid import apply_mid
-from slackwater.writers.node_patches import edit_nodes
+from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import Reporter
 from slackwater.writers.roles import apply_roles
 
@@ -33,7 +33,7 @@ def pause(client: Client, *, by: str, reason: str) -> None:
         "spec": {"holderIdentity": by, "renewTime": lease_time(datetime.now(UTC))},
     }
     client.apply(_PAUSE, lease)
-    edit_nodes(client, [node.name for node in client.list(NODES) if is_fenced(node)], unfence_edit)
+    patch_nodes(client, [node.name for node in client.list(NODES) if is_fenced(node)], unfence_patch)
 
 
 def resume(client: Client) -> bool:
@@ -64,7 +64,7 @@ def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
     return sorted(reclaimed)
 
 
-def write_retreat(client: Client, pools: Sequence[RolesGoal], mid: MidGoal | None, reporter: Reporter) -> None:
+def write_reclaim_only(client: Client, pools: Sequence[RolesGoal], mid: MidGoal | None, reporter: Reporter) -> None:
     """One pool's failure is raised only after the rest has had its turn."""
     try:
         concurrently(lambda goal: apply_roles(client, goal, reporter), pools)

@@ -31,7 +31,7 @@ from slackwater.writers.progress import NodeEvent, Reporter, record_events
 _SECONDS_BETWEEN_LOOKS = 1
 
 
-class Lookout:
+class DemandMonitor:
     def __init__(self, contexts: Collection[str], *, stack: str) -> None:
         self.alarm: str | None = None
         self._contexts, self._stack = contexts, stack
@@ -76,7 +76,7 @@ class Drain:
         self._deadline = time.monotonic() + _SECONDS_FOR_BINDINGS + self._timeout
         self._fences = Fences(client, goal, steps)
         self._evictor = Evictor(client, deadline=self._deadline)
-        self._lookout = Lookout(neighbours, stack=goal.stack)
+        self._demand_monitor = DemandMonitor(neighbours, stack=goal.stack)
         self._live, self._slow_kinds_due = ClusterState({}), 0.0
         self._rehearsed: set[str] = set()
         self._said: set[str] = set()
@@ -88,7 +88,7 @@ class Drain:
             if passed_over := self._fences.put_up():
                 self._reporter.warn(f"{listed(passed_over)} not lent: gone, or moved by another run since the plan")
             rest = _SECONDS_FOR_BINDINGS
-            with self._lookout:
+            with self._demand_monitor:
                 while self._fences.up and not self._reporter.cancelled.wait(rest):
                     began = time.monotonic()
                     self._round()
@@ -144,7 +144,7 @@ class Drain:
         need = room_needed(
             state, [goal.pool, *others], {*self._fences.up, *self._fences.ahead}, stack=goal.stack, now=now
         )
-        return need or self._lookout.alarm
+        return need or self._demand_monitor.alarm
 
     def _unfenced(self, state: ClusterState) -> dict[str, str]:
         bare = (node.name for node in state.nodes if FENCE_TAINT not in node.spec.taints)

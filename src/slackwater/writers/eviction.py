@@ -103,7 +103,7 @@ def _patch(client: Client, pod: Pod, patch: dict[str, Any], *, subresource: str 
 
 
 @dataclass(frozen=True)
-class Debt:
+class PendingReplacement:
     """An evicted pod whose replacement does not run yet."""
 
     evicted: Pod
@@ -131,7 +131,7 @@ class Replacements:
     """Pods do not say which one they replace, so a controller's new pods answer for its evicted ones in turn."""
 
     def __init__(self) -> None:
-        self.debts: list[Debt] = []
+        self.pending: list[PendingReplacement] = []
         self._evicted: dict[str, list[Pod]] = defaultdict(list)
         self._earlier: dict[str, set[str]] = {}
         self._pods: dict[str, list[Pod]] = {}
@@ -145,13 +145,15 @@ class Replacements:
         self._serving = Counter(_controller(pod) for pod in state.pods if _serves(pod))
         now, terminating = datetime.now(UTC), (pod for pod in state.pods if pod.metadata.deletion_timestamp)
         stopping = {pod.metadata.uid for pod in terminating if not is_overdue(pod, now)}
-        self.debts = []
+        self.pending = []
         for controller, evicted in self._evicted.items():
             new = [pod for pod in self._pods[controller] if pod.metadata.uid not in self._earlier[controller]]
             done = sum(_serves(pod) or pod.status.phase == "Succeeded" for pod in new)
             starting = (pod for pod in new if not (_serves(pod) or pod.finished or pod.metadata.deletion_timestamp))
-            self.debts += [Debt(pod, next(starting, None), pod.metadata.uid in stopping) for pod in evicted[done:]]
-        self._owing = {_controller(debt.evicted) for debt in self.debts}
+            self.pending += [
+                PendingReplacement(pod, next(starting, None), pod.metadata.uid in stopping) for pod in evicted[done:]
+            ]
+        self._owing = {_controller(awaited.evicted) for awaited in self.pending}
 
     def expect(self, evicted: Pod) -> None:
         controller = _controller(evicted)
@@ -160,17 +162,17 @@ class Replacements:
         self._evicted[controller].append(evicted)
         self._serving[controller] -= _serves(evicted)
         self._owing.add(controller)
-        self.debts.append(Debt(evicted, None))
+        self.pending.append(PendingReplacement(evicted, None))
 
     def is_last_standing(self, pod: Pod) -> bool:
         """Evicting it now would take its workload down, which no budget may be there to prevent."""
         controller = _controller(pod)
         return controller in self._owing and _serves(pod) and self._serving[controller] <= 1
 
-    def with_unborn(self, state: ClusterState) -> ClusterState:
+    def with_placeholders(self, state: ClusterState) -> ClusterState:
         """The state with a stand-in for each replacement that is yet to be created, which needs its room too."""
-        unborn = [_stand_in(debt.evicted) for debt in self.debts if debt.replacement is None]
-        return ClusterState({**state.objects, PODS: [*state.all(PODS), *unborn]}) if unborn else state
+        placeholders = [_stand_in(awaited.evicted) for awaited in self.pending if awaited.replacement is None]
+        return ClusterState({**state.objects, PODS: [*state.all(PODS), *placeholders]}) if placeholders else state
 
 
 def _controller(pod: Pod) -> str:
@@ -215,17 +217,19 @@ class Evictor:
         """Returns the state with the replacements that are still to come, and with detached pods as terminating."""
         self._state = state
         self._replacements.observe(state)
-        debts, now = self._replacements.debts, time.monotonic()
-        refused = (debt.evicted.metadata.uid for debt in debts if debt.is_refused and not debt.is_stopping)
+        pending, now = self._replacements.pending, time.monotonic()
+        refused = (
+            awaited.evicted.metadata.uid for awaited in pending if awaited.is_refused and not awaited.is_stopping
+        )
         self._refused_since = {uid: self._refused_since.get(uid, now) for uid in refused}
         if self._detached:
             serving = {pod.metadata.uid for pod in state.pods if is_detached(pod)}
             self._detached = {uid: each for uid, each in self._detached.items() if uid in serving}
-            replaced = self._detached.keys() - {debt.evicted.metadata.uid for debt in debts}
+            replaced = self._detached.keys() - {awaited.evicted.metadata.uid for awaited in pending}
             self._replaced_since = {uid: self._replaced_since.get(uid, now) for uid in replaced}
             pods = (_as_terminating(pod) if pod.metadata.uid in self._detached else pod for pod in state.all(PODS))
             state = ClusterState({**state.objects, PODS: pods})
-        return self._replacements.with_unborn(state)
+        return self._replacements.with_placeholders(state)
 
     def reattach(self, nodes: Collection[str]) -> None:
         """Put the detached pods of nodes that are given up back in their ReplicaSets."""
@@ -237,13 +241,15 @@ class Evictor:
         """Why the whole drain must end."""
         long_ago = time.monotonic() - _SECONDS_UNSCHEDULABLE
         stuck = {uid for uid, since in self._refused_since.items() if since < long_ago}
-        return next((str(debt) for debt in self._replacements.debts if debt.evicted.metadata.uid in stuck), None)
+        return next(
+            (str(awaited) for awaited in self._replacements.pending if awaited.evicted.metadata.uid in stuck), None
+        )
 
     def unfinished(self, evictions: Sequence[Eviction]) -> dict[str, str]:
         """What each node that cannot be switched yet is waiting for."""
         evictions = [*self._detached.values(), *evictions]
         causes = {each.node: f"{each.pod.key} is still to be evicted" for each in reversed(evictions)}
-        causes |= {debt.evicted.spec.node_name: str(debt) for debt in reversed(self._replacements.debts)}
+        causes |= {awaited.evicted.spec.node_name: str(awaited) for awaited in reversed(self._replacements.pending)}
         refused = (each for each in evictions if each.pod.metadata.uid in self._refusals)
         return causes | {each.node: self._refusals[each.pod.metadata.uid] for each in refused}
 
@@ -253,8 +259,8 @@ class Evictor:
         for uid, eviction in self._detached.items():
             if now - self._replaced_since.get(uid, math.inf) >= (eviction.overlap or 0):
                 self._try(evict, eviction)
-        unbound = {debt.evicted.metadata.uid for debt in self._replacements.debts if not debt.is_bound}
-        is_refused = any(debt.is_refused for debt in self._replacements.debts)
+        unbound = {awaited.evicted.metadata.uid for awaited in self._replacements.pending if not awaited.is_bound}
+        is_refused = any(awaited.is_refused for awaited in self._replacements.pending)
         if is_refused or (unbound & self._awaited and now - self._last_wave < _SECONDS_TO_BIND):
             return
         workloads = [list(pods) for _, pods in groupby(evictions, key=lambda each: each.pod.metadata.controller)]

@@ -10,11 +10,11 @@ from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import Node
 from slackwater.tide.model.marks import FENCE, FENCE_TAINT, MARK, Fence, current_role, read_mark
-from slackwater.tide.model.node_patch import NodeEdit, edit_for, role_edit, unfence_edit
+from slackwater.tide.model.node_patch import NodePatch, patch_for, role_patch, unfence_patch
 from slackwater.tide.model.plan import RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.pools import belongs_elsewhere
-from slackwater.writers.node_patches import edit_nodes, objection_to
+from slackwater.writers.node_patches import objection_to, patch_nodes
 from slackwater.writers.progress import NodeEvent, move_event
 
 
@@ -33,15 +33,15 @@ class Fences:
         goal, now = self._goal, datetime.now(UTC)
         expected = {**self.ahead, **{name: step.role for name, step in self.up.items()}}
 
-        def edit(node: Node) -> NodeEdit | None:
+        def edit(node: Node) -> NodePatch | None:
             if current_role(node, goal.pool) != expected[node.name] or self._is_taken(node):
                 return None
             fence = Fence(stack=goal.stack, pool=goal.pool.name, to_role=goal.roles[node.name], since=now)
             taints = () if FENCE_TAINT in node.spec.taints else (FENCE_TAINT,)
             stray = tuple(taint for taint in node.spec.taints if taint.key == FENCE and taint != FENCE_TAINT)
-            return NodeEdit(labels={}, annotations={FENCE: fence.encode()}, remove_taints=stray, add_taints=taints)
+            return NodePatch(labels={}, annotations={FENCE: fence.encode()}, remove_taints=stray, add_taints=taints)
 
-        edited = edit_nodes(self._client, list(expected), edit)
+        edited = patch_nodes(self._client, list(expected), edit)
         self.ahead = {name: role for name, role in self.ahead.items() if name in edited.written}
         roles = {name: current_role(node, goal.pool) for name, node in edited.declined.items()} | dict.fromkeys(
             edited.gone
@@ -55,7 +55,7 @@ class Fences:
         now = datetime.now(UTC)
 
         def objection(node: Node) -> str | None:
-            return objection_to(self._client, node, edit_for(node, self.up[node.name], self._goal, now=now))
+            return objection_to(self._client, node, patch_for(node, self.up[node.name], self._goal, now=now))
 
         found = zip(nodes, concurrently(objection, nodes), strict=True)
         return {node.name: f"its labels and taints cannot be changed: {cause}" for node, cause in found if cause}
@@ -64,10 +64,10 @@ class Fences:
         """Only under the fence: whoever takes it off has stopped the loan. Returns an Event for each that moved."""
         now = datetime.now(UTC)
 
-        def edit(node: Node) -> NodeEdit | None:
-            return edit_for(node, self.up[node.name], self._goal, now=now) if FENCE_TAINT in node.spec.taints else None
+        def edit(node: Node) -> NodePatch | None:
+            return patch_for(node, self.up[node.name], self._goal, now=now) if FENCE_TAINT in node.spec.taints else None
 
-        switched = edit_nodes(self._client, nodes, edit).written
+        switched = patch_nodes(self._client, nodes, edit).written
         events = [move_event(node, self.up[name], self._goal) for name, node in switched.items()]
         self._settle({name: self._goal.roles[name] for name in switched})
         return events
@@ -76,27 +76,27 @@ class Fences:
         try:
             self.take_down(self.up, disturbed=disturbed)
         finally:
-            edit_nodes(self._client, list(self.ahead), unfence_edit)
+            patch_nodes(self._client, list(self.ahead), unfence_patch)
 
     def take_down(self, nodes: Collection[str], *, disturbed: Collection[str]) -> None:
         """A node that lost pods in vain gets the cooldown, so that the next run does not evict them again."""
         pool, now = self._goal.pool, datetime.now(UTC)
 
-        def edit(node: Node) -> NodeEdit:
+        def edit(node: Node) -> NodePatch:
             if (current_role(node, pool) or Role.ONLINE) is not Role.ONLINE or self._is_taken(node):
-                return unfence_edit(node)
+                return unfence_patch(node)
             tainted = pool.keys.evict_offline_taint in node.spec.taints
-            online = role_edit(node, Role.ONLINE, tainted=tainted, stack=self._goal.stack, pool=pool, now=now)
+            online = role_patch(node, Role.ONLINE, tainted=tainted, stack=self._goal.stack, pool=pool, now=now)
             return _cooling_down(node, online, datetime.now(UTC)) if node.name in disturbed else online
 
         joined: Role | None
         try:
-            edited, joined = edit_nodes(self._client, list(nodes), edit), Role.ONLINE
+            edited, joined = patch_nodes(self._client, list(nodes), edit), Role.ONLINE
         except ClusterError as error:
             if not error.is_denied_by_admission:
                 raise
             # A node that was to join the pool may not be given its labels, but must lose its fence.
-            edited, joined = edit_nodes(self._client, list(nodes), unfence_edit), None
+            edited, joined = patch_nodes(self._client, list(nodes), unfence_patch), None
         roles = {name: current_role(node, pool) or joined for name, node in edited.written.items()}
         self._settle(roles | dict.fromkeys(edited.gone))
 
@@ -108,7 +108,7 @@ class Fences:
         self.up = {name: step for name, step in self.up.items() if name not in roles}
 
 
-def _cooling_down(node: Node, edit: NodeEdit, now: datetime) -> NodeEdit:
+def _cooling_down(node: Node, edit: NodePatch, now: datetime) -> NodePatch:
     annotations = {key: value for key, value in (node.metadata.annotations | edit.annotations).items() if value}
     mark = read_mark(replace(node, metadata=replace(node.metadata, annotations=annotations)))
     cooling = {MARK: replace(mark, online_since=now).encode()} if mark else {}

@@ -7,10 +7,10 @@ import msgspec
 from slackwater.kube.api.client import CONNECTIONS, Client
 from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import NODES
-from slackwater.mid.marks import KEYS, MAPS, MARK, Mark, Published, fields_of
+from slackwater.mid.marks import KEYS, MAPS, MARK, MidMark, Published, fields_of
 from slackwater.mid.plan import MidGoal, MidWrite
 from slackwater.text import counted
-from slackwater.writers.node_patches import NodeCopies
+from slackwater.writers.node_patches import NodeCache
 
 # Roles are written at the same time, and are more urgent.
 _AT_ONCE = CONNECTIONS // 2
@@ -21,11 +21,11 @@ def apply_mid(client: Client, goal: MidGoal, *, progress: Callable[[str], None])
     if not goal.pending:
         return goal
     progress(f"writing Mid on {counted(len(goal.pending), 'node')}")
-    copies = NodeCopies(client, [write.node for write in goal.pending])
+    cache = NodeCache(client, [write.node for write in goal.pending])
 
     def written(write: MidWrite) -> bool:
-        copy = copies.newest(write.node)
-        return copy is not None and _write(copies, Published.on(copy.as_node()), write.mark, stack=goal.stack)
+        copy = cache.newest(write.node)
+        return copy is not None and _write(cache, Published.on(copy.as_node()), write.mark, stack=goal.stack)
 
     # Withdrawals go first: they stop pods from landing on room that may not be there.
     writes = sorted(goal.pending, key=lambda write: write.node in goal.nodes)
@@ -43,11 +43,11 @@ def withdraw_mid(client: Client, goal: MidGoal) -> None:
     published = map(Published.on, client.list(NODES))
     # Values that were right when we found them carry no mark, but were ours to keep fresh from then on.
     ours = [live for live in published if live.mark or (live.fields and live.node.name in goal.nodes)]
-    copies = NodeCopies(client, ())
-    concurrently(lambda live: _write(copies, live, None, stack=goal.stack), ours)
+    cache = NodeCache(client, ())
+    concurrently(lambda live: _write(cache, live, None, stack=goal.stack), ours)
 
 
-def _write(copies: NodeCopies, live: Published, mark: Mark | None, *, stack: str) -> bool:
+def _write(cache: NodeCache, live: Published, mark: MidMark | None, *, stack: str) -> bool:
     held = live.held_by_koordinator
     may_take = mark is not None and mark.took_over and not live.taken_before
     if live.other_stack(stack) or (held and mark and not may_take):
@@ -59,7 +59,7 @@ def _write(copies: NodeCopies, live: Published, mark: Mark | None, *, stack: str
         "metadata": {"annotations": {MARK: str(mark) if mark else None}},
         "status": {} if held and not mark else status,
     }
-    return copies.patch(live.node.name, patch, subresource="status")
+    return cache.patch(live.node.name, patch, subresource="status")
 
 
 def _quantity(amount: int | None) -> str | None:

@@ -20,7 +20,7 @@ from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.read import LIST_FROM, concurrently, read_named
 from slackwater.kube.nodes import NODES, Node, NodeSpec, NodeStatus
 from slackwater.kube.objects import Kind, ManagedMetadata, Object, View
-from slackwater.tide.model.node_patch import NodeEdit
+from slackwater.tide.model.node_patch import NodePatch
 
 # Beyond this, so many kubelets have reported that their conflicts cost more than a new list.
 _SECONDS_FRESH = 30
@@ -30,7 +30,7 @@ class _VerbatimSpec(View, frozen=True, kw_only=True):
     taints: tuple[dict[str, Any], ...] = ()
 
 
-class NodeCopy(Object, frozen=True, kw_only=True):
+class CachedNode(Object, frozen=True, kw_only=True):
     """Its taints keep every field, since other people's must be written back as they were."""
 
     metadata: ManagedMetadata
@@ -42,12 +42,12 @@ class NodeCopy(Object, frozen=True, kw_only=True):
         return Node(metadata=self.metadata, spec=spec, status=self.status)
 
 
-_COPIES = Kind(api_version=NODES.api_version, name=NODES.name, plural=NODES.plural, view=NodeCopy)
+_COPIES = Kind(api_version=NODES.api_version, name=NODES.name, plural=NODES.plural, view=CachedNode)
 
 
 class _Seen(NamedTuple):
     at: float
-    copy: NodeCopy | None
+    copy: CachedNode | None
     """`None` if the node is gone."""
     is_trusted: bool = True
 
@@ -56,7 +56,7 @@ class _Shelf(dict[str, _Seen]):
     def __init__(self) -> None:
         self.listing, self._storing = threading.Lock(), threading.Lock()
 
-    def store(self, name: str, copy: NodeCopy | None, *, asked: float) -> None:
+    def store(self, name: str, copy: CachedNode | None, *, asked: float) -> None:
         """Answers to requests that overlapped may come in either order, so then neither is trusted."""
         with self._storing:
             self[name] = _Seen(time.monotonic(), copy, is_trusted=name not in self or self[name].at < asked)
@@ -72,7 +72,7 @@ class _Shelf(dict[str, _Seen]):
 _shelves: WeakKeyDictionary[Client, _Shelf] = WeakKeyDictionary()
 
 
-class NodeCopies:
+class NodeCache:
     """Safe to use from any thread."""
 
     def __init__(self, client: Client, names: Collection[str]) -> None:
@@ -84,7 +84,7 @@ class NodeCopies:
         with self._shelf.listing:
             self._read([name for name in names if not self._shelf.is_fresh(name)])
 
-    def newest(self, name: str) -> NodeCopy | None:
+    def newest(self, name: str) -> CachedNode | None:
         seen = self._shelf.get(name)
         return seen.copy if seen and seen.is_trusted else self._client.get(_COPIES, name)
 
@@ -111,17 +111,17 @@ _ATTEMPTS = 20
 
 
 @dataclasses.dataclass(frozen=True)
-class Edited:
+class PatchResult:
     written: dict[str, Node]
     """The nodes that now have their edit, as they were just before it."""
     declined: dict[str, Node]
     gone: list[str]
 
 
-def edit_nodes(client: Client, names: Collection[str], edit: Callable[[Node], NodeEdit | None]) -> Edited:
+def patch_nodes(client: Client, names: Collection[str], edit: Callable[[Node], NodePatch | None]) -> PatchResult:
     """`edit` sees a node afresh after each conflict, and declines with `None`."""
-    copies, edited = NodeCopies(client, names), Edited({}, {}, [])
-    for name, (node, done) in zip(names, concurrently(lambda name: _edit(copies, name, edit), names), strict=True):
+    cache, edited = NodeCache(client, names), PatchResult({}, {}, [])
+    for name, (node, done) in zip(names, concurrently(lambda name: _edit(cache, name, edit), names), strict=True):
         if node is None:
             edited.gone.append(name)
         else:
@@ -129,7 +129,7 @@ def edit_nodes(client: Client, names: Collection[str], edit: Callable[[Node], No
     return edited
 
 
-def objection_to(client: Client, node: Node, edit: NodeEdit) -> str | None:
+def objection_to(client: Client, node: Node, edit: NodePatch) -> str | None:
     """What admission has against the edit, from a dry run."""
     # Without a version, so that a kubelet's report cannot cause a conflict. Nothing is stored.
     patch = {
@@ -145,14 +145,14 @@ def objection_to(client: Client, node: Node, edit: NodeEdit) -> str | None:
     return None
 
 
-def _edit(copies: NodeCopies, name: str, edit: Callable[[Node], NodeEdit | None]) -> tuple[Node | None, bool]:
+def _edit(cache: NodeCache, name: str, edit: Callable[[Node], NodePatch | None]) -> tuple[Node | None, bool]:
     attempts_left = _ATTEMPTS
-    while copy := copies.newest(name):
+    while copy := cache.newest(name):
         node = copy.as_node()
         if not (wanted := edit(node)):
             return node, wanted is not None
         try:
-            return (node, True) if copies.patch(name, _patch(copy, node, wanted)) else (None, False)
+            return (node, True) if cache.patch(name, _patch(copy, node, wanted)) else (None, False)
         except ClusterError as error:
             attempts_left -= 1
             if error.status != HTTPStatus.CONFLICT or not attempts_left:
@@ -160,7 +160,7 @@ def _edit(copies: NodeCopies, name: str, edit: Callable[[Node], NodeEdit | None]
     return None, False
 
 
-def _patch(copy: NodeCopy, node: Node, edit: NodeEdit) -> dict[str, Any]:
+def _patch(copy: CachedNode, node: Node, edit: NodePatch) -> dict[str, Any]:
     metadata = {
         "resourceVersion": copy.metadata.resource_version,
         "labels": edit.labels,

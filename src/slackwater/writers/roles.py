@@ -23,7 +23,7 @@ from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.text import counted, listed
 from slackwater.tide.drain_check import recheck_room
 from slackwater.tide.model.marks import MARK, current_role, read_fence, read_mark
-from slackwater.tide.model.node_patch import NodeEdit, edit_for, release_edit, unfence_edit
+from slackwater.tide.model.node_patch import NodePatch, patch_for, release_patch, unfence_patch
 from slackwater.tide.model.ownership import FINALIZER
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.pods import is_detached, needs_online_label, offline_work, victims
@@ -39,7 +39,7 @@ from slackwater.writers.eviction import (
     mark_disrupted,
     reattach,
 )
-from slackwater.writers.node_patches import edit_nodes
+from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Reporter, move_event, record_events
 
 Roles = dict[str, Role | None]
@@ -101,19 +101,19 @@ def _write(
     can_delete = any(taint.effect == "NoExecute" for taint in goal.pool.keys.taints)
     tenants = read_pods_on(client, [step.node for step in steps if step.tainted and can_delete])
 
-    def edit(node: Node) -> NodeEdit | None:
+    def edit(node: Node) -> NodePatch | None:
         step, role = by_node[node.name], goal.roles.get(node.name)
         is_taken = role is not None and belongs_elsewhere(node, goal.pool, stack=goal.stack)
         if step.action is not Action.UNFENCE and (is_taken or current_role(node, goal.pool) not in (step.role, role)):
             reporter.warn(f"{node.name} is left as it is: another run has moved it since the plan")
             return None
-        wanted = edit_for(node, step, goal, now=now)
+        wanted = patch_for(node, step, goal, now=now)
         if not (lost := victims(tenants, node.name, wanted.add_taints, keys=goal.pool.keys)):
             return wanted
         reporter.warn(f"{node.name} goes without its taint, which would delete {listed([pod.key for pod in lost])}")
-        return edit_for(node, replace(step, tainted=False), goal, now=now) if role and role.serves_online else None
+        return patch_for(node, replace(step, tainted=False), goal, now=now) if role and role.serves_online else None
 
-    edited = edit_nodes(client, list(by_node), edit)
+    edited = patch_nodes(client, list(by_node), edit)
     roles: Roles = {
         **{name: goal.roles.get(name) for name in edited.written},
         **{name: current_role(node, goal.pool) for name, node in edited.declined.items()},
@@ -142,14 +142,14 @@ def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
             f"no pod is evicted from {listed(later)} in this run: their places are not free yet, or no pod waits"
         )
 
-    def note(node: Node) -> NodeEdit | None:
+    def note(node: Node) -> NodePatch | None:
         if not (mark := read_mark(node)):
             return None
         encoded = replace(mark, made_room_at=now).encode()
-        return NodeEdit(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
+        return NodePatch(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
 
     # The mark comes first, so that no failure leads to a second round of evictions for the same pod.
-    noted = edit_nodes(client, list(evictions), note).written
+    noted = patch_nodes(client, list(evictions), note).written
     for pod in (pod for name in noted for pod in evictions[name]):
         try:
             evict(client, pod)
@@ -167,17 +167,17 @@ def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
     keep_online_label = needs_online_label(state, goal.pool.keys)
     handed_back = run_by_katalyst(client, goal.pool.name)
 
-    def edit(node: Node) -> NodeEdit | None:
+    def edit(node: Node) -> NodePatch | None:
         if not _is_member(node, goal):
             fence = read_fence(node)
-            return unfence_edit(node) if fence and (fence.stack, fence.pool) == (goal.stack, goal.pool.name) else None
+            return unfence_patch(node) if fence and (fence.stack, fence.pool) == (goal.stack, goal.pool.name) else None
         if handed_back:
-            unfence = unfence_edit(node)
+            unfence = unfence_patch(node)
             mark = {MARK: None} if MARK in node.metadata.annotations else {}
             return dataclasses.replace(unfence, annotations=unfence.annotations | mark)
-        return release_edit(node, keys=goal.pool.keys, keep_online_label=keep_online_label)
+        return release_patch(node, keys=goal.pool.keys, keep_online_label=keep_online_label)
 
-    released = edit_nodes(client, [node.name for node in state.nodes if edit(node)], edit).written
+    released = patch_nodes(client, [node.name for node in state.nodes if edit(node)], edit).written
     concurrently(
         partial(reattach, client), filter(is_detached, (pod for node in released for pod in state.pods_on(node)))
     )

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from slackwater.errors import PartlyWrittenError, SlackwaterError
-from slackwater.federation.members.deployments import Holding
+from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.federation.model.kinds import AUTOSCALERS
 from slackwater.federation.model.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
 from slackwater.federation.model.plan import Split, WorkloadGoal
@@ -47,38 +47,40 @@ class Site:
         """Fail soon on a member that is down, where a read would wait and retry."""
         self._client.request("GET", "/healthz", timeout=_HEALTH_TIMEOUT, retry=False)
 
-    def read(self) -> Holding | None:
+    def read(self) -> MemberDeployment | None:
         if (live := self._client.get(DEPLOYMENTS, self.goal.name, namespace=self.goal.namespace)) is None:
             return None
         autoscalers = self._client.list(AUTOSCALERS, namespace=self.goal.namespace)
         targeted = any(autoscaler.deployment_key == self.goal.key for autoscaler in autoscalers)
-        return Holding(member=self.member, live=live, has_autoscaler=targeted)
+        return MemberDeployment(member=self.member, live=live, has_autoscaler=targeted)
 
-    def read_ours(self) -> Holding | None:
+    def read_ours(self) -> MemberDeployment | None:
         """Under an old name of the member, the Deployment that now has the new one is not this site's."""
-        holding = self.read()
-        if holding is None or holding.reconciler or not holding.is_ours(self.goal.stack, self.goal.split):
+        deployed = self.read()
+        if deployed is None or deployed.reconciler or not deployed.is_ours(self.goal.stack, self.goal.split):
             return None
         return (
-            None if holding.mark and holding.mark.member in self.goal.split.shares.keys() - {self.member} else holding
+            None
+            if deployed.mark and deployed.mark.member in self.goal.split.shares.keys() - {self.member}
+            else deployed
         )
 
     def apply(self, count: int) -> None:
         """Create or update the Deployment. Whose it is, is judged again: the plan may be old."""
         retrying_conflicts(lambda: self._apply(count))
 
-    def scale(self, holding: Holding, count: int) -> None:
-        mark = next_mark(self.goal, self.member, holding, count).encode()
-        patch = {"metadata": {"uid": holding.live.metadata.uid, "annotations": {WORKLOAD_MARK: mark}}}
-        self._client.merge_patch(self._path, patch if holding.autoscaled else patch | {"spec": {"replicas": count}})
+    def scale(self, deployed: MemberDeployment, count: int) -> None:
+        mark = next_mark(self.goal, self.member, deployed, count).encode()
+        patch = {"metadata": {"uid": deployed.live.metadata.uid, "annotations": {WORKLOAD_MARK: mark}}}
+        self._client.merge_patch(self._path, patch if deployed.autoscaled else patch | {"spec": {"replicas": count}})
 
-    def remove(self, holding: Holding, *, empty: bool) -> None:
+    def remove(self, deployed: MemberDeployment, *, empty: bool) -> None:
         """Delete one that we created, and release one that we adopted: `empty` if its replicas went elsewhere."""
-        uid = holding.live.metadata.uid
-        if not holding.was_adopted(self.goal.stack, self.goal.split):
+        uid = deployed.live.metadata.uid
+        if not deployed.was_adopted(self.goal.stack, self.goal.split):
             self._client.delete(self._path, uid=uid)
             return
-        spec = {"replicas": 0} if empty and not holding.autoscaled else {}
+        spec = {"replicas": 0} if empty and not deployed.autoscaled else {}
         self._client.merge_patch(
             self._path, {"metadata": {"uid": uid, "annotations": {WORKLOAD_MARK: None}}, "spec": spec}
         )
@@ -90,30 +92,30 @@ class Site:
         self._client.merge_patch(NAMESPACES.path(NOTE_NAMESPACE), patch)
 
     def _apply(self, count: int) -> None:
-        goal, holding = self.goal, self.read()
+        goal, deployed = self.goal, self.read()
         metadata = dict(goal.deployment["metadata"])
-        if holding is None:
+        if deployed is None:
             self._create_namespace()
-        elif refusal := holding.refusal(goal.stack, goal.split, adopt=goal.adopt):
+        elif refusal := deployed.refusal(goal.stack, goal.split, adopt=goal.adopt):
             raise SlackwaterError(refusal)
-        elif holding.mark and holding.mark.split.serial > goal.split.serial:
+        elif deployed.mark and deployed.mark.split.serial > goal.split.serial:
             raise SlackwaterError("it holds a later split than this plan knows of; plan again")
         else:
-            if earlier_managers(holding.live.metadata.managed_fields):
-                self._take_over_fields(holding)
-                holding = self.read() or holding
-            metadata["uid"] = holding.live.metadata.uid
-            if holding.autoscaled:
+            if earlier_managers(deployed.live.metadata.managed_fields):
+                self._take_over_fields(deployed)
+                deployed = self.read() or deployed
+            metadata["uid"] = deployed.live.metadata.uid
+            if deployed.autoscaled:
                 # Left out of an apply, the count would be reset to 1. So it is repeated, unless it has just changed.
-                count, metadata["resourceVersion"] = holding.standing, holding.live.metadata.resource_version
-        mark = next_mark(goal, self.member, holding, count).encode()
+                count, metadata["resourceVersion"] = deployed.desired_replicas, deployed.live.metadata.resource_version
+        mark = next_mark(goal, self.member, deployed, count).encode()
         metadata["annotations"] = {**metadata.get("annotations", {}), WORKLOAD_MARK: mark}
         spec = {**goal.deployment["spec"], "replicas": count}
         self._client.apply(self._path, {**goal.deployment, "metadata": metadata, "spec": spec})
 
-    def _take_over_fields(self, holding: Holding) -> None:
+    def _take_over_fields(self, deployed: MemberDeployment) -> None:
         """As kubectl does on its way to server-side apply. Only the record of who owns what changes."""
-        metadata, live = holding.live.metadata, self._client.get_json(self._path)
+        metadata, live = deployed.live.metadata, self._client.get_json(self._path)
         if live is None or live["metadata"]["resourceVersion"] != metadata.resource_version:
             raise ClusterError(self.context, f"the Deployment {self.goal.key} keeps changing", HTTPStatus.CONFLICT)
         taken = [*filter(is_ours, metadata.managed_fields), *earlier_managers(metadata.managed_fields)]
@@ -140,7 +142,7 @@ class Site:
 Report = Callable[[str], None]
 
 # Short, because the stack is locked meanwhile. Each later run takes a move as far as it can go.
-_HANDOVER_SECONDS = 15.0
+_MIGRATION_SECONDS = 15.0
 _POLL_SECONDS = 0.5
 
 
@@ -154,8 +156,8 @@ def apply_workload(
         _refuse_a_blind_split(goal, previous)
     run = _Run(goal, previous, progress, warn or progress)
     run.write()
-    deadline = time.monotonic() + (_HANDOVER_SECONDS if previous is None or previous.split != goal.split else 0)
-    while run.hand_over() and not run.failures and time.monotonic() < deadline:
+    deadline = time.monotonic() + (_MIGRATION_SECONDS if previous is None or previous.split != goal.split else 0)
+    while run.migrate() and not run.failures and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     if run.failures:
         # The old goal stands, but a Deployment may now exist in any member that was tried.
@@ -172,8 +174,8 @@ def remove_workload(goal: WorkloadGoal) -> None:
         site = Site(goal, member, context)
         with noting_failure(failures, member):
             site.probe()
-            if holding := site.read_ours():
-                site.remove(holding, empty=False)
+            if deployed := site.read_ours():
+                site.remove(deployed, empty=False)
             if member == goal.witness:
                 site.write_note(keep=False)
     if failures:
@@ -215,17 +217,17 @@ class _Run:
         self.planned = {member for member, step in goal.pending.items() if step.deployment}
         had = previous.replicas if previous else {}
         self.counts = {member: count for member, count in had.items() if count > goal.replicas.get(member, -1)}
-        self.givers = self.counts.keys() | goal.pending.keys() - goal.replicas.keys()
+        self.sources = self.counts.keys() | goal.pending.keys() - goal.replicas.keys()
 
     def write(self) -> None:
         """Apply the manifest and the new split. Nobody shrinks here, so the order of members does not matter."""
         for member in sorted(self.planned & self.goal.replicas.keys()):
             with noting_failure(self.failures, member):
-                share, holding = self.goal.replicas[member], self.sites[member].read()
-                count = max(share, holding.standing) if holding and self._split.receivers else share
+                share, deployed = self.goal.replicas[member], self.sites[member].read()
+                count = max(share, deployed.desired_replicas) if deployed and self._split.receivers else share
                 self.progress(f"{member}: {count} replicas")
                 self.sites[member].apply(count)
-                self.givers |= {member} if count > share else set()
+                self.sources |= {member} if count > share else set()
         old_witness = self.previous and self.previous.witness
         for member, site in self.sites.items():
             step = self.goal.pending.get(member)
@@ -234,29 +236,31 @@ class _Run:
                     site.probe()
                     site.write_note(keep=member == self.goal.witness)
 
-    def hand_over(self) -> bool:
+    def migrate(self) -> bool:
         """Shrink the givers as far as the receivers allow, and say whether any still has replicas to give."""
         shares = self.goal.replicas
-        holdings = (
-            self._read({*self.givers, *(self._split.shares if self._split.receivers else ())}) if self.givers else {}
+        deployments = (
+            self._read({*self.sources, *(self._split.shares if self._split.receivers else ())}) if self.sources else {}
         )
-        counts = counts_now(self._split, holdings)
+        counts = counts_now(self._split, deployments)
         self.counts = {member: count for member, count in self.counts.items() if member in self.unread}
-        for member in sorted(self.givers & holdings.keys()):
-            holding, site = holdings[member], self.sites[member]
+        for member in sorted(self.sources & deployments.keys()):
+            deployed, site = deployments[member], self.sites[member]
             with noting_failure(self.failures, member):
                 if member not in counts:
                     self.progress(f"{member}: removing it")
-                    site.remove(holding, empty=bool(self.goal.deployment))
+                    site.remove(deployed, empty=bool(self.goal.deployment))
                     continue
                 count = counts[member]
-                if count != holding.live.spec.replicas or holding.mark != next_mark(self.goal, member, holding, count):
-                    site.scale(holding, count)
-                if count > shares.get(member, -1) and not (holding.autoscaled and member in shares):
+                if count != deployed.live.spec.replicas or deployed.mark != next_mark(
+                    self.goal, member, deployed, count
+                ):
+                    site.scale(deployed, count)
+                if count > shares.get(member, -1) and not (deployed.autoscaled and member in shares):
                     self.progress(f"{member}: keeps {count} replicas until others are available")
                     self.counts[member] = count
-        self.givers = self.counts.keys() - self.unread.keys()
-        return bool(self.givers)
+        self.sources = self.counts.keys() - self.unread.keys()
+        return bool(self.sources)
 
     def achieved(self) -> WorkloadGoal:
         for member in sorted(self.counts.keys() & self.unread.keys()):
@@ -275,14 +279,14 @@ class _Run:
         blind = split.serial == 1 and self.previous is not None and self.previous.replicas.keys() - split.shares.keys()
         return msgspec.structs.replace(split, receivers=dict.fromkeys(split.shares, 0)) if blind else split
 
-    def _read(self, members: set[str]) -> dict[str, Holding]:
-        holdings = {}
+    def _read(self, members: set[str]) -> dict[str, MemberDeployment]:
+        deployments = {}
         for member in sorted(members & self.sites.keys() - self.unread.keys() - self.failures.keys()):
             with noting_failure(self.failures if member in self.planned else self.unread, member):
                 self.sites[member].probe()
-                if holding := self.sites[member].read_ours():
-                    holdings[member] = holding
-        return holdings
+                if deployed := self.sites[member].read_ours():
+                    deployments[member] = deployed
+        return deployments
 
 
 @contextmanager

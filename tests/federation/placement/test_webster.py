@@ -5,7 +5,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slackwater.federation.placement.webster import Limits, apportion, divide, tie_break
+from slackwater.federation.placement.webster import ReplicaBounds, apportion, divide, tie_break
 
 UNBOUNDED = 10**10
 
@@ -27,7 +27,9 @@ def plain(total, weights, *, least=None, workload="shop/web"):
 
 def divided(total, fleet, *, keep=None, room=None):
     weights, least, most = fleet
-    limits = {name: Limits(least=least[name], most=most[name], keep=(keep or {}).get(name, 0)) for name in weights}
+    limits = {
+        name: ReplicaBounds(least=least[name], most=most[name], keep=(keep or {}).get(name, 0)) for name in weights
+    }
     return divide(total, weights, limits, room=lambda name, _: (room or {}).get(name, UNBOUNDED), workload="a/b").shares
 
 

@@ -68,7 +68,7 @@ def test_a_plan_that_a_drain_budget_has_cut_short_is_followed_up():
     items = [*(node(f"n{n}", "online") for n in range(4)), *(pod(f"web-{n}", f"n{n}") for n in range(4))]
     for is_last in (False, False, True):
         planned = plan(items, max_drains_per_run=1)
-        assert [bool(step.situation) for step in planned.goal.pending if step.action == "drain"] == [is_last]
+        assert [bool(step.fingerprint) for step in planned.goal.pending if step.action == "drain"] == [is_last]
         items = applied(items, planned)
 
 

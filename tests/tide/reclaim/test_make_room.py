@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from slackwater.kube.pods import DO_NOT_DISRUPT
 from slackwater.tide.drain_check import recheck_room
 from slackwater.tide.model.marks import MARK, read_mark
-from slackwater.tide.planner import plan_tide_retreat
+from slackwater.tide.planner import plan_reclaims
 from testkit.objects import NOW, budget, node, pod, refused, state_of
 from testkit.tide import STACK, applied, moves, plan, plan_all, pool
 from tests.support.offline import marked
@@ -34,7 +34,7 @@ def test_just_enough_pods_move_to_a_node_that_is_reclaimed_for_them():
 
 
 def test_a_retreat_makes_only_the_reclaim():
-    planned = plan_all([*packed(), MODEL], pool(), planner=plan_tide_retreat)["general"]
+    planned = plan_all([*packed(), MODEL], pool(), planner=plan_reclaims)["general"]
 
     assert moves(planned) == {"n1": "online"}
     assert not any(step.makes_room for step in planned.goal.pending)

@@ -3,7 +3,7 @@
 import pytest
 
 from slackwater.kube.pods import DO_NOT_DISRUPT
-from slackwater.tide.planner import plan_tide_retreat
+from slackwater.tide.planner import plan_reclaims
 from testkit.objects import ago, anchor, daemon, node, pod, with_status
 from testkit.tide import moves, plan, plan_all, pool
 
@@ -57,7 +57,7 @@ def test_grace_is_cut_only_on_the_nodes_that_pods_wait_for():
     assert sorted(step.urgent for step in for_both.values()) == [False, True]
 
 
-@pytest.mark.parametrize("planner", [None, plan_tide_retreat], ids=["plan", "retreat"])
+@pytest.mark.parametrize("planner", [None, plan_reclaims], ids=["plan", "retreat"])
 @pytest.mark.parametrize("role", ["online", "reserve-online"])
 @pytest.mark.parametrize("options", [EVERYTHING, {"terminating": 3000, **SLOW}], ids=["running", "in a long grace"])
 def test_offline_pods_on_an_online_node_are_ended_when_a_pod_waits_and_not_before(options, role, planner):

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from slackwater.declaration.pools import is_offline
-from slackwater.federation.capacity.nodes import Floor, PlannedNodes
+from slackwater.federation.capacity.nodes import CapacityTable, PlannedNodes
 from slackwater.federation.capacity.template import Replica
 from slackwater.federation.members.member import Crowd, Member
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.placement import NOWHERE, place
-from slackwater.scheduling.pod_index import UNBOUND, Census
+from slackwater.scheduling.pod_index import UNBOUND, PodIndex
 from slackwater.scheduling.shapes import Shape
 
 
-class Rooms:
+class Estimators:
     """Each workload is measured against the pods that exist, not against the other workloads of the plan."""
 
     def __init__(self, members: Mapping[str, Member], replicas: Iterable[Replica]) -> None:
@@ -24,12 +24,12 @@ class Rooms:
         lending = any(member.lent for member in members.values())
         self._reclaimed = _Outlook(members, entangled, reclaiming=True) if lending else self._as_planned
 
-    def of(self, replica: Replica, own: Mapping[str, Sequence[Crowd]]) -> "Room":
+    def of(self, replica: Replica, own: Mapping[str, Sequence[Crowd]]) -> "ReplicaEstimator":
         online = not any(is_offline(replica.pod, keys) for keys in self._keys)
-        return Room(self._reclaimed if online else self._as_planned, replica, own)
+        return ReplicaEstimator(self._reclaimed if online else self._as_planned, replica, own)
 
 
-class Room:
+class ReplicaEstimator:
     """One workload's room. The cheaper answers are tried first: its own pods, then arrays, then a simulation."""
 
     def __init__(self, outlook: "_Outlook", replica: Replica, own: Mapping[str, Sequence[Crowd]]) -> None:
@@ -59,7 +59,7 @@ class Room:
 
     @cached_property
     def _spare(self) -> dict[str, int]:
-        return self._outlook.floor.spare(self._replica, self._held)
+        return self._outlook.capacity.spare(self._replica, self._held)
 
 
 class _Outlook:
@@ -67,7 +67,7 @@ class _Outlook:
 
     def __init__(self, members: Mapping[str, Member], entangled: Sequence[Replica], *, reclaiming: bool) -> None:
         self._declared, self._entangled, self._reclaiming = members, entangled, reclaiming
-        self._layouts: dict[str, tuple[Layout, dict[str, Shape]]] = {}
+        self._allocations: dict[str, tuple[Allocation, dict[str, Shape]]] = {}
 
     @cached_property
     def members(self) -> dict[str, PlannedNodes]:
@@ -75,16 +75,18 @@ class _Outlook:
         return {name: PlannedNodes(member, reclaiming=self._reclaiming) for name, member in readable}
 
     @cached_property
-    def floor(self) -> Floor:
-        return Floor(self.members)
+    def capacity(self) -> CapacityTable:
+        return CapacityTable(self.members)
 
     def simulate(self, member: str, replica: Replica, replicas: int) -> int:
         """How many of them the scheduler would place."""
-        if member not in self._layouts:
+        if member not in self._allocations:
             state = self.members[member].state_with([each.pod for each in self._entangled if each.may_go_to(member)])
-            census = Census(state)
-            unbound = (family for family in census.families if family.nodes[0] == UNBOUND)
-            shapes = {pod.key: family.shape for family in unbound for pod in family.pods}
-            self._layouts[member] = Layout.of(census, NodeTable(state.nodes)), shapes
-        layout, shapes = self._layouts[member]
-        return sum(target != NOWHERE for target in place(layout.copy(), shapes[replica.pod.key], [UNBOUND] * replicas))
+            pod_index = PodIndex(state)
+            unbound = (group for group in pod_index.groups if group.nodes[0] == UNBOUND)
+            shapes = {pod.key: group.shape for group in unbound for pod in group.pods}
+            self._allocations[member] = Allocation.of(pod_index, NodeTable(state.nodes)), shapes
+        allocation, shapes = self._allocations[member]
+        return sum(
+            target != NOWHERE for target in place(allocation.copy(), shapes[replica.pod.key], [UNBOUND] * replicas)
+        )

@@ -126,7 +126,7 @@ class _Domains:
         return sum_by(self.of_node, len(self.member), by_node)
 
 
-class Floor:
+class CapacityTable:
     def __init__(self, members: Mapping[str, PlannedNodes]) -> None:
         self._names = list(members)
         self._table = NodeTable([node for each in members.values() for node in each.nodes])
@@ -154,7 +154,7 @@ class Floor:
             present = sum_by(self._positions(list(held.items())), self._table.size)
             member, room = domains.member, domains.total(room)
             if replica.spread:
-                selected = self._table.admission(replica.shape).selected
+                selected = self._table.filter_result(replica.shape).selected
                 room = self._within_skew(replica.spread, domains, room, present, selected)
             else:
                 room = np.where(domains.labelled, (room > 0) & (domains.total(present) == 0), room)
@@ -174,7 +174,7 @@ class Floor:
     def _on_each_node(self, replica: Replica) -> Numbers:
         shares = [self._free_of(resource) / amount for resource, amount in replica.shape.requests.items()]
         fitting = np.floor(np.minimum.reduce(shares))
-        return np.where(self._table.admission(replica.shape).admitted & (fitting > 0), fitting, 0)
+        return np.where(self._table.filter_result(replica.shape).admitted & (fitting > 0), fitting, 0)
 
     def _free_of(self, resource: str) -> Numbers:
         if resource not in self._free:

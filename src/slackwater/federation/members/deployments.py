@@ -34,7 +34,7 @@ def reconciler_of(metadata: ManagedMetadata) -> str | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holding:
+class MemberDeployment:
     member: str
     live: Deployment
     has_autoscaler: bool
@@ -49,7 +49,7 @@ class Holding:
         return self.has_autoscaler or self.live.metadata.annotations.get(RETAIN_REPLICAS) == "true"
 
     @property
-    def standing(self) -> int:
+    def desired_replicas(self) -> int:
         """The replicas that it is meant to run now: a count changed by hand is not one."""
         return self.mark.replicas if self.mark and not self.autoscaled else self.live.spec.replicas
 
@@ -80,21 +80,21 @@ class Holding:
 
 
 @dataclass
-class Sightings:
+class ObservedWorkload:
     """Everything of one namespace and name, by member, whoever it belongs to."""
 
-    holdings: dict[str, Holding] = field(default_factory=dict)
+    deployments: dict[str, MemberDeployment] = field(default_factory=dict)
     notes: dict[str, Split] = field(default_factory=dict)
 
-    def ours(self, stack: str, split: Split) -> dict[str, Holding]:
+    def ours(self, stack: str, split: Split) -> dict[str, MemberDeployment]:
         """One that another reconciler has claimed since is ours no longer."""
         return {
-            name: each for name, each in self.holdings.items() if each.is_ours(stack, split) and not each.reconciler
+            name: each for name, each in self.deployments.items() if each.is_ours(stack, split) and not each.reconciler
         }
 
     def last_split(self, stack: str, members: Mapping[str, Member]) -> Split:
         """With serial 0 where this stack has left no trace."""
-        marks = {name: each.mark for name, each in self.holdings.items() if each.mark and each.mark.stack == stack}
+        marks = {name: each.mark for name, each in self.deployments.items() if each.mark and each.mark.stack == stack}
         splits = [*(mark.split for mark in marks.values()), *self.notes.values()]
         last = max(splits, key=lambda split: split.serial, default=Split())
         # A member that has a new name in fleet.yaml keeps its share.
@@ -110,17 +110,17 @@ class Sightings:
         )
 
 
-def gather_sightings(members: Iterable[Member], *, stack: str) -> dict[str, Sightings]:
-    sightings: dict[str, Sightings] = defaultdict(Sightings)
+def observe_workloads(members: Iterable[Member], *, stack: str) -> dict[str, ObservedWorkload]:
+    observed: dict[str, ObservedWorkload] = defaultdict(ObservedWorkload)
     for member in members:
         if not isinstance(state := member.state, ClusterState):
             continue
         autoscaled = {autoscaler.deployment_key for autoscaler in state.all(AUTOSCALERS)}
         for live in state.all(DEPLOYMENTS):
-            holding = Holding(member=member.name, live=live, has_autoscaler=live.key in autoscaled)
-            sightings[live.key].holdings[member.name] = holding
+            deployed = MemberDeployment(member=member.name, live=live, has_autoscaler=live.key in autoscaled)
+            observed[live.key].deployments[member.name] = deployed
         namespace = state.by_key(NAMESPACES).get(NOTE_NAMESPACE)
         for key, text in namespace.metadata.annotations.items() if namespace else ():
             if key.startswith(NOTE_PREFIX) and (note := decode_annotation(text, Note)) and note.stack == stack:
-                sightings[note.workload].notes[member.name] = note.split
-    return dict(sightings)
+                observed[note.workload].notes[member.name] = note.split
+    return dict(observed)

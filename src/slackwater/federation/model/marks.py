@@ -19,7 +19,7 @@ NOTE_NAMESPACE = "default"
 _DIGEST_ROUNDS = 1000
 
 
-class Mark(Value, frozen=True, kw_only=True):
+class FederationMark(Value, frozen=True, kw_only=True):
     version: Literal[1] = 1
     stack: str
 
@@ -27,14 +27,14 @@ class Mark(Value, frozen=True, kw_only=True):
         return msgspec.json.encode(self, order="deterministic").decode()
 
 
-class MemberMark(Mark, frozen=True, kw_only=True):
+class MemberMark(FederationMark, frozen=True, kw_only=True):
     digest: str
     labels: dict[str, str]
     plugins: tuple[str, ...]
     found: dict[str, str]
 
 
-class WorkloadMark(Mark, frozen=True, kw_only=True):
+class WorkloadMark(FederationMark, frozen=True, kw_only=True):
     member: str
     digest: str
     replicas: int
@@ -43,7 +43,7 @@ class WorkloadMark(Mark, frozen=True, kw_only=True):
     split: Split
 
 
-class Note(Mark, frozen=True, kw_only=True):
+class Note(FederationMark, frozen=True, kw_only=True):
     workload: str
     split: Split
 

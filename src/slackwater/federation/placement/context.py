@@ -13,9 +13,9 @@ import msgspec
 from slackwater.changes import digest
 from slackwater.declaration.propagation import Policy
 from slackwater.declaration.workloads import Workload
-from slackwater.federation.capacity.estimator import Room, Rooms
+from slackwater.federation.capacity.estimator import Estimators, ReplicaEstimator
 from slackwater.federation.capacity.template import Replica
-from slackwater.federation.members.deployments import Holding, Sightings
+from slackwater.federation.members.deployments import MemberDeployment, ObservedWorkload
 from slackwater.federation.members.member import Crowd, Member, requested
 from slackwater.federation.model.plan import Objection, Split
 from slackwater.federation.placement.filters import objections_to
@@ -31,10 +31,10 @@ class Weighed(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fleet:
+class MemberSet:
     stack: str
     members: Mapping[str, Member]
-    rooms: Rooms
+    rooms: Estimators
     katalyst: bool
     host_unreachable: bool
     rebalance: bool
@@ -72,10 +72,10 @@ class Fleet:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Situation:
-    fleet: Fleet
+class PlacementContext:
+    member_set: MemberSet
     replica: Replica
-    sightings: Sightings
+    observed: ObservedWorkload
     own_pods: Mapping[str, Sequence[Crowd]]
 
     @cached_property
@@ -84,7 +84,7 @@ class Situation:
 
     @cached_property
     def resource(self) -> str:
-        return resource_to_split_by(self.replica.requests, katalyst=self.fleet.katalyst)
+        return resource_to_split_by(self.replica.requests, katalyst=self.member_set.katalyst)
 
     @cached_property
     def weights_are_given(self) -> bool:
@@ -96,16 +96,16 @@ class Situation:
 
     @cached_property
     def last(self) -> Split:
-        return self.sightings.last_split(self.fleet.stack, self.fleet.members)
+        return self.observed.last_split(self.member_set.stack, self.member_set.members)
 
     @cached_property
-    def ours(self) -> dict[str, Holding]:
-        return self.sightings.ours(self.fleet.stack, self.last)
+    def ours(self) -> dict[str, MemberDeployment]:
+        return self.observed.ours(self.member_set.stack, self.last)
 
     @cached_property
     def current(self) -> dict[str, int]:
         """The split last applied, and what runs already where we are to adopt it."""
-        return {member: count for member, count in self._counts.items() if member in self.fleet.members}
+        return {member: count for member, count in self._counts.items() if member in self.member_set.members}
 
     @cached_property
     def total(self) -> int:
@@ -114,7 +114,7 @@ class Situation:
             return self.workload.replicas
         if self._counts:
             return sum(self._counts.values()) if self.workload.policy.divide else max(self._counts.values())
-        return 0 if self.sightings.holdings or self.last.serial else 1
+        return 0 if self.observed.deployments or self.last.serial else 1
 
     @cached_property
     def scaled(self) -> dict[str, int]:
@@ -131,9 +131,9 @@ class Situation:
     @cached_property
     def _counts(self) -> dict[str, int]:
         adoptable = {
-            member: holding.standing
-            for member, holding in self.sightings.holdings.items()
-            if member not in self.ours and holding.standing and not self.refusal(member)
+            member: deployed.desired_replicas
+            for member, deployed in self.observed.deployments.items()
+            if member not in self.ours and deployed.desired_replicas and not self.refusal(member)
         }
         return adoptable | self.last.shares | self.scaled
 
@@ -144,19 +144,21 @@ class Situation:
     @cached_property
     def fresh(self) -> bool:
         """Whether replicas may move for the weights' sake."""
-        return self.fleet.rebalance or (self.is_redeclared(self.last) and not self.workload.policy.avoid_disruption)
+        return self.member_set.rebalance or (
+            self.is_redeclared(self.last) and not self.workload.policy.avoid_disruption
+        )
 
     def refusal(self, member: str) -> str | None:
-        holding = self.sightings.holdings.get(member)
-        return holding.refusal(self.fleet.stack, self.last, adopt=self.workload.adopt) if holding else None
+        deployed = self.observed.deployments.get(member)
+        return deployed.refusal(self.member_set.stack, self.last, adopt=self.workload.adopt) if deployed else None
 
     def weighed(self, members: Sequence[str]) -> Weighed:
         """By the members' figures, in which what the workload's own pods take counts as available."""
-        return self.fleet.weighed(members, self.resource, taken=self._taken)
+        return self.member_set.weighed(members, self.resource, taken=self._taken)
 
     @cached_property
     def _taken(self) -> dict[str, int]:
-        summaries = ((member, self.fleet.members[member].summary) for member in self.own_pods)
+        summaries = ((member, self.member_set.members[member].summary) for member in self.own_pods)
         return {
             member: requested(self.own_pods[member], summary.places).get(self.resource, 0)
             for member, summary in summaries
@@ -165,10 +167,10 @@ class Situation:
 
     def room(self, member: str, enough: int) -> int:
         """The replicas that the member's nodes can hold, those on them included. It may stop counting at `enough`."""
-        if member in self.fleet.unreachable:
+        if member in self.member_set.unreachable:
             return self.current.get(member, 0)
         return self._room.count(member, enough)
 
     @cached_property
-    def _room(self) -> Room:
-        return self.fleet.rooms.of(self.replica, self.own_pods)
+    def _room(self) -> ReplicaEstimator:
+        return self.member_set.rooms.of(self.replica, self.own_pods)

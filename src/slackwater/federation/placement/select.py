@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from slackwater.declaration.propagation import Preferences
 from slackwater.federation.katalyst import KATALYST_RESOURCES
 from slackwater.federation.model.plan import Objection
-from slackwater.federation.placement.context import Situation, Weighed
+from slackwater.federation.placement.context import PlacementContext, Weighed
 from slackwater.federation.placement.filters import AFFINITY, HOST_UNREACHABLE, MAX_CLUSTERS
 from slackwater.federation.placement.webster import tie_break
 
@@ -26,28 +26,28 @@ class Choice:
     """A chosen member with an objection keeps what it has, and gets no more."""
 
 
-def choose(situation: Situation) -> Choice:
-    fleet, policy = situation.fleet, situation.workload.policy
-    needs_katalyst = fleet.katalyst and not KATALYST_RESOURCES.isdisjoint(situation.replica.requests)
+def choose(context: PlacementContext) -> Choice:
+    member_set, policy = context.member_set, context.workload.policy
+    needs_katalyst = member_set.katalyst and not KATALYST_RESOURCES.isdisjoint(context.replica.requests)
     objections: dict[str, tuple[Objection, ...]] = {}
     filtered: dict[str, str] = {}
-    for name, found in fleet.objections(policy, needs_katalyst=needs_katalyst).items():
-        if fleet.host_unreachable:
-            found = _without_the_host(found, name, situation)
+    for name, found in member_set.objections(policy, needs_katalyst=needs_katalyst).items():
+        if member_set.host_unreachable:
+            found = _without_the_host(found, name, context)
         if found:
             objections[name] = found
-            if decisive := _decisive(found, name, situation):
+            if decisive := _decisive(found, name, context):
                 filtered[name] = decisive.filter
-    chosen = [name for name in fleet.members if name not in filtered]
+    chosen = [name for name in member_set.members if name not in filtered]
     if policy.max_clusters is not None and len(chosen) > policy.max_clusters:
-        best = _best(situation, chosen, policy.max_clusters, closed=objections)
+        best = _best(context, chosen, policy.max_clusters, closed=objections)
         passed_over = Objection(
             filter=MAX_CLUSTERS, reason=f"maxClusters is {policy.max_clusters}, and others rank higher"
         )
         for name in set(chosen) - best:
             objections[name], filtered[name] = (*objections.get(name, ()), passed_over), MAX_CLUSTERS
         chosen = [name for name in chosen if name in best]
-    weights, figures = _weigh(situation, chosen)
+    weights, figures = _weigh(context, chosen)
     return Choice(
         weights=weights,
         figures=figures,
@@ -56,72 +56,75 @@ def choose(situation: Situation) -> Choice:
     )
 
 
-def preferences_for(member: str, situation: Situation) -> Preferences:
-    return situation.workload.policy.placement.get(member, _NO_PREFERENCES)
+def preferences_for(member: str, context: PlacementContext) -> Preferences:
+    return context.workload.policy.placement.get(member, _NO_PREFERENCES)
 
 
-def most_for(member: str, situation: Situation, *, closed: bool) -> int:
+def most_for(member: str, context: PlacementContext, *, closed: bool) -> int:
     """The most replicas that the policy and the filters let a chosen member have."""
     policy, preferences, most = (
-        situation.workload.policy,
-        preferences_for(member, situation),
-        situation.total,
+        context.workload.policy,
+        preferences_for(member, context),
+        context.total,
     )
     if policy.divide and preferences.max_replicas is not None:
         most = min(most, preferences.max_replicas)
-    if policy.divide and not preferences.weight and situation.weights_are_given:
+    if policy.divide and not preferences.weight and context.weights_are_given:
         most = min(most, preferences.min_replicas)
-    return min(most, situation.current.get(member, 0)) if closed else most
+    return min(most, context.current.get(member, 0)) if closed else most
 
 
-def _decisive(objections: tuple[Objection, ...], member: str, situation: Situation) -> Objection | None:
-    if member not in situation.current:
+def _decisive(objections: tuple[Objection, ...], member: str, context: PlacementContext) -> Objection | None:
+    if member not in context.current:
         return objections[0]
     # Nothing can be taken from a member that cannot be reached, whatever the policy says now.
-    return None if member in situation.fleet.unreachable else next((each for each in objections if each.evicts), None)
+    return (
+        None if member in context.member_set.unreachable else next((each for each in objections if each.evicts), None)
+    )
 
 
-def _without_the_host(objections: tuple[Objection, ...], member: str, situation: Situation) -> tuple[Objection, ...]:
+def _without_the_host(
+    objections: tuple[Objection, ...], member: str, context: PlacementContext
+) -> tuple[Objection, ...]:
     """Labels and taints that cannot be read must neither remove a member nor let a new one in."""
-    if situation.last.basis != situation.basis:
+    if context.last.basis != context.basis:
         return objections
-    if member in situation.current:
+    if member in context.current:
         return tuple(each for each in objections if each.filter != AFFINITY)
     return (*objections, _TAINTS_UNKNOWN)
 
 
-def _weigh(situation: Situation, members: list[str]) -> Weighed:
-    if situation.weights_are_given:
-        return Weighed({member: preferences_for(member, situation).weight or 0 for member in members}, {})
-    return situation.weighed(members)
+def _weigh(context: PlacementContext, members: list[str]) -> Weighed:
+    if context.weights_are_given:
+        return Weighed({member: preferences_for(member, context).weight or 0 for member in members}, {})
+    return context.weighed(members)
 
 
-def _best(situation: Situation, members: list[str], count: int, *, closed: Collection[str]) -> set[str]:
+def _best(context: PlacementContext, members: list[str], count: int, *, closed: Collection[str]) -> set[str]:
     """Those that run it, then by priority and weight; by room instead, where the heaviest cannot hold it."""
-    weights, _ = _weigh(situation, members)
-    workload, current = situation.workload, situation.current
-    stuck = {member for member in members if member in situation.fleet.unreachable}
+    weights, _ = _weigh(context, members)
+    workload, current = context.workload, context.current
+    stuck = {member for member in members if member in context.member_set.unreachable}
     free = [member for member in members if member not in stuck]
     places = max(0, count - len(stuck))
 
-    def standing(member: str) -> tuple[bool, int]:
-        stays = member in current and (member in closed or not situation.fresh)
-        return not stays, -preferences_for(member, situation).priority
+    def desired_replicas(member: str) -> tuple[bool, int]:
+        stays = member in current and (member in closed or not context.fresh)
+        return not stays, -preferences_for(member, context).priority
 
     def allowed(member: str) -> int:
-        return most_for(member, situation, closed=member in closed)
+        return most_for(member, context, closed=member in closed)
 
     def holds(member: str) -> int:
-        return min(allowed(member), situation.room(member, situation.total))
+        return min(allowed(member), context.room(member, context.total))
 
     ranked = sorted(
-        free, key=lambda each: (standing(each), -weights[each], -current.get(each, 0), tie_break(workload.key, each))
+        free,
+        key=lambda each: (desired_replicas(each), -weights[each], -current.get(each, 0), tie_break(workload.key, each)),
     )
     needed = (
-        situation.total - sum(current[member] for member in stuck)
-        if workload.policy.divide
-        else situation.total * places
+        context.total - sum(current[member] for member in stuck) if workload.policy.divide else context.total * places
     )
     if sum(map(holds, ranked[:places])) < needed:
-        ranked.sort(key=lambda member: (standing(member), -holds(member), -allowed(member)))
+        ranked.sort(key=lambda member: (desired_replicas(member), -holds(member), -allowed(member)))
     return stuck | set(ranked[:places])

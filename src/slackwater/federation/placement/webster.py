@@ -76,7 +76,7 @@ Room = Callable[[str, int], int]
 """How many replicas a member's nodes can hold. It may stop counting at the number given."""
 
 
-class Limits(NamedTuple):
+class ReplicaBounds(NamedTuple):
     least: int
     most: int
     keep: int = 0
@@ -93,7 +93,7 @@ class Division:
     """What each member can hold, if that was too little for any."""
 
 
-def divide(total: int, weights: Counts, limits: Mapping[str, Limits], *, room: Room, workload: str) -> Division:
+def divide(total: int, weights: Counts, limits: Mapping[str, ReplicaBounds], *, room: Room, workload: str) -> Division:
     kept = {member: max(each.least, min(each.keep, each.most)) for member, each in limits.items()}
     if sum(kept.values()) == total:
         return Division(kept)
@@ -108,7 +108,7 @@ def divide(total: int, weights: Counts, limits: Mapping[str, Limits], *, room: R
 
 
 def _fill(
-    total: int, weights: Counts, limits: Mapping[str, Limits], *, kept: Counts, room: Counts, workload: str
+    total: int, weights: Counts, limits: Mapping[str, ReplicaBounds], *, kept: Counts, room: Counts, workload: str
 ) -> dict[str, int]:
     """Find the two levels that the total falls between, and apportion between them."""
     fitting = {member: min(room[member], each.most) for member, each in limits.items()}
@@ -130,7 +130,7 @@ def _fill(
     return {member: fitting[member] + waiting[member] for member in limits}
 
 
-def _levels_down_from(kept: Counts, limits: Mapping[str, Limits], fitting: Counts) -> Iterator[Counts]:
+def _levels_down_from(kept: Counts, limits: Mapping[str, ReplicaBounds], fitting: Counts) -> Iterator[Counts]:
     """What is given up, in turn: replicas without room, then all above the minimums, then new minimums, then all."""
     yield kept
     yield {member: max(each.least, min(kept[member], fitting[member])) for member, each in limits.items()}

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 
 from slackwater.changes import Cause, Change, digest
-from slackwater.federation.members.deployments import Holding
+from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.federation.members.member import Member
 from slackwater.federation.model.marks import NOTE_NAMESPACE, WORKLOAD_MARK, WorkloadMark
 from slackwater.federation.model.plan import Split, Step, WorkloadGoal
-from slackwater.federation.placement.context import Fleet
+from slackwater.federation.placement.context import MemberSet
 from slackwater.federation.rollout.managed_fields import hand_edits
 from slackwater.federation.rollout.migration import counts_now
 from slackwater.kube.objects import NAMESPACES
@@ -25,45 +25,45 @@ def witness_of(split: Split, workload: str, members: Mapping[str, Member]) -> st
     return others[int(digest(workload), 16) % len(others)] if others else None
 
 
-def next_mark(goal: WorkloadGoal, member: str, holding: Holding | None, count: int) -> WorkloadMark:
+def next_mark(goal: WorkloadGoal, member: str, deployed: MemberDeployment | None, count: int) -> WorkloadMark:
     stays = member in goal.split.shares
     return WorkloadMark(
         stack=goal.stack,
         member=member,
         # A member that is leaving keeps its manifest: a rollout there would take away the replicas that it covers with.
-        digest=holding.mark.digest if holding and holding.mark and not stays else goal.digest,
-        replicas=goal.split.shares.get(member, 0) if holding and holding.autoscaled else count,
-        adopted=holding.was_adopted(goal.stack, goal.split) if holding else False,
+        digest=deployed.mark.digest if deployed and deployed.mark and not stays else goal.digest,
+        replicas=goal.split.shares.get(member, 0) if deployed and deployed.autoscaled else count,
+        adopted=deployed.was_adopted(goal.stack, goal.split) if deployed else False,
         split=goal.split,
     )
 
 
 def plan_steps(
     goal: WorkloadGoal,
-    fleet: Fleet,
+    member_set: MemberSet,
     *,
-    holdings: Mapping[str, Holding],
+    deployments: Mapping[str, MemberDeployment],
     notes: Mapping[str, Split],
     last: Split,
     cause: Cause,
 ) -> tuple[WorkloadGoal, tuple[Change, ...]]:
     """The goal with its `pending`, and the changes. `cause` is why the split is not as the members have it."""
-    counts = counts_now(goal.split, holdings)
+    counts = counts_now(goal.split, deployments)
     changes: list[Change] = []
-    for name in sorted({*counts, *holdings} - fleet.unreachable):
-        if holding := holdings.get(name):
-            changes += _updates(goal, holding, counts.get(name), cause)
+    for name in sorted({*counts, *deployments} - member_set.unreachable):
+        if deployed := deployments.get(name):
+            changes += _updates(goal, deployed, counts.get(name), cause)
         else:
-            changes += _creation(goal, fleet.members[name], Cause.EDIT if name in last.shares else cause)
+            changes += _creation(goal, member_set.members[name], Cause.EDIT if name in last.shares else cause)
     written = {change.name for change in changes}
-    note_changes = list(_note_changes(goal, fleet, notes, cause))
+    note_changes = list(_note_changes(goal, member_set, notes, cause))
     noted = {change.name for change in note_changes}
     # The writer needs every holder's context, since what one giver may shed depends on the others.
     pending = {
-        name: Step(context=fleet.members[name].cluster.context, deployment=name in written, note=name in noted)
-        for name in sorted(written | noted | (holdings.keys() - goal.split.shares.keys() if written else set()))
+        name: Step(context=member_set.members[name].cluster.context, deployment=name in written, note=name in noted)
+        for name in sorted(written | noted | (deployments.keys() - goal.split.shares.keys() if written else set()))
     }
-    dropped = [name for name in last.shares if name not in fleet.members]
+    dropped = [name for name in last.shares if name not in member_set.members]
     changes += [_change(name, _REPLICAS, last.shares[name], None, Cause.DECLARATION) for name in dropped]
     # A note goes without saying where the Deployments change too.
     return msgspec.structs.replace(goal, pending=pending), tuple(changes or note_changes)
@@ -86,18 +86,18 @@ def _creation(goal: WorkloadGoal, member: Member, cause: Cause) -> Iterator[Chan
     yield _change(member.name, _REPLICAS, None, goal.split.shares[member.name], cause)
 
 
-def _updates(goal: WorkloadGoal, holding: Holding, count: int | None, cause: Cause) -> list[Change]:
+def _updates(goal: WorkloadGoal, deployed: MemberDeployment, count: int | None, cause: Cause) -> list[Change]:
     member, mark, live, share = (
-        holding.member,
-        holding.mark,
-        holding.live.spec.replicas,
-        goal.split.shares.get(holding.member),
+        deployed.member,
+        deployed.mark,
+        deployed.live.spec.replicas,
+        goal.split.shares.get(deployed.member),
     )
     if count is None:
-        if holding.was_adopted(goal.stack, goal.split):
+        if deployed.was_adopted(goal.stack, goal.split):
             return [_change(member, OWNER, goal.stack, None, cause)]
         return [_change(member, _REPLICAS, live, None, cause)]
-    wanted = next_mark(goal, member, holding, count)
+    wanted = next_mark(goal, member, deployed, count)
     changes = []
     if mark is None:
         lost = member in goal.split.shares and not wanted.adopted
@@ -106,11 +106,11 @@ def _updates(goal: WorkloadGoal, holding: Holding, count: int | None, cause: Cau
     elif mark.digest != wanted.digest:
         changes.append(_change(member, "manifest", mark.digest, wanted.digest, Cause.DECLARATION))
     elif share is not None:
-        changes += hand_edits(holding, goal.deployment)
-    if live != count and live != holding.standing:
-        editor = holding.live.metadata.editor_of("spec", "replicas")
+        changes += hand_edits(deployed, goal.deployment)
+    if live != count and live != deployed.desired_replicas:
+        editor = deployed.live.metadata.editor_of("spec", "replicas")
         changes.append(_change(member, _REPLICAS, live, count, Cause.EDIT, manager=editor))
-    elif not holding.autoscaled and count != (share or 0) and (mark is None or mark.split != goal.split):
+    elif not deployed.autoscaled and count != (share or 0) and (mark is None or mark.split != goal.split):
         changes.append(_change(member, _HANDED_OVER, live, share, cause))
     elif live != count:
         changes.append(_change(member, _REPLICAS, live, count, cause))
@@ -119,9 +119,11 @@ def _updates(goal: WorkloadGoal, holding: Holding, count: int | None, cause: Cau
     return changes
 
 
-def _note_changes(goal: WorkloadGoal, fleet: Fleet, notes: Mapping[str, Split], cause: Cause) -> Iterator[Change]:
+def _note_changes(
+    goal: WorkloadGoal, member_set: MemberSet, notes: Mapping[str, Split], cause: Cause
+) -> Iterator[Change]:
     # A snapshot that lists no namespaces cannot show that a note is missing.
-    can_tell = goal.witness and NOTE_NAMESPACE in fleet.members[goal.witness].namespaces
+    can_tell = goal.witness and NOTE_NAMESPACE in member_set.members[goal.witness].namespaces
     wanted = {goal.witness: goal.split} if goal.witness and can_tell else {}
     for name in sorted({*notes, *wanted}):
         if (old := notes.get(name)) != (new := wanted.get(name)):

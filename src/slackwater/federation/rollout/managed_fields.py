@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from slackwater.changes import Cause, Change
-from slackwater.federation.members.deployments import Holding
+from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.kube.objects import FIELD_MANAGER, ManagedFields
 from slackwater.kube.workloads import DEPLOYMENTS
 
@@ -78,21 +78,24 @@ _DEFAULTED = {
 }
 
 
-def hand_edits(holding: Holding, manifest: Mapping[str, Any]) -> Iterator[Change]:
+def hand_edits(deployed: MemberDeployment, manifest: Mapping[str, Any]) -> Iterator[Change]:
     """`manifest` must be the one last applied. A snapshot without managedFields shows no edit."""
-    entries = holding.live.metadata.managed_fields
+    entries = deployed.live.metadata.managed_fields
     if not entries:
         return
     ours = next((each.fields() for each in entries if is_ours(each)), {})
     for path, declared in _lost(manifest, ours, ()):
-        viewed = {"metadata": {"labels": holding.live.metadata.labels}, "spec": msgspec.to_builtins(holding.live.spec)}
+        viewed = {
+            "metadata": {"labels": deployed.live.metadata.labels},
+            "spec": msgspec.to_builtins(deployed.live.spec),
+        }
         editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
         editor = next(editors, None)
         live = _scalar(_descend(viewed, path))
         hidden = any(step in _MAY_BE_SECRET for step in path)
         yield Change(
             kind=DEPLOYMENTS.name,
-            name=holding.member,
+            name=deployed.member,
             field=_spelt(path),
             old=(None if hidden else live) or ("(another value)" if editor else None),
             new=(None if hidden else _scalar(declared)) or "(as declared)",

@@ -2,49 +2,55 @@
 
 from collections.abc import Mapping
 
-from slackwater.federation.members.deployments import Holding
+from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.federation.model.plan import Split
 
 
-def shortfall(split: Split, holdings: Mapping[str, Holding]) -> dict[str, int]:
+def shortfall(split: Split, deployments: Mapping[str, MemberDeployment]) -> dict[str, int]:
     """The moved replicas that each receiver does not run yet. One that could not be read runs none of them."""
     missing = {}
     for member, before in split.receivers.items():
         needed, available = split.shares.get(member, 0), 0
-        if holding := holdings.get(member):
-            available = holding.live.status.available_replicas
-            if holding.autoscaled:
-                needed = min(needed, holding.live.spec.replicas)
+        if deployed := deployments.get(member):
+            available = deployed.live.status.available_replicas
+            if deployed.autoscaled:
+                needed = min(needed, deployed.live.spec.replicas)
         missing[member] = needed - max(available, before)
     return {member: count for member, count in missing.items() if count > 0}
 
 
-def counts_now(split: Split, holdings: Mapping[str, Holding]) -> dict[str, int]:
+def counts_now(split: Split, deployments: Mapping[str, MemberDeployment]) -> dict[str, int]:
     """What each member is to run at this moment. A holder that is left out is to lose its Deployment."""
-    missing = shortfall(split, holdings)
+    missing = shortfall(split, deployments)
     owed = sum(missing.values())
     counts = dict(split.shares)
-    counts |= {member: each.standing for member, each in holdings.items() if each.autoscaled and member in counts}
+    counts |= {
+        member: each.desired_replicas for member, each in deployments.items() if each.autoscaled and member in counts
+    }
     # Members that stay are asked to cover first, so that those that leave are free soonest.
-    givers = sorted(holdings.keys() - missing.keys(), key=lambda member: (member not in split.shares, member))
+    sources = sorted(deployments.keys() - missing.keys(), key=lambda member: (member not in split.shares, member))
     # Replicas that are available cover before those that are not.
     for only_available in (True, False):
-        for member in givers:
-            holding, count = holdings[member], counts.get(member, 0)
-            has = min(holding.standing, holding.live.status.available_replicas) if only_available else holding.standing
+        for member in sources:
+            deployed, count = deployments[member], counts.get(member, 0)
+            has = (
+                min(deployed.desired_replicas, deployed.live.status.available_replicas)
+                if only_available
+                else deployed.desired_replicas
+            )
             if (kept := min(owed, has - count)) > 0:
-                counts[member] = holding.standing if holding.autoscaled else count + kept
+                counts[member] = deployed.desired_replicas if deployed.autoscaled else count + kept
                 owed -= kept
     return counts
 
 
-def receivers_of(shares: Mapping[str, int], *, last: Split, standing: Mapping[str, int]) -> dict[str, int]:
-    """`standing` is what each member is meant to run now. Nobody receives unless another member gives."""
-    if all(count <= shares.get(member, 0) for member, count in standing.items()):
+def receivers_of(shares: Mapping[str, int], *, last: Split, desired_replicas: Mapping[str, int]) -> dict[str, int]:
+    """`desired_replicas` is what each member is meant to run now. Nobody receives unless another member gives."""
+    if all(count <= shares.get(member, 0) for member, count in desired_replicas.items()):
         return {}
     # While an earlier move is unfinished, its receivers have yet to prove the replicas that they were given.
-    unfinished = any(count > last.shares.get(member, 0) for member, count in standing.items())
-    before = {member: min(standing.get(member, 0), share) for member, share in shares.items()}
+    unfinished = any(count > last.shares.get(member, 0) for member, count in desired_replicas.items())
+    before = {member: min(desired_replicas.get(member, 0), share) for member, share in shares.items()}
     for member in last.receivers.keys() & before.keys() if unfinished else ():
         before[member] = min(before[member], last.receivers[member])
     return {member: count for member, count in before.items() if count < shares[member]}

@@ -19,7 +19,7 @@ import msgspec
 import urllib3
 
 from slackwater.kube.api.transport import CONNECTIONS, ClusterError, Transport
-from slackwater.kube.interning import sharing
+from slackwater.kube.interning import interner
 from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, Kind, ObjectT
 
 __all__ = ["CONNECTIONS", "Client", "ClusterError"]
@@ -155,7 +155,7 @@ class Client:
 
     def _pages(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
         items: list[ObjectT] = []
-        share, token = sharing(kind), ""
+        share, token = interner(kind), ""
         while True:
             try:
                 body = self.request("GET", path, query=query | {"limit": str(_PAGE_SIZE), "continue": token})

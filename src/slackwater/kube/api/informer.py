@@ -6,11 +6,11 @@ from typing import Generic
 import msgspec
 
 from slackwater.kube.api.client import Client, ClusterError
-from slackwater.kube.interning import sharing
+from slackwater.kube.interning import interner
 from slackwater.kube.objects import Kind, ObjectT
 
 
-class Event(msgspec.Struct):
+class WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
@@ -23,11 +23,11 @@ class _Bookmark(msgspec.Struct):
     metadata: _Version
 
 
-class Mirror(Generic[ObjectT]):
+class Informer(Generic[ObjectT]):
     """It starts as a list. One thread may follow while others read."""
 
     def __init__(self, client: Client, kind: Kind[ObjectT]) -> None:
-        self._client, self._kind, self._share = client, kind, sharing(kind)
+        self._client, self._kind, self._share = client, kind, interner(kind)
         items, self._version = client.versioned_list(kind)
         self._objects = {item.key: item for item in items}
 
@@ -45,7 +45,7 @@ class Mirror(Generic[ObjectT]):
             "allowWatchBookmarks": "true",
         }
         for line in self._client.watch(self._kind.path(), query=query, seconds=seconds):
-            event = msgspec.json.decode(line, type=Event)
+            event = msgspec.json.decode(line, type=WatchEvent)
             if event.type == "ERROR":
                 raise ClusterError(self._client.context, f"the watch of {self._kind.plural} has lost its place")
             if event.type == "BOOKMARK":

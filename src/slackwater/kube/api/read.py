@@ -43,7 +43,7 @@ def read_cluster(
     try:
         client = Client(context)
         try:
-            unhealthy = sickness(client, health_timeout) if ask_health else None
+            unhealthy = health_problem(client, health_timeout) if ask_health else None
             if unhealthy or not ask_health:
                 client.request("GET", NODES.path(), query={"limit": "1"}, timeout=health_timeout)
         except ClusterError as error:
@@ -57,7 +57,7 @@ def read_cluster(
     return state
 
 
-def sickness(client: Client, timeout: float) -> str | None:
+def health_problem(client: Client, timeout: float) -> str | None:
     """What is wrong with an API server that answers. Raises for one that does not, or that refuses us."""
     try:
         answer = client.request("GET", "/healthz", timeout=timeout)

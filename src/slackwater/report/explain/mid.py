@@ -34,7 +34,7 @@ def explain_mid(cluster: Cluster, state: ClusterState, node: str, *, stack: str,
             lines += (f"  {line}" for line in _working(offer, resource, result=offer.values.amounts()[key]))
     lines.append(f"Advertised now: {_spelt(live.values)}. After the plan: {_spelt(decision.values)}.")
     lines.append(f"{'Written' if decision.write else 'Not written'}: {decision.reason}.")
-    return lines + [f"Note: {flag}." for flag in flags(decision, decider.tenants) if flag != decision.reason]
+    return lines + [f"Note: {flag}." for flag in flags(decision, decider.pods) if flag != decision.reason]
 
 
 def _working(offer: Offer, resource: str, *, result: int) -> Iterator[str]:

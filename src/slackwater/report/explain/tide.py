@@ -7,11 +7,11 @@ from slackwater.declaration.pools import is_offline
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import workload_of
-from slackwater.scheduling.pod_index import Census
+from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.model.pods import Surges, belongs_to_node, wants_room
 from slackwater.tide.model.roles import Role
-from slackwater.tide.state.node_pods import Holds
+from slackwater.tide.state.node_pods import EvictionBlockers
 
 
 def explain_node(plan: PoolPlan, node: str) -> list[str]:
@@ -46,8 +46,8 @@ def explain_pods(
     if not plans:
         yield "The cluster has no pool, so nothing moves its pods"
         return
-    census, first = Census(state), pods[0]
-    holds, surges, workload = Holds(state, census, now=now), Surges(state), str(workload_of(first))
+    pod_index, first = PodIndex(state), pods[0]
+    holds, surges, workload = EvictionBlockers(state, pod_index, now=now), Surges(state), str(workload_of(first))
     offline = any(is_offline(first, plan.goal.pool.keys) for plan in plans.values())
     if belongs_to_node(first):
         yield "Part of its nodes: its pods are never evicted"
@@ -58,7 +58,7 @@ def explain_pods(
     for pod in pods:
         node = pod.spec.node_name
         if (plan := next((plan for plan in plans.values() if node in plan.nodes), None)) is None:
-            yield f"{pod.name}: {f'on {node}, which is in no pool' if node else _why_unbound(pod, census)}"
+            yield f"{pod.name}: {f'on {node}, which is in no pool' if node else _why_unbound(pod, pod_index)}"
             continue
         evicts = next((move.evicts for move in plan.moves if move.node == node), {})
         fate = "stays"
@@ -77,7 +77,7 @@ def explain_pods(
             yield f"This entry under `tide.evictable` in fleet.yaml would let its pods go: - {blocker.evictable}"
 
 
-def _why_unbound(pod: Pod, census: Census) -> str:
+def _why_unbound(pod: Pod, pod_index: PodIndex) -> str:
     if pod.spec.scheduling_gates:
         return "has a scheduling gate, so no node is reclaimed for it"
     if not wants_room(pod):
@@ -86,7 +86,7 @@ def _why_unbound(pod: Pod, census: Census) -> str:
             if pod.metadata.deletion_timestamp
             else "has a priority below -10, so no node is reclaimed for it"
         )
-    if obstacle := census.storage.needs(pod).obstacle:
+    if obstacle := pod_index.storage.needs(pod).obstacle:
         return f"waits, and no node is reclaimed for it, as {obstacle}"
     return "waits for a node" + (
         f"; the scheduler says: {pod.refusal.message}" if pod.refusal and pod.refusal.message else ""

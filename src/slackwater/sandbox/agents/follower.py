@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Generic
 
 from slackwater.kube.api.client import Client, ClusterError
-from slackwater.kube.api.informer import Mirror
+from slackwater.kube.api.informer import Informer
 from slackwater.kube.objects import Kind, ObjectT
 
 RETRY_SECONDS = 0.25
@@ -17,7 +17,7 @@ _WATCH_SECONDS = 300
 class Follower(Generic[ObjectT]):
     def __init__(self, client: Client, kind: Kind[ObjectT], *, wakes: Iterable[threading.Event]) -> None:
         self._client, self._kind, self._wakes = client, kind, tuple(wakes)
-        self._mirror: Mirror[ObjectT] | None = None
+        self._mirror: Informer[ObjectT] | None = None
 
     def objects(self) -> list[ObjectT]:
         return self._mirror.objects() if self._mirror else []
@@ -26,7 +26,7 @@ class Follower(Generic[ObjectT]):
         """For ever. Listing again after any break is what survives an API server's restart."""
         while True:
             with suppress(ClusterError):
-                self._mirror = Mirror(self._client, self._kind)
+                self._mirror = Informer(self._client, self._kind)
                 self._wake()
                 self._mirror.follow(seconds=_WATCH_SECONDS, changed=self._wake)
             time.sleep(RETRY_SECONDS)

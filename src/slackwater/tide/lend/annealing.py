@@ -16,26 +16,26 @@ import numpy as np
 from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.simulate import Group
-from slackwater.tide.lend.bounds import Limits
-from slackwater.tide.lend.candidates import Finds
-from slackwater.tide.lend.simulation import Trial
+from slackwater.tide.lend.bounds import LoanBounds
+from slackwater.tide.lend.candidates import CandidateSets
+from slackwater.tide.lend.simulation import LoanSimulation
 
 _GRAIN = 2**20
 _SHAPES = 64
 """How many of the commonest shapes stand for the online work."""
 
 
-def prices(trial: Trial, limits: Limits, nodes: Codes) -> Iterator[Numbers]:
+def prices(simulation: LoanSimulation, limits: LoanBounds, nodes: Codes) -> Iterator[Numbers]:
     """An endless series, each with a whole number for every node, so that sums do not depend on the processor."""
     costs: dict[str | None, Numbers] = {}
     for limit in limits.rows:
         if limit.cost[nodes].sum() > limit.most:
             costs[limit.resource] = costs.get(limit.resource, 0) + _normalised(limit.cost.astype(np.float64), nodes)
-    rows = [_normalised(cost, nodes) for cost in (_in_pods(trial), *costs.values())]
+    rows = [_normalised(cost, nodes) for cost in (_in_pods(simulation), *costs.values())]
     chance = Random(0)
     weights = [1.0] * len(rows)
     while True:
-        mix = sum((weight * row for weight, row in zip(weights, rows, strict=True)), np.zeros(trial.scene.size))
+        mix = sum((weight * row for weight, row in zip(weights, rows, strict=True)), np.zeros(simulation.context.size))
         yield np.ceil(mix / sum(weights) * _GRAIN) + 1
         weights = [chance.random() * chance.random() * chance.random() + 1e-6 for _ in rows]
 
@@ -46,16 +46,16 @@ def cheapest_first(nodes: Codes, price: Numbers, capacity: Numbers) -> Codes:
     return nodes[np.argsort(np.round(ratio * 32), kind="stable")]
 
 
-def _in_pods(trial: Trial) -> Numbers:
+def _in_pods(simulation: LoanSimulation) -> Numbers:
     """A node's own work, and the whole pods that it has room for. Sums of free resources would count scraps too."""
-    scene, layout = trial.scene, trial.layout
-    commonest = sorted(scene.movers, key=lambda each: -len(each[1]))[:_SHAPES]
+    context, allocation = simulation.context, simulation.allocation
+    commonest = sorted(context.reschedulable, key=lambda each: -len(each[1]))[:_SHAPES]
     pods = sum(len(nodes) for _, nodes in commonest)
-    usable = np.zeros_like(layout.free)
+    usable = np.zeros_like(allocation.free)
     for shape, nodes in commonest:
-        seats = np.floor(layout.room(shape)).clip(min=0) * layout.open_to(shape)
-        usable += scene.census.requests[:, shape.index, None] * seats * (len(nodes) / pods)
-    return scene.share_of_pool(usable) + scene.online_load
+        seats = np.floor(allocation.room(shape)).clip(min=0) * allocation.open_to(shape)
+        usable += context.pod_index.requests[:, shape.index, None] * seats * (len(nodes) / pods)
+    return context.share_of_pool(usable) + context.online_load
 
 
 def _normalised(cost: Numbers, nodes: Codes) -> Numbers:
@@ -73,14 +73,14 @@ _CAUTION = 0.3
 
 
 class Exchanges:
-    def __init__(self, finds: Finds, chance: Random) -> None:
-        self._finds, self._chance = finds, chance
+    def __init__(self, sets: CandidateSets, chance: Random) -> None:
+        self._sets, self._chance = sets, chance
 
     def apply(self, lent: Mask, kind: Kind, *, price: Numbers, draws: int, only_better: bool = False) -> Mask:
         """`lent` after the best of so many exchanges, or itself if the limits allow none of them."""
-        trial, limits, nodes = self._finds.trial, self._finds.limits, self._finds.nodes
-        scene, (takes, gives) = trial.scene, kind
-        trial.effort.charge(100 + 2 * draws + scene.size // 20)
+        simulation, limits, nodes = self._sets.simulation, self._sets.limits, self._sets.nodes
+        context, (takes, gives) = simulation.context, kind
+        simulation.work_budget.charge(100 + 2 * draws + context.size // 20)
         free, taken = nodes[~lent[nodes]], nodes[lent[nodes]]
         if len(free) < takes or len(taken) < gives:
             return lent
@@ -90,14 +90,14 @@ class Exchanges:
             difference: Numbers = figures[..., ins].sum(axis=-2) - figures[..., outs].sum(axis=-2)
             return difference
 
-        gain = change(scene.capacity).round(12)
+        gain = change(context.capacity).round(12)
         usable = (change(limits.cost) <= limits.left(lent.nonzero()[0].tolist())[:, None]).all(axis=0)
         usable &= (np.diff(ins, axis=0) != 0).all(axis=0) & (np.diff(outs, axis=0) != 0).all(axis=0)
         if only_better:
-            usable &= (gain > 0) | ((gain == 0) & (change(scene.evictions) < 0))
+            usable &= (gain > 0) | ((gain == 0) & (change(context.evictions) < 0))
         if not usable.any():
             return lent
-        marginal_rate = np.sort(scene.capacity[nodes] / price[nodes])[max(len(free) - 1, 0)]
+        marginal_rate = np.sort(context.capacity[nodes] / price[nodes])[max(len(free) - 1, 0)]
         merit = gain - change(price) * marginal_rate - _CAUTION * abs(gain)
         best, other = np.where(usable, merit, -np.inf).argmax(), lent.copy()
         other[ins[:, best]], other[outs[:, best]] = True, False
@@ -131,23 +131,23 @@ class _Verdict:
 
 
 class Annealing:
-    def __init__(self, finds: Finds) -> None:
-        self._finds, self._scene, self._effort = finds, finds.trial.scene, finds.trial.effort
+    def __init__(self, sets: CandidateSets) -> None:
+        self._sets, self._context, self._work_budget = sets, sets.simulation.context, sets.simulation.work_budget
         self._chance = Random(0)
-        self._exchanges = Exchanges(finds, self._chance)
-        self._average = float(self._scene.capacity[finds.nodes].mean())
+        self._exchanges = Exchanges(sets, self._chance)
+        self._average = float(self._context.capacity[sets.nodes].mean())
         self._verdicts: dict[bytes, _Verdict] = {}
 
     def run(self, starts: Sequence[tuple[Numbers, Sequence[int]]]) -> None:
         """Start from the best of these sets, each with the price that led to it, and pass through sets that fail."""
-        fine, capacity, nodes = _FIRST_FINE, self._scene.capacity, self._finds.nodes
-        tried = ((price, mask_of(chosen, len(capacity))) for price, chosen in starts if self._effort.left > 0.7)
+        fine, capacity, nodes = _FIRST_FINE, self._context.capacity, self._sets.nodes
+        tried = ((price, mask_of(chosen, len(capacity))) for price, chosen in starts if self._work_budget.left > 0.7)
         if not (ranked := sorted(tried, key=lambda each: -self._score(each[1], fine))[:_PRICES_KEPT]):
             return
         best_price, lent = ranked[0]
         steps = _STEPS_PER_LOAN * int(lent.sum())
         for step in range(steps):
-            if (left := min(self._effort.left, 1 - step / steps)) <= 0:
+            if (left := min(self._work_budget.left, 1 - step / steps)) <= 0:
                 break
             other = self._step(lent, self._chance.choice(ranked)[0], stride=left * len(nodes) / _NODES_PER_EXCHANGE)
             least = self._score(lent, fine) - _HEAT * self._average * left * self._chance.random()
@@ -155,18 +155,18 @@ class Annealing:
                 lent = other
             fine *= _RISE if self._judge(lent).shortfall else _FALL
             fine = min(max(fine, _FIRST_FINE * left + _LAST_FINE * (1 - left)), _HIGHEST_FINE)
-        self._finds.descend(cheapest_first(nodes[lent[nodes]], best_price, capacity))
+        self._sets.descend(cheapest_first(nodes[lent[nodes]], best_price, capacity))
 
     def polish(self, price: Numbers) -> None:
         """Try only exchanges that would better the best set, if only by evicting fewer pods."""
         idle = 0
-        while self._effort and idle < _PATIENCE:
-            best = self._finds.best
-            lent, kind = mask_of(best.nodes, self._scene.size), self._chance.choice(KINDS)
+        while self._work_budget and idle < _PATIENCE:
+            best = self._sets.best
+            lent, kind = mask_of(best.nodes, self._context.size), self._chance.choice(KINDS)
             other = self._exchanges.apply(lent, kind, price=price, draws=_POLISH_DRAWS, only_better=True)
             if other is not lent:
                 self._judge(other)
-            idle = idle + 1 if self._finds.best is best else 0
+            idle = idle + 1 if self._sets.best is best else 0
 
     def _step(self, lent: Mask, price: Numbers, *, stride: float) -> Mask:
         chance, kind = self._chance, self._chance.choice(KINDS)
@@ -179,21 +179,21 @@ class Annealing:
         return lent
 
     def _score(self, lent: Mask, fine: float) -> float:
-        return float(self._scene.capacity[lent].sum()) - fine * self._judge(lent).shortfall
+        return float(self._context.capacity[lent].sum()) - fine * self._judge(lent).shortfall
 
     def _judge(self, lent: Mask) -> _Verdict:
         if (key := lent.tobytes()) not in self._verdicts:
-            finds = self._finds
-            outcome = finds.trial.attempt([*finds.base.nodes, *finds.nodes[lent[finds.nodes]].tolist()])
-            finds.add(outcome)
+            sets = self._sets
+            outcome = sets.simulation.attempt([*sets.base.nodes, *sets.nodes[lent[sets.nodes]].tolist()])
+            sets.add(outcome)
             stranded = sum(map(self._size, outcome.stranded)) or self._average
             sources = outcome.stranded[0].sources if outcome.stranded else ()
             self._verdicts[key] = _Verdict(
                 shortfall=0 if outcome.works else stranded + _FAILURE * self._average,
-                culprits=[node for node in sources if node != UNBOUND and node not in finds.base.nodes],
+                culprits=[node for node in sources if node != UNBOUND and node not in sets.base.nodes],
             )
         return self._verdicts[key]
 
     def _size(self, group: Group) -> float:
-        request = self._scene.census.requests[:, group.shape.index, None]
-        return float((self._scene.weights[:, group.sources] * request).sum())
+        request = self._context.pod_index.requests[:, group.shape.index, None]
+        return float((self._context.weights[:, group.sources] * request).sum())

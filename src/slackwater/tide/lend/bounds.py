@@ -8,13 +8,13 @@ import numpy as np
 from slackwater.scheduling.arrays import Codes, Mask, Numbers
 from slackwater.scheduling.shapes import ZONE
 from slackwater.text import counted
-from slackwater.tide.lend.simulation import Trial
+from slackwater.tide.lend.simulation import LoanSimulation
 from slackwater.tide.model.roles import Role
-from slackwater.tide.state.pools import Draft
+from slackwater.tide.state.pools import PoolState
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limit:
+class LoanBound:
     cost: Numbers | Mask
     """What lending each node uses up."""
     most: float
@@ -25,15 +25,15 @@ class Limit:
     """What it forbids now it forbids after the plan too."""
 
 
-class Limits:
-    def __init__(self, trial: Trial, *, counts_only: bool = False, one_run: bool = False) -> None:
+class LoanBounds:
+    def __init__(self, simulation: LoanSimulation, *, counts_only: bool = False, one_run: bool = False) -> None:
         """They bound the whole goal, and with `one_run` also the drains of a single run."""
-        drafts = trial.scene.drafts
-        self.rows = [row for draft in drafts for row in _of_counts(trial, draft)]
+        pools = simulation.context.pools
+        self.rows = [row for pool in pools for row in _of_counts(simulation, pool)]
         if one_run:
-            self.rows += [_of_one_run(trial, draft) for draft in drafts]
+            self.rows += [_of_one_run(simulation, pool) for pool in pools]
         if not counts_only:
-            self.rows += [*(row for draft in drafts for row in _of_headroom(trial, draft)), *_of_room(trial)]
+            self.rows += [*(row for pool in pools for row in _of_headroom(simulation, pool)), *_of_room(simulation)]
         self.cost = np.array([row.cost for row in self.rows], dtype=np.float64)
         # Half a unit of slack keeps rounding from refusing an exact fit.
         self.most = np.array([max(row.most, 0) + 0.5 for row in self.rows])
@@ -58,49 +58,51 @@ class Limits:
             order = order[count:]
         return taken
 
-    def broken_by(self, node: int, left: Numbers) -> Limit | None:
+    def broken_by(self, node: int, left: Numbers) -> LoanBound | None:
         return next((self.rows[row] for row in np.flatnonzero(self.cost[:, node] > left)), None)
 
 
-def _of_counts(trial: Trial, draft: Draft) -> Iterator[Limit]:
-    scene, rails = trial.scene, draft.rails
-    tide = scene.mask(draft.having(Role.ONLINE)) & trial.serving & trial.layout.taking
-    rule = draft.rail("minOnlineNodes", rails.min_online_nodes)
-    reason = f"{rule} keeps {counted(draft.min_online, 'tide node')} online"
-    yield Limit(cost=tide, most=tide.sum() - draft.min_online, reason=reason)
+def _of_counts(simulation: LoanSimulation, pool: PoolState) -> Iterator[LoanBound]:
+    context, rails = simulation.context, pool.rails
+    tide = context.mask(pool.having(Role.ONLINE)) & simulation.serving & simulation.allocation.taking
+    rule = pool.rail("minOnlineNodes", rails.min_online_nodes)
+    reason = f"{rule} keeps {counted(pool.min_online, 'tide node')} online"
+    yield LoanBound(cost=tide, most=tide.sum() - pool.min_online, reason=reason)
 
-    online = trial.online[draft] & ~trial.layout.absent
-    busy = scene.mask(member for member in draft.members if trial.movers[member.index])
-    zones = trial.layout.nodes.domains(ZONE)
+    online = simulation.online[pool] & ~simulation.allocation.absent
+    busy = context.mask(pool_node for pool_node in pool.pool_nodes if simulation.reschedulable[pool_node.index])
+    zones = simulation.allocation.nodes.domains(ZONE)
     for code in np.unique(zones.codes[online & busy & (zones.codes > 0)]) if rails.survive_node_loss else ():
-        nodes = online & trial.serving & (zones.codes == code)
-        rule = draft.rail("surviveNodeLoss", "true")
+        nodes = online & simulation.serving & (zones.codes == code)
+        rule = pool.rail("surviveNodeLoss", "true")
         reason = f"it is the last online node of the zone {zones.values[code]}, which {rule} keeps for its online pods"
-        yield Limit(cost=nodes, most=nodes.sum() - 1, reason=reason, lasting=False)
+        yield LoanBound(cost=nodes, most=nodes.sum() - 1, reason=reason, lasting=False)
 
 
-def _of_one_run(trial: Trial, draft: Draft) -> Limit:
-    drains = trial.scene.mask(draft.members) & (trial.scene.evictions > 0)
-    return Limit(cost=drains, most=draft.drain_budget, reason=budget_rule(draft))
+def _of_one_run(simulation: LoanSimulation, pool: PoolState) -> LoanBound:
+    drains = simulation.context.mask(pool.pool_nodes) & (simulation.context.evictions > 0)
+    return LoanBound(cost=drains, most=pool.drain_budget, reason=budget_rule(pool))
 
 
-def budget_rule(draft: Draft) -> str:
-    rule = draft.rail("maxDrainsPerRun", draft.rails.max_drains_per_run)
-    return f"{rule} allows {counted(draft.drain_budget, 'drain')} in one run"
+def budget_rule(pool: PoolState) -> str:
+    rule = pool.rail("maxDrainsPerRun", pool.rails.max_drains_per_run)
+    return f"{rule} allows {counted(pool.drain_budget, 'drain')} in one run"
 
 
-def _of_headroom(trial: Trial, draft: Draft) -> Iterator[Limit]:
-    scene, layout, online = trial.scene, trial.layout, trial.online[draft]
+def _of_headroom(simulation: LoanSimulation, pool: PoolState) -> Iterator[LoanBound]:
+    context, allocation, online = simulation.context, simulation.allocation, simulation.online[pool]
     # A pod that other nodes admit may leave the pool, so it is not sure to use up the pool's room.
-    leaving = layout.requested([each for each in scene.movers if (layout.open_to(each[0]) & ~online).any()])
-    share = draft.rails.headroom.amount / 100
-    cost = np.maximum(layout.free, 0) * (online & trial.serving) + scene.online_work - (1 + share) * leaving
-    room = trial.gauge.read(draft, layout, online=online)
-    rule = f" and {draft.rail('headroom', draft.rails.headroom)}" if share else ""
-    for position, row in enumerate(scene.rows):
-        resource = scene.census.resources[row]
-        yield Limit(
-            cost=np.maximum(cost[row], 0) * scene.mask(draft.members),
+    leaving = allocation.requested(
+        [each for each in context.reschedulable if (allocation.open_to(each[0]) & ~online).any()]
+    )
+    share = pool.rails.headroom.amount / 100
+    cost = np.maximum(allocation.free, 0) * (online & simulation.serving) + context.online_work - (1 + share) * leaving
+    room = simulation.gauge.read(pool, allocation, online=online)
+    rule = f" and {pool.rail('headroom', pool.rails.headroom)}" if share else ""
+    for position, row in enumerate(context.rows):
+        resource = context.pod_index.resources[row]
+        yield LoanBound(
+            cost=np.maximum(cost[row], 0) * context.mask(pool.pool_nodes),
             most=room.spare[position] - room.wanted[position],
             reason=f"the pool's other online nodes have too little {resource} for its online pods{rule}",
             resource=resource,
@@ -109,20 +111,20 @@ def _of_headroom(trial: Trial, draft: Draft) -> Iterator[Limit]:
         )
 
 
-def _of_room(trial: Trial) -> Iterator[Limit]:
-    scene, layout = trial.scene, trial.layout
-    receivers = np.zeros(scene.size, dtype=np.bool_)
-    unbound = np.zeros(len(layout.free))
-    for shape in (*scene.online_shapes, *(group.shape for group in trial.unbound)):
-        receivers |= layout.open_to(shape)
-    for group in trial.unbound:
-        unbound += scene.census.requests[:, group.shape.index] * len(group.pods)
-    room = np.maximum(layout.free, 0) * receivers
-    for row, resource in enumerate(scene.census.resources):
-        if scene.online_work[row].any() or unbound[row]:
+def _of_room(simulation: LoanSimulation) -> Iterator[LoanBound]:
+    context, allocation = simulation.context, simulation.allocation
+    receivers = np.zeros(context.size, dtype=np.bool_)
+    unbound = np.zeros(len(allocation.free))
+    for shape in (*context.online_shapes, *(group.shape for group in simulation.unbound)):
+        receivers |= allocation.open_to(shape)
+    for group in simulation.unbound:
+        unbound += context.pod_index.requests[:, group.shape.index] * len(group.pods)
+    room = np.maximum(allocation.free, 0) * receivers
+    for row, resource in enumerate(context.pod_index.resources):
+        if context.online_work[row].any() or unbound[row]:
             reason = f"the other nodes have too little room ({resource}) for the online pods"
-            yield Limit(
-                cost=room[row] + scene.online_work[row],
+            yield LoanBound(
+                cost=room[row] + context.online_work[row],
                 most=room[row].sum() - unbound[row],
                 reason=reason,
                 resource=resource,

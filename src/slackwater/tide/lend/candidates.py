@@ -13,21 +13,21 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Codes, mask_of
 from slackwater.scheduling.placement import NOWHERE, place
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.shapes import Shape
-from slackwater.tide.lend.bounds import Limits
-from slackwater.tide.lend.simulation import Outcome, Trial
-from slackwater.tide.state.context import Scene
+from slackwater.tide.lend.bounds import LoanBounds
+from slackwater.tide.lend.simulation import LoanSimulation, Outcome
+from slackwater.tide.state.context import PlanningContext
 
 
-class Finds:
+class CandidateSets:
     """Every set starts with the nodes of `base`."""
 
-    def __init__(self, trial: Trial, limits: Limits, base: Outcome, candidates: Codes) -> None:
-        self.trial, self.limits, self.base, self.candidates = trial, limits, base, candidates
+    def __init__(self, simulation: LoanSimulation, limits: LoanBounds, base: Outcome, candidates: Codes) -> None:
+        self.simulation, self.limits, self.base, self.candidates = simulation, limits, base, candidates
         self.nodes = limits.allowing(base.nodes, candidates)
         """The candidates that no limit rules out, the most willing first."""
         self.best = base
@@ -35,11 +35,11 @@ class Finds:
         self._seen: set[frozenset[int]] = set()
 
     def value(self, nodes: Sequence[int]) -> tuple[float, float]:
-        scene, chosen = self.trial.scene, list(nodes)
-        return round(float(scene.capacity[chosen].sum()), 9), -float(scene.evictions[chosen].sum())
+        context, chosen = self.simulation.context, list(nodes)
+        return round(float(context.capacity[chosen].sum()), 9), -float(context.evictions[chosen].sum())
 
     def others(self, chosen: Sequence[int], among: Codes) -> Codes:
-        others: Codes = among[~mask_of(chosen, self.trial.scene.size)[among]]
+        others: Codes = among[~mask_of(chosen, self.simulation.context.size)[among]]
         return others
 
     def filled(self, chosen: Sequence[int], order: Codes) -> list[int]:
@@ -49,7 +49,7 @@ class Finds:
         """Take all that the limits allow, and give nodes back until it works. Returns those that were not tried."""
         start = start or self.base
         added = self.limits.fill(start.nodes, order)
-        self.add(shrink(self.trial, start, added)[0])
+        self.add(shrink(self.simulation, start, added)[0])
         return self.others(added, order)
 
     def add(self, outcome: Outcome) -> None:
@@ -67,15 +67,15 @@ class Finds:
 
     def working(self) -> Iterator[Outcome]:
         """Takes in what is suggested meanwhile, and ends when the effort is spent."""
-        while self._queue and self.trial.effort:
+        while self._queue and self.simulation.work_budget:
             nodes = heappop(self._queue)[-1]
-            if (outcome := self.best if nodes == self.best.nodes else self.trial.attempt(nodes)).works:
+            if (outcome := self.best if nodes == self.best.nodes else self.simulation.attempt(nodes)).works:
                 self.add(outcome)
                 yield outcome
 
 
 def shrink(
-    trial: Trial, base: Outcome, added: Sequence[int], *, roomiest: bool = False
+    simulation: LoanSimulation, base: Outcome, added: Sequence[int], *, roomiest: bool = False
 ) -> tuple[Outcome, dict[int, Outcome]]:
     """`base` with as many of `added` as work, the first preferred; and for each node left out, what it failed in.
 
@@ -85,7 +85,7 @@ def shrink(
     # Each round of a large set is dear, so it sheds more than it must, and twice as much each time.
     margin = len(kept) / 400
     while kept:
-        outcome = trial.attempt([*base.nodes, *kept])
+        outcome = simulation.attempt([*base.nodes, *kept])
         if outcome.works:
             return outcome, dropped
         culprits = _culprits(outcome, kept, roomiest=roomiest)
@@ -97,40 +97,42 @@ def shrink(
     return base, dropped
 
 
-def take(trial: Trial, limits: Limits, outcome: Outcome, queue: Sequence[int], *, most: int | None = None) -> Outcome:
+def take(
+    simulation: LoanSimulation, limits: LoanBounds, outcome: Outcome, queue: Sequence[int], *, most: int | None = None
+) -> Outcome:
     """Add up to `most` nodes to the loans, in order, passing over those that do not work."""
     goal = len(outcome.nodes) + (len(queue) if most is None else most)
     while len(outcome.nodes) < goal:
         batch = limits.fill(outcome.nodes, np.array(queue, dtype=np.intp))[: goal - len(outcome.nodes)]
         if not batch:
             break
-        outcome, _ = shrink(trial, outcome, batch)
+        outcome, _ = shrink(simulation, outcome, batch)
         tried = set(batch)
-        queue = [node for node in queue if node not in tried] if trial.effort else []
+        queue = [node for node in queue if node not in tried] if simulation.work_budget else []
     return outcome
 
 
 def _culprits(outcome: Outcome, added: Sequence[int], *, roomiest: bool) -> dict[int, None]:
     """A few nodes that, left online, would have room for the stranded pods."""
-    layout, culprits = outcome.replay.layout.copy(), dict[int, None]()
+    allocation, culprits = outcome.placement.allocation.copy(), dict[int, None]()
     preference = {node: rank for rank, node in enumerate(added)}
     for group in outcome.stranded:
         sources = sorted(group.sources, key=lambda node: preference.get(node, -1))
-        while sources := sources[: place(layout, group.shape, [UNBOUND] * len(sources)).count(NOWHERE)]:
-            choices = _by_room(layout, group.shape, added) if roomiest else reversed(sources)
+        while sources := sources[: place(allocation, group.shape, [UNBOUND] * len(sources)).count(NOWHERE)]:
+            choices = _by_room(allocation, group.shape, added) if roomiest else reversed(sources)
             source = next((node for node in choices if node in preference and node not in culprits), None)
             if source is None:
                 break
             culprits[source] = None
             sources.sort(key=lambda node: node == source)
-            fenced = layout.fenced.copy()
+            fenced = allocation.fenced.copy()
             fenced[source] = False
-            layout = layout.copy(fenced=fenced)
+            allocation = allocation.copy(fenced=fenced)
     return culprits
 
 
-def _by_room(layout: Layout, shape: Shape, nodes: Sequence[int]) -> list[int]:
-    fits, room = layout.copy(fenced=np.zeros_like(layout.fenced)).fits(shape), np.floor(layout.room(shape))
+def _by_room(allocation: Allocation, shape: Shape, nodes: Sequence[int]) -> list[int]:
+    fits, room = allocation.copy(fenced=np.zeros_like(allocation.fenced)).fits(shape), np.floor(allocation.room(shape))
     return sorted((node for node in reversed(nodes) if fits[node]), key=lambda node: -room[node])
 
 
@@ -140,39 +142,39 @@ _SMALL_POOL = 20
 _EXCHANGES = 8
 
 
-def is_stuck(trial: Trial, chosen: Sequence[int], nodes: Codes) -> bool:
+def is_stuck(simulation: LoanSimulation, chosen: Sequence[int], nodes: Codes) -> bool:
     """Whether it is certain that none of `nodes` could be lent on top of `chosen`."""
-    return all(trial.effort and not trial.attempt([*chosen, node]).works for node in nodes.tolist())
+    return all(simulation.work_budget and not simulation.attempt([*chosen, node]).works for node in nodes.tolist())
 
 
-def is_trifling(scene: Scene, loans: Sequence[int], *, candidates: int) -> bool:
+def is_negligible(context: PlanningContext, loans: Sequence[int], *, candidates: int) -> bool:
     """Whether the loans are too few to evict pods for."""
-    lent = scene.mask(member for member in scene.members.values() if not member.role.serves_online)
-    is_small = scene.capacity[list(loans)].sum() < LEAST_GAIN * scene.capacity[lent].sum()
+    lent = context.mask(pool_node for pool_node in context.pool_nodes.values() if not pool_node.role.serves_online)
+    is_small = context.capacity[list(loans)].sum() < LEAST_GAIN * context.capacity[lent].sum()
     return bool(candidates > _SMALL_POOL and is_small)
 
 
-def settled(finds: Finds) -> Outcome:
+def settled(sets: CandidateSets) -> Outcome:
     """The best of the finds that leaves nothing for the next plan, or else the best."""
-    for outcome in finds.working():
-        if (node := _next_loan(finds, outcome)) is not None:
-            _suggest_with(finds, outcome, node)
-        elif finds.trial.effort:
+    for outcome in sets.working():
+        if (node := _next_loan(sets, outcome)) is not None:
+            _suggest_with(sets, outcome, node)
+        elif sets.simulation.work_budget:
             return outcome
-    return finds.best
+    return sets.best
 
 
-def _next_loan(finds: Finds, outcome: Outcome) -> int | None:
-    nodes = finds.limits.allowing(outcome.nodes, finds.others(outcome.nodes, finds.candidates), lasting_only=True)
+def _next_loan(sets: CandidateSets, outcome: Outcome) -> int | None:
+    nodes = sets.limits.allowing(outcome.nodes, sets.others(outcome.nodes, sets.candidates), lasting_only=True)
     if not len(nodes):
         return None
-    later = finds.trial.after(outcome)
-    allowed = Limits(later, counts_only=True).allowing([], nodes).tolist()
-    return next((node for node in allowed if later.effort and later.attempt([node]).works), None)
+    later = sets.simulation.after(outcome)
+    allowed = LoanBounds(later, counts_only=True).allowing([], nodes).tolist()
+    return next((node for node in allowed if later.work_budget and later.attempt([node]).works), None)
 
 
-def _suggest_with(finds: Finds, outcome: Outcome, node: int) -> None:
+def _suggest_with(sets: CandidateSets, outcome: Outcome, node: int) -> None:
     """The same loans with that node too, or with it in place of one that is about as large."""
-    capacity = finds.trial.scene.capacity
-    loans = sorted(outcome.nodes[len(finds.base.nodes) :], key=lambda loan: abs(capacity[loan] - capacity[node]))
-    finds.suggest([*(each for each in outcome.nodes if each != loan), node] for loan in (None, *loans[:_EXCHANGES]))
+    capacity = sets.simulation.context.capacity
+    loans = sorted(outcome.nodes[len(sets.base.nodes) :], key=lambda loan: abs(capacity[loan] - capacity[node]))
+    sets.suggest([*(each for each in outcome.nodes if each != loan), node] for loan in (None, *loans[:_EXCHANGES]))

@@ -14,27 +14,30 @@ from slackwater.tide.lend.simulation import Outcome
 from slackwater.tide.model.marks import FENCE
 from slackwater.tide.model.pods import belongs_to_node
 from slackwater.tide.model.roles import Role, label_keys
-from slackwater.tide.state.context import Scene
-from slackwater.tide.state.pools import Member
+from slackwater.tide.state.context import PlanningContext
+from slackwater.tide.state.pools import PoolNode
 
 AT_REST = "neither the pods nor the nodes have changed since the last loans, and a settled pool is not drained again"
 
 
-def is_at_rest(scene: Scene, outcome: Outcome) -> bool:
+def is_at_rest(context: PlanningContext, outcome: Outcome) -> bool:
     """`outcome` lends nothing."""
-    recorded = {member.mark.situation for member in scene.members.values() if member.mark} - {""}
-    return bool(recorded) and situation(scene, outcome) in recorded
+    recorded = {pool_node.mark.fingerprint for pool_node in context.pool_nodes.values() if pool_node.mark} - {""}
+    return bool(recorded) and fingerprint(context, outcome) in recorded
 
 
-def situation(scene: Scene, outcome: Outcome) -> str:
+def fingerprint(context: PlanningContext, outcome: Outcome) -> str:
     """As it will be once the drafts are applied."""
-    keys = [draft.pool.keys for draft in scene.drafts]
+    keys = [pool.declared.keys for pool in context.pools]
     ours = {FENCE}.union(*map(label_keys, keys), *(each.taint_keys for each in keys))
-    receivers = {target for targets in outcome.replay.targets for target in targets}
-    members = [_member(scene, scene.members[node], is_receiver=node in receivers) for node in sorted(scene.members)]
-    nodes = [_node(node, ours) for node in scene.state.nodes]
-    sizes = scene.census.allocatable[[*scene.rows, scene.census.rows["pods"]]].tolist()
-    return digest(([(draft.pool, draft.windows) for draft in scene.drafts], members, nodes, sizes, _work(scene)))
+    receivers = {target for targets in outcome.placement.targets for target in targets}
+    pool_nodes = [
+        _pool_node(context, context.pool_nodes[node], is_receiver=node in receivers)
+        for node in sorted(context.pool_nodes)
+    ]
+    nodes = [_node(node, ours) for node in context.state.nodes]
+    sizes = context.pod_index.allocatable[[*context.rows, context.pod_index.rows["pods"]]].tolist()
+    return digest(([(pool.declared, pool.windows) for pool in context.pools], pool_nodes, nodes, sizes, _work(context)))
 
 
 def _node(node: Node, ours: Collection[str]) -> object:
@@ -43,23 +46,25 @@ def _node(node: Node, ours: Collection[str]) -> object:
     return node.name, labels, taints, node.ready, node.spec.unschedulable
 
 
-def _member(scene: Scene, member: Member, *, is_receiver: bool) -> object:
-    node = member.index
-    if not member.role.serves_online:
-        lacks_taint = scene.needs_taint(member) and not member.drained
-        return member.role, lacks_taint, lacks_taint and bool(scene.hold(member))
-    is_held = bool(scene.draft_of[node].rails.cooldown if member.ends_offline_work else scene.hold(member))
-    taken = scene.fixed[scene.rows, node] + (0 if member.ends_offline_work else scene.offline_work[scene.rows, node])
-    is_busy = is_receiver or bool(scene.tenants[node].movers)
-    return member.role, member.role is Role.ONLINE and is_held, is_busy, taken.tolist()
+def _pool_node(context: PlanningContext, pool_node: PoolNode, *, is_receiver: bool) -> object:
+    node = pool_node.index
+    if not pool_node.role.serves_online:
+        lacks_taint = context.needs_taint(pool_node) and not pool_node.drained
+        return pool_node.role, lacks_taint, lacks_taint and bool(context.hold(pool_node))
+    is_held = bool(context.pool_of[node].rails.cooldown if pool_node.ends_offline_work else context.hold(pool_node))
+    taken = context.fixed[context.rows, node] + (
+        0 if pool_node.ends_offline_work else context.offline_work[context.rows, node]
+    )
+    is_busy = is_receiver or bool(context.node_pods[node].reschedulable)
+    return pool_node.role, pool_node.role is Role.ONLINE and is_held, is_busy, taken.tolist()
 
 
-def _work(scene: Scene) -> Counter[str]:
+def _work(context: PlanningContext) -> Counter[str]:
     """How many pods of each kind compete for online room. Their names change with every eviction."""
     counts: Counter[str] = Counter()
-    for family in scene.census.families:
-        pod, shape = family.pods[0], family.shape
-        if not (belongs_to_node(pod) or any(is_offline(pod, draft.pool.keys) for draft in scene.drafts)):
+    for group in context.pod_index.groups:
+        pod, shape = group.pods[0], group.shape
+        if not (belongs_to_node(pod) or any(is_offline(pod, pool.declared.keys) for pool in context.pools)):
             kind = shape.namespace, pod.metadata.controller, shape.labels, shape.spec, shape.terminating
-            counts[digest(kind)] += len(family.pods)
+            counts[digest(kind)] += len(group.pods)
     return counts

@@ -8,34 +8,36 @@ import numpy as np
 
 from slackwater.kube.pods import Pod
 from slackwater.kube.workloads import WorkloadName, workload_of
-from slackwater.tide.lend.bounds import Limits
+from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.model.plan import Blocker, Outlook
 from slackwater.tide.model.roles import Role
-from slackwater.tide.state.context import Scene
+from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.node_pods import Hold, node_hold
-from slackwater.tide.state.pools import Draft
+from slackwater.tide.state.pools import PoolState
 
 _NAMING_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/component", "app", "k8s-app", "component", "name")
 # These differ from pod to pod, or from one release to the next.
 _PASSING_LABELS = ("hash", "version", "chart", "revision", "pod-name", "index", "uid")
 
 
-def outlook(scene: Scene, draft: Draft, limits: Limits, *, lendable: Sequence[int]) -> Outlook:
+def outlook(context: PlanningContext, pool: PoolState, limits: LoanBounds, *, lendable: Sequence[int]) -> Outlook:
     """Call this before the loans are recorded."""
-    offline = len(draft.having(Role.OFFLINE, Role.RESERVE_OFFLINE))
-    online = [member.index for member in draft.having(Role.ONLINE) if scene.live.nodes.in_service[member.index]]
-    spare = limits.fill([], np.array(sorted(online, key=lambda node: scene.capacity[node]), dtype=np.intp))
+    offline = len(pool.having(Role.OFFLINE, Role.RESERVE_OFFLINE))
+    online = [
+        pool_node.index for pool_node in pool.having(Role.ONLINE) if context.live.nodes.in_service[pool_node.index]
+    ]
+    spare = limits.fill([], np.array(sorted(online, key=lambda node: context.capacity[node]), dtype=np.intp))
     possible = len(set(lendable).intersection(online))
     return Outlook(
-        idle=offline + max(len(spare), possible), lendable=offline + possible, blockers=_blockers(scene, online)
+        idle=offline + max(len(spare), possible), lendable=offline + possible, blockers=_blockers(context, online)
     )
 
 
-def _blockers(scene: Scene, nodes: Sequence[int]) -> tuple[Blocker, ...]:
+def _blockers(context: PlanningContext, nodes: Sequence[int]) -> tuple[Blocker, ...]:
     held: dict[WorkloadName, dict[int, tuple[Pod, Hold]]] = defaultdict(dict)
     holders: dict[int, set[WorkloadName]] = defaultdict(set)
-    for node in (node for node in nodes if not node_hold(scene.members[node].node)):
-        for pod, hold in scene.tenants[node].holds:
+    for node in (node for node in nodes if not node_hold(context.pool_nodes[node].node)):
+        for pod, hold in context.node_pods[node].holds:
             held[workload := workload_of(pod)][node] = pod, hold
             holders[node].add(workload)
 
@@ -45,7 +47,7 @@ def _blockers(scene: Scene, nodes: Sequence[int]) -> tuple[Blocker, ...]:
     def blocker(workload: WorkloadName) -> Blocker:
         pod, hold = next(iter(held[workload].values()))
         is_liftable = all(each.liftable for _, each in held[workload].values())
-        names = tuple(scene.census.node_names[node] for node in held[workload])
+        names = tuple(context.pod_index.node_names[node] for node in held[workload])
         entry = _evictable_entry(pod) if is_liftable else None
         return Blocker(workload=str(workload), cause=hold.cause, nodes=names, frees=frees(workload), evictable=entry)
 

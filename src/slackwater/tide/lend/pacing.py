@@ -9,103 +9,107 @@ import numpy as np
 
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.arrays import Mask, mask_of
-from slackwater.scheduling.simulate import replay
-from slackwater.tide.lend.bounds import Limits, budget_rule
+from slackwater.scheduling.simulate import simulate
+from slackwater.tide.lend.bounds import LoanBounds, budget_rule
 from slackwater.tide.lend.candidates import take
-from slackwater.tide.lend.simulation import Outcome, Trial
-from slackwater.tide.state.context import Scene
+from slackwater.tide.lend.simulation import LoanSimulation, Outcome
+from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pending import unbound
-from slackwater.tide.state.pools import Draft, Member
+from slackwater.tide.state.pools import PoolNode, PoolState
 
 
-def is_on_demand(draft: Draft) -> bool:
-    return draft.rails.lend == "onDemand"
+def is_on_demand(pool: PoolState) -> bool:
+    return pool.rails.lend == "onDemand"
 
 
-def withhold_drains(scene: Scene, candidates: Sequence[Member], *, budgeted: bool) -> list[Member]:
+def withhold_drains(context: PlanningContext, candidates: Sequence[PoolNode], *, budgeted: bool) -> list[PoolNode]:
     """Hold the candidates that no run would drain as things are, and return them."""
-    wanted = OfflineDemand(scene).takers() if any(map(is_on_demand, scene.drafts)) else None
+    wanted = OfflineDemand(context).takers() if any(map(is_on_demand, context.pools)) else None
     withheld = []
-    for member in (member for member in candidates if scene.evictions[member.index]):
-        draft = scene.draft_of[member.index]
-        if budgeted and not draft.drain_budget:
-            member.hold = budget_rule(draft)
-        elif wanted is not None and is_on_demand(draft) and member.role.serves_online and not wanted[member.index]:
-            member.hold = _no_demand(draft)
-        withheld += [member] if member.hold else []
+    for pool_node in (pool_node for pool_node in candidates if context.evictions[pool_node.index]):
+        pool = context.pool_of[pool_node.index]
+        if budgeted and not pool.drain_budget:
+            pool_node.hold = budget_rule(pool)
+        elif wanted is not None and is_on_demand(pool) and pool_node.role.serves_online and not wanted[pool_node.index]:
+            pool_node.hold = _no_demand(pool)
+        withheld += [pool_node] if pool_node.hold else []
     return withheld
 
 
-def first_step(trial: Trial, goal: Outcome, *, first: Collection[int], budgeted: bool) -> Outcome:
+def first_step(simulation: LoanSimulation, goal: Outcome, *, first: Collection[int], budgeted: bool) -> Outcome:
     """The part of the goal that this run lends. It drains the nodes of `first` before any other.
 
     The rest of the goal takes no evicted pod, or the next run would evict that pod again.
     """
-    scene = trial.scene
+    context = simulation.context
 
     def cost(node: int) -> tuple[bool, float, int]:
-        return node not in first, scene.evictions[node] / max(scene.capacity[node], 1e-12), -node
+        return node not in first, context.evictions[node] / max(context.capacity[node], 1e-12), -node
 
-    wanted = _asked_for(scene, sorted(goal.nodes, key=cost))
-    limits = Limits(trial, counts_only=True, one_run=budgeted)
+    wanted = _asked_for(context, sorted(goal.nodes, key=cost))
+    limits = LoanBounds(simulation, counts_only=True, one_run=budgeted)
     if len(limits.fill([], np.array(wanted, dtype=np.intp))) == len(goal.nodes):
         return goal
-    trial.allow(0.1)
-    fenced = trial.fencing(goal.nodes)
+    simulation.allow(0.1)
+    fenced = simulation.fencing(goal.nodes)
     step = take(fenced, limits, fenced.attempt([]), wanted)
-    draining = {scene.draft_of[node] for node in step.nodes if scene.evictions[node]}
+    draining = {context.pool_of[node] for node in step.nodes if context.evictions[node]}
     if not draining:
         # Pods that must be near one another can only leave together, or land beside those that have not left.
-        step = take(trial, limits, trial.attempt([]), wanted)
-    for member in (scene.members[node] for node in set(goal.nodes) - set(step.nodes)):
-        member.next_loan = scene.draft_of[member.index] in draining and member.role.serves_online
-        member.hold = member.hold or f"it is left to a later run, as {budget_rule(scene.draft_of[member.index])}"
+        step = take(simulation, limits, simulation.attempt([]), wanted)
+    for pool_node in (context.pool_nodes[node] for node in set(goal.nodes) - set(step.nodes)):
+        pool_node.next_loan = context.pool_of[pool_node.index] in draining and pool_node.role.serves_online
+        pool_node.hold = (
+            pool_node.hold or f"it is left to a later run, as {budget_rule(context.pool_of[pool_node.index])}"
+        )
     return step
 
 
-def _asked_for(scene: Scene, nodes: Sequence[int]) -> list[int]:
+def _asked_for(context: PlanningContext, nodes: Sequence[int]) -> list[int]:
     """Without the drains in `onDemand` pools that no waiting offline pod needs."""
     optional = [
         node
         for node in nodes
-        if scene.evictions[node] and is_on_demand(scene.draft_of[node]) and scene.members[node].role.serves_online
+        if context.evictions[node]
+        and is_on_demand(context.pool_of[node])
+        and context.pool_nodes[node].role.serves_online
     ]
     if optional:
-        demand = OfflineDemand(scene)
+        demand = OfflineDemand(context)
         demand.lend(set(nodes).difference(optional))
         for node in optional:
-            scene.members[node].hold = None if demand.lend([node]) else _no_demand(scene.draft_of[node])
-    return [node for node in nodes if not scene.members[node].hold]
+            context.pool_nodes[node].hold = None if demand.lend([node]) else _no_demand(context.pool_of[node])
+    return [node for node in nodes if not context.pool_nodes[node].hold]
 
 
-def _no_demand(draft: Draft) -> str:
-    return f"{draft.rail('lend', draft.rails.lend)} evicts only for offline pods that wait, and none needs this node"
+def _no_demand(pool: PoolState) -> str:
+    return f"{pool.rail('lend', pool.rails.lend)} evicts only for offline pods that wait, and none needs this node"
 
 
 class OfflineDemand:
     """Places the waiting offline pods on nodes as those are lent."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._layout = scene.live.copy(nodes=scene.live.away, absent=np.ones(scene.size, dtype=np.bool_))
-        self._waiting = unbound(self._layout, scene.queue.offline)
+    def __init__(self, context: PlanningContext) -> None:
+        self._allocation = context.live.copy(nodes=context.live.away, absent=np.ones(context.size, dtype=np.bool_))
+        self._waiting = unbound(self._allocation, context.queue.offline)
         if self._waiting:
-            online = {node for node, member in scene.members.items() if member.role.serves_online}
-            self._layout.shift(
-                ((shape, [each for each in nodes if each in online]) for shape, nodes in scene.movers), -1
+            online = {node for node, pool_node in context.pool_nodes.items() if pool_node.role.serves_online}
+            self._allocation.shift(
+                ((shape, [each for each in nodes if each in online]) for shape, nodes in context.reschedulable), -1
             )
-            self.lend(scene.members.keys() - online)
+            self.lend(context.pool_nodes.keys() - online)
 
     def takers(self) -> Mask:
         """The nodes that could take one of the pods, once drained."""
-        takers = np.zeros_like(self._layout.absent)
-        layout = self._layout.copy(absent=takers.copy())
+        takers = np.zeros_like(self._allocation.absent)
+        allocation = self._allocation.copy(absent=takers.copy())
         for group in self._waiting:
-            takers |= layout.fits(group.shape)
+            takers |= allocation.fits(group.shape)
         return takers
 
     def lend(self, nodes: Iterable[int]) -> list[Pod]:
         """Returns the pods that now have a place."""
-        absent = self._layout.absent & ~mask_of(list(nodes), len(self._layout.absent))
-        placed = replay(self._layout.copy(absent=absent), self._waiting)
-        self._layout, self._waiting = placed.layout, placed.stranded()
+        absent = self._allocation.absent & ~mask_of(list(nodes), len(self._allocation.absent))
+        placed = simulate(self._allocation.copy(absent=absent), self._waiting)
+        self._allocation, self._waiting = placed.allocation, placed.stranded()
         return [pod for group in placed.placed() for pod in group.pods]

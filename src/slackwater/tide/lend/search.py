@@ -6,9 +6,9 @@ from itertools import combinations, islice
 import numpy as np
 
 from slackwater.tide.lend.annealing import Annealing, cheapest_first, prices
-from slackwater.tide.lend.bounds import Limits
-from slackwater.tide.lend.candidates import Finds, is_stuck, is_trifling, settled
-from slackwater.tide.lend.simulation import Outcome, Trial
+from slackwater.tide.lend.bounds import LoanBounds
+from slackwater.tide.lend.candidates import CandidateSets, is_negligible, is_stuck, settled
+from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.model.marks import is_fenced
 
 _FEW = 10
@@ -20,54 +20,57 @@ _FAR, _REFILLS = 0.93, 3
 """A plan with less takes other nodes for those that it gave back, whatever effort is left."""
 
 
-def search(trial: Trial, limits: Limits, base: Outcome, candidates: Sequence[int]) -> Outcome:
+def search(simulation: LoanSimulation, limits: LoanBounds, base: Outcome, candidates: Sequence[int]) -> Outcome:
     """`base` with the best loans that are found among the candidates."""
-    scene = trial.scene
+    context = simulation.context
 
     def reluctance(node: int) -> tuple[float, bool, float, int]:
         # Other things equal, finish the drain that a killed run began.
-        return scene.evictions[node], not is_fenced(scene.members[node].node), scene.online_load[node], -node
+        return context.evictions[node], not is_fenced(context.pool_nodes[node].node), context.online_load[node], -node
 
-    willing = sorted(set(candidates) - set(_pinned(trial)), key=reluctance)
-    finds = Finds(trial, limits, base, np.array(willing, dtype=np.intp))
-    trial.allow(0.05)
-    if is_stuck(trial, base.nodes, finds.nodes):
+    willing = sorted(set(candidates) - set(_pinned(simulation)), key=reluctance)
+    sets = CandidateSets(simulation, limits, base, np.array(willing, dtype=np.intp))
+    simulation.allow(0.05)
+    if is_stuck(simulation, base.nodes, sets.nodes):
         return base
-    if len(finds.nodes) <= _FEW:
-        trial.allow(0.8)
-        sizes = range(1, len(finds.nodes) + 1)
-        finds.suggest([*base.nodes, *some] for size in sizes for some in combinations(finds.nodes.tolist(), size))
-        finds.descend(finds.nodes)
+    if len(sets.nodes) <= _FEW:
+        simulation.allow(0.8)
+        sizes = range(1, len(sets.nodes) + 1)
+        sets.suggest([*base.nodes, *some] for size in sizes for some in combinations(sets.nodes.tolist(), size))
+        sets.descend(sets.nodes)
     else:
-        _explore(finds, trial)
-        trial.allow(0.08)
-    return settled(finds) if trial.effort.affords(finds.best.replay) else finds.best
+        _explore(sets, simulation)
+        simulation.allow(0.08)
+    return settled(sets) if simulation.work_budget.affords(sets.best.placement) else sets.best
 
 
-def _pinned(trial: Trial) -> Iterator[int]:
+def _pinned(simulation: LoanSimulation) -> Iterator[int]:
     """The nodes with a pod that no other node admits, as with a local volume. Sums would count on them in vain."""
-    for shape, nodes in trial.scene.movers:
-        admitting = trial.layout.open_to(shape)
+    for shape, nodes in simulation.context.reschedulable:
+        admitting = simulation.allocation.open_to(shape)
         if (count := np.count_nonzero(admitting)) <= 1:
             yield from (node for node in nodes if admitting[node] == count)
 
 
-def _explore(finds: Finds, trial: Trial) -> None:
-    nodes, capacity = finds.nodes, trial.scene.capacity
-    guesses = list(islice(prices(trial, finds.limits, nodes), _PRICES))
+def _explore(sets: CandidateSets, simulation: LoanSimulation) -> None:
+    nodes, capacity = sets.nodes, simulation.context.capacity
+    guesses = list(islice(prices(simulation, sets.limits, nodes), _PRICES))
     priced = [cheapest_first(nodes, price, capacity) for price in guesses]
     orders = [nodes, nodes[np.argsort(-capacity[nodes], kind="stable")], *priced]
-    fills = [finds.filled(finds.base.nodes, order) for order in orders]
-    fullest = max(range(len(fills)), key=lambda index: finds.value(fills[index]))
-    most, rest = finds.value(fills[fullest])[0], finds.descend(orders[fullest])
-    if is_trifling(trial.scene, fills[fullest], candidates=len(finds.candidates)):
+    fills = [sets.filled(sets.base.nodes, order) for order in orders]
+    fullest = max(range(len(fills)), key=lambda index: sets.value(fills[index]))
+    most, rest = sets.value(fills[fullest])[0], sets.descend(orders[fullest])
+    if is_negligible(simulation.context, fills[fullest], candidates=len(sets.candidates)):
         return
     for _ in range(_REFILLS):
-        if finds.value(finds.best.nodes)[0] < most * _FAR:
-            rest = finds.descend(rest, finds.best)
-    trial.allow(0.8)
-    if trial.effort.affords(finds.best.replay, times=_PRICES) and finds.value(finds.best.nodes)[0] < most * _NEAR:
-        Annealing(finds).run(list(zip(guesses, fills[2:], strict=True)))
-    trial.allow(0.05)
-    if trial.effort.affords(finds.best.replay):
-        Annealing(finds).polish(guesses[0])
+        if sets.value(sets.best.nodes)[0] < most * _FAR:
+            rest = sets.descend(rest, sets.best)
+    simulation.allow(0.8)
+    if (
+        simulation.work_budget.affords(sets.best.placement, times=_PRICES)
+        and sets.value(sets.best.nodes)[0] < most * _NEAR
+    ):
+        Annealing(sets).run(list(zip(guesses, fills[2:], strict=True)))
+    simulation.allow(0.05)
+    if simulation.work_budget.affords(sets.best.placement):
+        Annealing(sets).polish(guesses[0])

@@ -20,7 +20,7 @@ from slackwater.kube.taints import Taint
 from slackwater.tide.model.roles import POOL_LABEL, Role, labelled_role
 
 MARK = f"{PREFIX}tide"
-"""The annotation that holds a `Mark`."""
+"""The annotation that holds a `NodeRoleMark`."""
 FENCE = f"{PREFIX}fence"
 """The key of the fence's taint, and of the annotation that holds its `Fence`."""
 FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
@@ -46,7 +46,7 @@ class Reclaim(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_de
     """It was made for a pod that the planner had a place for, and that the scheduler went on refusing."""
 
 
-class Mark(_Record, frozen=True, kw_only=True):
+class NodeRoleMark(_Record, frozen=True, kw_only=True):
     """Holds enough to remove what was applied after the manifest has changed or gone."""
 
     role: Role
@@ -58,8 +58,8 @@ class Mark(_Record, frozen=True, kw_only=True):
     """When the node last came back from offline work, or lost pods to a drain in vain. The cooldown runs from here."""
     digest: str = ""
     """The pool's declaration at the last write. A different digest alone is no reason to write."""
-    situation: str = ""
-    """On a lent node: the `situation` that the plan which lent it was to leave, unless a drain budget bound it."""
+    fingerprint: str = msgspec.field(name="situation", default="")
+    """On a lent node: the `fingerprint` that the plan which lent it was to leave, unless a drain budget bound it."""
     reclaim: Reclaim | None = None
     """The last one, which later loans keep."""
     made_room_at: _Moment | None = None
@@ -77,16 +77,16 @@ class Fence(_Record, frozen=True, kw_only=True):
     since: _Moment
 
 
-def read_mark(node: Node) -> Mark | None:
+def read_mark(node: Node) -> NodeRoleMark | None:
     """The node's mark. One that cannot be read counts as absent, so the node is taken as it is."""
-    return decode_annotation(node.metadata.annotations.get(MARK), Mark)
+    return decode_annotation(node.metadata.annotations.get(MARK), NodeRoleMark)
 
 
 def read_fence(node: Node) -> Fence | None:
     return decode_annotation(node.metadata.annotations.get(FENCE), Fence)
 
 
-def recorded_owner(node: Node, mark: Mark | None) -> tuple[str, str] | None:
+def recorded_owner(node: Node, mark: NodeRoleMark | None) -> tuple[str, str] | None:
     """The stack and pool that the node's mark names, or else its fence."""
     record = mark or read_fence(node)
     return (record.stack, record.pool) if record else None

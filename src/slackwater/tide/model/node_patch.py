@@ -11,13 +11,13 @@ from slackwater.changes import Cause, Change, digest
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.taints import Taint
-from slackwater.tide.model.marks import FENCE, MARK, Mark, Reclaim, current_role, read_mark
+from slackwater.tide.model.marks import FENCE, MARK, NodeRoleMark, Reclaim, current_role, read_mark
 from slackwater.tide.model.plan import MARK_FIELD, Action, RolesGoal, Step
 from slackwater.tide.model.roles import POOL_LABEL, Role, label_keys, role_labels, role_taints
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodeEdit:
+class NodePatch:
     """Only what differs from the node. The maps are merge patches: `None` removes a key."""
 
     labels: dict[str, str | None]
@@ -35,27 +35,27 @@ class NodeEdit:
         return (*(taint for taint in node.spec.taints if taint not in self.remove_taints), *self.add_taints)
 
 
-def edit_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodeEdit:
+def patch_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodePatch:
     """The write that ends a step, against the node as it is now."""
     if step.action is Action.UNFENCE:
-        return unfence_edit(node)
+        return unfence_patch(node)
     if step.action is Action.RELEASE:
-        return release_edit(node, keys=goal.pool.keys, keep_online_label=step.keep_online_label)
+        return release_patch(node, keys=goal.pool.keys, keep_online_label=step.keep_online_label)
     role = goal.roles[step.node]
     reclaim = Reclaim(at=now, frees_in=step.frees_in, on_trial=step.on_trial) if step.action is Action.RECLAIM else None
-    return role_edit(
+    return role_patch(
         node,
         role,
         tainted=step.tainted,
         stack=goal.stack,
         pool=goal.pool,
         now=now,
-        situation=step.situation,
+        fingerprint=step.fingerprint,
         reclaim=reclaim,
     )
 
 
-def role_edit(
+def role_patch(
     node: Node,
     role: Role,
     *,
@@ -63,22 +63,22 @@ def role_edit(
     stack: str,
     pool: Pool,
     now: datetime,
-    situation: str = "",
+    fingerprint: str = "",
     reclaim: Reclaim | None = None,
-) -> NodeEdit:
+) -> NodePatch:
     labels = role_labels(role, pool=pool.name, keys=pool.keys)
     taints = role_taints(role, pool.keys) if tainted else ()
     old = read_mark(node)
     mark = None
     if (
-        situation
+        fingerprint
         or reclaim
         or not old
         or (old.stack, old.keys, old.labels, old.taints) != (stack, pool.keys, labels, taints)
     ):
         was = current_role(node, pool)
         came_online = was is not None and not was.serves_online and role.serves_online
-        mark = Mark(
+        mark = NodeRoleMark(
             stack=stack,
             pool=pool.name,
             role=role,
@@ -88,49 +88,51 @@ def role_edit(
             moved_at=now if was is not role else old.moved_at if old else None,
             online_since=now if came_online else old.online_since if old and role.serves_online else None,
             digest=digest(pool),
-            situation=situation,
+            fingerprint=fingerprint,
             reclaim=reclaim or (old.last_reclaim if old else None),
             made_room_at=old.made_room_at if old else None,
         ).encode()
-    edit = outfit_edit(node, role, tainted=tainted, pool=pool, mark=old)
-    return replace(edit, annotations={MARK: mark} | edit.annotations) if mark else edit
+    patch = labels_and_taints_patch(node, role, tainted=tainted, pool=pool, mark=old)
+    return replace(patch, annotations={MARK: mark} | patch.annotations) if mark else patch
 
 
-def outfit_edit(node: Node, role: Role, *, tainted: bool, pool: Pool, mark: Mark | None) -> NodeEdit:
+def labels_and_taints_patch(
+    node: Node, role: Role, *, tainted: bool, pool: Pool, mark: NodeRoleMark | None
+) -> NodePatch:
     """A role's edit without the new mark. It also takes off what the old `mark` applied under other keys."""
     labels = role_labels(role, pool=pool.name, keys=pool.keys)
     taints = role_taints(role, pool.keys) if tainted else ()
-    return _edit(
+    return _patch(
         node, owned=[pool.keys, mark.keys] if mark else [pool.keys], labels=labels, taints=taints, annotations={}
     )
 
 
-def release_edit(node: Node, *, keys: PoolKeys, keep_online_label: bool) -> NodeEdit:
+def release_patch(node: Node, *, keys: PoolKeys, keep_online_label: bool) -> NodePatch:
     """Take off everything of the pool's. It adds no taint, so it evicts nothing."""
     applied = mark.keys if (mark := read_mark(node)) else keys
     if mark and node.metadata.labels.get(POOL_LABEL, mark.pool) != mark.pool:
         # Another pool has the node by now, so its labels and taints are no longer ours.
-        return _edit(node, owned=[], labels={}, taints=(), annotations={MARK: None})
+        return _patch(node, owned=[], labels={}, taints=(), annotations={MARK: None})
     labels = {applied.online_label.key: applied.online_label.value} if keep_online_label else {}
-    return _edit(node, owned=[applied], labels=labels, taints=(), annotations={MARK: None})
+    return _patch(node, owned=[applied], labels=labels, taints=(), annotations={MARK: None})
 
 
-def unfence_edit(node: Node) -> NodeEdit:
-    return _edit(node, owned=[], labels={}, taints=(), annotations={})
+def unfence_patch(node: Node) -> NodePatch:
+    return _patch(node, owned=[], labels={}, taints=(), annotations={})
 
 
-def _edit(
+def _patch(
     node: Node,
     *,
     owned: list[PoolKeys],
     labels: dict[str, str],
     taints: tuple[Taint, ...],
     annotations: dict[str, str | None],
-) -> NodeEdit:
+) -> NodePatch:
     our_labels = sorted(key for keys in owned for key in label_keys(keys))
     our_taints = {FENCE}.union(*(keys.taint_keys for keys in owned))
     live = node.metadata
-    return NodeEdit(
+    return NodePatch(
         labels={key: labels.get(key) for key in our_labels if live.labels.get(key) != labels.get(key)},
         annotations={
             key: new for key, new in (annotations | {FENCE: None}).items() if live.annotations.get(key) != new
@@ -140,27 +142,27 @@ def _edit(
     )
 
 
-def node_changes(node: Node, edit: NodeEdit, mark: Mark | None, *, cause: Cause) -> Iterator[Change]:
+def node_changes(node: Node, patch: NodePatch, mark: NodeRoleMark | None, *, cause: Cause) -> Iterator[Change]:
     """`cause` is for the fields that are as we left them."""
 
     def change(field: str, old: str | None, new: str | None, why: Cause, *path: str) -> Change:
         manager = node.metadata.editor_of(*path) if why is Cause.EDIT else None
         return Change(kind=NODES.name, name=node.name, field=field, old=old, new=new, cause=why, manager=manager)
 
-    for key, new in edit.labels.items():
+    for key, new in patch.labels.items():
         old = node.metadata.labels.get(key)
         edited = mark and key in label_keys(mark.keys) and old != mark.labels.get(key)
         yield change(f"label {key}", old, new, Cause.EDIT if edited else cause, "metadata", "labels", key)
-    taints = sorted({taint.key for taint in (*edit.remove_taints, *edit.add_taints)})
+    taints = sorted({taint.key for taint in (*patch.remove_taints, *patch.add_taints)})
     for key in taints:
-        old, new = _spelt(node.spec.taints, key), _spelt(edit.taints_after(node), key)
+        old, new = _spelt(node.spec.taints, key), _spelt(patch.taints_after(node), key)
         edited = mark and key in mark.keys.taint_keys and old != _spelt(mark.taints, key)
         why = Cause.EDIT if edited else Cause.DEMAND if key == FENCE else cause
         yield change(f"taint {key}", old, new, why, "spec", "taints")
-    if FENCE in edit.annotations and FENCE not in taints:
+    if FENCE in patch.annotations and FENCE not in taints:
         yield change(f"annotation {FENCE}", "present", None, Cause.DEMAND)
-    if MARK in edit.annotations and not (edit.labels or set(taints) - {FENCE}):
-        yield change(MARK_FIELD, "outdated" if mark else None, edit.annotations[MARK] and "recorded", Cause.DEMAND)
+    if MARK in patch.annotations and not (patch.labels or set(taints) - {FENCE}):
+        yield change(MARK_FIELD, "outdated" if mark else None, patch.annotations[MARK] and "recorded", Cause.DEMAND)
 
 
 def _spelt(taints: tuple[Taint, ...], key: str) -> str | None:

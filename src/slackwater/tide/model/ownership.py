@@ -10,13 +10,13 @@ from slackwater.kube.kinds import LEASES
 from slackwater.kube.pods import KATALYST_CONTROLLER, Container, Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.scheduling.pod_index import Census
+from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.marks import read_mark, recorded_owner
 from slackwater.tide.model.pool_object import MARK, read_pool_mark
 
 
-def pool_refusal(pool: str, state: ClusterState, census: Census, *, stack: str, now: datetime) -> str | None:
-    return refusal(pool, state, census, now=now) or _other_stacks_claim(pool, state, stack=stack)
+def pool_refusal(pool: str, state: ClusterState, pod_index: PodIndex, *, stack: str, now: datetime) -> str | None:
+    return refusal(pool, state, pod_index, now=now) or _other_stacks_claim(pool, state, stack=stack)
 
 
 def _other_stacks_claim(pool: str, state: ClusterState, *, stack: str) -> str | None:
@@ -36,10 +36,10 @@ def _other_stacks_claim(pool: str, state: ClusterState, *, stack: str) -> str | 
 FINALIZER = f"{TIDE}finalizer"
 
 
-def refusal(pool: str, state: ClusterState, census: Census, *, now: datetime) -> str | None:
+def refusal(pool: str, state: ClusterState, pod_index: PodIndex, *, now: datetime) -> str | None:
     live = state.by_key(TIDE_POOLS)
     claimed = [name for name, item in live.items() if FINALIZER in item.metadata.finalizers]
-    controllers = [found for family in census.families for found in _controllers(family.pods[0])]
+    controllers = [found for group in pod_index.groups for found in _controllers(group.pods[0])]
     running = [(pod, container) for pod, container in controllers if _runs_tide(container)]
     hand_over = f"{_switch_off(running[0][1] if running else None)}, then remove the finalizer {FINALIZER}"
     if pool in claimed:

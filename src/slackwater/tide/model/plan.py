@@ -103,7 +103,7 @@ class Step(_Result, frozen=True, kw_only=True, omit_defaults=True):
     """Whether the node is to have its new role's taint."""
     keep_online_label: bool = False
     """For a release: pods would be stranded without the label that they select."""
-    situation: str = ""
+    fingerprint: str = msgspec.field(name="situation", default="")
     """For a drain: what goes into the node's mark."""
     urgent: bool = False
     """For a reclaim: online pods wait, so offline pods get no more than `reclaimGrace`."""
@@ -147,7 +147,7 @@ class PoolPlan(_Result, frozen=True, kw_only=True):
     """Why nothing may move: Katalyst's controller runs the pool, or would claim it."""
     removed: bool = False
     """Git no longer declares the pool, and its nodes are released."""
-    is_retreat: bool = False
+    is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
     """It only brings nodes back. So no rule judges it, and it is written even where tide is only observed."""
     error: str | None = None
     """What is wrong with the declaration, where that makes it a retreat."""

@@ -18,7 +18,7 @@ from slackwater.kube.kinds import CLAIMS
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod
 from slackwater.kube.state import ClusterState
-from slackwater.kube.taints import Taint, outlasts
+from slackwater.kube.taints import Taint, tolerates_forever
 from slackwater.kube.workloads import DEPLOYMENTS, workload_of
 
 # A label selector and a field selector, which narrow a request to the pods that may be demand.
@@ -76,7 +76,7 @@ def belongs_to_node(pod: Pod) -> bool:
 
 def deleted_by(taint: Taint, pod: Pod) -> bool:
     """A static pod runs on: only its mirror in the API is deleted."""
-    return taint.effect == "NoExecute" and not outlasts(taint, pod.spec.tolerations) and not is_static(pod)
+    return taint.effect == "NoExecute" and not tolerates_forever(taint, pod.spec.tolerations) and not is_static(pod)
 
 
 def offline_work(state: ClusterState, node: str, *, keys: PoolKeys) -> list[Pod]:

@@ -12,76 +12,78 @@ from slackwater.text import listed
 from slackwater.tide.model.pods import seconds_left
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.make_room import make_room
-from slackwater.tide.reclaim.simulation import Lack, Loss, Needs, to_be_ended, together
-from slackwater.tide.reclaim.unschedulable import believe_the_scheduler
-from slackwater.tide.state.context import Scene
-from slackwater.tide.state.headroom import describe_lack
+from slackwater.tide.reclaim.simulation import Loss, ReclaimSimulation, Shortfall, to_be_ended, together
+from slackwater.tide.reclaim.unschedulable import reclaim_for_unschedulable
+from slackwater.tide.state.context import PlanningContext
+from slackwater.tide.state.headroom import describe_shortfall
 from slackwater.tide.state.pending import note_long_waits, warn_of_obstructed, warn_of_unserved
-from slackwater.tide.state.work_budget import Effort
+from slackwater.tide.state.work_budget import WorkBudget
 
-_EFFORT = 300_000
+_WORK_BUDGET = 300_000
 _FEW_COMBINATIONS = 512
 
 
-def reclaim(scene: Scene) -> None:
-    needs = Needs(scene)
-    lack = needs.after(())
-    while more := needs.nodes_for(lack.replay, taken=lack.reclaimed) or _for_rails(needs, lack):
-        lack = needs.after((*lack.reclaimed, *more))
-    lack = _lightest(needs, _shortest(needs, lack))
-    _record(needs, lack)
-    believe_the_scheduler(needs)
-    for group in make_room(needs, lack):
-        warn_of_unserved(scene, lack.replay.layout, group)
-    warn_of_obstructed(scene)
-    note_long_waits(scene)
-    for draft in scene.drafts:
-        if draft.rails.cooldown and any(member.ends_offline_work for member in draft.members):
-            rail = draft.rail("cooldown", format_duration(draft.rails.cooldown))
-            draft.frozen = f"this plan reclaims in the pool, and {rail} starts with that"
+def reclaim(context: PlanningContext) -> None:
+    simulation = ReclaimSimulation(context)
+    shortfall = simulation.after(())
+    while more := simulation.nodes_for(shortfall.placement, taken=shortfall.reclaimed) or _for_rails(
+        simulation, shortfall
+    ):
+        shortfall = simulation.after((*shortfall.reclaimed, *more))
+    shortfall = _lightest(simulation, _shortest(simulation, shortfall))
+    _record(simulation, shortfall)
+    reclaim_for_unschedulable(simulation)
+    for group in make_room(simulation, shortfall):
+        warn_of_unserved(context, shortfall.placement.allocation, group)
+    warn_of_obstructed(context)
+    note_long_waits(context)
+    for pool in context.pools:
+        if pool.rails.cooldown and any(pool_node.ends_offline_work for pool_node in pool.pool_nodes):
+            rail = pool.rail("cooldown", format_duration(pool.rails.cooldown))
+            pool.frozen = f"this plan reclaims in the pool, and {rail} starts with that"
 
 
-def _for_rails(needs: Needs, lack: Lack) -> list[int]:
-    offer, opened = np.maximum(needs.layout.free[needs.scene.rows], 0), []
-    for draft, tide in needs.tide.items():
-        available = tide & needs.serving & lack.replay.layout.absent
-        room, nodes = lack.headroom[draft].lacking, lack.nodes[draft]
+def _for_rails(simulation: ReclaimSimulation, shortfall: Shortfall) -> list[int]:
+    offer, opened = np.maximum(simulation.allocation.free[simulation.context.rows], 0), []
+    for pool, tide in simulation.tide.items():
+        available = tide & simulation.serving & shortfall.placement.allocation.absent
+        room, nodes = shortfall.headroom[pool].lacking, shortfall.nodes[pool]
         while (useful := available if nodes > 0 else available & offer[room > 0].any(axis=0)).any():
-            opened.append(needs.cheapest(useful, offer=offer, wanted=room))
+            opened.append(simulation.cheapest(useful, offer=offer, wanted=room))
             available[opened[-1]] = False
             room, nodes = np.maximum(room - offer[:, opened[-1]], 0), nodes - 1
     return opened
 
 
-def _shortest(needs: Needs, lack: Lack) -> Lack:
+def _shortest(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:
     """Pods pack better when all the nodes are open from the start, so the last to be opened may not be needed."""
 
     def is_enough(count: int) -> bool:
-        return needs.after(lack.reclaimed[:count]).is_no_worse_than(lack)
+        return simulation.after(shortfall.reclaimed[:count]).is_no_worse_than(shortfall)
 
-    count = len(lack.reclaimed)
+    count = len(shortfall.reclaimed)
     if not count or not is_enough(count - 1):
-        return lack
-    return needs.after(lack.reclaimed[: bisect_left(range(count - 1), True, key=is_enough)])
+        return shortfall
+    return simulation.after(shortfall.reclaimed[: bisect_left(range(count - 1), True, key=is_enough)])
 
 
-def _lightest(needs: Needs, lack: Lack) -> Lack:
+def _lightest(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:
     """Greed can take a node too many, or a busier one than it must."""
-    effort, goal = Effort(_EFFORT), lack
-    improved = bool(lack.reclaimed)
+    work_budget, goal = WorkBudget(_WORK_BUDGET), shortfall
+    improved = bool(shortfall.reclaimed)
     while improved:
         improved = False
-        for nodes in _lighter_sets(needs, lack.reclaimed):
-            if not effort.spend(needs.waiting, nodes=needs.scene.size):
-                return lack
-            if (other := needs.after(nodes)).is_no_worse_than(goal):
-                lack, improved = other, True
+        for nodes in _lighter_sets(simulation, shortfall.reclaimed):
+            if not work_budget.spend(simulation.waiting, nodes=simulation.context.size):
+                return shortfall
+            if (other := simulation.after(nodes)).is_no_worse_than(goal):
+                shortfall, improved = other, True
                 break
-    return lack
+    return shortfall
 
 
-def _lighter_sets(needs: Needs, chosen: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    alone = needs.losses
+def _lighter_sets(simulation: ReclaimSimulation, chosen: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    alone = simulation.losses
 
     def weight(nodes: tuple[int, ...]) -> Loss:
         return together(map(alone.__getitem__, nodes))
@@ -102,43 +104,41 @@ def _lighter_sets(needs: Needs, chosen: tuple[int, ...]) -> Iterator[tuple[int, 
                 yield tuple(other if kept == node else kept for kept in chosen)
 
 
-def _needed_by_pods(needs: Needs, lack: Lack) -> set[int]:
+def _needed_by_pods(simulation: ReclaimSimulation, shortfall: Shortfall) -> set[int]:
     """The reclaimed nodes, less those that only a guard rail asks for. It matters only where grace would be cut."""
-    scene, needed, effort = needs.scene, list(lack.reclaimed), Effort(_EFFORT)
-    for node in sorted(needed, key=needs.losses.__getitem__, reverse=True):
-        grace = scene.draft_of[node].rails.reclaim_grace
-        is_slow = any(seconds_left(pod, scene.now) > grace for pod in to_be_ended(scene, node))
-        if is_slow and effort.spend(needs.waiting, nodes=scene.size):
+    context, needed, work_budget = simulation.context, list(shortfall.reclaimed), WorkBudget(_WORK_BUDGET)
+    for node in sorted(needed, key=simulation.losses.__getitem__, reverse=True):
+        grace = context.pool_of[node].rails.reclaim_grace
+        is_slow = any(seconds_left(pod, context.now) > grace for pod in to_be_ended(context, node))
+        if is_slow and work_budget.spend(simulation.waiting, nodes=context.size):
             rest = [other for other in needed if other != node]
-            needed = rest if needs.after(rest).pods <= lack.pods else needed
+            needed = rest if simulation.after(rest).pods <= shortfall.pods else needed
     return set(needed)
 
 
-def _record(needs: Needs, lack: Lack) -> None:
-    scene = needs.scene
+def _record(simulation: ReclaimSimulation, shortfall: Shortfall) -> None:
+    context = simulation.context
     guests: dict[int, list[str]] = {}
-    for _, pod, _, target in lack.replay.landings():
+    for _, pod, _, target in shortfall.placement.landings():
         guests.setdefault(target, []).append(pod.key)
-    before = needs.after(())
+    before = simulation.after(())
     # What would still be lacking with only the nodes that pods wait for.
-    rest = needs.after([node for node in lack.reclaimed if node in guests])
-    waiting = listed([pod.key for group in needs.waiting for pod in group.pods])
-    urgent = _needed_by_pods(needs, lack) if before.pods > lack.pods else ()
-    for node in lack.reclaimed:
-        draft, member = scene.draft_of[node], scene.members[node]
-        member.urgent = node in urgent
-        if not needs.lent[node]:
-            member.cleared = bool(to_be_ended(scene, node))
+    rest = simulation.after([node for node in shortfall.reclaimed if node in guests])
+    waiting = listed([pod.key for group in simulation.waiting for pod in group.pods])
+    urgent = _needed_by_pods(simulation, shortfall) if before.pods > shortfall.pods else ()
+    for node in shortfall.reclaimed:
+        pool, pool_node = context.pool_of[node], context.pool_nodes[node]
+        pool_node.urgent = node in urgent
+        if not simulation.lent[node]:
+            pool_node.cleared = bool(to_be_ended(context, node))
             pods = listed(guests[node]) if node in guests else waiting
             cause = f"offline pods take the room that the waiting {pods} can use"
-            member.reason = "; ".join(filter(None, (member.reason, cause if member.cleared else "")))
+            pool_node.reason = "; ".join(filter(None, (pool_node.reason, cause if pool_node.cleared else "")))
             continue
         causes = [f"it has room for the waiting {listed(guests[node])}"] if node in guests else []
         without = before if node in guests else rest
-        if without.nodes[draft]:
-            causes.append(
-                f"{draft.rail('minOnlineNodes', draft.rails.min_online_nodes)} asks for more online tide nodes"
-            )
-        if without.headroom[draft].lacking.any() and not (node in guests and before.pods):
-            causes.append(f"without it {describe_lack(scene, draft, without.headroom[draft])}")
-        member.becomes(Role.ONLINE, "; ".join(causes) or f"it lets the waiting {waiting} spread")
+        if without.nodes[pool]:
+            causes.append(f"{pool.rail('minOnlineNodes', pool.rails.min_online_nodes)} asks for more online tide nodes")
+        if without.headroom[pool].lacking.any() and not (node in guests and before.pods):
+            causes.append(f"without it {describe_shortfall(context, pool, without.headroom[pool])}")
+        pool_node.becomes(Role.ONLINE, "; ".join(causes) or f"it lets the waiting {waiting} spread")

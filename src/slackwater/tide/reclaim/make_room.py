@@ -13,21 +13,21 @@ import numpy as np
 
 from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.pods import Pod
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import mask_of
 from slackwater.scheduling.pod_index import UNBOUND
-from slackwater.scheduling.shapes import Shape, Tenant
-from slackwater.scheduling.simulate import EvictionOrder, Group, replay
+from slackwater.scheduling.shapes import Shape, ShapedPod
+from slackwater.scheduling.simulate import EvictionOrder, Group, simulate
 from slackwater.text import listed
 from slackwater.tide.model.roles import Role
-from slackwater.tide.reclaim.simulation import Lack, Needs, to_be_ended
-from slackwater.tide.state.context import Scene
+from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
+from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.node_pods import node_hold
 from slackwater.tide.state.pending import could_take, refused_since
-from slackwater.tide.state.pools import Member
-from slackwater.tide.state.work_budget import Effort
+from slackwater.tide.state.pools import PoolNode
+from slackwater.tide.state.work_budget import WorkBudget
 
-_EFFORT = 100_000
+_WORK_BUDGET = 100_000
 _NODES_COMPARED = 8
 
 
@@ -38,44 +38,50 @@ class _Room:
     """How many waiting pods it takes."""
     places: dict[str, int]
     """Where each evicted pod goes."""
-    evicted: Sequence[Tenant]
+    evicted: Sequence[ShapedPod]
     reclaimed: Sequence[int]
-    layout: Layout
+    allocation: Allocation
 
 
-def make_room(needs: Needs, lack: Lack, *, may_reclaim: bool = True) -> list[Group]:
+def make_room(simulation: ReclaimSimulation, shortfall: Shortfall, *, may_reclaim: bool = True) -> list[Group]:
     """Record the evictions and the reclaims that they need, and return the pods that must go on waiting."""
-    scene, stranded = needs.scene, lack.replay.stranded()
-    if scene.pause or not stranded:
+    context, stranded = simulation.context, shortfall.placement.stranded()
+    if context.pause or not stranded:
         return stranded
-    maker = _RoomMaker(needs, lack, may_reclaim=may_reclaim)
+    maker = _RoomMaker(simulation, shortfall, may_reclaim=may_reclaim)
     return [Group(group.shape, pods, [UNBOUND] * len(pods)) for group in stranded if (pods := maker.serve(group))]
 
 
 class _RoomMaker:
-    def __init__(self, needs: Needs, lack: Lack, *, may_reclaim: bool) -> None:
-        self._needs, self._scene, self._effort = needs, needs.scene, Effort(_EFFORT)
-        self._layout, self._may_reclaim = lack.replay.layout, may_reclaim
-        self._taken = [*lack.reclaimed]
-        self._allowance = _Allowance(self._scene)
-        self._drains = Counter({draft: draft.drain_budget for draft in self._scene.drafts})
+    def __init__(self, simulation: ReclaimSimulation, shortfall: Shortfall, *, may_reclaim: bool) -> None:
+        self._simulation, self._context, self._work_budget = simulation, simulation.context, WorkBudget(_WORK_BUDGET)
+        self._allocation, self._may_reclaim = shortfall.placement.allocation, may_reclaim
+        self._taken = [*shortfall.reclaimed]
+        self._allowance = _Allowance(self._context)
+        self._drains = Counter({pool: pool.drain_budget for pool in self._context.pools})
 
     def serve(self, group: Group) -> list[Pod]:
-        scene, pods = self._scene, group.pods
-        since = min(refused_since(pod, scene.now) for pod in pods)
-        suitable = could_take(scene, self._layout, group.shape)
+        context, pods = self._context, group.pods
+        since = min(refused_since(pod, context.now) for pod in pods)
+        suitable = could_take(context, self._allocation, group.shape)
         # Where nothing was ever lent, the pods are where the scheduler put them.
-        lenders = {draft for draft in scene.drafts if any(_has_lent(member, before=since) for member in draft.members)}
-        takers = [each for node, each in scene.members.items() if suitable[node] and scene.draft_of[node] in lenders]
+        lenders = {
+            pool for pool in context.pools if any(_has_lent(pool_node, before=since) for pool_node in pool.pool_nodes)
+        }
+        takers = [
+            each for node, each in context.pool_nodes.items() if suitable[node] and context.pool_of[node] in lenders
+        ]
         tried = {each for each in takers if each.mark and each.mark.made_room_at and each.mark.made_room_at >= since}
-        if any(pod.metadata.deletion_timestamp for each in tried for pod in scene.state.pods_on(each.node.name)):
+        if any(pod.metadata.deletion_timestamp for each in tried for pod in context.state.pods_on(each.node.name)):
             return pods
         nodes = [each.index for each in takers if each not in tried and self._is_usable(each)]
-        while pods and self._effort:
+        while pods and self._work_budget:
             nodes = [
-                node for node in nodes if self._drains[scene.draft_of[node]] > 0 and not scene.members[node].evicts
+                node
+                for node in nodes
+                if self._drains[context.pool_of[node]] > 0 and not context.pool_nodes[node].evicts
             ]
-            room = self._layout.room(group.shape)
+            room = self._allocation.room(group.shape)
             nodes.sort(key=lambda node: -room[node])
             compared, nodes = nodes[:_NODES_COMPARED], nodes[_NODES_COMPARED:]
             rooms = [found for node in compared if (found := self._try(node, group.shape, len(pods)))]
@@ -87,91 +93,95 @@ class _RoomMaker:
                 pods, nodes = pods[best.served :], [*nodes, *(each.node for each in rooms)]
         return pods
 
-    def _is_usable(self, member: Member) -> bool:
-        is_settled = member.was is not None and member.was.serves_online and not member.ends_offline_work
-        return is_settled and not node_hold(member.node) and bool(self._scene.tenants[member.index].movers)
+    def _is_usable(self, pool_node: PoolNode) -> bool:
+        is_settled = pool_node.was is not None and pool_node.was.serves_online and not pool_node.ends_offline_work
+        return (
+            is_settled
+            and not node_hold(pool_node.node)
+            and bool(self._context.node_pods[pool_node.index].reschedulable)
+        )
 
     def _try(self, node: int, shape: Shape, wanted: int) -> _Room | None:
-        needs, layout = self._needs, self._layout.copy()
+        simulation, allocation = self._simulation, self._allocation.copy()
         evicted, served = self._choose(node, shape, wanted)
         if not evicted:
             return None
-        layout.shift(((each, [node]) for each, _ in evicted), -1)
-        layout.shift([(shape, [node] * served)], +1)
-        closed = layout.copy(fenced=layout.fenced | mask_of([node], self._scene.size))
+        allocation.shift(((each, [node]) for each, _ in evicted), -1)
+        allocation.shift([(shape, [node] * served)], +1)
+        closed = allocation.copy(fenced=allocation.fenced | mask_of([node], self._context.size))
         groups = EvictionOrder(closed).groups([(UNBOUND, evicted)], staying=closed.taking)
-        reclaimed = needs.nodes_for(replay(closed.copy(), groups), taken=self._taken)
-        placed = replay(needs.opened(closed, reclaimed), groups)
-        self._effort.spend([*groups, *groups], nodes=self._scene.size)
+        reclaimed = simulation.nodes_for(simulate(closed.copy(), groups), taken=self._taken)
+        placed = simulate(simulation.opened(closed, reclaimed), groups)
+        self._work_budget.spend([*groups, *groups], nodes=self._context.size)
         if placed.stranded() or (reclaimed and not self._may_reclaim):
             return None
         places = {pod.key: target for _, pod, _, target in placed.landings()}
-        after = placed.layout.copy(fenced=layout.fenced)
-        return _Room(node=node, served=served, places=places, evicted=evicted, reclaimed=reclaimed, layout=after)
+        after = placed.allocation.copy(fenced=allocation.fenced)
+        return _Room(node=node, served=served, places=places, evicted=evicted, reclaimed=reclaimed, allocation=after)
 
-    def _choose(self, node: int, shape: Shape, wanted: int) -> tuple[list[Tenant], int]:
+    def _choose(self, node: int, shape: Shape, wanted: int) -> tuple[list[ShapedPod], int]:
         """The pods to evict from the node, and how many waiting pods then fit."""
-        scene, layout = self._scene, self._needs.all_opened(self._layout, taken=self._taken)
+        context, allocation = self._context, self._simulation.all_opened(self._allocation, taken=self._taken)
         if node not in self._taken:  # its own offline pods stay
-            layout.free[:, node] = self._layout.free[:, node]
-        requests, held = scene.census.requests, {id(pod) for pod, _ in scene.tenants[node].holds}
+            allocation.free[:, node] = self._allocation.free[:, node]
+        requests, held = context.pod_index.requests, {id(pod) for pod, _ in context.node_pods[node].holds}
         movable = [
             (other, pod)
-            for other, pod in scene.tenants[node].movers
+            for other, pod in context.node_pods[node].reschedulable
             if other is not shape and id(pod) not in held and (pod.spec.priority or 0) <= (shape.spec.priority or 0)
         ]
-        chosen: list[Tenant] = []
+        chosen: list[ShapedPod] = []
         kept = served = 0
         while movable and served < wanted:
-            lacking = np.maximum(requests[:-2, shape.index] - layout.free[:-2, node], 0)
+            lacking = np.maximum(requests[:-2, shape.index] - allocation.free[:-2, node], 0)
             helps = [
                 (np.minimum(requests[:-2, other.index], lacking) / lacking.clip(min=1)).sum() for other, _ in movable
             ]
             if not max(helps):
                 break
             other, pod = movable.pop(int(np.argmax(helps)))
-            self._effort.charge(100 + scene.size // 30)
-            elsewhere = layout.fits(other) & ~mask_of([node], scene.size)
+            self._work_budget.charge(100 + context.size // 30)
+            elsewhere = allocation.fits(other) & ~mask_of([node], context.size)
             if not (elsewhere.any() and self._allowance.allows([*(each for _, each in chosen), pod])):
                 continue
-            layout.shift([(other, [node])], -1)
-            layout.shift([(other, [int(np.where(elsewhere, layout.room(other), 0).argmax())])], +1)
+            allocation.shift([(other, [node])], -1)
+            allocation.shift([(other, [int(np.where(elsewhere, allocation.room(other), 0).argmax())])], +1)
             chosen.append((other, pod))
-            while served < wanted and layout.fits(shape)[node]:
-                layout.shift([(shape, [node])], +1)
+            while served < wanted and allocation.fits(shape)[node]:
+                allocation.shift([(shape, [node])], +1)
                 kept, served = len(chosen), served + 1
         return chosen[:kept], served
 
     def _record(self, room: _Room, waiting: Sequence[Pod]) -> None:
-        scene, names = self._scene, listed([pod.key for pod in waiting], most=3)
-        member = scene.members[room.node]
-        member.evicts = {pod: scene.census.node_names[place] for pod, place in room.places.items()}
-        member.makes_room = True
+        context, names = self._context, listed([pod.key for pod in waiting], most=3)
+        pool_node = context.pool_nodes[room.node]
+        pool_node.evicts = {pod: context.pod_index.node_names[place] for pod, place in room.places.items()}
+        pool_node.makes_room = True
         cause = f"its pods take the room that the waiting {names} can find on no other node"
-        member.reason = "; ".join(filter(None, (member.reason, cause)))
-        for other in (scene.members[node] for node in room.reclaimed):
-            other.urgent, other.cleared = True, other.role.serves_online and bool(to_be_ended(scene, other.index))
+        pool_node.reason = "; ".join(filter(None, (pool_node.reason, cause)))
+        for other in (context.pool_nodes[node] for node in room.reclaimed):
+            other.urgent, other.cleared = True, other.role.serves_online and bool(to_be_ended(context, other.index))
             if other.cleared or not other.role.serves_online:
-                reason = f"it has room for the pods that leave {member.node.name} for the waiting {names}"
+                reason = f"it has room for the pods that leave {pool_node.node.name} for the waiting {names}"
                 other.becomes(other.role if other.cleared else Role.ONLINE, reason)
-        for node in scene.members.keys() & {room.node, *room.places.values()}:
-            scene.draft_of[node].frozen = f"pods are being moved to make room for the waiting {names}"
-        self._layout = room.layout
+        for node in context.pool_nodes.keys() & {room.node, *room.places.values()}:
+            context.pool_of[node].frozen = f"pods are being moved to make room for the waiting {names}"
+        self._allocation = room.allocation
         self._taken += room.reclaimed
-        self._drains[scene.draft_of[room.node]] -= 1
+        self._drains[context.pool_of[room.node]] -= 1
         self._allowance.spent += [pod for _, pod in room.evicted]
 
 
 class _Allowance:
     """These evictions are made at once, so together they must be within each budget and leave each workload serving."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, context: PlanningContext) -> None:
         self.spent: list[Pod] = []
-        self._budgets = scene.state.all(BUDGETS)
+        self._budgets = context.state.all(BUDGETS)
         self._ready: Counter[object] = Counter()
-        for family in scene.census.families:
-            if family.pods[0].ready and not family.shape.terminating:
-                self._ready[family.pods[0].metadata.controller] += len(family.pods)
+        for group in context.pod_index.groups:
+            if group.pods[0].ready and not group.shape.terminating:
+                self._ready[group.pods[0].metadata.controller] += len(group.pods)
 
     def allows(self, pods: Sequence[Pod]) -> bool:
         """All but the last of `pods` have been allowed already."""
@@ -183,8 +193,13 @@ class _Allowance:
         return all(sum(map(budget.covers, every)) <= budget.status.disruptions_allowed for budget in budgets)
 
 
-def _has_lent(member: Member, *, before: datetime) -> bool:
+def _has_lent(pool_node: PoolNode, *, before: datetime) -> bool:
     """A pod that waited before the offline reserve was set aside does not wait because of it."""
-    if member.was is Role.RESERVE_OFFLINE and member.mark and member.mark.moved_at and not member.last_reclaim:
-        return member.mark.moved_at < before
-    return member.last_reclaim is not None or (member.was is not None and not member.was.serves_online)
+    if (
+        pool_node.was is Role.RESERVE_OFFLINE
+        and pool_node.mark
+        and pool_node.mark.moved_at
+        and not pool_node.last_reclaim
+    ):
+        return pool_node.mark.moved_at < before
+    return pool_node.last_reclaim is not None or (pool_node.was is not None and not pool_node.was.serves_online)

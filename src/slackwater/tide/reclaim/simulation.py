@@ -13,17 +13,17 @@ import numpy as np
 
 from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
-from slackwater.scheduling.allocation import Batch, Layout
+from slackwater.scheduling.allocation import Allocation, Batch
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.placement import NOWHERE, place
-from slackwater.scheduling.simulate import Replay, replay
+from slackwater.scheduling.simulate import Placement, simulate
 from slackwater.tide.model.pods import is_due, protection, seconds_left
 from slackwater.tide.model.roles import Role
-from slackwater.tide.state.context import Scene
-from slackwater.tide.state.headroom import Gauge, Headroom
+from slackwater.tide.state.context import PlanningContext
+from slackwater.tide.state.headroom import Headroom, HeadroomMeter
 from slackwater.tide.state.pending import unbound
-from slackwater.tide.state.pools import Draft
-from slackwater.tide.state.projection import outgoing, projected, serving
+from slackwater.tide.state.pools import PoolState
+from slackwater.tide.state.projection import outgoing, planned_allocation, serving
 
 
 class Loss(NamedTuple):
@@ -40,13 +40,13 @@ class Loss(NamedTuple):
     nodes: int = 0
 
 
-def loss_of(scene: Scene, node: int) -> Loss:
-    rails, tenants, now = scene.draft_of[node].rails, scene.tenants[node], scene.now
+def loss_of(context: PlanningContext, node: int) -> Loss:
+    rails, node_pods, now = context.pool_of[node].rails, context.node_pods[node], context.now
     # The work of a pod that is terminating is lost already.
-    running = [(shape, pod) for shape, pod in tenants.offline if not (shape.terminating or is_daemon(pod))]
-    shares = (float(scene.weights[:, node] @ scene.census.requests[:, shape.index]) for shape, _ in running)
+    running = [(shape, pod) for shape, pod in node_pods.offline if not (shape.terminating or is_daemon(pod))]
+    shares = (float(context.weights[:, node] @ context.pod_index.requests[:, shape.index]) for shape, _ in running)
     ages = (max((now - (pod.status.start_time or now)).total_seconds(), 1) for _, pod in running)
-    waits = (seconds_left(pod, now) for _, pod in (*tenants.offline, *tenants.stopping) if not is_daemon(pod))
+    waits = (seconds_left(pod, now) for _, pod in (*node_pods.offline, *node_pods.stopping) if not is_daemon(pod))
     return Loss(
         protected=sum(protection(pod, rails, now) is not None for _, pod in running),
         priority=max((pod.spec.priority or 0 for _, pod in running), default=-math.inf),
@@ -61,96 +61,98 @@ def together(losses: Iterable[Loss]) -> Loss:
     return Loss(sum(protected), max(priorities), round(sum(work), 9), max(waits), sum(nodes))
 
 
-def to_be_ended(scene: Scene, node: int) -> list[Pod]:
+def to_be_ended(context: PlanningContext, node: int) -> list[Pod]:
     """The offline pods that a reclaim deletes, or whose long grace period it may cut."""
-    grace = scene.draft_of[node].rails.reclaim_grace
-    pods = (pod for _, pod in scene.tenants[node].offline)
-    return [pod for pod in pods if not (is_daemon(pod) or is_due(pod, scene.now, within=grace))]
+    grace = context.pool_of[node].rails.reclaim_grace
+    pods = (pod for _, pod in context.node_pods[node].offline)
+    return [pod for pod in pods if not (is_daemon(pod) or is_due(pod, context.now, within=grace))]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lack:
+class Shortfall:
     reclaimed: tuple[int, ...]
-    replay: Replay
+    placement: Placement
     """Of the waiting pods."""
-    headroom: dict[Draft, Headroom]
-    nodes: dict[Draft, int]
+    headroom: dict[PoolState, Headroom]
+    nodes: dict[PoolState, int]
     """How far each pool is below `minOnlineNodes`."""
 
     @property
     def pods(self) -> int:
-        return sum(len(group.pods) for group in self.replay.stranded())
+        return sum(len(group.pods) for group in self.placement.stranded())
 
-    def is_no_worse_than(self, other: "Lack") -> bool:
+    def is_no_worse_than(self, other: "Shortfall") -> bool:
         return self.pods <= other.pods and all(
-            self.nodes[draft] <= other.nodes[draft] and (room.lacking <= other.headroom[draft].lacking).all()
-            for draft, room in self.headroom.items()
+            self.nodes[pool] <= other.nodes[pool] and (room.lacking <= other.headroom[pool].lacking).all()
+            for pool, room in self.headroom.items()
         )
 
 
-class Needs:
+class ReclaimSimulation:
     """All pools at once, so that no two reclaim for the same pod.
 
     An online node can be reclaimed too, if offline or terminating pods take its room. That room counts as headroom
     in any case, since it is free within `reclaimGrace` once a pod waits.
     """
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-        lent = [member for draft in scene.drafts for member in draft.having(Role.OFFLINE)]
-        online = (each for each in scene.members.values() if each.role.serves_online and not each.is_reclaimed)
-        self._occupants = {each.index: pods for each in online if (pods := outgoing(scene, each.index))}
-        self.layout = projected(scene, reclaiming={*lent, *(scene.members[node] for node in self._occupants)})
+    def __init__(self, context: PlanningContext) -> None:
+        self.context = context
+        lent = [pool_node for pool in context.pools for pool_node in pool.having(Role.OFFLINE)]
+        online = (each for each in context.pool_nodes.values() if each.role.serves_online and not each.is_reclaimed)
+        self._occupants = {each.index: pods for each in online if (pods := outgoing(context, each.index))}
+        self.allocation = planned_allocation(
+            context, reclaiming={*lent, *(context.pool_nodes[node] for node in self._occupants)}
+        )
         """With every candidate reclaimed. `after` undoes that for those which are not chosen."""
-        self.lent = scene.mask(lent)
-        self.candidates = self.lent | mask_of(list(self._occupants), scene.size)
-        self.serving = serving(scene, self.layout.nodes)
-        self._gauge = Gauge(scene, self.layout, serving=self.serving)
-        self.waiting = unbound(self.layout, scene.queue.demand)
-        self.tide = {draft: scene.mask(draft.having(Role.ONLINE, Role.OFFLINE)) for draft in scene.drafts}
-        self._reserved = {draft: scene.mask(draft.having(Role.RESERVE_ONLINE)) for draft in scene.drafts}
+        self.lent = context.mask(lent)
+        self.candidates = self.lent | mask_of(list(self._occupants), context.size)
+        self.serving = serving(context, self.allocation.nodes)
+        self._gauge = HeadroomMeter(context, self.allocation, serving=self.serving)
+        self.waiting = unbound(self.allocation, context.queue.demand)
+        self.tide = {pool: context.mask(pool.having(Role.ONLINE, Role.OFFLINE)) for pool in context.pools}
+        self._reserved = {pool: context.mask(pool.having(Role.RESERVE_ONLINE)) for pool in context.pools}
 
     @cached_property
     def losses(self) -> dict[int, Loss]:
-        return {node: loss_of(self.scene, node) for node in np.flatnonzero(self.candidates).tolist()}
+        return {node: loss_of(self.context, node) for node in np.flatnonzero(self.candidates).tolist()}
 
     @cached_property
     def _loss_table(self) -> Numbers:
         """A row for each field of `Loss`."""
-        return np.array([self.losses.get(node, Loss()) for node in range(self.scene.size)]).T
+        return np.array([self.losses.get(node, Loss()) for node in range(self.context.size)]).T
 
     def occupants(self, reclaimed: Collection[int]) -> list[Batch]:
         """The outgoing pods of the online nodes that are not among `reclaimed`."""
         return [batch for node in self._occupants.keys() - reclaimed for batch in self._occupants[node]]
 
-    def opened(self, layout: Layout, nodes: Collection[int]) -> Layout:
+    def opened(self, allocation: Allocation, nodes: Collection[int]) -> Allocation:
         """A copy of a layout that `after` made, with these further candidates reclaimed."""
-        opened = layout.copy(absent=layout.absent & ~mask_of(list(nodes), self.scene.size))
+        opened = allocation.copy(absent=allocation.absent & ~mask_of(list(nodes), self.context.size))
         if ending := [batch for node in self._occupants.keys() & nodes for batch in self._occupants[node]]:
             opened.shift(ending, -1)
         return opened
 
-    def all_opened(self, layout: Layout, *, taken: Collection[int]) -> Layout:
-        opened = layout.copy(absent=np.zeros_like(layout.absent))
+    def all_opened(self, allocation: Allocation, *, taken: Collection[int]) -> Allocation:
+        opened = allocation.copy(absent=np.zeros_like(allocation.absent))
         if ending := self.occupants(taken):
             opened.shift(ending, -1)
         return opened
 
-    def nodes_for(self, placed: Replay, *, taken: Sequence[int]) -> list[int]:
+    def nodes_for(self, placed: Placement, *, taken: Sequence[int]) -> list[int]:
         """Candidates beyond those `taken`, one at a time, for the pods that are stranded."""
-        layout, stranded, more = placed.layout.copy(), placed.stranded(), list[int]()
-        requests = self.scene.census.requests
+        allocation, stranded, more = placed.allocation.copy(), placed.stranded(), list[int]()
+        requests = self.context.pod_index.requests
         left = sum((requests[:, group.shape.index] * len(group.pods) for group in stranded), np.zeros(len(requests)))
         for group in stranded:
             shape, sources = group.shape, group.sources
-            while sources := sources[: place(layout, shape, sources).count(NOWHERE)]:
-                emptied = self.all_opened(layout, taken=[*taken, *more])
-                takers = emptied.fits(shape) & self.candidates & ~mask_of([*taken, *more], self.scene.size)
+            while sources := sources[: place(allocation, shape, sources).count(NOWHERE)]:
+                emptied = self.all_opened(allocation, taken=[*taken, *more])
+                takers = emptied.fits(shape) & self.candidates & ~mask_of([*taken, *more], self.context.size)
                 if not takers.any():
                     break
                 served = requests[:, shape.index] * (len(group.pods) - len(sources))
                 more.append(self.cheapest(takers, offer=emptied.free, wanted=left - served))
-                layout = self.opened(layout, more[-1:])
+                allocation = self.opened(allocation, more[-1:])
             left -= requests[:, shape.index] * len(group.pods)
         return more
 
@@ -161,17 +163,17 @@ class Needs:
         protected, priority, work, wait, _ = self._loss_table[:, nodes]
         return int(nodes[np.lexsort((-covered, wait, work / covered.clip(min=1e-9), priority, protected))[0]])
 
-    def after(self, reclaimed: Sequence[int]) -> Lack:
-        absent = self.lent & ~mask_of(reclaimed, self.scene.size)
-        layout = self.layout.copy(absent=absent)
+    def after(self, reclaimed: Sequence[int]) -> Shortfall:
+        absent = self.lent & ~mask_of(reclaimed, self.context.size)
+        allocation = self.allocation.copy(absent=absent)
         if staying := self.occupants(reclaimed) if self.waiting else []:
-            layout.shift(staying, +1)
-        placed = replay(layout, self.waiting)
+            allocation.shift(staying, +1)
+        placed = simulate(allocation, self.waiting)
         if staying:
-            (layout := layout.copy()).shift(staying, -1)
+            (allocation := allocation.copy()).shift(staying, -1)
         rooms, short = {}, {}
-        for draft, tide in self.tide.items():
+        for pool, tide in self.tide.items():
             online = tide & ~absent
-            rooms[draft] = self._gauge.read(draft, layout, online=online | self._reserved[draft])
-            short[draft] = max(draft.min_online - int(np.count_nonzero(online & self.serving)), 0)
-        return Lack(reclaimed=tuple(reclaimed), replay=placed, headroom=rooms, nodes=short)
+            rooms[pool] = self._gauge.read(pool, allocation, online=online | self._reserved[pool])
+            short[pool] = max(pool.min_online - int(np.count_nonzero(online & self.serving)), 0)
+        return Shortfall(reclaimed=tuple(reclaimed), placement=placed, headroom=rooms, nodes=short)

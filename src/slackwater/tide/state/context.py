@@ -17,51 +17,51 @@ from slackwater.declaration.units import format_duration
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import DAEMON_SETS
-from slackwater.scheduling.allocation import Batch, Layout
+from slackwater.scheduling.allocation import Allocation, Batch
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.node_filters import NodeTable
-from slackwater.scheduling.pod_index import UNBOUND, Census, Family
+from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup
 from slackwater.scheduling.volumes import ATTACHMENTS
 from slackwater.text import counted
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import FENCE, Reclaim
 from slackwater.tide.model.pods import is_detached, is_overdue, wants_room
-from slackwater.tide.state.node_pods import Hold, Holds, node_hold, survey
-from slackwater.tide.state.pools import Draft, Member
+from slackwater.tide.state.node_pods import EvictionBlockers, Hold, classify_pods, node_hold
+from slackwater.tide.state.pools import PoolNode, PoolState
 
 
-class Queue:
-    def __init__(self, state: ClusterState, census: Census, drafts: Sequence[Draft], *, now: datetime) -> None:
-        self.online: list[Family] = []
+class PendingPods:
+    def __init__(self, state: ClusterState, pod_index: PodIndex, pools: Sequence[PoolState], *, now: datetime) -> None:
+        self.online: list[ShapeGroup] = []
         """Online pods that need a node. A loan leaves them their room."""
-        self.demand: list[Family] = []
+        self.demand: list[ShapeGroup] = []
         """Those of them that the scheduler has refused. Nodes are reclaimed for these."""
-        self.offline: list[Family] = []
+        self.offline: list[ShapeGroup] = []
         """Offline pods that the scheduler has refused."""
-        self.nominated: list[tuple[Family, int]] = []
+        self.nominated: list[tuple[ShapeGroup, int]] = []
         """Pods for which preemption is making room on a node."""
-        self.obstructed: list[tuple[Family, str]] = []
+        self.obstructed: list[tuple[ShapeGroup, str]] = []
         """Online pods that no node can take, and why."""
-        offline_nodes = {each.node.name for draft in drafts for each in draft.members if not each.role.serves_online}
+        offline_nodes = {each.node.name for pool in pools for each in pool.pool_nodes if not each.role.serves_online}
 
         def has_nomination(pod: Pod) -> bool:
             node = pod.status.nominated_node_name
-            is_usable = node in census.node_index and node not in offline_nodes
+            is_usable = node in pod_index.node_index and node not in offline_nodes
             return is_usable and not any(is_overdue(victim, now) for victim in state.pods_on(node))
 
-        for family in (each for each in census.families if each.nodes[0] == UNBOUND and not each.shape.terminating):
-            pod = family.pods[0]
-            if any(is_offline(pod, draft.pool.keys) for draft in drafts):
-                self.offline += [family] if pod.refusal and not census.storage.needs(pod).obstacle else []
+        for group in (each for each in pod_index.groups if each.nodes[0] == UNBOUND and not each.shape.terminating):
+            pod = group.pods[0]
+            if any(is_offline(pod, pool.declared.keys) for pool in pools):
+                self.offline += [group] if pod.refusal and not pod_index.storage.needs(pod).obstacle else []
             elif has_nomination(pod):
-                self.nominated.append((family, census.node_index[pod.status.nominated_node_name]))
+                self.nominated.append((group, pod_index.node_index[pod.status.nominated_node_name]))
             elif not wants_room(pod):
                 continue
-            elif obstacle := census.storage.needs(pod).obstacle:
-                self.obstructed.append((family, obstacle))
+            elif obstacle := pod_index.storage.needs(pod).obstacle:
+                self.obstructed.append((group, obstacle))
             else:
-                self.online.append(family)
-                self.demand += [family] if pod.refusal else []
+                self.online.append(group)
+                self.demand += [group] if pod.refusal else []
 
 
 HOLDS_NAMED = 3
@@ -70,44 +70,52 @@ PATIENCE = 30
 _SECONDS_OF_BACK_OFF = 10
 
 
-class Scene:
-    """`census` comes from `daemons.take_census`."""
+class PlanningContext:
+    """`pod_index` comes from `daemons.take_census`."""
 
     def __init__(
-        self, state: ClusterState, census: Census, drafts: Sequence[Draft], *, now: datetime, started: bool = False
+        self,
+        state: ClusterState,
+        pod_index: PodIndex,
+        pools: Sequence[PoolState],
+        *,
+        now: datetime,
+        started: bool = False,
     ) -> None:
-        self.state, self.census, self.drafts, self.now = state, census, drafts, now
+        self.state, self.pod_index, self.pools, self.now = state, pod_index, pools, now
         self.size = len(state.nodes)
         self.pause = describe_pause(state)
-        self.members = {member.index: member for draft in drafts for member in draft.members}
-        self.draft_of = {member.index: draft for draft in drafts for member in draft.members}
-        self.tenants, batches = survey(drafts, census, Holds(state, census, now=now, started=started), now=now)
-        self.queue = Queue(state, census, drafts, now=now)
-        self.live = Layout.of(census, NodeTable(state.nodes), away=self._all_on_side(online=False))
+        self.pool_nodes = {pool_node.index: pool_node for pool in pools for pool_node in pool.pool_nodes}
+        self.pool_of = {pool_node.index: pool for pool in pools for pool_node in pool.pool_nodes}
+        self.node_pods, batches = classify_pods(
+            pools, pod_index, EvictionBlockers(state, pod_index, now=now, started=started), now=now
+        )
+        self.queue = PendingPods(state, pod_index, pools, now=now)
+        self.live = Allocation.of(pod_index, NodeTable(state.nodes), away=self._all_on_side(online=False))
         nominated = self._settle_nominated()
-        lent = self.mask(member for member in self.members.values() if not member.role.serves_online)
-        has_daemons = lent.any() and census.template_shapes
-        self.returning = returning_daemons(state, census, self.all_online, lent=lent) if has_daemons else []
+        lent = self.mask(pool_node for pool_node in self.pool_nodes.values() if not pool_node.role.serves_online)
+        has_daemons = lent.any() and pod_index.template_shapes
+        self.returning = returning_daemons(state, pod_index, self.all_online, lent=lent) if has_daemons else []
         """The DaemonSet pods that each offline node would start if it came online."""
         self.fixed = self.live.requested([*batches["fixed"], *nominated, *self.returning])
         self.offline_work = self.live.requested(batches["offline"])
-        self.movers = batches["movers"]
-        self.online_work = self.live.requested(self.movers)
+        self.reschedulable = batches["reschedulable"]
+        self.online_work = self.live.requested(self.reschedulable)
         self.evictions = np.zeros(self.size)
-        self.evictions[list(self.tenants)] = [each.evictions for each in self.tenants.values()]
-        shapes = [*(shape for shape, _ in self.movers), *(family.shape for family in self.queue.demand)]
+        self.evictions[list(self.node_pods)] = [each.evictions for each in self.node_pods.values()]
+        shapes = [*(shape for shape, _ in self.reschedulable), *(group.shape for group in self.queue.demand)]
         self.online_shapes = list({shape.node_rules: shape for shape in shapes}.values())
         """A shape for each way in which online work chooses its nodes."""
-        extended = {census.rows[name] for shape in shapes for name in shape.requests if _is_extended(name)}
-        self.rows = [census.rows["cpu"], census.rows["memory"], *sorted({*census.gpu_rows, *extended})]
+        extended = {pod_index.rows[name] for shape in shapes for name in shape.requests if _is_extended(name)}
+        self.rows = [pod_index.rows["cpu"], pod_index.rows["memory"], *sorted({*pod_index.gpu_rows, *extended})]
         """The resources that headroom is measured in."""
         self.weights = self._weights()
         """What a unit of each resource, on each node, is as a share of that node's pool."""
-        self.capacity = self.share_of_pool(census.allocatable)
+        self.capacity = self.share_of_pool(pod_index.allocatable)
         self.online_load = self.share_of_pool(self.online_work)
         self.offline_load = self.share_of_pool(self.offline_work)
-        for draft in drafts:
-            draft.frozen = self._pool_cooldown(draft)
+        for pool in pools:
+            pool.frozen = self._pool_cooldown(pool)
 
     @cached_property
     def all_online(self) -> NodeTable:
@@ -118,12 +126,12 @@ class Scene:
     def detached(self) -> dict[str, list[Pod]]:
         """By node, the pods that a drain has taken out of their ReplicaSets."""
         found: dict[str, list[Pod]] = {}
-        for pod in (pod for family in self.census.families if is_detached(family.pods[0]) for pod in family.pods):
+        for pod in (pod for group in self.pod_index.groups if is_detached(group.pods[0]) for pod in group.pods):
             found.setdefault(pod.spec.node_name, []).append(pod)
         return found
 
-    def mask(self, members: Iterable[Member]) -> Mask:
-        return mask_of([member.index for member in members], self.size)
+    def mask(self, pool_nodes: Iterable[PoolNode]) -> Mask:
+        return mask_of([pool_node.index for pool_node in pool_nodes], self.size)
 
     def share_of_pool(self, amounts: Numbers) -> Numbers:
         """Each node's amounts as a share of its pool's CPU, memory and GPUs, averaged over those that the pool has."""
@@ -132,82 +140,86 @@ class Scene:
 
     def terminating_on(self, nodes: Collection[str]) -> list[Batch]:
         """A drain waits for these, since a replacement may need an evicted pod's zone or host port."""
-        families = (family for family in self.census.families if family.shape.terminating)
+        groups = (group for group in self.pod_index.groups if group.shape.terminating)
         return [
             (each.shape, [node for node, pod in zip(each.nodes, each.pods, strict=True) if pod.spec.node_name in nodes])
-            for each in families
+            for each in groups
         ]
 
-    def needs_taint(self, member: Member) -> bool:
+    def needs_taint(self, pool_node: PoolNode) -> bool:
         """Offline, but without the pool's NoExecute taint. That deletes pods, so adding it goes by a loan's rules."""
-        taint = self.draft_of[member.index].pool.keys.evict_online_taint
-        return not member.role.serves_online and taint.effect == "NoExecute" and taint not in member.node.spec.taints
+        taint = self.pool_of[pool_node.index].declared.keys.evict_online_taint
+        return (
+            not pool_node.role.serves_online and taint.effect == "NoExecute" and taint not in pool_node.node.spec.taints
+        )
 
-    def hold(self, member: Member) -> str | None:
+    def hold(self, pool_node: PoolNode) -> str | None:
         """Why the node may not be drained, whatever room there is elsewhere."""
         if self.pause:
             return self.pause
-        if holds := self.tenants[member.index].hold_lines:
+        if holds := self.node_pods[pool_node.index].hold_lines:
             more = f"; and {counted(len(holds) - HOLDS_NAMED, 'more pod')}" if len(holds) > HOLDS_NAMED else ""
             return "; ".join(holds[:HOLDS_NAMED]) + more
-        if cause := node_hold(member.node):
+        if cause := node_hold(pool_node.node):
             return cause
-        if member.ends_offline_work:
-            return f"this plan reclaims it: {member.reason}"
-        if self._was_reclaimed_in_vain(member):
+        if pool_node.ends_offline_work:
+            return f"this plan reclaims it: {pool_node.reason}"
+        if self._was_reclaimed_in_vain(pool_node):
             return None
-        draft, since = self.draft_of[member.index], member.mark.online_since if member.mark else None
-        cooling = self._cooldown(draft, since, "it was reclaimed or its drain given up")
-        return cooling or (draft.frozen if member.role.serves_online else None)
+        pool, since = self.pool_of[pool_node.index], pool_node.mark.online_since if pool_node.mark else None
+        cooling = self._cooldown(pool, since, "it was reclaimed or its drain given up")
+        return cooling or (pool.frozen if pool_node.role.serves_online else None)
 
     def has_had_its_chance(self, reclaim: Reclaim) -> bool:
         """Whether the scheduler has had time to use the node's room."""
         return (self.now - reclaim.at).total_seconds() >= max(PATIENCE, reclaim.frees_in + _SECONDS_OF_BACK_OFF)
 
-    def _was_reclaimed_in_vain(self, member: Member) -> bool:
+    def _was_reclaimed_in_vain(self, pool_node: PoolNode) -> bool:
         """Such a node is lent again at once, so that trying one node after another does not empty the pool."""
-        reclaim = member.last_reclaim
+        reclaim = pool_node.last_reclaim
         was_tried = reclaim is not None and reclaim.on_trial and self.has_had_its_chance(reclaim)
-        return was_tried and not self.tenants[member.index].evictions
+        return was_tried and not self.node_pods[pool_node.index].evictions
 
-    def _pool_cooldown(self, draft: Draft) -> str | None:
-        latest = max((member.last_reclaim.at for member in draft.members if member.last_reclaim), default=None)
-        return self._cooldown(draft, latest, "a node of the pool was reclaimed")
+    def _pool_cooldown(self, pool: PoolState) -> str | None:
+        latest = max(
+            (pool_node.last_reclaim.at for pool_node in pool.pool_nodes if pool_node.last_reclaim), default=None
+        )
+        return self._cooldown(pool, latest, "a node of the pool was reclaimed")
 
-    def _cooldown(self, draft: Draft, since: datetime | None, what: str) -> str | None:
-        cooldown = draft.rails.cooldown
+    def _cooldown(self, pool: PoolState, since: datetime | None, what: str) -> str | None:
+        cooldown = pool.rails.cooldown
         if not (since and cooldown and (left := cooldown - (self.now - since).total_seconds()) > 0):
             return None
-        rail = draft.rail("cooldown", format_duration(cooldown))
+        rail = pool.rail("cooldown", format_duration(cooldown))
         return f"{what} at {since.isoformat(timespec='seconds')}, and {rail} has {format_duration(left)} to run"
 
     def _settle_nominated(self) -> list[Batch]:
         """A nominated pod takes its room on its node, and holds it."""
         hold = Hold("has been nominated to this node by the scheduler", lasting=False)
-        for family, node in self.queue.nominated:
-            if node in self.tenants:
-                self.tenants[node].holds += [(pod, hold) for pod in family.pods]
-        batches: list[Batch] = [(family.shape, [node] * len(family.pods)) for family, node in self.queue.nominated]
+        for group, node in self.queue.nominated:
+            if node in self.node_pods:
+                self.node_pods[node].holds += [(pod, hold) for pod in group.pods]
+        batches: list[Batch] = [(group.shape, [node] * len(group.pods)) for group, node in self.queue.nominated]
         self.live.shift(batches, +1)
         return batches
 
     def _all_on_side(self, *, online: bool) -> NodeTable:
-        outfits = {}
-        for draft in self.drafts:
-            keys = draft.pool.keys
+        overrides = {}
+        for pool in self.pools:
+            keys = pool.declared.keys
             ours, sides = {FENCE, *keys.taint_keys}, (keys.online_label.key, keys.offline_label.key)
             label, added = (keys.online_label, ()) if online else (keys.offline_label, (keys.evict_online_taint,))
-            for member in draft.members:
-                labels = {key: value for key, value in member.node.metadata.labels.items() if key not in sides}
-                taints = (taint for taint in member.node.spec.taints if taint.key not in ours)
-                outfits[member.index] = labels | {label.key: label.value}, (*taints, *added)
-        return NodeTable(self.state.nodes, outfits)
+            for pool_node in pool.pool_nodes:
+                labels = {key: value for key, value in pool_node.node.metadata.labels.items() if key not in sides}
+                taints = (taint for taint in pool_node.node.spec.taints if taint.key not in ours)
+                overrides[pool_node.index] = labels | {label.key: label.value}, (*taints, *added)
+        return NodeTable(self.state.nodes, overrides)
 
     def _weights(self) -> Numbers:
-        rows, sizes = self.census.rows, self.census.allocatable
-        kinds = [rows["cpu"]], [rows["memory"]], self.census.gpu_rows
+        rows, sizes = self.pod_index.rows, self.pod_index.allocatable
+        kinds = [rows["cpu"]], [rows["memory"]], self.pod_index.gpu_rows
         weights = np.zeros_like(sizes)
-        for nodes in (self.mask(draft.members) for draft in self.drafts):
+        for nodes in (self.mask(pool.pool_nodes) for pool in self.pools):
             present = [(kind, total) for kind in kinds if (total := sizes[kind][:, nodes].sum())]
             for kind, total in present:
                 weights[np.ix_(kind, np.flatnonzero(nodes).tolist())] = 1 / total / len(present)
@@ -218,27 +230,27 @@ def _is_extended(resource: str) -> bool:
     return "/" in resource and "kubernetes.io/" not in resource and not resource.startswith(ATTACHMENTS)
 
 
-def take_census(state: ClusterState) -> Census:
+def index_pods(state: ClusterState) -> PodIndex:
     """A census that also has a shape for each DaemonSet's next pod."""
-    return Census(state, templates=[each.pod() for each in state.all(DAEMON_SETS)])
+    return PodIndex(state, templates=[each.pod() for each in state.all(DAEMON_SETS)])
 
 
-def returning_daemons(state: ClusterState, census: Census, reclaimed: NodeTable, *, lent: Mask) -> list[Batch]:
+def returning_daemons(state: ClusterState, pod_index: PodIndex, reclaimed: NodeTable, *, lent: Mask) -> list[Batch]:
     """`reclaimed` shows the `lent` nodes with the labels and taints of online ones."""
     present: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for family in census.families:
-        if is_daemon(pod := family.pods[0]) and (owner := pod.metadata.controller) and not family.shape.terminating:
-            nodes = family.nodes if family.nodes[0] != UNBOUND else _destination(pod, census)
+    for group in pod_index.groups:
+        if is_daemon(pod := group.pods[0]) and (owner := pod.metadata.controller) and not group.shape.terminating:
+            nodes = group.nodes if group.nodes[0] != UNBOUND else _destination(pod, pod_index)
             present[pod.metadata.namespace, owner.name] += nodes
     batches: list[Batch] = []
-    for daemon_set, shape in zip(state.all(DAEMON_SETS), census.template_shapes, strict=True):
+    for daemon_set, shape in zip(state.all(DAEMON_SETS), pod_index.template_shapes, strict=True):
         running = mask_of(present[daemon_set.metadata.namespace, daemon_set.name], reclaimed.size)
-        batches.append((shape, np.flatnonzero(lent & ~running & reclaimed.admission(shape).admitted).tolist()))
+        batches.append((shape, np.flatnonzero(lent & ~running & reclaimed.filter_result(shape).admitted).tolist()))
     return batches
 
 
-def _destination(pod: Pod, census: Census) -> list[int]:
+def _destination(pod: Pod, pod_index: PodIndex) -> list[int]:
     """A DaemonSet names the node of an unbound pod in the pod's node affinity."""
     terms = pod.spec.required_nodes.node_selector_terms if pod.spec.required_nodes else ()
     names = (name for term in terms for field in term.match_fields for name in field.values)
-    return [census.node_index[name] for name in names if name in census.node_index]
+    return [pod_index.node_index[name] for name in names if name in pod_index.node_index]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from slackwater.kube.quantity import format_amount
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, Numbers
-from slackwater.tide.state.context import Scene
-from slackwater.tide.state.pools import Draft
+from slackwater.tide.state.context import PlanningContext
+from slackwater.tide.state.pools import PoolState
 
 
 @dataclass(frozen=True)
@@ -23,24 +23,24 @@ class Headroom:
         return np.maximum(self.wanted - self.spare, 0)
 
 
-class Gauge:
+class HeadroomMeter:
     """Reads layouts that differ from `start` only in where online pods are. Only `serving` nodes offer their room."""
 
-    def __init__(self, scene: Scene, start: Layout, *, serving: Mask) -> None:
-        self._rows, self._serving = scene.rows, serving
-        self._for_online_work = (start.free + scene.online_work)[scene.rows]
+    def __init__(self, context: PlanningContext, start: Allocation, *, serving: Mask) -> None:
+        self._rows, self._serving = context.rows, serving
+        self._for_online_work = (start.free + context.online_work)[context.rows]
 
-    def read(self, draft: Draft, layout: Layout, *, online: Mask) -> Headroom:
-        free = layout.free[self._rows]
-        wanted = [draft.rails.headroom.rounded_up(int(taken)) for taken in (self._for_online_work - free) @ online]
+    def read(self, pool: PoolState, allocation: Allocation, *, online: Mask) -> Headroom:
+        free = allocation.free[self._rows]
+        wanted = [pool.rails.headroom.rounded_up(int(taken)) for taken in (self._for_online_work - free) @ online]
         return Headroom(np.maximum(free, 0) @ (online & self._serving), np.array(wanted, dtype=np.float64))
 
 
-def describe_lack(scene: Scene, draft: Draft, room: Headroom) -> str:
+def describe_shortfall(context: PlanningContext, pool: PoolState, room: Headroom) -> str:
     position = int(np.flatnonzero(room.lacking)[0])
-    resource = scene.census.resources[scene.rows[position]]
+    resource = context.pod_index.resources[context.rows[position]]
     spare, wanted = (_readable(resource, figures[position]) for figures in (room.spare, room.wanted))
-    return f"{spare} of {resource} would be spare, and {draft.rail('headroom', draft.rails.headroom)} asks for {wanted}"
+    return f"{spare} of {resource} would be spare, and {pool.rail('headroom', pool.rails.headroom)} asks for {wanted}"
 
 
 def _readable(resource: str, amount: float) -> str:

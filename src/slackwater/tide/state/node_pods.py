@@ -19,7 +19,7 @@ from slackwater.kube.nodes import Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_VOLUMES, Pod
 from slackwater.kube.state import ClusterState
-from slackwater.kube.taints import outlasts, tolerated
+from slackwater.kube.taints import tolerated, tolerates_forever
 from slackwater.kube.workloads import (
     DEPLOYMENTS,
     REPLICA_SETS,
@@ -30,8 +30,8 @@ from slackwater.kube.workloads import (
     workload_of,
 )
 from slackwater.scheduling.allocation import Batch
-from slackwater.scheduling.pod_index import Census
-from slackwater.scheduling.shapes import Tenant
+from slackwater.scheduling.pod_index import PodIndex
+from slackwater.scheduling.shapes import ShapedPod
 from slackwater.tide.model.marks import FENCE_TAINT
 from slackwater.tide.model.pods import (
     belongs_to_node,
@@ -45,7 +45,7 @@ from slackwater.tide.model.pods import (
     protection,
     selects,
 )
-from slackwater.tide.state.pools import Draft
+from slackwater.tide.state.pools import PoolState
 
 _OWNERS: tuple[Kind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
 
@@ -60,17 +60,17 @@ class Hold:
     """It does not end by itself."""
 
 
-class Holds:
+class EvictionBlockers:
     """A drain that has `started` closes budgets and thins workloads itself. Those then pace it, and hold nothing."""
 
-    def __init__(self, state: ClusterState, census: Census, *, now: datetime, started: bool = False) -> None:
+    def __init__(self, state: ClusterState, pod_index: PodIndex, *, now: datetime, started: bool = False) -> None:
         self._now = now
         self._owners: dict[WorkloadName, DeploymentSpec | ReplicatedSpec] = {
             WorkloadName(kind.name, owner.metadata.namespace, owner.name): owner.spec
             for kind in _OWNERS
             for owner in state.all(kind)
         }
-        self._census = census
+        self._pod_index = pod_index
         self._started = started
         self._budgets: dict[tuple[str, tuple[str, str] | None], list[Budget]] = defaultdict(list)
         for budget in state.all(BUDGETS):
@@ -79,9 +79,9 @@ class Holds:
                     budget
                 )
         self._replicas: Counter[tuple[str, ...]] = Counter()
-        for family in census.families:
-            if family.pods[0].spec.node_name and not family.shape.terminating:
-                self._replicas[_workload(family.pods[0])] += len(family.pods)
+        for group in pod_index.groups:
+            if group.pods[0].spec.node_name and not group.shape.terminating:
+                self._replicas[_workload(group.pods[0])] += len(group.pods)
 
     def of_evicted(self, pod: Pod, rails: GuardRails) -> Hold | None:
         if is_detached(pod):
@@ -156,7 +156,7 @@ class Holds:
             return "has resource claims, which are not modelled"
         if spec.scheduler_name not in rails.compatible_schedulers:
             return f"uses the scheduler {spec.scheduler_name}, which is not in compatibleSchedulers and is not modelled"
-        if claim := self._census.storage.needs(pod).unknown:
+        if claim := self._pod_index.storage.needs(pod).unknown:
             return f"mounts the claim {claim}, whose volume is not known"
         if tolerated(FENCE_TAINT, spec.tolerations):
             return "tolerates every NoSchedule taint, the fence too, so its replacement could come straight back"
@@ -188,77 +188,79 @@ def _workload(pod: Pod) -> tuple[str, str, str]:
 
 
 @dataclass(kw_only=True, slots=True)
-class Tenants:
-    movers: list[Tenant] = field(default_factory=list)
+class NodePods:
+    reschedulable: list[ShapedPod] = field(default_factory=list)
     """Online work: a loan must find each a place."""
-    displaced: list[Tenant] = field(default_factory=list)
+    displaced: list[ShapedPod] = field(default_factory=list)
     """Offline pods that a lent node's taint would delete. A loan evicts them, and finds them no place."""
-    offline: list[Tenant] = field(default_factory=list)
+    offline: list[ShapedPod] = field(default_factory=list)
     """What a reclaim ends, or hastens if it is terminating already."""
-    stopping: list[Tenant] = field(default_factory=list)
+    stopping: list[ShapedPod] = field(default_factory=list)
     """Other terminating pods that are due within `reclaimGrace`."""
-    fixed: list[Tenant] = field(default_factory=list)
+    fixed: list[ShapedPod] = field(default_factory=list)
     """Takes room but is not online work, and outlasts a reclaim."""
-    unshielded: list[Tenant] = field(default_factory=list)
+    unshielded: list[ShapedPod] = field(default_factory=list)
     """Not offline work, yet a reclaimed node's taint would delete it."""
     holds: list[tuple[Pod, Hold]] = field(default_factory=list)
 
     @property
     def evictions(self) -> int:
-        return len(self.movers) + len(self.displaced)
+        return len(self.reschedulable) + len(self.displaced)
 
     @property
     def hold_lines(self) -> list[str]:
         return sorted(f"{pod.key} {hold.cause}" for pod, hold in self.holds)
 
 
-def survey(
-    drafts: Sequence[Draft], census: Census, holds: Holds, *, now: datetime
-) -> tuple[dict[int, Tenants], dict[str, list[Batch]]]:
+def classify_pods(
+    pools: Sequence[PoolState], pod_index: PodIndex, holds: EvictionBlockers, *, now: datetime
+) -> tuple[dict[int, NodePods], dict[str, list[Batch]]]:
     """Each member's tenants, by the node's index; and all the members' together, by the name of their list.
 
     A family is judged once for all its pods on like nodes.
     """
-    tenants = {member.index: Tenants() for draft in drafts for member in draft.members}
-    settings: dict[tuple[Draft, bool, bool], int] = {}
-    setting_of = np.full(len(census.node_names) + 1, -1)  # the last is for UNBOUND
-    for draft in drafts:
-        for member in draft.members:
-            was_offline = member.was is not None and not member.was.serves_online
-            setting = draft, was_offline, draft.pool.keys.evict_online_taint in member.node.spec.taints
-            setting_of[member.index] = settings.setdefault(setting, len(settings))
+    node_pods = {pool_node.index: NodePods() for pool in pools for pool_node in pool.pool_nodes}
+    settings: dict[tuple[PoolState, bool, bool], int] = {}
+    setting_of = np.full(len(pod_index.node_names) + 1, -1)  # the last is for UNBOUND
+    for pool in pools:
+        for pool_node in pool.pool_nodes:
+            was_offline = pool_node.was is not None and not pool_node.was.serves_online
+            setting = pool, was_offline, pool.declared.keys.evict_online_taint in pool_node.node.spec.taints
+            setting_of[pool_node.index] = settings.setdefault(setting, len(settings))
     by_code, batches = list(settings), defaultdict[str, list[Batch]](list)
-    for family in census.families:
-        codes = setting_of[family.nodes].tolist()
+    for group in pod_index.groups:
+        codes = setting_of[group.nodes].tolist()
         for code in sorted(set(codes) - {-1}):
             there = list(map(code.__eq__, codes))
-            pods, nodes = list(compress(family.pods, there)), list(compress(family.nodes, there))
-            draft, was_offline, tainted = by_code[code]
-            if family.shape.terminating:
+            pods, nodes = list(compress(group.pods, there)), list(compress(group.nodes, there))
+            pool, was_offline, tainted = by_code[code]
+            if group.shape.terminating:
                 for node, pod in zip(nodes, pods, strict=True):
-                    batches[group := _judge_terminating(pod, draft, now)].append((family.shape, [node]))
-                    getattr(tenants[node], group).append((family.shape, pod))
+                    batches[kind := _judge_terminating(pod, pool, now)].append((group.shape, [node]))
+                    getattr(node_pods[node], kind).append((group.shape, pod))
                 continue
-            groups, hold = _judge(pods[0], holds, draft, was_offline=was_offline, tainted=tainted)
-            for group in groups:
-                batches[group].append((family.shape, nodes))
-                for node, tenant in zip(nodes, zip(repeat(family.shape), pods), strict=True):
-                    getattr(tenants[node], group).append(tenant)
+            kinds, hold = _judge(pods[0], holds, pool, was_offline=was_offline, tainted=tainted)
+            for kind in kinds:
+                batches[kind].append((group.shape, nodes))
+                for node, shaped_pod in zip(nodes, zip(repeat(group.shape), pods), strict=True):
+                    getattr(node_pods[node], kind).append(shaped_pod)
             if hold:
                 for node, pod in zip(nodes, pods, strict=True):
-                    tenants[node].holds.append((pod, hold))
-    return tenants, batches
+                    node_pods[node].holds.append((pod, hold))
+    return node_pods, batches
 
 
-def _judge_terminating(pod: Pod, draft: Draft, now: datetime) -> str:
-    if is_offline(pod, draft.pool.keys) and not (belongs_to_node(pod) or is_overdue(pod, now)):
+def _judge_terminating(pod: Pod, pool: PoolState, now: datetime) -> str:
+    if is_offline(pod, pool.declared.keys) and not (belongs_to_node(pod) or is_overdue(pod, now)):
         return "offline"
-    return "stopping" if is_due(pod, now, within=draft.rails.reclaim_grace) else "fixed"
+    return "stopping" if is_due(pod, now, within=pool.rails.reclaim_grace) else "fixed"
 
 
-def _judge(pod: Pod, holds: Holds, draft: Draft, *, was_offline: bool, tainted: bool) -> tuple[list[str], Hold | None]:
-    """The lists of `Tenants` that the pod is in, and why it holds its node."""
-    keys, rails = draft.pool.keys, draft.rails
+def _judge(
+    pod: Pod, holds: EvictionBlockers, pool: PoolState, *, was_offline: bool, tainted: bool
+) -> tuple[list[str], Hold | None]:
+    """The lists of `NodePods` that the pod is in, and why it holds its node."""
+    keys, rails = pool.declared.keys, pool.rails
     if is_static(pod):
         return ["fixed"], None
     if is_daemon(pod) and was_offline and requires(pod, keys.offline_label):
@@ -267,10 +269,10 @@ def _judge(pod: Pod, holds: Holds, draft: Draft, *, was_offline: bool, tainted: 
         if deleted_by(keys.evict_online_taint, pod) and not tainted:
             return ["offline", "displaced"], holds.of_evicted(pod, rails)
         return ["offline"], None
-    groups = ["unshielded"] if keys.evict_offline_taint and deleted_by(keys.evict_offline_taint, pod) else []
+    kinds = ["unshielded"] if keys.evict_offline_taint and deleted_by(keys.evict_offline_taint, pod) else []
     if is_daemon(pod):
-        return [*groups, "fixed"], holds.of_daemon(pod, keys, rails)
-    may_stay = outlasts(keys.evict_online_taint, pod.spec.tolerations)
+        return [*kinds, "fixed"], holds.of_daemon(pod, keys, rails)
+    may_stay = tolerates_forever(keys.evict_online_taint, pod.spec.tolerations)
     if not may_stay or is_labelled_online(pod) or selects(pod, keys.online_label):
-        return [*groups, "movers"], holds.of_evicted(pod, rails)
-    return [*groups, "fixed"], None
+        return [*kinds, "reschedulable"], holds.of_evicted(pod, rails)
+    return [*kinds, "fixed"], None

@@ -6,88 +6,88 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from slackwater.kube.pods import Pod
-from slackwater.scheduling.allocation import Layout
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask
-from slackwater.scheduling.pod_index import UNBOUND, Family
+from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.simulate import EvictionOrder, Group
 from slackwater.text import listed
 from slackwater.tide.model.plan import Waiting
 from slackwater.tide.model.pods import is_labelled_online
 from slackwater.tide.model.roles import Role
-from slackwater.tide.state.context import Scene
-from slackwater.tide.state.pools import Draft
+from slackwater.tide.state.context import PlanningContext
+from slackwater.tide.state.pools import PoolState
 
 _LONG_WAIT = timedelta(minutes=5)
 
 
-def unbound(layout: Layout, families: Iterable[Family]) -> list[Group]:
+def unbound(allocation: Allocation, groups: Iterable[ShapeGroup]) -> list[Group]:
     """The families' pods as pods with no node, hardest first."""
-    pods = [(family.shape, pod) for family in families for pod in family.pods]
-    return EvictionOrder(layout).groups([(UNBOUND, pods)], staying=layout.taking)
+    pods = [(group.shape, pod) for group in groups for pod in group.pods]
+    return EvictionOrder(allocation).groups([(UNBOUND, pods)], staying=allocation.taking)
 
 
 def refused_since(pod: Pod, now: datetime) -> datetime:
     return (pod.refusal and pod.refusal.last_transition_time) or now
 
 
-def could_take(scene: Scene, layout: Layout, shape: Shape) -> Mask:
+def could_take(context: PlanningContext, allocation: Allocation, shape: Shape) -> Mask:
     """The nodes that would have room for the pod if they ran nothing but what stays on them."""
-    none = np.zeros(scene.size, dtype=np.bool_)
-    return layout.copy(fenced=none, absent=none).fits(shape, scene.census.allocatable - scene.fixed)
+    none = np.zeros(context.size, dtype=np.bool_)
+    return allocation.copy(fenced=none, absent=none).fits(shape, context.pod_index.allocatable - context.fixed)
 
 
-def online_in_principle(scene: Scene, draft: Draft) -> Mask:
-    return scene.mask(draft.having(Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE))
+def online_in_principle(context: PlanningContext, pool: PoolState) -> Mask:
+    return context.mask(pool.having(Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE))
 
 
 def names(group: Group) -> str:
     return listed([pod.key for pod in group.pods])
 
 
-def warn_of_unserved(scene: Scene, layout: Layout, group: Group) -> None:
+def warn_of_unserved(context: PlanningContext, allocation: Allocation, group: Group) -> None:
     """Tell the pools that a waiting pod selects why no reclaim helps it."""
-    takers = could_take(scene, layout, group.shape)
-    for draft in _concerned(scene, group.shape, group.pods[0]):
-        nodes = online_in_principle(scene, draft)
+    takers = could_take(context, allocation, group.shape)
+    for pool in _concerned(context, group.shape, group.pods[0]):
+        nodes = online_in_principle(context, pool)
         if (takers & nodes).any():
             cause = "the pool has no room, and no node is left to reclaim that would help"
         else:
-            emptied = scene.census.allocatable - scene.fixed
-            cause = f"no node of the pool could take it: {layout.why_not(group.shape, nodes, emptied)}"
-        draft.warnings.append(f"{names(group)} must go on waiting, as {cause}")
+            emptied = context.pod_index.allocatable - context.fixed
+            cause = f"no node of the pool could take it: {allocation.why_not(group.shape, nodes, emptied)}"
+        pool.warnings.append(f"{names(group)} must go on waiting, as {cause}")
 
 
-def warn_of_obstructed(scene: Scene) -> None:
-    for family, obstacle in scene.queue.obstructed:
-        for draft in _concerned(scene, family.shape, family.pods[0]) if family.pods[0].refusal else ():
-            draft.warnings.append(f"no node is reclaimed for {listed([pod.key for pod in family.pods])}, as {obstacle}")
+def warn_of_obstructed(context: PlanningContext) -> None:
+    for group, obstacle in context.queue.obstructed:
+        for pool in _concerned(context, group.shape, group.pods[0]) if group.pods[0].refusal else ():
+            pool.warnings.append(f"no node is reclaimed for {listed([pod.key for pod in group.pods])}, as {obstacle}")
 
 
-def note_long_waits(scene: Scene) -> None:
+def note_long_waits(context: PlanningContext) -> None:
     """Find the pods that may be waiting because of us: the pool could take them, and has offline or tainted nodes."""
-    for family in scene.queue.demand:
-        pods = [pod for pod in family.pods if scene.now - refused_since(pod, scene.now) >= _LONG_WAIT]
+    for group in context.queue.demand:
+        pods = [pod for pod in group.pods if context.now - refused_since(pod, context.now) >= _LONG_WAIT]
         if not pods:
             continue
-        layout, first = (
-            scene.live.copy(nodes=scene.all_online),
-            min(pods, key=lambda pod: refused_since(pod, scene.now)),
+        allocation, first = (
+            context.live.copy(nodes=context.all_online),
+            min(pods, key=lambda pod: refused_since(pod, context.now)),
         )
-        takers = could_take(scene, layout, family.shape)
-        closed = takers & ~scene.live.nodes.admission(family.shape).admitted
-        for draft in scene.drafts:
-            offline = scene.mask(each for each in draft.members if each.was and not each.was.serves_online)
-            tainted = scene.mask(
-                each for each in draft.members if draft.pool.keys.evict_offline_taint in each.node.spec.taints
+        takers = could_take(context, allocation, group.shape)
+        closed = takers & ~context.live.nodes.filter_result(group.shape).admitted
+        for pool in context.pools:
+            offline = context.mask(each for each in pool.pool_nodes if each.was and not each.was.serves_online)
+            tainted = context.mask(
+                each for each in pool.pool_nodes if pool.declared.keys.evict_offline_taint in each.node.spec.taints
             )
-            if (offline.any() and (takers & scene.mask(draft.members)).any()) or (closed & tainted).any():
-                since, message = refused_since(first, scene.now), first.refusal.message if first.refusal else ""
-                draft.waiting.append(Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message))
+            if (offline.any() and (takers & context.mask(pool.pool_nodes)).any()) or (closed & tainted).any():
+                since, message = refused_since(first, context.now), first.refusal.message if first.refusal else ""
+                pool.waiting.append(Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message))
 
 
-def _concerned(scene: Scene, shape: Shape, pod: Pod) -> list[Draft]:
+def _concerned(context: PlanningContext, shape: Shape, pod: Pod) -> list[PoolState]:
     """A pod that selects no pool is none of our business, unless it is labelled online."""
-    selected = scene.all_online.admission(shape).selected
-    concerned = [draft for draft in scene.drafts if (selected & scene.mask(draft.members)).any()]
-    return concerned or [draft for draft in scene.drafts if draft.members and is_labelled_online(pod)]
+    selected = context.all_online.filter_result(shape).selected
+    concerned = [pool for pool in context.pools if (selected & context.mask(pool.pool_nodes)).any()]
+    return concerned or [pool for pool in context.pools if pool.pool_nodes and is_labelled_online(pod)]

@@ -6,96 +6,106 @@ from dataclasses import replace
 import numpy as np
 
 from slackwater.kube.nodes import Node
-from slackwater.scheduling.allocation import Batch, Layout
+from slackwater.scheduling.allocation import Allocation, Batch
 from slackwater.scheduling.arrays import Mask
-from slackwater.scheduling.node_filters import NodeTable, Outfit
+from slackwater.scheduling.node_filters import LabelsAndTaints, NodeTable
 from slackwater.tide.model.marks import FENCE
-from slackwater.tide.model.node_patch import NodeEdit, outfit_edit, release_edit, unfence_edit
+from slackwater.tide.model.node_patch import NodePatch, labels_and_taints_patch, release_patch, unfence_patch
 from slackwater.tide.model.pods import needs_online_label
 from slackwater.tide.model.roles import Role
-from slackwater.tide.state.context import Scene
-from slackwater.tide.state.pools import Draft, Member
+from slackwater.tide.state.context import PlanningContext
+from slackwater.tide.state.pools import PoolNode, PoolState
 
 
-def calls_for_taint(scene: Scene, member: Member) -> bool:
-    if not member.role.serves_online:
+def calls_for_taint(context: PlanningContext, pool_node: PoolNode) -> bool:
+    if not pool_node.role.serves_online:
         return True
-    taint = scene.draft_of[member.index].pool.keys.evict_offline_taint
-    if taint is None or (member.role is not member.was and member.role.is_reserve):
+    taint = context.pool_of[pool_node.index].declared.keys.evict_offline_taint
+    if taint is None or (pool_node.role is not pool_node.was and pool_node.role.is_reserve):
         return False
-    return member.is_reclaimed or (bool(member.mark.taints) if member.mark else taint in member.node.spec.taints)
+    return pool_node.is_reclaimed or (
+        bool(pool_node.mark.taints) if pool_node.mark else taint in pool_node.node.spec.taints
+    )
 
 
-def is_taint_withheld(scene: Scene, member: Member) -> bool:
+def is_taint_withheld(context: PlanningContext, pool_node: PoolNode) -> bool:
     """An online node goes without its taint sooner than lose a pod to it."""
-    taint = scene.draft_of[member.index].pool.keys.evict_offline_taint
-    would_add = member.role.serves_online and taint not in member.node.spec.taints and calls_for_taint(scene, member)
-    return would_add and bool(scene.tenants[member.index].unshielded)
+    taint = context.pool_of[pool_node.index].declared.keys.evict_offline_taint
+    would_add = (
+        pool_node.role.serves_online and taint not in pool_node.node.spec.taints and calls_for_taint(context, pool_node)
+    )
+    return would_add and bool(context.node_pods[pool_node.index].unshielded)
 
 
-def is_tainted(scene: Scene, member: Member) -> bool:
-    return calls_for_taint(scene, member) and not is_taint_withheld(scene, member)
+def is_tainted(context: PlanningContext, pool_node: PoolNode) -> bool:
+    return calls_for_taint(context, pool_node) and not is_taint_withheld(context, pool_node)
 
 
-def is_astray(scene: Scene, member: Member) -> bool:
+def is_mislabelled(context: PlanningContext, pool_node: PoolNode) -> bool:
     """Meant for online work, but not labelled and tainted for it: it is new, or was edited. A fence does not count."""
-    if not member.role.serves_online:
+    if not pool_node.role.serves_online:
         return False
-    pool, tainted = scene.draft_of[member.index].pool, is_tainted(scene, member)
-    edit = outfit_edit(member.node, member.role, tainted=tainted, pool=pool, mark=member.mark)
-    return bool(edit.labels or edit.add_taints or any(taint.key != FENCE for taint in edit.remove_taints))
+    pool, tainted = context.pool_of[pool_node.index].declared, is_tainted(context, pool_node)
+    patch = labels_and_taints_patch(pool_node.node, pool_node.role, tainted=tainted, pool=pool, mark=pool_node.mark)
+    return bool(patch.labels or patch.add_taints or any(taint.key != FENCE for taint in patch.remove_taints))
 
 
-def keeps_online_label(scene: Scene, draft: Draft) -> bool:
+def keeps_online_label(context: PlanningContext, pool: PoolState) -> bool:
     """Whether the nodes that leave stay labelled online, as no other node of the pool would be."""
-    stays_online = draft.having(Role.ONLINE, Role.RESERVE_ONLINE)
-    return bool(draft.leavers) and not stays_online and needs_online_label(scene.state, draft.pool.keys)
+    stays_online = pool.having(Role.ONLINE, Role.RESERVE_ONLINE)
+    return bool(pool.leavers) and not stays_online and needs_online_label(context.state, pool.declared.keys)
 
 
-def projected(scene: Scene, *, reclaiming: Collection[Member] = ()) -> Layout:
+def planned_allocation(context: PlanningContext, *, reclaiming: Collection[PoolNode] = ()) -> Allocation:
     """The layout under the drafts' roles, with `reclaiming` online too, and rid of all that a reclaim would end."""
-    outfits: dict[int, Outfit] = {}
+    overrides: dict[int, LabelsAndTaints] = {}
     ending: list[Batch] = []
-    for draft in scene.drafts:
-        keep = keeps_online_label(scene, draft)
-        for node in draft.leavers:
-            edit = release_edit(node, keys=draft.pool.keys, keep_online_label=keep)
-            outfits[scene.census.node_index[node.name]] = _after(node, edit)
-    for index, member in scene.members.items():
-        if member in reclaiming or member.ends_offline_work:
-            ending += outgoing(scene, index)
-        if member in reclaiming and not member.role.serves_online:
-            member = replace(member, role=Role.ONLINE)
-        tainted = is_tainted(scene, member)
-        if scene.needs_taint(member):
-            edit = unfence_edit(member.node)
+    for pool in context.pools:
+        keep = keeps_online_label(context, pool)
+        for node in pool.leavers:
+            patch = release_patch(node, keys=pool.declared.keys, keep_online_label=keep)
+            overrides[context.pod_index.node_index[node.name]] = _after(node, patch)
+    for index, pool_node in context.pool_nodes.items():
+        if pool_node in reclaiming or pool_node.ends_offline_work:
+            ending += outgoing(context, index)
+        if pool_node in reclaiming and not pool_node.role.serves_online:
+            pool_node = replace(pool_node, role=Role.ONLINE)
+        tainted = is_tainted(context, pool_node)
+        if context.needs_taint(pool_node):
+            patch = unfence_patch(pool_node.node)
         else:
-            edit = outfit_edit(
-                member.node, member.role, tainted=tainted, pool=scene.draft_of[index].pool, mark=member.mark
+            patch = labels_and_taints_patch(
+                pool_node.node,
+                pool_node.role,
+                tainted=tainted,
+                pool=context.pool_of[index].declared,
+                mark=pool_node.mark,
             )
-        outfits[index] = _after(member.node, edit)
-    untainted = (each for each in scene.members.values() if scene.needs_taint(each) and each not in reclaiming)
-    layout = scene.live.copy(nodes=NodeTable(scene.state.nodes, outfits), fenced=scene.mask(untainted))
-    layout.shift(ending, -1)
-    back = {index for index, member in scene.members.items() if member.is_reclaimed or member in reclaiming}
-    layout.shift(((shape, [node for node in nodes if node in back]) for shape, nodes in scene.returning), +1)
-    return layout
+        overrides[index] = _after(pool_node.node, patch)
+    untainted = (each for each in context.pool_nodes.values() if context.needs_taint(each) and each not in reclaiming)
+    allocation = context.live.copy(nodes=NodeTable(context.state.nodes, overrides), fenced=context.mask(untainted))
+    allocation.shift(ending, -1)
+    back = {
+        index for index, pool_node in context.pool_nodes.items() if pool_node.is_reclaimed or pool_node in reclaiming
+    }
+    allocation.shift(((shape, [node for node in nodes if node in back]) for shape, nodes in context.returning), +1)
+    return allocation
 
 
-def outgoing(scene: Scene, node: int) -> list[Batch]:
+def outgoing(context: PlanningContext, node: int) -> list[Batch]:
     """The pods that are gone soon after the node is reclaimed."""
-    tenants = scene.tenants[node]
-    return [(shape, [node]) for shape, _ in (*tenants.offline, *tenants.stopping)]
+    node_pods = context.node_pods[node]
+    return [(shape, [node]) for shape, _ in (*node_pods.offline, *node_pods.stopping)]
 
 
-def serving(scene: Scene, nodes: NodeTable) -> Mask:
+def serving(context: PlanningContext, nodes: NodeTable) -> Mask:
     """The nodes whose room is of use to online work: healthy, and with no foreign taint that repels all of it."""
-    ours = {taint for draft in scene.drafts if (taint := draft.pool.keys.evict_offline_taint)}
+    ours = {taint for pool in context.pools if (taint := pool.declared.keys.evict_offline_taint)}
     usable = np.logical_not(nodes.tainted(ignoring=ours))
-    for shape in scene.online_shapes:
-        usable |= nodes.admission(shape).tolerated
+    for shape in context.online_shapes:
+        usable |= nodes.filter_result(shape).tolerated
     return usable & nodes.in_service
 
 
-def _after(node: Node, edit: NodeEdit) -> Outfit:
-    return edit.labels_after(node), edit.taints_after(node)
+def _after(node: Node, patch: NodePatch) -> LabelsAndTaints:
+    return patch.labels_after(node), patch.taints_after(node)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Self
 
-from slackwater.scheduling.simulate import Group, Replay
+from slackwater.scheduling.simulate import Group, Placement
 
 _FOR_SEARCH = 11_000_000
 _MANY_PODS = 2500
 """More pods than this are small ones. They pack well at the first guess, and take long to read, so they get less."""
 
 
-class Effort:
+class WorkBudget:
     """A unit is about a microsecond."""
 
     def __init__(self, units: int) -> None:
@@ -34,8 +34,8 @@ class Effort:
         self._left -= _cost(groups, nodes=nodes, by_profile=by_profile)
         return had
 
-    def affords(self, replay: Replay, *, times: int = 1) -> bool:
-        return self._left >= times * _cost(replay.groups, nodes=replay.layout.nodes.size)
+    def affords(self, placement: Placement, *, times: int = 1) -> bool:
+        return self._left >= times * _cost(placement.groups, nodes=placement.allocation.nodes.size)
 
     def charge(self, units: int) -> None:
         self._left -= units
