@@ -11,9 +11,10 @@ from slackwater.declaration.guard_rails import PodRule
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.declaration.units import Share
-from slackwater.tide.model.node_patch import patch_for
+from slackwater.kube.nodes import NODES
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.planner import plan_tide
+from slackwater.tide.state.projection import project
 from testkit.objects import KEYS, NOW, RAILS_OFF, Json, state_of
 
 STACK = "test"
@@ -56,18 +57,18 @@ def held(planned: PoolPlan) -> dict[str, str]:
 def applied(items: Iterable[Json], *plans: PoolPlan, now: datetime = NOW) -> list[Json]:
     """The objects once the nodes are written and each evicted pod is where the plan put it."""
     items = deepcopy(list(items))
-    views = {node.name: node for node in state_of(items).nodes}
-    nodes = {item["metadata"]["name"]: item for item in items if item["kind"] == "Node"}
-    places = {pod: place for each in plans for move in each.moves for pod, place in move.evicts.items()}
-    for goal in (each.goal for each in plans):
-        for step in goal.pending:
-            view, metadata = views[step.node], nodes[step.node]["metadata"]
-            edit = patch_for(view, step, goal, now=now)
-            metadata["labels"] = edit.labels_after(view)
-            annotations = metadata["annotations"] | edit.annotations
-            metadata["annotations"] = {key: value for key, value in annotations.items() if value is not None}
-            nodes[step.node]["spec"]["taints"] = msgspec.to_builtins(list(edit.taints_after(view)))
-    for item in items:
-        if item["kind"] == "Pod" and (key := "{namespace}/{name}".format(**item["metadata"])) in places:
+    before = state_of(items)
+    after = project(before, plans, now=now)
+    nodes, places = after.by_key(NODES), {pod.key: pod.spec.node_name for pod in after.pods}
+    gone = {pod.key for pod in before.pods} - places.keys()
+    for item in list(items):
+        metadata = item["metadata"]
+        if item["kind"] == "Node":
+            node = nodes[metadata["name"]]
+            metadata |= {"labels": node.metadata.labels, "annotations": node.metadata.annotations}
+            item["spec"]["taints"] = msgspec.to_builtins(list(node.spec.taints))
+        elif item["kind"] == "Pod" and places.get(key := "{namespace}/{name}".format(**metadata)):
             item["spec"]["nodeName"] = places[key]
-    return [item for item in items if item["kind"] != "Pod" or item["spec"].get("nodeName", "") is not None]
+        elif item["kind"] == "Pod" and key in gone:
+            item.clear()
+    return list(filter(None, items))

@@ -1,6 +1,7 @@
 """A whole stack."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import pulumi
@@ -17,7 +18,7 @@ from slackwater.declaration.model import Declaration, Part
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.handoff import Handoff, offered
 from slackwater.gc_tuning import reduce_gc
-from slackwater.plan.model import Plan
+from slackwater.plan.model import Plan, written_declaration
 from slackwater.plan.namesakes import describe_strays, find_strays
 from slackwater.plan.reclaim_only import narrowed
 
@@ -54,20 +55,20 @@ class Fleet(pulumi.ComponentResource):
         if is_targeted and (renamed := renamed_clusters()):
             # There the engine loses the parent of a resource that has an alias.
             raise pulumi.RunError(f"{renamed[0]} has a new key in fleet.yaml, which only a whole update can record")
-        written = planned.written()
+        written = planned.written
         if not planned.is_reclaim_only:
             self._look_for_a_namesake(written)
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
         announce(planned, self, fail=handoff is None)
         self._child = pulumi.ResourceOptions(parent=self)
         self.pools, self.mid, self.members, self.workloads = {}, {}, {}, {}
-        kept = tuple(Part) if planned.forbidden else planned.observed
+        to_write = written_declaration(declaration, planned)
         # Pools come first, since Pulumi starts on resources in this order and one of them may hold a reclaim.
-        self._add_pools(declaration, written)
-        self._add_mid(declaration, written)
-        self._add_members(declaration, planned, with_host=Part.MEMBERS not in kept)
-        if Part.WORKLOADS not in kept:
-            self._add_workloads(declaration, planned)
+        self._add_pools(to_write, written, lenders=[each.context for each in declaration.clusters if each.pools])
+        self._add_mid(to_write, written)
+        self._add_members(to_write, planned)
+        self._add_workloads(to_write, planned)
+        kept = tuple(Part) if planned.forbidden else planned.observed
         for part in () if is_targeted else kept:
             keep_observed(part, parent=self)
         self.register_outputs({})
@@ -80,17 +81,12 @@ class Fleet(pulumi.ComponentResource):
                 raise pulumi.RunError(message)
             pulumi.warn(message, self)
 
-    def _add_pools(self, declaration: Declaration, written: Plan) -> None:
-        lenders = [cluster for cluster in declaration.clusters if cluster.pools]
-        for cluster in lenders:
-            context, part = cluster.context, written.clusters[cluster.name]
-            pools = [pool for pool in cluster.pools if Part.TIDE not in written.observed or pool.name in part.pools]
-            if not pools:
-                continue
-            neighbours = [each.context for each in lenders if each is not cluster]
+    def _add_pools(self, declaration: Declaration, written: Plan, *, lenders: Sequence[str]) -> None:
+        for cluster in (cluster for cluster in declaration.clusters if cluster.pools):
+            context, neighbours = cluster.context, [each for each in lenders if each != cluster.context]
             provider = ClusterProvider(cluster.name, context=context, parent=self)
             planned = Planned(written, cluster.name, provider, neighbours)
-            for pool in pools:
+            for pool in cluster.pools:
                 name = f"{cluster.name}/{pool.name}"
                 options = pulumi.ResourceOptions(parent=self, aliases=aliases_of(NODE_POOL, name))
                 self.pools[name] = NodePool(name, context=context, manifest=pool, planned=planned, opts=options)
@@ -98,14 +94,14 @@ class Fleet(pulumi.ComponentResource):
     def _add_mid(self, declaration: Declaration, written: Plan) -> None:
         for cluster in declaration.clusters:
             name, settings = cluster.name, cluster.colocation
-            if settings and (Part.MID not in written.observed or written.clusters[name].mid):
+            if settings:
                 options = pulumi.ResourceOptions(parent=self, aliases=aliases_of(MID_ALLOCATABLE, name))
                 self.mid[name] = MidAllocatable(
                     name, context=cluster.context, settings=settings, planned=Planned(written, name), opts=options
                 )
 
-    def _add_members(self, declaration: Declaration, whole: Plan, *, with_host: bool) -> None:
-        host_context = declaration.host_context if with_host else None
+    def _add_members(self, declaration: Declaration, whole: Plan) -> None:
+        host_context = declaration.host_context
         host = ClusterProvider("_host", context=host_context, parent=self) if host_context else None
         for cluster in declaration.clusters:
             self.members[cluster.name] = MemberCluster(

@@ -11,6 +11,7 @@ from pulumi_slackwater.protocol import FACTS
 from slackwater.declaration.policy_settings import read_policy_settings
 from slackwater.policy.facts import Facts
 from slackwater.policy.rules import RULES, Rule, judge
+from slackwater.report.messages import violation_message
 
 _settings = cache(read_policy_settings)
 
@@ -30,7 +31,7 @@ def _policy(rule: Rule, settings: Path, *, mandatory: bool) -> Policy:
             facts = msgspec.json.decode(resource.props[FACTS], type=Facts)
             for violation in judge([facts], _settings(settings, stack), datetime.now(UTC)):
                 if (violation.rule, violation.mandatory) == (rule.name, mandatory):
-                    report(f"{violation.subject} {violation.message}", None)
+                    report(violation_message(violation), None)
 
     return ResourceValidationPolicy(
         name=rule.name if mandatory else f"{rule.name}-advisory",

@@ -15,6 +15,7 @@ from pulumi_slackwater.state import aliases_of, in_state, name_in_state, outputs
 from slackwater.changes import Change
 from slackwater.declaration.model import Part
 from slackwater.policy.facts import Facts
+from slackwater.report.messages import describe_change
 
 registered: set[tuple[ResourceType, str]] = set()
 """The resources of the state that this run has registered so far."""
@@ -56,7 +57,7 @@ def goal_inputs(
 ) -> dict[str, Any]:
     repairs: dict[str, list[str]] = {}
     for change in changes:
-        repairs.setdefault(change.name, []).append(str(change))
+        repairs.setdefault(change.name, []).append(describe_change(change))
     inputs: dict[str, Any] = conceal(encode_goal(goal), pulumi.Output.secret)
     if repairs:
         inputs[REPAIRS] = {name: "; ".join(found) for name, found in repairs.items()}

@@ -19,6 +19,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.plan.planner import plan
 from slackwater.plan.reclaim_only import reclaim_only_if_due
+from slackwater.report.messages import describe_violation, plan_errors, plan_warnings
 from slackwater.snapshot import read_live
 
 _HOST = "_host"
@@ -109,12 +110,14 @@ def announce(planned: Plan, component: pulumi.Resource, *, fail: bool = True) ->
     """Pass on the plan's messages. Call before registering any writer, since a violation may end the program here."""
     stops = planned.forbidden and not planned.is_reclaim_only
     for violation in planned.violations:
-        (pulumi.error if violation.mandatory and stops else pulumi.warn)(f"policy {violation}", component)
+        (pulumi.error if violation.mandatory and stops else pulumi.warn)(
+            f"policy {describe_violation(violation)}", component
+        )
     if stops:
         raise pulumi.RunError("the plan violates the stack's policy, so nothing is written")
-    for warning in planned.warnings():
+    for warning in plan_warnings(planned):
         pulumi.warn(warning, component)
-    errors = list(planned.errors())
+    errors = plan_errors(planned)
     if planned.forbidden:
         errors.append("the plan violates the stack's policy, so only its reclaims and Mid withdrawals are written")
     # A preview that failed would keep `pulumi up` from the rest of the plan, a reclaim perhaps.

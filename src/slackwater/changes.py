@@ -1,7 +1,10 @@
-"""What every planner reports: the fields that it would write, and why they differ."""
+"""What every planner reports, as typed values: the fields that it would write, and the objects that it must not.
+
+Code decides by these values and never by their text, which is in `report/messages.py`.
+"""
 
 import hashlib
-from enum import StrEnum
+from enum import StrEnum, auto
 
 import msgspec
 
@@ -15,24 +18,73 @@ class Cause(StrEnum):
     """Pods, nodes or metrics have moved."""
 
 
-class Change(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Target(StrEnum):
+    """The part of an object that a `Change` writes. The change's `key` says which label, pod, resource or path."""
+
+    FIELD = auto()
+    STATUS = auto()
+    LABEL = auto()
+    ANNOTATION = auto()
+    TAINT = auto()
+    POD = auto()
+    MARK = auto()
+    """Only a node's role mark, which no pod notices."""
+    MID = auto()
+    """A Mid resource in both capacity and allocatable. The next two are for a node where those differ."""
+    MID_CAPACITY = auto()
+    MID_ALLOCATABLE = auto()
+    REPLICAS = auto()
+    MIGRATED_REPLICAS = auto()
+    """A count that falls only as replicas become available in other members."""
+    OWNER = auto()
+    SPLIT = auto()
+
+
+class Change(msgspec.Struct, frozen=True, kw_only=True):
     """One field of one live object that differs from the plan. `None` stands for absent."""
 
     kind: str
     name: str
-    field: str
+    target: Target
+    key: str = ""
     old: str | None
     new: str | None
     cause: Cause
     manager: str | None = None
-    """The field manager that made an edit, where the object tells."""
+    """The field manager that made an edit, if managedFields names one."""
 
-    def __str__(self) -> str:
-        old, new = ("none" if value is None else value for value in (self.old, self.new))
-        editor = f" (edited by {self.manager or 'someone else'})" if self.cause is Cause.EDIT else ""
-        return f"{self.field}: {old} -> {new}{editor}"
+
+class Conflict(StrEnum):
+    """Who else writes an object."""
+
+    KATALYST_RUNS_POOL = auto()
+    KATALYST_POD = auto()
+    KATALYST_FINALIZER = auto()
+    KATALYST_LEASE = auto()
+    """These three are signs that Katalyst's controller would claim the pool."""
+    POOL_STACK = auto()
+    MID_STACK = auto()
+    MID_OWNED = auto()
+    MID_REWRITTEN = auto()
+    MID_DELETED = auto()
+    """These three are by Koordinator's manager."""
+    DEPLOYMENT_STACK = auto()
+    DEPLOYMENT_RECONCILER = auto()
+    DEPLOYMENT_NOT_ADOPTED = auto()
+
+
+class Refusal(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Why Slackwater leaves an object alone: two writers would fight over it."""
+
+    conflict: Conflict
+    other: str = ""
+    """The other stack or reconciler, or the pod, pool or Lease that shows Katalyst's controller."""
+    member: str = ""
+    workload: str = ""
+    controllers: tuple[str, ...] = ()
+    """The `--controllers` of katalyst-controller, if its pod was found."""
 
 
 def digest(declared: object) -> str:
-    """Fingerprint part of a declaration, so that a mark on an object can say what it was applied from."""
+    """Hash part of a declaration, so that a mark on an object can say what it was applied from."""
     return hashlib.sha256(msgspec.json.encode(declared, order="sorted")).hexdigest()[:16]

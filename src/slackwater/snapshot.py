@@ -46,10 +46,11 @@ def read_live(
             for each in declaration.clusters
         }
     clusters = {name: future.result() for name, future in reads.items()}
-    causes = [f"{name}: {state.cause}" for name, state in clusters.items() if isinstance(state, Unreachable)]
-    if len(causes) == len(clusters):
+    snapshot = Snapshot(clusters=clusters, host=if_healthy(host_read.result()) if host_read else None)
+    if not snapshot.reachable:
+        causes = (f"{name}: {fault.cause}" for name, fault in snapshot.unreachable.items())
         raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
-    return Snapshot(clusters=clusters, host=if_healthy(host_read.result()) if host_read else None)
+    return snapshot
 
 
 def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:

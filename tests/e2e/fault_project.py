@@ -5,7 +5,7 @@ import json
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.mid.marks import MID_CPU
-from slackwater.tide.model.marks import is_fenced, read_mark
+from slackwater.tide.model.marks import NodeRoleMark, is_fenced
 from slackwater.tide.model.roles import labelled_role
 from testkit.project import NO_GUARD_RAILS, TIDE, Project, pool_manifest
 from tests.e2e import fault_scene
@@ -65,7 +65,7 @@ class FaultProject(Project):
         self.settle()
         lent = set()
         for node in self.client.list(NODES):
-            mark, taints = read_mark(node), {taint.key for taint in node.spec.taints}
+            mark, taints = NodeRoleMark.read(node), {taint.key for taint in node.spec.taints}
             role = labelled_role(node.metadata.labels, pool="general", keys=mark.keys) if mark else None
             assert not is_fenced(node), node.name
             assert role == (mark and mark.role), node.name

@@ -1,12 +1,15 @@
 """What makes a saved plan stale. tests/e2e/test_workflows.py applies one."""
 
+import json
 from pathlib import Path
 
 import pytest
 
+from slackwater.changes import Target
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.saved_plan import load_plan
 from slackwater.engine.staleness import stale_moves
+from slackwater.report.messages import plan_errors
 from slackwater.snapshot import load_snapshot
 from slackwater.tide.model.plan import Action
 from testkit.objects import KEYS, NOW, budget, node, pod
@@ -95,3 +98,37 @@ def test_a_plan_saved_by_the_first_release_still_opens():
     assert [(write.node, write.mark.values.cpu) for write in east.mid.goal.pending] == [("n1", 2000)]
     assert plan.workloads["default/web"].goal.replicas == {"east": 2}
     assert plan.facts["pool east/general"].loans == {"n2": {}}
+
+
+@pytest.mark.parametrize(
+    ("field", "target", "key"),
+    [
+        ("label tide.katalyst.kubewharf.io/reserve", Target.LABEL, "tide.katalyst.kubewharf.io/reserve"),
+        ("taint slackwater.dev/fence", Target.TAINT, "slackwater.dev/fence"),
+        ("annotation slackwater.dev/fence", Target.ANNOTATION, "slackwater.dev/fence"),
+        ("pod shop/web-1", Target.POD, "shop/web-1"),
+        ("mark", Target.MARK, ""),
+        ("status.tideNodes.nodes", Target.STATUS, "tideNodes.nodes"),
+        ("kubernetes.io/mid-cpu", Target.MID, "kubernetes.io/mid-cpu"),
+        ("kubernetes.io/mid-cpu in capacity", Target.MID_CAPACITY, "kubernetes.io/mid-cpu"),
+        ("kubernetes.io/mid-memory in allocatable", Target.MID_ALLOCATABLE, "kubernetes.io/mid-memory"),
+        ("replicas", Target.REPLICAS, ""),
+        ("replicas, as others become available", Target.MIGRATED_REPLICAS, ""),
+        ("owner", Target.OWNER, ""),
+        ("recorded split", Target.SPLIT, ""),
+        ("spec.template.spec.containers[web].image", Target.FIELD, "spec.template.spec.containers[web].image"),
+    ],
+)
+def test_what_the_first_release_saved_as_text_opens_as_typed_values(tmp_path, field, target, key):
+    saved = json.loads(Path(__file__).with_name("saved_plan_v1.json").read_text())
+    (cluster,) = saved["plan"]["clusters"].values()
+    cluster["pools"]["general"]["changes"][0]["field"] = field
+    cluster["pools"]["general"]["refusal"] = "Katalyst runs it"
+    saved["plan"]["violations"] = [{"rule": "mid-ceiling", "subject": "Mid", "message": "is high", "mandatory": False}]
+    (tmp_path / "plan.json").write_text(json.dumps(saved))
+
+    plan = load_plan(tmp_path / "plan.json").plan
+
+    _, change = next(plan.changes())
+    assert (change.target, change.key) == (target, key)
+    assert plan_errors(plan)[0].endswith("pool general: Katalyst runs it")

@@ -48,7 +48,7 @@ class World:
         self.documents = workload("web", replicas, rules=rules, **options)
         return self
 
-    def plan(self, *, mid=None, lent=None, now=NOW, rebalance=False):
+    def inputs(self):
         documents = [Document(document, "shop.yaml") for document in self.documents]
         declaration = Declaration(
             clusters=tuple(Cluster(name=name, context=name, **settings) for name, settings in self.settings.items()),
@@ -58,8 +58,10 @@ class World:
         )
         states = {each.name: self._read(each.name, member_kinds(declaration, each)) for each in declaration.clusters}
         host = state_with(self.host, HOST_KINDS) if isinstance(self.host, list) else self.host
-        snapshot = Snapshot(clusters=states, host=host)
-        plan = plan_federation(declaration, snapshot, mid=mid or {}, lent=lent or {}, now=now, rebalance=rebalance)
+        return declaration, Snapshot(clusters=states, host=host)
+
+    def plan(self, *, mid=None, now=NOW, rebalance=False):
+        plan = plan_federation(*self.inputs(), mid=mid or {}, now=now, rebalance=rebalance)
         assert msgspec.json.decode(msgspec.json.encode(plan), type=FederationPlan) == plan
         return plan
 

@@ -37,7 +37,7 @@ def applied(original, plan):
     """The node once the plan's write to it has been made."""
     (mark,) = (write.mark for write in plan.goal.pending if write.node == original["metadata"]["name"])
     values = mark.values.amounts() if mark and mark.values else {MID_CPU: None, MID_MEMORY: None}
-    annotations = _merged(original["metadata"]["annotations"], {MARK: str(mark) if mark else None})
+    annotations = _merged(original["metadata"]["annotations"], {MARK: mark.encode() if mark else None})
     marked = original | {"metadata": original["metadata"] | {"annotations": annotations}}
     return edited(marked, values, by="slackwater")
 

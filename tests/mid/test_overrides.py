@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from slackwater.kube.nodes import RESERVATION
 from slackwater.mid.marks import MidValues
-from slackwater.mid.overrides import RESERVATION, STRATEGY
+from slackwater.mid.overrides import STRATEGY
 from tests.mid.builders import GI, metric, node, plan
 
 RATIO = "node.koordinator.sh/mid-static-cpu-reserved-ratio"

@@ -9,6 +9,7 @@ from slackwater.declaration.model import Cluster
 from slackwater.mid.marks import MARK, MID_CPU, MID_MEMORY, MidValues
 from slackwater.mid.plan import MidPlan, MidWrite
 from slackwater.mid.planner import plan_mid
+from slackwater.report.messages import field_name
 from tests.mid.builders import GI, NOW, applied, edited, metric, node, plan, pod, published, state
 
 UNDECLARED = Cluster(name="east", context="east")
@@ -47,7 +48,10 @@ def test_without_a_fresh_metric_both_keys_go_and_the_pods_at_risk_are_listed(met
     pods = [pod("asks", requests={MID_CPU: "500"}), pod("classed", priority=7500), pod("prod", requests={"cpu": "1"})]
     planned = plan(published(), *metrics, *pods, midReclaimMode=mode)
     assert (planned.nodes, planned.goal.nodes, planned.amounts()) == ({"n1": None}, {}, {"n1": {}})
-    assert [(change.field, change.new) for change in planned.changes] == [(MID_CPU, None), (MID_MEMORY, None)]
+    assert [(field_name(change.target, change.key), change.new) for change in planned.changes] == [
+        (MID_CPU, None),
+        (MID_MEMORY, None),
+    ]
     assert planned.warnings[0].endswith("koordlet may then evict shop/asks, shop/classed")
 
 

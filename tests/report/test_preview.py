@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from slackwater.report.preview import is_mandatory, read_events
+from slackwater.report.preview import read_events
 
 
 def error(message):
@@ -27,4 +27,4 @@ def test_only_the_level_makes_a_violation_mandatory(level, expected):
 
     (violation,) = read_events([json.dumps({"policyEvent": policy})]).violations
 
-    assert is_mandatory(violation) is expected
+    assert violation.mandatory is expected

@@ -3,7 +3,7 @@
 import pytest
 
 from slackwater.plan.model import Plan
-from slackwater.report.preview import Preview
+from slackwater.report.preview import Preview, PreviewStep
 from slackwater.report.review import Review
 from testkit.manifests import autoscaler, placed
 from testkit.objects import NOW, node, pod
@@ -76,9 +76,9 @@ def test_an_autoscalers_replicas_are_not_counted():
 
 def test_what_only_pulumi_knows_to_have_left_git_is_counted():
     steps = [
-        ("delete", "NodeRoles west/general"),
-        ("delete", "PoolStatus west/general"),
-        ("delete", "MidResources west"),
+        PreviewStep("delete", "NodeRoles", "west/general"),
+        PreviewStep("delete", "PoolStatus", "west/general"),
+        PreviewStep("delete", "MidResources", "west"),
     ]
 
     assert review_of(World(), Preview(steps=tuple(steps))).headline == "1 pool released, 1 cluster cleared of Mid"

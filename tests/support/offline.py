@@ -126,7 +126,7 @@ def marked(item, *, stack="prod", mid=None):
         settings = read_colocation(Document(colocation(mid), "test"))
         values = Published.on(view).values
         mark = MidMark(version=1, stack=stack, digest=digest(settings), settings=settings.strategy, values=values)
-        item["metadata"]["annotations"][MID_MARK] = str(mark)
+        item["metadata"]["annotations"][MID_MARK] = mark.encode()
     else:
         pool = read_pool(Document(pool_manifest(view.metadata.labels["pool"]), "test"), rails=GuardRails())
         role = current_role(view, pool)

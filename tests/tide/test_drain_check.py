@@ -1,5 +1,6 @@
 """What a drain asks of live state."""
 
+from slackwater.report.messages import field_name
 from slackwater.tide.drain_check import recheck, room_needed
 from slackwater.tide.model.marks import FENCE
 from testkit.objects import NOW, anchor, budget, node, pod, state_of
@@ -71,4 +72,7 @@ def test_a_fence_that_a_killed_run_left_is_finished_or_taken_off():
     planned = plan([*fleet(FENCED), *PODS, pod("bare", "n1", owner=None), anchor("n0")], online=1)
 
     assert moves(planned) == {"n2": "offline"}
-    assert {change.name for change in planned.changes if change.field == f"taint {FENCE}"} == {"n1", "n2"}
+    assert {change.name for change in planned.changes if field_name(change.target, change.key) == f"taint {FENCE}"} == {
+        "n1",
+        "n2",
+    }

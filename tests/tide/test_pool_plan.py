@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from slackwater.declaration.pools import TIDE
+from slackwater.report.messages import describe_refusal
 from slackwater.tide.model.ownership import FINALIZER
 from slackwater.tide.planner import plan_reclaims, plan_tide
 from testkit.objects import NOW, node, pod
@@ -66,7 +67,7 @@ def pool_applied_by(stack):
 def test_a_pool_that_another_stack_has_applied_is_refused():
     refused = plan([node("n1"), pool_applied_by("other")])
 
-    assert "belongs to the stack 'other'" in refused.refusal
+    assert "belongs to the stack 'other'" in describe_refusal(refused.refusal)
     assert not refused.goal.pending
     assert moves(plan([node("n1"), pool_applied_by("test")])) == {"n1": "offline"}
 
@@ -102,7 +103,7 @@ LEASE = {
 def test_a_pool_that_katalysts_controller_runs_or_would_claim_is_refused(sign):
     planned = plan([node("n1", "online"), node("n2", "online"), sign])
 
-    assert "--controllers=*,-tide" in planned.refusal
+    assert "--controllers=*,-tide" in describe_refusal(planned.refusal)
     assert not planned.moves
     assert not planned.goal.pending
 
@@ -121,7 +122,7 @@ def test_a_pool_is_taken_once_katalysts_tide_controller_is_off(signs):
     ],
 )
 def test_the_hand_over_starts_no_controller_that_was_off(flag, remedy):
-    assert remedy in plan([node("n1", "online"), controller(f"--controllers={flag}")]).refusal
+    assert remedy in describe_refusal(plan([node("n1", "online"), controller(f"--controllers={flag}")]).refusal)
 
 
 def test_a_selector_that_matches_nothing_releases_nothing_and_reclaims_go_on(running):

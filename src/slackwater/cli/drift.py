@@ -5,7 +5,7 @@ from argparse import Namespace
 from slackwater.cli.inputs import make_plan, read_inputs
 from slackwater.cli.messages import tell_all
 from slackwater.plan.drift import find_drift
-from slackwater.report.drift import drift_findings, drift_json, drift_markdown, drift_text
+from slackwater.report.drift import drift_errors, drift_findings, drift_json, drift_markdown, drift_text
 from slackwater.report.review import Review
 
 
@@ -19,6 +19,6 @@ def run(arguments: Namespace) -> int:
         print(render_html(Review(planned), snapshot, findings=drift_findings(drift)))
     else:
         print({"text": drift_text, "json": drift_json, "markdown": drift_markdown}[arguments.format](drift))
-    if tell_all("error", drift.errors):
+    if tell_all("error", drift_errors(drift)):
         return 1
     return 2 if drift.drifted else 0

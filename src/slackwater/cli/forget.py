@@ -13,6 +13,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
+from slackwater.report.messages import workload_errors
 from slackwater.snapshot import read_live
 from slackwater.text import counted, listed, printable
 
@@ -56,8 +57,8 @@ def _preview(traces: Traces, planned: Plan) -> Iterator[str]:
 def _outcome(workload: WorkloadPlan | None) -> str:
     if workload is None or workload.removed:
         return "git no longer declares it"
-    if workload.errors:
-        return "not replaced: " + "; ".join(workload.errors)
+    if workload.is_left_alone:
+        return "not replaced: " + "; ".join(workload_errors(workload))
     had = workload.reasoning.current
     counts = (
         f"{name} {had.get(name, 0)} -> {count}" if count != had.get(name) else f"{name} stays at {count}"

@@ -4,11 +4,13 @@ Which pods are offline work. Only they opt in: every other pod is online.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import combinations, product
 from typing import Any
 
 import msgspec
 
+from slackwater.changes import digest
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.units import Share
 from slackwater.declaration.yaml.documents import Document
@@ -57,7 +59,7 @@ class PoolKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_d
         return {self.evict_online_taint.key, self.online_taint_key}
 
 
-class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, dict=True):
     name: str
     node_selector: dict[str, str]
     reserve_online: Share = Share(0)
@@ -68,6 +70,10 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defau
     """The object to apply: the manifest without status, finalizers or anything else that the server keeps."""
     formerly: tuple[str, ...] = ()
     """Set by the planner: the pools that have left git, and whose nodes this one takes with their roles."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self)
 
     def manifest_with_defaults(self) -> dict[str, Any]:
         """Katalyst's controller needs both reserves and each taint's effect, and an emptied map cannot be applied."""

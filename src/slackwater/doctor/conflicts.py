@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from slackwater.changes import Refusal
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor.controllers import find_controllers
 from slackwater.doctor.findings import Check, Finding
@@ -11,24 +12,14 @@ from slackwater.federation.members.status import kept_up_by_kubeadmiral
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
 from slackwater.federation.model.plan import FederationPlan
-from slackwater.kube.marks import decode_annotation
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.workloads import DEPLOYMENTS
-from slackwater.mid.decision import HAND_OVER, Decider
+from slackwater.mid.decision import Decider
+from slackwater.report.messages import STOP_MID_PLUGIN, let_go, problem_and_remedy
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.text import listed
 from slackwater.tide.model.ownership import pool_refusal
-
-_LET_GO = {
-    "KubeAdmiral": (
-        "stop KubeAdmiral and remove the label kubeadmiral.io/managed; or first give its Secrets, ConfigMaps, claims "
-        "and ServiceAccount a policy of their own, and only then orphan it, "
-        "or KubeAdmiral deletes those from the members"
-    ),
-    "Argo CD": "take it out of its Application without pruning it, and remove Argo CD's tracking label or annotation",
-    "Flux": "take it out of its Kustomization or HelmRelease without pruning it, and remove Flux's labels",
-}
 
 
 def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
@@ -37,10 +28,10 @@ def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now
     pod_index, live = PodIndex(state), state.by_key(TIDE_POOLS)
     for pool in cluster.pools:
         if refused := pool_refusal(pool.name, state, pod_index, stack=stack, now=now):
-            problem, _, remedy = refused.rpartition(": ")
+            problem, remedy = problem_and_remedy(refused)
             yield Check.WRITERS.fault(f"pool {pool.name}: {problem}", remedy)
         if pool.name in live and (reconciler := reconciler_of(live[pool.name].metadata)):
-            yield Check.WRITERS.fault(f"the TideNodePool {pool.name} is managed by {reconciler}", _let_go(reconciler))
+            yield Check.WRITERS.fault(f"the TideNodePool {pool.name} is managed by {reconciler}", let_go(reconciler))
 
 
 def check_mid_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
@@ -50,15 +41,15 @@ def check_mid_writers(cluster: Cluster, state: ClusterState, *, stack: str, now:
         if manager.enables("controllers", "noderesource") and manager.enables("noderesource-plugins", "MidResource"):
             yield Check.WRITERS.fault(
                 f"koord-manager ({manager.deployment}) runs its Mid plugin, which writes or deletes the same keys",
-                HAND_OVER,
+                STOP_MID_PLUGIN,
             )
     decider = Decider(cluster, state, stack=stack, now=now)
-    refused: dict[str, list[str]] = {}
+    refused: dict[Refusal, list[str]] = {}
     for node in decider.published:
-        if (decision := decider.decide(node)).foreign:
-            refused.setdefault(decision.reason, []).append(node)
-    for reason, nodes in refused.items():
-        problem, _, remedy = reason.partition("; ")
+        if refusal := decider.decide(node).refusal:
+            refused.setdefault(refusal, []).append(node)
+    for refusal, nodes in refused.items():
+        problem, remedy = problem_and_remedy(refusal)
         yield Check.WRITERS.fault(f"{problem}, on {listed(nodes)}", remedy)
 
 
@@ -69,10 +60,8 @@ def check_workload_writers(member: str, state: ClusterState, federation: Federat
             continue
         deployed, goal = MemberDeployment(member=member, live=live, has_autoscaler=False), plan.goal
         if refused := deployed.refusal(goal.stack, goal.split, adopt=goal.adopt):
-            problem, _, remedy = refused.partition("; ")
-            if deployed.reconciler:
-                remedy = f"{_let_go(deployed.reconciler)}; then list {live.key} under `adopt` in fleet.yaml"
-            yield Check.WRITERS.fault(f"{live.key}: {problem}", remedy or "declare it in one stack only")
+            problem, remedy = problem_and_remedy(refused)
+            yield Check.WRITERS.fault(f"{live.key}: {problem}", remedy)
 
 
 def check_host_writers(declaration: Declaration, host: ClusterState, *, now: datetime) -> Iterator[Finding]:
@@ -92,7 +81,7 @@ def check_host_writers(declaration: Declaration, host: ClusterState, *, now: dat
             "run its controller manager with --enable-katalyst-support if CNR figures are to follow",
         )
     for live in found:
-        mark = decode_annotation(live.metadata.annotations.get(MEMBER_MARK), MemberMark)
+        mark = MemberMark.read(live)
         if mark and mark.stack != declaration.stack:
             yield Check.WRITERS.fault(
                 f"the FederatedCluster {live.name} belongs to the stack {mark.stack!r}",
@@ -103,7 +92,3 @@ def check_host_writers(declaration: Declaration, host: ClusterState, *, now: dat
                 f"the FederatedCluster {live.name} is also managed by {reconciler}",
                 "leave the labels that fleet.yaml declares, and the plugins annotation, out of that manifest",
             )
-
-
-def _let_go(reconciler: str) -> str:
-    return _LET_GO.get(reconciler, f"have {reconciler} let go of it")

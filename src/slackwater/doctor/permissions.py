@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from slackwater.declaration.model import Cluster, Declaration, Part
+from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.federation.model.marks import NOTE_NAMESPACE
@@ -49,8 +49,7 @@ def to_read(kinds: Iterable[Kind[Any]]) -> list[Need]:
 
 
 def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Need]:
-    observed = declaration.observe_only
-    if cluster.pools and Part.TIDE not in observed:
+    if cluster.pools:
         yield from needs(NODES, ["get", "patch"])
         yield from needs(PODS, ["delete"])
         yield from needs(PODS, ["patch"], subresource="status")
@@ -61,11 +60,9 @@ def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Need]:
         yield from needs(TIDE_POOLS, _MANAGE)
         yield from needs(TIDE_POOLS, ["patch"], subresource="status")
         yield from needs(TIDE_POOL_CRDS, ["get"], name=POOL_CRD["metadata"]["name"])
-    if cluster.colocation and Part.MID not in observed:
+    if cluster.colocation:
         yield from needs(NODES, ["get"])
         yield from needs(NODES, ["patch"], subresource="status")
-    if Part.WORKLOADS in observed:
-        return
     placeable = [
         each for each in declaration.workloads if not each.policy.placement or cluster.name in each.policy.placement
     ]
@@ -89,10 +86,8 @@ def to_install_the_pool_crd() -> list[Need]:
     return needs(TIDE_POOL_CRDS, ["create", "patch", "delete"], name=POOL_CRD["metadata"]["name"])
 
 
-def to_apply_on_the_host(declaration: Declaration) -> Iterator[Need]:
-    if Part.MEMBERS not in declaration.observe_only:
-        yield from needs(FEDERATED_CLUSTERS, ["get", "patch"])
-        yield from needs(FEDERATED_CLUSTERS, ["patch"], subresource="status")
+def to_apply_on_the_host() -> list[Need]:
+    return [*needs(FEDERATED_CLUSTERS, ["get", "patch"]), *needs(FEDERATED_CLUSTERS, ["patch"], subresource="status")]
 
 
 def check_permissions(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from slackwater.declaration.model import Cluster, Declaration, Part
+from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor import conflicts, permissions
 from slackwater.doctor.autoscalers import check_autoscaler, check_karpenter, with_karpenters_pools
 from slackwater.doctor.controllers import CONTROLLERS
@@ -23,6 +23,7 @@ from slackwater.kube.api.read import health_problem, read_cluster
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.plan.model import written_declaration
 from slackwater.plan.planner import shared_nodes
 from slackwater.snapshot import CONCURRENT_READS, kinds_to_read
 from slackwater.tide.model.plan import Outlook
@@ -66,7 +67,7 @@ def _outlooks(declaration: Declaration, snapshot: Snapshot, now: datetime) -> di
     return {
         f"{cluster.name}/{name}": pool.outlook
         for cluster in declaration.clusters
-        if isinstance(state := snapshot.clusters[cluster.name], ClusterState) and not shared_nodes(cluster, state)
+        if (state := snapshot.reachable.get(cluster.name)) and not shared_nodes(cluster, state)
         for name, pool in plan_tide(cluster, state, stack=declaration.stack, now=now, budgeted=False).items()
         if pool.outlook
     }
@@ -74,14 +75,14 @@ def _outlooks(declaration: Declaration, snapshot: Snapshot, now: datetime) -> di
 
 def inspect(declaration: Declaration, snapshot: Snapshot, *, now: datetime) -> dict[str, list[Finding]]:
     """The checks that need only the objects."""
-    federation = plan_federation(declaration, snapshot, mid={}, lent={}, now=now)
+    federation = plan_federation(declaration, snapshot, mid={}, now=now)
     found = {
         cluster.name: list(_inspect_member(declaration, cluster, state, federation, now))
         for cluster in declaration.clusters
-        if isinstance(state := snapshot.clusters[cluster.name], ClusterState)
+        if (state := snapshot.reachable.get(cluster.name))
     }
-    if isinstance(snapshot.host, ClusterState):
-        found[HOST] = list(conflicts.check_host_writers(declaration, snapshot.host, now=now))
+    if host := snapshot.reachable_host:
+        found[HOST] = list(conflicts.check_host_writers(declaration, host, now=now))
     return found
 
 
@@ -137,9 +138,11 @@ def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool, no
 
 
 def _to_apply(client: Client, declaration: Declaration, cluster: Cluster | None) -> Iterator[permissions.Need]:
+    written = written_declaration(declaration)
     if cluster is None:
-        yield from permissions.to_apply_on_the_host(declaration)
+        yield from permissions.to_apply_on_the_host() if written.host_context else ()
         return
-    yield from permissions.to_apply(declaration, cluster)
-    if cluster.pools and Part.TIDE not in declaration.observe_only and not serves(client, TIDE_POOLS):
+    cluster = written.clusters[declaration.clusters.index(cluster)]
+    yield from permissions.to_apply(written, cluster)
+    if cluster.pools and not serves(client, TIDE_POOLS):
         yield from permissions.to_install_the_pool_crd()

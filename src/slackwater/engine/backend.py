@@ -65,7 +65,7 @@ class _Update(msgspec.Struct):
 
 
 def message_for(plan: Plan) -> str:
-    return _OURS + Review(plan.written()).headline
+    return _OURS + Review(plan.written).headline
 
 
 def prune_history(backend: Backend, stack: str) -> None:

@@ -81,7 +81,7 @@ class Engine:
             wanted += [("NodePool", "NodeRoles", f"{name}/{pool}") for pool in pools]
             if cluster.mid and cluster.mid.goal.pending:
                 wanted.append(("MidAllocatable", "MidResources", name))
-        new = {resource for operation, resource in (preview.steps if preview else ()) if operation == "create"}
+        new = {step.resource for step in (preview.steps if preview else ()) if step.operation == "create"}
         targets = [f"{kind} {name}" for _, kind, name in wanted]
         targets += sorted(new & {f"{parent} {name}" for parent, _, name in wanted})
         targets += [resource for resource in new if resource.startswith("Fleet ")]

@@ -1,18 +1,37 @@
 """A plan in a file, between `plan --out` and `apply`."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from slackwater.changes import digest
+from slackwater.changes import Target, digest
 from slackwater.declaration.model import Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.plan.model import Plan
+from slackwater.report.messages import field_name
 
 _VERSION = 1
+# The first releases saved a change's `field` without its `target` and `key`. These are the spellings that they used.
+_SAVED_FIELDS = {
+    Target.STATUS: r"status\.(.*)",
+    Target.LABEL: "label (.*)",
+    Target.ANNOTATION: "annotation (.*)",
+    Target.TAINT: "taint (.*)",
+    Target.POD: "pod (.*)",
+    Target.MARK: "mark()",
+    Target.MID: "(kubernetes.io/mid-[a-z]+)",
+    Target.MID_CAPACITY: "(.*) in capacity",
+    Target.MID_ALLOCATABLE: "(.*) in allocatable",
+    Target.REPLICAS: "replicas()",
+    Target.MIGRATED_REPLICAS: "replicas, as others become available()",
+    Target.OWNER: "owner()",
+    Target.SPLIT: "recorded split()",
+    Target.FIELD: "(?s)(.*)",
+}
 
 
 class _Header(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,10 +66,14 @@ def save_plan(
         version=_VERSION,
         overrides=overrides,
         digests=declaration_digests(declaration),
-        plan=_with_manifests(plan, {}),
+        # `apply` judges the plan again, by the policy of that day.
+        plan=_with_manifests(replace(plan, violations=()), {}),
         deletions=tuple(deletions),
     )
-    path.write_bytes(msgspec.json.encode(saved) + b"\n")
+    content = msgspec.json.decode(msgspec.json.encode(saved))
+    for change in _changes_in(content):
+        change["field"] = field_name(change["target"], change["key"])
+    path.write_bytes(msgspec.json.encode(content) + b"\n")
 
 
 def load_plan(path: Path) -> SavedPlan:
@@ -58,9 +81,26 @@ def load_plan(path: Path) -> SavedPlan:
     try:
         if (version := msgspec.json.decode(content, type=_Header).version) != _VERSION:
             raise SlackwaterError(f"{path} is a plan of format {version}, which needs a newer Slackwater")
-        return msgspec.json.decode(content, type=SavedPlan)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return msgspec.convert(_upgraded(msgspec.json.decode(content)), SavedPlan)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise SlackwaterError(f"{path}:1: not a plan saved by `slackwater plan --out`: {error}") from error
+
+
+def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
+    for change in (each for each in _changes_in(content) if "target" not in each):
+        matches = ((target, re.fullmatch(each, str(change.get("field")))) for target, each in _SAVED_FIELDS.items())
+        change["target"], change["key"] = next((target, match[1]) for target, match in matches if match)
+    if isinstance(plan := content.get("plan"), dict):
+        plan["violations"] = []
+    return content
+
+
+def _changes_in(content: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for key, value in content.items():
+        if isinstance(value, dict):
+            yield from _changes_in(value)
+        elif key == "changes" and isinstance(value, list):
+            yield from (change for change in value if isinstance(change, dict))
 
 
 def declaration_digests(declaration: Declaration) -> dict[str, str]:

@@ -6,7 +6,7 @@ Only what bears on its moves counts, so pods may come and go, metrics may move a
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from slackwater.changes import Cause
+from slackwater.changes import Cause, Target
 from slackwater.declaration.model import Declaration
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.kube.nodes import NODES, Node
@@ -14,6 +14,7 @@ from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
+from slackwater.report.messages import describe_refusal, workload_errors
 from slackwater.tide.drain_check import recheck
 from slackwater.tide.model.marks import current_role
 from slackwater.tide.model.plan import Action, PoolPlan
@@ -30,13 +31,12 @@ def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 
 
 def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now: datetime) -> Iterator[str]:
-    fresh, applied = plan(declaration, snapshot, now), earlier.written()
+    fresh, applied = plan(declaration, snapshot, now), earlier.written
     written = {cluster for cluster, _ in earlier.changes()}
     for name, cluster in applied.clusters.items():
-        state = snapshot.clusters[name]
-        if not isinstance(state, ClusterState):
+        if not (state := snapshot.reachable.get(name)):
             if name in written and not cluster.unreachable:
-                yield f"the cluster {name} is unreachable: {state.cause}"
+                yield f"the cluster {name} is unreachable: {snapshot.unreachable[name].cause}"
             continue
         if state.unhealthy and any(pool.goal.drains for pool in cluster.pools.values()):
             yield f"the cluster {name} is unhealthy: {state.unhealthy}"
@@ -48,8 +48,8 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
         current = fresh.workloads.get(key)
         if current and _split_changed(workload, current):
             yield f"workload {key}: its split has changed since the plan"
-        elif current and not workload.errors:
-            yield from (f"workload {key}: {error}" for error in current.errors)
+        elif current and not workload.is_left_alone:
+            yield from (f"workload {key}: {error}" for error in workload_errors(current))
 
 
 def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
@@ -60,7 +60,7 @@ def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
 
 def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now: datetime) -> Iterator[str]:
     if fresh and fresh.refusal and not pool.refusal:
-        yield fresh.refusal
+        yield describe_refusal(fresh.refusal)
     if pool.refusal:
         return
     nodes, steps = state.by_key(NODES), pool.goal.pending
@@ -84,7 +84,7 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
 
 def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan, nodes: Mapping[str, Node]) -> Iterator[str]:
     """Roles that a hand has changed, which the nodes' marks do not show."""
-    seen, declared = {(change.name, change.field): change.old for change in pool.changes}, pool.goal.pool
+    seen, declared = {(change.name, change.target, change.key): change.old for change in pool.changes}, pool.goal.pool
     for name in sorted(pool.nodes.keys() & nodes.keys()):
         # What the plan does not change, it found as it wants it.
         wanted, live = (
@@ -92,12 +92,12 @@ def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan, nodes: Mapping[str, Node]
             nodes[name].metadata.labels,
         )
         for key in sorted(label_keys(declared.keys)):
-            if live.get(key) != seen.get((name, f"label {key}"), wanted.get(key)):
+            if live.get(key) != seen.get((name, Target.LABEL, key), wanted.get(key)):
                 yield f"{name} has been edited: its label {key} is now {live.get(key, 'gone')}"
     for change in fresh.changes:
-        is_new = seen.get((change.name, change.field), "") != change.old
-        if change.cause is Cause.EDIT and change.field.startswith("taint") and is_new:
-            yield f"{change.name} has been edited: its {change.field} is now {change.old or 'gone'}"
+        is_new = seen.get((change.name, change.target, change.key), "") != change.old
+        if change.cause is Cause.EDIT and change.target is Target.TAINT and is_new:
+            yield f"{change.name} has been edited: its taint {change.key} is now {change.old or 'gone'}"
 
 
 def _stale_mid(mid: MidPlan | None, fresh: MidPlan | None) -> Iterator[str]:

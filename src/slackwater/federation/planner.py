@@ -1,6 +1,6 @@
 """Plans the whole federation: each member's summary, then the splits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 
 import msgspec
@@ -8,7 +8,7 @@ import msgspec
 from slackwater.changes import Cause
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
-from slackwater.federation.capacity.estimator import Estimators
+from slackwater.federation.capacity.estimator import Estimators, Projection
 from slackwater.federation.capacity.template import Replica, find_own_pods
 from slackwater.federation.members.deployments import ObservedWorkload, observe_workloads
 from slackwater.federation.members.member import Member, Summary, summarise
@@ -20,7 +20,7 @@ from slackwater.federation.plugins import running_plugins
 from slackwater.federation.rollout.diff import plan_steps, witness_of
 from slackwater.federation.rollout.planner import plan_workload
 from slackwater.kube.quantity import Amounts, QuantityError
-from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.state import ClusterState, Snapshot
 
 
 def plan_federation(
@@ -28,34 +28,35 @@ def plan_federation(
     snapshot: Snapshot,
     *,
     mid: Mapping[str, Mapping[str, Amounts]],
-    lent: Mapping[str, Collection[str]],
+    project: Projection | None = None,
     now: datetime,
     rebalance: bool = False,
 ) -> FederationPlan:
-    """`mid` and `lent` are what the same plan decided: nodes' Mid amounts, and the tide nodes that will be offline."""
-    host = snapshot.host if declaration.host_context else None
-    federated = host.by_key(FEDERATED_CLUSTERS) if isinstance(host, ClusterState) else {}
+    """`mid` has the Mid amounts that the same plan gives each node, and `project` applies its tide moves."""
+    host = snapshot.reachable_host if declaration.host_context else None
+    federated = host.by_key(FEDERATED_CLUSTERS) if host else {}
+    states = snapshot.reachable
     members = {
-        cluster.name: Member(
+        name: Member(
             cluster=cluster,
-            state=(state := snapshot.clusters[cluster.name]),
-            summary=_summary(declaration, cluster, state, mid.get(cluster.name, {})),
-            federated=federated.get(cluster.name),
-            lent=lent.get(cluster.name, ()),
+            state=states.get(name) or ClusterState({}),
+            unreachable=snapshot.unreachable.get(name),
+            summary=_summary(declaration, cluster, states[name], mid.get(name, {})) if name in states else None,
+            federated=federated.get(name),
         )
-        for cluster in sorted(declaration.clusters, key=lambda cluster: cluster.name)
+        for name, cluster in sorted((cluster.name, cluster) for cluster in declaration.clusters)
     }
     replicas = {workload.key: Replica(workload) for workload in declaration.workloads}
     member_set = MemberSet(
         stack=declaration.stack,
         members=members,
-        rooms=Estimators(members, replicas.values()),
+        estimators=Estimators(members, replicas, project or (lambda name, reclaimed: states[name])),
         katalyst=declaration.enable_katalyst_support,
-        host_unreachable=isinstance(host, Unreachable),
+        host_unreachable=bool(declaration.host_context and snapshot.unreachable_host),
         rebalance=rebalance,
     )
     observed = observe_workloads(members.values(), stack=member_set.stack)
-    own_pods = find_own_pods(replicas, members.values())
+    own_pods = find_own_pods(replicas, {name: member.state for name, member in members.items()})
     workloads = {
         key: plan_workload(
             PlacementContext(
@@ -70,18 +71,14 @@ def plan_federation(
     workloads |= {key: plan for key, seen in observed.items() if (plan := _plan_removal(key, seen, member_set))}
     return FederationPlan(
         members={
-            name: plan_member(member, declaration, host_was_read=isinstance(host, ClusterState), now=now)
+            name: plan_member(member, declaration, host_was_read=host is not None, now=now)
             for name, member in members.items()
         },
         workloads=dict(sorted(workloads.items())),
     )
 
 
-def _summary(
-    declaration: Declaration, cluster: Cluster, state: ClusterState | Unreachable, mid: Mapping[str, Amounts]
-) -> Summary | None:
-    if isinstance(state, Unreachable):
-        return None
+def _summary(declaration: Declaration, cluster: Cluster, state: ClusterState, mid: Mapping[str, Amounts]) -> Summary:
     try:
         return summarise(cluster, state, plugins=running_plugins(declaration, cluster), mid=mid)
     except QuantityError as error:

@@ -7,21 +7,36 @@ the object while the object is right, and offers a new one when it is not.
 """
 
 from datetime import datetime
-from typing import TypeVar
+from typing import ClassVar, Literal, Self, TypeVar
 
 import msgspec
 
-from slackwater.kube.objects import PREFIX, Metadata
+from slackwater.kube.objects import PREFIX, Metadata, Object
 
 ValueT = TypeVar("ValueT")
 
 
 def decode_annotation(text: str | None, kind: type[ValueT]) -> ValueT | None:
-    """`None` for one that is absent, unreadable or of another version."""
+    """Decode JSON from an annotation. Returns `None` if it is absent or unreadable, since anyone may have edited it."""
     try:
         return msgspec.json.decode(text, type=kind) if text else None
     except (msgspec.DecodeError, RecursionError):
         return None
+
+
+class Mark(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """A record that Slackwater keeps as JSON in an annotation. The fields of each subclass are a stored format."""
+
+    ANNOTATION: ClassVar[str]
+    version: Literal[1] = 1
+
+    @classmethod
+    def read(cls, item: Object) -> Self | None:
+        """Return the object's mark. One that is unreadable, or of another version, counts as absent."""
+        return decode_annotation(item.metadata.annotations.get(cls.ANNOTATION), cls)
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self, order="deterministic").decode()
 
 
 REVISION = f"{PREFIX}revision"

@@ -5,7 +5,9 @@ What a pod takes from a node.
 
 import re
 from collections import Counter
+from functools import lru_cache
 
+import msgspec
 from msgspec.structs import force_setattr, replace
 
 from slackwater.kube.kinds import ClaimSpec
@@ -215,6 +217,19 @@ def effective_requests(spec: PodSpec) -> Amounts:
     A limit without a request is the request, as the API server would default it, so a template gives the same figure
     as its pods. Resources that come to zero are left out.
     """
+    size = PodSpec(
+        containers=spec.containers,
+        init_containers=spec.init_containers,
+        overhead=spec.overhead,
+        resources=spec.resources,
+    )
+    return _add_up_requests(msgspec.msgpack.encode(size))
+
+
+@lru_cache(maxsize=4096)
+def _add_up_requests(encoded: bytes) -> Amounts:
+    """Takes the spec as bytes so that it can be cached: most pods share their size with many others."""
+    spec = msgspec.msgpack.decode(encoded, type=PodSpec)
     running: Counter[str] = Counter()
     start_up_peak: Counter[str] = Counter()
     for container in spec.init_containers:

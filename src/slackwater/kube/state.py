@@ -1,6 +1,7 @@
 """What was read from the clusters: the planner's only knowledge of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -8,6 +9,7 @@ from typing import Any
 
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind, Object, ObjectT
+from slackwater.kube.pod_groups import PodGroup, group_pods
 from slackwater.kube.pods import PODS, Pod
 
 
@@ -38,6 +40,20 @@ class ClusterState:
         """The pods that take room, or wait for some. Finished pods do neither."""
         return [pod for pod in self.all(PODS) if not pod.finished]
 
+    @cached_property
+    def pod_groups(self) -> Sequence[PodGroup]:
+        return group_pods(self.pods)
+
+    def changed(self, nodes: Mapping[str, Node], places: Mapping[str, str | None]) -> "ClusterState":
+        """Return a copy with these nodes replaced, and each pod in `places` on its new node, or gone for `None`."""
+        later = copy(self)
+        later.objects = {**self.objects, NODES: [nodes.get(node.name, node) for node in self.nodes]}
+        if places:
+            groups = [moved for group in self.pod_groups if (moved := group.moved(places)).pods]
+            later = ClusterState({**later.objects, PODS: (pod for group in groups for pod in group.pods)})
+            later.unhealthy, later.pod_groups = self.unhealthy, groups  # Grouping them again would be slow.
+        return later
+
     def pods_on(self, node: str) -> Sequence[Pod]:
         """The unfinished pods bound to a node; for `""`, the unbound ones."""
         return self._pods_by_node.get(node, ())
@@ -66,5 +82,23 @@ def if_healthy(state: ClusterState | Unreachable) -> ClusterState | Unreachable:
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
+    """Every cluster of a stack. Planners use the properties, which split the clusters by whether they were read."""
+
     clusters: Mapping[str, ClusterState | Unreachable]
     host: ClusterState | Unreachable | None = None
+
+    @cached_property
+    def reachable(self) -> dict[str, ClusterState]:
+        return {name: state for name, state in self.clusters.items() if isinstance(state, ClusterState)}
+
+    @cached_property
+    def unreachable(self) -> dict[str, Unreachable]:
+        return {name: state for name, state in self.clusters.items() if isinstance(state, Unreachable)}
+
+    @property
+    def reachable_host(self) -> ClusterState | None:
+        return self.host if isinstance(self.host, ClusterState) else None
+
+    @property
+    def unreachable_host(self) -> Unreachable | None:
+        return self.host if isinstance(self.host, Unreachable) else None

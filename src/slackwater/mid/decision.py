@@ -6,21 +6,18 @@ from functools import cache, cached_property
 
 import msgspec
 
-from slackwater.changes import Cause, digest
+from slackwater.changes import Cause, Conflict, Refusal, digest
 from slackwater.declaration.colocation import Colocation, Strategy
 from slackwater.declaration.model import Cluster
 from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.mid.formula import NoOffer, Offer, make_offer
-from slackwater.mid.marks import KOORDINATOR, MARK, Fields, MidMark, MidValues, Published, fields_of
+from slackwater.mid.marks import KOORDINATOR, Fields, MidMark, MidValues, Published, fields_of
 from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.plan import MidWrite
 from slackwater.mid.pods import MidPods
-
-HAND_OVER = "patch koord-manager's Deployment to pass --noderesource-plugins=*,-MidResource, which its chart cannot set"
-_TAKE_OVER = "set takeOverMid in fleet.yaml"
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,11 +25,11 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
     offer: Offer | NoOffer
     values: MidValues | None
     """What the node will advertise."""
-    reason: str
+    reason: str = ""
     write: MidWrite | None = None
     cause: Cause = Cause.DEMAND
-    foreign: bool = False
-    """The keys are someone else's, and `reason` says whose."""
+    refusal: Refusal | None = None
+    """Set if the keys are someone else's."""
     skipped: tuple[str, ...] = ()
 
 
@@ -74,7 +71,7 @@ class Decider:
         )
         skipped = read_overrides(live.node).skipped if enabled else ()
         if refusal := self._refusal(live):
-            return Decision(live=live, offer=offer, values=live.values, reason=refusal, foreign=True, skipped=skipped)
+            return Decision(live=live, offer=offer, values=live.values, refusal=refusal, skipped=skipped)
         taking = live.held_by_koordinator
         if taking:
             reason = f"its keys are taken over from {KOORDINATOR}"
@@ -112,21 +109,14 @@ class Decider:
             now=self._now,
         )
 
-    def _refusal(self, live: Published) -> str | None:
-        forget = f"remove the annotation {MARK} from the node"
+    def _refusal(self, live: Published) -> Refusal | None:
         if other := live.other_stack(self._stack):
-            return f"Mid is left to the stack {other!r}, which published it; if that stack is gone, {forget}"
+            return Refusal(conflict=Conflict.MID_STACK, other=other)
         # With its own colocation off, it deletes the keys as fast as we write them, and a deletion names no manager.
         if self._koordinator_runs and live.edited and not live.fields and not self._cluster.take_over_mid:
-            return (
-                f"Mid was deleted while koord-manager runs, so it is not written again; {HAND_OVER}, then {_TAKE_OVER}"
-            )
-        if not live.held_by_koordinator:
-            return None
-        if live.taken_before:
-            return f"{KOORDINATOR} wrote Mid again after the take-over, so it is left alone; {HAND_OVER}, then {forget}"
-        if not self._cluster.take_over_mid:
-            return f"Mid is left to {KOORDINATOR}, which owns it; {HAND_OVER}, then {_TAKE_OVER}"
+            return Refusal(conflict=Conflict.MID_DELETED)
+        if live.held_by_koordinator and (live.taken_before or not self._cluster.take_over_mid):
+            return Refusal(conflict=Conflict.MID_REWRITTEN if live.taken_before else Conflict.MID_OWNED)
         return None
 
     def _git_explains(self, live: Published, offer: Offer | NoOffer) -> bool:

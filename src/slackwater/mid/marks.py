@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from slackwater.declaration.colocation import Strategy
-from slackwater.kube.marks import decode_annotation
+from slackwater.kube.marks import Mark
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.quantity import Amounts, whole
@@ -33,19 +33,18 @@ class MidValues(msgspec.Struct, frozen=True):
         return {MID_CPU: self.cpu, MID_MEMORY: self.memory}
 
 
-class MidMark(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class MidMark(Mark, frozen=True, kw_only=True, omit_defaults=True):
     """What was last written to a node. It outlives a withdrawal, so that a take-over is not forgotten."""
 
-    version: Literal[1]
+    ANNOTATION = MARK
+
+    version: Literal[1]  # No default, or `omit_defaults` would leave it out.
     stack: str
     digest: str
     settings: Strategy = Strategy()
     """What git declared for this node, which later tells a change in git from one in the metrics."""
     values: MidValues | None = None
     took_over: bool = False
-
-    def __str__(self) -> str:
-        return msgspec.json.encode(self).decode()
 
 
 class Published(msgspec.Struct, frozen=True):
@@ -59,7 +58,7 @@ class Published(msgspec.Struct, frozen=True):
     def on(cls, node: Node) -> "Published":
         maps = zip(MAPS, (node.status.capacity, node.status.allocatable), strict=True)
         fields = {(name, key): whole(found[key]) for name, found in maps for key in KEYS if key in found}
-        return cls(node, fields, decode_annotation(node.metadata.annotations.get(MARK), MidMark))
+        return cls(node, fields, MidMark.read(node))
 
     @property
     def values(self) -> MidValues | None:

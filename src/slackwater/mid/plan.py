@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from slackwater.changes import Change
+from slackwater.changes import Change, Refusal
 from slackwater.kube.quantity import Amounts
 from slackwater.mid.marks import MidMark, MidValues
 
@@ -27,6 +27,8 @@ class MidPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """What each node will advertise, whoever writes it."""
     changes: tuple[Change, ...]
     warnings: tuple[str, ...]
+    refusals: dict[str, Refusal] = {}
+    """The nodes whose Mid values are someone else's."""
     removed: bool
     """Git no longer declares the settings, so the plan takes away what this stack wrote."""
     stale_since: dict[str, datetime]

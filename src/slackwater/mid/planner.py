@@ -9,12 +9,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from slackwater.changes import Cause, Change
+from slackwater.changes import Cause, Change, Target
 from slackwater.declaration.model import Cluster
 from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import Kind
-from slackwater.kube.pods import PODS
+from slackwater.kube.pods import PODS, effective_requests
 from slackwater.kube.quantity import format_amount
 from slackwater.kube.state import ClusterState
 from slackwater.mid.decision import Decider, Decision
@@ -26,6 +26,7 @@ from slackwater.mid.pods import MidPods
 from slackwater.text import listed
 
 MID_KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NODE_METRICS, LEASES)
+_TARGETS = {"capacity": Target.MID_CAPACITY, "allocatable": Target.MID_ALLOCATABLE}
 _NODES_NAMED = 20
 
 
@@ -40,7 +41,8 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
     return MidPlan(
         nodes={node: decision.values for node, decision in decisions.items()},
         changes=tuple(change for decision in written.values() for change in _changes(decision)),
-        warnings=_grouped((node, each) for node in decisions for each in flags(decisions[node], decider.pods)),
+        warnings=by_message((node, each) for node in decisions for each in flags(decisions[node], decider.pods)),
+        refusals={node: each.refusal for node, each in decisions.items() if each.refusal},
         removed=removed,
         stale_since={
             node: decision.offer.stale_since
@@ -50,7 +52,7 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
         goal=MidGoal(
             stack=stack,
             nodes={
-                node: each.values for node, each in decisions.items() if each.values and not (each.foreign or removed)
+                node: each.values for node, each in decisions.items() if each.values and not (each.refusal or removed)
             },
             pending=tuple(decision.write for decision in written.values() if decision.write),
         ),
@@ -63,9 +65,9 @@ def flags(decision: Decision, pods: MidPods) -> Iterator[str]:
     offer, live = decision.offer, decision.live
     if live.mark is None and MARK in live.node.metadata.annotations:
         yield f"the annotation {MARK} is unreadable, so the node's Mid values are taken as they are"
-    if decision.foreign:
-        yield decision.reason
-    elif decision.values:
+    if decision.refusal:
+        return
+    if decision.values:
         yield from _overcommitted(decision.values, live.node.name, pods)
     elif isinstance(offer, NoOffer) and live.fields:
         at_risk = ", ".join(pod.key for pod in pods.at_risk(live.node.name))
@@ -77,7 +79,7 @@ def flags(decision: Decision, pods: MidPods) -> Iterator[str]:
 def _overcommitted(advertised: MidValues, node: str, pods: MidPods) -> Iterator[str]:
     holders = pods.holding_mid(node)
     for key, amount in advertised.amounts().items() if holders else ():
-        if (held := sum(pods.requests_of(pod).get(key, 0) for pod in holders)) > amount:
+        if (held := sum(effective_requests(pod.spec).get(key, 0) for pod in holders)) > amount:
             yield (
                 f"overcommitted: Mid pods hold {format_amount(key, held)} of {key}, more than the "
                 f"{format_amount(key, amount)} advertised ({', '.join(pod.key for pod in holders)})"
@@ -102,7 +104,8 @@ def _changes(decision: Decision) -> list[Change]:
                     Change(
                         kind="Node",
                         name=metadata.name,
-                        field=key if alike else f"{key} in {name}",
+                        target=Target.MID if alike else _TARGETS[name],
+                        key=key,
                         old=None if old is None else format_amount(key, old),
                         new=None if new is None else format_amount(key, new),
                         cause=Cause.EDIT if edited else decision.cause,
@@ -112,16 +115,26 @@ def _changes(decision: Decision) -> list[Change]:
     if changes:
         return changes
     mark = decision.write.mark if decision.write else None
-    old_mark, new_mark = metadata.annotations.get(MARK), str(mark) if mark else None
-    return [Change(kind="Node", name=metadata.name, field=MARK, old=old_mark, new=new_mark, cause=decision.cause)]
+    old_mark, new_mark = metadata.annotations.get(MARK), mark.encode() if mark else None
+    return [
+        Change(
+            kind="Node",
+            name=metadata.name,
+            target=Target.FIELD,
+            key=MARK,
+            old=old_mark,
+            new=new_mark,
+            cause=decision.cause,
+        )
+    ]
 
 
-def _grouped(flagged: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+def by_message(flagged: Iterable[tuple[str, str]]) -> tuple[str, ...]:
     """One line for each message, since a fault often strikes every node of a cluster alike."""
-    by_message: dict[str, list[str]] = {}
+    nodes_of: dict[str, list[str]] = {}
     for node, message in flagged:
-        by_message.setdefault(message, []).append(node)
-    return tuple(f"{_named(nodes)}: {message}" for message, nodes in by_message.items())
+        nodes_of.setdefault(message, []).append(node)
+    return tuple(f"{_named(nodes)}: {message}" for message, nodes in nodes_of.items())
 
 
 def _named(nodes: Sequence[str]) -> str:

@@ -1,14 +1,10 @@
 """Koordinator's classes of pod, and what each class takes from a node."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
-from operator import attrgetter
 
-import msgspec
-
-from slackwater.kube.pods import Pod, Resources, effective_requests
-from slackwater.kube.quantity import Amounts, milli
+from slackwater.kube.pods import Pod, Resources
+from slackwater.kube.quantity import milli
 from slackwater.kube.state import ClusterState
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.node_metrics import RESOURCES
@@ -17,18 +13,12 @@ _PROD, _MID, _BATCH, _FREE = "koord-prod", "koord-mid", "koord-batch", "koord-fr
 _BY_THOUSAND = {9: _PROD, 7: _MID, 5: _BATCH, 3: _FREE}
 _BY_QOS = {"BE": _BATCH, "LSE": _PROD, "LSR": _PROD, "LS": _PROD, "SYSTEM": _PROD}
 
-_CONTAINERS = ("spec.containers", "spec.init_containers")
-_SIZE = (*_CONTAINERS, "spec.overhead", "spec.resources")
-_size_of = attrgetter(*_SIZE)
-_CLASS = ("metadata.labels", "spec.priority", "status.qos_class", "status.phase")
-
 
 class MidPods:
-    """The pods of each node. In order of name a workload's pods are neighbours, so each run is judged by its first."""
+    """What the Mid formula and its warnings need to know of each node's pods."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state = state
-        self._requests: dict[bytes, Amounts] = {}
 
     def high_priority_requests(self, node: str, resource: str) -> int:
         return self._high_priority_requests[resource].get(node, 0)
@@ -43,31 +33,21 @@ class MidPods:
     @cached_property
     def _holders(self) -> dict[str, list[Pod]]:
         holders: dict[str, list[Pod]] = {}
-        for run in _runs(self._state.pods, _CONTAINERS):
-            for pod in run if _asks_for_mid(run[0]) else ():
+        for group in self._state.pod_groups:
+            for pod in group.pods if _asks_for_mid(group.example) else ():
                 holders.setdefault(pod.spec.node_name, []).append(pod)
         return holders
 
     @cached_property
     def _high_priority_requests(self) -> dict[str, dict[str, int]]:
         totals: dict[str, dict[str, int]] = {resource: {} for resource in RESOURCES}
-        for run in _runs(self._state.pods, _SIZE + _CLASS):
-            if run[0].status.phase in ("Running", "Pending") and priority_class(run[0]) == _PROD:
-                requests, nodes = self.requests_of(run[0]), [pod.spec.node_name for pod in run]
+        for group in self._state.pod_groups:
+            if group.example.status.phase in ("Running", "Pending") and priority_class(group.example) == _PROD:
                 for resource, by_node in totals.items():
-                    amount = requests.get(resource, 0)
-                    for node in nodes:
+                    amount = group.requests.get(resource, 0)
+                    for node in group.nodes:
                         by_node[node] = by_node.get(node, 0) + amount
         return totals
-
-    def requests_of(self, pod: Pod) -> Amounts:
-        if (size := msgspec.msgpack.encode(_size_of(pod))) not in self._requests:
-            self._requests[size] = effective_requests(pod.spec)
-        return self._requests[size]
-
-
-def _runs(pods: Iterable[Pod], traits: Sequence[str]) -> Iterator[list[Pod]]:
-    return (list(run) for _, run in groupby(pods, attrgetter(*traits)))
 
 
 def priority_class(pod: Pod) -> str:

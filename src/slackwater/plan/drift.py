@@ -5,13 +5,14 @@ Reclaims and Mid withdrawals that have been called for so long that nothing can 
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from slackwater.changes import Cause, Change
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.model import Cluster, Declaration, Part
+from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.units import Share
 from slackwater.kube.nodes import NODES, Node, NodeSpec
 from slackwater.kube.objects import Condition
@@ -20,21 +21,19 @@ from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.text import listed
-from slackwater.tide.model.marks import read_mark
+from slackwater.tide.model.marks import NodeRoleMark
 from slackwater.tide.model.node_patch import labels_and_taints_patch, node_changes
 from slackwater.tide.model.plan import PoolPlan, serves_demand
 from slackwater.tide.planner import plan_tide
 
 
-class Finding(Change, frozen=True, kw_only=True):
+class Finding(NamedTuple):
     cluster: str
-
-    def line(self) -> str:
-        return f"{self.cluster}: {self.kind} {self.name}: {self}"
+    change: Change
 
 
 class Drift(msgspec.Struct, frozen=True, kw_only=True):
-    stack: str
+    plan: Plan
     edited: list[Finding]
     unapplied: list[Finding]
     overdue: list[str]
@@ -42,8 +41,8 @@ class Drift(msgspec.Struct, frozen=True, kw_only=True):
     """Online pods that have waited for minutes while nodes are kept for offline work."""
     moved: list[Finding]
     """Demand and metrics. Not drift: the next run follows them."""
-    errors: list[str]
-    """What could not be checked."""
+    unchecked: list[str]
+    """The clusters that are down or unhealthy."""
 
     @property
     def drifted(self) -> bool:
@@ -53,26 +52,26 @@ class Drift(msgspec.Struct, frozen=True, kw_only=True):
 def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drift:
     findings: dict[Cause, list[Finding]] = {cause: [] for cause in Cause}
     for name, change in plan.changes():
-        findings[change.cause].append(Finding(cluster=name, **msgspec.structs.asdict(change)))
+        findings[change.cause].append(Finding(name, change))
     overdue: list[str] = []
     for cluster in declaration.clusters:
-        if isinstance(state := snapshot.clusters[cluster.name], ClusterState):
+        if state := snapshot.reachable.get(cluster.name):
             overdue += [f"{cluster.name}: {line}" for line in late_moves(cluster, state, plan)]
-            findings[Cause.EDIT] += [] if Part.TIDE in plan.observed else _unrepaired_edits(cluster.name, state, plan)
+            findings[Cause.EDIT] += _unrepaired_edits(cluster.name, state, plan.written)
     return Drift(
-        stack=plan.stack,
+        plan=plan,
         edited=findings[Cause.EDIT],
         unapplied=findings[Cause.DECLARATION],
         overdue=overdue,
-        waiting=[] if Part.TIDE in plan.observed else list(plan.long_waits()),
+        waiting=list(plan.written.long_waits()),
         moved=findings[Cause.DEMAND],
-        errors=[*plan.unread(refused=False), *_unhealthy(snapshot), *plan.errors()],
+        unchecked=[*plan.unread(refused=False), *_unhealthy(snapshot)],
     )
 
 
 def _unhealthy(snapshot: Snapshot) -> Iterator[str]:
-    for name, state in snapshot.clusters.items():
-        if isinstance(state, ClusterState) and state.unhealthy:
+    for name, state in snapshot.reachable.items():
+        if state.unhealthy:
             yield f"cluster {name} is unhealthy, so only reclaims and withdrawals were checked: {state.unhealthy}"
 
 
@@ -80,21 +79,21 @@ def _unrepaired_edits(cluster: str, state: ClusterState, plan: Plan) -> Iterator
     """An edit that the plan agrees with, or cannot undo, is none of its changes. Someone made it all the same."""
     nodes = state.by_key(NODES)
     for pool in plan.clusters[cluster].pools.values():
-        reported = {(change.name, change.field) for change in pool.changes}
+        reported = {(change.name, change.target, change.key) for change in pool.changes}
         for node in () if pool.refusal else map(nodes.__getitem__, pool.nodes):
-            if mark := read_mark(node):
+            if mark := NodeRoleMark.read(node):
                 applied = replace(pool.goal.pool, name=mark.pool, keys=mark.keys)
                 undo = labels_and_taints_patch(node, mark.role, tainted=bool(mark.taints), pool=applied, mark=mark)
                 for change in node_changes(node, undo, mark, cause=Cause.DEMAND):
-                    if change.cause is Cause.EDIT and (change.name, change.field) not in reported:
-                        yield Finding(cluster=cluster, **msgspec.structs.asdict(change))
+                    if change.cause is Cause.EDIT and (change.name, change.target, change.key) not in reported:
+                        yield Finding(cluster, change)
 
 
 GRACE = timedelta(minutes=5)
 
 
 def late_moves(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
-    written = plan.clusters[cluster.name].written(plan.observed)
+    written = plan.written.clusters[cluster.name]
     yield from _late_reclaims(cluster, state, written.pools, plan)
     yield from _late_withdrawals(written, plan.now)
 
@@ -147,7 +146,7 @@ def _late_withdrawals(cluster: ClusterPlan, now: datetime) -> Iterator[str]:
     withdrawn = {
         change.name
         for change in mid.changes
-        if change.cause is Cause.DEMAND and change.field.startswith((MID_CPU, MID_MEMORY)) and change.new is None
+        if change.cause is Cause.DEMAND and change.key in (MID_CPU, MID_MEMORY) and change.new is None
     }
     # Nothing tells when a NodeMetric went, so that withdrawal may be as late as any.
     late = sorted(node for node in withdrawn if node not in mid.stale_since or mid.stale_since[node] < now - GRACE)

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from slackwater.changes import Change
-from slackwater.declaration.model import Part
+from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.federation.model.plan import MemberPlan, WorkloadPlan
 from slackwater.kube.state import Unreachable
 from slackwater.mid.plan import MidPlan
@@ -28,7 +30,7 @@ class ClusterPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     def written(self, observed: Collection[Part]) -> "ClusterPlan":
         """Without what is only reported."""
         tide, mid = Part.TIDE not in observed, Part.MID not in observed
-        return msgspec.structs.replace(
+        return replace(
             self,
             pools={name: pool for name, pool in self.pools.items() if tide or pool.is_reclaim_only},
             pool_objects=self.pool_objects if tide else {},
@@ -41,7 +43,7 @@ class ClusterPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return (change for part in parts if part for change in part.changes)
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel", dict=True):
     stack: str
     now: datetime
     clusters: dict[str, ClusterPlan]
@@ -63,50 +65,44 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     def changed(self) -> bool:
         return any(self.changes())
 
+    @cached_property
     def written(self) -> "Plan":
-        """Without what is only reported."""
+        """The plan without the parts that `observeOnly` names. Reclaims and Mid withdrawals always stay."""
         clusters = {name: cluster.written(self.observed) for name, cluster in self.clusters.items()}
         workloads = {} if Part.WORKLOADS in self.observed else self.workloads
-        return msgspec.structs.replace(self, clusters=clusters, workloads=workloads)
+        return replace(self, clusters=clusters, workloads=workloads)
 
     def changes(self) -> Iterator[tuple[str, Change]]:
         """Every change that will be written, with the cluster that it concerns."""
-        written = self.written()
-        for name, cluster in written.clusters.items():
+        for name, cluster in self.written.clusters.items():
             yield from ((name, change) for change in cluster.changes())
-        for key, workload in written.workloads.items():
-            yield from ((change.name, msgspec.structs.replace(change, name=key)) for change in workload.changes)
-
-    def warnings(self) -> Iterator[str]:
-        yield from (f"observeOnly names {part}, so that part of the plan is not applied" for part in self.observed)
-        yield from self._refusals(self.observed)
-        yield from self.unread(refused=False)
-        yield from self.long_waits()
-        for name, cluster in self.clusters.items():
-            for part in (cluster, *cluster.pools.values(), cluster.mid, cluster.member):
-                yield from (f"{name}: {warning}" for warning in (part.warnings if part else ()))
-        for key, workload in self.workloads.items():
-            yield from (f"{key}: {warning}" for warning in workload.warnings)
+        for key, workload in self.written.workloads.items():
+            yield from ((change.name, replace(change, name=key)) for change in workload.changes)
 
     def long_waits(self) -> Iterator[str]:
         for name, cluster in self.clusters.items():
             yield from (f"{name}: pool {pool}: {each}" for pool, plan in cluster.pools.items() for each in plan.waiting)
-
-    def errors(self) -> Iterator[str]:
-        """What makes the run fail, though only after the rest of the plan has gone ahead."""
-        yield from self.unread(refused=True)
-        yield from self._refusals(set(Part) - set(self.observed))
-        yield from (f"{name}: {error}" for name, cluster in self.clusters.items() for error in cluster.errors)
-
-    def _refusals(self, parts: Collection[Part]) -> Iterator[str]:
-        for name, cluster in self.clusters.items() if Part.TIDE in parts else ():
-            faults = ((pool, plan.refusal or plan.error) for pool, plan in cluster.pools.items())
-            yield from (f"{name}: pool {pool}: {fault}" for pool, fault in faults if fault)
-        for key, workload in self.workloads.items() if Part.WORKLOADS in parts else ():
-            yield from (f"{key}: {error}" for error in workload.errors)
 
     def unread(self, *, refused: bool) -> Iterator[str]:
         faults = [(f"cluster {name}", cluster.unreachable) for name, cluster in self.clusters.items()]
         for subject, fault in (*faults, ("the host", self.host_unreachable)):
             if fault and fault.refused == refused:
                 yield f"{subject} is unreachable and is left as it is: {fault.cause}"
+
+
+def written_declaration(declaration: Declaration, plan: Plan | None = None) -> Declaration:
+    """Return the declaration without the parts that `observeOnly` names, unless `plan` reclaims or withdraws there."""
+    observed, due = declaration.observe_only, plan.written.clusters if plan else {}
+
+    def written(cluster: Cluster) -> Cluster:
+        part = due.get(cluster.name)
+        pools = (pool for pool in cluster.pools if Part.TIDE not in observed or (part and pool.name in part.pools))
+        has_mid = Part.MID not in observed or (part and part.mid)
+        return replace(cluster, pools=tuple(pools), colocation=cluster.colocation if has_mid else None)
+
+    return replace(
+        declaration,
+        clusters=tuple(map(written, declaration.clusters)),
+        workloads=() if Part.WORKLOADS in observed else declaration.workloads,
+        host_context=None if Part.MEMBERS in observed else declaration.host_context,
+    )

@@ -1,15 +1,17 @@
 """Joins the three planners into one plan. No I/O, no clock and no Pulumi."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
+from functools import cache
 
-import msgspec
+from msgspec.structs import replace
 
 from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.errors import SlackwaterError
+from slackwater.federation.model.plan import FederationPlan, MemberPlan
 from slackwater.federation.planner import plan_federation
 from slackwater.kube.selectors import has_labels
-from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
+from slackwater.kube.state import ClusterState, Snapshot, if_healthy
 from slackwater.mid.plan import MidPlan
 from slackwater.mid.planner import plan_mid, withdrawals
 from slackwater.plan.model import ClusterPlan, Plan
@@ -19,8 +21,10 @@ from slackwater.tide.model.leases import describe_pause, is_watched
 from slackwater.tide.model.marks import lending_pools
 from slackwater.tide.model.plan import PoolPlan, is_loan
 from slackwater.tide.model.pool_object import plan_pool_object
-from slackwater.tide.model.roles import Role
 from slackwater.tide.planner import plan_reclaims, plan_tide
+from slackwater.tide.state.projection import project, with_loans_reclaimed
+
+_NO_MEMBER = MemberPlan(resources=None)
 
 
 def plan(
@@ -35,63 +39,74 @@ def plan(
 
     With `reclaim_only`, as in a cluster that is unhealthy, nodes only come back and Mid is only withdrawn.
     """
-    stack, states = declaration.stack, snapshot.clusters
-    readable = [(each, state) for each in declaration.clusters if isinstance(state := states[each.name], ClusterState)]
-    for cluster, state in readable:
-        _refuse_shared_nodes(cluster, state)
-    observed = declaration.observe_only
-    pools = {
-        each.name: _plan_pools(each, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
-        for each, state in readable
-    }
-    mid = {
-        each.name: _plan_mid(each, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
-        for each, state in readable
-    }
-    written_pools = {name: {} if Part.TIDE in observed else planned for name, planned in pools.items()}
-    written_mid = {name: None if Part.MID in observed else planned for name, planned in mid.items()}
-    federation = plan_federation(
-        declaration,
-        _healthy(snapshot),
-        mid={name: planned.amounts() for name, planned in written_mid.items() if planned},
-        lent={name: _lent(planned.values(), applied=Part.TIDE not in observed) for name, planned in pools.items()},
-        now=now,
-        rebalance=rebalance,
-    )
-    pool_objects = {
-        cluster.name: {
-            pool.name: plan_pool_object(pool, state, planned.nodes, stack=stack, now=now)
-            for pool in cluster.pools
-            if (planned := pools[cluster.name].get(pool.name)) and not (planned.refusal or planned.is_reclaim_only)
-        }
-        for cluster, state in readable
-    }
+    states, observed = snapshot.reachable, declaration.observe_only
+    readable = [(cluster, states[cluster.name]) for cluster in declaration.clusters if cluster.name in states]
     clusters = {
-        name: ClusterPlan(
-            unreachable=_fault(states[name]),
-            pools=pools.get(name, {}),
-            pool_objects=pool_objects.get(name, {}),
-            mid=mid.get(name),
-            member=federation.members[name],
-            warnings=tuple(_cluster_warnings(states[name], written_pools.get(name, {}), stack=stack, now=now)),
-            errors=tuple(_abandoned(states[name], pools.get(name, {}), stack=stack)) if Part.TIDE in observed else (),
-        )
-        for name in (cluster.name for cluster in declaration.clusters)
+        name: ClusterPlan(unreachable=fault, pools={}, pool_objects={}, mid=None, member=_NO_MEMBER)
+        for name, fault in snapshot.unreachable.items()
     }
-    workloads = {} if Part.WORKLOADS in observed else federation.workloads
-    facts = gather_facts(
-        readable, pools=written_pools, mid=written_mid, workloads=workloads, settings=declaration.policy
-    )
-    return Plan(
-        stack=stack,
+    for cluster, state in readable:
+        clusters[cluster.name] = _plan_cluster(declaration, cluster, state, reclaim_only=reclaim_only, now=now)
+    planned = Plan(
+        stack=declaration.stack,
         now=now,
         clusters=clusters,
-        workloads=federation.workloads,
-        host_unreachable=_fault(snapshot.host),
-        facts=facts,
-        violations=judge(facts.values(), declaration.policy, now),
+        workloads={},
+        host_unreachable=snapshot.unreachable_host,
         observed=observed,
     )
+    federation = _plan_federation(declaration, snapshot, planned.written, rebalance=rebalance)
+    names = (cluster.name for cluster in declaration.clusters)
+    clusters = {name: replace(clusters[name], member=federation.members[name]) for name in names}
+    planned = replace(planned, clusters=clusters, workloads=federation.workloads)
+    written = planned.written
+    facts = gather_facts(
+        readable,
+        pools={name: cluster.pools for name, cluster in written.clusters.items()},
+        mid={name: cluster.mid for name, cluster in written.clusters.items()},
+        workloads=written.workloads,
+        settings=declaration.policy,
+    )
+    return replace(planned, facts=facts, violations=judge(facts.values(), declaration.policy, now))
+
+
+def _plan_cluster(
+    declaration: Declaration, cluster: Cluster, state: ClusterState, *, reclaim_only: bool, now: datetime
+) -> ClusterPlan:
+    _refuse_shared_nodes(cluster, state)
+    stack, observed = declaration.stack, declaration.observe_only
+    pools = _plan_pools(cluster, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
+    pool_objects = {
+        pool.name: plan_pool_object(pool, state, planned.nodes, stack=stack, now=now)
+        for pool in cluster.pools
+        if (planned := pools.get(pool.name)) and not (planned.refusal or planned.is_reclaim_only)
+    }
+    mid = _plan_mid(cluster, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
+    whole = ClusterPlan(unreachable=None, pools=pools, pool_objects=pool_objects, mid=mid, member=_NO_MEMBER)
+    written = whole.written(observed).pools
+    return replace(
+        whole,
+        warnings=tuple(_cluster_warnings(state, written, stack=stack, now=now)),
+        errors=tuple(_abandoned(state, [name for name in pools if pools[name].removed and name not in written], stack)),
+    )
+
+
+def _plan_federation(declaration: Declaration, snapshot: Snapshot, written: Plan, *, rebalance: bool) -> FederationPlan:
+    pools = {cluster.name: cluster.pools for cluster in declaration.clusters}
+
+    @cache
+    def planned(member: str) -> ClusterState:
+        return project(snapshot.reachable[member], written.clusters[member].pools.values(), now=written.now)
+
+    def projection(member: str, *, reclaimed: bool) -> ClusterState:
+        return with_loans_reclaimed(planned(member), pools[member]) if reclaimed else planned(member)
+
+    # As in KubeAdmiral, a member whose `/healthz` fails is not ready, so its replicas stay as they are.
+    healthy = Snapshot(
+        clusters={name: if_healthy(each) for name, each in snapshot.clusters.items()}, host=snapshot.host
+    )
+    mid = {name: cluster.mid.amounts() for name, cluster in written.clusters.items() if cluster.mid}
+    return plan_federation(declaration, healthy, mid=mid, project=projection, now=written.now, rebalance=rebalance)
 
 
 def _plan_pools(
@@ -101,7 +116,7 @@ def _plan_pools(
         return (plan_reclaims if reclaim_only or state.unhealthy else plan_tide)(cluster, state, stack=stack, now=now)
     # What the stack has lent, it must bring back.
     lending = lending_pools(state, stack=stack)
-    lenders = msgspec.structs.replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))
+    lenders = replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))
     reclaims = plan_reclaims(lenders, state, stack=stack, now=now)
     due = {name: pool for name, pool in reclaims.items() if pool.goal.pending}
     return due if reclaim_only else plan_tide(cluster, state, stack=stack, now=now, budgeted=False) | due
@@ -119,36 +134,16 @@ def _plan_mid(
     return due if due.goal.pending else None if reclaim_only else whole
 
 
-def _abandoned(state: ClusterState | Unreachable, pools: dict[str, PoolPlan], *, stack: str) -> Iterator[str]:
-    lending = lending_pools(state, stack=stack) if isinstance(state, ClusterState) else ()
-    for name in (name for name, pool in pools.items() if pool.removed and name in lending):
+def _abandoned(state: ClusterState, unreleased: Sequence[str], stack: str) -> Iterator[str]:
+    lending = lending_pools(state, stack=stack) if unreleased else ()
+    for name in (name for name in unreleased if name in lending):
         yield (
             f"the pool {name} has left git while observeOnly names tide, so nothing would reclaim its offline nodes; "
             "declare it again, run `slackwater reclaim --all`, or take tide out of observeOnly"
         )
 
 
-def _healthy(snapshot: Snapshot) -> Snapshot:
-    """As in KubeAdmiral, a member whose `/healthz` fails is not ready, so its replicas stay as they are."""
-    return Snapshot(clusters={name: if_healthy(state) for name, state in snapshot.clusters.items()}, host=snapshot.host)
-
-
-def _fault(state: ClusterState | Unreachable | None) -> Unreachable | None:
-    return state if isinstance(state, Unreachable) else None
-
-
-def _lent(pools: Collection[PoolPlan], *, applied: bool) -> set[str]:
-    roles: dict[str, Role | None] = {node: role for pool in pools for node, role in pool.nodes.items()}
-    if not applied:
-        roles |= {move.node: move.from_role for pool in pools for move in pool.moves}
-    return {node for node, role in roles.items() if role is Role.OFFLINE}
-
-
-def _cluster_warnings(
-    state: ClusterState | Unreachable, pools: dict[str, PoolPlan], *, stack: str, now: datetime
-) -> Iterator[str]:
-    if not isinstance(state, ClusterState):
-        return
+def _cluster_warnings(state: ClusterState, pools: dict[str, PoolPlan], *, stack: str, now: datetime) -> Iterator[str]:
     if state.unhealthy:
         yield f"it is unhealthy, so only reclaims and Mid withdrawals go ahead: {state.unhealthy}"
     if not pools:

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.kube.nodes import NODES
-from slackwater.kube.state import ClusterState, Snapshot, Unreachable
+from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.mid.marks import Published
 from slackwater.plan import planner
 from slackwater.plan.model import Plan
 from slackwater.text import listed
-from slackwater.tide.model.marks import read_mark
+from slackwater.tide.model.marks import NodeRoleMark
 from slackwater.tide.model.plan import Action, PoolPlan
-from slackwater.tide.model.pool_object import read_pool_mark
+from slackwater.tide.model.pool_object import PoolMark
 
 
 def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration:
@@ -27,7 +27,8 @@ def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration
 
 def plan_reclaim_only(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
     """A plan with nothing else pending. No rule of policy objects to what is left."""
-    states = {each.name: _unambiguous(each, snapshot.clusters[each.name]) for each in declaration.clusters}
+    readable = (each for each in declaration.clusters if each.name in snapshot.reachable)
+    states = snapshot.unreachable | {each.name: _unambiguous(each, snapshot.reachable[each.name]) for each in readable}
     plan = planner.plan(declaration, Snapshot(clusters=states), now, reclaim_only=True)
     return replace(plan, workloads={}, violations=(), is_reclaim_only=True)
 
@@ -61,8 +62,8 @@ def was_applied_to(state: ClusterState, *, stack: str) -> bool:
 def marked_stacks(state: ClusterState) -> set[str]:
     """The stacks whose marks are on a pool or a node."""
     marks = chain(
-        (read_pool_mark(pool.metadata) for pool in state.all(TIDE_POOLS)),
-        map(read_mark, state.nodes),
+        (PoolMark.read(pool) for pool in state.all(TIDE_POOLS)),
+        map(NodeRoleMark.read, state.nodes),
         (Published.on(node).mark for node in state.nodes),
     )
     return {mark.stack for mark in marks if mark}
@@ -72,8 +73,8 @@ def _nodes(pool: PoolPlan, action: Action) -> list[str]:
     return [step.node for step in pool.goal.pending if step.action is action]
 
 
-def _unambiguous(cluster: Cluster, state: ClusterState | Unreachable) -> ClusterState | Unreachable:
+def _unambiguous(cluster: Cluster, state: ClusterState) -> ClusterState:
     """A node that two pools select is an error for a whole plan, but must not keep the others from coming back."""
-    if isinstance(state, ClusterState) and (shared := planner.shared_nodes(cluster, state)):
+    if shared := planner.shared_nodes(cluster, state):
         return ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
     return state

@@ -1,10 +1,12 @@
 """A drift check, for people and for programs."""
 
-import msgspec
+from collections.abc import Iterable
+from typing import Any
 
-from slackwater.plan.drift import Drift
-from slackwater.report.json import as_json
+from slackwater.plan.drift import Drift, Finding
+from slackwater.report.json import as_json, change_json
 from slackwater.report.markdown import Block, code, document
+from slackwater.report.messages import describe_change, plan_errors
 from slackwater.text import counted, printable
 
 _NOT_DRIFT = "Demand or metrics have moved (not drift)"
@@ -12,18 +14,18 @@ _NOT_DRIFT = "Demand or metrics have moved (not drift)"
 
 def drift_findings(drift: Drift) -> dict[str, list[str]]:
     sections = {
-        "Could not be checked": drift.errors,
-        "Changed by someone else (live -> ours)": [each.line() for each in drift.edited],
-        "In git but not applied": [each.line() for each in drift.unapplied],
+        "Could not be checked": drift_errors(drift),
+        "Changed by someone else (live -> ours)": list(map(_line, drift.edited)),
+        "In git but not applied": list(map(_line, drift.unapplied)),
         "More than five minutes overdue": drift.overdue,
         "Online pods that have waited for five minutes": drift.waiting,
-        _NOT_DRIFT: [each.line() for each in drift.moved],
+        _NOT_DRIFT: list(map(_line, drift.moved)),
     }
     return {title: lines for title, lines in sections.items() if lines}
 
 
 def drift_text(drift: Drift) -> str:
-    lines = [f"Stack {drift.stack}: {_verdict(drift)}"]
+    lines = [f"Stack {drift.plan.stack}: {_verdict(drift)}"]
     for title, found in drift_findings(drift).items():
         lines += ["", title, *(f"  {line}" for line in found)]
     return "\n".join(map(printable, lines))
@@ -32,12 +34,35 @@ def drift_text(drift: Drift) -> str:
 def drift_markdown(drift: Drift) -> str:
     blocks = [Block(title, lines, folded=title == _NOT_DRIFT) for title, lines in drift_findings(drift).items()]
     return document(
-        [f"### Slackwater drift in {code(drift.stack)}: {_verdict(drift)}"], blocks, command="slackwater drift"
+        [f"### Slackwater drift in {code(drift.plan.stack)}: {_verdict(drift)}"], blocks, command="slackwater drift"
     )
 
 
 def drift_json(drift: Drift) -> str:
-    return as_json({"version": 1, "drifted": drift.drifted, **msgspec.structs.asdict(drift)})
+    def changes(findings: Iterable[Finding]) -> list[dict[str, Any]]:
+        return [change_json(change) | {"cluster": cluster} for cluster, change in findings]
+
+    return as_json(
+        {
+            "version": 1,
+            "drifted": drift.drifted,
+            "stack": drift.plan.stack,
+            "edited": changes(drift.edited),
+            "unapplied": changes(drift.unapplied),
+            "overdue": drift.overdue,
+            "waiting": drift.waiting,
+            "moved": changes(drift.moved),
+            "errors": drift_errors(drift),
+        }
+    )
+
+
+def drift_errors(drift: Drift) -> list[str]:
+    return [*drift.unchecked, *plan_errors(drift.plan)]
+
+
+def _line(finding: Finding) -> str:
+    return f"{finding.cluster}: {finding.change.kind} {finding.change.name}: {describe_change(finding.change)}"
 
 
 def _verdict(drift: Drift) -> str:
@@ -48,6 +73,6 @@ def _verdict(drift: Drift) -> str:
         "long wait": len(drift.waiting),
     }
     found = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
-    if drift.errors:
+    if drift_errors(drift):
         return "the check is incomplete" + (f", and found {found}" if found else "")
     return found or "no drift"

@@ -8,26 +8,27 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
-from slackwater.changes import Cause, Change
+from slackwater.changes import Cause, Change, Target
 from slackwater.federation.model.plan import WorkloadPlan
-from slackwater.federation.rollout.diff import OWNER, replica_steps
+from slackwater.federation.rollout.diff import replica_steps
 from slackwater.kube.quantity import Amounts, whole
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
+from slackwater.report.messages import describe_change
+from slackwater.report.preview import PreviewStep
 from slackwater.text import counted, listed
-from slackwater.tide.model.plan import MARK_FIELD, PoolPlan, is_loan, is_reclaim
+from slackwater.tide.model.plan import PoolPlan, is_loan, is_reclaim
 
 
 def mid_steps(plan: MidPlan) -> dict[str, tuple[Amounts, Amounts]]:
     """What each node whose values change advertises before and after."""
     after, before = plan.amounts(), dict[str, Amounts]()
     for change in plan.changes:
-        key = change.field.removesuffix(" in allocatable")
-        if key in (MID_CPU, MID_MEMORY):
+        if change.target in (Target.MID, Target.MID_ALLOCATABLE):
             values = before.setdefault(change.name, dict(after[change.name]))
-            values.pop(key, None)
-            values |= {} if change.old is None else {key: whole(change.old)}
+            values.pop(change.key, None)
+            values |= {} if change.old is None else {change.key: whole(change.old)}
     return {node: (values, after[node]) for node, values in before.items()}
 
 
@@ -92,9 +93,9 @@ def effects_of(plan: Plan) -> list[Effect]:
     return effects
 
 
-def deletion_effects(plan: Plan, deletions: Iterable[str]) -> Iterator[Effect]:
+def deletion_effects(plan: Plan, steps: Iterable[PreviewStep]) -> Iterator[Effect]:
     """Of those deletions in Pulumi's preview that the plan cannot know of, since their cluster has left git too."""
-    for kind, _, name in (each.partition(" ") for each in deletions):
+    for _, kind, name in (step for step in steps if step.operation == "delete"):
         cluster, _, pool = name.partition("/")
         planned = plan.clusters.get(cluster)
         if kind == "NodeRoles" and not (planned and pool in planned.pools):
@@ -136,9 +137,9 @@ def beside_moves(pool: PoolPlan) -> tuple[list[Change], list[str]]:
     """The changes that no move explains. Marks, which a first apply puts on every node, are summed up in a line."""
     moved = {move.node for move in pool.moves}
     changes = [each for each in pool.changes if each.name not in moved or _is_edit(each)]
-    marks = sum(each.field == MARK_FIELD for each in changes)
+    marks = sum(each.target is Target.MARK for each in changes)
     marking = [f"only Slackwater's annotation changes on {counted(marks, 'node')}"] if marks else []
-    return [each for each in changes if each.field != MARK_FIELD], marking
+    return [each for each in changes if each.target is not Target.MARK], marking
 
 
 def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
@@ -155,7 +156,7 @@ def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
         yield Effect(section, (move.node, move.to_role), tuple(lines), tally | {Tally.EVICTED: len(move.evicts)})
     changes, marking = beside_moves(pool)
     yield from _field_effects(section, changes)
-    yield from (Effect(section, MARK_FIELD, (line,), drawn=False) for line in marking)
+    yield from (Effect(section, Target.MARK, (line,), drawn=False) for line in marking)
 
 
 def _mid_effects(section: str, plan: MidPlan) -> Iterator[Effect]:
@@ -195,13 +196,13 @@ def _removal_effects(key: str, workload: WorkloadPlan, deleted: dict[str, int]) 
 
 
 def _released(workload: WorkloadPlan) -> list[str]:
-    return [each.name for each in workload.changes if workload.removed and each.field == OWNER]
+    return [each.name for each in workload.changes if workload.removed and each.target is Target.OWNER]
 
 
 def _field_effects(section: str, changes: Iterable[Change], *, prefix: str = "") -> Iterator[Effect]:
     for change in changes:
         subject = change.name if prefix or change.kind == "Node" else f"{change.kind} {change.name}"
-        line = f"{prefix}{subject}: {change}"
+        line = f"{prefix}{subject}: {describe_change(change)}"
         yield Effect(section, line, (line,), {Tally.REPAIRED: _is_edit(change)}, drawn=False)
 
 

@@ -20,6 +20,7 @@ from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import ClusterPlan
 from slackwater.report.effects import ALWAYS_SHOWN, Tally, advertised_words, mid_steps, mid_words, tally_of
+from slackwater.report.messages import describe_violation, plan_errors, plan_warnings
 from slackwater.report.outlook import blocker_lines, outlooks_of
 from slackwater.report.review import REMOVED, Review
 from slackwater.text import counted, printable
@@ -144,8 +145,8 @@ def render_html(review: Review, snapshot: Snapshot, *, findings: Mapping[str, Se
     script, plan, total = (_PAGE / "page.js").read_text(encoding="utf-8"), review.plan, tally_of(review.done)
     faults = {
         REMOVED: review.removals(),
-        "Policy violations": list(map(str, plan.violations)),
-        "Errors": list(plan.errors()),
+        "Policy violations": list(map(describe_violation, plan.violations)),
+        "Errors": plan_errors(plan),
     }
     return templates.get_template("page.html").render(
         plan=plan,
@@ -154,12 +155,12 @@ def render_html(review: Review, snapshot: Snapshot, *, findings: Mapping[str, Se
         mid_gained=mid_words(total[MID_CPU], total[MID_MEMORY], sign="+"),
         faults=faults,
         outlooks={name: (each, list(blocker_lines(each))) for name, each in outlooks_of(plan).items()},
-        findings={**findings, "Warnings": list(plan.warnings())},
+        findings={**findings, "Warnings": list(plan_warnings(plan))},
         fields=[f"{effect.section}: {line}" for effect in review.effects if not effect.drawn for line in effect.lines],
         pictures={
             name: _pictures(cluster, state)
             for name, cluster in plan.clusters.items()
-            if isinstance(state := snapshot.clusters[name], ClusterState)
+            if (state := snapshot.reachable.get(name))
         },
         style=(_PAGE / "page.css").read_text(encoding="utf-8"),
         script=script,

@@ -4,8 +4,10 @@ from typing import Any
 
 import msgspec
 
+from slackwater.changes import Change
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.plan.model import ClusterPlan
+from slackwater.report.messages import describe_breach, describe_violation, field_name, plan_warnings
 from slackwater.report.review import ANYWAY, CAUSED, PREVENTED, Review
 
 _VERSION = 1
@@ -22,12 +24,24 @@ def render_json(review: Review) -> str:
         "removals": review.removals(),
         "clusters": {name: _cluster(cluster) for name, cluster in plan.clusters.items()},
         "workloads": {key: _workload(workload) for key, workload in plan.workloads.items()},
-        "violations": plan.violations,
-        "warnings": list(plan.warnings()),
+        "violations": [
+            {
+                "rule": each.rule,
+                "subject": each.subject,
+                "message": describe_breach(each.breach),
+                "mandatory": each.mandatory,
+            }
+            for each in plan.violations
+        ],
+        "warnings": list(plan_warnings(plan)),
         "errors": review.errors(),
     }
     if review.preview:
-        report["preview"] = review.preview
+        report["preview"] = {
+            "steps": [(step.operation, step.resource) for step in review.preview.steps],
+            "violations": list(map(describe_violation, review.preview.violations)),
+            "errors": review.preview.errors,
+        }
     if review.base:
         report["causes"] = {key: review.findings()[title] for key, title in _CAUSES.items()}
     return as_json(report)
@@ -36,6 +50,18 @@ def render_json(review: Review) -> str:
 def as_json(report: object) -> str:
     # The same value, spelt so that a CI runner does not take it for a command in its log.
     return msgspec.json.format(msgspec.json.encode(report)).decode().replace("##[", r"#\u0023[")
+
+
+def change_json(change: Change) -> dict[str, Any]:
+    return {
+        "kind": change.kind,
+        "name": change.name,
+        "field": field_name(change.target, change.key),
+        "old": change.old,
+        "new": change.new,
+        "cause": change.cause,
+        "manager": change.manager,
+    }
 
 
 def _cluster(cluster: ClusterPlan) -> dict[str, Any]:
@@ -54,7 +80,7 @@ def _cluster(cluster: ClusterPlan) -> dict[str, Any]:
         },
         "mid": _by_name(cluster.mid.nodes) if cluster.mid else {},
         "resources": cluster.member.resources,
-        "changes": list(cluster.changes()),
+        "changes": list(map(change_json, cluster.changes())),
     }
 
 
@@ -64,7 +90,7 @@ def _workload(workload: WorkloadPlan) -> dict[str, Any]:
         "weights": _by_name(workload.weights),
         "replicas": _by_name(workload.replicas),
         "filtered": _by_name(workload.filtered),
-        "changes": workload.changes,
+        "changes": list(map(change_json, workload.changes)),
     }
 
 

@@ -14,6 +14,7 @@ from itertools import islice
 
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.report.effects import ALWAYS_SHOWN, Effect, Tally, mid_words, summed_up, tally_of
+from slackwater.report.messages import plan_warnings
 from slackwater.report.outlook import blocker_lines, outlook_title, outlooks_of
 from slackwater.report.review import PREVENTED, REMOVED, Review
 from slackwater.text import counted, printable
@@ -131,7 +132,7 @@ def _verdicts(review: Review) -> Iterator[str]:
     if review.preview is None:
         yield "Pulumi's preview: not run, so what it would delete is not shown"
     else:
-        counts = Counter(operation for operation, _ in review.preview.steps)
+        counts = Counter(step.operation for step in review.preview.steps)
         steps = ", ".join(f"{count:,} to {operation}" for operation, count in counts.items())
         ending = "failed" if review.preview.faults else "stopped by policy, so what it would delete may not be shown"
         yield "Pulumi's preview: " + (ending if review.preview.errors else steps or "no changes")
@@ -145,7 +146,7 @@ def _blocks(review: Review) -> Iterator[Block]:
     yield Block("Pulumi deletes", preview.deletions if preview else (), folded=False)
     for name, outlook in outlooks_of(review.plan).items():
         yield Block(f"Pool {name}: what holds its idle nodes", list(blocker_lines(outlook)), folded=False)
-    warnings = list(review.plan.warnings())
+    warnings = list(plan_warnings(review.plan))
     yield Block(counted(len(warnings), "warning"), warnings, folded=len(warnings) > _FEW_WARNINGS)
     for cause, effects in (review.by_cause or {"": review.effects}).items():
         sections: dict[str, list[Effect]] = {}

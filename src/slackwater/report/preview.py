@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,11 +13,29 @@ _USER_INFO = re.compile(r"://[^\s/]+@")
 _COLOUR = re.compile(r"<\{%.*?%\}>")
 
 
+class PreviewStep(NamedTuple):
+    operation: str
+    kind: str
+    """The last part of the resource's type, such as `NodeRoles`."""
+    name: str
+
+    @property
+    def resource(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class PackViolation(NamedTuple):
+    """What the policy pack reported. It may come from a rule that a user has added."""
+
+    rule: str
+    mandatory: bool
+    message: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Preview:
-    steps: tuple[tuple[str, str], ...] = ()
-    """Each operation, and the resource's type and name."""
-    violations: tuple[str, ...] = ()
+    steps: tuple[PreviewStep, ...] = ()
+    violations: tuple[PackViolation, ...] = ()
     errors: tuple[str, ...] = ()
     """Why the preview failed. An update would fail too."""
 
@@ -29,29 +47,24 @@ class Preview:
     @property
     def faults(self) -> list[str]:
         """The errors, without Pulumi's last line where a violation or another error has said why it failed."""
-        explained = len(self.errors) > 1 or any(map(is_mandatory, self.violations))
+        explained = len(self.errors) > 1 or any(each.mandatory for each in self.violations)
         return [each for each in self.errors if not (explained and each == "preview failed")]
 
     @property
     def deletions(self) -> list[str]:
-        return [resource for operation, resource in self.steps if operation == "delete"]
-
-
-def is_mandatory(violation: str) -> bool:
-    """By the level after the rule's name. The message that follows may say anything."""
-    return violation.partition("): ")[0].endswith(" (mandatory")
+        return [step.resource for step in self.steps if step.operation == "delete"]
 
 
 def read_events(lines: Iterable[str]) -> Preview:
-    steps: list[tuple[str, str]] = []
-    violations: list[str] = []
+    steps: list[PreviewStep] = []
+    violations: list[PackViolation] = []
     errors: list[str] = []
     for event in (msgspec.json.decode(line, type=dict[str, Any]) for line in lines if line.startswith("{")):
         if (step := event.get("resourcePreEvent", {}).get("metadata")) and step["op"] not in _NO_CHANGE:
-            steps.append((step["op"], f"{step['type'].rpartition(':')[2]} {step['urn'].split('::', 3)[3]}"))
+            steps.append(PreviewStep(step["op"], step["type"].rpartition(":")[2], step["urn"].split("::", 3)[3]))
         elif policy := event.get("policyEvent"):
-            violation = f"{policy['policyName']} ({policy['enforcementLevel']}): {_plain(policy['message'])}"
-            violations.append(violation)
+            mandatory = policy["enforcementLevel"] == "mandatory"
+            violations.append(PackViolation(policy["policyName"], mandatory, _plain(policy["message"])))
         elif (diagnostic := event.get("diagnosticEvent")) and diagnostic["severity"] == "error":
             errors.append(_plain(diagnostic["message"]))
     return Preview(steps=tuple(sorted(steps)), violations=tuple(sorted(violations)), errors=tuple(errors))

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from slackwater.plan.model import Plan
+from slackwater.policy.rules import Violation
 from slackwater.report.effects import Effect, deletion_effects, effects_of, summed_up
-from slackwater.report.preview import Preview, is_mandatory
+from slackwater.report.messages import describe_violation, plan_errors
+from slackwater.report.preview import PackViolation, Preview
 
 CAUSED = "Caused by this change"
 ANYWAY = "Would happen anyway"
@@ -33,7 +35,7 @@ class Review:
     @cached_property
     def done(self) -> list[Effect]:
         """Those that an apply brings about."""
-        return [*self._deleted, *effects_of(self.plan.written())] if self.plan.observed else self.effects
+        return [*self._deleted, *effects_of(self.plan.written)] if self.plan.observed else self.effects
 
     @cached_property
     def only_observed(self) -> list[Effect]:
@@ -42,7 +44,7 @@ class Review:
 
     @cached_property
     def _deleted(self) -> list[Effect]:
-        return list(deletion_effects(self.plan, self.preview.deletions if self.preview else ()))
+        return list(deletion_effects(self.plan, self.preview.steps if self.preview else ()))
 
     @cached_property
     def headline(self) -> str:
@@ -71,25 +73,26 @@ class Review:
         }
 
     def errors(self) -> list[str]:
-        return [*self.plan.errors(), *(f"Pulumi's preview: {each}" for each in (self.preview or Preview()).faults)]
+        return [*plan_errors(self.plan), *(f"Pulumi's preview: {each}" for each in (self.preview or Preview()).faults)]
 
     def violations(self) -> list[str]:
         """Ours, and those that only the pack knows of: rules that a user has added to it."""
-        return [*map(str, self.plan.violations), *self._pack_violations()]
+        return [describe_violation(each) for each in self._violations]
 
     def mandatory_violations(self) -> list[str]:
-        return list(filter(is_mandatory, self.violations()))
+        return [describe_violation(each) for each in self._violations if each.mandatory]
 
     def findings(self) -> dict[str, list[str]]:
         """Titled lists of lines, for a report that lays out the plan itself."""
         preview = self.preview or Preview()
         return {
-            "Violations of the policy pack": self._pack_violations(),
+            "Violations of the policy pack": self.violations()[len(self.plan.violations) :],
             "Pulumi's preview failed": preview.faults,
             "Pulumi deletes": preview.deletions,
             **{title: [line for each in effects for line in each.lines] for title, effects in self.by_cause.items()},
         }
 
-    def _pack_violations(self) -> list[str]:
-        reported = (self.preview or Preview()).violations
-        return [each for each in reported if not any(ours.message in each for ours in self.plan.violations)]
+    @cached_property
+    def _violations(self) -> list[Violation | PackViolation]:
+        ours, reported = {each.rule for each in self.plan.violations}, (self.preview or Preview()).violations
+        return [*self.plan.violations, *(each for each in reported if each.rule.removesuffix("-advisory") not in ours)]

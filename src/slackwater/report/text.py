@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from slackwater.changes import Cause, Change
+from slackwater.changes import Cause, Change, Target
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.kube.quantity import amounts
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import ClusterPlan
 from slackwater.report.effects import advertised_words, beside_moves, mid_steps, mid_words, split_words, summed_up
+from slackwater.report.messages import describe_change, plan_warnings
 from slackwater.report.outlook import outlook_lines, outlooks_of
 from slackwater.report.review import CAUSED, Review
 from slackwater.text import counted, listed, printable
@@ -36,7 +37,7 @@ def render_text(review: Review, *, detail: bool = False) -> str:
     if caused := review.findings().get(CAUSED):
         lines += ["", CAUSED, *_indented(caused)]
     notes = [f"Pulumi deletes {each}" for each in (review.preview.deletions if review.preview else ())]
-    notes += [f"Warning: {each}" for each in plan.warnings()] + [f"Policy {each}" for each in review.violations()]
+    notes += [f"Warning: {each}" for each in plan_warnings(plan)] + [f"Policy {each}" for each in review.violations()]
     return "\n".join(map(printable, [*lines, "", *notes] if notes else lines))
 
 
@@ -72,7 +73,7 @@ def _pool_detail(pool: PoolPlan) -> Iterator[str]:
         for pod, place in move.evicts.items():
             yield f"  evicts {pod}" + (f", which fits on {place}" if place else "")
     changes, marking = beside_moves(pool)
-    yield from (*(f"{each.name}: {each}" for each in changes), *marking)
+    yield from (*(f"{each.name}: {describe_change(each)}" for each in changes), *marking)
     held = _grouped((each.reason, each.node) for each in pool.held)
     yield from (f"{', '.join(nodes)}: held: {reason}" for reason, nodes in held.items())
 
@@ -91,7 +92,7 @@ def _pool_summary(pool: PoolPlan) -> Iterator[str]:
     changes, marking = beside_moves(pool)
     by_workloads = {node for each in (pool.outlook.blockers if pool.outlook else ()) for node in each.nodes}
     holds = ((f"held: {each.reason}", each.node) for each in pool.held if each.node not in by_workloads)
-    for groups in (_grouped((str(each), each.name) for each in changes), _grouped(holds)):
+    for groups in (_grouped((describe_change(each), each.name) for each in changes), _grouped(holds)):
         yield from (f"{listed(nodes)}: {what}" for what, nodes in islice(groups.items(), _FEW))
         if rest := sorted({node for nodes in islice(groups.values(), _FEW, None) for node in nodes}):
             yield f"and more on {listed(rest)}"
@@ -119,23 +120,23 @@ def _mid(plan: MidPlan) -> Iterator[str]:
         (f"{advertised_words(before)} -> {advertised_words(after)}", node) for node, (before, after) in steps
     )
     yield from (f"  {', '.join(nodes)}: {step}" for step, nodes in alike.items())
-    yield from (f"  {change.name}: {change}" for change in plan.changes if change.cause is Cause.EDIT)
+    yield from (f"  {change.name}: {describe_change(change)}" for change in plan.changes if change.cause is Cause.EDIT)
 
 
 def _workload(key: str, workload: WorkloadPlan) -> Iterator[str]:
     yield f"Workload {key}: {split_words(workload)} ({'removed' if workload.removed else f'by {workload.split_by}'})"
     yield from (f"  {member}: left out by {name}" for member, name in workload.filtered.items())
-    yield from (f"  {change.name}: {change}" for change in workload.changes)
+    yield from (f"  {change.name}: {describe_change(change)}" for change in workload.changes)
 
 
 def _object_changes(changes: Iterable[Change]) -> Iterator[str]:
     """Status follows demand on every run, so it gets one line unless somebody edited it."""
     status: dict[str, list[str]] = {}
     for change in changes:
-        if change.field.startswith("status.") and change.cause is not Cause.EDIT:
-            status.setdefault(change.kind, []).append(change.field.split(".")[1])
+        if change.target is Target.STATUS and change.cause is not Cause.EDIT:
+            status.setdefault(change.kind, []).append(change.key.partition(".")[0])
         else:
-            yield f"{change.kind} {change}"
+            yield f"{change.kind} {describe_change(change)}"
     yield from (f"{kind} status: updates {listed(sorted(set(parts)))}" for kind, parts in status.items())
 
 

@@ -34,6 +34,7 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.mid.planner import MID_KINDS, plan_mid
 from slackwater.plan.reclaim_only import was_applied_to
+from slackwater.report.messages import describe_refusal
 from slackwater.scaffold.first_pools import keeping_offline_work, starter_pools
 from slackwater.text import counted, listed
 from slackwater.tide.model.leases import is_watched
@@ -124,7 +125,8 @@ def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str
     notes += [f"left out the unknown colocation settings {listed(unknown)}"] if unknown else []
     as_things_are = plan_tide(cluster, state, stack=stack, now=now)
     for pool, plan in pool_plans.items():
-        notes += [f"pool {pool}: {each}" for each in (as_things_are[pool].refusal, *plan.warnings) if each]
+        refusals = [describe_refusal(refusal)] if (refusal := as_things_are[pool].refusal) else []
+        notes += [f"pool {pool}: {each}" for each in (*refusals, *plan.warnings)]
         if plan.moves:
             notes.append(f"pool {pool}: the first plan must still move {listed([move.node for move in plan.moves])}")
     imported.notes += [f"{name}: {note}" for note in (*notes, *(mid_plan.warnings if mid_plan else ()))]

@@ -1,8 +1,7 @@
 """Sorts a cluster's pods into families and shapes, once, so that nothing later works pod by pod."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -10,13 +9,9 @@ from msgspec.structs import replace
 
 from slackwater.kube.nodes import RESERVATION, UNREADABLE, Node, read_reservation
 from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.pod_groups import PodGroup, portable_spec
 from slackwater.kube.pods import (
-    DO_NOT_DISRUPT,
-    MIRROR,
-    SAFE_TO_EVICT,
-    SAFE_VOLUMES,
     Pod,
-    PodSpec,
     effective_requests,
     resized,
 )
@@ -31,17 +26,16 @@ UNBOUND = -1
 
 # For scoring alone, the scheduler takes a pod that asks for nothing to ask for this.
 _SCORED = {"cpu": 100, "memory": 200 * 2**20}
-_VERDICT = attrgetter("type", "status", "reason")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class ShapeGroup:
-    """Pods that differ only in name, node and age, so that what holds for the first holds for all."""
+    """Pods of one shape. In `PodIndex.groups` they also share a `PodGroup`, so the first speaks for all."""
 
     shape: Shape
-    pods: Sequence[Pod]
-    nodes: Sequence[int]
-    """Each pod's node, or `UNBOUND`."""
+    pods: list[Pod]
+    nodes: list[int]
+    """The index of each pod's node, or `UNBOUND`."""
 
 
 class PodIndex:
@@ -53,10 +47,9 @@ class PodIndex:
         self.node_names = [node.name for node in state.nodes]
         self.node_index = {name: index for index, name in enumerate(self.node_names)}
         self.storage = Storage(state)
-        self._requests: dict[bytes, Amounts] = {}
         self._shapes: dict[bytes, Shape] = {}
 
-        groups = _alike(state.pods, self.node_index | {"": UNBOUND})
+        groups = list(_locate(state.pod_groups, self.node_index | {"": UNBOUND}))
         examples = [*(pods[0] for pods, _ in groups), *templates]
         watched = {key for pod in examples for key in watched_label_keys(pod.spec)}
         self.groups = [
@@ -78,7 +71,7 @@ class PodIndex:
         """What koord-scheduler keeps from its pods on each node."""
 
     def _shape(self, pod: Pod, watched: set[str]) -> Shape:
-        metadata, spec = pod.metadata, replace(resized(_portable_spec(pod), pod), volumes=())
+        metadata, spec = pod.metadata, replace(resized(portable_spec(pod), pod), volumes=())
         labels = {key: value for key, value in metadata.labels.items() if key in watched}
         terminating = metadata.deletion_timestamp is not None
         volumes = self.storage.needs(pod)
@@ -91,16 +84,10 @@ class PodIndex:
                 labels=labels,
                 spec=spec,
                 terminating=terminating,
-                requests=self._requests_of(spec) | attachments,
+                requests=effective_requests(spec) | {"pods": 1} | attachments,
                 volume_nodes=tuple(volumes.nodes),
             )
         return self._shapes[key]
-
-    def _requests_of(self, spec: PodSpec) -> Amounts:
-        key = msgspec.json.encode((spec.containers, spec.init_containers, spec.overhead, spec.resources))
-        if key not in self._requests:
-            self._requests[key] = effective_requests(spec) | {"pods": 1}
-        return self._requests[key]
 
     def _matrix(self, columns: Sequence[Amounts], *, unset: Amounts) -> Numbers:
         rows = [[column.get(resource, 0) for column in columns] for resource in self.resources]
@@ -108,46 +95,14 @@ class PodIndex:
         return np.array(rows + scored, dtype=np.float64)
 
 
-def _alike(pods: Sequence[Pod], places: Mapping[str, int]) -> list[tuple[list[Pod], list[int]]]:
-    """Groups of pods, with their places. A pod whose node is gone is left out."""
-    groups: dict[bytes, tuple[list[Pod], list[int]]] = {}
-    last: tuple[object, ...] = ()
-    for pod in pods:
-        if (place := places.get(pod.spec.node_name)) is None:
-            continue
-        meta, status = pod.metadata, pod.status
-        traits = (
-            (meta.namespace, meta.labels, meta.owner_references, meta.deletion_timestamp is None),
-            _eviction_notes(pod) if meta.annotations else None,
-            _waiting_traits(pod) if place == UNBOUND else None,
-            (
-                status.phase,
-                status.container_statuses,
-                status.init_container_statuses,
-                *map(_VERDICT, status.conditions),
-            ),
-            _portable_spec(pod),
-        )
-        # A workload's pods come one after another, and comparing is much cheaper than encoding.
-        if traits != last:
-            last = traits
-            members, nodes = groups.setdefault(msgspec.msgpack.encode(traits, order="deterministic"), ([], []))
-        members.append(pod)
-        nodes.append(place)
-    return list(groups.values())
-
-
-def _eviction_notes(pod: Pod) -> tuple[object, ...]:
-    notes = pod.metadata.annotations
-    protection = notes.get(DO_NOT_DISRUPT)
-    # A protection for some time ends for each pod by its own age.
-    since = pod.status.start_time if protection not in (None, "true") else None
-    return notes.get(SAFE_TO_EVICT), notes.get(SAFE_VOLUMES), protection, since, MIRROR in notes
-
-
-def _waiting_traits(pod: Pod) -> tuple[object, ...]:
-    has_own_claim = any(volume.ephemeral for volume in pod.spec.volumes)
-    return pod.status.nominated_node_name, has_own_claim and pod.name
+def _locate(groups: Sequence[PodGroup], places: Mapping[str, int]) -> Iterator[tuple[list[Pod], list[int]]]:
+    """Yield each group's pods with their nodes' indices. A pod whose node is gone is left out."""
+    for group in groups:
+        nodes = list(map(places.__getitem__, group.on(places)))
+        if len(nodes) == len(group.pods):
+            yield group.pods, nodes
+        elif nodes:
+            yield [pod for pod in group.pods if pod.spec.node_name in places], nodes
 
 
 def _koordinator_reservation(node: Node) -> Amounts:
@@ -158,11 +113,3 @@ def _koordinator_reservation(node: Node) -> Amounts:
         return reservation.amounts() if reservation.binds_scheduler else {}
     except UNREADABLE:  # koord-scheduler passes over it too
         return {}
-
-
-def _portable_spec(pod: Pod) -> PodSpec:
-    """Without the pod's node, which a DaemonSet also writes into the node affinity of each of its pods."""
-    spec, owners = pod.spec, pod.metadata.owner_references
-    if spec.affinity and spec.node_name and owners and owners[0].kind == "DaemonSet":
-        return replace(spec, node_name="", affinity=replace(spec.affinity, node_affinity=None))
-    return replace(spec, node_name="")

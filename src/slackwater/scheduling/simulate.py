@@ -15,54 +15,45 @@ from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, Numbers, sum_by
 from slackwater.scheduling.placement import NOWHERE, place
-from slackwater.scheduling.pod_index import UNBOUND, PodIndex
+from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod, hard_spreads
 
 _ROOM_UNDER_A_RULE = 4
 _WEIGHT_OF_A_GPU = 1.2
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
-    """Pods of one shape, and the node that each leaves."""
-
-    shape: Shape
-    pods: list[Pod]
-    sources: list[int]
-
-
 @dataclass(frozen=True)
 class Placement:
     allocation: Allocation
-    groups: Sequence[Group]
+    groups: Sequence[ShapeGroup]
     targets: Sequence[list[int]]
 
     def landings(self) -> Iterator[tuple[Shape, Pod, int, int]]:
         """Each pod in order, with its source and its target."""
         for group, targets in zip(self.groups, self.targets, strict=True):
-            for pod, source, target in zip(group.pods, group.sources, targets, strict=True):
+            for pod, source, target in zip(group.pods, group.nodes, targets, strict=True):
                 yield group.shape, pod, source, target
 
     def arrivals(self, node: int) -> list[ShapedPod]:
         pairs = ((group, targets) for group, targets in zip(self.groups, self.targets, strict=True) if node in targets)
         return [(group.shape, pod) for group, to in pairs for pod, at in zip(group.pods, to, strict=True) if at == node]
 
-    def stranded(self) -> list[Group]:
+    def stranded(self) -> list[ShapeGroup]:
         return [
             _part(group, [target == NOWHERE for target in targets])
             for group, targets in zip(self.groups, self.targets, strict=True)
             if NOWHERE in targets
         ]
 
-    def placed(self) -> list[Group]:
+    def placed(self) -> list[ShapeGroup]:
         pairs = zip(self.groups, self.targets, strict=True)
         parts = (_part(group, [target != NOWHERE for target in targets]) for group, targets in pairs)
         return [part for part in parts if part.pods]
 
 
-def simulate(allocation: Allocation, groups: Sequence[Group]) -> Placement:
+def simulate(allocation: Allocation, groups: Sequence[ShapeGroup]) -> Placement:
     """Place the groups in order. This changes `allocation`."""
-    return Placement(allocation, groups, [place(allocation, group.shape, group.sources) for group in groups])
+    return Placement(allocation, groups, [place(allocation, group.shape, group.nodes) for group in groups])
 
 
 class EvictionOrder:
@@ -78,14 +69,14 @@ class EvictionOrder:
         self._with_any_gpus[allocation.pod_index.gpu_rows] = np.inf
         self._rooms: dict[Shape, Numbers] = {}
 
-    def groups(self, by_node: Iterable[tuple[int, Sequence[ShapedPod]]], *, staying: Mask) -> list[Group]:
-        groups: dict[Shape, Group] = {}
+    def groups(self, by_node: Iterable[tuple[int, Sequence[ShapedPod]]], *, staying: Mask) -> list[ShapeGroup]:
+        groups: dict[Shape, ShapeGroup] = {}
         for node, pods in by_node:
             for shape, pod in pods:
                 if (group := groups.get(shape)) is None:
-                    group = groups[shape] = Group(shape, [], [])
+                    group = groups[shape] = ShapeGroup(shape, [], [])
                 group.pods.append(pod)
-                group.sources.append(node)
+                group.nodes.append(node)
         weights = staying.astype(np.float64)
 
         def ease(shape: Shape) -> tuple[bool, float, int]:
@@ -109,8 +100,8 @@ class EvictionOrder:
         return self._rooms[shape]
 
 
-def _part(group: Group, kept: list[bool]) -> Group:
-    return Group(group.shape, list(compress(group.pods, kept)), list(compress(group.sources, kept)))
+def _part(group: ShapeGroup, kept: list[bool]) -> ShapeGroup:
+    return ShapeGroup(group.shape, list(compress(group.pods, kept)), list(compress(group.nodes, kept)))
 
 
 _PARTED = ("ReplicaSet", "StatefulSet", "ReplicationController")
@@ -134,7 +125,7 @@ class Siblings:
             later._nodes[self._workload(pod)].append(target)
         return later
 
-    def simulate(self, allocation: Allocation, groups: Sequence[Group]) -> Placement:
+    def simulate(self, allocation: Allocation, groups: Sequence[ShapeGroup]) -> Placement:
         """As `replay.replay`, but by kube-scheduler's default profile, and a workload at a time."""
         counts: dict[Workload, Numbers] = {}
 
@@ -147,12 +138,12 @@ class Siblings:
 
         groups = [self._by_workload(group) for group in groups]
         return Placement(
-            allocation, groups, [place(allocation, each.shape, each.sources, counted(each.pods)) for each in groups]
+            allocation, groups, [place(allocation, each.shape, each.nodes, counted(each.pods)) for each in groups]
         )
 
-    def _by_workload(self, group: Group) -> Group:
+    def _by_workload(self, group: ShapeGroup) -> ShapeGroup:
         order = sorted(range(len(group.pods)), key=lambda index: self._workload(group.pods[index]))
-        return Group(group.shape, [group.pods[index] for index in order], [group.sources[index] for index in order])
+        return ShapeGroup(group.shape, [group.pods[index] for index in order], [group.nodes[index] for index in order])
 
     def _workload(self, pod: Pod) -> Workload:
         """Empty for a pod that the scheduler does not part from its like."""

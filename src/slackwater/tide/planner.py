@@ -25,7 +25,7 @@ from slackwater.kube.workloads import DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, ST
 from slackwater.tide.drain_check import room_needed
 from slackwater.tide.lend.choose import lend
 from slackwater.tide.model.marks import by_its_marks, compare_with_marks, current_role, has_lost_its_nodes, is_fenced
-from slackwater.tide.model.ownership import pool_refusal, refusal
+from slackwater.tide.model.ownership import katalyst_refusal, pool_refusal
 from slackwater.tide.model.plan import Action, PoolPlan, Step
 from slackwater.tide.model.roles import Role
 from slackwater.tide.pool_plan import pool_plan, refused_plan
@@ -101,7 +101,7 @@ def plan_reclaims(cluster: Cluster, state: ClusterState, *, stack: str, now: dat
         if has_lost_its_nodes(declared, state, stack=stack):
             errors[declared.name], declared = _lost(declared), by_its_marks(declared)
         pool = read_pool_state(declared, state.nodes, stack=stack, now=now)
-        if refused := refusal(declared.name, state, pod_index, now=now):
+        if refused := katalyst_refusal(declared.name, state, pod_index, now=now):
             plans[declared.name] = refused_plan(pool, refused, stack=stack, removed=False)
         else:
             nodes[_with_settled_members(pool)] = pool.nodes

@@ -8,16 +8,16 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from slackwater.changes import Cause, Change, digest
+from slackwater.changes import Cause, Change, Refusal, Target
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.workloads import workload_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.text import listed
-from slackwater.tide.model.marks import current_role, read_mark
+from slackwater.tide.model.marks import NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import node_changes, patch_for
 from slackwater.tide.model.plan import Action, Held, Move, PoolPlan, RolesGoal, Step
-from slackwater.tide.model.pool_object import read_pool_mark
+from slackwater.tide.model.pool_object import PoolMark
 from slackwater.tide.reclaim.simulation import loss_of, to_be_ended
 from slackwater.tide.state.context import HOLDS_NAMED, PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
@@ -25,7 +25,7 @@ from slackwater.tide.state.projection import is_taint_withheld, is_tainted, keep
 from slackwater.tide.tolerations import mismatches
 
 
-def refused_plan(pool: PoolState, refusal: str, *, stack: str, removed: bool) -> PoolPlan:
+def refused_plan(pool: PoolState, refusal: Refusal, *, stack: str, removed: bool) -> PoolPlan:
     roles = dict(sorted((node.name, role) for node in pool.nodes if (role := current_role(node, pool.declared))))
     goal = RolesGoal(stack=stack, pool=pool.declared, roles=roles)
     return PoolPlan(nodes=roles, refusal=refusal, removed=removed, goal=goal)
@@ -43,7 +43,7 @@ def pool_plan(context: PlanningContext, pool: PoolState, *, stack: str, removed:
         if patch or detached or step.next_loan or step.makes_room:
             reason = moves[node.name].reason if node.name in moves else ""
             pending.append(replace(step, reattach=bool(detached), reason=reason))
-            changes += node_changes(node, patch, read_mark(node), cause=cause)
+            changes += node_changes(node, patch, NodeRoleMark.read(node), cause=cause)
             changes += (_pod_change(node, pod.key, "outside its ReplicaSet", "in it again") for pod in detached)
             changes += (_pod_change(node, pod, "running", "evicted") for pod in step.makes_room)
     actions = list(Action)
@@ -89,7 +89,7 @@ def _steps(context: PlanningContext, pool: PoolState) -> Iterator[tuple[Node, St
 
 
 def _pod_change(node: Node, pod: str, old: str, new: str) -> Change:
-    return Change(kind=NODES.name, name=node.name, field=f"pod {pod}", old=old, new=new, cause=Cause.DEMAND)
+    return Change(kind=NODES.name, name=node.name, target=Target.POD, key=pod, old=old, new=new, cause=Cause.DEMAND)
 
 
 def _moves(context: PlanningContext, pool: PoolState, *, removed: bool) -> Iterator[Move]:
@@ -121,9 +121,9 @@ def _held(context: PlanningContext, pool_node: PoolNode, reason: str) -> Held:
 
 def _is_applied(context: PlanningContext, pool: PoolState) -> bool:
     """Whether the pool has been applied as git has it now, so that any move comes from demand."""
-    declared = digest(pool.declared)
+    declared = pool.declared.digest
     live = context.state.by_key(TIDE_POOLS).get(pool.declared.name)
-    if applied := live and read_pool_mark(live.metadata):
+    if applied := live and PoolMark.read(live):
         return applied.digest == declared
     return any(pool_node.mark and pool_node.mark.digest == declared for pool_node in pool.pool_nodes)
 

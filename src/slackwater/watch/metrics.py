@@ -8,10 +8,10 @@ from prometheus_client import Counter, Gauge
 
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client
-from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.kube.state import Snapshot
 from slackwater.plan.model import Plan
 from slackwater.tide.model.leases import describe_pause
-from slackwater.tide.model.marks import read_mark
+from slackwater.tide.model.marks import NodeRoleMark
 from slackwater.tide.model.roles import Role
 
 # Each message is a series of its own.
@@ -38,10 +38,10 @@ NODES = Gauge("slackwater_nodes", "Nodes by role, as last read.", ["cluster", "p
 
 
 def record_cluster(name: str, plan: Plan, snapshot: Snapshot) -> None:
-    if not isinstance(state := snapshot.clusters[name], ClusterState):
+    if not (state := snapshot.reachable.get(name)):
         return
     PAUSED.labels(name).set(describe_pause(state) is not None)
-    counts = Tally((mark.pool, mark.role) for node in state.nodes if (mark := read_mark(node)))
+    counts = Tally((mark.pool, mark.role) for node in state.nodes if (mark := NodeRoleMark.read(node)))
     WAITING.remove_by_labels({"cluster": name})
     for pool, planned in plan.clusters[name].pools.items():
         for waiting in planned.waiting[:_MOST_MESSAGES]:

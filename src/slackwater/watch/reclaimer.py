@@ -171,7 +171,7 @@ class Reclaimer:
         reclaim_only = check.reclaim_only.plan
         metrics.REACHABLE.labels(name).set(1)
         metrics.record_cluster(name, reclaim_only, check.snapshot)
-        self._pods_wait = isinstance(state := check.snapshot.clusters[name], ClusterState) and has_demand(state)
+        self._pods_wait = has_demand(check.snapshot.reachable[name])
         for long_wait in sorted((waits := set(reclaim_only.long_waits())) - self._long_waits):
             log(f"warning: {long_wait}")
         self._long_waits = waits
@@ -201,8 +201,8 @@ class Reclaimer:
 
 def _refuse_a_stranger(check: ReclaimCheck, name: str) -> None:
     """Pulumi may have failed because the context now leads to another cluster."""
-    state, stack = check.snapshot.clusters[name], check.reclaim_only.plan.stack
-    if not (isinstance(state, ClusterState) and was_applied_to(state, stack=stack)):
+    state, stack = check.snapshot.reachable[name], check.reclaim_only.plan.stack
+    if not was_applied_to(state, stack=stack):
         raise SlackwaterError(
             f"cluster {name} has no mark of the stack {stack}, so nothing is written there without Pulumi; "
             "check the kubeconfig, or run `slackwater reclaim --all`"
@@ -211,8 +211,8 @@ def _refuse_a_stranger(check: ReclaimCheck, name: str) -> None:
 
 def _pods_wait_for_a_join(check: ReclaimCheck, name: str) -> bool:
     """As when an autoscaler has added a node for them. Only a full run gives it a role."""
-    (declaration, plan), state = check.reclaim_only, check.snapshot.clusters[name]
-    if not (isinstance(state, ClusterState) and has_demand(state)):
+    (declaration, plan), state = check.reclaim_only, check.snapshot.reachable[name]
+    if not has_demand(state):
         return False
     pools = (pool for cluster in declaration.clusters for pool in cluster.pools)
     drafts = (read_pool_state(pool, state.nodes, stack=plan.stack, now=plan.now) for pool in pools)

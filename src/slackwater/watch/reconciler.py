@@ -15,7 +15,8 @@ from slackwater.plan.model import Plan
 from slackwater.plan.namesakes import NAMESAKE
 from slackwater.plan.planner import plan
 from slackwater.plan.reclaim_only import reclaim_lines
-from slackwater.report.preview import Preview, is_mandatory
+from slackwater.report.messages import describe_violation, plan_errors
+from slackwater.report.preview import Preview
 from slackwater.report.review import Review
 from slackwater.snapshot import read_live
 from slackwater.watch import metrics
@@ -57,7 +58,9 @@ class Reconciler:
             revision = self._source.newest(applied=applied.commit if applied else None)
         planned = self._plan(revision.declaration, should_stop)
         if planned.forbidden:
-            raise RejectedError("; ".join(f"policy {each}" for each in planned.violations if each.mandatory))
+            raise RejectedError(
+                "; ".join(f"policy {describe_violation(each)}" for each in planned.violations if each.mandatory)
+            )
         engine, handoff = (
             Engine(revision.project, self._organization, should_stop),
             Handoff(revision.declaration, planned),
@@ -73,13 +76,13 @@ class Reconciler:
             self._election.note_applied(revision.commit)
         metrics.REJECTED.set(0)
         if planned.changed or self.state_is_behind.is_set():
-            review = Review(planned.written(), preview=preview)
+            review = Review(planned.written, preview=preview)
             for line in (f"applying: {review.headline}", *review.removals()):
                 log(line)
             self.state_is_behind.clear()
             with self._recording("full"):
                 engine.update(handoff)
-        for error in (errors := list(planned.errors())):
+        for error in (errors := plan_errors(planned)):
             log(f"error: {error}")
         if not errors:
             metrics.LAST_SUCCESS.set(time.time())
@@ -108,7 +111,7 @@ class Reconciler:
     def _check(self, engine: Engine, handoff: Handoff) -> Preview:
         """Under `up` a pack stops only the resource at fault, so a preview keeps its violations from any write."""
         preview = engine.preview(handoff)
-        if violations := list(filter(is_mandatory, preview.violations)):
+        if violations := [describe_violation(each) for each in preview.violations if each.mandatory]:
             raise RejectedError("; ".join(f"policy {each}" for each in violations))
         if namesakes := [each for each in preview.errors if NAMESAKE in each]:
             raise RejectedError(namesakes[0])

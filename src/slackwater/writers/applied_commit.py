@@ -2,37 +2,32 @@
 
 from collections.abc import Iterable
 
-import msgspec
-
 from slackwater.declaration.git import Commit
 from slackwater.kube.api.client import Client
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, Lease
-from slackwater.kube.marks import decode_annotation
+from slackwater.kube.marks import Mark
 from slackwater.kube.objects import PREFIX
 from slackwater.tide.model.leases import watch_lease
 
 APPLIED = f"{PREFIX}applied"
 
 
-class Applied(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = 1
+class Applied(Mark, frozen=True, kw_only=True):
+    ANNOTATION = APPLIED
+
     commit: Commit
     at: float
     """Seconds since the epoch. A cluster that was away may hold an earlier record than the others."""
 
     def annotations(self) -> dict[str, str]:
-        return {APPLIED: msgspec.json.encode(self).decode()}
+        return {APPLIED: self.encode()}
 
 
 def last_applied(leases: Iterable[Lease]) -> Applied | None:
-    return max(filter(None, map(_read, leases)), key=lambda applied: applied.at, default=None)
+    return max(filter(None, map(Applied.read, leases)), key=lambda applied: applied.at, default=None)
 
 
 def record_applied(client: Client, applied: Applied, *, stack: str) -> None:
     """Does nothing where no watcher has ever run."""
     path = LEASES.path(watch_lease(stack), namespace=OUR_NAMESPACE)
     client.merge_patch(path, {"metadata": {"annotations": applied.annotations()}})
-
-
-def _read(lease: Lease) -> Applied | None:
-    return decode_annotation(lease.metadata.annotations.get(APPLIED), Applied)

@@ -12,7 +12,7 @@ from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, lease_time
 from slackwater.kube.nodes import NODES
 from slackwater.mid.plan import MidGoal
 from slackwater.tide.model.leases import PAUSE_LEASE, REASON
-from slackwater.tide.model.marks import is_fenced, marked_pools, read_mark
+from slackwater.tide.model.marks import NodeRoleMark, is_fenced, marked_pools
 from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import Role
@@ -47,7 +47,7 @@ def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
     That includes the offline reserve, and no node keeps a pool's taint, so every online pod can run as it did before.
     """
     state = read_state(client, [NODES])
-    marks = {node.name: mark for node in state.nodes if (mark := read_mark(node))}
+    marks = {node.name: mark for node in state.nodes if (mark := NodeRoleMark.read(node))}
     reclaimed: list[str] = []
     for pool in marked_pools(state, stack=stack):
         ours = {node: mark for node, mark in marks.items() if (mark.stack, mark.pool) == (stack, pool.name)}

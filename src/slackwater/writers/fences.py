@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import Node
-from slackwater.tide.model.marks import FENCE, FENCE_TAINT, MARK, Fence, current_role, read_mark
+from slackwater.tide.model.marks import FENCE, FENCE_TAINT, MARK, Fence, NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import NodePatch, patch_for, role_patch, unfence_patch
 from slackwater.tide.model.plan import RolesGoal, Step
 from slackwater.tide.model.roles import Role
@@ -109,7 +109,6 @@ class Fences:
 
 
 def _cooling_down(node: Node, edit: NodePatch, now: datetime) -> NodePatch:
-    annotations = {key: value for key, value in (node.metadata.annotations | edit.annotations).items() if value}
-    mark = read_mark(replace(node, metadata=replace(node.metadata, annotations=annotations)))
+    mark = NodeRoleMark.read(edit.applied_to(node))
     cooling = {MARK: replace(mark, online_since=now).encode()} if mark else {}
     return dataclasses.replace(edit, annotations=edit.annotations | cooling)

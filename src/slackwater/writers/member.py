@@ -11,7 +11,7 @@ from slackwater.federation.model.kinds import FEDERATED_CLUSTERS, PLUGINS_ANNOTA
 from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
 from slackwater.federation.model.plan import MemberGoal, Resources
 from slackwater.kube.api.client import Client, client_for, retrying_conflicts
-from slackwater.kube.marks import REVISION, decode_annotation
+from slackwater.kube.marks import REVISION
 
 _PULUMI_OPTIONS = ("pulumi.com/patchForce", "pulumi.com/patchFieldManager")
 
@@ -43,7 +43,7 @@ def release_member(goal: MemberGoal) -> None:
 
 def _is_ours(live: FederatedCluster, goal: MemberGoal) -> bool:
     """An object without any of our annotations was made anew since we wrote to it."""
-    mark = decode_annotation(live.metadata.annotations.get(MEMBER_MARK), MemberMark)
+    mark = MemberMark.read(live)
     return mark.stack == goal.stack if mark else REVISION in live.metadata.annotations
 
 

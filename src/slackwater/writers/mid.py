@@ -56,7 +56,7 @@ def _write(cache: NodeCache, live: Published, mark: MidMark | None, *, stack: st
     status = {name: {key: _quantity(fields.get((name, key))) for key in KEYS} for name in MAPS}
     # A node's status subresource takes annotations too, so the values and their mark never part.
     patch = {
-        "metadata": {"annotations": {MARK: str(mark) if mark else None}},
+        "metadata": {"annotations": {MARK: mark.encode() if mark else None}},
         "status": {} if held and not mark else status,
     }
     return cache.patch(live.node.name, patch, subresource="status")

@@ -6,7 +6,7 @@ from slackwater.kube.api.client import Client
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.tide_pools import POOL_CRD, TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.tide.model.ownership import FINALIZER
-from slackwater.tide.model.pool_object import is_only_ours, read_pool_mark
+from slackwater.tide.model.pool_object import PoolMark, is_only_ours
 
 
 class PoolStatusGoal(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -22,7 +22,7 @@ def write_pool_status(client: Client, goal: PoolStatusGoal) -> None:
 def remove_pool_object(client: Client, name: str) -> None:
     """Delete a pool that we created. One that was there before us, or that Katalyst now runs, only loses our marks."""
     if live := client.get(TIDE_POOLS, name):
-        mark = read_pool_mark(live.metadata)
+        mark = PoolMark.read(live)
         if mark and mark.created and FINALIZER not in live.metadata.finalizers:
             client.delete(TIDE_POOLS.path(name), uid=live.metadata.uid)
         else:

@@ -22,7 +22,7 @@ from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.text import counted, listed
 from slackwater.tide.drain_check import recheck_room
-from slackwater.tide.model.marks import MARK, current_role, read_fence, read_mark
+from slackwater.tide.model.marks import MARK, Fence, NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import NodePatch, patch_for, release_patch, unfence_patch
 from slackwater.tide.model.ownership import FINALIZER
 from slackwater.tide.model.plan import Action, RolesGoal, Step
@@ -143,7 +143,7 @@ def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
         )
 
     def note(node: Node) -> NodePatch | None:
-        if not (mark := read_mark(node)):
+        if not (mark := NodeRoleMark.read(node)):
             return None
         encoded = replace(mark, made_room_at=now).encode()
         return NodePatch(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
@@ -169,7 +169,7 @@ def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
 
     def edit(node: Node) -> NodePatch | None:
         if not _is_member(node, goal):
-            fence = read_fence(node)
+            fence = Fence.read(node)
             return unfence_patch(node) if fence and (fence.stack, fence.pool) == (goal.stack, goal.pool.name) else None
         if handed_back:
             unfence = unfence_patch(node)
@@ -191,6 +191,6 @@ def run_by_katalyst(client: Client, pool: str) -> bool:
 
 
 def _is_member(node: Node, goal: RolesGoal) -> bool:
-    if mark := read_mark(node):
+    if mark := NodeRoleMark.read(node):
         return (mark.stack, mark.pool) == (goal.stack, goal.pool.name)
     return node.metadata.labels.get(POOL_LABEL) == goal.pool.name

@@ -25,6 +25,7 @@ from slackwater.federation.rollout.migration import counts_now
 from slackwater.kube.api.client import Client, ClusterError, client_for, retrying_conflicts
 from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
+from slackwater.report.messages import describe_refusal
 
 _HEALTH_TIMEOUT = 10
 
@@ -97,7 +98,7 @@ class Site:
         if deployed is None:
             self._create_namespace()
         elif refusal := deployed.refusal(goal.stack, goal.split, adopt=goal.adopt):
-            raise SlackwaterError(refusal)
+            raise SlackwaterError(describe_refusal(refusal))
         elif deployed.mark and deployed.mark.split.serial > goal.split.serial:
             raise SlackwaterError("it holds a later split than this plan knows of; plan again")
         else:

@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slackwater.declaration.pools import Pool
 from slackwater.federation.placement.weights import GPU
+from slackwater.plan import planner
 from testkit.manifests import placed
-from testkit.objects import HOSTNAME, ZONE, node, pod, pod_affinity, spread
+from testkit.objects import HOSTNAME, NOW, ZONE, node, pod, pod_affinity, spread
+from testkit.tide import pool
 from tests.federation.world import World, nodes
 
 TWO_CORES = {"cpu": "2"}
@@ -121,10 +122,24 @@ def test_tide_nodes_are_room_by_the_role_that_they_will_have(side, role, lent, h
         east=[node("n1", role), pod("batch-1", "n1", side="offline", cpu=6)],
         west=nodes(labels=template["spec"].get("nodeSelector")),
     )
-    world.settings["east"] = {"pools": (Pool(name="general", node_selector={"pool": "general"}),)}
+    world.settings["east"] = {
+        "pools": (pool(offline=int(role == "reserve-offline"), min_online_nodes=0 if lent else 1),)
+    }
     spec = {key: value for key, value in template["spec"].items() if key != "containers"}
     world.declare(10, placed(east=1, west=1), requests=TWO_CORES, labels=template["metadata"]["labels"], **spec)
-    assert world.web(lent={"east": lent}).replicas.get("east", 0) == held
+    assert planner.plan(*world.inputs(), NOW).workloads["shop/web"].replicas.get("east", 0) == held
+
+
+def test_the_pods_that_a_loan_evicts_still_take_room():
+    busy = [pod("api-1", "n1", cpu=4), pod("api-2", "n2", cpu=4)]
+    world = World(east=[node("n1", "online"), node("n2", "online"), *busy], west=nodes())
+    world.settings["east"] = {"pools": (pool(),)}
+    world.declare(20, placed(east=1, west=1), requests=TWO_CORES)
+
+    planned = planner.plan(*world.inputs(), NOW)
+
+    assert len(planned.clusters["east"].pools["general"].moves) == 1
+    assert planned.workloads["shop/web"].replicas == {"east": 4, "west": 16}
 
 
 def test_scaling_down_first_removes_replicas_that_have_no_room():

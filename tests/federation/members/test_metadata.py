@@ -13,6 +13,7 @@ from slackwater.federation.model.marks import MEMBER_MARK
 from slackwater.federation.plugins import KATALYST
 from slackwater.kube.marks import REVISION
 from slackwater.kube.state import ClusterState
+from slackwater.report.messages import field_name
 from testkit.manifests import federated_cluster
 from testkit.objects import NOW, pod
 from tests.federation.world import World, nodes
@@ -40,7 +41,7 @@ def east(world, **options):
 
 
 def causes(plan):
-    return {change.field: change.cause for change in plan.changes}
+    return {field_name(change.target, change.key): change.cause for change in plan.changes}
 
 
 def test_the_patch_holds_the_plugins_as_a_json_list_and_only_the_declared_labels():
@@ -100,7 +101,7 @@ def test_an_unreachable_member_is_marked_offline_and_keeps_its_figures():
     before = east(world).goal.resources
     world.down = {"east"}
     plan = east(world)
-    assert [(change.field, change.new) for change in plan.changes] == [
+    assert [(field_name(change.target, change.key), change.new) for change in plan.changes] == [
         ("status.conditions.Ready", "Unknown"),
         ("status.conditions.Offline", "True"),
     ]

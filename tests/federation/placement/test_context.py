@@ -3,6 +3,7 @@
 import pytest
 
 from slackwater.changes import Cause
+from slackwater.report.messages import field_name
 from testkit.manifests import placed
 from tests.federation.world import World
 
@@ -36,7 +37,9 @@ def test_a_count_that_leaves_git_stays_and_then_follows_the_cluster(avoids):
 
     world.live("east")["spec"]["replicas"], world.live("west")["spec"]["replicas"] = 20, 2
 
-    assert {(each.field, each.cause) for each in world.web().changes} == {("recorded split", Cause.DEMAND)}
+    assert {(field_name(each.target, each.key), each.cause) for each in world.web().changes} == {
+        ("recorded split", Cause.DEMAND)
+    }
     assert world.settle() == {"east": 20, "west": 2}
     assert countless(world, rules, image="web:2").settle() == {"east": 20, "west": 2}
 

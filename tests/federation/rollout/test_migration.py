@@ -2,6 +2,7 @@
 
 import pytest
 
+from slackwater.report.messages import field_name
 from testkit.manifests import autoscaler, placed
 from tests.federation.world import World, nodes
 
@@ -32,7 +33,9 @@ def test_with_the_declaration_unchanged_the_split_and_the_goal_stay(rules):
 def test_a_new_image_moves_nothing():
     plan = lopsided(DISRUPTIVE).declare(10, DISRUPTIVE, image="web:2").web()
     assert plan.replicas == {"east": 5, "west": 5}
-    assert {(change.field, change.cause) for change in plan.changes} == {("manifest", "declaration")}
+    assert {(field_name(change.target, change.key), change.cause) for change in plan.changes} == {
+        ("manifest", "declaration")
+    }
 
 
 @pytest.mark.parametrize(("total", "split"), [(15, {"east": 5, "west": 10}), (8, {"east": 3, "west": 5})])
@@ -125,7 +128,7 @@ def test_a_member_that_returns_with_an_old_split_catches_up():
     world.down = set()
     plan = world.web()
     assert plan.replicas == {"east": 9, "west": 5}
-    assert [(change.name, change.field, change.cause) for change in plan.changes] == [
+    assert [(change.name, field_name(change.target, change.key), change.cause) for change in plan.changes] == [
         ("west", "manifest", "declaration")
     ]
 

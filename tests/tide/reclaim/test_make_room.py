@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from slackwater.kube.pods import DO_NOT_DISRUPT
 from slackwater.tide.drain_check import recheck_room
-from slackwater.tide.model.marks import MARK, read_mark
+from slackwater.tide.model.marks import MARK, NodeRoleMark
 from slackwater.tide.planner import plan_reclaims
 from testkit.objects import NOW, budget, node, pod, refused, state_of
 from testkit.tide import STACK, applied, moves, plan, plan_all, pool
@@ -63,7 +63,7 @@ def test_a_workload_keeps_a_ready_pod():
 
 def test_a_node_is_tried_once_for_each_pod():
     items = packed()
-    mark = replace(read_mark(state_of(items).nodes[0]), made_room_at=NOW)
+    mark = replace(NodeRoleMark.read(state_of(items).nodes[0]), made_room_at=NOW)
     items[0]["metadata"]["annotations"][MARK] = mark.encode()
 
     assert not plan([*items, MODEL]).moves

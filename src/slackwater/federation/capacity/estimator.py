@@ -1,12 +1,19 @@
 """How many replicas a member's nodes can really hold. Totals would hide fragmentation."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Protocol
+
+from msgspec.structs import replace
 
 from slackwater.declaration.pools import is_offline
-from slackwater.federation.capacity.nodes import CapacityTable, PlannedNodes
-from slackwater.federation.capacity.template import Replica
-from slackwater.federation.members.member import Crowd, Member
+from slackwater.federation.capacity.nodes import CapacityTable
+from slackwater.federation.capacity.template import Replica, find_own_pods
+from slackwater.federation.members.member import Member
+from slackwater.kube.nodes import Node
+from slackwater.kube.pod_groups import PodGroup
+from slackwater.kube.quantity import Amounts
+from slackwater.kube.state import ClusterState
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.placement import NOWHERE, place
@@ -14,26 +21,31 @@ from slackwater.scheduling.pod_index import UNBOUND, PodIndex
 from slackwater.scheduling.shapes import Shape
 
 
+class Projection(Protocol):
+    def __call__(self, member: str, /, *, reclaimed: bool) -> ClusterState:
+        """Return the member as the plan leaves it. With `reclaimed`, its lent nodes are back online as well."""
+
+
 class Estimators:
     """Each workload is measured against the pods that exist, not against the other workloads of the plan."""
 
-    def __init__(self, members: Mapping[str, Member], replicas: Iterable[Replica]) -> None:
-        entangled = [replica for replica in replicas if replica.entangled]
-        self._as_planned = _Outlook(members, entangled, reclaiming=False)
+    def __init__(self, members: Mapping[str, Member], replicas: Mapping[str, Replica], project: Projection) -> None:
         self._keys = {pool.keys for member in members.values() for pool in member.cluster.pools}
-        lending = any(member.lent for member in members.values())
-        self._reclaimed = _Outlook(members, entangled, reclaiming=True) if lending else self._as_planned
+        self._for_offline = _ProjectedMembers(members, replicas, partial(project, reclaimed=False))
+        # An online pod that waits has lent nodes reclaimed for it, so they count as its room.
+        reclaimed = _ProjectedMembers(members, replicas, partial(project, reclaimed=True))
+        self._for_online = reclaimed if self._keys else self._for_offline
 
-    def of(self, replica: Replica, own: Mapping[str, Sequence[Crowd]]) -> "ReplicaEstimator":
-        online = not any(is_offline(replica.pod, keys) for keys in self._keys)
-        return ReplicaEstimator(self._reclaimed if online else self._as_planned, replica, own)
+    def of(self, replica: Replica) -> "ReplicaEstimator":
+        offline = any(is_offline(replica.pod, keys) for keys in self._keys)
+        return ReplicaEstimator(self._for_offline if offline else self._for_online, replica)
 
 
 class ReplicaEstimator:
     """One workload's room. The cheaper answers are tried first: its own pods, then arrays, then a simulation."""
 
-    def __init__(self, outlook: "_Outlook", replica: Replica, own: Mapping[str, Sequence[Crowd]]) -> None:
-        self._outlook, self._replica, self._own = outlook, replica, own
+    def __init__(self, members: "_ProjectedMembers", replica: Replica) -> None:
+        self._members, self._replica = members, replica
         self._simulated: dict[str, tuple[int, int]] = {}
 
     def count(self, member: str, enough: int) -> int:
@@ -46,47 +58,64 @@ class ReplicaEstimator:
         wanted = min(self._spare[member], enough - held)
         tried, placed = self._simulated.get(member, (0, 0))
         if tried == placed < wanted:
-            _, placed = self._simulated[member] = wanted, self._outlook.simulate(member, self._replica, wanted)
+            _, placed = self._simulated[member] = wanted, self._members.simulate(member, self._replica, wanted)
         return held + placed
 
     @cached_property
     def _held(self) -> dict[str, list[str]]:
-        planned = self._outlook.members if self._own else {}
+        """By member, the node of each of the workload's own pods."""
         return {
-            member: [node for crowd in crowds if not crowd.terminating for node in planned[member].staying(crowd)]
-            for member, crowds in self._own.items()
+            member: [
+                node
+                for group in groups
+                if not group.example.metadata.deletion_timestamp
+                for node in group.on(self._members.sizes[member])
+            ]
+            for member, groups in self._members.own_pods[self._replica.workload.key].items()
         }
 
     @cached_property
     def _spare(self) -> dict[str, int]:
-        return self._outlook.capacity.spare(self._replica, self._held)
+        return self._members.capacity.spare(self._replica, self._held)
 
 
-class _Outlook:
+class _ProjectedMembers:
     """The readable members as a new replica would find them. Each part is built when it is first asked for."""
 
-    def __init__(self, members: Mapping[str, Member], entangled: Sequence[Replica], *, reclaiming: bool) -> None:
-        self._declared, self._entangled, self._reclaiming = members, entangled, reclaiming
+    def __init__(
+        self, members: Mapping[str, Member], replicas: Mapping[str, Replica], project: Callable[[str], ClusterState]
+    ) -> None:
+        self.sizes = {name: member.summary.sizes for name, member in members.items() if member.summary}
+        self._replicas, self._project = replicas, project
         self._allocations: dict[str, tuple[Allocation, dict[str, Shape]]] = {}
 
     @cached_property
-    def members(self) -> dict[str, PlannedNodes]:
-        readable = ((name, member) for name, member in self._declared.items() if member.summary)
-        return {name: PlannedNodes(member, reclaiming=self._reclaiming) for name, member in readable}
+    def states(self) -> dict[str, ClusterState]:
+        return {name: self._project(name) for name in self.sizes}
+
+    @cached_property
+    def own_pods(self) -> dict[str, dict[str, list[PodGroup]]]:
+        return find_own_pods(self._replicas, self.states)
 
     @cached_property
     def capacity(self) -> CapacityTable:
-        return CapacityTable(self.members)
+        return CapacityTable(self.states, self.sizes)
 
     def simulate(self, member: str, replica: Replica, replicas: int) -> int:
-        """How many of them the scheduler would place."""
+        """Return how many of the replicas the scheduler would place."""
         if member not in self._allocations:
-            state = self.members[member].state_with([each.pod for each in self._entangled if each.may_go_to(member)])
-            pod_index = PodIndex(state)
-            unbound = (group for group in pod_index.groups if group.nodes[0] == UNBOUND)
-            shapes = {pod.key: group.shape for group in unbound for pod in group.pods}
-            self._allocations[member] = Allocation.of(pod_index, NodeTable(state.nodes)), shapes
+            self._allocations[member] = self._allocate(member)
         allocation, shapes = self._allocations[member]
-        return sum(
-            target != NOWHERE for target in place(allocation.copy(), shapes[replica.pod.key], [UNBOUND] * replicas)
-        )
+        targets = place(allocation.copy(), shapes[replica.workload.key], [UNBOUND] * replicas)
+        return sum(target != NOWHERE for target in targets)
+
+    def _allocate(self, member: str) -> tuple[Allocation, dict[str, Shape]]:
+        state, sizes = self.states[member], self.sizes[member]
+        sized = {node.name: _resized(node, sizes.get(node.name, {"pods": 0})) for node in state.nodes}
+        pods = {key: each.pod for key, each in self._replicas.items() if each.entangled and each.may_go_to(member)}
+        pod_index = PodIndex(state.changed(sized, {}), templates=list(pods.values()))
+        return Allocation.of(pod_index, NodeTable(state.nodes)), dict(zip(pods, pod_index.template_shapes, strict=True))
+
+
+def _resized(node: Node, size: Amounts) -> Node:
+    return replace(node, status=replace(node.status, allocatable={**size, "cpu": f"{size.get('cpu', 0)}m"}))

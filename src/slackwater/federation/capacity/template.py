@@ -1,21 +1,22 @@
 """One replica of a workload, as its template would make it.
 
-Finds each workload's pods in every member, in one pass over the crowds.
+Finds each workload's pods in every member, in one pass over the pod groups.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 
 from slackwater.declaration.workloads import Workload
-from slackwater.federation.members.member import Crowd, Member
 from slackwater.kube.objects import Metadata
+from slackwater.kube.pod_groups import PodGroup
 from slackwater.kube.pods import Pod, PodAffinityTerm, PodSpec, SpreadConstraint, effective_requests
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.selectors import LabelSelector
+from slackwater.kube.state import ClusterState
 from slackwater.scheduling.shapes import Shape, hard_spreads
 
 
@@ -98,7 +99,9 @@ class Replica:
 _Label = tuple[str, str] | None
 
 
-def find_own_pods(replicas: Mapping[str, Replica], members: Iterable[Member]) -> dict[str, dict[str, list[Crowd]]]:
+def find_own_pods(
+    replicas: Mapping[str, Replica], states: Mapping[str, ClusterState]
+) -> dict[str, dict[str, list[PodGroup]]]:
     """By workload and member. Pods are known by the selector, since a snapshot need not list their owners."""
     sharing: Counter[_Label] = Counter(
         label for each in replicas.values() for label in each.selector.match_labels.items()
@@ -109,12 +112,12 @@ def find_own_pods(replicas: Mapping[str, Replica], members: Iterable[Member]) ->
         rarest = min(replica.selector.match_labels.items(), key=sharing.__getitem__, default=None)
         filed[replica.workload.namespace][rarest].append((key, replica.selector))
 
-    found: dict[str, dict[str, list[Crowd]]] = {key: {} for key in replicas}
-    for member in members:
-        for crowd in member.summary.crowds if member.summary else ():
-            if by_label := filed.get(crowd.namespace):
-                for each in (None, *crowd.labels.items()):
+    found: dict[str, dict[str, list[PodGroup]]] = {key: {} for key in replicas}
+    for member, state in states.items():
+        for group in state.pod_groups:
+            if by_label := filed.get(group.example.metadata.namespace):
+                for each in (None, *group.example.metadata.labels.items()):
                     for key, selector in by_label.get(each, ()):
-                        if selector.matches(crowd.labels):
-                            found[key].setdefault(member.name, []).append(crowd)
+                        if selector.matches(group.example.metadata.labels):
+                            found[key].setdefault(member, []).append(group)
     return found

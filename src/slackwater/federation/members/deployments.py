@@ -6,17 +6,17 @@ What the members tell of each workload: who has its Deployment, and the split la
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 
+from slackwater.changes import Conflict, Refusal
 from slackwater.federation.members.member import Member
 from slackwater.federation.model.kinds import AUTOSCALERS
-from slackwater.federation.model.marks import NOTE_NAMESPACE, NOTE_PREFIX, WORKLOAD_MARK, Note, WorkloadMark
+from slackwater.federation.model.marks import NOTE_NAMESPACE, NOTE_PREFIX, Note, WorkloadMark
 from slackwater.federation.model.plan import Split
 from slackwater.kube.marks import decode_annotation
 from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, ManagedMetadata
-from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS, TRACKING_KEYS, Deployment
 
 _ARGO_LABEL = "app.kubernetes.io/instance"
@@ -41,7 +41,7 @@ class MemberDeployment:
 
     @cached_property
     def mark(self) -> WorkloadMark | None:
-        return decode_annotation(self.live.metadata.annotations.get(WORKLOAD_MARK), WorkloadMark)
+        return WorkloadMark.read(self.live)
 
     @property
     def autoscaled(self) -> bool:
@@ -67,16 +67,14 @@ class MemberDeployment:
     def was_adopted(self, stack: str, split: Split) -> bool:
         return self.mark.adopted if self.mark else self.member in split.adopted or not self.is_ours(stack, split)
 
-    def refusal(self, stack: str, split: Split, *, adopt: bool) -> str | None:
-        """Why we must not write to it."""
-        subject = f"the Deployment in {self.member}"
+    def refusal(self, stack: str, split: Split, *, adopt: bool) -> Refusal | None:
+        """Return why we must not write to it, if someone else owns it."""
+        refuse = partial(Refusal, member=self.member, workload=self.live.key)
         if self.reconciler:
-            return f"{subject} is managed by {self.reconciler}"
+            return refuse(conflict=Conflict.DEPLOYMENT_RECONCILER, other=self.reconciler)
         if self.mark and self.mark.stack != stack:
-            return f"{subject} belongs to the stack {self.mark.stack!r}"
-        if not adopt and not self.is_ours(stack, split):
-            return f"{subject} is someone else's; to take it, list {self.live.key} under `adopt` in fleet.yaml"
-        return None
+            return refuse(conflict=Conflict.DEPLOYMENT_STACK, other=self.mark.stack)
+        return None if adopt or self.is_ours(stack, split) else refuse(conflict=Conflict.DEPLOYMENT_NOT_ADOPTED)
 
 
 @dataclass
@@ -113,8 +111,7 @@ class ObservedWorkload:
 def observe_workloads(members: Iterable[Member], *, stack: str) -> dict[str, ObservedWorkload]:
     observed: dict[str, ObservedWorkload] = defaultdict(ObservedWorkload)
     for member in members:
-        if not isinstance(state := member.state, ClusterState):
-            continue
+        state = member.state
         autoscaled = {autoscaler.deployment_key for autoscaler in state.all(AUTOSCALERS)}
         for live in state.all(DEPLOYMENTS):
             deployed = MemberDeployment(member=member.name, live=live, has_autoscaler=live.key in autoscaled)

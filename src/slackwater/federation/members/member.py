@@ -5,80 +5,27 @@ A member's pods in groups that federation cannot tell apart, so that nothing lat
 What a member has and has left: the figures behind `status.resources` and the weights.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.federation.model.kinds import AUTOSCALERS, FederatedCluster
-from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
+from slackwater.federation.model.marks import MemberMark
 from slackwater.federation.model.plan import Resources
 from slackwater.federation.plugins import ResourcePlugin, running_plugins
-from slackwater.kube.marks import decode_annotation
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import NAMESPACES, PREFIX, Kind
-from slackwater.kube.pods import PODS, Pod, effective_requests
+from slackwater.kube.pod_groups import requested
+from slackwater.kube.pods import PODS
 from slackwater.kube.quantity import Amounts, Quantities, QuantityError, amounts, format_amount
 from slackwater.kube.state import ClusterState, Unreachable
 from slackwater.kube.workloads import DEPLOYMENTS
 
-_IDENTITY = (
-    "metadata.namespace",
-    "metadata.labels",
-    "metadata.deletion_timestamp",
-    "spec.tolerations",
-    "spec.node_selector",
-)
-_SIZE = ("spec.containers", "spec.init_containers", "spec.overhead", "spec.resources")
-_traits = attrgetter(*_IDENTITY, *_SIZE)
-_node = attrgetter("spec.node_name")
-
-
-@dataclass(frozen=True, slots=True)
-class Crowd:
-    namespace: str
-    labels: Mapping[str, str]
-    terminating: bool
-    example: Pod
-    requests: Amounts
-    nodes: list[str] = field(default_factory=list)
-    """Each pod's node, or "" for one that is unbound."""
-
-    def on(self, nodes: Collection[str]) -> list[str]:
-        return list(filter(nodes.__contains__, self.nodes))
-
-
-def gather_crowds(pods: Iterable[Pod]) -> list[Crowd]:
-    encode = msgspec.msgpack.Encoder().encode
-    crowds: dict[bytes, Crowd] = {}
-    sizes: dict[bytes, Amounts] = {}
-    # In order of name, a workload's pods are neighbours and share their parts, so comparing them costs little.
-    for traits, neighbours in groupby(pods, _traits):
-        run, key = list(neighbours), encode(traits)
-        if key not in crowds:
-            namespace, labels, deleted, _, _, *parts = traits
-            if (size := encode(parts)) not in sizes:
-                sizes[size] = effective_requests(run[0].spec)
-            crowds[key] = Crowd(namespace, labels, deleted is not None, run[0], sizes[size])
-        crowds[key].nodes.extend(map(_node, run))
-    return list(crowds.values())
-
-
-def requested(crowds: Iterable[Crowd], nodes: Collection[str]) -> Amounts:
-    """What the pods on these nodes ask for together."""
-    total: Amounts = {}
-    for crowd in crowds:
-        count = len(crowd.on(nodes))
-        for resource, amount in crowd.requests.items():
-            total[resource] = total.get(resource, 0) + amount * count
-    return total
-
-
+_KUBELET_MAX_PODS = 110
 _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
 
 
@@ -86,7 +33,6 @@ _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
 class Summary:
     sizes: dict[str, Amounts]
     """Each node's allocatable, with this plan's Mid values and the plugins' figures."""
-    crowds: Sequence[Crowd]
     schedulable_nodes: int
     places: Collection[str]
     """Where a pod must be to count: on a counted node, or on "" while it is unbound."""
@@ -122,11 +68,10 @@ def summarise(
         by_plugin[name] = _total(figures.get(node, {}) for node in counted)
         sizes = {node: _without(own, by_plugin[name]) | figures.get(node, {}) for node, own in sizes.items()}
     allocatable = _without(_total(sizes[node] for node in counted), ("pods",))
-    crowds, places = gather_crowds(state.pods), counted | {""}
-    taken = requested(crowds, places)
+    places = counted | {""}
+    taken = requested(state.pod_groups, places)
     return Summary(
-        sizes=sizes,
-        crowds=crowds,
+        sizes={node: {"pods": _KUBELET_MAX_PODS} | size for node, size in sizes.items()},
         schedulable_nodes=len(counted),
         places=places,
         allocatable=allocatable,
@@ -191,11 +136,11 @@ def member_kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any],
 @dataclass(frozen=True, kw_only=True)
 class Member:
     cluster: Cluster
-    state: ClusterState | Unreachable
+    state: ClusterState
+    """Empty for a member that could not be read."""
+    unreachable: Unreachable | None
     summary: Summary | None
-    """`None` for a member that could not be read."""
     federated: FederatedCluster | None
-    lent: Collection[str]
 
     @cached_property
     def name(self) -> str:
@@ -203,11 +148,7 @@ class Member:
 
     @cached_property
     def mark(self) -> MemberMark | None:
-        return (
-            decode_annotation(self.federated.metadata.annotations.get(MEMBER_MARK), MemberMark)
-            if self.federated
-            else None
-        )
+        return MemberMark.read(self.federated) if self.federated else None
 
     @cached_property
     def labels(self) -> Mapping[str, str]:
@@ -220,4 +161,4 @@ class Member:
     @cached_property
     def namespaces(self) -> Collection[str]:
         """Empty where the snapshot lists none, which says nothing about which exist."""
-        return self.state.by_key(NAMESPACES) if isinstance(self.state, ClusterState) else ()
+        return self.state.by_key(NAMESPACES)

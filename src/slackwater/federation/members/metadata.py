@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from slackwater.changes import Cause, Change, digest
+from slackwater.changes import Cause, Change, Target, digest
 from slackwater.declaration.model import Declaration
 from slackwater.federation.members.member import Member
 from slackwater.federation.members.status import plan_status
@@ -53,7 +53,7 @@ def plan_member(member: Member, declaration: Declaration, *, host_was_read: bool
             found=mark.found,
             ready=status.ready,
             resources=status.resources,
-            pending=tuple(change.field for change in status.changes),
+            pending=tuple(f"status.{change.key}" for change in status.changes),
         ),
     )
 
@@ -77,7 +77,8 @@ def _metadata_changes(live: FederatedCluster, last: MemberMark | None, mark: Mem
         return Change(
             kind=FEDERATED_CLUSTERS.name,
             name=live.name,
-            field=f"{field.removesuffix('s')} {key}",
+            target=Target.LABEL if field == "labels" else Target.ANNOTATION,
+            key=key,
             old=old,
             new=new,
             cause=Cause.EDIT if edited else Cause.DECLARATION,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from slackwater.changes import Cause, Change
+from slackwater.changes import Cause, Change, Target
 from slackwater.declaration.model import Declaration
 from slackwater.federation.katalyst import KATALYST_RESOURCES
 from slackwater.federation.members.member import Member
@@ -118,7 +118,8 @@ def _change(live: FederatedCluster, path: tuple[str, ...], old: Quantity | None,
     return Change(
         kind=FEDERATED_CLUSTERS.name,
         name=live.name,
-        field=".".join(("status", *path)),
+        target=Target.STATUS,
+        key=".".join(path),
         old=None if old is None else str(old),
         new=new,
         cause=Cause.EDIT if editor else Cause.DEMAND if ours else Cause.DECLARATION,

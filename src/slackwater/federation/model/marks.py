@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from slackwater.changes import digest
-from slackwater.federation.model.plan import Split, Value
+from slackwater.federation.model.plan import Split
+from slackwater.kube.marks import Mark
 from slackwater.kube.objects import PREFIX
 
 MEMBER_MARK = f"{PREFIX}member"
@@ -19,15 +20,13 @@ NOTE_NAMESPACE = "default"
 _DIGEST_ROUNDS = 1000
 
 
-class FederationMark(Value, frozen=True, kw_only=True):
-    version: Literal[1] = 1
+class FederationMark(Mark, frozen=True, kw_only=True):
     stack: str
-
-    def encode(self) -> str:
-        return msgspec.json.encode(self, order="deterministic").decode()
 
 
 class MemberMark(FederationMark, frozen=True, kw_only=True):
+    ANNOTATION = MEMBER_MARK
+
     digest: str
     labels: dict[str, str]
     plugins: tuple[str, ...]
@@ -35,6 +34,8 @@ class MemberMark(FederationMark, frozen=True, kw_only=True):
 
 
 class WorkloadMark(FederationMark, frozen=True, kw_only=True):
+    ANNOTATION = WORKLOAD_MARK
+
     member: str
     digest: str
     replicas: int

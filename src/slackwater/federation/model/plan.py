@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from slackwater.changes import Change
+from slackwater.changes import Change, Refusal
 
 
 class Value(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -136,11 +136,16 @@ class WorkloadPlan(Value, frozen=True, kw_only=True):
     filtered: dict[str, str]
     changes: tuple[Change, ...] = ()
     warnings: tuple[str, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
     errors: tuple[str, ...] = ()
     removed: bool = False
     """This stack applied it, and git no longer declares it."""
     goal: WorkloadGoal
     reasoning: Reasoning = Reasoning()
+
+    @property
+    def is_left_alone(self) -> bool:
+        return bool(self.refusals or self.errors)
 
 
 class FederationPlan(Value, frozen=True, kw_only=True):

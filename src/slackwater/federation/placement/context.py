@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from slackwater.changes import digest
+from slackwater.changes import Refusal, digest
 from slackwater.declaration.propagation import Policy
 from slackwater.declaration.workloads import Workload
 from slackwater.federation.capacity.estimator import Estimators, ReplicaEstimator
 from slackwater.federation.capacity.template import Replica
 from slackwater.federation.members.deployments import MemberDeployment, ObservedWorkload
-from slackwater.federation.members.member import Crowd, Member, requested
+from slackwater.federation.members.member import Member
 from slackwater.federation.model.plan import Objection, Split
 from slackwater.federation.placement.filters import objections_to
 from slackwater.federation.placement.weights import resource_to_split_by, weigh, whole_units
+from slackwater.kube.pod_groups import PodGroup, requested
 
 Objections = Mapping[str, tuple[Objection, ...]]
 
@@ -34,7 +35,7 @@ class Weighed(NamedTuple):
 class MemberSet:
     stack: str
     members: Mapping[str, Member]
-    rooms: Estimators
+    estimators: Estimators
     katalyst: bool
     host_unreachable: bool
     rebalance: bool
@@ -76,7 +77,7 @@ class PlacementContext:
     member_set: MemberSet
     replica: Replica
     observed: ObservedWorkload
-    own_pods: Mapping[str, Sequence[Crowd]]
+    own_pods: Mapping[str, Sequence[PodGroup]]
 
     @cached_property
     def workload(self) -> Workload:
@@ -148,7 +149,7 @@ class PlacementContext:
             self.is_redeclared(self.last) and not self.workload.policy.avoid_disruption
         )
 
-    def refusal(self, member: str) -> str | None:
+    def refusal(self, member: str) -> Refusal | None:
         deployed = self.observed.deployments.get(member)
         return deployed.refusal(self.member_set.stack, self.last, adopt=self.workload.adopt) if deployed else None
 
@@ -173,4 +174,4 @@ class PlacementContext:
 
     @cached_property
     def _room(self) -> ReplicaEstimator:
-        return self.member_set.rooms.of(self.replica, self.own_pods)
+        return self.member_set.estimators.of(self.replica)

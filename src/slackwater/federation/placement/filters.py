@@ -7,7 +7,6 @@ from slackwater.federation.katalyst import KATALYST_RESOURCES
 from slackwater.federation.members.member import Member
 from slackwater.federation.model.plan import Objection
 from slackwater.kube.selectors import has_labels
-from slackwater.kube.state import Unreachable
 from slackwater.kube.taints import tolerated
 
 PLACEMENT = "PlacementFilter"
@@ -42,8 +41,8 @@ def objections_to(member: Member, policy: Policy, *, needs_katalyst: bool) -> It
         if taint.repels and not tolerated(taint, policy.tolerations):
             reason = f"the policy does not tolerate its taint {taint}"
             yield Objection(filter=TAINTS, reason=reason, evicts=taint.effect == "NoExecute")
-    if isinstance(member.state, Unreachable):
-        yield Objection(filter=READY, reason=f"it is unreachable: {member.state.cause}", evicts=False)
+    if member.unreachable:
+        yield Objection(filter=READY, reason=f"it is unreachable: {member.unreachable.cause}", evicts=False)
     if member.federated and member.federated.metadata.deletion_timestamp:
         yield _TERMINATING
     if needs_katalyst and member.summary and KATALYST_RESOURCES.isdisjoint(member.summary.allocatable):

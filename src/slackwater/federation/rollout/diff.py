@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
-from slackwater.changes import Cause, Change, digest
+from slackwater.changes import Cause, Change, Target, digest
 from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.federation.members.member import Member
 from slackwater.federation.model.marks import NOTE_NAMESPACE, WORKLOAD_MARK, WorkloadMark
@@ -14,9 +14,6 @@ from slackwater.federation.rollout.managed_fields import hand_edits
 from slackwater.federation.rollout.migration import counts_now
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
-
-_SPLIT = "recorded split"
-_REPLICAS, _HANDED_OVER, OWNER = "replicas", "replicas, as others become available", "owner"
 
 
 def witness_of(split: Split, workload: str, members: Mapping[str, Member]) -> str | None:
@@ -64,7 +61,7 @@ def plan_steps(
         for name in sorted(written | noted | (deployments.keys() - goal.split.shares.keys() if written else set()))
     }
     dropped = [name for name in last.shares if name not in member_set.members]
-    changes += [_change(name, _REPLICAS, last.shares[name], None, Cause.DECLARATION) for name in dropped]
+    changes += [_change(name, Target.REPLICAS, last.shares[name], None, Cause.DECLARATION) for name in dropped]
     # A note goes without saying where the Deployments change too.
     return msgspec.structs.replace(goal, pending=pending), tuple(changes or note_changes)
 
@@ -72,18 +69,27 @@ def plan_steps(
 def replica_steps(changes: Iterable[Change]) -> dict[str, tuple[int, int | None]]:
     """The counts that a plan's writes change, by member, other than by repair. `None` is a deletion."""
     return {
-        each.name: (int(each.old or 0), int(each.new or 0) if each.new or each.field == _HANDED_OVER else None)
+        each.name: (
+            int(each.old or 0),
+            int(each.new or 0) if each.new or each.target == Target.MIGRATED_REPLICAS else None,
+        )
         for each in changes
-        if each.field in (_REPLICAS, _HANDED_OVER) and each.cause is not Cause.EDIT
+        if each.target in (Target.REPLICAS, Target.MIGRATED_REPLICAS) and each.cause is not Cause.EDIT
     }
 
 
 def _creation(goal: WorkloadGoal, member: Member, cause: Cause) -> Iterator[Change]:
     if member.namespaces and goal.namespace not in member.namespaces:
         yield Change(
-            kind=NAMESPACES.name, name=member.name, field="namespace", old=None, new=goal.namespace, cause=cause
+            kind=NAMESPACES.name,
+            name=member.name,
+            target=Target.FIELD,
+            key="namespace",
+            old=None,
+            new=goal.namespace,
+            cause=cause,
         )
-    yield _change(member.name, _REPLICAS, None, goal.split.shares[member.name], cause)
+    yield _change(member.name, Target.REPLICAS, None, goal.split.shares[member.name], cause)
 
 
 def _updates(goal: WorkloadGoal, deployed: MemberDeployment, count: int | None, cause: Cause) -> list[Change]:
@@ -95,27 +101,27 @@ def _updates(goal: WorkloadGoal, deployed: MemberDeployment, count: int | None, 
     )
     if count is None:
         if deployed.was_adopted(goal.stack, goal.split):
-            return [_change(member, OWNER, goal.stack, None, cause)]
-        return [_change(member, _REPLICAS, live, None, cause)]
+            return [_change(member, Target.OWNER, goal.stack, None, cause)]
+        return [_change(member, Target.REPLICAS, live, None, cause)]
     wanted = next_mark(goal, member, deployed, count)
     changes = []
     if mark is None:
         lost = member in goal.split.shares and not wanted.adopted
-        field = f"annotation {WORKLOAD_MARK}" if lost else OWNER
-        changes.append(_change(member, field, None, goal.stack, Cause.EDIT if lost else Cause.DECLARATION))
+        target, key = (Target.ANNOTATION, WORKLOAD_MARK) if lost else (Target.OWNER, "")
+        changes.append(_change(member, target, None, goal.stack, Cause.EDIT if lost else Cause.DECLARATION, key=key))
     elif mark.digest != wanted.digest:
-        changes.append(_change(member, "manifest", mark.digest, wanted.digest, Cause.DECLARATION))
+        changes.append(_change(member, Target.FIELD, mark.digest, wanted.digest, Cause.DECLARATION, key="manifest"))
     elif share is not None:
         changes += hand_edits(deployed, goal.deployment)
     if live != count and live != deployed.desired_replicas:
         editor = deployed.live.metadata.editor_of("spec", "replicas")
-        changes.append(_change(member, _REPLICAS, live, count, Cause.EDIT, manager=editor))
+        changes.append(_change(member, Target.REPLICAS, live, count, Cause.EDIT, manager=editor))
     elif not deployed.autoscaled and count != (share or 0) and (mark is None or mark.split != goal.split):
-        changes.append(_change(member, _HANDED_OVER, live, share, cause))
+        changes.append(_change(member, Target.MIGRATED_REPLICAS, live, share, cause))
     elif live != count:
-        changes.append(_change(member, _REPLICAS, live, count, cause))
+        changes.append(_change(member, Target.REPLICAS, live, count, cause))
     if not changes and mark and mark != wanted:
-        changes.append(_change(member, _SPLIT, _spelt(mark.split), _spelt(goal.split), cause))
+        changes.append(_change(member, Target.SPLIT, _spelt(mark.split), _spelt(goal.split), cause))
     return changes
 
 
@@ -127,7 +133,9 @@ def _note_changes(
     wanted = {goal.witness: goal.split} if goal.witness and can_tell else {}
     for name in sorted({*notes, *wanted}):
         if (old := notes.get(name)) != (new := wanted.get(name)):
-            yield Change(kind=NAMESPACES.name, name=name, field=_SPLIT, old=_spelt(old), new=_spelt(new), cause=cause)
+            yield Change(
+                kind=NAMESPACES.name, name=name, target=Target.SPLIT, old=_spelt(old), new=_spelt(new), cause=cause
+            )
 
 
 def _spelt(split: Split | None) -> str | None:
@@ -136,8 +144,17 @@ def _spelt(split: Split | None) -> str | None:
     return f"#{split.serial} " + ", ".join(f"{member} {count}" for member, count in split.shares.items())
 
 
-def _change(member: str, field: str, old: object, new: object, cause: Cause, *, manager: str | None = None) -> Change:
+def _change(
+    member: str, target: Target, old: object, new: object, cause: Cause, *, key: str = "", manager: str | None = None
+) -> Change:
     old_text, new_text = (None if value is None else str(value) for value in (old, new))
     return Change(
-        kind=DEPLOYMENTS.name, name=member, field=field, old=old_text, new=new_text, cause=cause, manager=manager
+        kind=DEPLOYMENTS.name,
+        name=member,
+        target=target,
+        key=key,
+        old=old_text,
+        new=new_text,
+        cause=cause,
+        manager=manager,
     )

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from slackwater.changes import Cause, Change
+from slackwater.changes import Cause, Change, Target
 from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.kube.objects import FIELD_MANAGER, ManagedFields
 from slackwater.kube.workloads import DEPLOYMENTS
@@ -96,7 +96,8 @@ def hand_edits(deployed: MemberDeployment, manifest: Mapping[str, Any]) -> Itera
         yield Change(
             kind=DEPLOYMENTS.name,
             name=deployed.member,
-            field=_spelt(path),
+            target=Target.FIELD,
+            key=_spelt(path),
             old=(None if hidden else live) or ("(another value)" if editor else None),
             new=(None if hidden else _scalar(declared)) or "(as declared)",
             cause=Cause.EDIT,

@@ -23,21 +23,18 @@ from slackwater.text import listed
 def plan_workload(context: PlacementContext) -> WorkloadPlan:
     choice = choose(context)
     division = share_out(context, choice)
-    refusals = [
-        f"{refusal}; the workload is left as it is" for refusal in map(context.refusal, choice.weights) if refusal
-    ]
     homeless = unplaced(context, choice, division)
-    errors = (*refusals, *([homeless] if homeless else ()))
     plan = WorkloadPlan(
         split_by="weight" if context.weights_are_given else context.resource,
         weights=choice.weights,
         replicas=dict(sorted(context.current.items())),
         filtered=choice.filtered,
-        errors=errors,
+        refusals=tuple(filter(None, map(context.refusal, choice.weights))),
+        errors=(homeless,) if homeless else (),
         goal=_goal(context, context.last),
         reasoning=_reasoning(context, choice, division),
     )
-    if errors:
+    if plan.is_left_alone:
         return plan
 
     found = context.observed.deployments

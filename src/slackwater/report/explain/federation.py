@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.federation.placement.filters import FILTERS
 from slackwater.federation.placement.weights import CEILING, SCALE, starting_terms
+from slackwater.report.messages import describe_change, workload_errors
 
 
 def explain_workload(plan: WorkloadPlan) -> list[str]:
@@ -12,9 +13,9 @@ def explain_workload(plan: WorkloadPlan) -> list[str]:
         "Filters": _verdicts(plan),
         "Weights, from the policy" if plan.split_by == "weight" else f"Weights, by {plan.split_by}": _weights(plan),
         "Replicas": _replicas(plan),
-        "Changes": (f"{change.name}: {change}" for change in plan.changes),
+        "Changes": (f"{change.name}: {describe_change(change)}" for change in plan.changes),
         "Warnings": iter(plan.warnings),
-        "Errors": iter(plan.errors),
+        "Errors": iter(workload_errors(plan)),
     }
     lines = (
         ["Git no longer declares it. What we created is deleted; what we adopted is released."] if plan.removed else []
@@ -69,7 +70,7 @@ def _replicas(plan: WorkloadPlan) -> Iterator[str]:
     reasoning, all_weight = plan.reasoning, sum(plan.weights.values())
     if plan.removed:
         return
-    yield f"{reasoning.total} declared; " + ("it keeps what it has" if plan.errors else reasoning.method)
+    yield f"{reasoning.total} declared; " + ("it keeps what it has" if plan.is_left_alone else reasoning.method)
     for member in sorted({*plan.weights, *plan.replicas, *reasoning.current}):
         facts = []
         if reasoning.divided and all_weight and member in plan.weights:

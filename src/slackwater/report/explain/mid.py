@@ -12,6 +12,7 @@ from slackwater.mid.marks import KEYS, MidValues
 from slackwater.mid.node_metrics import RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.planner import flags
+from slackwater.report.messages import describe_refusal
 
 
 def explain_mid(cluster: Cluster, state: ClusterState, node: str, *, stack: str, now: datetime) -> list[str]:
@@ -33,8 +34,9 @@ def explain_mid(cluster: Cluster, state: ClusterState, node: str, *, stack: str,
             lines.append(f"{key}, in {'millicores' if resource == 'cpu' else 'bytes'}:")
             lines += (f"  {line}" for line in _working(offer, resource, result=offer.values.amounts()[key]))
     lines.append(f"Advertised now: {_spelt(live.values)}. After the plan: {_spelt(decision.values)}.")
-    lines.append(f"{'Written' if decision.write else 'Not written'}: {decision.reason}.")
-    return lines + [f"Note: {flag}." for flag in flags(decision, decider.pods) if flag != decision.reason]
+    reason = describe_refusal(decision.refusal) if decision.refusal else decision.reason
+    lines.append(f"{'Written' if decision.write else 'Not written'}: {reason}.")
+    return lines + [f"Note: {flag}." for flag in flags(decision, decider.pods)]
 
 
 def _working(offer: Offer, resource: str, *, result: int) -> Iterator[str]:

@@ -23,11 +23,7 @@ def explain(subject: str, plan: Plan, *, declaration: Declaration, snapshot: Sna
 
 def _workload(key: str, plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Iterator[str]:
     """A workload that the stack declares, or any that has a pod in one of its clusters. A pod's own name will do."""
-    states = [
-        (each, state)
-        for each in declaration.clusters
-        if isinstance(state := snapshot.clusters[each.name], ClusterState)
-    ]
+    states = [(each, state) for each in declaration.clusters if (state := snapshot.reachable.get(each.name))]
     found: dict[tuple[str, WorkloadName], list[Pod]] = {}
     namespace, known = key.partition("/")[0], set(plan.workloads)
     for cluster, state in states:
@@ -49,10 +45,10 @@ def _workload(key: str, plan: Plan, declaration: Declaration, snapshot: Snapshot
 
 def _node(name: str, plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Iterator[str]:
     """Node names are unique only within a cluster, so every node of that name is explained."""
-    states = {key: state for key, state in snapshot.clusters.items() if isinstance(state, ClusterState)}
+    states = snapshot.reachable
     homes = [each for each in declaration.clusters if each.name in states and name in states[each.name].by_key(NODES)]
     if not homes:
-        unread = sorted(snapshot.clusters.keys() - states.keys())
+        unread = sorted(snapshot.unreachable)
         raise SlackwaterError(
             f"no cluster has a node {name!r}"
             + (f", but {', '.join(unread)} could not be read" if unread else "; a workload is NAMESPACE/NAME")

@@ -7,6 +7,7 @@ from slackwater.declaration.pools import is_offline
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import workload_of
+from slackwater.report.messages import describe_change, describe_refusal
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.model.pods import Surges, belongs_to_node, wants_room
@@ -20,7 +21,7 @@ def explain_node(plan: PoolPlan, node: str) -> list[str]:
     if node not in plan.nodes and move is None:
         return []
     if plan.refusal:
-        return [f"stays {plan.nodes[node]}: {plan.refusal}"]
+        return [f"stays {plan.nodes[node]}: {describe_refusal(plan.refusal)}"]
     held = next((held.reason for held in plan.held if held.node == node), None)
     if move:
         lines = [f"{move.from_role or 'outside the pool'} -> {move.to_role or 'outside the pool'}: {move.reason}"]
@@ -36,7 +37,7 @@ def explain_node(plan: PoolPlan, node: str) -> list[str]:
         for pod, place in other.evicts.items()
         if place == node
     ]
-    return lines + [f"sets {change}" for change in plan.changes if change.name == node]
+    return lines + [f"sets {describe_change(change)}" for change in plan.changes if change.name == node]
 
 
 def explain_pods(

@@ -14,8 +14,7 @@ from random import Random
 import numpy as np
 
 from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of
-from slackwater.scheduling.pod_index import UNBOUND
-from slackwater.scheduling.simulate import Group
+from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import CandidateSets
 from slackwater.tide.lend.simulation import LoanSimulation
@@ -187,13 +186,13 @@ class Annealing:
             outcome = sets.simulation.attempt([*sets.base.nodes, *sets.nodes[lent[sets.nodes]].tolist()])
             sets.add(outcome)
             stranded = sum(map(self._size, outcome.stranded)) or self._average
-            sources = outcome.stranded[0].sources if outcome.stranded else ()
+            sources = outcome.stranded[0].nodes if outcome.stranded else ()
             self._verdicts[key] = _Verdict(
                 shortfall=0 if outcome.works else stranded + _FAILURE * self._average,
                 culprits=[node for node in sources if node != UNBOUND and node not in sets.base.nodes],
             )
         return self._verdicts[key]
 
-    def _size(self, group: Group) -> float:
+    def _size(self, group: ShapeGroup) -> float:
         request = self._context.pod_index.requests[:, group.shape.index, None]
-        return float((self._context.weights[:, group.sources] * request).sum())
+        return float((self._context.weights[:, group.nodes] * request).sum())

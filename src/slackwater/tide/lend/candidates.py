@@ -117,7 +117,7 @@ def _culprits(outcome: Outcome, added: Sequence[int], *, roomiest: bool) -> dict
     allocation, culprits = outcome.placement.allocation.copy(), dict[int, None]()
     preference = {node: rank for rank, node in enumerate(added)}
     for group in outcome.stranded:
-        sources = sorted(group.sources, key=lambda node: preference.get(node, -1))
+        sources = sorted(group.nodes, key=lambda node: preference.get(node, -1))
         while sources := sources[: place(allocation, group.shape, [UNBOUND] * len(sources)).count(NOWHERE)]:
             choices = _by_room(allocation, group.shape, added) if roomiest else reversed(sources)
             source = next((node for node in choices if node in preference and node not in culprits), None)

@@ -16,7 +16,7 @@ from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import ShapedPod
-from slackwater.scheduling.simulate import EvictionOrder, Group, Placement, Siblings, simulate
+from slackwater.scheduling.simulate import EvictionOrder, Placement, Siblings, simulate
 from slackwater.tide.model.pods import belongs_to_node
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
@@ -34,7 +34,7 @@ _MOST_PODS_BY_PROFILE = 4000
 class Outcome:
     nodes: tuple[int, ...]
     placement: Placement
-    stranded: Sequence[Group] = ()
+    stranded: Sequence[ShapeGroup] = ()
     broken_rail: str | None = None
 
     @property
@@ -99,7 +99,7 @@ class LoanSimulation:
             return outcome.broken_rail
         allocation = outcome.placement.allocation
         stranded = (
-            (group.shape, *each) for group in outcome.stranded for each in zip(group.pods, group.sources, strict=True)
+            (group.shape, *each) for group in outcome.stranded for each in zip(group.pods, group.nodes, strict=True)
         )
         shape, pod, source = min(stranded, key=lambda each: each[2] != node)
         name = _described(pod, pod.key) if source == UNBOUND else pod.key
@@ -125,7 +125,7 @@ class LoanSimulation:
         later.reschedulable = reschedulable
         return later
 
-    def _placements(self, allocation: Allocation, groups: Sequence[Group]) -> Iterator[Placement]:
+    def _placements(self, allocation: Allocation, groups: Sequence[ShapeGroup]) -> Iterator[Placement]:
         """A plan must work under both rankings, and shows the plain one. A drain goes on while the likelier does."""
         is_small = sum(len(group.pods) for group in groups) <= _MOST_PODS_BY_PROFILE
         if is_small:
@@ -190,8 +190,8 @@ def _lost_with(simulation: "LoanSimulation", node: int, placed: Placement) -> Po
     )
     groups = [group for group in groups if np.count_nonzero(allocation.nodes.filter_result(group.shape).admitted) > 1]
     simulation.work_budget.spend(groups, nodes=simulation.context.size)
-    allocation.shift(((group.shape, group.sources) for group in groups), -1)
+    allocation.shift(((group.shape, group.nodes) for group in groups), -1)
     stranded = simulate(
-        allocation, [Group(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
+        allocation, [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
     ).stranded()
     return stranded[0].pods[0] if stranded else None

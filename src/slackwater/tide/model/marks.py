@@ -4,16 +4,14 @@ A stack's pools as its nodes' marks tell them, and how those differ from the poo
 """
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
-from typing import Annotated, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from slackwater.declaration.pools import Pool, PoolKeys
-from slackwater.kube.marks import decode_annotation
+from slackwater.kube.marks import Mark
 from slackwater.kube.nodes import Node
-from slackwater.kube.objects import PREFIX
+from slackwater.kube.objects import PREFIX, Time
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import Taint
@@ -26,35 +24,30 @@ FENCE = f"{PREFIX}fence"
 FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
 
 
-_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
-
-
-class _Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    version: Literal[1] = 1
+class _PoolRecord(Mark, frozen=True, kw_only=True):
     stack: str
     pool: str
 
-    def encode(self) -> str:
-        return msgspec.json.encode(self, order="deterministic").decode()
-
 
 class Reclaim(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
-    at: _Moment
+    at: Time
     frees_in: int = 0
     """The seconds that its offline pods could take to stop."""
     on_trial: bool = False
     """It was made for a pod that the planner had a place for, and that the scheduler went on refusing."""
 
 
-class NodeRoleMark(_Record, frozen=True, kw_only=True):
+class NodeRoleMark(_PoolRecord, frozen=True, kw_only=True):
     """Holds enough to remove what was applied after the manifest has changed or gone."""
+
+    ANNOTATION = MARK
 
     role: Role
     keys: PoolKeys
     labels: dict[str, str]
     taints: tuple[Taint, ...] = ()
-    moved_at: _Moment | None = None
-    online_since: _Moment | None = None
+    moved_at: Time | None = None
+    online_since: Time | None = None
     """When the node last came back from offline work, or lost pods to a drain in vain. The cooldown runs from here."""
     digest: str = ""
     """The pool's declaration at the last write. A different digest alone is no reason to write."""
@@ -62,7 +55,7 @@ class NodeRoleMark(_Record, frozen=True, kw_only=True):
     """On a lent node: the `fingerprint` that the plan which lent it was to leave, unless a drain budget bound it."""
     reclaim: Reclaim | None = None
     """The last one, which later loans keep."""
-    made_room_at: _Moment | None = None
+    made_room_at: Time | None = None
     """When online pods were last evicted from it for a waiting pod. That is tried once for each pod."""
 
     @property
@@ -72,23 +65,16 @@ class NodeRoleMark(_Record, frozen=True, kw_only=True):
         return self.reclaim or (Reclaim(at=since) if since and (self.moved_at or since) >= since else None)
 
 
-class Fence(_Record, frozen=True, kw_only=True):
+class Fence(_PoolRecord, frozen=True, kw_only=True):
+    ANNOTATION = FENCE
+
     to_role: Role
-    since: _Moment
-
-
-def read_mark(node: Node) -> NodeRoleMark | None:
-    """The node's mark. One that cannot be read counts as absent, so the node is taken as it is."""
-    return decode_annotation(node.metadata.annotations.get(MARK), NodeRoleMark)
-
-
-def read_fence(node: Node) -> Fence | None:
-    return decode_annotation(node.metadata.annotations.get(FENCE), Fence)
+    since: Time
 
 
 def recorded_owner(node: Node, mark: NodeRoleMark | None) -> tuple[str, str] | None:
     """The stack and pool that the node's mark names, or else its fence."""
-    record = mark or read_fence(node)
+    record = mark or Fence.read(node)
     return (record.stack, record.pool) if record else None
 
 
@@ -99,14 +85,14 @@ def is_fenced(node: Node) -> bool:
 
 def current_role(node: Node, pool: Pool) -> Role | None:
     """The role last applied, whatever a hand has done to the labels since; without a mark, the labels' role."""
-    if mark := read_mark(node):
+    if mark := NodeRoleMark.read(node):
         return mark.role if mark.pool == pool.name or mark.pool in pool.formerly else None
     return labelled_role(node.metadata.labels, pool=pool.name, keys=pool.keys)
 
 
 def marked_pools(state: ClusterState, *, stack: str) -> list[Pool]:
     """They have their members and keys, but no reserves or guard rails of their own."""
-    keys = {mark.pool: mark.keys for node in state.nodes if (mark := read_mark(node)) and mark.stack == stack}
+    keys = {mark.pool: mark.keys for node in state.nodes if (mark := NodeRoleMark.read(node)) and mark.stack == stack}
     return [by_its_marks(Pool(name=name, node_selector={}, keys=keys[name])) for name in sorted(keys)]
 
 
@@ -124,7 +110,7 @@ def has_lost_its_nodes(pool: Pool, state: ClusterState, *, stack: str) -> bool:
 
 def lending_pools(state: ClusterState, *, stack: str) -> set[str]:
     """Those in which the stack has made a node offline."""
-    marks = filter(None, map(read_mark, state.nodes))
+    marks = filter(None, map(NodeRoleMark.read, state.nodes))
     return {mark.pool for mark in marks if mark.stack == stack and not mark.role.serves_online}
 
 
@@ -134,8 +120,8 @@ def compare_with_marks(declared: Sequence[Pool], state: ClusterState, *, stack: 
     keys: dict[str, PoolKeys] = {}
     nodes: dict[str, list[Node]] = {}
     for node in state.nodes:
-        mark = read_mark(node)
-        record = mark or read_fence(node)
+        mark = NodeRoleMark.read(node)
+        record = mark or Fence.read(node)
         if record and record.stack == stack and record.pool not in known:
             nodes.setdefault(record.pool, []).append(node)
             keys |= {record.pool: mark.keys} if mark else {}

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from slackwater.changes import Cause, Change, digest
+from msgspec import structs
+
+from slackwater.changes import Cause, Change, Target
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.taints import Taint
-from slackwater.tide.model.marks import FENCE, MARK, NodeRoleMark, Reclaim, current_role, read_mark
-from slackwater.tide.model.plan import MARK_FIELD, Action, RolesGoal, Step
+from slackwater.tide.model.marks import FENCE, MARK, NodeRoleMark, Reclaim, current_role
+from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import POOL_LABEL, Role, label_keys, role_labels, role_taints
 
 
@@ -30,6 +32,13 @@ class NodePatch:
 
     def labels_after(self, node: Node) -> dict[str, str]:
         return {key: value for key, value in (node.metadata.labels | self.labels).items() if value is not None}
+
+    def applied_to(self, node: Node) -> Node:
+        annotations = {
+            key: text for key, text in (node.metadata.annotations | self.annotations).items() if text is not None
+        }
+        metadata = structs.replace(node.metadata, labels=self.labels_after(node), annotations=annotations)
+        return structs.replace(node, metadata=metadata, spec=structs.replace(node.spec, taints=self.taints_after(node)))
 
     def taints_after(self, node: Node) -> tuple[Taint, ...]:
         return (*(taint for taint in node.spec.taints if taint not in self.remove_taints), *self.add_taints)
@@ -68,7 +77,7 @@ def role_patch(
 ) -> NodePatch:
     labels = role_labels(role, pool=pool.name, keys=pool.keys)
     taints = role_taints(role, pool.keys) if tainted else ()
-    old = read_mark(node)
+    old = NodeRoleMark.read(node)
     mark = None
     if (
         fingerprint
@@ -87,7 +96,7 @@ def role_patch(
             taints=taints,
             moved_at=now if was is not role else old.moved_at if old else None,
             online_since=now if came_online else old.online_since if old and role.serves_online else None,
-            digest=digest(pool),
+            digest=pool.digest,
             fingerprint=fingerprint,
             reclaim=reclaim or (old.last_reclaim if old else None),
             made_room_at=old.made_room_at if old else None,
@@ -109,7 +118,7 @@ def labels_and_taints_patch(
 
 def release_patch(node: Node, *, keys: PoolKeys, keep_online_label: bool) -> NodePatch:
     """Take off everything of the pool's. It adds no taint, so it evicts nothing."""
-    applied = mark.keys if (mark := read_mark(node)) else keys
+    applied = mark.keys if (mark := NodeRoleMark.read(node)) else keys
     if mark and node.metadata.labels.get(POOL_LABEL, mark.pool) != mark.pool:
         # Another pool has the node by now, so its labels and taints are no longer ours.
         return _patch(node, owned=[], labels={}, taints=(), annotations={MARK: None})
@@ -145,24 +154,28 @@ def _patch(
 def node_changes(node: Node, patch: NodePatch, mark: NodeRoleMark | None, *, cause: Cause) -> Iterator[Change]:
     """`cause` is for the fields that are as we left them."""
 
-    def change(field: str, old: str | None, new: str | None, why: Cause, *path: str) -> Change:
+    def change(target: Target, key: str, old: str | None, new: str | None, why: Cause, *path: str) -> Change:
         manager = node.metadata.editor_of(*path) if why is Cause.EDIT else None
-        return Change(kind=NODES.name, name=node.name, field=field, old=old, new=new, cause=why, manager=manager)
+        return Change(
+            kind=NODES.name, name=node.name, target=target, key=key, old=old, new=new, cause=why, manager=manager
+        )
 
     for key, new in patch.labels.items():
         old = node.metadata.labels.get(key)
         edited = mark and key in label_keys(mark.keys) and old != mark.labels.get(key)
-        yield change(f"label {key}", old, new, Cause.EDIT if edited else cause, "metadata", "labels", key)
+        yield change(Target.LABEL, key, old, new, Cause.EDIT if edited else cause, "metadata", "labels", key)
     taints = sorted({taint.key for taint in (*patch.remove_taints, *patch.add_taints)})
     for key in taints:
         old, new = _spelt(node.spec.taints, key), _spelt(patch.taints_after(node), key)
         edited = mark and key in mark.keys.taint_keys and old != _spelt(mark.taints, key)
         why = Cause.EDIT if edited else Cause.DEMAND if key == FENCE else cause
-        yield change(f"taint {key}", old, new, why, "spec", "taints")
+        yield change(Target.TAINT, key, old, new, why, "spec", "taints")
     if FENCE in patch.annotations and FENCE not in taints:
-        yield change(f"annotation {FENCE}", "present", None, Cause.DEMAND)
+        yield change(Target.ANNOTATION, FENCE, "present", None, Cause.DEMAND)
     if MARK in patch.annotations and not (patch.labels or set(taints) - {FENCE}):
-        yield change(MARK_FIELD, "outdated" if mark else None, patch.annotations[MARK] and "recorded", Cause.DEMAND)
+        yield change(
+            Target.MARK, "", "outdated" if mark else None, patch.annotations[MARK] and "recorded", Cause.DEMAND
+        )
 
 
 def _spelt(taints: tuple[Taint, ...], key: str) -> str | None:

@@ -8,13 +8,10 @@ from enum import StrEnum
 
 import msgspec
 
-from slackwater.changes import Change
+from slackwater.changes import Change, Refusal, Target
 from slackwater.declaration.pools import Pool
 from slackwater.text import listed
 from slackwater.tide.model.roles import Role
-
-MARK_FIELD = "mark"
-"""The `field` of a `Change` that only writes or removes our mark."""
 
 
 class _Result(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -143,8 +140,8 @@ class PoolPlan(_Result, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     waiting: tuple[Waiting, ...] = ()
     outlook: Outlook | None = None
-    refusal: str | None = None
-    """Why nothing may move: Katalyst's controller runs the pool, or would claim it."""
+    refusal: Refusal | str | None = None
+    """Why nothing may move. It is text only in a plan that an earlier release saved."""
     removed: bool = False
     """Git no longer declares the pool, and its nodes are released."""
     is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
@@ -156,7 +153,7 @@ class PoolPlan(_Result, frozen=True, kw_only=True):
     @property
     def changed(self) -> bool:
         """Whether a label or taint changes. Marking a node that is already right changes nothing that pods see."""
-        return bool(self.moves) or any(change.field != MARK_FIELD for change in self.changes)
+        return bool(self.moves) or any(change.target is not Target.MARK for change in self.changes)
 
 
 def is_loan(move: Move) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from slackwater.changes import Cause, Change, digest
+from slackwater.changes import Cause, Change, Target
 from slackwater.declaration.pools import Pool
-from slackwater.kube.marks import REVISION, decode_annotation, next_revision
+from slackwater.kube.marks import REVISION, Mark, next_revision
 from slackwater.kube.objects import FIELD_MANAGER, PREFIX, Metadata
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS, Definition, TideNodePool
@@ -19,8 +19,9 @@ INCARNATION = f"{PREFIX}incarnation"
 """Changes only when the object has gone. Pulumi cannot update a missing object, so it must know to create one."""
 
 
-class PoolMark(msgspec.Struct, frozen=True, kw_only=True):
-    version: int = 1
+class PoolMark(Mark, frozen=True, kw_only=True):
+    ANNOTATION = MARK
+
     stack: str
     digest: str
     created: bool
@@ -40,11 +41,11 @@ def plan_pool_object(
     pool: Pool, state: ClusterState, roles: Mapping[str, Role], *, stack: str, now: datetime
 ) -> PoolObjectPlan:
     live = state.by_key(TIDE_POOLS).get(pool.name)
-    applied = read_pool_mark(live.metadata) if live else None
-    mark = PoolMark(stack=stack, digest=digest(pool), created=applied.created if applied else live is None)
+    applied = PoolMark.read(live) if live else None
+    mark = PoolMark(stack=stack, digest=pool.digest, created=applied.created if applied else live is None)
     changes = list(_object_changes(pool, live, applied, mark))
     annotations = {
-        MARK: msgspec.json.encode(mark).decode(),
+        MARK: mark.encode(),
         REVISION: next_revision(live.metadata if live else None, differs=bool(changes), now=now),
         INCARNATION: _incarnation(live.metadata if live else None, now),
     }
@@ -68,10 +69,6 @@ def pool_status(roles: Mapping[str, str]) -> dict[str, dict[str, list[str]]]:
         "reserveNodes": {"onlineNodes": having(Role.RESERVE_ONLINE), "offlineNodes": having(Role.RESERVE_OFFLINE)},
         "tideNodes": {"nodes": having(Role.ONLINE, Role.OFFLINE)},
     }
-
-
-def read_pool_mark(metadata: Metadata) -> PoolMark | None:
-    return decode_annotation(metadata.annotations.get(MARK), PoolMark)
 
 
 def is_only_ours(crd: Definition) -> bool:
@@ -114,8 +111,18 @@ def _status_changes(live: TideNodePool, roles: Mapping[str, Role]) -> Iterator[C
             listed = sorted((live.status.get(group) or {}).get(name) or ())
             if listed != wanted:
                 old, new = (f"{len(nodes)} nodes" for nodes in (listed, wanted))
-                yield _change(live.name, f"status.{group}.{name}", old, new, Cause.DEMAND)
+                yield Change(
+                    kind=TIDE_POOLS.name,
+                    name=live.name,
+                    target=Target.STATUS,
+                    key=f"{group}.{name}",
+                    old=old,
+                    new=new,
+                    cause=Cause.DEMAND,
+                )
 
 
-def _change(name: str, field: str, old: str | None, new: str, cause: Cause, manager: str | None = None) -> Change:
-    return Change(kind=TIDE_POOLS.name, name=name, field=field, old=old, new=new, cause=cause, manager=manager)
+def _change(name: str, key: str, old: str | None, new: str, cause: Cause, manager: str | None = None) -> Change:
+    return Change(
+        kind=TIDE_POOLS.name, name=name, target=Target.FIELD, key=key, old=old, new=new, cause=cause, manager=manager
+    )

@@ -15,9 +15,9 @@ from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import mask_of
-from slackwater.scheduling.pod_index import UNBOUND
+from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod
-from slackwater.scheduling.simulate import EvictionOrder, Group, simulate
+from slackwater.scheduling.simulate import EvictionOrder, simulate
 from slackwater.text import listed
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
@@ -43,13 +43,13 @@ class _Room:
     allocation: Allocation
 
 
-def make_room(simulation: ReclaimSimulation, shortfall: Shortfall, *, may_reclaim: bool = True) -> list[Group]:
+def make_room(simulation: ReclaimSimulation, shortfall: Shortfall, *, may_reclaim: bool = True) -> list[ShapeGroup]:
     """Record the evictions and the reclaims that they need, and return the pods that must go on waiting."""
     context, stranded = simulation.context, shortfall.placement.stranded()
     if context.pause or not stranded:
         return stranded
     maker = _RoomMaker(simulation, shortfall, may_reclaim=may_reclaim)
-    return [Group(group.shape, pods, [UNBOUND] * len(pods)) for group in stranded if (pods := maker.serve(group))]
+    return [ShapeGroup(group.shape, pods, [UNBOUND] * len(pods)) for group in stranded if (pods := maker.serve(group))]
 
 
 class _RoomMaker:
@@ -60,7 +60,7 @@ class _RoomMaker:
         self._allowance = _Allowance(self._context)
         self._drains = Counter({pool: pool.drain_budget for pool in self._context.pools})
 
-    def serve(self, group: Group) -> list[Pod]:
+    def serve(self, group: ShapeGroup) -> list[Pod]:
         context, pods = self._context, group.pods
         since = min(refused_since(pod, context.now) for pod in pods)
         suitable = could_take(context, self._allocation, group.shape)

@@ -144,7 +144,7 @@ class ReclaimSimulation:
         requests = self.context.pod_index.requests
         left = sum((requests[:, group.shape.index] * len(group.pods) for group in stranded), np.zeros(len(requests)))
         for group in stranded:
-            shape, sources = group.shape, group.sources
+            shape, sources = group.shape, group.nodes
             while sources := sources[: place(allocation, shape, sources).count(NOWHERE)]:
                 emptied = self.all_opened(allocation, taken=[*taken, *more])
                 takers = emptied.fits(shape) & self.candidates & ~mask_of([*taken, *more], self.context.size)

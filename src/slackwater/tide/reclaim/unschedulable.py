@@ -7,8 +7,8 @@ that pod. A node that did not help is lent again, and is not tried twice.
 
 from datetime import datetime, timedelta
 
+from slackwater.scheduling.pod_index import ShapeGroup
 from slackwater.scheduling.shapes import Shape
-from slackwater.scheduling.simulate import Group
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, to_be_ended
 from slackwater.tide.state.context import PATIENCE, PlanningContext
@@ -29,7 +29,7 @@ def reclaim_for_unschedulable(simulation: ReclaimSimulation) -> None:
             _try_nodes(simulation, group, since)
 
 
-def _try_nodes(simulation: ReclaimSimulation, group: Group, since: datetime) -> None:
+def _try_nodes(simulation: ReclaimSimulation, group: ShapeGroup, since: datetime) -> None:
     context, fits = simulation.context, simulation.allocation.fits(group.shape)
     admitted = simulation.allocation.open_to(group.shape)
     suitable = [pool_node for node, pool_node in context.pool_nodes.items() if admitted[node]]

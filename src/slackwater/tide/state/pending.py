@@ -10,7 +10,7 @@ from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape
-from slackwater.scheduling.simulate import EvictionOrder, Group
+from slackwater.scheduling.simulate import EvictionOrder
 from slackwater.text import listed
 from slackwater.tide.model.plan import Waiting
 from slackwater.tide.model.pods import is_labelled_online
@@ -21,7 +21,7 @@ from slackwater.tide.state.pools import PoolState
 _LONG_WAIT = timedelta(minutes=5)
 
 
-def unbound(allocation: Allocation, groups: Iterable[ShapeGroup]) -> list[Group]:
+def unbound(allocation: Allocation, groups: Iterable[ShapeGroup]) -> list[ShapeGroup]:
     """The families' pods as pods with no node, hardest first."""
     pods = [(group.shape, pod) for group in groups for pod in group.pods]
     return EvictionOrder(allocation).groups([(UNBOUND, pods)], staying=allocation.taking)
@@ -41,11 +41,11 @@ def online_in_principle(context: PlanningContext, pool: PoolState) -> Mask:
     return context.mask(pool.having(Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE))
 
 
-def names(group: Group) -> str:
+def names(group: ShapeGroup) -> str:
     return listed([pod.key for pod in group.pods])
 
 
-def warn_of_unserved(context: PlanningContext, allocation: Allocation, group: Group) -> None:
+def warn_of_unserved(context: PlanningContext, allocation: Allocation, group: ShapeGroup) -> None:
     """Tell the pools that a waiting pod selects why no reclaim helps it."""
     takers = could_take(context, allocation, group.shape)
     for pool in _concerned(context, group.shape, group.pods[0]):

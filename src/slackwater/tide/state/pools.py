@@ -9,7 +9,7 @@ from slackwater.declaration.pools import Pool
 from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import has_labels
 from slackwater.text import listed
-from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, current_role, read_mark, recorded_owner
+from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, current_role, recorded_owner
 from slackwater.tide.model.plan import Outlook, Waiting
 from slackwater.tide.model.roles import POOL_LABEL, Role
 
@@ -111,7 +111,7 @@ def read_pool_state(
     pool = PoolState(declared=declared, rails=declared.rails.at(now), windows=windows)
     taken: dict[str, list[str]] = {}
     for index, node in enumerate(nodes):
-        mark = read_mark(node)
+        mark = NodeRoleMark.read(node)
         owner = _owner(node, mark, stack=stack)
         if not removed and has_labels(node.metadata.labels, declared.node_selector):
             pool.selected += 1
@@ -132,7 +132,7 @@ def read_pool_state(
 
 
 def belongs_elsewhere(node: Node, pool: Pool, *, stack: str) -> bool:
-    return not _may_take(_owner(node, read_mark(node), stack=stack), pool, stack=stack)
+    return not _may_take(_owner(node, NodeRoleMark.read(node), stack=stack), pool, stack=stack)
 
 
 def _may_take(owner: tuple[str, str] | None, pool: Pool, *, stack: str) -> bool:

@@ -1,18 +1,23 @@
 """The cluster as it will be once the writes that need no drain are made."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 
-from slackwater.kube.nodes import Node
+from slackwater.declaration.pools import Pool, is_offline
+from slackwater.kube.nodes import NODES, Node
+from slackwater.kube.selectors import has_labels
+from slackwater.kube.state import ClusterState
 from slackwater.scheduling.allocation import Allocation, Batch
 from slackwater.scheduling.arrays import Mask
 from slackwater.scheduling.node_filters import LabelsAndTaints, NodeTable
 from slackwater.tide.model.marks import FENCE
-from slackwater.tide.model.node_patch import NodePatch, labels_and_taints_patch, release_patch, unfence_patch
+from slackwater.tide.model.node_patch import NodePatch, labels_and_taints_patch, patch_for, release_patch, unfence_patch
+from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.model.pods import needs_online_label
-from slackwater.tide.model.roles import Role
+from slackwater.tide.model.roles import Role, role_labels
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
 
@@ -109,3 +114,29 @@ def serving(context: PlanningContext, nodes: NodeTable) -> Mask:
 
 def _after(node: Node, patch: NodePatch) -> LabelsAndTaints:
     return patch.labels_after(node), patch.taints_after(node)
+
+
+def project(state: ClusterState, plans: Iterable[PoolPlan], *, now: datetime) -> ClusterState:
+    """Return the cluster as it will be once the plans are applied, and each evicted pod is where they put it."""
+    live, nodes, places = state.by_key(NODES), {}, dict[str, str | None]()
+    for plan in plans:
+        for step in plan.goal.pending:
+            nodes[step.node] = patch_for(live[step.node], step, plan.goal, now=now).applied_to(live[step.node])
+        for move in plan.moves:
+            places |= move.evicts
+    return state.changed(nodes, places)
+
+
+def with_loans_reclaimed(state: ClusterState, pools: Iterable[Pool]) -> ClusterState:
+    """Return the cluster as it would be if every lent node of the pools were reclaimed."""
+    nodes, ended = {}, dict[str, str | None]()
+    for pool in pools:
+        lent = role_labels(Role.OFFLINE, pool=pool.name, keys=pool.keys)
+        names = set()
+        for node in (node for node in state.nodes if has_labels(node.metadata.labels, lent)):
+            patch = labels_and_taints_patch(node, Role.ONLINE, tainted=True, pool=pool, mark=None)
+            nodes[node.name] = patch.applied_to(node)
+            names.add(node.name)
+        offline = (group for group in state.pod_groups if is_offline(group.example, pool.keys))
+        ended |= {pod.key: None for group in offline for pod in group.pods if pod.spec.node_name in names}
+    return state.changed(nodes, ended)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Self
 
-from slackwater.scheduling.simulate import Group, Placement
+from slackwater.scheduling.pod_index import ShapeGroup
+from slackwater.scheduling.simulate import Placement
 
 _FOR_SEARCH = 11_000_000
 _MANY_PODS = 2500
@@ -28,7 +29,7 @@ class WorkBudget:
         """As a share of the whole."""
         return self._left / self._units
 
-    def spend(self, groups: Sequence[Group], *, nodes: int, by_profile: bool = False) -> bool:
+    def spend(self, groups: Sequence[ShapeGroup], *, nodes: int, by_profile: bool = False) -> bool:
         """Charge for one replay, and say whether there was anything left to pay with."""
         had = bool(self)
         self._left -= _cost(groups, nodes=nodes, by_profile=by_profile)
@@ -41,6 +42,6 @@ class WorkBudget:
         self._left -= units
 
 
-def _cost(groups: Sequence[Group], *, nodes: int, by_profile: bool = False) -> int:
+def _cost(groups: Sequence[ShapeGroup], *, nodes: int, by_profile: bool = False) -> int:
     per_group, per_pod = (60, 12) if by_profile else (40, 3)
     return (len(groups) + 3) * (per_group + nodes // 30) + per_pod * sum(len(group.pods) for group in groups)
