@@ -1,4 +1,4 @@
-"""What every planner reports, as typed values: the fields that it would write, and the objects that it must not.
+"""Typed values that every planner returns: the fields that it would write, and the objects that it must not.
 
 Code decides by these values and never by their text, which is in `report/messages.py`.
 """
@@ -58,16 +58,16 @@ class Conflict(StrEnum):
     """Who else writes an object."""
 
     KATALYST_RUNS_POOL = auto()
+    # Three signs that Katalyst's controller would claim the pool.
     KATALYST_POD = auto()
     KATALYST_FINALIZER = auto()
     KATALYST_LEASE = auto()
-    """These three are signs that Katalyst's controller would claim the pool."""
     POOL_STACK = auto()
     MID_STACK = auto()
+    # Three conflicts with koord-manager.
     MID_OWNED = auto()
     MID_REWRITTEN = auto()
     MID_DELETED = auto()
-    """These three are by Koordinator's manager."""
     DEPLOYMENT_STACK = auto()
     DEPLOYMENT_RECONCILER = auto()
     DEPLOYMENT_NOT_ADOPTED = auto()

@@ -1,14 +1,14 @@
-"""Errors that are meant for a person."""
+"""Errors that are shown to the user."""
 
 from typing import Any
 
 
 class SlackwaterError(Exception):
-    """A failure whose message says everything, so it is shown without a traceback."""
+    """An expected failure, shown without a traceback."""
 
 
 class PartlyWrittenError(SlackwaterError):
-    """A writer failed after some of its writes, which the state must remember so that they can be removed later."""
+    """A writer failed partway. The state records what it `achieved`, so that this can be removed later."""
 
     def __init__(self, message: str, *, achieved: Any) -> None:
         super().__init__(message)

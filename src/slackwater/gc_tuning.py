@@ -1,4 +1,4 @@
-"""Python's garbage collector, in a process that builds a large cluster's objects."""
+"""Tunes Python's garbage collector for large clusters."""
 
 import atexit
 import gc
@@ -7,6 +7,6 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 def reduce_gc() -> None:
-    """Nearly all that a run builds lives until it ends, so looking for garbage often, or at the end, finds none."""
+    """Collect rarely, and not at exit: nearly every object lives until the run ends."""
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

@@ -36,15 +36,10 @@ def read_live(
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
         host_read = threads.submit(read, host, HOST_KINDS) if host else None
-        reads = {
-            each.name: threads.submit(
-                read,
-                each.context,
-                kinds or kinds_to_read(declaration, each),
-                reader=readers.get(each.name, Client.list),
-            )
-            for each in declaration.clusters
-        }
+        reads = {}
+        for cluster in declaration.clusters:
+            wanted, reader = kinds or kinds_to_read(declaration, cluster), readers.get(cluster.name, Client.list)
+            reads[cluster.name] = threads.submit(read, cluster.context, wanted, reader=reader)
     clusters = {name: future.result() for name, future in reads.items()}
     snapshot = Snapshot(clusters=clusters, host=if_healthy(host_read.result()) if host_read else None)
     if not snapshot.reachable:
@@ -54,7 +49,7 @@ def read_live(
 
 
 def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
-    def load(subject: str, file: str, kinds: tuple[Kind[Any], ...]) -> ClusterState | Unreachable:
+    def load(subject: str, file: str, kinds: Sequence[Kind[Any]]) -> ClusterState | Unreachable:
         if not (folder / file).is_file():
             raise SlackwaterError(f"the snapshot has no file for {subject}: {folder / file} is missing")
         return load_state(folder / file, kinds)
@@ -63,12 +58,12 @@ def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
         cluster.name: load(f"the cluster {cluster.name}", f"{cluster.name}.json", kinds_to_read(declaration, cluster))
         for cluster in declaration.clusters
     }
-    host = load("the host", _HOST_FILE, tuple(HOST_KINDS)) if declaration.host_context else None
+    host = load("the host", _HOST_FILE, HOST_KINDS) if declaration.host_context else None
     return Snapshot(clusters=clusters, host=host)
 
 
 def locate(value: object, folder: Path) -> str:
-    """`file:line` of a value in a snapshot. Quantities are parsed when a planner needs them, long after loading."""
+    """Find a value's `file:line` in a snapshot. Quantities are parsed lazily, so their errors have no position."""
     written = json.dumps(value, ensure_ascii=False).encode()
     for file in sorted(folder.glob("*.json")):
         before, found, _ = file.read_bytes().partition(written)
@@ -86,6 +81,6 @@ def save_snapshot(snapshot: Snapshot, folder: Path) -> None:
 
 
 def kinds_to_read(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
-    # Tide's and Mid's kinds are read even where neither is declared: a snapshot may meet a later declaration, and to
-    # that an absent kind would mean no budgets.
+    # Read tide's and Mid's kinds even where neither is declared. A snapshot may be planned with a later declaration,
+    # which would take a missing kind to mean that there are no PodDisruptionBudgets.
     return tuple(dict.fromkeys([*TIDE_KINDS, TIDE_POOL_CRDS, *MID_KINDS, *member_kinds(declaration, cluster)]))

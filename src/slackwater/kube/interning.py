@@ -1,7 +1,6 @@
-"""Lets the pods of one workload share what they have in common, which is nearly everything.
+"""Makes the pods of one workload share their equal parts, which is nearly everything.
 
-That takes a fifth of the memory, and comparing two pods' parts becomes comparing their addresses. It is safe because
-nothing changes a view once it has been read.
+This takes a fifth of the memory, and makes comparisons fast. It is safe because views never change once read.
 """
 
 from collections.abc import Callable
@@ -14,12 +13,12 @@ from slackwater.kube.pods import Pod, PodSpec
 
 _SPEC_PARTS = tuple(name for name in PodSpec.__struct_fields__ if name != "node_name")
 _METADATA_PARTS = ("namespace", "labels", "annotations", "owner_references")
-# Steps of a start-up. Whether a pod is scheduled and ready is said by two other conditions.
+# Start-up steps that nothing reads. PodScheduled and Ready are kept.
 _UNREAD_CONDITIONS = frozenset({"PodReadyToStartContainers", "Initialized", "ContainersReady"})
 
 
 def interner(kind: Kind[ObjectT]) -> Callable[[ObjectT], ObjectT]:
-    """A function to pass each object of one list through, as soon as it has been decoded."""
+    """Return a function to call on each object of one list, as soon as it is decoded."""
     share: Callable[[Any], Any] = _PodInterner().share if kind.view is Pod else lambda item: item
     return share
 

@@ -1,14 +1,13 @@
-"""Persistent volumes, their claims and classes, and nodes' attach limits: only what ties a pod to some nodes.
-
-Pod disruption budgets.
-
-Leases, by which a leader shows that it is alive.
-"""
+"""Views of PodDisruptionBudgets, Leases, and the storage objects that tie a pod to some nodes."""
 
 from datetime import datetime
 
 from slackwater.kube.objects import Kind, Object, View
 from slackwater.kube.selectors import LabelSelector, NodeSelector
+
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+OUR_NAMESPACE = "kube-system"
+"""Slackwater's Leases are here, beside those of Kubernetes' controllers, because every cluster has it."""
 
 
 class BudgetSpec(View, frozen=True, kw_only=True):
@@ -36,10 +35,6 @@ class Budget(Object, frozen=True, kw_only=True):
 BUDGETS = Kind(api_version="policy/v1", name="PodDisruptionBudget", plural="poddisruptionbudgets", view=Budget)
 
 
-OUR_NAMESPACE = "kube-system"
-"""Holds our leases, as it does those of Kubernetes' own controllers. Every cluster has it."""
-
-
 class LeaseSpec(View, frozen=True, kw_only=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
@@ -57,7 +52,7 @@ class Lease(Object, frozen=True, kw_only=True):
 
 
 def lease_time(moment: datetime) -> str:
-    """The API server wants exactly six decimals."""
+    """Format a MicroTime, for which the API server requires exactly six decimals."""
     return moment.isoformat(timespec="microseconds")
 
 
@@ -69,9 +64,6 @@ LEASES = Kind(
     # Every node has a lease too.
     field_selector="metadata.namespace!=kube-node-lease",
 )
-
-
-DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 class VolumeNodeAffinity(View, frozen=True, kw_only=True):

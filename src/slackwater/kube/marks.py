@@ -1,10 +1,4 @@
-"""JSON in annotations, where anyone who may edit the object can have put anything.
-
-The token that makes Pulumi's Kubernetes provider see a hand edit.
-
-That provider compares a program with Pulumi's state and not with the cluster. So the program echoes a token kept on
-the object while the object is right, and offers a new one when it is not.
-"""
+"""Annotations that Slackwater writes: JSON marks, and the revision token."""
 
 from datetime import datetime
 from typing import ClassVar, Literal, Self, TypeVar
@@ -13,6 +7,7 @@ import msgspec
 
 from slackwater.kube.objects import PREFIX, Metadata, Object
 
+REVISION = f"{PREFIX}revision"
 ValueT = TypeVar("ValueT")
 
 
@@ -39,9 +34,10 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return msgspec.json.encode(self, order="deterministic").decode()
 
 
-REVISION = f"{PREFIX}revision"
-
-
 def next_revision(live: Metadata | None, *, differs: bool, now: datetime) -> str:
+    """Return the token that makes Pulumi's Kubernetes provider repair a manual edit.
+
+    That provider diffs against Pulumi's state and not the cluster, so the token changes whenever the object `differs`.
+    """
     kept = None if live is None or differs else live.annotations.get(REVISION)
     return kept or now.isoformat()

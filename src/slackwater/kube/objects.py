@@ -1,9 +1,7 @@
-"""What all typed views share.
+"""The base of all typed views of Kubernetes objects.
 
-A view names only the fields that Slackwater reads. Decoding skips the rest, which makes reading fast and keeps
-anything secret out of snapshots.
-
-To Kubernetes, a key whose value is null is a key left out.
+A view names only the fields that Slackwater reads. Decoding skips the rest, which makes reading fast and keeps anything
+secret out of snapshots.
 """
 
 from dataclasses import dataclass
@@ -65,22 +63,21 @@ class ManagedFields(View, frozen=True, kw_only=True):
 
 
 class ManagedMetadata(Metadata, frozen=True, kw_only=True):
-    """Metadata of the kinds that we write, where it matters who else did."""
+    """Metadata with managedFields, for the kinds that Slackwater writes."""
 
     managed_fields: tuple[ManagedFields, ...] = ()
 
     def managers_of(self, *path: str) -> list[str]:
         """The field managers that own the field at `path`, such as `("metadata", "labels", "zone")`."""
-        return [entry.manager for entry in self.managed_fields if _holds(entry.fields(), path)]
+        return [entry.manager for entry in self.managed_fields if _has_path(entry.fields(), path)]
 
     def editor_of(self, *path: str) -> str | None:
-        """Who other than us owns the field. A deleted field has no owner, so its editor is unknown."""
-
+        """Return another manager of the field. A deleted field has no manager, so its editor is unknown."""
         return next((manager for manager in self.managers_of(*path) if manager != FIELD_MANAGER), None)
 
 
-def _holds(fields: dict[str, Any], path: tuple[str, ...]) -> bool:
-    return not path or (f"f:{path[0]}" in fields and _holds(fields[f"f:{path[0]}"], path[1:]))
+def _has_path(fields: dict[str, Any], path: tuple[str, ...]) -> bool:
+    return not path or (f"f:{path[0]}" in fields and _has_path(fields[f"f:{path[0]}"], path[1:]))
 
 
 class Condition(View, frozen=True, kw_only=True):
@@ -118,7 +115,7 @@ class Kind(Generic[ObjectT]):
     """Served by a CRD, so a cluster may lack it. For any other kind, a 404 is an error and never an empty list."""
     field_selector: str = ""
     label_selector: str = ""
-    """These two narrow a live read to the objects that matter."""
+    """The two selectors narrow a live read to the objects that matter."""
     annotations: tuple[str, ...] = ()
     """Foreign annotations that planners read. Snapshots keep only these and ours: others can hold secrets."""
 
@@ -136,6 +133,7 @@ NAMESPACES = Kind(api_version="v1", name="Namespace", plural="namespaces", view=
 
 
 def without_nulls(data: Any) -> Any:
+    """Drop keys whose value is null, which Kubernetes treats as absent."""
     if isinstance(data, dict):
         return {key: without_nulls(value) for key, value in data.items() if value is not None}
     return [without_nulls(item) for item in data] if isinstance(data, list) else data

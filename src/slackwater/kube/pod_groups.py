@@ -23,7 +23,7 @@ _CONDITION = attrgetter("type", "status", "reason")
 
 @dataclass(frozen=True, slots=True)
 class PodGroup:
-    """Like pods. Whatever a planner finds true of the first is true of all. They are all bound, or all unbound."""
+    """Pods that planners can treat alike, by looking at the first. They are all bound, or all unbound."""
 
     pods: list[Pod]
     nodes: list[str]
@@ -84,11 +84,11 @@ def requested(groups: Iterable[PodGroup], nodes: Collection[str]) -> Amounts:
 
 
 def _eviction_annotations(pod: Pod) -> tuple[object, ...]:
-    notes = pod.metadata.annotations
-    protection = notes.get(DO_NOT_DISRUPT)
-    # A protection for some time ends for each pod by its own age.
+    annotations = pod.metadata.annotations
+    protection = annotations.get(DO_NOT_DISRUPT)
+    # A do-not-disrupt duration ends at a different time for each pod.
     since = pod.status.start_time if protection not in (None, "true") else None
-    return notes.get(SAFE_TO_EVICT), notes.get(SAFE_VOLUMES), protection, since, MIRROR in notes
+    return annotations.get(SAFE_TO_EVICT), annotations.get(SAFE_VOLUMES), protection, since, MIRROR in annotations
 
 
 def _unbound_traits(pod: Pod) -> tuple[object, ...]:
@@ -97,7 +97,7 @@ def _unbound_traits(pod: Pod) -> tuple[object, ...]:
 
 
 def portable_spec(pod: Pod) -> PodSpec:
-    """Without the pod's node, which a DaemonSet also writes into the node affinity of each of its pods."""
+    """Return the spec without the pod's node, which a DaemonSet also writes into the node affinity."""
     spec, owners = pod.spec, pod.metadata.owner_references
     if spec.affinity and spec.node_name and owners and owners[0].kind == "DaemonSet":
         return replace(spec, node_name="", affinity=replace(spec.affinity, node_affinity=None))

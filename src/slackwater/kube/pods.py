@@ -1,6 +1,6 @@
-"""Pods: what the scheduler and the Eviction API look at, and never an environment, a command or an image.
+"""The view of a Pod, and its effective resource requests.
 
-What a pod takes from a node.
+The view has what the scheduler and the Eviction API read, and never an environment, a command or an image.
 """
 
 import re
@@ -212,10 +212,10 @@ PODS = Kind(
 
 
 def effective_requests(spec: PodSpec) -> Amounts:
-    """The scheduler's figure: containers and sidecars, or the peak during start-up, plus overhead.
+    """Return what the scheduler counts: containers and sidecars, or the peak during start-up, plus overhead.
 
-    A limit without a request is the request, as the API server would default it, so a template gives the same figure
-    as its pods. Resources that come to zero are left out.
+    A limit without a request is the request, as the API server would default it, so a template gives the same figure as
+    its pods. Resources that come to zero are left out.
     """
     size = PodSpec(
         containers=spec.containers,
@@ -228,20 +228,20 @@ def effective_requests(spec: PodSpec) -> Amounts:
 
 @lru_cache(maxsize=4096)
 def _add_up_requests(encoded: bytes) -> Amounts:
-    """Takes the spec as bytes so that it can be cached: most pods share their size with many others."""
+    """Take the spec as bytes so that it can be cached: most pods have the same size as many others."""
     spec = msgspec.msgpack.decode(encoded, type=PodSpec)
     running: Counter[str] = Counter()
     start_up_peak: Counter[str] = Counter()
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            running += _asked(container.resources)
+            running += _requests_or_limits(container.resources)
         else:
-            start_up_peak |= running + _asked(container.resources)
+            start_up_peak |= running + _requests_or_limits(container.resources)
     for container in spec.containers:
-        running += _asked(container.resources)
+        running += _requests_or_limits(container.resources)
     total = running | start_up_peak
     if spec.resources:
-        for resource, thousandths in _asked(spec.resources).items():
+        for resource, thousandths in _requests_or_limits(spec.resources).items():
             # A pod-level limit stands in for the request only where no container asks for the resource.
             if resource in spec.resources.requests or resource not in total:
                 total[resource] = thousandths
@@ -250,7 +250,7 @@ def _add_up_requests(encoded: bytes) -> Amounts:
 
 
 def resized(spec: PodSpec, pod: Pod) -> PodSpec:
-    """`spec` with the requests that the scheduler counts during an in-place resize: the larger of old and new.
+    """Return `spec` with the requests that count during an in-place resize: the larger of old and new.
 
     A size that the kubelet has found infeasible does not count.
     """
@@ -263,17 +263,17 @@ def resized(spec: PodSpec, pod: Pod) -> PodSpec:
     def sized(container: Container) -> Container:
         if (actual := running.get(container.name)) is None or actual.resources is None:
             return container
-        asked = _asked(container.resources)
+        asked = _requests_or_limits(container.resources)
         held = _thousandths(actual.resources.requests) | _thousandths(actual.allocated_resources or {})
         if (counted := held if infeasible else held | asked) == +asked:
             return container
         return replace(container, resources=Resources(requests={name: f"{each}m" for name, each in counted.items()}))
 
-    starters = (sized(each) if each.restart_policy == "Always" else each for each in spec.init_containers)
-    return replace(spec, containers=tuple(map(sized, spec.containers)), init_containers=tuple(starters))
+    init_containers = (sized(each) if each.restart_policy == "Always" else each for each in spec.init_containers)
+    return replace(spec, containers=tuple(map(sized, spec.containers)), init_containers=tuple(init_containers))
 
 
-def _asked(resources: Resources) -> Counter[str]:
+def _requests_or_limits(resources: Resources) -> Counter[str]:
     return _thousandths(resources.limits | resources.requests)
 
 

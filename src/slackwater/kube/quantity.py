@@ -16,7 +16,7 @@ Amounts = dict[str, int]
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _BINARY_CAP = Fraction((2**63 - 1) * 1000)
-# The API server also takes a suffix without a number, for zero. That is a template left unfilled, so it is refused.
+# The API server reads a suffix without a number as zero. That is probably an unfilled template, so it is refused.
 _QUANTITY = re.compile(
     r"([+-]?(?:[0-9]{1,99}(?:\.[0-9]{,99})?|\.[0-9]{1,99}))(?:([KMGTPE]i)|[eE]([+-]?0{,9}[0-9]{1,3})|([numkMGTPE]?))"
 )
@@ -30,7 +30,7 @@ class QuantityError(SlackwaterError, ValueError):
 
 @lru_cache(maxsize=65536)
 def milli(quantity: Quantity) -> int:
-    """The quantity in thousandths, rounded away from zero like Kubernetes' `MilliValue`."""
+    """Return the quantity in thousandths, rounded away from zero like Kubernetes' `MilliValue`."""
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if not match:
         raise QuantityError(f"{quantity!r} is not a Kubernetes quantity, such as 500m, 2 or 1.5Gi", quantity)
@@ -43,12 +43,12 @@ def milli(quantity: Quantity) -> int:
 
 
 def whole(quantity: Quantity) -> int:
-    """The quantity in whole units, rounded away from zero like Kubernetes' `Value`."""
+    """Return the quantity in whole units, rounded away from zero like Kubernetes' `Value`."""
     return _to_whole(milli(quantity))
 
 
 def from_milli(resource: str, thousandths: int) -> int:
-    """Thousandths of a resource, in the scheduler's unit for it."""
+    """Convert thousandths of a resource to the scheduler's unit for it."""
     return thousandths if resource == "cpu" else _to_whole(thousandths)
 
 
@@ -57,7 +57,7 @@ def amounts(quantities: Mapping[str, Quantity]) -> Amounts:
 
 
 def format_amount(resource: str, amount: int) -> str:
-    """An amount in the scheduler's unit, as an exact quantity that a person can read."""
+    """Format an amount in the scheduler's unit as an exact, readable quantity."""
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and ("memory" in resource or "storage" in resource or resource.startswith("hugepages-")):

@@ -1,4 +1,4 @@
-"""What was read from the clusters: the planner's only knowledge of them."""
+"""The objects that were read from the clusters, which are all that the planners know of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -18,7 +18,7 @@ class ClusterState:
 
     def __init__(self, objects: Mapping[Kind[Any], Iterable[Object]], *, unhealthy: str | None = None) -> None:
         self.unhealthy = unhealthy
-        """What `/healthz` said, where it failed though the objects could be read."""
+        """The error from `/healthz`, if it failed although the objects could be read."""
         order = attrgetter("metadata.namespace", "metadata.name")
         self.objects: Mapping[Kind[Any], Sequence[Any]] = {
             kind: sorted(items, key=order) for kind, items in objects.items()
@@ -37,7 +37,7 @@ class ClusterState:
 
     @cached_property
     def pods(self) -> Sequence[Pod]:
-        """The pods that take room, or wait for some. Finished pods do neither."""
+        """The pods that have not finished."""
         return [pod for pod in self.all(PODS) if not pod.finished]
 
     @cached_property
@@ -55,7 +55,7 @@ class ClusterState:
         return later
 
     def pods_on(self, node: str) -> Sequence[Pod]:
-        """The unfinished pods bound to a node; for `""`, the unbound ones."""
+        """Return the unfinished pods on a node, or the unbound ones for `""`."""
         return self._pods_by_node.get(node, ())
 
     @cached_property
@@ -72,11 +72,11 @@ class Unreachable:
 
     cause: str
     refused: bool = False
-    """Not simply down: the credentials or kubeconfig are at fault, or it is up and fails a read. The run fails."""
+    """True if it is not simply down: the credentials or kubeconfig are wrong, or a read failed. This fails the run."""
 
 
 def if_healthy(state: ClusterState | Unreachable) -> ClusterState | Unreachable:
-    """For work that is not urgent, a cluster whose `/healthz` fails counts as unreachable."""
+    """Treat a cluster whose `/healthz` fails as unreachable, for work that is not urgent."""
     return Unreachable(state.unhealthy) if isinstance(state, ClusterState) and state.unhealthy else state
 
 

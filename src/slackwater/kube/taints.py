@@ -6,7 +6,7 @@ from slackwater.kube.objects import View
 
 
 class Taint(View, frozen=True, kw_only=True):
-    """For reading. A writer copies other people's taints as raw JSON, so that no field of theirs is lost."""
+    """Read-only. Writers copy other people's taints as raw JSON, so that no field is lost."""
 
     key: str
     value: str = ""

@@ -1,7 +1,4 @@
-"""TideNodePool objects as they are in a cluster, and their CRD.
-
-A lean TideNodePool CRD, for clusters that do not run Katalyst.
-"""
+"""The view of a TideNodePool, and a minimal CRD for clusters that do not run Katalyst."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
-"""The controllers that make pods. No view holds an environment value, a command or an argument."""
+"""Views of the controllers that create pods. None holds an environment value, a command or an argument."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from slackwater.kube.objects import Kind, ManagedMetadata, Metadata, Object, View
 from slackwater.kube.pods import Pod, PodSpec, Resources
@@ -103,7 +103,7 @@ class DaemonSet(Object, frozen=True, kw_only=True):
     spec: _DaemonSetSpec = _DaemonSetSpec()
 
     def pod(self) -> Pod:
-        """The pod that it would start on a node."""
+        """Return the pod that it would start on a node."""
         template = self.spec.template
         metadata = Metadata(name=self.name, namespace=self.metadata.namespace, labels=template.metadata.labels)
         return Pod(metadata=metadata, spec=template.spec)
@@ -121,7 +121,7 @@ REPLICA_SETS = Kind(
     name="ReplicaSet",
     plural="replicasets",
     view=Replicated,
-    # A Deployment speaks for its own, of which it keeps ten.
+    # Skip those of Deployments, which keep ten each and give the same information.
     label_selector=f"!{TEMPLATE_HASH}",
 )
 STATEFUL_SETS = Kind(api_version="apps/v1", name="StatefulSet", plural="statefulsets", view=Replicated)
@@ -133,6 +133,13 @@ class WorkloadName(NamedTuple):
     namespace: str
     name: str
 
+    @classmethod
+    def parse(cls, identifier: str) -> Self:
+        """Read the `Kind namespace/name` form that plans store."""
+        kind, _, key = identifier.partition(" ")
+        namespace, _, name = key.partition("/")
+        return cls(kind, namespace, name)
+
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -142,7 +149,7 @@ class WorkloadName(NamedTuple):
 
 
 def workload_of(pod: Pod) -> WorkloadName:
-    """The object that a person would edit to change the pod."""
+    """Return the object that a person would edit to change the pod."""
     metadata = pod.metadata
     if (controller := metadata.controller) is None:
         return WorkloadName("Pod", metadata.namespace, metadata.name)

@@ -1,4 +1,4 @@
-"""What the base of a change would do to the same clusters, so that a review can tell the change's own effects."""
+"""Plans a pull request's base revision on the same snapshot, so that a review can show what the change causes."""
 
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from slackwater.plan.planner import plan
 
 
 def covering(head: Declaration, base: Declaration) -> Declaration:
-    """A declaration to read a snapshot by, so that it also holds what the base's plugins read."""
+    """Return `head` with the base's resource plugins added, so that one snapshot serves both plans."""
     plugins = {cluster.name: cluster.resource_plugins for cluster in base.clusters}
     clusters = tuple(
         replace(each, resource_plugins=tuple(dict.fromkeys(each.resource_plugins + plugins.get(each.name, ()))))

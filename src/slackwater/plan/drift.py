@@ -1,9 +1,6 @@
-"""A plan's changes, sorted by their causes.
+"""Finds drift: sorts a plan's changes by cause, and looks for overdue reclaims and Mid withdrawals."""
 
-Reclaims and Mid withdrawals that have been called for so long that nothing can be reconciling.
-"""
-
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -19,12 +16,14 @@ from slackwater.kube.objects import Condition
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
-from slackwater.plan.model import ClusterPlan, Plan
+from slackwater.plan.model import Plan
 from slackwater.text import listed
 from slackwater.tide.model.marks import NodeRoleMark
 from slackwater.tide.model.node_patch import labels_and_taints_patch, node_changes
-from slackwater.tide.model.plan import PoolPlan, serves_demand
+from slackwater.tide.model.plan import serves_demand
 from slackwater.tide.planner import plan_tide
+
+_OVERDUE_AFTER = timedelta(minutes=5)
 
 
 class Finding(NamedTuple):
@@ -40,7 +39,7 @@ class Drift(msgspec.Struct, frozen=True, kw_only=True):
     waiting: list[str]
     """Online pods that have waited for minutes while nodes are kept for offline work."""
     moved: list[Finding]
-    """Demand and metrics. Not drift: the next run follows them."""
+    """Changes caused by demand or metrics. They are not drift: the next run applies them."""
     unchecked: list[str]
     """The clusters that are down or unhealthy."""
 
@@ -56,7 +55,8 @@ def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drif
     overdue: list[str] = []
     for cluster in declaration.clusters:
         if state := snapshot.reachable.get(cluster.name):
-            overdue += [f"{cluster.name}: {line}" for line in late_moves(cluster, state, plan)]
+            late = (*_late_reclaims(cluster, state, plan), *_late_withdrawals(cluster, plan))
+            overdue += [f"{cluster.name}: {line}" for line in late]
             findings[Cause.EDIT] += _unrepaired_edits(cluster.name, state, plan.written)
     return Drift(
         plan=plan,
@@ -76,7 +76,7 @@ def _unhealthy(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _unrepaired_edits(cluster: str, state: ClusterState, plan: Plan) -> Iterator[Finding]:
-    """An edit that the plan agrees with, or cannot undo, is none of its changes. Someone made it all the same."""
+    """Yield the manual edits that are not among the plan's changes, as it agrees with them or cannot undo them."""
     nodes = state.by_key(NODES)
     for pool in plan.clusters[cluster].pools.values():
         reported = {(change.name, change.target, change.key) for change in pool.changes}
@@ -89,18 +89,10 @@ def _unrepaired_edits(cluster: str, state: ClusterState, plan: Plan) -> Iterator
                         yield Finding(cluster, change)
 
 
-GRACE = timedelta(minutes=5)
-
-
-def late_moves(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
-    written = plan.written.clusters[cluster.name]
-    yield from _late_reclaims(cluster, state, written.pools, plan)
-    yield from _late_withdrawals(written, plan.now)
-
-
-def _late_reclaims(cluster: Cluster, state: ClusterState, pools: Mapping[str, PoolPlan], plan: Plan) -> Iterator[str]:
+def _late_reclaims(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
+    pools = plan.written.clusters[cluster.name].pools
     reclaims = {name: moves for name, pool in pools.items() if (moves := list(filter(serves_demand, pool.moves)))}
-    late = _pools_in_need_since(plan.now - GRACE, cluster, state, stack=plan.stack) if reclaims else ()
+    late = _pools_in_need_since(plan.now - _OVERDUE_AFTER, cluster, state, stack=plan.stack) if reclaims else ()
     for name, moves in reclaims.items():
         if name in late:
             yield f"pool {name}: the reclaim of {listed([move.node for move in moves])} is overdue: {moves[0].reason}"
@@ -109,8 +101,8 @@ def _late_reclaims(cluster: Cluster, state: ClusterState, pools: Mapping[str, Po
 def _pools_in_need_since(then: datetime, cluster: Cluster, state: ClusterState, *, stack: str) -> set[str]:
     old_pods = [pod for pod in state.pods if not _changed_since(then, pod.status.conditions, "PodScheduled")]
     as_it_was = ClusterState({**state.objects, PODS: old_pods, NODES: [_as_of(then, node) for node in state.nodes]})
-    # In that state, the room of pods that have since been replaced looks free. So those that have waited all along are
-    # also tried against the pods of now, and without the guard rails, which may only just have come to need a node.
+    # In that state, the capacity of pods that were since replaced looks free. So also try the pods that waited all
+    # along against the current pods, without the guard rails, which may only just have started to need a node.
     waiting = [pod for pod in old_pods if not pod.spec.node_name]
     still_waiting = ClusterState(
         {**state.objects, PODS: [*waiting, *(pod for pod in state.pods if pod.spec.node_name)]}
@@ -125,7 +117,7 @@ def _without_margins(rails: GuardRails) -> GuardRails:
 
 
 def _as_of(then: datetime, node: Node) -> Node:
-    """A node that has failed or been cordoned since, back in service."""
+    """Return the node back in service, if it has failed or been cordoned since `then`."""
     failed = not node.ready and _changed_since(then, node.status.conditions, "Ready")
     cordoning = node.metadata.managers_of("spec", "unschedulable") if node.spec.unschedulable else ()
     cordoned = any(each.manager in cordoning and (each.time or then) > then for each in node.metadata.managed_fields)
@@ -140,15 +132,15 @@ def _changed_since(then: datetime, conditions: Iterable[Condition], kind: str) -
     return any(each.type == kind and (each.last_transition_time or then) > then for each in conditions)
 
 
-def _late_withdrawals(cluster: ClusterPlan, now: datetime) -> Iterator[str]:
-    if (mid := cluster.mid) is None:
+def _late_withdrawals(cluster: Cluster, plan: Plan) -> Iterator[str]:
+    if (mid := plan.written.clusters[cluster.name].mid) is None:
         return
+    deadline = plan.now - _OVERDUE_AFTER
     withdrawn = {
         change.name
         for change in mid.changes
         if change.cause is Cause.DEMAND and change.key in (MID_CPU, MID_MEMORY) and change.new is None
     }
-    # Nothing tells when a NodeMetric went, so that withdrawal may be as late as any.
-    late = sorted(node for node in withdrawn if node not in mid.stale_since or mid.stale_since[node] < now - GRACE)
-    if late:
+    # Nothing records when a NodeMetric was deleted, so such a withdrawal always counts as overdue.
+    if late := sorted(node for node in withdrawn if node not in mid.stale_since or mid.stale_since[node] < deadline):
         yield f"the withdrawal of Mid from {listed(late)} is overdue: there are no fresh metrics"

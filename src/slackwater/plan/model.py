@@ -28,7 +28,7 @@ class ClusterPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     errors: tuple[str, ...] = ()
 
     def written(self, observed: Collection[Part]) -> "ClusterPlan":
-        """Without what is only reported."""
+        """Return the plan without the `observed` parts, except for their reclaims and Mid withdrawals."""
         tide, mid = Part.TIDE not in observed, Part.MID not in observed
         return replace(
             self,
@@ -53,9 +53,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel", dict=True)
     """What the policy rules judge, by subject."""
     violations: tuple[Violation, ...] = ()
     observed: tuple[Part, ...] = ()
-    """These parts are reported, and not written."""
+    """The parts that `observeOnly` names. They are reported but not written."""
     is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
-    """It covers only some of the stack's clusters, and says nothing of the others."""
+    """A reclaim-only plan may cover only some of the stack's clusters."""
 
     @property
     def forbidden(self) -> bool:
@@ -73,11 +73,15 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel", dict=True)
         return replace(self, clusters=clusters, workloads=workloads)
 
     def changes(self) -> Iterator[tuple[str, Change]]:
-        """Every change that will be written, with the cluster that it concerns."""
+        """Yield every change that will be written, with its cluster."""
         for name, cluster in self.written.clusters.items():
             yield from ((name, change) for change in cluster.changes())
         for key, workload in self.written.workloads.items():
             yield from ((change.name, replace(change, name=key)) for change in workload.changes)
+
+    def pools(self) -> dict[str, PoolPlan]:
+        """Return every pool's plan, by `cluster/pool`."""
+        return {f"{name}/{key}": pool for name, each in self.clusters.items() for key, pool in each.pools.items()}
 
     def long_waits(self) -> Iterator[str]:
         for name, cluster in self.clusters.items():

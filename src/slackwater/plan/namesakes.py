@@ -1,4 +1,4 @@
-"""Tells that another repository's stack has this one's name. Marks hold only the name, so Pulumi's state must tell."""
+"""Detects a stack of the same name in another repository, by comparing the marks with Pulumi's state."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -18,11 +18,11 @@ class Recorded(NamedTuple):
 
 
 class Stray(NamedTuple):
-    """Something with the stack's mark, which the plan takes away though this stack never applied it."""
+    """An object with the stack's mark that the plan would remove, although this stack never applied it."""
 
     subject: str
     is_written: bool
-    """Otherwise it only shows in the plan, since Pulumi deletes no more than its state holds."""
+    """False if the removal only shows in the plan, since Pulumi deletes only what its state holds."""
 
 
 def find_strays(plan: Plan, recorded: Recorded) -> Iterator[Stray]:

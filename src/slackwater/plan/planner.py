@@ -1,4 +1,4 @@
-"""Joins the three planners into one plan. No I/O, no clock and no Pulumi."""
+"""Joins the tide, Mid and federation planners into one plan."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
@@ -35,9 +35,9 @@ def plan(
     rebalance: bool = False,
     reclaim_only: bool = False,
 ) -> Plan:
-    """Tide, then Mid, then each member's summary and the splits, which count what the first two decided.
+    """Plan tide, then Mid, then the federation on the clusters as those two leave them, and judge the result.
 
-    With `reclaim_only`, as in a cluster that is unhealthy, nodes only come back and Mid is only withdrawn.
+    With `reclaim_only`, and in an unhealthy cluster, nodes are only reclaimed and Mid is only withdrawn.
     """
     states, observed = snapshot.reachable, declaration.observe_only
     readable = [(cluster, states[cluster.name]) for cluster in declaration.clusters if cluster.name in states]
@@ -84,11 +84,9 @@ def _plan_cluster(
     mid = _plan_mid(cluster, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
     whole = ClusterPlan(unreachable=None, pools=pools, pool_objects=pool_objects, mid=mid, member=_NO_MEMBER)
     written = whole.written(observed).pools
-    return replace(
-        whole,
-        warnings=tuple(_cluster_warnings(state, written, stack=stack, now=now)),
-        errors=tuple(_abandoned(state, [name for name in pools if pools[name].removed and name not in written], stack)),
-    )
+    unreleased = [name for name, pool in pools.items() if pool.removed and name not in written]
+    warnings = tuple(_cluster_warnings(state, written, stack=stack, now=now))
+    return replace(whole, warnings=warnings, errors=tuple(_unreleased_pool_errors(state, unreleased, stack)))
 
 
 def _plan_federation(declaration: Declaration, snapshot: Snapshot, written: Plan, *, rebalance: bool) -> FederationPlan:
@@ -114,7 +112,7 @@ def _plan_pools(
 ) -> dict[str, PoolPlan]:
     if Part.TIDE not in observed:
         return (plan_reclaims if reclaim_only or state.unhealthy else plan_tide)(cluster, state, stack=stack, now=now)
-    # What the stack has lent, it must bring back.
+    # Even while tide is only observed, the stack must reclaim the nodes that it lent.
     lending = lending_pools(state, stack=stack)
     lenders = replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))
     reclaims = plan_reclaims(lenders, state, stack=stack, now=now)
@@ -131,10 +129,12 @@ def _plan_mid(
     if Part.MID not in observed:
         return withdrawals(whole, state) if reclaim_only or state.unhealthy else whole
     due = withdrawals(whole, state, only_marked=True)
-    return due if due.goal.pending else None if reclaim_only else whole
+    if due.goal.pending:
+        return due
+    return None if reclaim_only else whole
 
 
-def _abandoned(state: ClusterState, unreleased: Sequence[str], stack: str) -> Iterator[str]:
+def _unreleased_pool_errors(state: ClusterState, unreleased: Sequence[str], stack: str) -> Iterator[str]:
     lending = lending_pools(state, stack=stack) if unreleased else ()
     for name in (name for name in unreleased if name in lending):
         yield (
@@ -156,7 +156,7 @@ def _cluster_warnings(state: ClusterState, pools: dict[str, PoolPlan], *, stack:
 
 
 def shared_nodes(cluster: Cluster, state: ClusterState) -> dict[str, list[str]]:
-    """Each node that several pools select, with their names."""
+    """Return each node that several pools select, with the pools' names."""
     selecting = (
         (node.name, [pool.name for pool in cluster.pools if has_labels(node.metadata.labels, pool.node_selector)])
         for node in (state.nodes if len(cluster.pools) > 1 else ())

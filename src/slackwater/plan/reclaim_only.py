@@ -1,4 +1,4 @@
-"""The part of a plan that must never wait: reclaims, Mid withdrawals, and what else is in the way of demand. No I/O."""
+"""The reclaim-only plan: the reclaims, Mid withdrawals and repairs that online pods cannot wait for."""
 
 from collections.abc import Collection, Iterator
 from datetime import datetime
@@ -20,28 +20,30 @@ from slackwater.tide.model.pool_object import PoolMark
 
 
 def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration:
-    """All that a retreat in these clusters depends on."""
+    """Return only what a reclaim-only plan for these clusters depends on."""
     kept = tuple(replace(each, resource_plugins=()) for each in declaration.clusters if each.name in clusters)
     return replace(declaration, clusters=kept, host_context=None, workloads=())
 
 
 def plan_reclaim_only(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
-    """A plan with nothing else pending. No rule of policy objects to what is left."""
+    """Make a reclaim-only plan. It has no violations, since no policy rule may block it."""
     readable = (each for each in declaration.clusters if each.name in snapshot.reachable)
-    states = snapshot.unreachable | {each.name: _unambiguous(each, snapshot.reachable[each.name]) for each in readable}
+    states = snapshot.unreachable | {
+        each.name: _without_shared_nodes(each, snapshot.reachable[each.name]) for each in readable
+    }
     plan = planner.plan(declaration, Snapshot(clusters=states), now, reclaim_only=True)
     return replace(plan, workloads={}, violations=(), is_reclaim_only=True)
 
 
 def reclaim_only_if_due(declaration: Declaration, snapshot: Snapshot, now: datetime) -> tuple[Declaration, Plan] | None:
-    """What goes ahead when the whole plan may not, with the declaration that it needs. `None` if nothing is due."""
+    """Return the reclaim-only plan with its narrowed declaration, or `None` if it would do nothing."""
     declaration = narrowed(declaration, snapshot.clusters)
     plan = plan_reclaim_only(declaration, snapshot, now)
     return (declaration, plan) if any(reclaim_lines(plan)) else None
 
 
 def reclaim_lines(reclaim_only: Plan) -> Iterator[str]:
-    """What a retreat does, and why. Empty where none is due."""
+    """Yield what a reclaim-only plan does, and why."""
     for name, cluster in reclaim_only.clusters.items():
         for pool in cluster.pools.values():
             reclaimed = _nodes(pool, Action.RECLAIM)
@@ -55,12 +57,11 @@ def reclaim_lines(reclaim_only: Plan) -> Iterator[str]:
 
 
 def was_applied_to(state: ClusterState, *, stack: str) -> bool:
-    """Without Pulumi's state, nothing but its marks tells a stack's clusters."""
+    """Tell by the marks, without Pulumi's state, whether the stack was applied to this cluster."""
     return stack in marked_stacks(state)
 
 
 def marked_stacks(state: ClusterState) -> set[str]:
-    """The stacks whose marks are on a pool or a node."""
     marks = chain(
         (PoolMark.read(pool) for pool in state.all(TIDE_POOLS)),
         map(NodeRoleMark.read, state.nodes),
@@ -73,8 +74,8 @@ def _nodes(pool: PoolPlan, action: Action) -> list[str]:
     return [step.node for step in pool.goal.pending if step.action is action]
 
 
-def _unambiguous(cluster: Cluster, state: ClusterState) -> ClusterState:
-    """A node that two pools select is an error for a whole plan, but must not keep the others from coming back."""
+def _without_shared_nodes(cluster: Cluster, state: ClusterState) -> ClusterState:
+    """Drop nodes that two pools select. They fail a full plan, but must not block the reclaim of other nodes."""
     if shared := planner.shared_nodes(cluster, state):
         return ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
     return state

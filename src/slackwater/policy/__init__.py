@@ -1,1 +1,5 @@
-"""The policy rules, which judge a plan in the same way wherever it was made."""
+"""The policy rules, which block a plan but never change it.
+
+`facts` reduces a plan to a few figures for each pool, Mid cluster and workload, and `rules` judges those.
+The planner and the Pulumi policy pack run the same rules on the same facts, so they agree.
+"""

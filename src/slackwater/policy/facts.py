@@ -1,4 +1,7 @@
-"""What the rules need to know of a plan. Facts travel with Pulumi's inputs, which is all that a policy pack sees."""
+"""What the rules need to know of a plan. Facts go into Pulumi's inputs, where the policy pack reads them.
+
+The class names are JSON tags, and so are part of a stored format.
+"""
 
 from collections.abc import Iterable, Mapping
 
@@ -24,18 +27,18 @@ class PoolFacts(_Facts, frozen=True, kw_only=True):
     size: int
     online_reserve: int
     offline: int
-    """Nodes, once the plan is applied."""
+    """The number of offline nodes once the plan is applied."""
     loans: dict[str, dict[str, str]]
-    """Each node that goes offline, with those of its labels that the limits select on."""
+    """Each node that is lent, with those of its labels that `protectedNodes` selects on."""
     reclaims: bool = msgspec.field(name="retreats")
-    """Somewhere the plan reclaims a node or withdraws Mid."""
+    """True if the plan reclaims a node or withdraws Mid anywhere in the stack."""
 
 
 class MidFacts(_Facts, frozen=True, kw_only=True):
     declared_percent: int
     """The highest threshold in git."""
     raised_percent: dict[str, int]
-    """For each node that is to offer more and ends above the ceiling, the share of it on offer."""
+    """The percentage on offer, for each node whose Mid rises and ends above the ceiling."""
     raises: bool
     raises_by_declaration: bool
     reclaims: bool = msgspec.field(name="retreats")

@@ -1,6 +1,6 @@
-"""The rules. None objects to a reclaim or to withdrawing Mid.
+"""The policy rules. None blocks a reclaim or a Mid withdrawal.
 
-A rule about a setting is silent while the plan only retreats, so that a bad setting in git cannot keep nodes lent.
+Rules about settings pass while a plan only reclaims or withdraws, so a bad setting in git cannot keep nodes lent.
 """
 
 from collections.abc import Callable, Iterable, Iterator
