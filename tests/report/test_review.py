@@ -2,9 +2,11 @@
 
 import pytest
 
+from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.plan.model import Plan
 from slackwater.report.preview import Preview, PreviewStep
 from slackwater.report.review import Review
+from slackwater.tide.model.ownership import FINALIZER
 from testkit.manifests import autoscaler, placed
 from testkit.objects import NOW, node, pod
 from tests.federation.world import World
@@ -32,6 +34,17 @@ def test_a_released_pool_leads_every_format(offline, form):
     assert "1 pool released, 2 nodes released" in report[:600]
     assert report.index("has left git, and releases n1, n2") < report.index("no longer declared")
     assert ("| Pools released | Nodes released | Nodes lent |" in report) == (form == "markdown")
+
+
+def test_the_html_page_says_why_a_pool_is_refused(offline):
+    claimed = {
+        "apiVersion": TIDE_POOLS.api_version,
+        "kind": TIDE_POOLS.name,
+        "metadata": {"name": "general", "finalizers": [FINALIZER]},
+    }
+    offline.snapshot([node("n1", "online"), claimed])
+
+    assert "Refused: Katalyst&#39;s tide controller runs" in offline.on_snapshot("plan", "--format", "html").out
 
 
 def test_a_deleted_workload_is_counted_with_its_replicas():

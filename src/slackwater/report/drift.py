@@ -1,4 +1,4 @@
-"""A drift check, for people and for programs."""
+"""A drift check as text, Markdown or JSON."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from slackwater.plan.drift import Drift, Finding
 from slackwater.report.json import as_json, change_json
 from slackwater.report.markdown import Block, code, document
 from slackwater.report.messages import describe_change, plan_errors
-from slackwater.text import counted, printable
+from slackwater.text import counted, indented, printable
 
 _NOT_DRIFT = "Demand or metrics have moved (not drift)"
 
@@ -27,15 +27,14 @@ def drift_findings(drift: Drift) -> dict[str, list[str]]:
 def drift_text(drift: Drift) -> str:
     lines = [f"Stack {drift.plan.stack}: {_verdict(drift)}"]
     for title, found in drift_findings(drift).items():
-        lines += ["", title, *(f"  {line}" for line in found)]
+        lines += ["", title, *indented(found)]
     return "\n".join(map(printable, lines))
 
 
 def drift_markdown(drift: Drift) -> str:
     blocks = [Block(title, lines, folded=title == _NOT_DRIFT) for title, lines in drift_findings(drift).items()]
-    return document(
-        [f"### Slackwater drift in {code(drift.plan.stack)}: {_verdict(drift)}"], blocks, command="slackwater drift"
-    )
+    heading = f"### Slackwater drift in {code(drift.plan.stack)}: {_verdict(drift)}"
+    return document([heading], blocks, command="slackwater drift")
 
 
 def drift_json(drift: Drift) -> str:

@@ -1,7 +1,4 @@
-"""What a plan comes to: its effects one by one, and their sum.
-
-Mid values before and after a plan.
-"""
+"""Turns a plan into a flat list of effects, which reports count, list and compare."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
@@ -15,33 +12,14 @@ from slackwater.kube.quantity import Amounts, whole
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
-from slackwater.report.messages import describe_change
+from slackwater.report.messages import describe_change, move_lines
 from slackwater.report.preview import PreviewStep
 from slackwater.text import counted, listed
 from slackwater.tide.model.plan import PoolPlan, is_loan, is_reclaim
 
 
-def mid_steps(plan: MidPlan) -> dict[str, tuple[Amounts, Amounts]]:
-    """What each node whose values change advertises before and after."""
-    after, before = plan.amounts(), dict[str, Amounts]()
-    for change in plan.changes:
-        if change.target in (Target.MID, Target.MID_ALLOCATABLE):
-            values = before.setdefault(change.name, dict(after[change.name]))
-            values.pop(change.key, None)
-            values |= {} if change.old is None else {change.key: whole(change.old)}
-    return {node: (values, after[node]) for node, values in before.items()}
-
-
-def mid_words(millicores: int, memory: int, *, sign: str = "") -> str:
-    return f"{millicores / 1000:{sign},.1f} CPU, {memory / 2**30:{sign},.1f} GiB"
-
-
-def advertised_words(values: Amounts) -> str:
-    return mid_words(values.get(MID_CPU, 0), values.get(MID_MEMORY, 0)) if values else "none"
-
-
 class Tally(Enum):
-    """In the order of a headline."""
+    """What a headline counts, in order. Each value is a noun and a verb."""
 
     DELETED = ("workload", "deleted")
     LET_GO = ("workload", "released")
@@ -62,21 +40,22 @@ class Tally(Enum):
 
 
 ALWAYS_SHOWN = (Tally.LENT, Tally.RECLAIMED, Tally.EVICTED, Tally.MOVED)
+Counts = dict[Tally | str, int]
+"""By `Tally`, or by Mid resource."""
 
 
 @dataclass(frozen=True)
 class Effect:
-    """One thing that a plan does. Two plans have the same effect when they agree on `what`, whatever their reasons."""
+    """One thing that a plan does. Effects are equal if `section` and `what` are, whatever their reasons."""
 
     section: str
     what: Hashable
     lines: tuple[str, ...] = field(compare=False)
-    tally: dict[Tally | str, int] = field(compare=False, default_factory=dict)
-    """By `Tally`, or by Mid resource."""
+    tally: Counts = field(compare=False, default_factory=dict)
     drawn: bool = field(compare=False, default=True)
-    """A role, an offer or a split, which a picture shows."""
+    """True if the HTML report draws it: a role, a Mid value or a split."""
     removal: str = field(compare=False, default="")
-    """What it deletes or releases, in a line."""
+    """A line that says what it deletes or releases, if anything."""
 
 
 def effects_of(plan: Plan) -> list[Effect]:
@@ -94,7 +73,7 @@ def effects_of(plan: Plan) -> list[Effect]:
 
 
 def deletion_effects(plan: Plan, steps: Iterable[PreviewStep]) -> Iterator[Effect]:
-    """Of those deletions in Pulumi's preview that the plan cannot know of, since their cluster has left git too."""
+    """Yield the deletions in Pulumi's preview that the plan cannot see, because their cluster has left git too."""
     for _, kind, name in (step for step in steps if step.operation == "delete"):
         cluster, _, pool = name.partition("/")
         planned = plan.clusters.get(cluster)
@@ -120,12 +99,37 @@ def summed_up(effects: list[Effect]) -> str:
     total = tally_of(effects)
     phrases = [f"{counted(total[each], each.value[0])} {each.value[1]}" for each in Tally if total[each]]
     if total[MID_CPU] or total[MID_MEMORY]:
-        phrases.append(f"Mid {mid_words(total[MID_CPU], total[MID_MEMORY], sign='+')}")
+        phrases.append(f"Mid {mid_words(total, sign='+')}")
     return ", ".join(phrases) or ("no node or replica moves" if effects else "no changes")
 
 
+def mid_steps(plan: MidPlan) -> dict[str, tuple[Amounts, Amounts]]:
+    """Return the Mid resources before and after the plan, for each node where they change."""
+    after, before = plan.amounts(), dict[str, Amounts]()
+    for change in plan.changes:
+        if change.target in (Target.MID, Target.MID_ALLOCATABLE):
+            values = before.setdefault(change.name, dict(after[change.name]))
+            values.pop(change.key, None)
+            values |= {} if change.old is None else {change.key: whole(change.old)}
+    return {node: (values, after[node]) for node, values in before.items()}
+
+
+def mid_words(*offers: Amounts | Counts, sign: str = "") -> str:
+    """Describe the sum of the Mid resources in `offers`."""
+    millicores, memory = (sum(each.get(key, 0) for each in offers) for key in (MID_CPU, MID_MEMORY))
+    return f"{millicores / 1000:{sign},.1f} CPU, {memory / 2**30:{sign},.1f} GiB"
+
+
+def advertised_words(values: Amounts) -> str:
+    return mid_words(values) if values else "none"
+
+
+def describe_mid_step(before: Amounts, after: Amounts) -> str:
+    return f"{advertised_words(before)} -> {advertised_words(after)}"
+
+
 def split_words(workload: WorkloadPlan) -> str:
-    """Such as `east 2 -> 4, west 3`."""
+    """Describe a split, such as `east 2 -> 4, west 3`."""
     before, after = workload.reasoning.current, workload.replicas
     after = after | {member: before.get(member, 0) for member in _released(workload)}
     steps = {member: (before.get(member, 0), after.get(member, 0)) for member in sorted({*before, *after})}
@@ -134,7 +138,7 @@ def split_words(workload: WorkloadPlan) -> str:
 
 
 def beside_moves(pool: PoolPlan) -> tuple[list[Change], list[str]]:
-    """The changes that no move explains. Marks, which a first apply puts on every node, are summed up in a line."""
+    """Return the changes that no move explains, and a line that counts the mark-only ones (a first apply has many)."""
     moved = {move.node for move in pool.moves}
     changes = [each for each in pool.changes if each.name not in moved or _is_edit(each)]
     marks = sum(each.target is Target.MARK for each in changes)
@@ -145,15 +149,11 @@ def beside_moves(pool: PoolPlan) -> tuple[list[Change], list[str]]:
 def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
     if leavers := [move.node for move in pool.moves if move.to_role is None]:
         cause = "has left git, and releases" if pool.removed else "no longer selects, and so releases,"
-        released: dict[Tally | str, int] = {Tally.POOL_RELEASED: pool.removed, Tally.RELEASED: len(leavers)}
+        released: Counts = {Tally.POOL_RELEASED: pool.removed, Tally.RELEASED: len(leavers)}
         yield Effect(section, tuple(leavers), (), released, removal=f"{section} {cause} {listed(leavers)}")
     for move in pool.moves:
-        lines = [f"{move.node}: {move.from_role or 'joins'} -> {move.to_role or 'leaves'}: {move.reason}"]
-        lines += [
-            f"  evicts {pod}" + (f", which fits on {place}" if place else "") for pod, place in move.evicts.items()
-        ]
-        tally: dict[Tally | str, int] = {Tally.LENT: is_loan(move), Tally.RECLAIMED: is_reclaim(move)}
-        yield Effect(section, (move.node, move.to_role), tuple(lines), tally | {Tally.EVICTED: len(move.evicts)})
+        tally: Counts = {Tally.LENT: is_loan(move), Tally.RECLAIMED: is_reclaim(move), Tally.EVICTED: len(move.evicts)}
+        yield Effect(section, (move.node, move.to_role), tuple(move_lines(move)), tally)
     changes, marking = beside_moves(pool)
     yield from _field_effects(section, changes)
     yield from (Effect(section, Target.MARK, (line,), drawn=False) for line in marking)
@@ -165,8 +165,8 @@ def _mid_effects(section: str, plan: MidPlan) -> Iterator[Effect]:
         removal = f"{section} has left git, and is withdrawn from {counted(len(steps), 'node')}"
         yield Effect(section, Tally.MID_REMOVED, (), {Tally.MID_REMOVED: 1}, removal=removal)
     for node, (before, after) in steps.items():
-        line = f"{node}: {advertised_words(before)} -> {advertised_words(after)}"
-        gained: dict[Tally | str, int] = {key: after.get(key, 0) - before.get(key, 0) for key in (MID_CPU, MID_MEMORY)}
+        line = f"{node}: {describe_mid_step(before, after)}"
+        gained: Counts = {key: after.get(key, 0) - before.get(key, 0) for key in (MID_CPU, MID_MEMORY)}
         yield Effect(section, (node, *after.values()), (line,), gained)
     yield from _field_effects(section, (each for each in plan.changes if each.name not in steps or _is_edit(each)))
 
@@ -179,7 +179,7 @@ def _workload_effects(key: str, workload: WorkloadPlan) -> Iterator[Effect]:
         yield from _removal_effects(key, workload, {member: old for member, (old, new) in steps.items() if new is None})
     if grown or shrunk:
         moved = min(grown, shrunk)
-        tally: dict[Tally | str, int] = {Tally.MOVED: moved, Tally.ADDED: grown - moved, Tally.REMOVED: shrunk - moved}
+        tally: Counts = {Tally.MOVED: moved, Tally.ADDED: grown - moved, Tally.REMOVED: shrunk - moved}
         line = f"{key}: {split_words(workload)} ({'left git' if workload.removed else f'by {workload.split_by}'})"
         yield Effect("Workloads", (key, *sorted(workload.replicas.items())), (line,), tally)
     yield from _field_effects("Workloads", workload.changes, prefix=f"{key} in ")
@@ -203,7 +203,8 @@ def _field_effects(section: str, changes: Iterable[Change], *, prefix: str = "")
     for change in changes:
         subject = change.name if prefix or change.kind == "Node" else f"{change.kind} {change.name}"
         line = f"{prefix}{subject}: {describe_change(change)}"
-        yield Effect(section, line, (line,), {Tally.REPAIRED: _is_edit(change)}, drawn=False)
+        what = (prefix, change.kind, change.name, change.target, change.key, change.old, change.new, _is_edit(change))
+        yield Effect(section, what, (line,), {Tally.REPAIRED: _is_edit(change)}, drawn=False)
 
 
 def _is_edit(change: Change) -> bool:

@@ -48,7 +48,7 @@ def render_json(review: Review) -> str:
 
 
 def as_json(report: object) -> str:
-    # The same value, spelt so that a CI runner does not take it for a command in its log.
+    # Escape `##[`, which a CI runner would take for a command. The JSON value is the same.
     return msgspec.json.format(msgspec.json.encode(report)).decode().replace("##[", r"#\u0023[")
 
 

@@ -1,8 +1,6 @@
-"""The plan as a pull-request comment: the outcome first, and the detail folded.
+"""The plan as a pull-request comment: the outcome first, then folded detail, cut to fit GitHub's limit.
 
-Markdown in which users' text stays text, and which fits a GitHub comment.
-
-Text from a cluster or a manifest goes only into code, where nothing is markup, a link or a mention.
+Text from a cluster or a manifest goes only into code spans and blocks, where it cannot be markup or a mention.
 """
 
 import html
@@ -13,22 +11,19 @@ from dataclasses import dataclass
 from itertools import islice
 
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
-from slackwater.report.effects import ALWAYS_SHOWN, Effect, Tally, mid_words, summed_up, tally_of
+from slackwater.report.effects import ALWAYS_SHOWN, Tally, mid_words, summed_up, tally_of
 from slackwater.report.messages import plan_warnings
 from slackwater.report.outlook import blocker_lines, outlook_title, outlooks_of
 from slackwater.report.review import PREVENTED, REMOVED, Review
-from slackwater.text import counted, printable
+from slackwater.text import counted, grouped, printable
 
-# GitHub's limit is 65,536 characters. Counting bytes is on the safe side, and the rest is for a comment's marker.
+# GitHub allows 65,536 characters. Counting bytes is safer, and the rest is left for the comment's marker.
 MAX_BYTES = 65_000
 _LONGEST_LINE = 600
 _MOST_BLOCKS = 60
 _CUT_NOTE_BYTES = 400
-
-
-def code(text: str) -> str:
-    fence = _fence(text, shortest=1)
-    return f"{fence} {_line(text)} {fence}" if "`" in text else f"`{_line(text)}`"
+_FEW_WARNINGS = 5
+_FEW_POOLS = 10
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,7 @@ class Block:
     folded: bool = True
 
     def render(self, room: int) -> tuple[str, int]:
-        """As much as fits `room` bytes beyond its frame, and the number of lines left out."""
+        """Return the block with at most `room` bytes of lines, and the number of lines left out."""
         kept: list[str] = []
         for line in map(_line, self.lines):
             room -= len(line.encode()) + 1
@@ -52,8 +47,22 @@ class Block:
         return f"{opening}<summary><code>{title}</code></summary>\n\n{fence}text\n{body}\n{fence}\n\n</details>", cut
 
 
+def render_markdown(review: Review) -> str:
+    plan = review.plan
+    summary = [f"### Slackwater plan for {code(plan.stack)}: {review.headline}"]
+    if review.effects or any(review.by_cause.values()):
+        summary.append("\n".join(_table(review)))
+    summary.append("\n".join(f"- {verdict}" for verdict in _verdicts(review)))
+    return document(summary, list(_blocks(review)), command="slackwater plan")
+
+
+def code(text: str) -> str:
+    fence = _fence(text, shortest=1)
+    return f"{fence} {_line(text)} {fence}" if "`" in text else f"`{_line(text)}`"
+
+
 def document(summary: Sequence[str], blocks: Sequence[Block], *, command: str) -> str:
-    """The whole summary, then the blocks. Short ones stay whole, and long ones share the room that is left."""
+    """Join the summary and the blocks. Short blocks stay whole, and long ones share the room that is left."""
     blocks = [block for block in blocks if block.lines]
     room = MAX_BYTES - _CUT_NOTE_BYTES - sum(len(part.encode()) + 2 for part in summary)
     shown: list[Block] = []
@@ -78,29 +87,6 @@ def document(summary: Sequence[str], blocks: Sequence[Block], *, command: str) -
     return "\n\n".join(parts)
 
 
-def _line(text: str) -> str:
-    line = printable(text)
-    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}... (cut)"
-
-
-def _fence(text: str, *, shortest: int) -> str:
-    longest = max((min(len(run), _LONGEST_LINE) for run in re.findall("`+", text)), default=0)
-    return "`" * max(shortest, longest + 1)
-
-
-_FEW_WARNINGS = 5
-_FEW_POOLS = 10
-
-
-def render_markdown(review: Review) -> str:
-    plan = review.plan
-    summary = [f"### Slackwater plan for {code(plan.stack)}: {review.headline}"]
-    if review.effects or any(review.by_cause.values()):
-        summary.append("\n".join(_table(review)))
-    summary.append("\n".join(f"- {verdict}" for verdict in _verdicts(review)))
-    return document(summary, list(_blocks(review)), command="slackwater plan")
-
-
 def _table(review: Review) -> Iterator[str]:
     rows = {title: effects for title, effects in review.by_cause.items() if effects or title != PREVENTED}
     if not rows:
@@ -111,7 +97,7 @@ def _table(review: Review) -> Iterator[str]:
     yield f"| | {' | '.join(each.label[0].upper() + each.label[1:] for each in columns)} | Mid gained |"
     yield "|---|" + "--:|" * (len(columns) + 1)
     for title, total in totals.items():
-        gained = mid_words(total[MID_CPU], total[MID_MEMORY], sign="+") if total[MID_CPU] or total[MID_MEMORY] else "0"
+        gained = mid_words(total, sign="+") if total[MID_CPU] or total[MID_MEMORY] else "0"
         yield f"| {title} | {' | '.join(f'{total[column]:,}' for column in columns)} | {gained} |"
 
 
@@ -149,14 +135,20 @@ def _blocks(review: Review) -> Iterator[Block]:
     warnings = list(plan_warnings(review.plan))
     yield Block(counted(len(warnings), "warning"), warnings, folded=len(warnings) > _FEW_WARNINGS)
     for cause, effects in (review.by_cause or {"": review.effects}).items():
-        sections: dict[str, list[Effect]] = {}
-        for effect in effects:
-            sections.setdefault(effect.section, []).append(effect)
-        for section, found in sections.items():
+        for section, found in grouped((effect.section, effect) for effect in effects).items():
             title = ": ".join(part for part in (cause, section, summed_up(found)) if part)
             yield Block(title, [line for effect in found for line in effect.lines])
-    pools = {f"{name}/{key}": pool for name, each in review.plan.clusters.items() for key, pool in each.pools.items()}
-    for name, pool in pools.items():
+    for name, pool in review.plan.pools().items():
         held = [f"{each.node}: {each.reason}" for each in pool.held]
         yield Block(f"Pool {name}: {counted(len(held), 'node')} held", held)
     yield Block("Pulumi's steps", [" ".join(step) for step in preview.steps] if preview else ())
+
+
+def _line(text: str) -> str:
+    line = printable(text)
+    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}... (cut)"
+
+
+def _fence(text: str, *, shortest: int) -> str:
+    longest = max((min(len(run), _LONGEST_LINE) for run in re.findall("`+", text)), default=0)
+    return "`" * max(shortest, longest + 1)

@@ -1,6 +1,6 @@
-"""The text of a plan's changes, refusals, policy violations, warnings and errors. No other module words them."""
+"""The text of a plan's changes, moves, refusals, policy violations, warnings and errors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from slackwater.changes import Cause, Change, Conflict, Refusal, Target
 from slackwater.federation.model.plan import WorkloadPlan
@@ -21,8 +21,9 @@ from slackwater.policy.rules import (
     Violation,
 )
 from slackwater.report.preview import PackViolation
-from slackwater.text import listed
+from slackwater.text import indented, listed
 from slackwater.tide.model.ownership import FINALIZER
+from slackwater.tide.model.plan import Move
 from slackwater.tide.model.pool_object import MARK as POOL_MARK
 
 _FIELDS = {
@@ -63,6 +64,22 @@ def describe_change(change: Change) -> str:
     old, new = ("none" if value is None else value for value in (change.old, change.new))
     editor = f" (edited by {change.manager or 'someone else'})" if change.cause is Cause.EDIT else ""
     return f"{field_name(change.target, change.key)}: {old} -> {new}{editor}"
+
+
+def change_lines(changes: Iterable[Change]) -> Iterator[str]:
+    return (f"{change.name}: {describe_change(change)}" for change in changes)
+
+
+def move_lines(move: Move) -> list[str]:
+    return [f"{move.node}: {move_direction(move)}: {move.reason}", *indented(eviction_lines(move))]
+
+
+def move_direction(move: Move) -> str:
+    return f"{move.from_role or 'joins'} -> {move.to_role or 'leaves'}"
+
+
+def eviction_lines(move: Move) -> list[str]:
+    return [f"evicts {pod}" + (f", which fits on {place}" if place else "") for pod, place in move.evicts.items()]
 
 
 def describe_refusal(refusal: Refusal | str) -> str:
@@ -108,7 +125,7 @@ def let_go(reconciler: str) -> str:
 
 
 def _stop_tide_controller(controllers: Sequence[str]) -> str:
-    """Katalyst's charts list the controllers by name, so adding a `*` would start all the others."""
+    """Say how to stop it. Katalyst's charts list controllers by name, so adding `*` would start all the others."""
     if not controllers:
         return "take tide out of katalyst-controller's --controllers (if it has none, pass --controllers=*,-tide)"
     others = [name for name in controllers if name != "tide"]
@@ -156,15 +173,15 @@ def describe_breach(breach: Breach) -> str:
 
 
 def plan_errors(plan: Plan) -> list[str]:
-    """What makes a run fail, though only after the rest of the plan has gone ahead."""
+    """Return the errors that fail a run, once the rest of the plan has been applied."""
     errors = (f"{name}: {error}" for name, cluster in plan.clusters.items() for error in cluster.errors)
-    return [*plan.unread(refused=True), *_left_alone(plan.written), *errors]
+    return [*plan.unread(refused=True), *_pool_and_workload_errors(plan.written), *errors]
 
 
 def plan_warnings(plan: Plan) -> Iterator[str]:
     yield from (f"observeOnly names {part}, so that part of the plan is not applied" for part in plan.observed)
-    errors = set(_left_alone(plan.written))
-    yield from (line for line in _left_alone(plan) if line not in errors)
+    errors = set(_pool_and_workload_errors(plan.written))
+    yield from (line for line in _pool_and_workload_errors(plan) if line not in errors)
     yield from plan.unread(refused=False)
     yield from plan.long_waits()
     for name, cluster in plan.clusters.items():
@@ -183,10 +200,10 @@ def workload_errors(plan: WorkloadPlan) -> list[str]:
     return [*(f"{describe_refusal(each)}; the workload is left as it is" for each in plan.refusals), *plan.errors]
 
 
-def _left_alone(plan: Plan) -> Iterator[str]:
+def _pool_and_workload_errors(plan: Plan) -> Iterator[str]:
     for name, cluster in plan.clusters.items():
         for pool_name, pool in cluster.pools.items():
-            if fault := describe_refusal(pool.refusal) if pool.refusal else pool.error:
-                yield f"{name}: pool {pool_name}: {fault}"
+            if error := describe_refusal(pool.refusal) if pool.refusal else pool.error:
+                yield f"{name}: pool {pool_name}: {error}"
     for key, workload in plan.workloads.items():
         yield from (f"{key}: {error}" for error in workload_errors(workload))

@@ -1,4 +1,4 @@
-"""Pulumi's own preview, read from its engine events."""
+"""Parses the engine events of `pulumi preview --json`."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-# Pulumi spells a replacement as three steps, and these two would count it thrice.
+# Pulumi reports a replacement as three steps. Skipping the last two here counts it once.
 _NO_CHANGE = ("same", "read", "refresh", "create-replacement", "delete-replaced")
 _USER_INFO = re.compile(r"://[^\s/]+@")
 _COLOUR = re.compile(r"<\{%.*?%\}>")
@@ -25,7 +25,7 @@ class PreviewStep(NamedTuple):
 
 
 class PackViolation(NamedTuple):
-    """What the policy pack reported. It may come from a rule that a user has added."""
+    """A violation from the policy pack, which may have rules that a user added."""
 
     rule: str
     mandatory: bool
@@ -40,13 +40,13 @@ class Preview:
     """Why the preview failed. An update would fail too."""
 
     def __post_init__(self) -> None:
-        # A backend's URL may hold a password, and these lines go into comments, where nothing masks it.
+        # A backend's URL may hold a password, and nothing masks these lines in a pull-request comment.
         errors = (_USER_INFO.sub("://", each.removeprefix("error: ")) for each in self.errors)
         object.__setattr__(self, "errors", tuple(errors))
 
     @property
     def faults(self) -> list[str]:
-        """The errors, without Pulumi's last line where a violation or another error has said why it failed."""
+        """The errors, without Pulumi's final "preview failed" if something else already gives the cause."""
         explained = len(self.errors) > 1 or any(each.mandatory for each in self.violations)
         return [each for each in self.errors if not (explained and each == "preview failed")]
 

@@ -1,4 +1,4 @@
-"""A plan with what a reviewer needs beside it: what the change itself causes, and what Pulumi makes of it."""
+"""The input of every plan report: a plan, the base revision's plan and Pulumi's preview."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,17 +24,17 @@ class Review:
 
     @property
     def changed(self) -> bool:
-        """Only Pulumi knows of what has left git and cannot be read any more, such as a whole cluster."""
+        """True if an apply would change anything. Only Pulumi's preview sees a cluster that has left git."""
         return self.plan.changed or bool(self.preview and self.preview.deletions)
 
     @cached_property
     def effects(self) -> list[Effect]:
-        """With those that are only observed."""
+        """All effects, including those of `observeOnly` parts."""
         return [*self._deleted, *effects_of(self.plan)]
 
     @cached_property
     def done(self) -> list[Effect]:
-        """Those that an apply brings about."""
+        """The effects that an apply would have."""
         return [*self._deleted, *effects_of(self.plan.written)] if self.plan.observed else self.effects
 
     @cached_property
@@ -49,19 +49,17 @@ class Review:
     @cached_property
     def headline(self) -> str:
         outcome = "no node or replica moves" if self.changed and not self.done else summed_up(self.done)
-        return (
-            f"{outcome}; observed, and not applied: {summed_up(self.only_observed)}"
-            if self.plan.observed and self.only_observed
-            else outcome
-        )
+        if self.plan.observed and self.only_observed:
+            return f"{outcome}; observed, and not applied: {summed_up(self.only_observed)}"
+        return outcome
 
     def removals(self) -> list[str]:
-        """What is deleted or released. Every report leads with these."""
+        """List what is deleted or released. Every report starts with this."""
         return [effect.removal for effect in self.done if effect.removal]
 
     @cached_property
     def by_cause(self) -> dict[str, list[Effect]]:
-        """Empty without a base."""
+        """The effects, split by whether the base revision has them too. Empty without a base."""
         if self.base is None:
             return {}
         base = effects_of(self.base)
@@ -76,14 +74,14 @@ class Review:
         return [*plan_errors(self.plan), *(f"Pulumi's preview: {each}" for each in (self.preview or Preview()).faults)]
 
     def violations(self) -> list[str]:
-        """Ours, and those that only the pack knows of: rules that a user has added to it."""
+        """Describe the plan's violations, and those of rules that a user added to the policy pack."""
         return [describe_violation(each) for each in self._violations]
 
     def mandatory_violations(self) -> list[str]:
         return [describe_violation(each) for each in self._violations if each.mandatory]
 
     def findings(self) -> dict[str, list[str]]:
-        """Titled lists of lines, for a report that lays out the plan itself."""
+        """Return titled lists of lines, for a report that shows the plan itself separately."""
         preview = self.preview or Preview()
         return {
             "Violations of the policy pack": self.violations()[len(self.plan.violations) :],

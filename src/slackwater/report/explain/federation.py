@@ -1,27 +1,27 @@
-"""A workload's split in words: each filter's verdict, the weights and the rounding."""
+"""Explains a workload's split: each filter's verdict, the weights and the rounding."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.federation.placement.filters import FILTERS
 from slackwater.federation.placement.weights import CEILING, SCALE, starting_terms
-from slackwater.report.messages import describe_change, workload_errors
+from slackwater.report.messages import change_lines, workload_errors
+from slackwater.text import indented
 
 
 def explain_workload(plan: WorkloadPlan) -> list[str]:
-    sections = {
+    sections: dict[str, Iterable[str]] = {
         "Filters": _verdicts(plan),
         "Weights, from the policy" if plan.split_by == "weight" else f"Weights, by {plan.split_by}": _weights(plan),
         "Replicas": _replicas(plan),
-        "Changes": (f"{change.name}: {describe_change(change)}" for change in plan.changes),
-        "Warnings": iter(plan.warnings),
-        "Errors": iter(workload_errors(plan)),
+        "Changes": change_lines(plan.changes),
+        "Warnings": plan.warnings,
+        "Errors": workload_errors(plan),
     }
-    lines = (
-        ["Git no longer declares it. What we created is deleted; what we adopted is released."] if plan.removed else []
-    )
+    removal = "Git no longer declares it. What we created is deleted; what we adopted is released."
+    lines = [removal] if plan.removed else []
     for title, section in sections.items():
-        if body := [f"  {line}" for line in section]:
+        if body := list(indented(section)):
             lines += [title, *body]
     return lines
 
@@ -31,12 +31,10 @@ def _verdicts(plan: WorkloadPlan) -> Iterator[str]:
         objections = plan.reasoning.objections.get(member, ())
         if member in plan.filtered:
             yield f"{member}: removed by {plan.filtered[member]}"
+        elif objections:
+            yield f"{member}: runs it already, so keeps what it has and gets no more"
         else:
-            yield (
-                f"{member}: runs it already, so keeps what it has and gets no more"
-                if objections
-                else f"{member}: chosen"
-            )
+            yield f"{member}: chosen"
         yield from (f"  fails {each.filter}: {each.reason}" for each in objections)
         failed = {each.filter for each in objections}
         yield "  passes " + ", ".join(name for name in FILTERS if name not in failed)

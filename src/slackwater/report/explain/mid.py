@@ -1,4 +1,4 @@
-"""The formula with one node's numbers in it."""
+"""Shows the Mid formula with one node's numbers in it."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -13,10 +13,10 @@ from slackwater.mid.node_metrics import RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.planner import flags
 from slackwater.report.messages import describe_refusal
+from slackwater.text import indented
 
 
 def explain_mid(cluster: Cluster, state: ClusterState, node: str, *, stack: str, now: datetime) -> list[str]:
-    """Lines of text; none for a node that the cluster does not have."""
     decider = Decider(cluster, state, stack=stack, now=now)
     if node not in decider.published:
         return []
@@ -32,14 +32,16 @@ def explain_mid(cluster: Cluster, state: ClusterState, node: str, *, stack: str,
     else:
         for resource, key in zip(RESOURCES, KEYS, strict=True):
             lines.append(f"{key}, in {'millicores' if resource == 'cpu' else 'bytes'}:")
-            lines += (f"  {line}" for line in _working(offer, resource, result=offer.values.amounts()[key]))
-    lines.append(f"Advertised now: {_spelt(live.values)}. After the plan: {_spelt(decision.values)}.")
+            lines += indented(_formula(offer, resource, result=offer.values.amounts()[key]))
+    lines.append(
+        f"Advertised now: {_describe_values(live.values)}. After the plan: {_describe_values(decision.values)}."
+    )
     reason = describe_refusal(decision.refusal) if decision.refusal else decision.reason
     lines.append(f"{'Written' if decision.write else 'Not written'}: {reason}.")
     return lines + [f"Note: {flag}." for flag in flags(decision, decider.pods)]
 
 
-def _working(offer: Offer, resource: str, *, result: int) -> Iterator[str]:
+def _formula(offer: Offer, resource: str, *, result: int) -> Iterator[str]:
     name = "CPU" if resource == "cpu" else "Memory"
     capacity, uncapped, cap = offer.capacity[resource], offer.uncapped(resource), offer.cap(resource)
     if offer.strategy.static:
@@ -47,14 +49,14 @@ def _working(offer: Offer, resource: str, *, result: int) -> Iterator[str]:
         yield f"offer       = capacity {capacity} * {term} {offer.static_percent(resource)}% = {uncapped}"
     else:
         term = _deciding_term(offer, resource)
-        yield from _dynamic_working(offer, resource)
+        yield from _dynamic_formula(offer, resource)
     yield f"cap         = capacity {capacity} * mid{name}ThresholdPercent {offer.cap_percent(resource)}% = {cap}"
     readable = f"{result / 1000:g} cores" if resource == "cpu" else f"{result / 2**30:.2f} GiB"
     yield f"mid         = min(offer {uncapped}, cap {cap}) = {result} ({readable})"
     yield f"decided by {f'the cap, mid{name}ThresholdPercent' if cap < uncapped else term}"
 
 
-def _dynamic_working(offer: Offer, resource: str) -> Iterator[str]:
+def _dynamic_formula(offer: Offer, resource: str) -> Iterator[str]:
     capacity, unused, unallocated = offer.capacity[resource], offer.unused(resource), offer.unallocated(resource)
     kubelet, annotated, system = reservations = offer.reservations(resource)
     reserved = max(reservations)
@@ -82,5 +84,5 @@ def _deciding_term(offer: Offer, resource: str) -> str:
     return f"{term}, plus the share of unallocated" if offer.unallocated_share(resource) else term
 
 
-def _spelt(values: MidValues | None) -> str:
+def _describe_values(values: MidValues | None) -> str:
     return ", ".join(f"{key} {format_amount(key, n)}" for key, n in values.amounts().items()) if values else "none"

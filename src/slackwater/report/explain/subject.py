@@ -1,4 +1,4 @@
-"""Why one node or workload is as the plan has it."""
+"""The entry point: finds the node or workload that the user named."""
 
 from collections.abc import Iterator
 
@@ -6,14 +6,13 @@ from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.yaml.validation import suggestion
 from slackwater.errors import SlackwaterError
 from slackwater.kube.nodes import NODES
-from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState, Snapshot
-from slackwater.kube.workloads import WorkloadName, workload_of
+from slackwater.kube.workloads import workload_of
 from slackwater.plan.model import Plan
 from slackwater.report.explain.federation import explain_workload
 from slackwater.report.explain.mid import explain_mid
 from slackwater.report.explain.tide import explain_node, explain_pods
-from slackwater.text import printable
+from slackwater.text import grouped, indented, printable
 
 
 def explain(subject: str, plan: Plan, *, declaration: Declaration, snapshot: Snapshot) -> str:
@@ -22,40 +21,39 @@ def explain(subject: str, plan: Plan, *, declaration: Declaration, snapshot: Sna
 
 
 def _workload(key: str, plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Iterator[str]:
-    """A workload that the stack declares, or any that has a pod in one of its clusters. A pod's own name will do."""
-    states = [(each, state) for each in declaration.clusters if (state := snapshot.reachable.get(each.name))]
-    found: dict[tuple[str, WorkloadName], list[Pod]] = {}
-    namespace, known = key.partition("/")[0], set(plan.workloads)
-    for cluster, state in states:
-        for pod in (pod for pod in state.pods if pod.metadata.namespace == namespace):
-            known.add((workload := workload_of(pod)).key)
-            if key in (workload.key, pod.key):
-                found.setdefault((cluster.name, workload), []).append(pod)
+    """Explain a declared workload, or any workload with a pod in the stack's clusters. `key` may name a pod."""
+    namespace = key.partition("/")[0]
+    clusters = [each.name for each in declaration.clusters if each.name in snapshot.reachable]
+    pods = [
+        (cluster, workload_of(pod), pod)
+        for cluster in clusters
+        for pod in snapshot.reachable[cluster].pods
+        if pod.metadata.namespace == namespace
+    ]
+    found = grouped(((cluster, workload), pod) for cluster, workload, pod in pods if key in (workload.key, pod.key))
     if not found and key not in plan.workloads:
+        known = {*plan.workloads, *(workload.key for _, workload, _ in pods)}
         raise SlackwaterError(f"no workload {key!r} is declared, or has a pod; {suggestion(key, known)}")
     if key in plan.workloads:
         yield f"Workload {key}"
-        yield from (f"  {line}" for line in explain_workload(plan.workloads[key]))
-    for cluster, state in states:
-        for (name, workload), pods in found.items():
-            if name == cluster.name and (plan.clusters[name].pools or key not in plan.workloads):
-                yield f"{workload} in the cluster {name}"
-                yield from (f"  {line}" for line in explain_pods(pods, plan.clusters[name].pools, state, now=plan.now))
+        yield from indented(explain_workload(plan.workloads[key]))
+    for (cluster, workload), own_pods in found.items():
+        if (pools := plan.clusters[cluster].pools) or key not in plan.workloads:
+            yield f"{workload} in the cluster {cluster}"
+            yield from indented(explain_pods(own_pods, pools, snapshot.reachable[cluster], now=plan.now))
 
 
 def _node(name: str, plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Iterator[str]:
-    """Node names are unique only within a cluster, so every node of that name is explained."""
+    """Explain every node of this name, since names are unique only within a cluster."""
     states = snapshot.reachable
     homes = [each for each in declaration.clusters if each.name in states and name in states[each.name].by_key(NODES)]
     if not homes:
-        unread = sorted(snapshot.unreachable)
-        raise SlackwaterError(
-            f"no cluster has a node {name!r}"
-            + (f", but {', '.join(unread)} could not be read" if unread else "; a workload is NAMESPACE/NAME")
-        )
+        unread = ", ".join(sorted(snapshot.unreachable))
+        hint = f", but {unread} could not be read" if unread else "; a workload is NAMESPACE/NAME"
+        raise SlackwaterError(f"no cluster has a node {name!r}{hint}")
     for cluster in homes:
         yield f"Node {name} in the cluster {cluster.name}"
-        yield from (f"  {line}" for line in _node_in(cluster, states[cluster.name], name, plan))
+        yield from indented(_node_in(cluster, states[cluster.name], name, plan))
 
 
 def _node_in(cluster: Cluster, state: ClusterState, node: str, plan: Plan) -> Iterator[str]:
@@ -67,11 +65,11 @@ def _node_in(cluster: Cluster, state: ClusterState, node: str, plan: Plan) -> It
     }
     for name, pool in pools.items():
         yield f"Pool {name}"
-        yield from (f"  {line}" for line in explain_node(pool, node))
+        yield from indented(explain_node(pool, node))
     if not pools:
         yield "In no pool of this stack"
     if planned.mid:
         yield "Mid"
-        yield from (f"  {line}" for line in explain_mid(cluster, state, node, stack=plan.stack, now=plan.now))
+        yield from indented(explain_mid(cluster, state, node, stack=plan.stack, now=plan.now))
     else:
         yield "No Mid values: the cluster declares no colocation settings"

@@ -1,4 +1,4 @@
-"""Why one node has its role, and what the pools do to one workload."""
+"""Explains why a node has its role, and what the pools do to a workload's pods."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -16,34 +16,29 @@ from slackwater.tide.state.node_pods import EvictionBlockers
 
 
 def explain_node(plan: PoolPlan, node: str) -> list[str]:
-    """Lines for a person, with nothing cut short; none if the pool has nothing to do with the node."""
+    """Explain a node that is in the pool or leaves it, with nothing abbreviated."""
     move = next((move for move in plan.moves if move.node == node), None)
-    if node not in plan.nodes and move is None:
-        return []
     if plan.refusal:
         return [f"stays {plan.nodes[node]}: {describe_refusal(plan.refusal)}"]
     held = next((held.reason for held in plan.held if held.node == node), None)
     if move:
         lines = [f"{move.from_role or 'outside the pool'} -> {move.to_role or 'outside the pool'}: {move.reason}"]
+        # Skip a hold that only repeats the reason for the move.
         lines += [f"is not lent: {held}"] if held and move.reason not in held else []
         for pod, place in move.evicts.items():
             lines.append(f"evicts {pod}, which fits on {place}" if place else f"evicts the offline pod {pod}")
     else:
         lines = [f"stays {plan.nodes[node]}: {held or _why_it_stays(plan, plan.nodes[node])}"]
     lines += [f"is also held: {hold}" for each in plan.held if each.node == node for hold in each.more]
-    lines += [
-        f"receives {pod} from {other.node}"
-        for other in plan.moves
-        for pod, place in other.evicts.items()
-        if place == node
-    ]
+    for other in plan.moves:
+        lines += [f"receives {pod} from {other.node}" for pod, place in other.evicts.items() if place == node]
     return lines + [f"sets {describe_change(change)}" for change in plan.changes if change.name == node]
 
 
 def explain_pods(
     pods: Sequence[Pod], plans: Mapping[str, PoolPlan], state: ClusterState, *, now: datetime
 ) -> Iterator[str]:
-    """`pods` are of one workload, and `plans` are their cluster's."""
+    """Explain the pods of one workload. `plans` are those of their cluster's pools."""
     if not plans:
         yield "The cluster has no pool, so nothing moves its pods"
         return
@@ -81,17 +76,14 @@ def explain_pods(
 def _why_unbound(pod: Pod, pod_index: PodIndex) -> str:
     if pod.spec.scheduling_gates:
         return "has a scheduling gate, so no node is reclaimed for it"
+    if pod.metadata.deletion_timestamp and not wants_room(pod):
+        return "is terminating"
     if not wants_room(pod):
-        return (
-            "is terminating"
-            if pod.metadata.deletion_timestamp
-            else "has a priority below -10, so no node is reclaimed for it"
-        )
+        return "has a priority below -10, so no node is reclaimed for it"
     if obstacle := pod_index.storage.needs(pod).obstacle:
         return f"waits, and no node is reclaimed for it, as {obstacle}"
-    return "waits for a node" + (
-        f"; the scheduler says: {pod.refusal.message}" if pod.refusal and pod.refusal.message else ""
-    )
+    message = pod.refusal.message if pod.refusal else ""
+    return "waits for a node" + (f"; the scheduler says: {message}" if message else "")
 
 
 def _why_it_stays(plan: PoolPlan, role: Role) -> str:
