@@ -1,4 +1,9 @@
-"""Slackwater's Pulumi components. `Fleet` builds the others from a stack's files; each also works alone."""
+"""Slackwater's Pulumi components and resource provider.
+
+`Fleet` plans a stack once and builds the other components, each of which also works alone. A component registers its
+part of the plan as the inputs of `resources`, in the format of `protocol`, and `provider` calls the writers on them.
+`run` has what all components share in a run, `state` reads Pulumi's earlier state, and `policies` is the policy pack.
+"""
 
 from pulumi_slackwater.cnr_plugin import CnrPlugin
 from pulumi_slackwater.federated_workload import FederatedWorkload

@@ -32,7 +32,7 @@ class Pin(NamedTuple):
 def next_pins(
     contexts: Mapping[str, str], *, unreachable: Collection[str], recorded: Iterable[Mapping[str, str]]
 ) -> dict[str, str]:
-    """What to record for each cluster's name, unless one is not the cluster that the state knows by that name."""
+    """Return the pin to record for each cluster. Raise if one is not the cluster that the state has by that name."""
     # A resource that was left as it was may still have the pin from before a new cluster was accepted.
     known: dict[str, set[Pin]] = {}
     for name, text in {entry for pins in recorded for entry in pins.items()}:
@@ -47,14 +47,14 @@ def next_pins(
             raise SlackwaterError(f"cannot tell which cluster {name} is, so nothing is written: {found}")
         elif len(known.get(name, ())) == 1:
             pins[name] = min(known[name])
-    _refuse_strangers({name: pin for name, pin in pins.items() if name in known}, known)
+    _refuse_changed_ids({name: pin for name, pin in pins.items() if name in known}, known)
     return {name: str(pin) for name, pin in sorted(pins.items())}
 
 
 def renamed(contexts: Mapping[str, str], pins: Mapping[str, str], gone: Mapping[str, str]) -> dict[str, str]:
-    """For each name that now stands for the cluster of one that has `gone`, that name.
+    """Map each new cluster name to the name in `gone` that the same cluster had.
 
-    The context tells only for a cluster that cannot be read.
+    Clusters are matched by ID, or by context if they cannot be read.
     """
     return {
         name: former
@@ -65,26 +65,26 @@ def renamed(contexts: Mapping[str, str], pins: Mapping[str, str], gone: Mapping[
 
 
 def check_pins(recorded: Mapping[str, str]) -> None:
-    """Before a deletion. A cluster that cannot be read is passed over, since it cannot be written to either."""
+    """Check the clusters' IDs before a deletion. An unreadable cluster is skipped, as it cannot be written either."""
     known = {name: Pin.parse(text) for name, text in recorded.items()}
     live = _read_ids(pin.context for pin in known.values())
     found = {name: Pin(each, pin.context) for name, pin in known.items() if isinstance(each := live[pin.context], str)}
-    _refuse_strangers(found, {name: [pin] for name, pin in known.items()})
+    _refuse_changed_ids(found, {name: [pin] for name, pin in known.items()})
 
 
-def _refuse_strangers(found: Mapping[str, Pin], known: Mapping[str, Collection[Pin]]) -> None:
+def _refuse_changed_ids(found: Mapping[str, Pin], known: Mapping[str, Collection[Pin]]) -> None:
     accepted = os.environ.get(ACCEPT, "").replace(",", " ").split()
-    strangers = {
+    changed = {
         name: pin
         for name, pin in sorted(found.items())
         if pin.cluster_id not in [*accepted, *(each.cluster_id for each in known[name])]
     }
-    if strangers:
+    if changed:
         lines = (
             f"  {name} was {min(known[name]).cluster_id}, and the context {pin.context} now leads to {pin.cluster_id}"
-            for name, pin in strangers.items()
+            for name, pin in changed.items()
         )
-        new_ids = ",".join(sorted({*accepted, *(pin.cluster_id for pin in strangers.values())}))
+        new_ids = ",".join(sorted({*accepted, *(pin.cluster_id for pin in changed.values())}))
         advice = f"check the kubeconfig; if the cluster was rebuilt or replaced, run once with {ACCEPT}={new_ids}"
         raise SlackwaterError("\n".join(["the stack points at a different cluster than last time", *lines, advice]))
 

@@ -50,14 +50,14 @@ class Fleet(pulumi.ComponentResource):
         handoff = offered()
         declaration, planned = handoff or _plan_afresh(Path(project), stack or pulumi.get_stack())
         pin_clusters(declaration, planned)
-        # A retreat that is handed to us runs under `--target`, where Pulumi keeps what is not registered.
+        # A reclaim-only plan that is handed over runs under `--target`, where Pulumi keeps unregistered resources.
         is_targeted = handoff is not None and planned.is_reclaim_only
         if is_targeted and (renamed := renamed_clusters()):
-            # There the engine loses the parent of a resource that has an alias.
+            # Under `--target`, the engine loses the parent of a resource that has an alias.
             raise pulumi.RunError(f"{renamed[0]} has a new key in fleet.yaml, which only a whole update can record")
         written = planned.written
         if not planned.is_reclaim_only:
-            self._look_for_a_namesake(written)
+            self._check_for_namesake(written)
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
         announce(planned, self, fail=handoff is None)
         self._child = pulumi.ResourceOptions(parent=self)
@@ -73,7 +73,7 @@ class Fleet(pulumi.ComponentResource):
             keep_observed(part, parent=self)
         self.register_outputs({})
 
-    def _look_for_a_namesake(self, written: Plan) -> None:
+    def _check_for_namesake(self, written: Plan) -> None:
         recorded = applied_before()
         if strays := list(find_strays(written, recorded)):
             message = describe_strays(strays, stack=written.stack)

@@ -68,7 +68,7 @@ class ClusterObjects:
     def keep(
         self, name: str, kind: Kind[Any], *, patch: bool = False, depends_on: Iterable[pulumi.Resource] = ()
     ) -> list[pulumi.Resource]:
-        """Leave a resource as the state has it, if it does, with no request to its cluster."""
+        """Keep a resource unchanged, if the state has it, without a request to its cluster."""
         if not in_state(_type(kind.api_version, kind.name, patch), name):
             return []
         options = self._with(ignore_changes=["metadata", "spec"], depends_on=list(depends_on))

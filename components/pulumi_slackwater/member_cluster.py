@@ -16,7 +16,7 @@ from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 
 
 class MemberCluster(pulumi.ComponentResource):
-    """Sums a member's resources and, where there is a host, keeps its FederatedCluster up.
+    """Sums a member's resources and, where there is a host, updates its FederatedCluster.
 
     `member` is the FederatedCluster's name, by default `name`. `Fleet` passes `planned`; without it the component
     reads the clusters and plans for itself.
@@ -54,12 +54,12 @@ class MemberCluster(pulumi.ComponentResource):
         }
         if host_context:
             provider = planned.provider or ClusterProvider(name, context=host_context, parent=self)
-            self._keep_up(name, planned, ClusterObjects(self, provider))
+            self._update_federated_cluster(name, planned, ClusterObjects(self, provider))
         self.ready = pulumi.Output.from_input(planned.part.member.resources is not None)
         self.resources = pulumi.Output.from_input(msgspec.to_builtins(planned.part.member.resources))
         self.register_outputs({})
 
-    def _keep_up(self, name: str, planned: Planned, objects: ClusterObjects) -> None:
+    def _update_federated_cluster(self, name: str, planned: Planned, objects: ClusterObjects) -> None:
         plan = planned.part.member
         if plan.patch and plan.goal:
             metadata = {"name": planned.cluster, **msgspec.structs.asdict(plan.patch)}

@@ -62,7 +62,7 @@ class NodePool(pulumi.ComponentResource):
 
     def _move_nodes(self, name: str, context: str, pool: Pool, planned: Planned) -> Reconciled:
         plan, facts = planned.part.pools[pool.name], planned.plan.facts.get(pool_subject(planned.cluster, pool.name))
-        # This depends on nothing, so that a reclaim waits for nothing. The manifest is shown with the TideNodePool.
+        # It has no dependencies, so that a reclaim never waits. The manifest is shown with the TideNodePool.
         goal = msgspec.structs.replace(plan.goal, pool=msgspec.structs.replace(plan.goal.pool, manifest={}))
         inputs = goal_inputs(goal, plan.changes, context=context, facts=facts)
         if goal.drains:

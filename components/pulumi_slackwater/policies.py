@@ -17,7 +17,7 @@ _settings = cache(read_policy_settings)
 
 
 def slackwater_policies(settings: Path) -> list[Policy]:
-    """Every rule, judged by `<stack>.yaml` in the folder `settings`.
+    """Return every rule as a policy, configured by `<stack>.yaml` in the folder `settings`.
 
     A policy's level is fixed before the stack is known, so each rule is there twice and the settings choose one.
     """

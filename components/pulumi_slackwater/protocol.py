@@ -28,7 +28,7 @@ KEEP = "__keep"
 FACTS = "facts"
 """Input: what the policy pack judges, as JSON. With the underscores, Pulumi would keep it from the pack too."""
 NEIGHBOURS = "__neighbours"
-"""Input: the other contexts in which demand ends a drain."""
+"""Input: the contexts of the other clusters, where waiting pods also stop a drain."""
 REPAIRS = "repairs"
 """Input: how each object differs from the goal, in words, for what a diff against the state cannot show."""
 FAILURE = "failure"
@@ -51,7 +51,7 @@ def decode_goal(properties: Mapping[str, Any], goal: type[GoalT]) -> GoalT:
 
 
 def conceal(data: Any, secret: Callable[[Any], object]) -> Any:
-    """`data` with each container's environment values passed through `secret`."""
+    """Return `data` with each container's environment values passed through `secret`."""
     if isinstance(data, list):
         return [conceal(item, secret) for item in data]
     if not isinstance(data, dict):

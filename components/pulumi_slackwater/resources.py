@@ -1,7 +1,4 @@
-"""A resource of our own provider.
-
-Parts of a stack that a run does not write: they are only observed, or policy holds them back.
-"""
+"""Registers the resources of Slackwater's provider, either to write them or to keep them unchanged."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,6 +13,14 @@ from slackwater.changes import Change
 from slackwater.declaration.model import Part
 from slackwater.policy.facts import Facts
 from slackwater.report.messages import describe_change
+from slackwater.text import grouped
+
+_RESOURCES_OF = {
+    Part.TIDE: ("NodePool", [ResourceType.NODE_ROLES, ResourceType.POOL_STATUS]),
+    Part.MID: ("MidAllocatable", [ResourceType.MID_RESOURCES]),
+    Part.WORKLOADS: ("FederatedWorkload", [ResourceType.DEPLOYMENTS]),
+    Part.MEMBERS: ("MemberCluster", [ResourceType.MEMBER_STATUS]),
+}
 
 registered: set[tuple[ResourceType, str]] = set()
 """The resources of the state that this run has registered so far."""
@@ -55,9 +60,7 @@ class Reconciled(pulumi.CustomResource):
 def goal_inputs(
     goal: msgspec.Struct, changes: Iterable[Change], *, context: str | None = None, facts: Facts | None = None
 ) -> dict[str, Any]:
-    repairs: dict[str, list[str]] = {}
-    for change in changes:
-        repairs.setdefault(change.name, []).append(describe_change(change))
+    repairs = grouped((change.name, describe_change(change)) for change in changes)
     inputs: dict[str, Any] = conceal(encode_goal(goal), pulumi.Output.secret)
     if repairs:
         inputs[REPAIRS] = {name: "; ".join(found) for name, found in repairs.items()}
@@ -69,35 +72,27 @@ def goal_inputs(
 def keep(
     resource_type: ResourceType, name: str, *, parent: pulumi.Resource, depends_on: Iterable[pulumi.Resource] = ()
 ) -> list[Reconciled]:
-    """Leave a resource as the state has it, if it does. One that the program does not mention would be deleted.
+    """Keep a resource unchanged, if the state has it. Pulumi would delete one that is not registered.
 
-    Under `--target`, one that comes before what it depends on in the state makes the engine register that twice, and
-    write a state that it cannot read. So `depends_on` must be as it was.
+    `depends_on` must be as it was. Under `--target`, a resource that is registered before its dependency in the state
+    makes the engine register that dependency twice, and write a state that it cannot read.
     """
     if not in_state(resource_type, name):
         return []
     return [Reconciled(resource_type, name, {KEEP: True}, parent=parent, depends_on=depends_on)]
 
 
-_WRITERS = {
-    Part.TIDE: ("NodePool", [ResourceType.NODE_ROLES, ResourceType.POOL_STATUS]),
-    Part.MID: ("MidAllocatable", [ResourceType.MID_RESOURCES]),
-    Part.WORKLOADS: ("FederatedWorkload", [ResourceType.DEPLOYMENTS]),
-    Part.MEMBERS: ("MemberCluster", [ResourceType.MEMBER_STATUS]),
-}
-
-
 def keep_observed(part: Part, *, parent: pulumi.Resource) -> None:
-    """Keep whatever else the state has of the part, even what has left git: deleting it would be a write."""
-    component, resource_types = _WRITERS[part]
-    holders: dict[str, pulumi.ComponentResource] = {}
+    """Keep the part's other resources in the state, even those that have left git: deleting one is a write."""
+    component, resource_types = _RESOURCES_OF[part]
+    parents: dict[str, pulumi.ComponentResource] = {}
     for resource_type in resource_types:
         for name in (each for each in outputs_of(resource_type) if (resource_type, each) not in registered):
-            # A pool or Mid keeps its own parent, which a retreat needs. Otherwise one serves all, since a URN
-            # holds its parent's type and not its name.
-            holder = name if part in (Part.TIDE, Part.MID) else "_observed"
-            if holder not in holders:
+            # A pool or Mid keeps its own parent, which a reclaim-only update needs. The others can share one, since a
+            # URN holds the parent's type and not its name.
+            key = name if part in (Part.TIDE, Part.MID) else "_observed"
+            if key not in parents:
                 options = pulumi.ResourceOptions(parent=parent)
-                holders[holder] = pulumi.ComponentResource(f"slackwater:index:{component}", holder, None, options)
-                holders[holder].register_outputs({})
-            keep(resource_type, name, parent=holders[holder])
+                parents[key] = pulumi.ComponentResource(f"slackwater:index:{component}", key, None, options)
+                parents[key].register_outputs({})
+            keep(resource_type, name, parent=parents[key])

@@ -24,6 +24,11 @@ from slackwater.snapshot import read_live
 
 _HOST = "_host"
 
+pins: dict[str, str] = {}
+"""The ID and context of each cluster in the plan whose resources are being registered."""
+_unfinished: list[pulumi.Output[object]] = []
+_errors: list[str] = []
+
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
@@ -72,19 +77,15 @@ def plan_alone(
 
 
 def plan_afresh(declaration: Declaration) -> Plan:
-    """Where policy forbids the plan and a retreat is due, that retreat, with the violations that held the rest back."""
+    """Plan on the live clusters. If policy blocks that, return any reclaim-only plan, with the violations."""
     snapshot, now = read_live(declaration), datetime.now(UTC)
     planned = plan(declaration, snapshot, now)
     due = reclaim_only_if_due(declaration, snapshot, now) if planned.forbidden else None
     return replace(due[1], violations=planned.violations) if due else planned
 
 
-pins: dict[str, str] = {}
-"""The clusters of the plan whose resources are being registered."""
-
-
 def pin_clusters(declaration: Declaration, planned: Plan) -> None:
-    """Call before registering any writer, since a cluster other than last time's ends the program here."""
+    """Record the clusters' IDs. Call it before registering any writer, since a changed ID ends the program."""
     contexts = {cluster.name: cluster.context for cluster in declaration.clusters}
     unreachable = {name for name in contexts if name not in planned.clusters or planned.clusters[name].unreachable}
     if declaration.host_context:
@@ -107,7 +108,7 @@ def pin_clusters(declaration: Declaration, planned: Plan) -> None:
 
 
 def announce(planned: Plan, component: pulumi.Resource, *, fail: bool = True) -> None:
-    """Pass on the plan's messages. Call before registering any writer, since a violation may end the program here."""
+    """Log the plan's messages. Call it before registering any writer, since a violation may end the program."""
     stops = planned.forbidden and not planned.is_reclaim_only
     for violation in planned.violations:
         (pulumi.error if violation.mandatory and stops else pulumi.warn)(
@@ -120,16 +121,12 @@ def announce(planned: Plan, component: pulumi.Resource, *, fail: bool = True) ->
     errors = plan_errors(planned)
     if planned.forbidden:
         errors.append("the plan violates the stack's policy, so only its reclaims and Mid withdrawals are written")
-    # A preview that failed would keep `pulumi up` from the rest of the plan, a reclaim perhaps.
+    # A failed preview would stop `pulumi up` from applying the rest of the plan, which may hold a reclaim.
     if pulumi.runtime.is_dry_run():
         for error in errors:
             pulumi.warn(f"the update will end in an error: {error}", component)
     elif fail:
         fail_run_at_its_end(component.urn.apply(lambda _: errors), component)
-
-
-_unfinished: list[pulumi.Output[object]] = []
-_errors: list[str] = []
 
 
 def fail_run_at_its_end(outcome: pulumi.Output[Sequence[str]], resource: pulumi.Resource) -> None:

@@ -1,7 +1,4 @@
-"""The writer behind each type of resource.
-
-What connects a writer to the run that it is part of.
-"""
+"""Maps each resource type to the writer that applies and removes it."""
 
 import contextlib
 import threading
@@ -43,7 +40,7 @@ class Operation:
         self._log(engine_pb2.WARNING, message)
 
     def _log(self, severity: engine_pb2.LogSeverity.ValueType, message: str, *, ephemeral: bool = False) -> None:
-        # An engine that has died must not keep a writer from taking its fences off.
+        # A dead engine must not stop a writer from removing its fences.
         with contextlib.suppress(grpc.RpcError):
             self.engine.Log(
                 engine_pb2.LogRequest(severity=severity, message=message, urn=self.urn, ephemeral=ephemeral)

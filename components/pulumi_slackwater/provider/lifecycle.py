@@ -44,7 +44,7 @@ class SlackwaterProvider(rpc.Provider):
 
     async def check(self, request: rpc.CheckRequest) -> rpc.CheckResponse:
         if KEEP in request.new_inputs:
-            # An earlier plan's facts are not for the policy pack to judge again.
+            # Drop the facts, so that the policy pack does not judge an earlier plan again.
             kept = {key: value for key, value in request.old_inputs.items() if key != FACTS}
             return rpc.CheckResponse(inputs=kept | {KEEP: request.new_inputs[KEEP]})
         return rpc.CheckResponse(inputs=request.new_inputs)
@@ -91,9 +91,8 @@ class SlackwaterProvider(rpc.Provider):
             # failure goes into the state, the program ends the run with it, and the next run tries again.
             return (olds or state) | wrapped_map({FAILURE: str(error)})
         outputs = {key: value for key, value in encode_goal(achieved).items() if key != PENDING} | failure
-        return {key: state[key] for key in ("context", CLUSTERS) if key in state} | wrapped_map(
-            conceal(outputs, Secret)
-        )
+        location = {key: state[key] for key in ("context", CLUSTERS) if key in state}
+        return location | wrapped_map(conceal(outputs, Secret))
 
     def _operation(self, urn: str, properties: dict[str, Any]) -> Operation:
         return Operation(

@@ -1,7 +1,4 @@
-"""Between Pulumi's property values and plain Python.
-
-The detailed diff, which lets one resource for a whole pool show each node.
-"""
+"""Converts between Pulumi's property values and plain Python, and computes the per-node detailed diff."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +9,7 @@ from pulumi.provider.experimental.provider import PropertyDiff, PropertyDiffKind
 from pulumi_slackwater.protocol import BOOKKEEPING, FAILURE, KEEP, PENDING, REPAIRS
 
 Properties = dict[str, PropertyValue]
+KeyPath = tuple[str | int, ...]
 
 
 def plain(value: PropertyValue) -> Any:
@@ -49,11 +47,8 @@ def wrapped_map(values: Mapping[str, Any]) -> Properties:
     return {key: wrapped(value) for key, value in values.items()}
 
 
-KeyPath = tuple[str | int, ...]
-
-
 def detailed_diff(state: Mapping[str, Any], inputs: Mapping[str, Any]) -> dict[str, PropertyDiff]:
-    """What differs between what was last achieved and what is wanted, and where the cluster has left both."""
+    """Diff the last achieved state against the inputs, and add the repairs that the live cluster needs."""
     if inputs.get(KEEP):
         return {}
     old, new = ({key: side[key] for key in side if key not in BOOKKEEPING} for side in (state, inputs))
@@ -64,7 +59,7 @@ def detailed_diff(state: Mapping[str, Any], inputs: Mapping[str, Any]) -> dict[s
         found[(FAILURE,)] = PropertyDiffKind.DELETE
     if inputs.get(PENDING) and not found:
         found[(PENDING,)] = PropertyDiffKind.ADD
-    return {_spelt(path): PropertyDiff(kind, input_diff=False) for path, kind in found.items()}
+    return {_format_path(path): PropertyDiff(kind, input_diff=False) for path, kind in found.items()}
 
 
 def _differences(path: KeyPath, old: Any, new: Any) -> Iterator[tuple[KeyPath, PropertyDiffKind]]:
@@ -82,7 +77,7 @@ def _differences(path: KeyPath, old: Any, new: Any) -> Iterator[tuple[KeyPath, P
         yield path, PropertyDiffKind.UPDATE
 
 
-def _spelt(path: KeyPath) -> str:
+def _format_path(path: KeyPath) -> str:
     # Always in brackets, since node names and label keys hold dots.
     first, *rest = path
     steps = (step if isinstance(step, int) else '"' + step.replace('"', '\\"') + '"' for step in rest)

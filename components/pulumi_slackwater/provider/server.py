@@ -44,7 +44,7 @@ async def _serve(engine_address: str) -> None:
     await server.start()
     print(port, flush=True)
     try:
-        # An engine that is killed does not end its plugins, and a drain must not go on with nobody watching.
+        # A killed engine does not stop its plugins, and a drain must not go on unattended.
         while os.getppid() == engine:
             await asyncio.sleep(0.2)
     finally:

@@ -1,8 +1,7 @@
-"""Where a project's state is kept.
+"""Finds Pulumi's state backend, and prunes its history.
 
-Bounds the history in a file or bucket backend, where Pulumi keeps a copy of the state for every update, for ever.
-
-Only the updates that Slackwater's own commands ran are deleted. Their message tells them from other people's.
+A file or bucket backend keeps a copy of the state for every update, for ever. Only the updates that Slackwater ran are
+pruned, and their message identifies them.
 """
 
 import gzip
@@ -23,6 +22,16 @@ from ruamel.yaml import YAML
 from slackwater.errors import SlackwaterError
 from slackwater.plan.model import Plan
 from slackwater.report.review import Review
+from slackwater.text import grouped
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+KEPT = 20
+_OURS = "Run by Slackwater: "
+# Ours are pruned as they come, so older updates are other people's, and there may be years of them.
+_DEEPEST = 300
+_FILE = re.compile(r"(?P<update>.*-\d+)\.(history|checkpoint)\.json(\.gz)?(\.attrs)?")
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Backend:
 
     @property
     def folder(self) -> Path | None:
-        """That of a file backend."""
+        """The folder of a file backend, or `None` for any other."""
         if not self.url.startswith("file://"):
             return None
         return self.project / Path(unquote(self.url.removeprefix("file://").partition("?")[0])).expanduser()
@@ -50,16 +59,6 @@ def find_backend(project: Path, environment: Mapping[str, str]) -> Backend:
     return Backend(project, "" if asked.returncode else json.loads(asked.stdout)["url"])
 
 
-if TYPE_CHECKING:
-    from obstore.store import ObjectStore
-
-KEPT = 20
-_OURS = "Run by Slackwater: "
-# Ours are pruned as they come, so what lies deeper is other people's, and there may be years of it.
-_DEEPEST = 300
-_FILE = re.compile(r"(?P<update>.*-\d+)\.(history|checkpoint)\.json(\.gz)?(\.attrs)?")
-
-
 class _Update(msgspec.Struct):
     message: str = ""
 
@@ -69,8 +68,8 @@ def message_for(plan: Plan) -> str:
 
 
 def prune_history(backend: Backend, stack: str) -> None:
-    """Pulumi Cloud keeps its own."""
-    # Loading it takes longer than most commands that never need it.
+    """Delete our updates except for the newest `KEPT`. Pulumi Cloud is left alone."""
+    # obstore is slow to import, and most commands never need it.
     from obstore.exceptions import BaseError
 
     try:
@@ -85,10 +84,8 @@ def prune_history(backend: Backend, stack: str) -> None:
 
 
 def _outdated(store: "ObjectStore", folder: str) -> Iterator[str]:
-    updates: dict[str, list[str]] = {}
-    for path in sorted(each["path"] for each in store.list_with_delimiter(folder)["objects"]):
-        if file := _FILE.fullmatch(path):
-            updates.setdefault(file["update"], []).append(path)
+    paths = sorted(each["path"] for each in store.list_with_delimiter(folder)["objects"])
+    updates = grouped((file["update"], path) for path in paths if (file := _FILE.fullmatch(path)))
     for update in sorted(updates, reverse=True)[KEPT:_DEEPEST]:
         records = (path for path in updates[update] if path.endswith((".history.json", ".history.json.gz")))
         if any(_message(store, path).startswith(_OURS) for path in records):
@@ -101,17 +98,14 @@ def _message(store: "ObjectStore", path: str) -> str:
 
 
 def _open(backend: Backend) -> "ObjectStore | None":
-    """Credentials come from the environment, or from the cloud's identity for the pod or the machine."""
+    """Open a file or bucket backend, with credentials from the environment or the workload's cloud identity."""
     from obstore.store import AzureStore, GCSStore, LocalStore, S3Store
 
     if backend.folder:
         return LocalStore(backend.folder)
     url = urlsplit(backend.url)
-    query, prefix = dict(parse_qsl(url.query)), url.path.strip("/") or None
-    options: dict[str, Any] = {
-        "prefix": prefix,
-        "retry_config": {"max_retries": 2, "retry_timeout": timedelta(seconds=30)},
-    }
+    query, retries = dict(parse_qsl(url.query)), {"max_retries": 2, "retry_timeout": timedelta(seconds=30)}
+    options: dict[str, Any] = {"prefix": url.path.strip("/") or None, "retry_config": retries}
     if url.scheme == "s3":
         options |= {"region": query["region"]} if "region" in query else {}
         if endpoint := query.get("endpoint"):

@@ -1,4 +1,4 @@
-"""Takes a member that will not return out of a declaration and out of Pulumi's state. No I/O."""
+"""Removes a member that will not return from a declaration and from an exported Pulumi state."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,9 +22,9 @@ class Traces:
     contexts: frozenset[str]
     """Its kubeconfig context, or several if that has changed."""
     resources: frozenset[str]
-    """The URNs of those that Pulumi could not delete without it."""
+    """The URNs of the resources that Pulumi cannot delete without reaching it."""
     replicas: dict[str, int]
-    """By workload. Zero where it only keeps a copy of the split."""
+    """Its replicas of each workload. Zero where it only stores a copy of the split."""
 
 
 def find_traces(state: Json, declaration: Declaration, member: str) -> Traces:
@@ -38,21 +38,21 @@ def find_traces(state: Json, declaration: Declaration, member: str) -> Traces:
     for cluster in declaration.clusters:
         if cluster.name != member and cluster.context in contexts:
             raise SlackwaterError(f"the member {cluster.name} uses the context of {member}, {cluster.context!r}")
-    # A member's status lies on the host, which may be the same cluster.
-    reached = {each["urn"] for each in resources if _reaches(each) in contexts}
+    # A member's status is stored on the host, which may be the same cluster.
+    reached = {each["urn"] for each in resources if _context_of(each) in contexts}
     reached |= {each["urn"] for each in resources if each.get("provider", "").rpartition("::")[0] in reached}
     replicas = {key: int(goal["replicas"].get(member, 0)) for key, goal in sorted(workloads.items())}
     return Traces(member, frozenset(contexts), frozenset(reached), replicas)
 
 
 def erase(state: Json, traces: Traces) -> Json:
-    """The state with nothing left that could make Pulumi or a provider ask for the member."""
+    """Return the state without anything that would make Pulumi or a provider contact the member."""
     kept = [_without(each, traces) for each in _resources(state) if each["urn"] not in traces.resources]
     return state | {"deployment": state["deployment"] | {"resources": kept}}
 
 
 def without_member(declaration: Declaration, traces: Traces) -> Declaration:
-    """As git will have it. A member that is also the host takes the host along."""
+    """Return the declaration without the member, and without the host if that is the same cluster."""
     clusters = tuple(cluster for cluster in declaration.clusters if cluster.name != traces.member)
     if not clusters:
         raise SlackwaterError(
@@ -62,11 +62,11 @@ def without_member(declaration: Declaration, traces: Traces) -> Declaration:
         declaration,
         clusters=clusters,
         host_context=None if declaration.host_context in traces.contexts else declaration.host_context,
-        workloads=tuple(_unplaced(workload, traces.member) for workload in declaration.workloads),
+        workloads=tuple(_without_placement(workload, traces.member) for workload in declaration.workloads),
     )
 
 
-def _unplaced(workload: Workload, member: str) -> Workload:
+def _without_placement(workload: Workload, member: str) -> Workload:
     placement = {name: each for name, each in workload.policy.placement.items() if name != member}
     # An empty placement would allow every member, which only the policy's author may decide.
     return replace(workload, policy=replace(workload.policy, placement=placement)) if placement else workload
@@ -99,7 +99,7 @@ def _name(resource: Json) -> str:
     return str(resource["urn"].split("::", 3)[3])
 
 
-def _reaches(resource: Json) -> object:
+def _context_of(resource: Json) -> object:
     inputs = resource.get("inputs", {})
     is_ours = resource["type"].startswith(("slackwater:", "pulumi:providers:kubernetes"))
     return (inputs.get("context") or inputs.get("host")) if is_ours else None

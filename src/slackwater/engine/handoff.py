@@ -1,4 +1,4 @@
-"""How `slackwater apply` gives its plan to the Pulumi program, which would otherwise make one of its own."""
+"""Passes a plan to the Pulumi program, which would otherwise make its own."""
 
 import os
 import tempfile
@@ -22,7 +22,7 @@ class Handoff(NamedTuple):
 
 @contextmanager
 def offer(handoff: Handoff) -> Iterator[dict[str, str]]:
-    """Yields the environment under which the program finds the plan. Only this user can read the file."""
+    """Write the plan to a file that only this user can read, and yield the variables that point to it."""
     with tempfile.NamedTemporaryFile(prefix="slackwater-", suffix=".json") as file:
         file.write(msgspec.json.encode(handoff))
         file.flush()

@@ -1,9 +1,6 @@
-"""The locks on a stack. Those of Pulumi's file and bucket backends name their holder, and never expire.
+"""Recovers from a killed Pulumi run: abandoned locks and torn state files.
 
-Mends Pulumi's file backend after a kill.
-
-A state file is replaced atomically, but the `.attrs` file beside it is written in place. If that is left empty, every
-Pulumi command fails, `pulumi cancel` too. It holds only a content type and a checksum, and may be absent.
+Locks in file and bucket backends name their holder, and never expire.
 """
 
 import re
@@ -14,8 +11,9 @@ import psutil
 
 from slackwater.engine.backend import Backend
 
+TORN = "failed to load checkpoint: EOF"
 _LOCKED = "the stack is currently locked"
-# The first line is the service's, and the second is what the CLI adds when an update cannot start for a conflict.
+# Pulumi Cloud's own message, or the line that the CLI adds when a conflict keeps an update from starting.
 _CLOUD_CONFLICT = re.compile(r"\[409\] (Conflict: Another update|.*\s+To learn more about possible reasons)")
 _HOLDER = re.compile(r"created by (?P<user>.*)@(?P<host>\S+) \(pid (?P<pid>\d+)\) at (?P<since>\S+)")
 
@@ -31,7 +29,7 @@ class Lock:
         return f"{self.user}@{self.host} (pid {self.pid}, since {self.since})"
 
     def is_abandoned(self) -> bool:
-        """Only where that is certain: nothing tells whether a process on another host has ended."""
+        """True only if the holder has certainly ended, which cannot be known of another host."""
         if self.host != socket.gethostname():
             return False
         try:
@@ -45,16 +43,16 @@ def is_locked(messages: str) -> bool:
 
 
 def read_locks(messages: str) -> list[Lock]:
-    """The locks that Pulumi's error names."""
     holders = _HOLDER.finditer(messages.partition(_LOCKED)[2])
     return [Lock(each["user"], each["host"], int(each["pid"]), each["since"]) for each in holders]
 
 
-TORN = "failed to load checkpoint: EOF"
-
-
 def remove_torn_attributes(backend: Backend) -> bool:
-    """Says whether there were any."""
+    """Delete empty `.attrs` files from a file backend, and return whether there were any.
+
+    Pulumi writes this file in place, and every command fails while it is empty, even `pulumi cancel`. It holds only a
+    content type and a checksum, and may be absent.
+    """
     files = backend.folder.glob(".pulumi/stacks/**/*.attrs") if backend.folder else ()
     torn = [file for file in files if not file.stat().st_size]
     for file in torn:

@@ -1,4 +1,4 @@
-"""Runs Pulumi on a plan that is already made."""
+"""Runs the Pulumi CLI."""
 
 import os
 import signal
@@ -43,20 +43,20 @@ class StoppedError(SlackwaterError):
 class Engine:
     project: Path
     organization: str = ""
-    """What goes before a stack's name in Pulumi Cloud, unless it is the login's default."""
+    """The Pulumi Cloud organization, if it is not the login's default."""
     should_stop: Callable[[], bool] | None = None
-    """Asked throughout a run that nobody attends. Without it, the run belongs to the terminal and its Ctrl-C."""
+    """Polled during an unattended run. Without it, the run is interactive and Ctrl-C stops it."""
 
     @property
     def has_project(self) -> bool:
         return (self.project / "Pulumi.yaml").is_file()
 
     def preview(self, handoff: Handoff) -> Preview:
-        """`pulumi preview` with the policy pack. Writes nothing, and needs only read access to the clusters."""
+        """Run `pulumi preview` with the policy pack. It needs only read access to the clusters."""
         # The program would stop at a violation, before Pulumi had seen the deletions. The pack reports it instead.
         handoff = handoff._replace(plan=msgspec.structs.replace(handoff.plan, violations=()))
         with offer(handoff) as variables:
-            # Only as a stream does the JSON of a preview include policy violations.
+            # Only the streaming form of the JSON includes policy violations.
             variables |= {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
             arguments = ["preview", "--json", "--non-interactive", *self._policy_pack()]
             result = self._run(handoff.plan.stack, arguments, variables=variables)
@@ -66,13 +66,13 @@ class Engine:
         return found
 
     def update(self, handoff: Handoff) -> None:
-        """`pulumi up` with the policy pack, showing its progress on standard error."""
+        """Run `pulumi up` with the policy pack, showing progress on standard error."""
         self._up(handoff, self._policy_pack())
 
     def reclaim_only(self, handoff: Handoff, *, preview: Preview | None = None) -> None:
-        """`pulumi up` of roles and Mid alone. It deletes nothing, and loads no pack: no rule may object to it.
+        """Run `pulumi up --target` on roles and Mid. It deletes nothing, and no policy pack may block it.
 
-        `preview` tells which of their parents are yet to be created. Any other must be no target, or Pulumi refuses to
+        `preview` tells which parents must be created. An existing parent must not be a target, or Pulumi refuses to
         leave out its other children.
         """
         wanted: list[tuple[str, str, str]] = []
@@ -81,19 +81,19 @@ class Engine:
             wanted += [("NodePool", "NodeRoles", f"{name}/{pool}") for pool in pools]
             if cluster.mid and cluster.mid.goal.pending:
                 wanted.append(("MidAllocatable", "MidResources", name))
-        new = {step.resource for step in (preview.steps if preview else ()) if step.operation == "create"}
-        targets = [f"{kind} {name}" for _, kind, name in wanted]
-        targets += sorted(new & {f"{parent} {name}" for parent, _, name in wanted})
-        targets += [resource for resource in new if resource.startswith("Fleet ")]
-        # With no target it would be a whole update, and delete all that the narrowed declaration leaves out.
+        created = {(step.kind, step.name) for step in (preview.steps if preview else ()) if step.operation == "create"}
+        targets = [(kind, name) for _, kind, name in wanted]
+        targets += sorted(created & {(parent, name) for parent, _, name in wanted})
+        targets += [(kind, name) for kind, name in created if kind == "Fleet"]
+        # With no target it would be a full update, and delete all that the narrowed declaration leaves out.
         if wanted:
-            self._up(handoff, [f"--target=**:{target.replace(' ', '::', 1)}" for target in targets])
+            self._up(handoff, [f"--target=**:{kind}::{name}" for kind, name in targets])
 
     def prune_history(self, stack: str) -> None:
         prune_history(find_backend(self.project, _environment()), stack)
 
     def export_state(self, stack: str) -> dict[str, Any]:
-        """Its secrets stay encrypted."""
+        """Return the stack's state, with its secrets still encrypted."""
         return msgspec.json.decode(self._state_command(stack, "export"), type=dict[str, Any])
 
     def import_state(self, stack: str, state: Mapping[str, Any]) -> None:
@@ -107,12 +107,10 @@ class Engine:
         return result.stdout
 
     def _up(self, handoff: Handoff, options: Sequence[str]) -> None:
-        stack, arguments = (
-            handoff.plan.stack,
-            ["up", "--yes", "--skip-preview", "--message", message_for(handoff.plan), *options],
-        )
+        stack = handoff.plan.stack
+        arguments = ["up", "--yes", "--skip-preview", "--message", message_for(handoff.plan), *options]
         with offer(handoff) as variables:
-            # The history holds the same copy of the state, and only there can ours be told from other people's.
+            # The history holds the same copies of the state, and unlike backups they can be told apart and pruned.
             variables |= {"PULUMI_DISABLE_CHECKPOINT_BACKUPS": "true"}
             result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
             if (locks := read_locks(result.stderr)) and all(lock.is_abandoned() for lock in locks):
@@ -133,7 +131,7 @@ class Engine:
 
     def _recover(self, stack: str) -> None:
         self._run(stack, ["cancel", "--yes"])
-        # An import drops the operations that were under way. All of ours can be repeated.
+        # Importing the state drops its pending operations. All of ours are safe to repeat.
         if (state := self._run(stack, ["stack", "export"])).returncode == 0:
             self._run(stack, ["stack", "import"], stdin=state.stdout)
 
@@ -175,7 +173,7 @@ class Engine:
             except subprocess.TimeoutExpired:
                 continue
             except KeyboardInterrupt:
-                # Pulumi had the same Ctrl-C, and needs time to take its fences off and release its lock.
+                # Pulumi got the same Ctrl-C, and needs time to remove fences and release its lock.
                 pulumi.communicate()
                 raise
         pulumi.send_signal(signal.SIGINT)

@@ -1,4 +1,4 @@
-"""A plan in a file, between `plan --out` and `apply`."""
+"""Saves and loads the plan file that `plan --out` writes and `apply` reads."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from slackwater.plan.model import Plan
 from slackwater.report.messages import field_name
 
 _VERSION = 1
-# The first releases saved a change's `field` without its `target` and `key`. These are the spellings that they used.
+# The first releases saved a change's `field` as text, without `target` and `key`. These patterns read that text.
 _SAVED_FIELDS = {
     Target.STATUS: r"status\.(.*)",
     Target.LABEL: "label (.*)",
@@ -43,9 +43,9 @@ class SavedPlan(_Header, frozen=True, kw_only=True):
     overrides: dict[Literal["enable_katalyst_support", "cluster_health_check_period"], bool | float]
     """The flags that it was planned with, which count as part of its declaration."""
     digests: dict[str, str]
-    """Of each part of the declaration, so that a refusal can name the one that changed."""
+    """A digest of each part of the declaration, so that an error can name the part that changed."""
     plan: Plan
-    """Without the Deployments' manifests, which hold environment values."""
+    """The plan without the Deployments' manifests, which hold environment values."""
     deletions: tuple[str, ...] = ()
     """What Pulumi's preview showed that it would delete."""
 
@@ -54,7 +54,7 @@ class SavedPlan(_Header, frozen=True, kw_only=True):
         return [f"it would delete {each}, {shown}" for each in deletions if each not in self.deletions]
 
     def rejoined(self, declaration: Declaration) -> Plan:
-        """The whole plan again. Only for the declaration that it was made from."""
+        """Return the plan with its manifests. `declaration` must be the one that it was made from."""
         return _with_manifests(self.plan, {workload.key: workload.manifest for workload in declaration.workloads})
 
 

@@ -1,6 +1,6 @@
-"""Whether a plan made earlier is still the plan that was reviewed. No I/O.
+"""Checks that a saved plan still does what was reviewed.
 
-Only what bears on its moves counts, so pods may come and go, metrics may move and nodes may be added.
+Only what affects its moves counts, so pods may come and go, metrics may move and nodes may be added.
 """
 
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ from slackwater.tide.model.roles import label_keys, role_labels
 
 
 def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """Takes two sets of a declaration's digests."""
+    """Compare two results of `declaration_digests`."""
     return [
         f"{part} has " + ("been added" if part not in then else "been removed" if part not in now else "changed in git")
         for part in sorted({*then, *now})
@@ -53,7 +53,7 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
 
 
 def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
-    """What an autoscaler does to a member's count is churn."""
+    """True if a member's replica count has changed, other than by an autoscaler."""
     then, now = workload.reasoning.current, fresh.reasoning.current
     return any(then.get(member) != now.get(member) for member in {*then, *now} - set(fresh.reasoning.autoscaled))
 
@@ -83,15 +83,13 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
 
 
 def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan, nodes: Mapping[str, Node]) -> Iterator[str]:
-    """Roles that a hand has changed, which the nodes' marks do not show."""
+    """Yield manual edits to role labels and taints since the plan, which the nodes' marks do not show."""
     seen, declared = {(change.name, change.target, change.key): change.old for change in pool.changes}, pool.goal.pool
     for name in sorted(pool.nodes.keys() & nodes.keys()):
-        # What the plan does not change, it found as it wants it.
-        wanted, live = (
-            role_labels(pool.nodes[name], pool=declared.name, keys=declared.keys),
-            nodes[name].metadata.labels,
-        )
+        wanted = role_labels(pool.nodes[name], pool=declared.name, keys=declared.keys)
+        live = nodes[name].metadata.labels
         for key in sorted(label_keys(declared.keys)):
+            # A label that the plan does not change already had the wanted value.
             if live.get(key) != seen.get((name, Target.LABEL, key), wanted.get(key)):
                 yield f"{name} has been edited: its label {key} is now {live.get(key, 'gone')}"
     for change in fresh.changes:
