@@ -1,18 +1,12 @@
-"""What a drain asks of live state while it runs. The planner's own code answers.
-
-Whether waiting online pods need something done to the nodes, as they are now.
-"""
+"""Checks that a running drain makes against live state, with the planner's own code: is it still safe, and wanted?"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-import numpy as np
-
 from slackwater.declaration.pools import Pool
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
-from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.simulate import simulate
@@ -26,7 +20,7 @@ from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.make_room import make_room
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, to_be_ended
 from slackwater.tide.state.context import PlanningContext, index_pods
-from slackwater.tide.state.pending import could_take, names, unbound
+from slackwater.tide.state.pending import could_take, pod_names, unbound
 from slackwater.tide.state.pools import PoolNode, read_pool_state
 from slackwater.tide.state.projection import is_mislabelled, planned_allocation
 
@@ -52,38 +46,44 @@ class Recheck:
 def recheck(
     state: ClusterState, goal: RolesGoal, nodes: Collection[str], *, now: datetime, started: bool = False
 ) -> Recheck:
-    """Judge the draining of `nodes`, whether or not their fences show in `state` yet.
+    """Check that `nodes` can still be drained, whether or not their fences show in `state` yet.
 
-    Pass `started` after the first eviction. Closed budgets, thinned workloads and the guard rails, which the drain
+    Pass `started` after the first eviction. PodDisruptionBudgets, replica counts and guard rails, which the drain
     itself disturbs, then hold no node: the Eviction API paces it.
     """
     pool = read_pool_state(goal.pool, state.nodes, stack=goal.stack, now=now)
     context = PlanningContext(state, index_pods(state), [pool], now=now, started=started)
-    pool_nodes = {pool_node.node.name: pool_node for pool_node in pool.pool_nodes if pool_node.node.name in nodes}
+    pool_nodes = {each.name: each for each in pool.pool_nodes if each.name in nodes}
+    names = context.pod_index.node_names
     held = {name: "it is gone, or is no longer in the pool" for name in sorted(nodes) if name not in pool_nodes}
-    held |= {name: hold for name, pool_node in pool_nodes.items() if (hold := _hold(context, pool_node))}
-    draining = [pool_node for name, pool_node in pool_nodes.items() if name not in held]
+    held |= {
+        name: hold for name, each in pool_nodes.items() if not each.is_free_to_taint and (hold := context.hold(each))
+    }
+    draining = [each for name, each in pool_nodes.items() if name not in held]
     # As in the plan, the offline reserve and a repair ask for no room unless they evict something.
-    free = {each for each in draining if not context.node_pods[each.index].evictions and _is_owed(each, goal)}
-    allocation = _unfenced(context, list(pool_nodes.values())).copy(fenced=context.mask(free))
+    free = {each for each in draining if not each.pods.evictions and _is_required(each, goal)}
+    unfenced = {
+        each.index: (each.node.metadata.labels, unfence_patch(each.node).taints_after(each.node))
+        for each in pool_nodes.values()
+    }
+    allocation = context.live.copy(nodes=NodeTable(state.nodes, unfenced), fenced=context.mask(free))
     allocation.shift(context.terminating_on(nodes), -1)
     simulation = LoanSimulation(context, allocation, started=started)
-    wanted = [pool_node.index for pool_node in draining if pool_node not in free]
+    wanted = [each.index for each in draining if each not in free]
     if frozen := simulation.frozen.get(pool):
-        held |= {context.pod_index.node_names[node]: frozen for node in wanted}
+        held |= {names[node]: frozen for node in wanted}
         wanted = []
     elif not started:
-        wanted, refused = _within_counts(simulation, wanted)
+        wanted, refused = _within_count_bounds(simulation, wanted)
         held |= refused
-    # A scheduler that has strayed from the replay will again, so give up one large node and not many small ones.
+    # A scheduler that has departed from the simulation will again, so give up one large node and not many small ones.
     outcome, dropped = shrink(simulation, simulation.attempt([]), wanted, roomiest=started)
-    names = context.pod_index.node_names
     held |= {names[node]: simulation.obstacle(failed, node) for node, failed in dropped.items()}
-    moved = ((pod, source, target) for _, pod, source, target in outcome.placement.landings() if source != UNBOUND)
     surges = Surges(state)
     evictions = [
         Eviction(pod=pod, node=names[source], place=names[target], overlap=surges.overlap(pod))
-        for pod, source, target in moved
+        for _, pod, source, target in outcome.placement.landings()
+        if source != UNBOUND
     ]
     for node in sorted(outcome.nodes):
         evictions += [Eviction(pod=pod, node=names[node], place=None) for _, pod in context.node_pods[node].displaced]
@@ -97,36 +97,10 @@ def recheck_room(state: ClusterState, goal: RolesGoal, *, now: datetime) -> dict
     make_room(simulation, simulation.after(()), may_reclaim=False)
     planned = {pod for step in goal.pending for pod in step.makes_room}
     return {
-        pool_node.node.name: [pod for pod in state.pods_on(pool_node.node.name) if pod.key in pool_node.evicts]
-        for pool_node in pool.pool_nodes
-        if pool_node.makes_room and pool_node.evicts.keys() <= planned
+        each.name: [pod for pod in state.pods_on(each.name) if pod.key in each.evicts]
+        for each in pool.pool_nodes
+        if each.makes_room and each.evicts.keys() <= planned
     }
-
-
-def _hold(context: PlanningContext, pool_node: PoolNode) -> str | None:
-    node_pods = context.node_pods[pool_node.index]
-    is_bare_repair = not (pool_node.role.serves_online or node_pods.evictions or node_pods.holds)
-    return None if is_bare_repair else context.hold(pool_node)
-
-
-def _is_owed(pool_node: PoolNode, goal: RolesGoal) -> bool:
-    return not pool_node.role.serves_online or goal.roles.get(pool_node.node.name) is Role.RESERVE_OFFLINE
-
-
-def _unfenced(context: PlanningContext, pool_nodes: Sequence[PoolNode]) -> Allocation:
-    overrides = {
-        each.index: (each.node.metadata.labels, unfence_patch(each.node).taints_after(each.node)) for each in pool_nodes
-    }
-    return context.live.copy(nodes=NodeTable(context.state.nodes, overrides))
-
-
-def _within_counts(simulation: LoanSimulation, nodes: list[int]) -> tuple[list[int], dict[str, str]]:
-    """Keep to the rails that count nodes: since the plan, others may have failed, or a window may have opened."""
-    limits = LoanBounds(simulation, counts_only=True, one_run=True)
-    allowed = limits.fill([], np.array(nodes, dtype=np.intp))
-    left, names = limits.left(allowed), simulation.context.pod_index.node_names
-    broken = ((node, limits.broken_by(node, left)) for node in sorted(set(nodes) - set(allowed)))
-    return allowed, {names[node]: limit.reason for node, limit in broken if limit}
 
 
 def has_demand(state: ClusterState) -> bool:
@@ -142,17 +116,31 @@ def room_needed(
     pools = [read_pool_state(each, state.nodes, stack=stack, now=now) for each in declared]
     context = PlanningContext(state, index_pods(state), pools, now=now)
     pool_nodes = context.pool_nodes.values()
-    lent = [pool_node for pool_node in pool_nodes if pool_node.role is Role.OFFLINE]
-    mislabelled = context.mask(pool_node for pool_node in pool_nodes if is_mislabelled(context, pool_node))
-    occupied = context.mask(each for each in pool_nodes if each.role.serves_online and to_be_ended(context, each.index))
+    lent = [each for each in pool_nodes if each.role is Role.OFFLINE]
+    mislabelled = context.mask(each for each in pool_nodes if is_mislabelled(each))
+    occupied = context.mask(each for each in pool_nodes if each.is_online and to_be_ended(context, each.index))
     helpful = context.mask(lent) | mislabelled | occupied
     for pool in pools:
-        if any(pool_node.node.name in fenced for pool_node in pool.pool_nodes):
+        if any(each.name in fenced for each in pool.pool_nodes):
             helpful |= context.mask(pool.having(Role.ONLINE, Role.RESERVE_ONLINE))
-    closed = context.mask(pool_node for pool_node in pool_nodes if pool_node.node.name in fenced) | mislabelled
+    closed = context.mask(each for each in pool_nodes if each.name in fenced) | mislabelled
     allocation = planned_allocation(context, reclaiming=set(lent)).copy(fenced=closed, absent=context.mask(lent))
     allocation.shift(context.terminating_on(fenced), -1)
-    for group in simulate(allocation, unbound(allocation, context.queue.demand)).stranded():
+    for group in simulate(allocation, unbound(allocation, context.pending.demand)).stranded():
         if (could_take(context, allocation, group.shape) & helpful).any():
-            return f"online pods need room: {names(group)}"
+            return f"online pods need room: {pod_names(group)}"
     return None
+
+
+def _is_required(pool_node: PoolNode, goal: RolesGoal) -> bool:
+    """Whether the drain repairs a taint or fills the offline reserve."""
+    return not pool_node.is_online or goal.roles.get(pool_node.name) is Role.RESERVE_OFFLINE
+
+
+def _within_count_bounds(simulation: LoanSimulation, nodes: list[int]) -> tuple[list[int], dict[str, str]]:
+    """Reapply the guard rails that count nodes: since the plan, nodes may have failed or a window opened."""
+    bounds = LoanBounds(simulation, counts_only=True, one_run=True)
+    allowed = bounds.fill([], nodes)
+    left, names = bounds.left(allowed), simulation.context.pod_index.node_names
+    broken = ((node, bounds.broken_by(node, left)) for node in sorted(set(nodes) - set(allowed)))
+    return allowed, {names[node]: bound.reason for node, bound in broken if bound}

@@ -1,13 +1,6 @@
-"""Plans a cluster's pools: membership, then reserves, then reclaims, then loans.
-
-Plans only what brings nodes back to online work.
-
-No other write may follow, since a retreat is made even while full runs fail. So it counts on none: a node that is yet
-to join or leave a pool is taken as it is.
-"""
+"""The entry points: `plan_tide` runs every stage, and `plan_reclaims` makes a reclaim-only plan."""
 
 from collections.abc import Collection
-from dataclasses import replace as replace_fields
 from datetime import datetime
 from typing import Any
 
@@ -54,17 +47,14 @@ TIDE_KINDS: tuple[Kind[Any], ...] = (
 def plan_tide(
     cluster: Cluster, state: ClusterState, *, stack: str, now: datetime, budgeted: bool = True
 ) -> dict[str, PoolPlan]:
-    """A plan for each declared pool, and for each that this stack applied and no longer declares.
+    """Plan each declared pool, and each that this stack applied and no longer declares.
 
-    No node may match two pools' selectors. A plan that is not `budgeted` shows the whole goal, as if one run could
-    drain any number of nodes.
+    No node may match two pools' selectors. Unless `budgeted`, the plan ignores `maxDrainsPerRun`.
     """
     current, removed = compare_with_marks(cluster.pools, state, stack=stack)
-    lost = tuple(declared for declared in current if has_lost_its_nodes(declared, state, stack=stack))
+    lost = tuple(each for each in current if has_lost_its_nodes(each, state, stack=stack))
     plans = plan_reclaims(replace(cluster, pools=lost), state, stack=stack, now=now)
-    ordered = sorted(
-        (declared for declared in (*current, *removed) if declared not in lost), key=lambda declared: declared.name
-    )
+    ordered = sorted((each for each in (*current, *removed) if each not in lost), key=lambda each: each.name)
     if not ordered:
         return plans
     pod_index = index_pods(state)
@@ -75,7 +65,7 @@ def plan_tide(
             plans[declared.name] = refused_plan(pool, refused, stack=stack, removed=declared in removed)
         else:
             pools.append(pool)
-    taken = {pool_node.node.name for pool in pools for pool_node in pool.pool_nodes} if removed else set()
+    taken = {each.name for pool in pools for each in pool.pool_nodes} if removed else set()
     for pool in pools:
         pool.leavers = [node for node in pool.leavers if node.name not in taken]
     context = PlanningContext(state, pod_index, pools, now=now)
@@ -85,12 +75,15 @@ def plan_tide(
         reclaim(context)
         lend(context, budgeted=budgeted)
     for pool in pools:
-        plans[pool.declared.name] = pool_plan(context, pool, stack=stack, removed=pool.declared in removed)
+        plans[pool.name] = pool_plan(context, pool, stack=stack, removed=pool.declared in removed)
     return dict(sorted(plans.items()))
 
 
 def plan_reclaims(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> dict[str, PoolPlan]:
-    """A plan for each declared pool: its reclaims and, if pods wait for that room, its repairs and unfencings."""
+    """Plan only reclaims, and the repairs and unfencings that waiting pods need.
+
+    This plan is applied even while full runs fail, so it relies on no other write: no node joins or leaves a pool.
+    """
     if not cluster.pools:
         return {}
     pod_index = index_pods(state)
@@ -99,72 +92,71 @@ def plan_reclaims(cluster: Cluster, state: ClusterState, *, stack: str, now: dat
     errors: dict[str, str] = {}
     for declared in compare_with_marks(cluster.pools, state, stack=stack)[0]:
         if has_lost_its_nodes(declared, state, stack=stack):
-            errors[declared.name], declared = _lost(declared), by_its_marks(declared)
+            errors[declared.name], declared = _selector_error(declared), by_its_marks(declared)
         pool = read_pool_state(declared, state.nodes, stack=stack, now=now)
         if refused := katalyst_refusal(declared.name, state, pod_index, now=now):
             plans[declared.name] = refused_plan(pool, refused, stack=stack, removed=False)
         else:
-            nodes[_with_settled_members(pool)] = pool.nodes
+            nodes[pool] = pool.nodes
+            _drop_joiners_and_leavers(pool)
     context = PlanningContext(state, pod_index, list(nodes), now=now)
-    in_the_way = _in_the_way(context, [node for each in nodes.values() for node in each], stack=stack)
+    repairs = _urgent_repairs(context, [node for each in nodes.values() for node in each], stack=stack)
     if context.pool_nodes:
         for pool in context.pools:
-            _settle_reserves(context, pool)
+            _reclaim_for_reserves(context, pool)
         reclaim(context)
     for pool in context.pools:
-        plan = _cut(pool_plan(context, pool, stack=stack, removed=False), nodes[pool], in_the_way)
-        plans[pool.declared.name] = replace(plan, is_reclaim_only=True, error=errors.get(pool.declared.name))
+        plan = _keep_only_reclaims(pool_plan(context, pool, stack=stack, removed=False), nodes[pool], repairs)
+        plans[pool.name] = replace(plan, is_reclaim_only=True, error=errors.get(pool.name))
     return dict(sorted(plans.items()))
 
 
-def _lost(pool: Pool) -> str:
+def _selector_error(pool: Pool) -> str:
     selector = ",".join(f"{key}={value}" for key, value in pool.node_selector.items())
     return (
         f"its nodeSelector ({selector}) matches no node, though it has nodes, so they keep their roles and only "
-        "reclaims go on; mend the selector, or take the pool out of git to release them"
+        "reclaims go on; fix the selector, or take the pool out of git to release them"
     )
 
 
-def _with_settled_members(pool: PoolState) -> PoolState:
-    pool_nodes = [pool_node for pool_node in pool.pool_nodes if pool_node.was]
-    selected = pool.selected - (len(pool.pool_nodes) - len(pool_nodes))
-    return replace_fields(pool, pool_nodes=pool_nodes, leavers=[], selected=selected)
+def _drop_joiners_and_leavers(pool: PoolState) -> None:
+    staying = [each for each in pool.pool_nodes if each.was]
+    pool.selected -= len(pool.pool_nodes) - len(staying)
+    pool.pool_nodes, pool.leavers = staying, []
 
 
-def _settle_reserves(context: PlanningContext, pool: PoolState) -> None:
-    """Only as far as that brings nodes back. One that is online already keeps its role."""
+def _reclaim_for_reserves(context: PlanningContext, pool: PoolState) -> None:
+    """Settle the reserves, but undo the changes to nodes that are online already."""
     settle_reserves_for_online_work(context, pool)
     for pool_node in pool.pool_nodes:
-        if pool_node.was and pool_node.was.serves_online:
+        if pool_node.was and not pool_node.was_offline:
             pool_node.becomes(pool_node.was, "")
 
 
-def _in_the_way(context: PlanningContext, nodes: Collection[Node], *, stack: str) -> dict[str, Action]:
-    """The reclaims count on the online nodes being fit for use, so these are made so if pods wait for their room."""
+def _urgent_repairs(context: PlanningContext, nodes: Collection[Node], *, stack: str) -> dict[str, Action]:
+    """The fenced or mislabelled nodes to fix, if pods wait for them. Reclaims assume that online nodes are usable."""
     fenced = {node.name: Action.UNFENCE for node in nodes if is_fenced(node)}
-    mislabelled = {
-        pool_node.node.name: Action.WRITE
-        for pool_node in context.pool_nodes.values()
-        if is_mislabelled(context, pool_node)
-    }
+    mislabelled = {each.name: Action.WRITE for each in context.pool_nodes.values() if is_mislabelled(each)}
     pools = [pool.declared for pool in context.pools]
     is_needed = (fenced or mislabelled) and room_needed(context.state, pools, fenced, stack=stack, now=context.now)
     return (fenced | mislabelled) if is_needed else {}
 
 
-def _cut(plan: PoolPlan, nodes: Collection[Node], in_the_way: dict[str, Action]) -> PoolPlan:
+def _keep_only_reclaims(plan: PoolPlan, nodes: Collection[Node], repairs: dict[str, Action]) -> PoolPlan:
+    """Strip a full plan of everything but its reclaims and the `repairs`."""
     goal = plan.goal
     steps = {
         step.node: replace(step, reattach=False, makes_room=())
         for step in goal.pending
-        if step.action is Action.RECLAIM or in_the_way.get(step.node) is step.action is Action.WRITE
+        if step.action is Action.RECLAIM or (step.action is Action.WRITE and repairs.get(step.node) is Action.WRITE)
     }
     written = set(steps)
     roles: dict[str, Role] = {}
     for node in nodes:
         role = goal.roles[node.name] if node.name in written else current_role(node, goal.pool)
-        roles |= {node.name: role} if role else {}
-        if node.name in in_the_way:
+        if role:
+            roles[node.name] = role
+        if node.name in repairs:
             steps.setdefault(node.name, Step(node=node.name, role=role, action=Action.UNFENCE))
     return replace(
         plan,

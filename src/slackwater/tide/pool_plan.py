@@ -1,7 +1,4 @@
-"""Turns a finished draft into a pool's plan.
-
-A plan's warnings about taints: those that a node must go without, and the pods that they keep out.
-"""
+"""Stage 4: turn the decisions recorded in a `PoolState` into a `PoolPlan`, with its steps, moves and warnings."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -25,14 +22,8 @@ from slackwater.tide.state.projection import is_taint_withheld, is_tainted, keep
 from slackwater.tide.tolerations import mismatches
 
 
-def refused_plan(pool: PoolState, refusal: Refusal, *, stack: str, removed: bool) -> PoolPlan:
-    roles = dict(sorted((node.name, role) for node in pool.nodes if (role := current_role(node, pool.declared))))
-    goal = RolesGoal(stack=stack, pool=pool.declared, roles=roles)
-    return PoolPlan(nodes=roles, refusal=refusal, removed=removed, goal=goal)
-
-
 def pool_plan(context: PlanningContext, pool: PoolState, *, stack: str, removed: bool) -> PoolPlan:
-    roles = {pool_node.node.name: pool_node.role for pool_node in pool.pool_nodes}
+    roles = {each.name: each.role for each in pool.pool_nodes}
     goal = RolesGoal(stack=stack, pool=pool.declared, roles=roles)
     cause = Cause.DEMAND if not removed and _is_applied(context, pool) else Cause.DECLARATION
     pending: list[Step] = []
@@ -47,18 +38,28 @@ def pool_plan(context: PlanningContext, pool: PoolState, *, stack: str, removed:
             changes += (_pod_change(node, pod.key, "outside its ReplicaSet", "in it again") for pod in detached)
             changes += (_pod_change(node, pod, "running", "evicted") for pod in step.makes_room)
     actions = list(Action)
-    holds = ((pool_node, described_hold(context, pool_node)) for pool_node in pool.pool_nodes)
+    held = (
+        Held(node=each.name, reason=hold, more=tuple(each.pods.hold_lines[HOLDS_NAMED:]))
+        for each in pool.pool_nodes
+        if (hold := _described_hold(each))
+    )
     return PoolPlan(
         nodes=roles,
         moves=tuple(moves[node] for node in sorted(moves)),
-        held=tuple(_held(context, pool_node, hold) for pool_node, hold in holds if hold),
+        held=tuple(held),
         changes=tuple(changes),
-        warnings=(*pool.warnings, *taint_warnings(context, pool)),
+        warnings=(*pool.warnings, *_taint_warnings(context, pool)),
         waiting=tuple(pool.waiting),
         outlook=pool.outlook,
         removed=removed,
         goal=replace(goal, pending=tuple(sorted(pending, key=lambda step: actions.index(step.action)))),
     )
+
+
+def refused_plan(pool: PoolState, refusal: Refusal, *, stack: str, removed: bool) -> PoolPlan:
+    roles = dict(sorted((node.name, role) for node in pool.nodes if (role := current_role(node, pool.declared))))
+    goal = RolesGoal(stack=stack, pool=pool.declared, roles=roles)
+    return PoolPlan(nodes=roles, refusal=refusal, removed=removed, goal=goal)
 
 
 def _steps(context: PlanningContext, pool: PoolState) -> Iterator[tuple[Node, Step]]:
@@ -69,15 +70,15 @@ def _steps(context: PlanningContext, pool: PoolState) -> Iterator[tuple[Node, St
     for pool_node in pool.pool_nodes:
         if pool_node.drained:
             action = Action.DRAIN
-        elif context.needs_taint(pool_node):
+        elif pool_node.needs_taint:
             action = Action.UNFENCE
         else:
             action = Action.RECLAIM if pool_node.ends_offline_work else Action.WRITE
         step = Step(
-            node=pool_node.node.name,
+            node=pool_node.name,
             role=pool_node.was,
             action=action,
-            tainted=is_tainted(context, pool_node),
+            tainted=is_tainted(pool_node),
             fingerprint=pool_node.fingerprint,
             urgent=pool_node.urgent,
             frees_in=ceil(loss_of(context, pool_node.index).wait) if action is Action.RECLAIM else 0,
@@ -95,65 +96,53 @@ def _pod_change(node: Node, pod: str, old: str, new: str) -> Change:
 def _moves(context: PlanningContext, pool: PoolState, *, removed: bool) -> Iterator[Move]:
     reason = "the pool is no longer declared" if removed else "it no longer matches the pool's nodeSelector"
     if keeps_online_label(context, pool):
-        label = pool.declared.keys.online_label
+        label = pool.keys.online_label
         reason += f"; it is left with {label.key}={label.value}, because pods select that key"
     for node in pool.leavers:
         if role := current_role(node, pool.declared):
             yield Move(node=node.name, from_role=role, to_role=None, reason=reason)
-    for pool_node in pool.pool_nodes:
-        evicts = pool_node.evicts
-        if pool_node.ends_offline_work:
-            evicts = dict.fromkeys(pod.key for pod in to_be_ended(context, pool_node.index))
-        if pool_node.role is not pool_node.was or evicts:
-            yield Move(
-                node=pool_node.node.name,
-                from_role=pool_node.was,
-                to_role=pool_node.role,
-                reason=pool_node.reason,
-                evicts=evicts,
-            )
-
-
-def _held(context: PlanningContext, pool_node: PoolNode, reason: str) -> Held:
-    more = context.node_pods[pool_node.index].hold_lines[HOLDS_NAMED:]
-    return Held(node=pool_node.node.name, reason=reason, more=tuple(more))
+    for each in pool.pool_nodes:
+        evicts = each.evicts
+        if each.ends_offline_work:
+            evicts = dict.fromkeys(pod.key for pod in to_be_ended(context, each.index))
+        if each.role is not each.was or evicts:
+            yield Move(node=each.name, from_role=each.was, to_role=each.role, reason=each.reason, evicts=evicts)
 
 
 def _is_applied(context: PlanningContext, pool: PoolState) -> bool:
     """Whether the pool has been applied as git has it now, so that any move comes from demand."""
     declared = pool.declared.digest
-    live = context.state.by_key(TIDE_POOLS).get(pool.declared.name)
+    live = context.state.by_key(TIDE_POOLS).get(pool.name)
     if applied := live and PoolMark.read(live):
         return applied.digest == declared
-    return any(pool_node.mark and pool_node.mark.digest == declared for pool_node in pool.pool_nodes)
+    return any(each.mark and each.mark.digest == declared for each in pool.pool_nodes)
 
 
-def described_hold(context: PlanningContext, pool_node: PoolNode) -> str | None:
-    if pool_node.hold and not pool_node.role.serves_online:
-        taint = context.pool_of[pool_node.index].declared.keys.evict_online_taint
+def _described_hold(pool_node: PoolNode) -> str | None:
+    if pool_node.hold and not pool_node.is_online:
+        taint = pool_node.pool.keys.evict_online_taint
         return f"it cannot be given the taint {taint}, because {pool_node.hold}"
     return pool_node.hold
 
 
-def taint_warnings(context: PlanningContext, pool: PoolState) -> Iterator[str]:
+def _taint_warnings(context: PlanningContext, pool: PoolState) -> Iterator[str]:
     strays: list[str] = []
     for pool_node in pool.pool_nodes:
-        node_pods = context.node_pods[pool_node.index]
-        if is_taint_withheld(context, pool_node):
-            pods, taint = listed([pod.key for _, pod in node_pods.unshielded]), pool.declared.keys.evict_offline_taint
-            yield f"{pool_node.node.name} goes without the taint {taint}, which would delete {pods}"
-        elif context.needs_taint(pool_node) and not pool_node.drained:
-            yield f"{pool_node.node.name} is lent, but {described_hold(context, pool_node)}"
-        elif not (pool_node.role.serves_online or pool_node.drained):
-            strays += [pod.key for _, pod in node_pods.reschedulable]
+        if is_taint_withheld(pool_node):
+            pods = listed([pod.key for _, pod in pool_node.pods.without_toleration])
+            yield f"{pool_node.name} goes without the taint {pool.keys.evict_offline_taint}, which would delete {pods}"
+        elif pool_node.needs_taint and not pool_node.drained:
+            yield f"{pool_node.name} is lent, but {_described_hold(pool_node)}"
+        elif not (pool_node.is_online or pool_node.drained):
+            strays += [pod.key for _, pod in pool_node.pods.reschedulable]
     if strays:
         yield f"online pods run on offline nodes, and stay there until they are replaced: {listed(strays, most=5)}"
-    yield from _kept_out(context, pool)
+    yield from _toleration_warnings(context, pool)
 
 
-def _kept_out(context: PlanningContext, pool: PoolState) -> Iterator[str]:
-    """One that does no harm is told only by a plan that lends."""
-    pool_nodes, lends = context.mask(pool.pool_nodes), any(pool_node.drained for pool_node in pool.pool_nodes)
+def _toleration_warnings(context: PlanningContext, pool: PoolState) -> Iterator[str]:
+    """Warn of workloads that the pool's taints keep out. Only a plan that lends mentions the harmless cases."""
+    pool_nodes, lends = context.mask(pool.pool_nodes), any(each.drained for each in pool.pool_nodes)
 
     def may_run_here(group: ShapeGroup) -> bool:
         if group.nodes[0] != UNBOUND:

@@ -1,4 +1,4 @@
-"""Keeps both reserves at their size, as far as that takes no eviction."""
+"""Stage 1: bring both reserves to their size without evicting. `lend/` drains nodes if the offline one stays short."""
 
 from slackwater.text import counted
 from slackwater.tide.model.roles import Role
@@ -29,18 +29,11 @@ def offline_rule(pool: PoolState) -> str:
 def _settle_online(context: PlanningContext, pool: PoolState) -> None:
     def fitness(pool_node: PoolNode) -> tuple[object, ...]:
         """Best first. A node that could not be lent anyway costs nothing to reserve."""
-        node = pool_node.index
-        offline = not pool_node.role.serves_online
-        return (
-            (offline, pool_node.role is Role.RESERVE_OFFLINE, not context.live.nodes.in_service[node]),
-            (
-                context.offline_load[node] if offline else 0,
-                not _is_held(context, pool_node),
-                not context.node_pods[node].holds,
-                -context.online_load[node],
-            ),
-            (pool_node.was is not None, node),
-        )
+        node, offline = pool_node.index, not pool_node.is_online
+        readiness = offline, pool_node.role is Role.RESERVE_OFFLINE, not context.live.nodes.in_service[node]
+        lost_work = context.offline_load[node] if offline else 0
+        lendability = not _has_lasting_hold(pool_node), not pool_node.pods.holds, -context.online_load[node]
+        return readiness, lost_work, lendability, pool_node.was is not None, node
 
     rule = f"reserve.online ({pool.declared.reserve_online}) asks for {counted(pool.online_reserve, 'node')}"
     reserved = sorted(pool.having(Role.RESERVE_ONLINE), key=fitness)
@@ -51,27 +44,26 @@ def _settle_online(context: PlanningContext, pool: PoolState) -> None:
         pool_node.becomes(Role.RESERVE_ONLINE, rule)
 
     if not context.pause and len(pool.having(Role.ONLINE)) > pool.min_online:
-        _reserve_held_nodes(context, pool, rule)
+        _reserve_held_nodes(pool, rule)
 
 
-def _reserve_held_nodes(context: PlanningContext, pool: PoolState, rule: str) -> None:
+def _reserve_held_nodes(pool: PoolState, rule: str) -> None:
     """Exchange nodes of the online reserve that could be lent for tide nodes that could not."""
     usable = [each for each in pool.pool_nodes if each.role is each.was and not node_hold(each.node)]
-    held = (each for each in usable if each.role is Role.ONLINE and _is_held(context, each))
-    lendable = (each for each in usable if each.role is Role.RESERVE_ONLINE and not context.node_pods[each.index].holds)
-    for taken, freed in zip(list(held), list(lendable), strict=False):
+    held = [each for each in usable if each.role is Role.ONLINE and _has_lasting_hold(each)]
+    lendable = [each for each in usable if each.role is Role.RESERVE_ONLINE and not each.pods.holds]
+    for taken, freed in zip(held, lendable, strict=False):
         taken.becomes(Role.RESERVE_ONLINE, f"{rule}, and this one could not be lent anyway")
-        freed.becomes(Role.ONLINE, f"{taken.node.name}, which could not be lent anyway, takes its place in the reserve")
+        freed.becomes(Role.ONLINE, f"{taken.name}, which could not be lent anyway, takes its place in the reserve")
 
 
-def _is_held(context: PlanningContext, pool_node: PoolNode) -> bool:
-    return any(hold.lasting for _, hold in context.node_pods[pool_node.index].holds)
+def _has_lasting_hold(pool_node: PoolNode) -> bool:
+    return any(hold.lasting for _, hold in pool_node.pods.holds)
 
 
 def _trim_offline(context: PlanningContext, pool: PoolState) -> None:
     def ease_of_tainting(pool_node: PoolNode) -> tuple[bool, int, float]:
-        node_pods = context.node_pods[pool_node.index]
-        return context.hold(pool_node) is not None, node_pods.evictions, context.offline_load[pool_node.index]
+        return context.hold(pool_node) is not None, pool_node.pods.evictions, context.offline_load[pool_node.index]
 
     rule, short = offline_rule(pool), offline_shortfall(pool)
     for pool_node in sorted(pool.having(Role.RESERVE_OFFLINE), key=ease_of_tainting)[: max(-short, 0)]:
@@ -80,25 +72,16 @@ def _trim_offline(context: PlanningContext, pool: PoolState) -> None:
 
 def _fill_offline(context: PlanningContext, pool: PoolState) -> None:
     def is_free(pool_node: PoolNode) -> bool:
-        node_pods = context.node_pods[pool_node.index]
-        return (
-            not node_pods.reschedulable
-            if pool_node.role is Role.OFFLINE
-            else not (node_pods.evictions or context.hold(pool_node))
-        )
+        if pool_node.role is Role.OFFLINE:
+            return not pool_node.pods.reschedulable
+        return not (pool_node.pods.evictions or context.hold(pool_node))
 
-    rule, short = offline_rule(pool), offline_shortfall(pool)
-    # A node that joins, or is lent already, takes nothing from online work. The reserve is never reclaimed, so of
-    # the lent nodes it takes those with the most offline work.
-    free = sorted(
-        filter(is_free, pool.having(Role.ONLINE, Role.OFFLINE)) if short > 0 else (),
-        key=lambda each: (
-            each.was is not None,
-            each.role is Role.ONLINE,
-            -context.offline_load[each.index],
-            -each.index,
-        ),
-    )
-    for pool_node in free[:short]:
-        pool_node.drained = pool_node.role is Role.ONLINE
-        pool_node.becomes(Role.RESERVE_OFFLINE, f"{rule}, and this one has no online work")
+    def preference(each: PoolNode) -> tuple[bool, bool, float, int]:
+        # A node that joins, or is lent already, takes nothing from online work. The reserve is never reclaimed, so of
+        # the lent nodes it takes those with the most offline work.
+        return each.was is not None, each.role is Role.ONLINE, -context.offline_load[each.index], -each.index
+
+    if (short := offline_shortfall(pool)) > 0:
+        for pool_node in sorted(filter(is_free, pool.having(Role.ONLINE, Role.OFFLINE)), key=preference)[:short]:
+            pool_node.drained = pool_node.role is Role.ONLINE
+            pool_node.becomes(Role.RESERVE_OFFLINE, f"{offline_rule(pool)}, and this one has no online work")

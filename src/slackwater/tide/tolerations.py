@@ -1,4 +1,4 @@
-"""The workloads that a pool's taints keep out, and what to do about each. Plans and `doctor` both report these."""
+"""Find the workloads that lack a toleration for a pool's taints. Plans and `doctor` both report them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,28 +16,16 @@ class Mismatch:
     problem: str
     remedy: str
     harmful: bool
-    """Pods will wait, or nodes stay held, until it is mended."""
+    """Pods will wait, or nodes stay held, until it is fixed."""
 
 
 def mismatches(pool: Pool, pods: Iterable[tuple[WorkloadName, Pod]]) -> list[Mismatch]:
     """`pods` are examples of the workloads that run, or may run, on the pool's nodes."""
     keys, lent, reclaimed = pool.keys, pool.keys.evict_online_taint, pool.keys.evict_offline_taint
     found: dict[str, set[str]] = {"deleted": set(), "missed": set(), "offline": set(), "online": set()}
-    for workload, pod in (each for each in pods if not is_static(each[1])):
-        tolerations = pod.spec.tolerations
-        if is_offline(pod, keys):
-            kind = "" if tolerates_forever(lent, tolerations) else "offline"
-        elif is_daemon(pod) and any(deleted_by(taint, pod) for taint in keys.taints):
-            kind = "" if is_evictable(pod, pool.rails) else "deleted"
-        elif reclaimed and not tolerates_forever(reclaimed, tolerations):
-            kind = "online"
-        else:
-            kind = (
-                "missed"
-                if is_daemon(pod) and not (tolerates_forever(lent, tolerations) or requires(pod, keys.online_label))
-                else ""
-            )
-        found.get(kind, set()).add(str(workload))
+    for workload, pod in pods:
+        if not is_static(pod) and (kind := _kind_of_mismatch(pod, pool)):
+            found[kind].add(str(workload))
 
     watermark = "evictStrategy.watermark in the pool's manifest"
     owners = {kind: listed(sorted(names), most=5) for kind, names in found.items()}
@@ -45,31 +33,44 @@ def mismatches(pool: Pool, pods: Iterable[tuple[WorkloadName, Pod]]) -> list[Mis
         "deleted": Mismatch(
             f"the NoExecute taint of the pool {pool.name} would delete the pods of {owners['deleted']}, "
             "so they hold their nodes",
-            f"take {watermark} out, or give them {_tolerations(*keys.taints)}",
+            f"take {watermark} out, or give them {toleration(*keys.taints)}",
             harmful=True,
         ),
         "online": Mismatch(
             f"a node that the pool {pool.name} reclaims gets the taint {reclaimed}, "
             f"and will not take the online pods of {owners['online']}",
-            f"take evictOfflinePodTaint out of {watermark}, or give them {_tolerations(*keys.taints[1:])}",
+            f"take evictOfflinePodTaint out of {watermark}, or give them {toleration(*keys.taints[1:])}",
             harmful=True,
         ),
         "offline": Mismatch(
             f"a node that the pool {pool.name} lends has the taint {lent}, "
             f"and will not take the offline pods of {owners['offline']}",
-            f"give them {_tolerations(lent)}, or name a taint that they tolerate, such as the same with the effect "
+            f"give them {toleration(lent)}, or name a taint that they tolerate, such as the same with the effect "
             f"NoExecute, as evictOnlinePodTaint under {watermark}",
             harmful=True,
         ),
         "missed": Mismatch(
             f"the pods of {owners['missed']} keep running on lent nodes, "
             "but a rollout, like a new DaemonSet, will miss those nodes until they are reclaimed",
-            f"if that matters, give them {_tolerations(lent)}",
+            f"if that matters, give them {toleration(lent)}",
             harmful=False,
         ),
     }
     return [mismatch for kind, mismatch in kinds.items() if found[kind]]
 
 
-def _tolerations(*taints: Taint) -> str:
+def toleration(*taints: Taint) -> str:
     return "the toleration " + " and ".join(f"{{key: {taint.key}, operator: Exists}}" for taint in taints)
+
+
+def _kind_of_mismatch(pod: Pod, pool: Pool) -> str | None:
+    keys, tolerations = pool.keys, pod.spec.tolerations
+    if is_offline(pod, keys):
+        return None if tolerates_forever(keys.evict_online_taint, tolerations) else "offline"
+    if is_daemon(pod) and any(deleted_by(taint, pod) for taint in keys.taints):
+        return None if is_evictable(pod, pool.rails) else "deleted"
+    if keys.evict_offline_taint and not tolerates_forever(keys.evict_offline_taint, tolerations):
+        return "online"
+    if is_daemon(pod) and not tolerates_forever(keys.evict_online_taint, tolerations):
+        return None if requires(pod, keys.online_label) else "missed"
+    return None

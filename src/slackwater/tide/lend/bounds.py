@@ -1,4 +1,4 @@
-"""The limits on lending that are plain sums. They are cheap, so they sift sets of loans before any is tried."""
+"""Linear bounds on lending, such as `minOnlineNodes`. They are cheap, so they filter sets before any is simulated."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ class LoanBound:
     most: float
     reason: str
     resource: str | None = None
-    """Set on a limit of room, which is only a bound: a trial has the last word, and can name the pod."""
+    """Set if it limits a resource. That is only an estimate: a simulation decides, and can name the pod."""
     lasting: bool = True
-    """What it forbids now it forbids after the plan too."""
+    """A loan that it forbids now stays forbidden after the plan."""
 
 
 class LoanBounds:
     def __init__(self, simulation: LoanSimulation, *, counts_only: bool = False, one_run: bool = False) -> None:
-        """They bound the whole goal, and with `one_run` also the drains of a single run."""
+        """Bound the whole goal, and with `one_run` also the drains of a single run."""
         pools = simulation.context.pools
         self.rows = [row for pool in pools for row in _of_counts(simulation, pool)]
         if one_run:
@@ -48,9 +48,9 @@ class LoanBounds:
         allowed: Codes = nodes[(self.cost[:, nodes] <= self.left(chosen)[:, None])[rows].all(axis=0)]
         return allowed
 
-    def fill(self, chosen: Sequence[int], order: Codes) -> list[int]:
-        """Take nodes in order on top of `chosen`, passing over those that a limit forbids."""
-        taken: list[int] = []
+    def fill(self, chosen: Sequence[int], nodes: Codes | Sequence[int]) -> list[int]:
+        """Take nodes in order on top of `chosen`, passing over those that a bound forbids."""
+        order, taken = np.asarray(nodes, dtype=np.intp), list[int]()
         while len(order := self.allowing([*chosen, *taken], order)):
             within = (self.cost[:, order].cumsum(axis=1) <= self.left([*chosen, *taken])[:, None]).all(axis=0)
             count = int(within.sum())
@@ -70,7 +70,7 @@ def _of_counts(simulation: LoanSimulation, pool: PoolState) -> Iterator[LoanBoun
     yield LoanBound(cost=tide, most=tide.sum() - pool.min_online, reason=reason)
 
     online = simulation.online[pool] & ~simulation.allocation.absent
-    busy = context.mask(pool_node for pool_node in pool.pool_nodes if simulation.reschedulable[pool_node.index])
+    busy = context.mask(each for each in pool.pool_nodes if simulation.reschedulable[each.index])
     zones = simulation.allocation.nodes.domains(ZONE)
     for code in np.unique(zones.codes[online & busy & (zones.codes > 0)]) if rails.survive_node_loss else ():
         nodes = online & simulation.serving & (zones.codes == code)
@@ -97,7 +97,7 @@ def _of_headroom(simulation: LoanSimulation, pool: PoolState) -> Iterator[LoanBo
     )
     share = pool.rails.headroom.amount / 100
     cost = np.maximum(allocation.free, 0) * (online & simulation.serving) + context.online_work - (1 + share) * leaving
-    room = simulation.gauge.read(pool, allocation, online=online)
+    room = simulation.meter.read(pool, allocation, online=online)
     rule = f" and {pool.rail('headroom', pool.rails.headroom)}" if share else ""
     for position, row in enumerate(context.rows):
         resource = context.pod_index.resources[row]

@@ -1,11 +1,8 @@
-"""The sets of loans that a search has come across, best first.
+"""Collect, grow and shrink sets of nodes to lend.
 
-Cuts a set of loans down until it works.
-
-Prefers a plan after which the next plan lends nothing.
-
-A plan lends only if some one node could be lent alone. So a plan is the last one if, after it, none could. In a large
-pool the search cannot always find such a plan, so the next one also passes over a trifling gain.
+The search prefers a stable set, after which the next plan lends nothing. A plan lends only if some node could be lent
+alone, so a set is stable if no node could be after it. A large pool may have no such set that the search can find, so
+the next plan also skips a negligible gain.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,14 +19,19 @@ from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.state.context import PlanningContext
 
+LEAST_GAIN = 0.03
+"""As a share of the capacity that is lent already."""
+_SMALL_POOL = 20
+_EXCHANGES = 8
+
 
 class CandidateSets:
-    """Every set starts with the nodes of `base`."""
+    """The sets that a search has found, best first. Each starts with the nodes of `base`."""
 
-    def __init__(self, simulation: LoanSimulation, limits: LoanBounds, base: Outcome, candidates: Codes) -> None:
-        self.simulation, self.limits, self.base, self.candidates = simulation, limits, base, candidates
-        self.nodes = limits.allowing(base.nodes, candidates)
-        """The candidates that no limit rules out, the most willing first."""
+    def __init__(self, simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candidates: Codes) -> None:
+        self.simulation, self.bounds, self.base, self.candidates = simulation, bounds, base, candidates
+        self.nodes = bounds.allowing(base.nodes, candidates)
+        """The candidates that no bound rules out, the cheapest to drain first."""
         self.best = base
         self._queue: list[tuple[float, float, int, Sequence[int]]] = []
         self._seen: set[frozenset[int]] = set()
@@ -43,12 +45,12 @@ class CandidateSets:
         return others
 
     def filled(self, chosen: Sequence[int], order: Codes) -> list[int]:
-        return [*chosen, *self.limits.fill(chosen, self.others(chosen, order))]
+        return [*chosen, *self.bounds.fill(chosen, self.others(chosen, order))]
 
     def descend(self, order: Codes, start: Outcome | None = None) -> Codes:
-        """Take all that the limits allow, and give nodes back until it works. Returns those that were not tried."""
+        """Take all that the bounds allow, and give nodes back until it works. Return the untried nodes."""
         start = start or self.base
-        added = self.limits.fill(start.nodes, order)
+        added = self.bounds.fill(start.nodes, order)
         self.add(shrink(self.simulation, start, added)[0])
         return self.others(added, order)
 
@@ -60,13 +62,13 @@ class CandidateSets:
     def suggest(self, sets: Iterable[Sequence[int]]) -> None:
         """Note sets that may or may not work."""
         for nodes in sets:
-            if (key := frozenset(nodes)) not in self._seen and self.limits.left(nodes).min() >= 0:
+            if (key := frozenset(nodes)) not in self._seen and self.bounds.left(nodes).min() >= 0:
                 self._seen.add(key)
                 capacity, spared = self.value(nodes)
                 heappush(self._queue, (-capacity, -spared, len(self._seen), nodes))
 
     def working(self) -> Iterator[Outcome]:
-        """Takes in what is suggested meanwhile, and ends when the effort is spent."""
+        """Yield the sets that work, best first and including later suggestions, until the work budget is spent."""
         while self._queue and self.simulation.work_budget:
             nodes = heappop(self._queue)[-1]
             if (outcome := self.best if nodes == self.best.nodes else self.simulation.attempt(nodes)).works:
@@ -77,18 +79,18 @@ class CandidateSets:
 def shrink(
     simulation: LoanSimulation, base: Outcome, added: Sequence[int], *, roomiest: bool = False
 ) -> tuple[Outcome, dict[int, Outcome]]:
-    """`base` with as many of `added` as work, the first preferred; and for each node left out, what it failed in.
+    """Return `base` plus as many of `added` as work, the first preferred, and each dropped node's failed outcome.
 
-    It leaves out the nodes of stranded pods, or else the `roomiest` for them, which leaves slack for the rest.
+    It drops the nodes of stranded pods, or else the `roomiest` for them, which leaves slack for the rest.
     """
     kept, dropped = list(added), dict[int, Outcome]()
-    # Each round of a large set is dear, so it sheds more than it must, and twice as much each time.
+    # Each round of a large set is expensive, so it sheds more than it must, and twice as much each time.
     margin = len(kept) / 400
     while kept:
         outcome = simulation.attempt([*base.nodes, *kept])
         if outcome.works:
             return outcome, dropped
-        culprits = _culprits(outcome, kept, roomiest=roomiest)
+        culprits = _nodes_to_keep(outcome, kept, roomiest=roomiest)
         rest = [node for node in kept if node not in culprits]
         shed = int(margin) if culprits else max(int(margin), 1)
         dropped |= dict.fromkeys([*culprits, *rest[max(len(rest) - shed, 0) :]], outcome)
@@ -97,49 +99,19 @@ def shrink(
     return base, dropped
 
 
-def take(
-    simulation: LoanSimulation, limits: LoanBounds, outcome: Outcome, queue: Sequence[int], *, most: int | None = None
+def add_in_order(
+    simulation: LoanSimulation, bounds: LoanBounds, outcome: Outcome, queue: Sequence[int], *, most: int | None = None
 ) -> Outcome:
     """Add up to `most` nodes to the loans, in order, passing over those that do not work."""
     goal = len(outcome.nodes) + (len(queue) if most is None else most)
     while len(outcome.nodes) < goal:
-        batch = limits.fill(outcome.nodes, np.array(queue, dtype=np.intp))[: goal - len(outcome.nodes)]
+        batch = bounds.fill(outcome.nodes, queue)[: goal - len(outcome.nodes)]
         if not batch:
             break
         outcome, _ = shrink(simulation, outcome, batch)
         tried = set(batch)
         queue = [node for node in queue if node not in tried] if simulation.work_budget else []
     return outcome
-
-
-def _culprits(outcome: Outcome, added: Sequence[int], *, roomiest: bool) -> dict[int, None]:
-    """A few nodes that, left online, would have room for the stranded pods."""
-    allocation, culprits = outcome.placement.allocation.copy(), dict[int, None]()
-    preference = {node: rank for rank, node in enumerate(added)}
-    for group in outcome.stranded:
-        sources = sorted(group.nodes, key=lambda node: preference.get(node, -1))
-        while sources := sources[: place(allocation, group.shape, [UNBOUND] * len(sources)).count(NOWHERE)]:
-            choices = _by_room(allocation, group.shape, added) if roomiest else reversed(sources)
-            source = next((node for node in choices if node in preference and node not in culprits), None)
-            if source is None:
-                break
-            culprits[source] = None
-            sources.sort(key=lambda node: node == source)
-            fenced = allocation.fenced.copy()
-            fenced[source] = False
-            allocation = allocation.copy(fenced=fenced)
-    return culprits
-
-
-def _by_room(allocation: Allocation, shape: Shape, nodes: Sequence[int]) -> list[int]:
-    fits, room = allocation.copy(fenced=np.zeros_like(allocation.fenced)).fits(shape), np.floor(allocation.room(shape))
-    return sorted((node for node in reversed(nodes) if fits[node]), key=lambda node: -room[node])
-
-
-LEAST_GAIN = 0.03
-"""As a share of the capacity that is lent already."""
-_SMALL_POOL = 20
-_EXCHANGES = 8
 
 
 def is_stuck(simulation: LoanSimulation, chosen: Sequence[int], nodes: Codes) -> bool:
@@ -149,13 +121,12 @@ def is_stuck(simulation: LoanSimulation, chosen: Sequence[int], nodes: Codes) ->
 
 def is_negligible(context: PlanningContext, loans: Sequence[int], *, candidates: int) -> bool:
     """Whether the loans are too few to evict pods for."""
-    lent = context.mask(pool_node for pool_node in context.pool_nodes.values() if not pool_node.role.serves_online)
-    is_small = context.capacity[list(loans)].sum() < LEAST_GAIN * context.capacity[lent].sum()
+    is_small = context.capacity[list(loans)].sum() < LEAST_GAIN * context.capacity[context.offline_nodes()].sum()
     return bool(candidates > _SMALL_POOL and is_small)
 
 
-def settled(sets: CandidateSets) -> Outcome:
-    """The best of the finds that leaves nothing for the next plan, or else the best."""
+def best_stable(sets: CandidateSets) -> Outcome:
+    """The best set that leaves nothing for the next plan to lend, or else the best set."""
     for outcome in sets.working():
         if (node := _next_loan(sets, outcome)) is not None:
             _suggest_with(sets, outcome, node)
@@ -164,8 +135,32 @@ def settled(sets: CandidateSets) -> Outcome:
     return sets.best
 
 
+def _nodes_to_keep(outcome: Outcome, added: Sequence[int], *, roomiest: bool) -> dict[int, None]:
+    """A few nodes that, left online, would have room for the stranded pods."""
+    allocation, keep = outcome.placement.allocation.copy(), dict[int, None]()
+    preference = {node: rank for rank, node in enumerate(added)}
+    for group in outcome.stranded:
+        sources = sorted(group.nodes, key=lambda node: preference.get(node, -1))
+        while sources := sources[: place(allocation, group.shape, [UNBOUND] * len(sources)).count(NOWHERE)]:
+            choices = _by_room(allocation, group.shape, added) if roomiest else reversed(sources)
+            source = next((node for node in choices if node in preference and node not in keep), None)
+            if source is None:
+                break
+            keep[source] = None
+            sources.sort(key=lambda node: node == source)
+            fenced = allocation.fenced.copy()
+            fenced[source] = False
+            allocation = allocation.copy(fenced=fenced)
+    return keep
+
+
+def _by_room(allocation: Allocation, shape: Shape, nodes: Sequence[int]) -> list[int]:
+    fits, room = allocation.copy(fenced=np.zeros_like(allocation.fenced)).fits(shape), np.floor(allocation.room(shape))
+    return sorted((node for node in reversed(nodes) if fits[node]), key=lambda node: -room[node])
+
+
 def _next_loan(sets: CandidateSets, outcome: Outcome) -> int | None:
-    nodes = sets.limits.allowing(outcome.nodes, sets.others(outcome.nodes, sets.candidates), lasting_only=True)
+    nodes = sets.bounds.allowing(outcome.nodes, sets.others(outcome.nodes, sets.candidates), lasting_only=True)
     if not len(nodes):
         return None
     later = sets.simulation.after(outcome)

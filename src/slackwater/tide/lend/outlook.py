@@ -1,10 +1,8 @@
-"""Sums up how many of a pool's nodes are idle, how many can be lent, and which workloads hold the rest."""
+"""Sum up how many of a pool's nodes are idle, how many can be lent, and which workloads hold the rest."""
 
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-
-import numpy as np
 
 from slackwater.kube.pods import Pod
 from slackwater.kube.workloads import WorkloadName, workload_of
@@ -17,16 +15,14 @@ from slackwater.tide.state.pools import PoolState
 
 _NAMING_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/component", "app", "k8s-app", "component", "name")
 # These differ from pod to pod, or from one release to the next.
-_PASSING_LABELS = ("hash", "version", "chart", "revision", "pod-name", "index", "uid")
+_VOLATILE_LABELS = ("hash", "version", "chart", "revision", "pod-name", "index", "uid")
 
 
-def outlook(context: PlanningContext, pool: PoolState, limits: LoanBounds, *, lendable: Sequence[int]) -> Outlook:
+def outlook(context: PlanningContext, pool: PoolState, bounds: LoanBounds, *, lendable: Sequence[int]) -> Outlook:
     """Call this before the loans are recorded."""
     offline = len(pool.having(Role.OFFLINE, Role.RESERVE_OFFLINE))
-    online = [
-        pool_node.index for pool_node in pool.having(Role.ONLINE) if context.live.nodes.in_service[pool_node.index]
-    ]
-    spare = limits.fill([], np.array(sorted(online, key=lambda node: context.capacity[node]), dtype=np.intp))
+    online = [each.index for each in pool.having(Role.ONLINE) if context.live.nodes.in_service[each.index]]
+    spare = bounds.fill([], sorted(online, key=lambda node: context.capacity[node]))
     possible = len(set(lendable).intersection(online))
     return Outlook(
         idle=offline + max(len(spare), possible), lendable=offline + possible, blockers=_blockers(context, online)
@@ -62,7 +58,7 @@ def _evictable_entry(pod: Pod) -> str:
     """As a line of YAML. Quotes keep a name such as `no` or `123` text."""
     labels = pod.metadata.labels
     selector = {key: labels[key] for key in _NAMING_LABELS if key in labels} or {
-        key: value for key, value in sorted(labels.items()) if not key.endswith(_PASSING_LABELS)
+        key: value for key, value in sorted(labels.items()) if not key.endswith(_VOLATILE_LABELS)
     }
     pairs = ", ".join(f"{key}: {json.dumps(value)}" for key, value in selector.items())
     return f"{{namespaces: [{json.dumps(pod.metadata.namespace)}]" + (f", selector: {{{pairs}}}}}" if pairs else "}")

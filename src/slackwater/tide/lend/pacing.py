@@ -1,17 +1,13 @@
-"""Takes one run's step towards the whole goal, as far as `maxDrainsPerRun` and `lend: onDemand` allow.
-
-The offline pods that wait, for `lend: onDemand`.
-"""
+"""Pick this run's part of the goal, as far as `maxDrainsPerRun` and `lend: onDemand` allow."""
 
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from slackwater.kube.pods import Pod
 from slackwater.scheduling.arrays import Mask, mask_of
 from slackwater.scheduling.simulate import simulate
 from slackwater.tide.lend.bounds import LoanBounds, budget_rule
-from slackwater.tide.lend.candidates import take
+from slackwater.tide.lend.candidates import add_in_order
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pending import unbound
@@ -26,11 +22,11 @@ def withhold_drains(context: PlanningContext, candidates: Sequence[PoolNode], *,
     """Hold the candidates that no run would drain as things are, and return them."""
     wanted = OfflineDemand(context).takers() if any(map(is_on_demand, context.pools)) else None
     withheld = []
-    for pool_node in (pool_node for pool_node in candidates if context.evictions[pool_node.index]):
-        pool = context.pool_of[pool_node.index]
+    for pool_node in (each for each in candidates if each.pods.evictions):
+        pool = pool_node.pool
         if budgeted and not pool.drain_budget:
             pool_node.hold = budget_rule(pool)
-        elif wanted is not None and is_on_demand(pool) and pool_node.role.serves_online and not wanted[pool_node.index]:
+        elif wanted is not None and is_on_demand(pool) and pool_node.is_online and not wanted[pool_node.index]:
             pool_node.hold = _no_demand(pool)
         withheld += [pool_node] if pool_node.hold else []
     return withheld
@@ -46,40 +42,33 @@ def first_step(simulation: LoanSimulation, goal: Outcome, *, first: Collection[i
     def cost(node: int) -> tuple[bool, float, int]:
         return node not in first, context.evictions[node] / max(context.capacity[node], 1e-12), -node
 
-    wanted = _asked_for(context, sorted(goal.nodes, key=cost))
-    limits = LoanBounds(simulation, counts_only=True, one_run=budgeted)
-    if len(limits.fill([], np.array(wanted, dtype=np.intp))) == len(goal.nodes):
+    wanted = _without_unwanted(context, sorted(goal.nodes, key=cost))
+    bounds = LoanBounds(simulation, counts_only=True, one_run=budgeted)
+    if len(bounds.fill([], wanted)) == len(goal.nodes):
         return goal
-    simulation.allow(0.1)
+    simulation.reset_budget(0.1)
     fenced = simulation.fencing(goal.nodes)
-    step = take(fenced, limits, fenced.attempt([]), wanted)
+    step = add_in_order(fenced, bounds, fenced.attempt([]), wanted)
     draining = {context.pool_of[node] for node in step.nodes if context.evictions[node]}
     if not draining:
         # Pods that must be near one another can only leave together, or land beside those that have not left.
-        step = take(simulation, limits, simulation.attempt([]), wanted)
+        step = add_in_order(simulation, bounds, simulation.attempt([]), wanted)
     for pool_node in (context.pool_nodes[node] for node in set(goal.nodes) - set(step.nodes)):
-        pool_node.next_loan = context.pool_of[pool_node.index] in draining and pool_node.role.serves_online
-        pool_node.hold = (
-            pool_node.hold or f"it is left to a later run, as {budget_rule(context.pool_of[pool_node.index])}"
-        )
+        pool_node.next_loan = pool_node.pool in draining and pool_node.is_online
+        pool_node.hold = pool_node.hold or f"it is left to a later run, as {budget_rule(pool_node.pool)}"
     return step
 
 
-def _asked_for(context: PlanningContext, nodes: Sequence[int]) -> list[int]:
-    """Without the drains in `onDemand` pools that no waiting offline pod needs."""
-    optional = [
-        node
-        for node in nodes
-        if context.evictions[node]
-        and is_on_demand(context.pool_of[node])
-        and context.pool_nodes[node].role.serves_online
-    ]
+def _without_unwanted(context: PlanningContext, nodes: Sequence[int]) -> list[int]:
+    """Hold and leave out the drains in `onDemand` pools that no waiting offline pod needs."""
+    pool_nodes = [context.pool_nodes[node] for node in nodes]
+    optional = [each.index for each in pool_nodes if each.pods.evictions and is_on_demand(each.pool) and each.is_online]
     if optional:
         demand = OfflineDemand(context)
         demand.lend(set(nodes).difference(optional))
         for node in optional:
             context.pool_nodes[node].hold = None if demand.lend([node]) else _no_demand(context.pool_of[node])
-    return [node for node in nodes if not context.pool_nodes[node].hold]
+    return [each.index for each in pool_nodes if not each.hold]
 
 
 def _no_demand(pool: PoolState) -> str:
@@ -91,12 +80,11 @@ class OfflineDemand:
 
     def __init__(self, context: PlanningContext) -> None:
         self._allocation = context.live.copy(nodes=context.live.away, absent=np.ones(context.size, dtype=np.bool_))
-        self._waiting = unbound(self._allocation, context.queue.offline)
+        self._waiting = unbound(self._allocation, context.pending.offline)
         if self._waiting:
-            online = {node for node, pool_node in context.pool_nodes.items() if pool_node.role.serves_online}
-            self._allocation.shift(
-                ((shape, [each for each in nodes if each in online]) for shape, nodes in context.reschedulable), -1
-            )
+            online = {node for node, each in context.pool_nodes.items() if each.is_online}
+            evicted = ((shape, [node for node in nodes if node in online]) for shape, nodes in context.reschedulable)
+            self._allocation.shift(evicted, -1)
             self.lend(context.pool_nodes.keys() - online)
 
     def takers(self) -> Mask:
@@ -107,9 +95,9 @@ class OfflineDemand:
             takers |= allocation.fits(group.shape)
         return takers
 
-    def lend(self, nodes: Iterable[int]) -> list[Pod]:
-        """Returns the pods that now have a place."""
+    def lend(self, nodes: Iterable[int]) -> bool:
+        """Return whether that gives any waiting pod a place."""
         absent = self._allocation.absent & ~mask_of(list(nodes), len(self._allocation.absent))
         placed = simulate(self._allocation.copy(absent=absent), self._waiting)
         self._allocation, self._waiting = placed.allocation, placed.stranded()
-        return [pod for group in placed.placed() for pod in group.pods]
+        return bool(placed.placed())

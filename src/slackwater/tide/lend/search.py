@@ -1,4 +1,4 @@
-"""Looks for the set of loans with the most capacity, and of those the one that evicts the fewest pods."""
+"""Search for the set of loans with the most capacity, and of those the one that evicts the fewest pods."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
@@ -7,7 +7,7 @@ import numpy as np
 
 from slackwater.tide.lend.annealing import Annealing, cheapest_first, prices
 from slackwater.tide.lend.bounds import LoanBounds
-from slackwater.tide.lend.candidates import CandidateSets, is_negligible, is_stuck, settled
+from slackwater.tide.lend.candidates import CandidateSets, best_stable, is_negligible, is_stuck
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.model.marks import is_fenced
 
@@ -15,37 +15,37 @@ _FEW = 10
 """Up to this many candidates, every set is considered."""
 _PRICES = 24
 _NEAR = 0.99
-"""A plan with this share of what plain sums allow is not worth improving."""
+"""A set with this share of the capacity that the bounds allow is not worth annealing."""
 _FAR, _REFILLS = 0.93, 3
-"""A plan with less takes other nodes for those that it gave back, whatever effort is left."""
+"""A set with less than this share is refilled with other nodes, even if the work budget is spent."""
 
 
-def search(simulation: LoanSimulation, limits: LoanBounds, base: Outcome, candidates: Sequence[int]) -> Outcome:
-    """`base` with the best loans that are found among the candidates."""
+def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candidates: Sequence[int]) -> Outcome:
+    """Return `base` plus the best loans found among the candidates."""
     context = simulation.context
 
-    def reluctance(node: int) -> tuple[float, bool, float, int]:
+    def drain_cost(node: int) -> tuple[float, bool, float, int]:
         # Other things equal, finish the drain that a killed run began.
         return context.evictions[node], not is_fenced(context.pool_nodes[node].node), context.online_load[node], -node
 
-    willing = sorted(set(candidates) - set(_pinned(simulation)), key=reluctance)
-    sets = CandidateSets(simulation, limits, base, np.array(willing, dtype=np.intp))
-    simulation.allow(0.05)
+    ordered = sorted(set(candidates) - set(_pinned(simulation)), key=drain_cost)
+    sets = CandidateSets(simulation, bounds, base, np.array(ordered, dtype=np.intp))
+    simulation.reset_budget(0.05)
     if is_stuck(simulation, base.nodes, sets.nodes):
         return base
     if len(sets.nodes) <= _FEW:
-        simulation.allow(0.8)
+        simulation.reset_budget(0.8)
         sizes = range(1, len(sets.nodes) + 1)
         sets.suggest([*base.nodes, *some] for size in sizes for some in combinations(sets.nodes.tolist(), size))
         sets.descend(sets.nodes)
     else:
         _explore(sets, simulation)
-        simulation.allow(0.08)
-    return settled(sets) if simulation.work_budget.affords(sets.best.placement) else sets.best
+        simulation.reset_budget(0.08)
+    return best_stable(sets) if simulation.work_budget.affords(sets.best.placement) else sets.best
 
 
 def _pinned(simulation: LoanSimulation) -> Iterator[int]:
-    """The nodes with a pod that no other node admits, as with a local volume. Sums would count on them in vain."""
+    """The nodes with a pod that no other node admits, as with a local volume. The bounds cannot see that."""
     for shape, nodes in simulation.context.reschedulable:
         admitting = simulation.allocation.open_to(shape)
         if (count := np.count_nonzero(admitting)) <= 1:
@@ -53,8 +53,9 @@ def _pinned(simulation: LoanSimulation) -> Iterator[int]:
 
 
 def _explore(sets: CandidateSets, simulation: LoanSimulation) -> None:
+    """Fill greedily in several orders, shrink the fullest set until it works, then anneal and polish it."""
     nodes, capacity = sets.nodes, simulation.context.capacity
-    guesses = list(islice(prices(simulation, sets.limits, nodes), _PRICES))
+    guesses = list(islice(prices(simulation, sets.bounds, nodes), _PRICES))
     priced = [cheapest_first(nodes, price, capacity) for price in guesses]
     orders = [nodes, nodes[np.argsort(-capacity[nodes], kind="stable")], *priced]
     fills = [sets.filled(sets.base.nodes, order) for order in orders]
@@ -65,12 +66,10 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation) -> None:
     for _ in range(_REFILLS):
         if sets.value(sets.best.nodes)[0] < most * _FAR:
             rest = sets.descend(rest, sets.best)
-    simulation.allow(0.8)
-    if (
-        simulation.work_budget.affords(sets.best.placement, times=_PRICES)
-        and sets.value(sets.best.nodes)[0] < most * _NEAR
-    ):
+    simulation.reset_budget(0.8)
+    can_improve = sets.value(sets.best.nodes)[0] < most * _NEAR
+    if can_improve and simulation.work_budget.affords(sets.best.placement, times=_PRICES):
         Annealing(sets).run(list(zip(guesses, fills[2:], strict=True)))
-    simulation.allow(0.05)
+    simulation.reset_budget(0.05)
     if simulation.work_budget.affords(sets.best.placement):
         Annealing(sets).polish(guesses[0])

@@ -1,37 +1,37 @@
-"""Tries a set of loans together: would every pod find a place, with the guard rails kept?
+"""Simulate a set of loans: would every evicted pod be scheduled, with `headroom` and `surviveNodeLoss` kept?"""
 
-The guard rails that only a replay can judge: `headroom` and `surviveNodeLoss`.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 
-from slackwater.declaration.pools import is_daemon, is_offline
+from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
-from slackwater.scheduling.shapes import ShapedPod
 from slackwater.scheduling.simulate import EvictionOrder, Placement, Siblings, simulate
-from slackwater.tide.model.pods import belongs_to_node
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import HeadroomMeter, describe_shortfall
-from slackwater.tide.state.pending import could_take, names, online_in_principle, unbound
+from slackwater.tide.state.pending import could_be_online, could_take, pod_names, unbound
 from slackwater.tide.state.pools import PoolState
 from slackwater.tide.state.projection import serving
 from slackwater.tide.state.work_budget import WorkBudget
 
 _MOST_PODS_BY_PROFILE = 4000
-"""That replay is four times as dear. More pods than this are small ones, whose packing hardly depends on it."""
+"""The default profile costs four times as much to simulate. More pods than this are small, and pack well anyway."""
+
+_LOSSES_TRIED = 16
+"""Where several nodes are the largest, how many are lost in turn, the busiest first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
+    """The result of simulating the loan of `nodes`. The `stranded` pods found no node."""
+
     nodes: tuple[int, ...]
     placement: Placement
     stranded: Sequence[ShapeGroup] = ()
@@ -43,28 +43,22 @@ class Outcome:
 
 
 class LoanSimulation:
-    """All pools at once, since an evicted pod may land in any of them. A `started` drain seeks only places."""
+    """Simulates all pools at once, since a pod may land in any. A `started` drain ignores the guard rails."""
 
     def __init__(self, context: PlanningContext, allocation: Allocation, *, started: bool = False) -> None:
         # A pod may tolerate an offline node's taint, and a node may be deleted without one. No loan counts on either.
-        doomed = mask_of(
-            [index for index, node in enumerate(context.state.nodes) if node.is_being_deleted], context.size
-        )
-        offline = context.mask(
-            pool_node for pool_node in context.pool_nodes.values() if not pool_node.role.serves_online
-        )
-        allocation = allocation.copy(fenced=allocation.fenced | offline | doomed)
+        deleting = np.array([node.is_being_deleted for node in context.state.nodes], dtype=np.bool_)
+        allocation = allocation.copy(fenced=allocation.fenced | context.offline_nodes() | deleting)
         self.context, self.allocation, self.started = context, allocation, started
-        self.allow(1)
+        self.reset_budget(1)
         self.siblings = Siblings(context.pod_index)
         self.order = EvictionOrder(allocation)
-        self.reschedulable: Mapping[int, Sequence[ShapedPod]] = {
-            node: each.reschedulable for node, each in context.node_pods.items()
-        }
+        self.reschedulable = {node: each.reschedulable for node, each in context.node_pods.items()}
         self.serving = serving(context, allocation.nodes)
-        self.gauge = HeadroomMeter(context, allocation, serving=self.serving)
+        self.meter = HeadroomMeter(context, allocation, serving=self.serving)
         self.online = {pool: context.mask(pool.having(Role.ONLINE, Role.RESERVE_ONLINE)) for pool in context.pools}
-        queue = simulate(allocation.copy(), unbound(allocation, [*context.queue.online, *_homeless(context, doomed)]))
+        pending = unbound(allocation, [*context.pending.online, *_pods_of_deleted_nodes(context, deleting)])
+        queue = simulate(allocation.copy(), pending)
         self.unbound = queue.placed()
         """The unbound pods, and those of nodes that are being deleted, that have a place now, and must keep one."""
         self.frozen: dict[PoolState, str] = {}
@@ -72,25 +66,24 @@ class LoanSimulation:
         for group in queue.stranded():
             takers = could_take(context, queue.allocation, group.shape)
             for pool in context.pools if not is_daemon(group.pods[0]) else ():
-                if (takers & online_in_principle(context, pool)).any():
-                    self.frozen.setdefault(pool, f"the pool has no room for {_described(group.pods[0], names(group))}")
+                if (takers & could_be_online(context, pool)).any():
+                    pods = _described(group.pods[0], pod_names(group))
+                    self.frozen.setdefault(pool, f"the pool has no room for {pods}")
 
-    def allow(self, share: float) -> None:
-        """Give what comes next this share of a search's effort. A plan with a reclaim in it is in a hurry."""
-        is_urgent = any(pool_node.ends_offline_work for pool_node in self.context.pool_nodes.values())
+    def reset_budget(self, share: float) -> None:
+        """Give the next phase this share of a search's work budget, or a tenth of that if a reclaim is waiting."""
+        is_urgent = any(each.ends_offline_work for each in self.context.pool_nodes.values())
         self.work_budget = WorkBudget.for_search(len(self.context.state.pods), share=share / 10 if is_urgent else share)
 
     def attempt(self, nodes: Sequence[int]) -> Outcome:
         lent = mask_of(nodes, self.context.size)
         allocation = self.allocation.copy(fenced=self.allocation.fenced | lent)
-        evicted = self.order.groups(
-            ((node, self.reschedulable[node]) for node in sorted(nodes)), staying=allocation.taking
-        )
-        groups = [*self.unbound, *evicted]
+        evicted = ((node, self.reschedulable[node]) for node in sorted(nodes))
+        groups = [*self.unbound, *self.order.groups(evicted, staying=allocation.taking)]
         for placed in self._placements(allocation, groups):
             if stranded := placed.stranded():
                 return Outcome(nodes=tuple(nodes), placement=placed, stranded=stranded)
-        broken = None if self.started else next(broken_rails(self, placed, nodes), None)
+        broken = None if self.started else next(_broken_rails(self, placed, nodes), None)
         return Outcome(nodes=tuple(nodes), placement=placed, broken_rail=broken)
 
     def obstacle(self, outcome: Outcome, node: int) -> str:
@@ -106,13 +99,13 @@ class LoanSimulation:
         return f"{name} would fit on no other node: {allocation.why_not(shape, allocation.taking)}"
 
     def fencing(self, nodes: Sequence[int]) -> "LoanSimulation":
-        """The same trial, in which these nodes take no pod whether or not they are drained."""
+        """A copy in which these nodes take no pod, whether or not they are drained."""
         fenced = copy(self)
         fenced.allocation = self.allocation.copy(fenced=self.allocation.fenced | mask_of(nodes, self.context.size))
         return fenced
 
     def after(self, outcome: Outcome) -> "LoanSimulation":
-        """The trial that the next plan would make, once these loans are through."""
+        """The simulation that the next plan would start from, once these loans are made."""
         later, allocation = copy(self), outcome.placement.allocation
         self.work_budget.spend(outcome.placement.groups, nodes=0)
         later.allocation = allocation.copy(
@@ -126,7 +119,10 @@ class LoanSimulation:
         return later
 
     def _placements(self, allocation: Allocation, groups: Sequence[ShapeGroup]) -> Iterator[Placement]:
-        """A plan must work under both rankings, and shows the plain one. A drain goes on while the likelier does."""
+        """Schedule by kube-scheduler's default profile, then by plain scoring.
+
+        A plan must work under both, and shows the second. A started drain needs only the first, which is likelier.
+        """
         is_small = sum(len(group.pods) for group in groups) <= _MOST_PODS_BY_PROFILE
         if is_small:
             self.work_budget.spend(groups, nodes=self.context.size, by_profile=True)
@@ -136,13 +132,17 @@ class LoanSimulation:
             yield simulate(allocation, groups)
 
 
-def _homeless(context: PlanningContext, doomed: Mask) -> Iterator[ShapeGroup]:
+def _pods_of_deleted_nodes(context: PlanningContext, deleting: Mask) -> Iterator[ShapeGroup]:
     """The online pods that will need a place once their nodes have been deleted."""
-    for group in context.pod_index.groups if doomed.any() else ():
+    for group in context.pod_index.groups if deleting.any() else ():
         pod = group.pods[0]
-        is_online = not (belongs_to_node(pod) or any(is_offline(pod, pool.declared.keys) for pool in context.pools))
-        if is_online and pod.spec.node_name and pod.metadata.controller and not group.shape.terminating:
-            pods = list(compress(group.pods, doomed[group.nodes]))
+        if (
+            context.is_online_pod(pod)
+            and pod.spec.node_name
+            and pod.metadata.controller
+            and not group.shape.terminating
+        ):
+            pods = list(compress(group.pods, deleting[group.nodes]))
             yield ShapeGroup(shape=group.shape, pods=pods, nodes=[UNBOUND] * len(pods))
 
 
@@ -150,27 +150,21 @@ def _described(pod: Pod, names: str) -> str:
     return f"{names} (on a node that is being deleted)" if pod.spec.node_name else f"the unbound {names}"
 
 
-_LOSSES_TRIED = 16
-"""Where several nodes are the largest, how many are lost in turn, the busiest first."""
-
-
-def broken_rails(simulation: "LoanSimulation", placed: Placement, lent: Sequence[int]) -> Iterator[str]:
+def _broken_rails(simulation: LoanSimulation, placed: Placement, lent: Sequence[int]) -> Iterator[str]:
     """A pool that only receives pods must keep its headroom too, or its next plan would reclaim."""
     context, allocation = simulation.context, placed.allocation
     lenders = {context.pool_of[node] for node in lent}
     for pool in context.pools:
         online = simulation.online[pool] & allocation.taking
-        if (
-            pool.rails.headroom.amount
-            and (room := simulation.gauge.read(pool, allocation, online=online)).lacking.any()
-        ):
+        room = simulation.meter.read(pool, allocation, online=online) if pool.rails.headroom.amount else None
+        if room and room.lacking.any():
             if pool in lenders:
                 yield f"only {describe_shortfall(context, pool, room)}"
             elif any(source != UNBOUND and online[target] for _, _, source, target in placed.landings()):
-                yield f"in the pool {pool.declared.name} only {describe_shortfall(context, pool, room)}"
+                yield f"in the pool {pool.name} only {describe_shortfall(context, pool, room)}"
         if pool.rails.survive_node_loss and pool in lenders:
             for node in _largest(context, allocation, online & simulation.serving):
-                if pod := _lost_with(simulation, node, placed):
+                if pod := _stranded_by_loss(simulation, node, placed):
                     name, rule = context.pod_index.node_names[node], pool.rail("surviveNodeLoss", "true")
                     yield f"{pod.key} would have no place if {name} were then lost, against {rule}"
 
@@ -182,16 +176,14 @@ def _largest(context: PlanningContext, allocation: Allocation, online: Mask) -> 
     return [int(node) for node in nodes[idle.argsort(kind="stable")[:_LOSSES_TRIED]]]
 
 
-def _lost_with(simulation: "LoanSimulation", node: int, placed: Placement) -> Pod | None:
-    """A pod that would find no place if the node were lost. One that no other node admits is past saving."""
+def _stranded_by_loss(simulation: LoanSimulation, node: int, placed: Placement) -> Pod | None:
+    """A pod that would find no place if the node were lost. One that no other node admits is ignored."""
     allocation = placed.allocation.copy(absent=~placed.allocation.taking | mask_of([node], simulation.context.size))
-    groups = simulation.order.groups(
-        [(node, [*simulation.reschedulable[node], *placed.arrivals(node)])], staying=allocation.taking
-    )
+    pods = [*simulation.reschedulable[node], *placed.arrivals(node)]
+    groups = simulation.order.groups([(node, pods)], staying=allocation.taking)
     groups = [group for group in groups if np.count_nonzero(allocation.nodes.filter_result(group.shape).admitted) > 1]
     simulation.work_budget.spend(groups, nodes=simulation.context.size)
     allocation.shift(((group.shape, group.nodes) for group in groups), -1)
-    stranded = simulate(
-        allocation, [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
-    ).stranded()
+    pending = [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
+    stranded = simulate(allocation, pending).stranded()
     return stranded[0].pods[0] if stranded else None

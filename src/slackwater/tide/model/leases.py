@@ -1,7 +1,4 @@
-"""The operator's pause: a Lease that stops every loan in its cluster for as long as it exists.
-
-The Lease by which `slackwater watch` shows, in each cluster, that something is there to reclaim.
-"""
+"""Two Leases: the one that `slackwater watch` renews in each cluster, and the one that pauses lending."""
 
 import re
 from datetime import datetime
@@ -11,9 +8,12 @@ from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.state import ClusterState
 
+PAUSE_LEASE = "slackwater-pause"
+REASON = f"{PREFIX}reason"
+
 
 def watch_lease(stack: str) -> str:
-    """A stack's name may have capitals and underscores, which an object's may not."""
+    """Name the watcher's Lease. A stack's name may have capitals and underscores, which a Lease's may not."""
     is_valid = re.fullmatch(r"[a-z0-9-]*[a-z0-9]", stack)
     return f"slackwater-watch-{stack if is_valid else digest(stack)}"
 
@@ -21,10 +21,6 @@ def watch_lease(stack: str) -> str:
 def is_watched(state: ClusterState, *, stack: str, now: datetime) -> bool:
     lease = state.by_key(LEASES).get(f"{OUR_NAMESPACE}/{watch_lease(stack)}")
     return lease is not None and lease.is_held(now)
-
-
-PAUSE_LEASE = "slackwater-pause"
-REASON = f"{PREFIX}reason"
 
 
 def describe_pause(state: ClusterState) -> str | None:

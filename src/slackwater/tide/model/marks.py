@@ -1,7 +1,4 @@
-"""Our memory on a node: what was last applied to it, and the fence of a drain under way.
-
-A stack's pools as its nodes' marks tell them, and how those differ from the pools that git declares.
-"""
+"""The annotations that record a node's role and a running drain's fence, and the pools that they name."""
 
 from collections.abc import Collection, Sequence
 
@@ -34,7 +31,7 @@ class Reclaim(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_de
     frees_in: int = 0
     """The seconds that its offline pods could take to stop."""
     on_trial: bool = False
-    """It was made for a pod that the planner had a place for, and that the scheduler went on refusing."""
+    """A trial reclaim: the planner had a place for a pod, but the pod stayed unschedulable."""
 
 
 class NodeRoleMark(_PoolRecord, frozen=True, kw_only=True):
@@ -52,15 +49,15 @@ class NodeRoleMark(_PoolRecord, frozen=True, kw_only=True):
     digest: str = ""
     """The pool's declaration at the last write. A different digest alone is no reason to write."""
     fingerprint: str = msgspec.field(name="situation", default="")
-    """On a lent node: the `fingerprint` that the plan which lent it was to leave, unless a drain budget bound it."""
+    """Hash of the cluster state expected after this loan. Empty if maxDrainsPerRun limited the plan."""
     reclaim: Reclaim | None = None
-    """The last one, which later loans keep."""
+    """The last reclaim. Later loans keep it."""
     made_room_at: Time | None = None
     """When online pods were last evicted from it for a waiting pod. That is tried once for each pod."""
 
     @property
     def last_reclaim(self) -> Reclaim | None:
-        """A mark from before `reclaim` shows one by a move at the start of the node's cooldown."""
+        """An older mark has no `reclaim` field, and shows one by a move at the start of the node's cooldown."""
         since = self.online_since
         return self.reclaim or (Reclaim(at=since) if since and (self.moved_at or since) >= since else None)
 
@@ -84,20 +81,20 @@ def is_fenced(node: Node) -> bool:
 
 
 def current_role(node: Node, pool: Pool) -> Role | None:
-    """The role last applied, whatever a hand has done to the labels since; without a mark, the labels' role."""
+    """The role in the node's mark, even if the labels were edited since. Without a mark, the labels' role."""
     if mark := NodeRoleMark.read(node):
         return mark.role if mark.pool == pool.name or mark.pool in pool.formerly else None
     return labelled_role(node.metadata.labels, pool=pool.name, keys=pool.keys)
 
 
 def marked_pools(state: ClusterState, *, stack: str) -> list[Pool]:
-    """They have their members and keys, but no reserves or guard rails of their own."""
+    """Rebuild the stack's pools from its nodes' marks, without their reserves or guard rails."""
     keys = {mark.pool: mark.keys for node in state.nodes if (mark := NodeRoleMark.read(node)) and mark.stack == stack}
     return [by_its_marks(Pool(name=name, node_selector={}, keys=keys[name])) for name in sorted(keys)]
 
 
 def by_its_marks(pool: Pool) -> Pool:
-    """It selects the nodes that it has now."""
+    """Make the pool select the nodes that it has now."""
     return replace(pool, node_selector={POOL_LABEL: pool.name})
 
 
@@ -109,7 +106,7 @@ def has_lost_its_nodes(pool: Pool, state: ClusterState, *, stack: str) -> bool:
 
 
 def lending_pools(state: ClusterState, *, stack: str) -> set[str]:
-    """Those in which the stack has made a node offline."""
+    """The pools in which the stack has made a node offline."""
     marks = filter(None, map(NodeRoleMark.read, state.nodes))
     return {mark.pool for mark in marks if mark.stack == stack and not mark.role.serves_online}
 
@@ -125,11 +122,11 @@ def compare_with_marks(declared: Sequence[Pool], state: ClusterState, *, stack: 
         if record and record.stack == stack and record.pool not in known:
             nodes.setdefault(record.pool, []).append(node)
             keys |= {record.pool: mark.keys} if mark else {}
-    heirs = [
+    renamed = [
         replace(pool, formerly=tuple(name for name in sorted(nodes) if selects_any(pool, nodes[name])))
         for pool in declared
     ]
-    return heirs, [Pool(name=name, node_selector={}, keys=keys.get(name, PoolKeys())) for name in sorted(nodes)]
+    return renamed, [Pool(name=name, node_selector={}, keys=keys.get(name, PoolKeys())) for name in sorted(nodes)]
 
 
 def selects_any(pool: Pool, nodes: Collection[Node]) -> bool:

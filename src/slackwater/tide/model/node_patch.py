@@ -1,7 +1,4 @@
-"""The one write that gives a node its role. The planner shows it and the writer sends it, so the two agree.
-
-A node's edit, field by field, with the cause of each difference.
-"""
+"""The patch that gives a node its role. The planner shows it and the writer sends it, so the two agree."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -78,13 +75,9 @@ def role_patch(
     labels = role_labels(role, pool=pool.name, keys=pool.keys)
     taints = role_taints(role, pool.keys) if tainted else ()
     old = NodeRoleMark.read(node)
-    mark = None
-    if (
-        fingerprint
-        or reclaim
-        or not old
-        or (old.stack, old.keys, old.labels, old.taints) != (stack, pool.keys, labels, taints)
-    ):
+    patch = labels_and_taints_patch(node, role, tainted=tainted, pool=pool, mark=old)
+    is_recorded = old and (old.stack, old.keys, old.labels, old.taints) == (stack, pool.keys, labels, taints)
+    if fingerprint or reclaim or not is_recorded:
         was = current_role(node, pool)
         came_online = was is not None and not was.serves_online and role.serves_online
         mark = NodeRoleMark(
@@ -100,20 +93,18 @@ def role_patch(
             fingerprint=fingerprint,
             reclaim=reclaim or (old.last_reclaim if old else None),
             made_room_at=old.made_room_at if old else None,
-        ).encode()
-    patch = labels_and_taints_patch(node, role, tainted=tainted, pool=pool, mark=old)
-    return replace(patch, annotations={MARK: mark} | patch.annotations) if mark else patch
+        )
+        return replace(patch, annotations={MARK: mark.encode()} | patch.annotations)
+    return patch
 
 
 def labels_and_taints_patch(
     node: Node, role: Role, *, tainted: bool, pool: Pool, mark: NodeRoleMark | None
 ) -> NodePatch:
-    """A role's edit without the new mark. It also takes off what the old `mark` applied under other keys."""
+    """A role's patch without the new mark. It also removes what the old `mark` applied under other keys."""
     labels = role_labels(role, pool=pool.name, keys=pool.keys)
     taints = role_taints(role, pool.keys) if tainted else ()
-    return _patch(
-        node, owned=[pool.keys, mark.keys] if mark else [pool.keys], labels=labels, taints=taints, annotations={}
-    )
+    return _patch(node, owned=[pool.keys, mark.keys] if mark else [pool.keys], labels=labels, taints=taints)
 
 
 def release_patch(node: Node, *, keys: PoolKeys, keep_online_label: bool) -> NodePatch:
@@ -121,38 +112,17 @@ def release_patch(node: Node, *, keys: PoolKeys, keep_online_label: bool) -> Nod
     applied = mark.keys if (mark := NodeRoleMark.read(node)) else keys
     if mark and node.metadata.labels.get(POOL_LABEL, mark.pool) != mark.pool:
         # Another pool has the node by now, so its labels and taints are no longer ours.
-        return _patch(node, owned=[], labels={}, taints=(), annotations={MARK: None})
+        return _patch(node, owned=[], labels={}, unmark=True)
     labels = {applied.online_label.key: applied.online_label.value} if keep_online_label else {}
-    return _patch(node, owned=[applied], labels=labels, taints=(), annotations={MARK: None})
+    return _patch(node, owned=[applied], labels=labels, unmark=True)
 
 
 def unfence_patch(node: Node) -> NodePatch:
-    return _patch(node, owned=[], labels={}, taints=(), annotations={})
-
-
-def _patch(
-    node: Node,
-    *,
-    owned: list[PoolKeys],
-    labels: dict[str, str],
-    taints: tuple[Taint, ...],
-    annotations: dict[str, str | None],
-) -> NodePatch:
-    our_labels = sorted(key for keys in owned for key in label_keys(keys))
-    our_taints = {FENCE}.union(*(keys.taint_keys for keys in owned))
-    live = node.metadata
-    return NodePatch(
-        labels={key: labels.get(key) for key in our_labels if live.labels.get(key) != labels.get(key)},
-        annotations={
-            key: new for key, new in (annotations | {FENCE: None}).items() if live.annotations.get(key) != new
-        },
-        remove_taints=tuple(taint for taint in node.spec.taints if taint.key in our_taints and taint not in taints),
-        add_taints=tuple(taint for taint in taints if taint not in node.spec.taints),
-    )
+    return _patch(node, owned=[], labels={})
 
 
 def node_changes(node: Node, patch: NodePatch, mark: NodeRoleMark | None, *, cause: Cause) -> Iterator[Change]:
-    """`cause` is for the fields that are as we left them."""
+    """List a patch's changes. A field that differs from the mark was edited by hand; the others get `cause`."""
 
     def change(target: Target, key: str, old: str | None, new: str | None, why: Cause, *path: str) -> Change:
         manager = node.metadata.editor_of(*path) if why is Cause.EDIT else None
@@ -166,17 +136,31 @@ def node_changes(node: Node, patch: NodePatch, mark: NodeRoleMark | None, *, cau
         yield change(Target.LABEL, key, old, new, Cause.EDIT if edited else cause, "metadata", "labels", key)
     taints = sorted({taint.key for taint in (*patch.remove_taints, *patch.add_taints)})
     for key in taints:
-        old, new = _spelt(node.spec.taints, key), _spelt(patch.taints_after(node), key)
-        edited = mark and key in mark.keys.taint_keys and old != _spelt(mark.taints, key)
+        old, new = _taint_text(node.spec.taints, key), _taint_text(patch.taints_after(node), key)
+        edited = mark and key in mark.keys.taint_keys and old != _taint_text(mark.taints, key)
         why = Cause.EDIT if edited else Cause.DEMAND if key == FENCE else cause
         yield change(Target.TAINT, key, old, new, why, "spec", "taints")
     if FENCE in patch.annotations and FENCE not in taints:
         yield change(Target.ANNOTATION, FENCE, "present", None, Cause.DEMAND)
     if MARK in patch.annotations and not (patch.labels or set(taints) - {FENCE}):
-        yield change(
-            Target.MARK, "", "outdated" if mark else None, patch.annotations[MARK] and "recorded", Cause.DEMAND
-        )
+        new = patch.annotations[MARK] and "recorded"
+        yield change(Target.MARK, "", "outdated" if mark else None, new, Cause.DEMAND)
 
 
-def _spelt(taints: tuple[Taint, ...], key: str) -> str | None:
+def _patch(
+    node: Node, *, owned: list[PoolKeys], labels: dict[str, str], taints: tuple[Taint, ...] = (), unmark: bool = False
+) -> NodePatch:
+    """Set the `owned` labels and taints to exactly these. Every patch also removes a fence."""
+    our_labels = sorted(key for keys in owned for key in label_keys(keys))
+    our_taints = {FENCE}.union(*(keys.taint_keys for keys in owned))
+    live = node.metadata
+    return NodePatch(
+        labels={key: labels.get(key) for key in our_labels if live.labels.get(key) != labels.get(key)},
+        annotations={key: None for key in ((MARK, FENCE) if unmark else (FENCE,)) if key in live.annotations},
+        remove_taints=tuple(taint for taint in node.spec.taints if taint.key in our_taints and taint not in taints),
+        add_taints=tuple(taint for taint in taints if taint not in node.spec.taints),
+    )
+
+
+def _taint_text(taints: tuple[Taint, ...], key: str) -> str | None:
     return ", ".join(f"{taint.value}:{taint.effect}" for taint in taints if taint.key == key) or None

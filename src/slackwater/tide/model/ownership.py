@@ -1,7 +1,4 @@
-"""Whether a pool is someone else's to run.
-
-Whether Katalyst's own controller runs a pool, or would claim it. Two writers would fight.
-"""
+"""Refuse a pool that Katalyst's tide controller or another stack manages. Two writers would fight."""
 
 from datetime import datetime
 
@@ -22,17 +19,6 @@ def pool_refusal(pool: str, state: ClusterState, pod_index: PodIndex, *, stack: 
     return katalyst_refusal(pool, state, pod_index, now=now) or _other_stacks_claim(pool, state, stack=stack)
 
 
-def _other_stacks_claim(pool: str, state: ClusterState, *, stack: str) -> Refusal | None:
-    """A stack that has nodes in the pool is never refused, since it must be able to reclaim them."""
-    live = state.by_key(TIDE_POOLS).get(pool)
-    mark = PoolMark.read(live) if live else None
-    if mark is None or mark.stack == stack:
-        return None
-    if any(recorded_owner(node, NodeRoleMark.read(node)) == (stack, pool) for node in state.nodes):
-        return None
-    return Refusal(conflict=Conflict.POOL_STACK, other=mark.stack)
-
-
 def katalyst_refusal(pool: str, state: ClusterState, pod_index: PodIndex, *, now: datetime) -> Refusal | None:
     """Refuse a pool that Katalyst's tide controller runs, or would claim."""
     live = state.by_key(TIDE_POOLS)
@@ -50,6 +36,17 @@ def katalyst_refusal(pool: str, state: ClusterState, pod_index: PodIndex, *, now
         signs += [(Conflict.KATALYST_LEASE, lease.key) for lease in held]
     switches = tuple(_switches(running[0][1])) if running else ()
     return next((Refusal(conflict=conflict, other=other, controllers=switches) for conflict, other in signs), None)
+
+
+def _other_stacks_claim(pool: str, state: ClusterState, *, stack: str) -> Refusal | None:
+    """A stack that has nodes in the pool is never refused, since it must be able to reclaim them."""
+    live = state.by_key(TIDE_POOLS).get(pool)
+    mark = PoolMark.read(live) if live else None
+    if mark is None or mark.stack == stack:
+        return None
+    if any(recorded_owner(node, NodeRoleMark.read(node)) == (stack, pool) for node in state.nodes):
+        return None
+    return Refusal(conflict=Conflict.POOL_STACK, other=mark.stack)
 
 
 def _switches(container: Container) -> list[str]:

@@ -1,7 +1,4 @@
-"""What the tide planner returns. Every value survives a JSON round trip, because plans are saved.
-
-Which way a move goes.
-"""
+"""What the tide planner returns. Every value survives a JSON round trip, because plans are saved."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -68,7 +65,7 @@ class Waiting(_Result, frozen=True, kw_only=True):
     pods: tuple[str, ...]
     since: datetime
     message: str
-    """The scheduler's."""
+    """The scheduler's message."""
 
     def __str__(self) -> str:
         since = self.since.isoformat(timespec="seconds")
@@ -77,7 +74,7 @@ class Waiting(_Result, frozen=True, kw_only=True):
 
 
 class Action(StrEnum):
-    """How a node gets to its role. All but `UNFENCE` end in `edits.edit_for`, which also takes off a fence."""
+    """How a node gets to its role. All but `UNFENCE` end in `patch_for`, which also takes off a fence."""
 
     RECLAIM = "reclaim"
     """Write at once, then delete the node's `offline_work` without waiting for budgets. It may be online already."""
@@ -118,7 +115,7 @@ class Step(_Result, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class RolesGoal(_Result, frozen=True, kw_only=True):
-    """The writer's orders. They become Pulumi's inputs."""
+    """What the writer is to do. This becomes Pulumi's inputs."""
 
     stack: str
     pool: Pool
@@ -145,9 +142,9 @@ class PoolPlan(_Result, frozen=True, kw_only=True):
     removed: bool = False
     """Git no longer declares the pool, and its nodes are released."""
     is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
-    """It only brings nodes back. So no rule judges it, and it is written even where tide is only observed."""
+    """It only brings nodes back. So no policy rule blocks it, and it is written even where tide is only observed."""
     error: str | None = None
-    """What is wrong with the declaration, where that makes it a retreat."""
+    """What is wrong with the declaration, where that makes the plan reclaim-only."""
     goal: RolesGoal
 
     @property

@@ -1,12 +1,4 @@
-"""What a pod is to a pool: online, offline, or part of its node.
-
-What a pod's annotations, and `evictable` and `protected` in fleet.yaml, say about evicting it.
-
-Which pods are replaced before they are evicted.
-
-A pod that loses its `pod-template-hash` label leaves its ReplicaSet, which starts another. It keeps the labels that
-its Services select, so it goes on serving. No Deployment is edited.
-"""
+"""Questions about one pod: is it demand, is it part of its node, may it be evicted, can it be surged?"""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -31,6 +23,12 @@ _SECONDS_TO_REPORT_A_STOP = 15
 _SECONDS_OF_CLOCK_SKEW = 5
 _USUAL_KEYS = PoolKeys()
 
+DETACHED = f"{PREFIX}detached"
+"""The label that holds a pod's `pod-template-hash` while it is out of its ReplicaSet."""
+
+_HOSTNAME = "kubernetes.io/hostname"
+_SHAREABLE = {"ReadWriteMany", "ReadOnlyMany"}
+
 
 def is_labelled_online(pod: Pod) -> bool:
     return pod.metadata.labels.get(POD_TYPE_LABEL) == "online"
@@ -43,12 +41,12 @@ def wants_room(pod: Pod) -> bool:
 
 
 def may_be_demand(pod: Pod) -> bool:
-    """A test of the pod alone, for deciding whether to plan. `Queue` has the last word."""
+    """A cheap test of whether to plan at all. `PendingPods` makes the real decision."""
     return pod.refusal is not None and wants_room(pod) and not is_offline(pod, _USUAL_KEYS)
 
 
 def seconds_left(pod: Pod, now: datetime) -> float:
-    """Of a pod's grace period: all of it, unless the pod is terminating."""
+    """What remains of a pod's grace period: all of it, unless the pod is terminating."""
     deadline = pod.metadata.deletion_timestamp
     return (deadline - now).total_seconds() if deadline else pod.spec.termination_grace_period_seconds
 
@@ -75,7 +73,7 @@ def belongs_to_node(pod: Pod) -> bool:
 
 
 def deleted_by(taint: Taint, pod: Pod) -> bool:
-    """A static pod runs on: only its mirror in the API is deleted."""
+    """A static pod runs on: only its mirror pod is deleted."""
     return taint.effect == "NoExecute" and not tolerates_forever(taint, pod.spec.tolerations) and not is_static(pod)
 
 
@@ -122,22 +120,8 @@ def protection(pod: Pod, rails: GuardRails, now: datetime) -> str | None:
 
 
 def is_evictable(pod: Pod, rails: GuardRails) -> bool:
-    """Ask `protection` first, which wins."""
+    """Whether the pod is opted in to eviction. Check `protection` first, which overrides this."""
     return pod.metadata.annotations.get(SAFE_TO_EVICT) == "true" or any(rule.covers(pod) for rule in rails.evictable)
-
-
-def _seconds_protected(duration: str, pod: Pod, now: datetime) -> float:
-    try:
-        return parse_duration(duration) - (now - (pod.status.start_time or now)).total_seconds()
-    except ValueError:  # such as "false"
-        return 0
-
-
-DETACHED = f"{PREFIX}detached"
-"""The label that holds a pod's `pod-template-hash` while it is out of its ReplicaSet."""
-
-_HOSTNAME = "kubernetes.io/hostname"
-_SHAREABLE = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 def is_detached(pod: Pod) -> bool:
@@ -145,6 +129,12 @@ def is_detached(pod: Pod) -> bool:
 
 
 class Surges:
+    """Finds the pods whose replacement starts before they are evicted.
+
+    A pod that loses its `pod-template-hash` label leaves its ReplicaSet, which starts another. It keeps the labels
+    that its Services select, so it goes on serving. No Deployment is edited.
+    """
+
     def __init__(self, state: ClusterState) -> None:
         self._deployments, self._claims = state.by_key(DEPLOYMENTS), state.by_key(CLAIMS)
 
@@ -164,3 +154,10 @@ class Surges:
             for term in pod.spec.repelling_terms
         )
         return None if has_own_volume or fills_its_domain else deployment.spec.min_ready_seconds
+
+
+def _seconds_protected(duration: str, pod: Pod, now: datetime) -> float:
+    try:
+        return parse_duration(duration) - (now - (pod.status.start_time or now)).total_seconds()
+    except ValueError:  # such as "false"
+        return 0

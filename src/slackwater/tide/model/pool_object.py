@@ -1,4 +1,4 @@
-"""Plans the TideNodePool object itself, its status and its CRD."""
+"""Plan the TideNodePool object itself, its status and its CRD."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -25,7 +25,7 @@ class PoolMark(Mark, frozen=True, kw_only=True):
     stack: str
     digest: str
     created: bool
-    """The object was not there before us, so it goes when we do."""
+    """Slackwater created the object, and so deletes it when the pool leaves git."""
 
 
 class PoolObjectPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -110,19 +110,11 @@ def _status_changes(live: TideNodePool, roles: Mapping[str, Role]) -> Iterator[C
         for name, wanted in lists.items():
             listed = sorted((live.status.get(group) or {}).get(name) or ())
             if listed != wanted:
-                old, new = (f"{len(nodes)} nodes" for nodes in (listed, wanted))
-                yield Change(
-                    kind=TIDE_POOLS.name,
-                    name=live.name,
-                    target=Target.STATUS,
-                    key=f"{group}.{name}",
-                    old=old,
-                    new=new,
-                    cause=Cause.DEMAND,
-                )
+                old, new = f"{len(listed)} nodes", f"{len(wanted)} nodes"
+                yield _change(live.name, f"{group}.{name}", old, new, Cause.DEMAND, target=Target.STATUS)
 
 
-def _change(name: str, key: str, old: str | None, new: str, cause: Cause, manager: str | None = None) -> Change:
-    return Change(
-        kind=TIDE_POOLS.name, name=name, target=Target.FIELD, key=key, old=old, new=new, cause=cause, manager=manager
-    )
+def _change(
+    name: str, key: str, old: str | None, new: str, cause: Cause, by: str | None = None, target: Target = Target.FIELD
+) -> Change:
+    return Change(kind=TIDE_POOLS.name, name=name, target=target, key=key, old=old, new=new, cause=cause, manager=by)

@@ -1,4 +1,4 @@
-"""The four roles, and the labels and taints by which Katalyst spells them."""
+"""The four roles, and the labels and taints that Katalyst uses for them."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -44,5 +44,5 @@ def label_keys(keys: PoolKeys) -> set[str]:
 
 
 def labelled_role(labels: Mapping[str, str], *, pool: str, keys: PoolKeys) -> Role | None:
-    """The role that a node's labels spell in this pool, if they spell one."""
+    """The role in this pool that a node's labels stand for, if any."""
     return next((role for role in Role if has_labels(labels, role_labels(role, pool=pool, keys=keys))), None)

@@ -1,4 +1,4 @@
-"""Of the sets of nodes that serve online work, reclaims the one that loses the least offline work."""
+"""Choose the nodes to reclaim: enough for the waiting pods and the guard rails, at the least loss of offline work."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -26,11 +26,13 @@ _FEW_COMBINATIONS = 512
 def reclaim(context: PlanningContext) -> None:
     simulation = ReclaimSimulation(context)
     shortfall = simulation.after(())
-    while more := simulation.nodes_for(shortfall.placement, taken=shortfall.reclaimed) or _for_rails(
-        simulation, shortfall
+    # Add nodes greedily, for the pods first, until no more would help.
+    while more := (
+        simulation.nodes_for(shortfall.placement, taken=shortfall.reclaimed)
+        or _nodes_for_guard_rails(simulation, shortfall)
     ):
         shortfall = simulation.after((*shortfall.reclaimed, *more))
-    shortfall = _lightest(simulation, _shortest(simulation, shortfall))
+    shortfall = _minimize_loss(simulation, _drop_surplus(simulation, shortfall))
     _record(simulation, shortfall)
     reclaim_for_unschedulable(simulation)
     for group in make_room(simulation, shortfall):
@@ -38,12 +40,13 @@ def reclaim(context: PlanningContext) -> None:
     warn_of_obstructed(context)
     note_long_waits(context)
     for pool in context.pools:
-        if pool.rails.cooldown and any(pool_node.ends_offline_work for pool_node in pool.pool_nodes):
+        if pool.rails.cooldown and any(each.ends_offline_work for each in pool.pool_nodes):
             rail = pool.rail("cooldown", format_duration(pool.rails.cooldown))
             pool.frozen = f"this plan reclaims in the pool, and {rail} starts with that"
 
 
-def _for_rails(simulation: ReclaimSimulation, shortfall: Shortfall) -> list[int]:
+def _nodes_for_guard_rails(simulation: ReclaimSimulation, shortfall: Shortfall) -> list[int]:
+    """The lent nodes that `minOnlineNodes` and `headroom` still ask for."""
     offer, opened = np.maximum(simulation.allocation.free[simulation.context.rows], 0), []
     for pool, tide in simulation.tide.items():
         available = tide & simulation.serving & shortfall.placement.allocation.absent
@@ -55,7 +58,7 @@ def _for_rails(simulation: ReclaimSimulation, shortfall: Shortfall) -> list[int]
     return opened
 
 
-def _shortest(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:
+def _drop_surplus(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:
     """Pods pack better when all the nodes are open from the start, so the last to be opened may not be needed."""
 
     def is_enough(count: int) -> bool:
@@ -67,13 +70,13 @@ def _shortest(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:
     return simulation.after(shortfall.reclaimed[: bisect_left(range(count - 1), True, key=is_enough)])
 
 
-def _lightest(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:
-    """Greed can take a node too many, or a busier one than it must."""
+def _minimize_loss(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:
+    """Improve on the greedy choice, which can take a node too many or a busier one than it must."""
     work_budget, goal = WorkBudget(_WORK_BUDGET), shortfall
     improved = bool(shortfall.reclaimed)
     while improved:
         improved = False
-        for nodes in _lighter_sets(simulation, shortfall.reclaimed):
+        for nodes in _cheaper_sets(simulation, shortfall.reclaimed):
             if not work_budget.spend(simulation.waiting, nodes=simulation.context.size):
                 return shortfall
             if (other := simulation.after(nodes)).is_no_worse_than(goal):
@@ -82,30 +85,31 @@ def _lightest(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:
     return shortfall
 
 
-def _lighter_sets(simulation: ReclaimSimulation, chosen: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+def _cheaper_sets(simulation: ReclaimSimulation, chosen: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """Yield sets that lose less than `chosen`: all if they are few, or else those that drop or swap one node."""
     alone = simulation.losses
 
-    def weight(nodes: tuple[int, ...]) -> Loss:
+    def loss(nodes: tuple[int, ...]) -> Loss:
         return together(map(alone.__getitem__, nodes))
 
-    lent, taken, heaviest = sorted(alone, key=alone.__getitem__), set(chosen), weight(chosen)
+    lent, taken, current = sorted(alone, key=alone.__getitem__), set(chosen), loss(chosen)
     counts = accumulate(comb(len(lent), size) for size in range(len(lent) + 1))
     sizes = range(sum(1 for _ in takewhile(lambda count: count <= _FEW_COMBINATIONS, counts)))
     if len(chosen) in sizes:
         every = (nodes for size in sizes for nodes in combinations(lent, size))
-        yield from sorted((nodes for nodes in every if weight(nodes) < heaviest), key=weight)
+        yield from sorted((nodes for nodes in every if loss(nodes) < current), key=loss)
         return
-    heaviest_first = [node for node in reversed(lent) if node in taken]
-    for node in heaviest_first:
+    costliest_first = [node for node in reversed(lent) if node in taken]
+    for node in costliest_first:
         yield tuple(kept for kept in chosen if kept != node)
-    for node in heaviest_first:
+    for node in costliest_first:
         for other in lent[: bisect_left(lent, alone[node], key=alone.__getitem__)]:
             if other not in taken:
                 yield tuple(other if kept == node else kept for kept in chosen)
 
 
 def _needed_by_pods(simulation: ReclaimSimulation, shortfall: Shortfall) -> set[int]:
-    """The reclaimed nodes, less those that only a guard rail asks for. It matters only where grace would be cut."""
+    """The reclaimed nodes, less those that only a guard rail asks for. This decides whose grace period is cut."""
     context, needed, work_budget = simulation.context, list(shortfall.reclaimed), WorkBudget(_WORK_BUDGET)
     for node in sorted(needed, key=simulation.losses.__getitem__, reverse=True):
         grace = context.pool_of[node].rails.reclaim_grace
@@ -118,12 +122,12 @@ def _needed_by_pods(simulation: ReclaimSimulation, shortfall: Shortfall) -> set[
 
 def _record(simulation: ReclaimSimulation, shortfall: Shortfall) -> None:
     context = simulation.context
-    guests: dict[int, list[str]] = {}
+    arrivals: dict[int, list[str]] = {}
     for _, pod, _, target in shortfall.placement.landings():
-        guests.setdefault(target, []).append(pod.key)
+        arrivals.setdefault(target, []).append(pod.key)
     before = simulation.after(())
     # What would still be lacking with only the nodes that pods wait for.
-    rest = simulation.after([node for node in shortfall.reclaimed if node in guests])
+    rest = simulation.after([node for node in shortfall.reclaimed if node in arrivals])
     waiting = listed([pod.key for group in simulation.waiting for pod in group.pods])
     urgent = _needed_by_pods(simulation, shortfall) if before.pods > shortfall.pods else ()
     for node in shortfall.reclaimed:
@@ -131,14 +135,14 @@ def _record(simulation: ReclaimSimulation, shortfall: Shortfall) -> None:
         pool_node.urgent = node in urgent
         if not simulation.lent[node]:
             pool_node.cleared = bool(to_be_ended(context, node))
-            pods = listed(guests[node]) if node in guests else waiting
-            cause = f"offline pods take the room that the waiting {pods} can use"
-            pool_node.reason = "; ".join(filter(None, (pool_node.reason, cause if pool_node.cleared else "")))
+            if pool_node.cleared:
+                pods = listed(arrivals[node]) if node in arrivals else waiting
+                pool_node.add_reason(f"offline pods take the room that the waiting {pods} can use")
             continue
-        causes = [f"it has room for the waiting {listed(guests[node])}"] if node in guests else []
-        without = before if node in guests else rest
+        causes = [f"it has room for the waiting {listed(arrivals[node])}"] if node in arrivals else []
+        without = before if node in arrivals else rest
         if without.nodes[pool]:
             causes.append(f"{pool.rail('minOnlineNodes', pool.rails.min_online_nodes)} asks for more online tide nodes")
-        if without.headroom[pool].lacking.any() and not (node in guests and before.pods):
+        if without.headroom[pool].lacking.any() and not (node in arrivals and before.pods):
             causes.append(f"without it {describe_shortfall(context, pool, without.headroom[pool])}")
         pool_node.becomes(Role.ONLINE, "; ".join(causes) or f"it lets the waiting {waiting} spread")

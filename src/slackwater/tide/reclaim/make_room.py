@@ -1,4 +1,4 @@
-"""Moves online pods aside for a waiting pod that no reclaim alone can serve.
+"""Evict online pods to make room for a waiting pod that no reclaim alone can serve.
 
 Loans pack pods onto the nodes that stay online. Those may be the only nodes that another pod can use, such as the ones
 with its GPU or in its zone. This undoes that packing, with the fewest evictions that it finds.
@@ -57,30 +57,23 @@ class _RoomMaker:
         self._simulation, self._context, self._work_budget = simulation, simulation.context, WorkBudget(_WORK_BUDGET)
         self._allocation, self._may_reclaim = shortfall.placement.allocation, may_reclaim
         self._taken = [*shortfall.reclaimed]
-        self._allowance = _Allowance(self._context)
-        self._drains = Counter({pool: pool.drain_budget for pool in self._context.pools})
+        self._eviction_limit = _EvictionLimit(self._context)
+        self._drains_left = Counter({pool: pool.drain_budget for pool in self._context.pools})
 
     def serve(self, group: ShapeGroup) -> list[Pod]:
+        """Make room for as many of the pods as possible, and return the rest."""
         context, pods = self._context, group.pods
         since = min(refused_since(pod, context.now) for pod in pods)
         suitable = could_take(context, self._allocation, group.shape)
         # Where nothing was ever lent, the pods are where the scheduler put them.
-        lenders = {
-            pool for pool in context.pools if any(_has_lent(pool_node, before=since) for pool_node in pool.pool_nodes)
-        }
-        takers = [
-            each for node, each in context.pool_nodes.items() if suitable[node] and context.pool_of[node] in lenders
-        ]
+        lenders = {pool for pool in context.pools if any(_has_lent(each, before=since) for each in pool.pool_nodes)}
+        takers = [each for node, each in context.pool_nodes.items() if suitable[node] and each.pool in lenders]
         tried = {each for each in takers if each.mark and each.mark.made_room_at and each.mark.made_room_at >= since}
-        if any(pod.metadata.deletion_timestamp for each in tried for pod in context.state.pods_on(each.node.name)):
+        if any(pod.metadata.deletion_timestamp for each in tried for pod in context.state.pods_on(each.name)):
             return pods
-        nodes = [each.index for each in takers if each not in tried and self._is_usable(each)]
+        nodes = [each.index for each in takers if each not in tried and _is_usable(each)]
         while pods and self._work_budget:
-            nodes = [
-                node
-                for node in nodes
-                if self._drains[context.pool_of[node]] > 0 and not context.pool_nodes[node].evicts
-            ]
+            nodes = [node for node in nodes if self._may_drain(context.pool_nodes[node])]
             room = self._allocation.room(group.shape)
             nodes.sort(key=lambda node: -room[node])
             compared, nodes = nodes[:_NODES_COMPARED], nodes[_NODES_COMPARED:]
@@ -93,13 +86,8 @@ class _RoomMaker:
                 pods, nodes = pods[best.served :], [*nodes, *(each.node for each in rooms)]
         return pods
 
-    def _is_usable(self, pool_node: PoolNode) -> bool:
-        is_settled = pool_node.was is not None and pool_node.was.serves_online and not pool_node.ends_offline_work
-        return (
-            is_settled
-            and not node_hold(pool_node.node)
-            and bool(self._context.node_pods[pool_node.index].reschedulable)
-        )
+    def _may_drain(self, pool_node: PoolNode) -> bool:
+        return self._drains_left[pool_node.pool] > 0 and not pool_node.evicts
 
     def _try(self, node: int, shape: Shape, wanted: int) -> _Room | None:
         simulation, allocation = self._simulation, self._allocation.copy()
@@ -142,7 +130,7 @@ class _RoomMaker:
             other, pod = movable.pop(int(np.argmax(helps)))
             self._work_budget.charge(100 + context.size // 30)
             elsewhere = allocation.fits(other) & ~mask_of([node], context.size)
-            if not (elsewhere.any() and self._allowance.allows([*(each for _, each in chosen), pod])):
+            if not (elsewhere.any() and self._eviction_limit.allows([*(each for _, each in chosen), pod])):
                 continue
             allocation.shift([(other, [node])], -1)
             allocation.shift([(other, [int(np.where(elsewhere, allocation.room(other), 0).argmax())])], +1)
@@ -157,23 +145,22 @@ class _RoomMaker:
         pool_node = context.pool_nodes[room.node]
         pool_node.evicts = {pod: context.pod_index.node_names[place] for pod, place in room.places.items()}
         pool_node.makes_room = True
-        cause = f"its pods take the room that the waiting {names} can find on no other node"
-        pool_node.reason = "; ".join(filter(None, (pool_node.reason, cause)))
+        pool_node.add_reason(f"its pods take the room that the waiting {names} can find on no other node")
         for other in (context.pool_nodes[node] for node in room.reclaimed):
-            other.urgent, other.cleared = True, other.role.serves_online and bool(to_be_ended(context, other.index))
-            if other.cleared or not other.role.serves_online:
-                reason = f"it has room for the pods that leave {pool_node.node.name} for the waiting {names}"
+            other.urgent, other.cleared = True, other.is_online and bool(to_be_ended(context, other.index))
+            if other.cleared or not other.is_online:
+                reason = f"it has room for the pods that leave {pool_node.name} for the waiting {names}"
                 other.becomes(other.role if other.cleared else Role.ONLINE, reason)
         for node in context.pool_nodes.keys() & {room.node, *room.places.values()}:
             context.pool_of[node].frozen = f"pods are being moved to make room for the waiting {names}"
         self._allocation = room.allocation
         self._taken += room.reclaimed
-        self._drains[context.pool_of[room.node]] -= 1
-        self._allowance.spent += [pod for _, pod in room.evicted]
+        self._drains_left[pool_node.pool] -= 1
+        self._eviction_limit.spent += [pod for _, pod in room.evicted]
 
 
-class _Allowance:
-    """These evictions are made at once, so together they must be within each budget and leave each workload serving."""
+class _EvictionLimit:
+    """These evictions happen at once, so together they must fit each PodDisruptionBudget and leave each owner a pod."""
 
     def __init__(self, context: PlanningContext) -> None:
         self.spent: list[Pod] = []
@@ -193,13 +180,14 @@ class _Allowance:
         return all(sum(map(budget.covers, every)) <= budget.status.disruptions_allowed for budget in budgets)
 
 
+def _is_usable(pool_node: PoolNode) -> bool:
+    stays_online = pool_node.was is not None and not (pool_node.was_offline or pool_node.ends_offline_work)
+    return stays_online and not node_hold(pool_node.node) and bool(pool_node.pods.reschedulable)
+
+
 def _has_lent(pool_node: PoolNode, *, before: datetime) -> bool:
     """A pod that waited before the offline reserve was set aside does not wait because of it."""
-    if (
-        pool_node.was is Role.RESERVE_OFFLINE
-        and pool_node.mark
-        and pool_node.mark.moved_at
-        and not pool_node.last_reclaim
-    ):
-        return pool_node.mark.moved_at < before
-    return pool_node.last_reclaim is not None or (pool_node.was is not None and not pool_node.was.serves_online)
+    mark = pool_node.mark
+    if pool_node.was is Role.RESERVE_OFFLINE and mark and mark.moved_at and not mark.last_reclaim:
+        return mark.moved_at < before
+    return pool_node.last_reclaim is not None or pool_node.was_offline

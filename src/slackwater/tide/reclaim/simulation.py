@@ -1,7 +1,4 @@
-"""What online work would still lack if some lent nodes were reclaimed.
-
-What a reclaim costs the offline work on a node.
-"""
+"""Simulate reclaims: what online work would still lack (`Shortfall`), and what offline work would lose (`Loss`)."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -30,9 +27,9 @@ class Loss(NamedTuple):
     """Losses compare in the order of these fields."""
 
     protected: int = 0
-    """Pods."""
+    """How many protected pods are deleted."""
     priority: float = -math.inf
-    """The highest."""
+    """The highest among the deleted pods."""
     work: float = 0
     """Each pod's share of the pool, times its age."""
     wait: float = 0
@@ -89,7 +86,7 @@ class Shortfall:
 
 
 class ReclaimSimulation:
-    """All pools at once, so that no two reclaim for the same pod.
+    """Simulates all pools at once, so that no two reclaim for the same pod.
 
     An online node can be reclaimed too, if offline or terminating pods take its room. That room counts as headroom
     in any case, since it is free within `reclaimGrace` once a pod waits.
@@ -97,18 +94,17 @@ class ReclaimSimulation:
 
     def __init__(self, context: PlanningContext) -> None:
         self.context = context
-        lent = [pool_node for pool in context.pools for pool_node in pool.having(Role.OFFLINE)]
-        online = (each for each in context.pool_nodes.values() if each.role.serves_online and not each.is_reclaimed)
+        lent = [each for pool in context.pools for each in pool.having(Role.OFFLINE)]
+        online = (each for each in context.pool_nodes.values() if each.is_online and not each.is_reclaimed)
         self._occupants = {each.index: pods for each in online if (pods := outgoing(context, each.index))}
-        self.allocation = planned_allocation(
-            context, reclaiming={*lent, *(context.pool_nodes[node] for node in self._occupants)}
-        )
-        """With every candidate reclaimed. `after` undoes that for those which are not chosen."""
+        occupied = (context.pool_nodes[node] for node in self._occupants)
+        self.allocation = planned_allocation(context, reclaiming={*lent, *occupied})
+        """Has every candidate reclaimed. `after` undoes that for those that are not chosen."""
         self.lent = context.mask(lent)
         self.candidates = self.lent | mask_of(list(self._occupants), context.size)
         self.serving = serving(context, self.allocation.nodes)
-        self._gauge = HeadroomMeter(context, self.allocation, serving=self.serving)
-        self.waiting = unbound(self.allocation, context.queue.demand)
+        self._meter = HeadroomMeter(context, self.allocation, serving=self.serving)
+        self.waiting = unbound(self.allocation, context.pending.demand)
         self.tide = {pool: context.mask(pool.having(Role.ONLINE, Role.OFFLINE)) for pool in context.pools}
         self._reserved = {pool: context.mask(pool.having(Role.RESERVE_ONLINE)) for pool in context.pools}
 
@@ -121,12 +117,27 @@ class ReclaimSimulation:
         """A row for each field of `Loss`."""
         return np.array([self.losses.get(node, Loss()) for node in range(self.context.size)]).T
 
+    def after(self, reclaimed: Sequence[int]) -> Shortfall:
+        absent = self.lent & ~mask_of(reclaimed, self.context.size)
+        allocation = self.allocation.copy(absent=absent)
+        if staying := self.occupants(reclaimed) if self.waiting else []:
+            allocation.shift(staying, +1)
+        placed = simulate(allocation, self.waiting)
+        if staying:
+            (allocation := allocation.copy()).shift(staying, -1)
+        rooms, short = {}, {}
+        for pool, tide in self.tide.items():
+            online = tide & ~absent
+            rooms[pool] = self._meter.read(pool, allocation, online=online | self._reserved[pool])
+            short[pool] = max(pool.min_online - int(np.count_nonzero(online & self.serving)), 0)
+        return Shortfall(reclaimed=tuple(reclaimed), placement=placed, headroom=rooms, nodes=short)
+
     def occupants(self, reclaimed: Collection[int]) -> list[Batch]:
         """The outgoing pods of the online nodes that are not among `reclaimed`."""
         return [batch for node in self._occupants.keys() - reclaimed for batch in self._occupants[node]]
 
     def opened(self, allocation: Allocation, nodes: Collection[int]) -> Allocation:
-        """A copy of a layout that `after` made, with these further candidates reclaimed."""
+        """Copy an allocation that `after` made, and reclaim these further candidates in it."""
         opened = allocation.copy(absent=allocation.absent & ~mask_of(list(nodes), self.context.size))
         if ending := [batch for node in self._occupants.keys() & nodes for batch in self._occupants[node]]:
             opened.shift(ending, -1)
@@ -139,7 +150,7 @@ class ReclaimSimulation:
         return opened
 
     def nodes_for(self, placed: Placement, *, taken: Sequence[int]) -> list[int]:
-        """Candidates beyond those `taken`, one at a time, for the pods that are stranded."""
+        """Pick candidates beyond those `taken`, one at a time, until the stranded pods fit or no candidate helps."""
         allocation, stranded, more = placed.allocation.copy(), placed.stranded(), list[int]()
         requests = self.context.pod_index.requests
         left = sum((requests[:, group.shape.index] * len(group.pods) for group in stranded), np.zeros(len(requests)))
@@ -162,18 +173,3 @@ class ReclaimSimulation:
         covered = np.minimum(offer[np.ix_(rows, nodes)] / wanted[rows, None], 1).sum(axis=0)
         protected, priority, work, wait, _ = self._loss_table[:, nodes]
         return int(nodes[np.lexsort((-covered, wait, work / covered.clip(min=1e-9), priority, protected))[0]])
-
-    def after(self, reclaimed: Sequence[int]) -> Shortfall:
-        absent = self.lent & ~mask_of(reclaimed, self.context.size)
-        allocation = self.allocation.copy(absent=absent)
-        if staying := self.occupants(reclaimed) if self.waiting else []:
-            allocation.shift(staying, +1)
-        placed = simulate(allocation, self.waiting)
-        if staying:
-            (allocation := allocation.copy()).shift(staying, -1)
-        rooms, short = {}, {}
-        for pool, tide in self.tide.items():
-            online = tide & ~absent
-            rooms[pool] = self._gauge.read(pool, allocation, online=online | self._reserved[pool])
-            short[pool] = max(pool.min_online - int(np.count_nonzero(online & self.serving)), 0)
-        return Shortfall(reclaimed=tuple(reclaimed), placement=placed, headroom=rooms, nodes=short)

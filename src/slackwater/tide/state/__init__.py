@@ -1,0 +1,1 @@
+"""The working state of one plan. Start with `pools.py` and `context.py`."""

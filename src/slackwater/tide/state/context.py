@@ -1,9 +1,4 @@
-"""What every stage of planning looks at: the cluster, the drafts, and figures derived from both.
-
-Sorts the unbound pods by what they ask of the pools.
-
-The DaemonSet pods that a lent node lacks, and will get when it is reclaimed.
-"""
+"""`PlanningContext`: the cluster, its pools, and the arrays derived from them, which every stage reads."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -25,53 +20,20 @@ from slackwater.scheduling.volumes import ATTACHMENTS
 from slackwater.text import counted
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import FENCE, Reclaim
-from slackwater.tide.model.pods import is_detached, is_overdue, wants_room
-from slackwater.tide.state.node_pods import EvictionBlockers, Hold, classify_pods, node_hold
+from slackwater.tide.model.pods import belongs_to_node, is_detached, is_overdue, wants_room
+from slackwater.tide.state.classify import classify_pods
+from slackwater.tide.state.node_pods import EvictionBlockers, Hold, node_hold
 from slackwater.tide.state.pools import PoolNode, PoolState
 
-
-class PendingPods:
-    def __init__(self, state: ClusterState, pod_index: PodIndex, pools: Sequence[PoolState], *, now: datetime) -> None:
-        self.online: list[ShapeGroup] = []
-        """Online pods that need a node. A loan leaves them their room."""
-        self.demand: list[ShapeGroup] = []
-        """Those of them that the scheduler has refused. Nodes are reclaimed for these."""
-        self.offline: list[ShapeGroup] = []
-        """Offline pods that the scheduler has refused."""
-        self.nominated: list[tuple[ShapeGroup, int]] = []
-        """Pods for which preemption is making room on a node."""
-        self.obstructed: list[tuple[ShapeGroup, str]] = []
-        """Online pods that no node can take, and why."""
-        offline_nodes = {each.node.name for pool in pools for each in pool.pool_nodes if not each.role.serves_online}
-
-        def has_nomination(pod: Pod) -> bool:
-            node = pod.status.nominated_node_name
-            is_usable = node in pod_index.node_index and node not in offline_nodes
-            return is_usable and not any(is_overdue(victim, now) for victim in state.pods_on(node))
-
-        for group in (each for each in pod_index.groups if each.nodes[0] == UNBOUND and not each.shape.terminating):
-            pod = group.pods[0]
-            if any(is_offline(pod, pool.declared.keys) for pool in pools):
-                self.offline += [group] if pod.refusal and not pod_index.storage.needs(pod).obstacle else []
-            elif has_nomination(pod):
-                self.nominated.append((group, pod_index.node_index[pod.status.nominated_node_name]))
-            elif not wants_room(pod):
-                continue
-            elif obstacle := pod_index.storage.needs(pod).obstacle:
-                self.obstructed.append((group, obstacle))
-            else:
-                self.online.append(group)
-                self.demand += [group] if pod.refusal else []
-
-
 HOLDS_NAMED = 3
-PATIENCE = 30
-"""The seconds that the scheduler gets to bind a pod for which there is room."""
+"""How many of the pods that hold a node are named in its reason."""
+SECONDS_TO_BIND = 30
+"""How long the scheduler gets to bind a pod for which there is room."""
 _SECONDS_OF_BACK_OFF = 10
 
 
 class PlanningContext:
-    """`pod_index` comes from `daemons.take_census`."""
+    """Make `pod_index` with `index_pods`. `started` means that a drain has begun to evict."""
 
     def __init__(
         self,
@@ -85,41 +47,43 @@ class PlanningContext:
         self.state, self.pod_index, self.pools, self.now = state, pod_index, pools, now
         self.size = len(state.nodes)
         self.pause = describe_pause(state)
-        self.pool_nodes = {pool_node.index: pool_node for pool in pools for pool_node in pool.pool_nodes}
-        self.pool_of = {pool_node.index: pool for pool in pools for pool_node in pool.pool_nodes}
-        self.node_pods, batches = classify_pods(
-            pools, pod_index, EvictionBlockers(state, pod_index, now=now, started=started), now=now
-        )
-        self.queue = PendingPods(state, pod_index, pools, now=now)
+        self.pool_nodes = {each.index: each for pool in pools for each in pool.pool_nodes}
+        self.pool_of = {node: each.pool for node, each in self.pool_nodes.items()}
+        batches = classify_pods(pools, pod_index, EvictionBlockers(state, pod_index, now=now, started=started), now=now)
+        self.node_pods = {node: each.pods for node, each in self.pool_nodes.items()}
+        self.pending = PendingPods(state, pod_index, pools, now=now)
         self.live = Allocation.of(pod_index, NodeTable(state.nodes), away=self._all_on_side(online=False))
-        nominated = self._settle_nominated()
-        lent = self.mask(pool_node for pool_node in self.pool_nodes.values() if not pool_node.role.serves_online)
+        nominated = self._place_nominated()
+        lent = self.offline_nodes()
         has_daemons = lent.any() and pod_index.template_shapes
-        self.returning = returning_daemons(state, pod_index, self.all_online, lent=lent) if has_daemons else []
+        self.returning = _returning_daemons(state, pod_index, self.all_online, lent=lent) if has_daemons else []
         """The DaemonSet pods that each offline node would start if it came online."""
         self.fixed = self.live.requested([*batches["fixed"], *nominated, *self.returning])
+        """Requests by resource and node, as are `offline_work` and `online_work`."""
         self.offline_work = self.live.requested(batches["offline"])
         self.reschedulable = batches["reschedulable"]
         self.online_work = self.live.requested(self.reschedulable)
         self.evictions = np.zeros(self.size)
         self.evictions[list(self.node_pods)] = [each.evictions for each in self.node_pods.values()]
-        shapes = [*(shape for shape, _ in self.reschedulable), *(group.shape for group in self.queue.demand)]
+        shapes = [*(shape for shape, _ in self.reschedulable), *(group.shape for group in self.pending.demand)]
         self.online_shapes = list({shape.node_rules: shape for shape in shapes}.values())
-        """A shape for each way in which online work chooses its nodes."""
+        """One shape for each distinct set of node constraints among the online pods."""
         extended = {pod_index.rows[name] for shape in shapes for name in shape.requests if _is_extended(name)}
         self.rows = [pod_index.rows["cpu"], pod_index.rows["memory"], *sorted({*pod_index.gpu_rows, *extended})]
         """The resources that headroom is measured in."""
         self.weights = self._weights()
         """What a unit of each resource, on each node, is as a share of that node's pool."""
         self.capacity = self.share_of_pool(pod_index.allocatable)
+        """Each node's share of its pool. Lending maximizes the sum of this."""
         self.online_load = self.share_of_pool(self.online_work)
         self.offline_load = self.share_of_pool(self.offline_work)
         for pool in pools:
-            pool.frozen = self._pool_cooldown(pool)
+            latest = max((each.last_reclaim.at for each in pool.pool_nodes if each.last_reclaim), default=None)
+            pool.frozen = self._cooldown(pool, latest, "a node of the pool was reclaimed")
 
     @cached_property
     def all_online(self) -> NodeTable:
-        """Every member with the online label, and with none of its pool's taints."""
+        """The nodes as if all those in pools had the online label and no pool taint."""
         return self._all_on_side(online=True)
 
     @cached_property
@@ -131,7 +95,13 @@ class PlanningContext:
         return found
 
     def mask(self, pool_nodes: Iterable[PoolNode]) -> Mask:
-        return mask_of([pool_node.index for pool_node in pool_nodes], self.size)
+        return mask_of([each.index for each in pool_nodes], self.size)
+
+    def offline_nodes(self) -> Mask:
+        return self.mask(each for each in self.pool_nodes.values() if not each.is_online)
+
+    def is_online_pod(self, pod: Pod) -> bool:
+        return not (belongs_to_node(pod) or any(is_offline(pod, pool.keys) for pool in self.pools))
 
     def share_of_pool(self, amounts: Numbers) -> Numbers:
         """Each node's amounts as a share of its pool's CPU, memory and GPUs, averaged over those that the pool has."""
@@ -139,25 +109,18 @@ class PlanningContext:
         return shares
 
     def terminating_on(self, nodes: Collection[str]) -> list[Batch]:
-        """A drain waits for these, since a replacement may need an evicted pod's zone or host port."""
+        """The terminating pods. A drain waits for them, since a replacement may need their zone or host port."""
         groups = (group for group in self.pod_index.groups if group.shape.terminating)
         return [
             (each.shape, [node for node, pod in zip(each.nodes, each.pods, strict=True) if pod.spec.node_name in nodes])
             for each in groups
         ]
 
-    def needs_taint(self, pool_node: PoolNode) -> bool:
-        """Offline, but without the pool's NoExecute taint. That deletes pods, so adding it goes by a loan's rules."""
-        taint = self.pool_of[pool_node.index].declared.keys.evict_online_taint
-        return (
-            not pool_node.role.serves_online and taint.effect == "NoExecute" and taint not in pool_node.node.spec.taints
-        )
-
     def hold(self, pool_node: PoolNode) -> str | None:
         """Why the node may not be drained, whatever room there is elsewhere."""
         if self.pause:
             return self.pause
-        if holds := self.node_pods[pool_node.index].hold_lines:
+        if holds := pool_node.pods.hold_lines:
             more = f"; and {counted(len(holds) - HOLDS_NAMED, 'more pod')}" if len(holds) > HOLDS_NAMED else ""
             return "; ".join(holds[:HOLDS_NAMED]) + more
         if cause := node_hold(pool_node.node):
@@ -166,25 +129,18 @@ class PlanningContext:
             return f"this plan reclaims it: {pool_node.reason}"
         if self._was_reclaimed_in_vain(pool_node):
             return None
-        pool, since = self.pool_of[pool_node.index], pool_node.mark.online_since if pool_node.mark else None
-        cooling = self._cooldown(pool, since, "it was reclaimed or its drain given up")
-        return cooling or (pool.frozen if pool_node.role.serves_online else None)
+        since = pool_node.mark.online_since if pool_node.mark else None
+        cooling = self._cooldown(pool_node.pool, since, "it was reclaimed or its drain given up")
+        return cooling or (pool_node.pool.frozen if pool_node.is_online else None)
 
-    def has_had_its_chance(self, reclaim: Reclaim) -> bool:
-        """Whether the scheduler has had time to use the node's room."""
-        return (self.now - reclaim.at).total_seconds() >= max(PATIENCE, reclaim.frees_in + _SECONDS_OF_BACK_OFF)
+    def scheduler_had_time(self, reclaim: Reclaim) -> bool:
+        return (self.now - reclaim.at).total_seconds() >= max(SECONDS_TO_BIND, reclaim.frees_in + _SECONDS_OF_BACK_OFF)
 
     def _was_reclaimed_in_vain(self, pool_node: PoolNode) -> bool:
-        """Such a node is lent again at once, so that trying one node after another does not empty the pool."""
+        """A trial reclaim that did not help skips the cooldown, so that further ones do not use up the lent nodes."""
         reclaim = pool_node.last_reclaim
-        was_tried = reclaim is not None and reclaim.on_trial and self.has_had_its_chance(reclaim)
-        return was_tried and not self.node_pods[pool_node.index].evictions
-
-    def _pool_cooldown(self, pool: PoolState) -> str | None:
-        latest = max(
-            (pool_node.last_reclaim.at for pool_node in pool.pool_nodes if pool_node.last_reclaim), default=None
-        )
-        return self._cooldown(pool, latest, "a node of the pool was reclaimed")
+        was_tried = reclaim is not None and reclaim.on_trial and self.scheduler_had_time(reclaim)
+        return was_tried and not pool_node.pods.evictions
 
     def _cooldown(self, pool: PoolState, since: datetime | None, what: str) -> str | None:
         cooldown = pool.rails.cooldown
@@ -193,20 +149,20 @@ class PlanningContext:
         rail = pool.rail("cooldown", format_duration(cooldown))
         return f"{what} at {since.isoformat(timespec='seconds')}, and {rail} has {format_duration(left)} to run"
 
-    def _settle_nominated(self) -> list[Batch]:
+    def _place_nominated(self) -> list[Batch]:
         """A nominated pod takes its room on its node, and holds it."""
         hold = Hold("has been nominated to this node by the scheduler", lasting=False)
-        for group, node in self.queue.nominated:
+        for group, node in self.pending.nominated:
             if node in self.node_pods:
                 self.node_pods[node].holds += [(pod, hold) for pod in group.pods]
-        batches: list[Batch] = [(group.shape, [node] * len(group.pods)) for group, node in self.queue.nominated]
+        batches: list[Batch] = [(group.shape, [node] * len(group.pods)) for group, node in self.pending.nominated]
         self.live.shift(batches, +1)
         return batches
 
     def _all_on_side(self, *, online: bool) -> NodeTable:
         overrides = {}
         for pool in self.pools:
-            keys = pool.declared.keys
+            keys = pool.keys
             ours, sides = {FENCE, *keys.taint_keys}, (keys.online_label.key, keys.offline_label.key)
             label, added = (keys.online_label, ()) if online else (keys.offline_label, (keys.evict_online_taint,))
             for pool_node in pool.pool_nodes:
@@ -230,17 +186,53 @@ def _is_extended(resource: str) -> bool:
     return "/" in resource and "kubernetes.io/" not in resource and not resource.startswith(ATTACHMENTS)
 
 
+class PendingPods:
+    """The unbound pods, sorted by what they ask of the pools."""
+
+    def __init__(self, state: ClusterState, pod_index: PodIndex, pools: Sequence[PoolState], *, now: datetime) -> None:
+        self.online: list[ShapeGroup] = []
+        """Online pods that need a node. A loan leaves them their room."""
+        self.demand: list[ShapeGroup] = []
+        """Those of them that are unschedulable. Nodes are reclaimed for these."""
+        self.offline: list[ShapeGroup] = []
+        """Unschedulable offline pods."""
+        self.nominated: list[tuple[ShapeGroup, int]] = []
+        """Pods for which preemption is making room on a node."""
+        self.obstructed: list[tuple[ShapeGroup, str]] = []
+        """Online pods that no node can take, and why."""
+        offline_nodes = {each.name for pool in pools for each in pool.pool_nodes if not each.is_online}
+
+        def has_nomination(pod: Pod) -> bool:
+            node = pod.status.nominated_node_name
+            is_usable = node in pod_index.node_index and node not in offline_nodes
+            return is_usable and not any(is_overdue(victim, now) for victim in state.pods_on(node))
+
+        for group in (each for each in pod_index.groups if each.nodes[0] == UNBOUND and not each.shape.terminating):
+            pod = group.pods[0]
+            if any(is_offline(pod, pool.keys) for pool in pools):
+                self.offline += [group] if pod.refusal and not pod_index.storage.needs(pod).obstacle else []
+            elif has_nomination(pod):
+                self.nominated.append((group, pod_index.node_index[pod.status.nominated_node_name]))
+            elif not wants_room(pod):
+                continue
+            elif obstacle := pod_index.storage.needs(pod).obstacle:
+                self.obstructed.append((group, obstacle))
+            else:
+                self.online.append(group)
+                self.demand += [group] if pod.refusal else []
+
+
 def index_pods(state: ClusterState) -> PodIndex:
-    """A census that also has a shape for each DaemonSet's next pod."""
+    """Index the pods, with a shape for each DaemonSet's next pod too."""
     return PodIndex(state, templates=[each.pod() for each in state.all(DAEMON_SETS)])
 
 
-def returning_daemons(state: ClusterState, pod_index: PodIndex, reclaimed: NodeTable, *, lent: Mask) -> list[Batch]:
-    """`reclaimed` shows the `lent` nodes with the labels and taints of online ones."""
+def _returning_daemons(state: ClusterState, pod_index: PodIndex, reclaimed: NodeTable, *, lent: Mask) -> list[Batch]:
+    """The DaemonSet pods that the `lent` nodes lack, and would get with the labels and taints in `reclaimed`."""
     present: dict[tuple[str, str], list[int]] = defaultdict(list)
     for group in pod_index.groups:
         if is_daemon(pod := group.pods[0]) and (owner := pod.metadata.controller) and not group.shape.terminating:
-            nodes = group.nodes if group.nodes[0] != UNBOUND else _destination(pod, pod_index)
+            nodes = group.nodes if group.nodes[0] != UNBOUND else _target_node(pod, pod_index)
             present[pod.metadata.namespace, owner.name] += nodes
     batches: list[Batch] = []
     for daemon_set, shape in zip(state.all(DAEMON_SETS), pod_index.template_shapes, strict=True):
@@ -249,7 +241,7 @@ def returning_daemons(state: ClusterState, pod_index: PodIndex, reclaimed: NodeT
     return batches
 
 
-def _destination(pod: Pod, pod_index: PodIndex) -> list[int]:
+def _target_node(pod: Pod, pod_index: PodIndex) -> list[int]:
     """A DaemonSet names the node of an unbound pod in the pod's node affinity."""
     terms = pod.spec.required_nodes.node_selector_terms if pod.spec.required_nodes else ()
     names = (name for term in terms for field in term.match_fields for name in field.values)

@@ -1,4 +1,4 @@
-"""A pool's spare online room, against what `headroom` asks for."""
+"""Measure a pool's spare online capacity against the `headroom` guard rail."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from slackwater.tide.state.pools import PoolState
 
 @dataclass(frozen=True)
 class Headroom:
-    """A figure for each of the scene's `rows`."""
+    """One figure for each resource in `PlanningContext.rows`."""
 
     spare: Numbers
     wanted: Numbers
@@ -24,7 +24,7 @@ class Headroom:
 
 
 class HeadroomMeter:
-    """Reads layouts that differ from `start` only in where online pods are. Only `serving` nodes offer their room."""
+    """Reads allocations that differ from `start` only in where online pods are. Only `serving` nodes offer room."""
 
     def __init__(self, context: PlanningContext, start: Allocation, *, serving: Mask) -> None:
         self._rows, self._serving = context.rows, serving

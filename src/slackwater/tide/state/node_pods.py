@@ -1,25 +1,18 @@
-"""The pods on each node of a pool, by what a loan or a reclaim would do to them.
-
-Why a pod may not be evicted, and so holds its node.
-"""
+"""The pods on one node, and what blocks their eviction: PodDisruptionBudgets, annotations, local data and so on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import compress, repeat
 from typing import Any
 
-import numpy as np
-
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.pools import PoolKeys, is_daemon, is_offline, requires
+from slackwater.declaration.pools import PoolKeys
 from slackwater.kube.kinds import BUDGETS, Budget
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_VOLUMES, Pod
 from slackwater.kube.state import ClusterState
-from slackwater.kube.taints import tolerated, tolerates_forever
+from slackwater.kube.taints import tolerated
 from slackwater.kube.workloads import (
     DEPLOYMENTS,
     REPLICA_SETS,
@@ -29,29 +22,24 @@ from slackwater.kube.workloads import (
     WorkloadName,
     workload_of,
 )
-from slackwater.scheduling.allocation import Batch
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.scheduling.shapes import ShapedPod
 from slackwater.tide.model.marks import FENCE_TAINT
 from slackwater.tide.model.pods import (
-    belongs_to_node,
     deleted_by,
     is_detached,
-    is_due,
     is_evictable,
-    is_labelled_online,
-    is_overdue,
-    is_static,
     protection,
-    selects,
 )
-from slackwater.tide.state.pools import PoolState
+from slackwater.tide.tolerations import toleration
 
 _OWNERS: tuple[Kind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
 
 
 @dataclass(frozen=True)
 class Hold:
+    """Why a pod may not be evicted, and so keeps its node from being drained."""
+
     cause: str
     """The rest of a sentence that starts with the pod's name."""
     liftable: bool = False
@@ -60,8 +48,33 @@ class Hold:
     """It does not end by itself."""
 
 
+@dataclass(kw_only=True, slots=True)
+class NodePods:
+    reschedulable: list[ShapedPod] = field(default_factory=list)
+    """Online pods. A loan must find another node for each."""
+    displaced: list[ShapedPod] = field(default_factory=list)
+    """Offline pods that a lent node's taint would delete. A loan evicts them, and finds them no place."""
+    offline: list[ShapedPod] = field(default_factory=list)
+    """Pods that a reclaim deletes, or whose grace period it shortens."""
+    stopping: list[ShapedPod] = field(default_factory=list)
+    """Other terminating pods that are due within `reclaimGrace`."""
+    fixed: list[ShapedPod] = field(default_factory=list)
+    """Pods that stay through loans and reclaims, such as those of DaemonSets."""
+    without_toleration: list[ShapedPod] = field(default_factory=list)
+    """Pods that are not offline, but that a reclaimed node's NoExecute taint would delete."""
+    holds: list[tuple[Pod, Hold]] = field(default_factory=list)
+
+    @property
+    def evictions(self) -> int:
+        return len(self.reschedulable) + len(self.displaced)
+
+    @property
+    def hold_lines(self) -> list[str]:
+        return sorted(f"{pod.key} {hold.cause}" for pod, hold in self.holds)
+
+
 class EvictionBlockers:
-    """A drain that has `started` closes budgets and thins workloads itself. Those then pace it, and hold nothing."""
+    """Finds holds. A `started` drain itself uses up PodDisruptionBudgets and replicas, so those then only pace it."""
 
     def __init__(self, state: ClusterState, pod_index: PodIndex, *, now: datetime, started: bool = False) -> None:
         self._now = now
@@ -75,13 +88,12 @@ class EvictionBlockers:
         self._budgets: dict[tuple[str, tuple[str, str] | None], list[Budget]] = defaultdict(list)
         for budget in state.all(BUDGETS):
             if selector := budget.spec.selector:
-                self._budgets[budget.metadata.namespace, min(selector.match_labels.items(), default=None)].append(
-                    budget
-                )
+                one_label = min(selector.match_labels.items(), default=None)
+                self._budgets[budget.metadata.namespace, one_label].append(budget)
         self._replicas: Counter[tuple[str, ...]] = Counter()
         for group in pod_index.groups:
             if group.pods[0].spec.node_name and not group.shape.terminating:
-                self._replicas[_workload(group.pods[0])] += len(group.pods)
+                self._replicas[_controller_key(group.pods[0])] += len(group.pods)
 
     def of_evicted(self, pod: Pod, rails: GuardRails) -> Hold | None:
         if is_detached(pod):
@@ -90,14 +102,14 @@ class EvictionBlockers:
             return Hold("has no controller, so nothing would replace it")
         if cause := protection(pod, rails, self._now):
             return Hold(cause)
-        is_free = is_evictable(pod, rails)
-        if not is_free and (pod.spec.restart_policy != "Always" or pod.metadata.controller.kind == "Job"):
+        opted_in = is_evictable(pod, rails)
+        if not opted_in and (pod.spec.restart_policy != "Always" or pod.metadata.controller.kind == "Job"):
             return Hold("runs to completion, and holds its node until it ends", lasting=False)
-        if cause := self._refusal(pod):
+        if cause := self._budget_refusal(pod):
             return Hold(cause, lasting=False)
-        if cause := self._unknown(pod, rails):
+        if cause := self._unpredictable(pod, rails):
             return Hold(cause)
-        cause = None if is_free else self._loss(pod, rails)
+        cause = None if opted_in else self._disruption(pod, rails)
         return Hold(cause, liftable=True) if cause else None
 
     def of_daemon(self, pod: Pod, keys: PoolKeys, rails: GuardRails) -> Hold | None:
@@ -105,13 +117,10 @@ class EvictionBlockers:
         fatal = [taint for taint in keys.taints if deleted_by(taint, pod)]
         if not fatal or (is_evictable(pod, rails) and not protection(pod, rails, self._now)):
             return None
-        wanted = " and ".join(f"{{key: {taint.key}, operator: Exists}}" for taint in fatal)
-        return Hold(
-            f"would be deleted by the pool's NoExecute taint, unless its DaemonSet gets the toleration {wanted}"
-        )
+        return Hold(f"would be deleted by the pool's NoExecute taint, unless its DaemonSet gets {toleration(*fatal)}")
 
-    def _refusal(self, pod: Pod) -> str | None:
-        """What the Eviction API would answer."""
+    def _budget_refusal(self, pod: Pod) -> str | None:
+        """Why the Eviction API would refuse the pod."""
         if pod.status.phase == "Pending":
             return None
         shortlists = (
@@ -121,7 +130,7 @@ class EvictionBlockers:
         if len(budgets) > 1:
             names = ", ".join(sorted(budget.key for budget in budgets))
             return f"is under more than one PodDisruptionBudget ({names}), so the Eviction API refuses it"
-        if not budgets or self._started or _may_go_unready(pod, budgets[0]):
+        if not budgets or self._started or _is_evictable_as_unready(pod, budgets[0]):
             return None
         budget = budgets[0]
         if budget.status.disruptions_allowed <= 0:
@@ -131,9 +140,9 @@ class EvictionBlockers:
             return f"is under the PodDisruptionBudget {budget.key}, whose status is out of date"
         return None
 
-    def _loss(self, pod: Pod, rails: GuardRails) -> str | None:
+    def _disruption(self, pod: Pod, rails: GuardRails) -> str | None:
         """What an eviction would cost that a rollout does not."""
-        workload = _workload(pod)
+        workload = _controller_key(pod)
         is_scaled_to_one = (owner := self._owners.get(workload_of(pod))) is not None and owner.replicas == 1
         has_siblings = self._replicas[workload] > 1 or (self._started and not is_scaled_to_one)
         expendable = {name.strip() for name in pod.metadata.annotations.get(SAFE_VOLUMES, "").split(",")} - {""}
@@ -147,8 +156,8 @@ class EvictionBlockers:
             return f"is the only pod of its {workload_of(pod).kind}, and evictSoleReplicas is off"
         return None
 
-    def _unknown(self, pod: Pod, rails: GuardRails) -> str | None:
-        """What keeps us from saying where the pod's replacement would go."""
+    def _unpredictable(self, pod: Pod, rails: GuardRails) -> str | None:
+        """Why the planner cannot tell where the pod's replacement would go."""
         spec = pod.spec
         if (owner := self._owners.get(workload_of(pod))) and owner.template.spec.node_name:
             return "has a template that sets nodeName, so its replacement would come straight back"
@@ -176,103 +185,12 @@ def node_hold(node: Node) -> str | None:
     return None
 
 
-def _may_go_unready(pod: Pod, budget: Budget) -> bool:
+def _is_evictable_as_unready(pod: Pod, budget: Budget) -> bool:
     unready = any(condition.type == "Ready" and condition.status != "True" for condition in pod.status.conditions)
     is_met = budget.status.current_healthy >= budget.status.desired_healthy > 0
     return unready and (is_met or budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow")
 
 
-def _workload(pod: Pod) -> tuple[str, str, str]:
+def _controller_key(pod: Pod) -> tuple[str, str, str]:
     controller = pod.metadata.controller
     return (pod.metadata.namespace, controller.kind, controller.name) if controller else ("", "", "")
-
-
-@dataclass(kw_only=True, slots=True)
-class NodePods:
-    reschedulable: list[ShapedPod] = field(default_factory=list)
-    """Online work: a loan must find each a place."""
-    displaced: list[ShapedPod] = field(default_factory=list)
-    """Offline pods that a lent node's taint would delete. A loan evicts them, and finds them no place."""
-    offline: list[ShapedPod] = field(default_factory=list)
-    """What a reclaim ends, or hastens if it is terminating already."""
-    stopping: list[ShapedPod] = field(default_factory=list)
-    """Other terminating pods that are due within `reclaimGrace`."""
-    fixed: list[ShapedPod] = field(default_factory=list)
-    """Takes room but is not online work, and outlasts a reclaim."""
-    unshielded: list[ShapedPod] = field(default_factory=list)
-    """Not offline work, yet a reclaimed node's taint would delete it."""
-    holds: list[tuple[Pod, Hold]] = field(default_factory=list)
-
-    @property
-    def evictions(self) -> int:
-        return len(self.reschedulable) + len(self.displaced)
-
-    @property
-    def hold_lines(self) -> list[str]:
-        return sorted(f"{pod.key} {hold.cause}" for pod, hold in self.holds)
-
-
-def classify_pods(
-    pools: Sequence[PoolState], pod_index: PodIndex, holds: EvictionBlockers, *, now: datetime
-) -> tuple[dict[int, NodePods], dict[str, list[Batch]]]:
-    """Each member's tenants, by the node's index; and all the members' together, by the name of their list.
-
-    A family is judged once for all its pods on like nodes.
-    """
-    node_pods = {pool_node.index: NodePods() for pool in pools for pool_node in pool.pool_nodes}
-    settings: dict[tuple[PoolState, bool, bool], int] = {}
-    setting_of = np.full(len(pod_index.node_names) + 1, -1)  # the last is for UNBOUND
-    for pool in pools:
-        for pool_node in pool.pool_nodes:
-            was_offline = pool_node.was is not None and not pool_node.was.serves_online
-            setting = pool, was_offline, pool.declared.keys.evict_online_taint in pool_node.node.spec.taints
-            setting_of[pool_node.index] = settings.setdefault(setting, len(settings))
-    by_code, batches = list(settings), defaultdict[str, list[Batch]](list)
-    for group in pod_index.groups:
-        codes = setting_of[group.nodes].tolist()
-        for code in sorted(set(codes) - {-1}):
-            there = list(map(code.__eq__, codes))
-            pods, nodes = list(compress(group.pods, there)), list(compress(group.nodes, there))
-            pool, was_offline, tainted = by_code[code]
-            if group.shape.terminating:
-                for node, pod in zip(nodes, pods, strict=True):
-                    batches[kind := _judge_terminating(pod, pool, now)].append((group.shape, [node]))
-                    getattr(node_pods[node], kind).append((group.shape, pod))
-                continue
-            kinds, hold = _judge(pods[0], holds, pool, was_offline=was_offline, tainted=tainted)
-            for kind in kinds:
-                batches[kind].append((group.shape, nodes))
-                for node, shaped_pod in zip(nodes, zip(repeat(group.shape), pods), strict=True):
-                    getattr(node_pods[node], kind).append(shaped_pod)
-            if hold:
-                for node, pod in zip(nodes, pods, strict=True):
-                    node_pods[node].holds.append((pod, hold))
-    return node_pods, batches
-
-
-def _judge_terminating(pod: Pod, pool: PoolState, now: datetime) -> str:
-    if is_offline(pod, pool.declared.keys) and not (belongs_to_node(pod) or is_overdue(pod, now)):
-        return "offline"
-    return "stopping" if is_due(pod, now, within=pool.rails.reclaim_grace) else "fixed"
-
-
-def _judge(
-    pod: Pod, holds: EvictionBlockers, pool: PoolState, *, was_offline: bool, tainted: bool
-) -> tuple[list[str], Hold | None]:
-    """The lists of `NodePods` that the pod is in, and why it holds its node."""
-    keys, rails = pool.declared.keys, pool.rails
-    if is_static(pod):
-        return ["fixed"], None
-    if is_daemon(pod) and was_offline and requires(pod, keys.offline_label):
-        return ["offline"], None
-    if is_offline(pod, keys) and not is_daemon(pod):
-        if deleted_by(keys.evict_online_taint, pod) and not tainted:
-            return ["offline", "displaced"], holds.of_evicted(pod, rails)
-        return ["offline"], None
-    kinds = ["unshielded"] if keys.evict_offline_taint and deleted_by(keys.evict_offline_taint, pod) else []
-    if is_daemon(pod):
-        return [*kinds, "fixed"], holds.of_daemon(pod, keys, rails)
-    may_stay = tolerates_forever(keys.evict_online_taint, pod.spec.tolerations)
-    if not may_stay or is_labelled_online(pod) or selects(pod, keys.online_label):
-        return [*kinds, "reschedulable"], holds.of_evicted(pod, rails)
-    return [*kinds, "fixed"], None

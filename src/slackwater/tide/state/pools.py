@@ -1,48 +1,84 @@
-"""A pool's plan while it is being made: its members, and what each stage has decided about them."""
+"""A pool and its nodes while they are being planned. Each stage records its decisions here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from weakref import ref
 
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.pools import Pool
+from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import has_labels
 from slackwater.text import listed
 from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, current_role, recorded_owner
 from slackwater.tide.model.plan import Outlook, Waiting
 from slackwater.tide.model.roles import POOL_LABEL, Role
+from slackwater.tide.state.node_pods import NodePods
 
 
 @dataclass(kw_only=True, eq=False)
 class PoolNode:
+    pool_ref: "ref[PoolState]"
+    """Weak, because a cycle would keep each plan's pods in the watcher's memory until a full garbage collection."""
     node: Node
     index: int
     mark: NodeRoleMark | None
+    pods: NodePods = field(default_factory=NodePods)
+    """Filled in when the `PlanningContext` is made."""
     was: Role | None
+    """The role before this plan, or `None` if the node is joining the pool."""
     role: Role
     reason: str = ""
     hold: str | None = None
+    """Why this plan does not drain it."""
     drained: bool = False
     cleared: bool = False
-    """It is online already, and its offline pods are ended."""
+    """It is online already, and its offline pods are deleted."""
     urgent: bool = False
-    """Pods wait for its room, so its offline pods get no more than `reclaimGrace`."""
     on_trial: bool = False
     makes_room: bool = False
-    """It stays online, and the pods in `evicts` leave it for a waiting pod."""
     next_loan: bool = False
-    """A later run is to drain it, so this run's evicted pods are kept off it."""
     fingerprint: str = ""
+    """This and the four flags above are explained in `Step`, which they become."""
     evicts: dict[str, str | None] = field(default_factory=dict)
 
     @property
+    def pool(self) -> "PoolState":
+        pool = self.pool_ref()
+        assert pool
+        return pool
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def is_online(self) -> bool:
+        """As planned so far. The online reserve counts."""
+        return self.role.serves_online
+
+    @property
+    def was_offline(self) -> bool:
+        return self.was is not None and not self.was.serves_online
+
+    @property
     def is_reclaimed(self) -> bool:
-        return self.was is not None and not self.was.serves_online and self.role.serves_online
+        return self.was_offline and self.is_online
 
     @property
     def ends_offline_work(self) -> bool:
         return self.is_reclaimed or self.cleared
+
+    @property
+    def needs_taint(self) -> bool:
+        """Offline, but without the pool's NoExecute taint. Adding that deletes pods, so it takes a drain."""
+        taint = self.pool.keys.evict_online_taint
+        return not self.is_online and taint.effect == "NoExecute" and taint not in self.node.spec.taints
+
+    @property
+    def is_free_to_taint(self) -> bool:
+        """Offline with nothing to evict, so that repairing its taint needs no room elsewhere."""
+        return not (self.is_online or self.pods.evictions or self.pods.holds)
 
     @property
     def last_reclaim(self) -> Reclaim | None:
@@ -51,15 +87,19 @@ class PoolNode:
     def becomes(self, role: Role, reason: str) -> None:
         self.role, self.reason = role, reason
 
+    def add_reason(self, reason: str) -> None:
+        self.reason = f"{self.reason}; {reason}" if self.reason else reason
+
 
 @dataclass(kw_only=True, eq=False)
 class PoolState:
     declared: Pool
     rails: GuardRails
-    """Those in force now."""
+    """The guard rails in force now, given the open `windows`."""
     windows: list[str]
     pool_nodes: list[PoolNode] = field(default_factory=list)
     leavers: list[Node] = field(default_factory=list)
+    """The nodes to release: they were the pool's, and it no longer selects them."""
     selected: int = 0
     """The base of percentages. As in Katalyst, it counts selected nodes that another pool has taken."""
     warnings: list[str] = field(default_factory=list)
@@ -69,11 +109,19 @@ class PoolState:
     outlook: Outlook | None = None
 
     @property
+    def name(self) -> str:
+        return self.declared.name
+
+    @property
+    def keys(self) -> PoolKeys:
+        return self.declared.keys
+
+    @property
     def nodes(self) -> list[Node]:
-        return [*(pool_node.node for pool_node in self.pool_nodes), *self.leavers]
+        return [*(each.node for each in self.pool_nodes), *self.leavers]
 
     def having(self, *roles: Role) -> list[PoolNode]:
-        return [pool_node for pool_node in self.pool_nodes if pool_node.role in roles]
+        return [each for each in self.pool_nodes if each.role in roles]
 
     @property
     def online_reserve(self) -> int:
@@ -81,9 +129,8 @@ class PoolState:
 
     @property
     def offline_reserve(self) -> int:
-        return min(
-            self.declared.reserve_offline.rounded_down(self.selected), len(self.pool_nodes) - self.online_reserve
-        )
+        wanted = self.declared.reserve_offline.rounded_down(self.selected)
+        return min(wanted, len(self.pool_nodes) - self.online_reserve)
 
     @property
     def min_online(self) -> int:
@@ -94,19 +141,15 @@ class PoolState:
         return self.rails.max_drains_per_run.rounded_up(len(self.pool_nodes))
 
     def rail(self, key: str, value: object) -> str:
-        """A guard rail as a reason names it."""
-        windows = [
-            window.name
-            for window in self.declared.rails.windows
-            if window.name in self.windows and key in window.overrides
-        ]
-        return f"{key} ({value}, in the window {windows[-1]})" if windows else f"{key} ({value})"
+        """Name a guard rail in a message, with the window that sets it."""
+        windows = [each for each in self.declared.rails.windows if each.name in self.windows and key in each.overrides]
+        return f"{key} ({value}, in the window {windows[-1].name})" if windows else f"{key} ({value})"
 
 
 def read_pool_state(
     declared: Pool, nodes: Sequence[Node], *, stack: str, now: datetime, removed: bool = False
 ) -> PoolState:
-    """Find the pool's nodes. One that joins starts online, which costs no pod its place."""
+    """Find the pool's nodes. One that joins starts online, which evicts nothing."""
     windows = [window.name for window in declared.rails.open_windows(now)]
     pool = PoolState(declared=declared, rails=declared.rails.at(now), windows=windows)
     taken: dict[str, list[str]] = {}
@@ -117,8 +160,9 @@ def read_pool_state(
             pool.selected += 1
             if _may_take(owner, declared, stack=stack):
                 was = current_role(node, declared)
-                reason = "" if was else "it matches the pool's nodeSelector"
-                pool_node = PoolNode(node=node, index=index, mark=mark, was=was, role=was or Role.ONLINE, reason=reason)
+                role = was or Role.ONLINE
+                pool_node = PoolNode(pool_ref=ref(pool), node=node, index=index, mark=mark, was=was, role=role)
+                pool_node.reason = "" if was else "it matches the pool's nodeSelector"
                 pool.pool_nodes.append(pool_node)
             elif owner:
                 whose = f"the pool {owner[1]}" if owner[0] == stack else f"the stack {owner[0]} (annotation {MARK})"

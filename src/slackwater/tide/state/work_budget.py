@@ -30,7 +30,7 @@ class WorkBudget:
         return self._left / self._units
 
     def spend(self, groups: Sequence[ShapeGroup], *, nodes: int, by_profile: bool = False) -> bool:
-        """Charge for one replay, and say whether there was anything left to pay with."""
+        """Charge for one simulation. Return whether any budget was left before it."""
         had = bool(self)
         self._left -= _cost(groups, nodes=nodes, by_profile=by_profile)
         return had
