@@ -88,7 +88,7 @@ def test_the_plan_after_an_applied_one_moves_nothing(seed):
     assert is_settled([planned], [plan(applied(items, planned), **settings)])
 
 
-def test_a_retreat_alone_leaves_no_pod_waiting_for_a_node_that_is_lent_or_edited(seed):
+def test_a_reclaim_only_plan_alone_leaves_no_pod_waiting_for_a_node_that_is_lent_or_edited(seed):
     items, settings, _ = random_fleet(seed)
     chance, nodes = Random(seed), [each for each in items if each["kind"] == "Node"]
     for each in chance.sample(nodes, len(nodes) // 2):
@@ -97,20 +97,20 @@ def test_a_retreat_alone_leaves_no_pod_waiting_for_a_node_that_is_lent_or_edited
     # Larger than any node but the one that is yet to join, as well as smaller.
     items += [node("new", cpu=64), *(pod(f"late-{cpu}", cpu=cpu) for cpu in (chance.choice([7, 15, 31]), 40))]
 
-    retreat = plan_all(items, pool(**settings), planner=plan_reclaims)["general"]
+    reclaims = plan_all(items, pool(**settings), planner=plan_reclaims)["general"]
 
-    after = applied(items, retreat)
+    after = applied(items, reclaims)
     pods = [each for each in after if each["kind"] == "Pod"]
     late = next(each for each in pods if name(each).startswith("late"))
     nodes = [each for each in after if each["kind"] == "Node" and in_service(each)]
-    lent = [each for each in nodes if retreat.nodes.get(name(each)) == "offline"]
+    lent = [each for each in nodes if reclaims.nodes.get(name(each)) == "offline"]
     is_served = any(not objections(late, each, pods) for each in nodes)
     daemons = [each for each in pods if name(each).startswith("log")]
-    meant = [each for each in nodes if retreat.nodes.get(name(each)) in ("online", "reserve-online")]
+    meant = [each for each in nodes if reclaims.nodes.get(name(each)) in ("online", "reserve-online")]
     assert is_served or all("over-filled" in objections(late, each, daemons) for each in lent)
     assert is_served or all("over-filled" in objections(late, each, pods) for each in meant)
-    assert "new" not in retreat.nodes
-    assert not retreat.goal.drains
+    assert "new" not in reclaims.nodes
+    assert not reclaims.goal.drains
     assert not plan_all(after, pool(**settings), planner=plan_reclaims)["general"].goal.pending
 
 

@@ -1,4 +1,4 @@
-"""Rules 2 and 5: lend the most capacity that is safe, and evict the fewest pods for it."""
+"""Lend the most capacity that is safe, and evict the fewest pods for it."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The guard rails on lending, and rule 6: windows."""
+"""The guard rails on lending, and their windows."""
 
 from datetime import time, timedelta
 

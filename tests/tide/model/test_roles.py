@@ -24,7 +24,7 @@ def sides(planned):
     return online, len(planned.nodes) - online
 
 
-def outfit(items, name):
+def labels_and_taints(items, name):
     (found,) = (item for item in items if item["metadata"]["name"] == name)
     labels = {key: value for key, value in found["metadata"]["labels"].items() if key.startswith((TIDE, "example"))}
     return {key.removeprefix(TIDE): value for key, value in labels.items()}, found["spec"]["taints"]
@@ -48,7 +48,7 @@ def test_each_role_has_katalysts_labels_and_taint():
     after = applied(nodes, planned)
     pool, tide = {"node-pool": "general"}, {"reserve": "false", "tide": "true"}
 
-    assert {role: outfit(after, name) for name, role in planned.nodes.items()} == {
+    assert {role: labels_and_taints(after, name) for name, role in planned.nodes.items()} == {
         "reserve-online": (pool | {"node-type": "online", "reserve": "true"}, []),
         "reserve-offline": (pool | {"node-type": "offline", "reserve": "true"}, [LENT_TAINT]),
         "online": (pool | tide | {"node-type": "online"}, []),
@@ -64,7 +64,7 @@ def test_a_reclaimed_node_has_a_taint_only_where_the_manifest_names_one(keys, ta
     back = applied(nodes, plan([*nodes, pod("web-1")], keys=keys))
     lent = applied(back, plan(back, keys=keys))
 
-    assert [outfit(back, "n1")[1], outfit(lent, "n1")[1]] == taints
+    assert [labels_and_taints(back, "n1")[1], labels_and_taints(lent, "n1")[1]] == taints
 
 
 def test_katalysts_taints_are_changed_over_with_no_move_and_no_eviction():
@@ -79,7 +79,7 @@ def test_katalysts_taints_are_changed_over_with_no_move_and_no_eviction():
     after = applied(nodes, planned)
 
     assert not planned.moves
-    assert [outfit(after, each["metadata"]["name"])[1] for each in nodes] == [[], *[[LENT_TAINT]] * 3]
+    assert [labels_and_taints(after, each["metadata"]["name"])[1] for each in nodes] == [[], *[[LENT_TAINT]] * 3]
     assert planned.warnings == ("online pods run on offline nodes, and stay there until they are replaced: shop/dns-1",)
 
 
@@ -109,11 +109,11 @@ def test_custom_labels_and_taints_replace_the_usual_ones():
     back = applied(lent, plan([*lent, waiting], keys=CUSTOM))
     common = {"node-pool": "general", "reserve": "false", "example.com/shared": "yes"}
 
-    assert outfit(lent, "n1") == (
+    assert labels_and_taints(lent, "n1") == (
         common | {"example.com/batch": "yes"},
         [{"key": "example.com/lent", "value": "1", "effect": "NoExecute"}],
     )
-    assert outfit(back, "n1") == (
+    assert labels_and_taints(back, "n1") == (
         common | {"example.com/serving": "yes"},
         [{"key": "example.com/taken-back", "value": "1", "effect": "NoExecute"}],
     )
@@ -122,7 +122,7 @@ def test_custom_labels_and_taints_replace_the_usual_ones():
 def test_changing_the_keys_takes_the_old_ones_off():
     nodes = [node("n1")]
     usual = applied(nodes, plan(nodes))
-    labels, taints = outfit(applied(usual, plan(usual, keys=CUSTOM)), "n1")
+    labels, taints = labels_and_taints(applied(usual, plan(usual, keys=CUSTOM)), "n1")
 
     assert labels.keys() == {"node-pool", "reserve", "example.com/shared", "example.com/batch"}
     assert [taint["key"] for taint in taints] == ["example.com/lent"]
@@ -167,7 +167,7 @@ def test_a_reserve_that_has_shrunk_gives_its_nodes_to_the_tide():
     planned = plan(nodes)
 
     assert moves(planned) == {"n1": "offline", "n2": "offline"}
-    assert outfit(applied(nodes, planned), "n2")[1] == [LENT_TAINT]
+    assert labels_and_taints(applied(nodes, planned), "n2")[1] == [LENT_TAINT]
 
 
 def test_a_reserve_that_has_shrunk_serves_waiting_pods_at_once():
@@ -188,16 +188,16 @@ class TestALentNodeThatLacksThePoolsNoExecuteTaint:
         planned = plan([self.wrong], keys=NO_EXECUTE)
 
         assert planned.changed
-        assert outfit(applied([self.wrong], planned), "n1")[1] == [NO_EXECUTE_TAINT]
+        assert labels_and_taints(applied([self.wrong], planned), "n1")[1] == [NO_EXECUTE_TAINT]
 
     def test_is_drained_first_when_online_pods_are_on_it(self):
         planned = plan([self.wrong, node("n2", "reserve-online"), pod("web-1", "n1")], online=1, keys=NO_EXECUTE)
 
         assert [(move.node, move.evicts) for move in planned.moves] == [("n1", {"shop/web-1": "n2"})]
 
-    @pytest.mark.parametrize("tenant", [pod("web-1", "n1", owner=None), pod("web-1", "n1", cpu=7)])
-    def test_is_left_while_a_pod_holds_it_or_has_nowhere_to_go(self, tenant):
-        planned = plan([self.wrong, node("n2", "reserve-online", cpu=4), tenant], online=1, keys=NO_EXECUTE)
+    @pytest.mark.parametrize("resident", [pod("web-1", "n1", owner=None), pod("web-1", "n1", cpu=7)])
+    def test_is_left_while_a_pod_holds_it_or_has_nowhere_to_go(self, resident):
+        planned = plan([self.wrong, node("n2", "reserve-online", cpu=4), resident], online=1, keys=NO_EXECUTE)
 
         assert not planned.changed
         assert "shop/web-1" in held(planned)["n1"]

@@ -1,4 +1,4 @@
-"""Rule 1: reclaim nodes for the waiting pods, the headroom and minOnlineNodes."""
+"""Reclaim nodes for the waiting pods, the headroom and minOnlineNodes."""
 
 import pytest
 

@@ -33,7 +33,7 @@ def test_just_enough_pods_move_to_a_node_that_is_reclaimed_for_them():
     assert not planned.warnings
 
 
-def test_a_retreat_makes_only_the_reclaim():
+def test_a_reclaim_only_plan_makes_only_the_reclaim():
     planned = plan_all([*packed(), MODEL], pool(), planner=plan_reclaims)["general"]
 
     assert moves(planned) == {"n1": "online"}

@@ -21,7 +21,7 @@ def steps(planned):
 
 @pytest.mark.parametrize("others", [0, 40], ids=["small pool", "large pool"])
 @pytest.mark.parametrize(
-    ("cheaper", "dearer"),
+    ("cheaper", "costlier"),
     [
         pytest.param({"priority": 900, "cpu": 8}, {"annotations": {DO_NOT_DISRUPT: "true"}}, id="protected pods last"),
         pytest.param({"priority": -10, "cpu": 8, "minutes": 600}, {}, id="then by priority"),
@@ -29,9 +29,9 @@ def steps(planned):
         pytest.param({"terminationGracePeriodSeconds": 5}, {}, id="then by how soon the node is free"),
     ],
 )
-def test_the_node_that_loses_the_least_is_taken(cheaper, dearer, others):
+def test_the_node_that_loses_the_least_is_taken(cheaper, costlier, others):
     items = [node(f"n{number:02}", "offline") for number in range(2 + others)]
-    items += [job(f"dear{n}-0", f"n{n:02}", **dearer) for n in range(2 + others) if n != 1]
+    items += [job(f"costly{n}-0", f"n{n:02}", **costlier) for n in range(2 + others) if n != 1]
 
     assert moves(plan([*items, job("cheap-0", "n01", **cheaper), pod("web-1", cpu=8)])) == {"n01": "online"}
 
@@ -57,7 +57,7 @@ def test_grace_is_cut_only_on_the_nodes_that_pods_wait_for():
     assert sorted(step.urgent for step in for_both.values()) == [False, True]
 
 
-@pytest.mark.parametrize("planner", [None, plan_reclaims], ids=["plan", "retreat"])
+@pytest.mark.parametrize("planner", [None, plan_reclaims], ids=["plan", "reclaim-only"])
 @pytest.mark.parametrize("role", ["online", "reserve-online"])
 @pytest.mark.parametrize("options", [EVERYTHING, {"terminating": 3000, **SLOW}], ids=["running", "in a long grace"])
 def test_offline_pods_on_an_online_node_are_ended_when_a_pod_waits_and_not_before(options, role, planner):

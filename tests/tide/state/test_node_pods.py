@@ -1,4 +1,4 @@
-"""Rule 4, and what rule 3 does not model: the pods that hold their node."""
+"""The pods that keep their node from being drained."""
 
 import pytest
 
@@ -239,7 +239,7 @@ class TestPodsOfTheNode:
         assert not planned_with(daemon("log-1", "n1", tolerations=brief), keys=NO_EXECUTE).moves
 
     @pytest.mark.parametrize(
-        "tenant",
+        "resident",
         [
             daemon("log-1", "n1", **HOST_PATH),
             daemon("log-1", "n1", tolerations=[]),
@@ -250,8 +250,8 @@ class TestPodsOfTheNode:
             pod("crashed", "n1", owner=None, phase="Failed"),
         ],
     )
-    def test_others_hold_nothing_and_leave_the_node_empty(self, tenant):
-        planned = planned_with(tenant, max_drains_per_run=0)
+    def test_others_hold_nothing_and_leave_the_node_empty(self, resident):
+        planned = planned_with(resident, max_drains_per_run=0)
 
         assert moves(planned) == {"n1": "offline"}
         assert not planned.moves[0].evicts
