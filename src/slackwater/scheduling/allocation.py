@@ -11,17 +11,10 @@ import numpy as np
 
 from slackwater.scheduling.arrays import Mask, Numbers, sum_by
 from slackwater.scheduling.node_filters import NodeTable
-from slackwater.scheduling.pod_constraints import (
-    Affinity,
-    AffinityPredicate,
-    Avoid,
-    AvoidPredicate,
-    Predicate,
-    SpreadPredicate,
-    spread_over,
-)
+from slackwater.scheduling.pod_constraints import Affinity, AffinityPredicate, Avoid, AvoidPredicate, Predicate
 from slackwater.scheduling.pod_index import UNBOUND, PodIndex
 from slackwater.scheduling.shapes import Shape
+from slackwater.scheduling.spread import SpreadPredicate, eligible_nodes
 
 Batch = tuple[Shape, Sequence[int]]
 """Pods of one shape, by their nodes."""
@@ -105,10 +98,13 @@ class Allocation:
             elif isinstance(rule, Affinity):
                 yield AffinityPredicate(rule, self.nodes, tally, attracts_itself=own), own
             else:
-                counted = spread_over(rule, shape, self.nodes, fenced=self.fenced)
+                spread = rule.constraint
+                eligible = eligible_nodes(spread, shape, self.nodes, fenced=self.fenced)
                 if self.absent.any():
-                    counted = np.where(self.absent, spread_over(rule, shape, self.away, fenced=self.fenced), counted)
-                yield SpreadPredicate(rule, shape, self.nodes, tally, counted=counted), own
+                    if_away = eligible_nodes(spread, shape, self.away, fenced=self.fenced)
+                    eligible = np.where(self.absent, if_away, eligible)
+                domains = self.nodes.domains(spread.topology_key)
+                yield SpreadPredicate(spread, shape, domains, tally, eligible=eligible), own
 
     def fits(self, shape: Shape, free: Numbers | None = None) -> Mask:
         """The nodes that the scheduler's filters would pass for one more such pod, given `free` or the real room."""

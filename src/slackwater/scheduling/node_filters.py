@@ -8,7 +8,7 @@ import numpy as np
 from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import NodeSelector, Requirement
 from slackwater.kube.taints import Taint, tolerated
-from slackwater.scheduling.arrays import Codes, Mask, mask_of
+from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of, sum_by
 from slackwater.scheduling.shapes import Shape
 
 LabelsAndTaints = tuple[Mapping[str, str], tuple[Taint, ...]]
@@ -19,10 +19,26 @@ _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 @dataclass(frozen=True)
 class Domains:
-    """The nodes by their value for one label. Code 0 is for those that lack it."""
+    """Nodes grouped by the value of one label. In a single cluster, domain 0 holds the nodes without the label."""
 
-    codes: Codes
-    values: list[str | None]
+    codes: Codes  # Each node's domain.
+    values: list[str | None]  # Each domain's label value.
+    clusters: Codes  # Each domain's cluster.
+    unlabelled: Codes  # Each cluster's first domain, which holds its nodes without the label.
+
+    def total(self, by_node: Numbers) -> Numbers:
+        return sum_by(self.codes, len(self.values), by_node)
+
+    def by_cluster(self, by_domain: Numbers | Mask) -> Numbers:
+        return np.bincount(self.clusters, by_domain).astype(np.float64, copy=False)
+
+    def split(self, cluster_of_node: Codes, clusters: int) -> "Domains":
+        """Give each cluster its own domains, since zones of the same name in two clusters are unrelated."""
+        width = len(self.values)
+        keys = np.concatenate([np.arange(clusters) * width, cluster_of_node * width + self.codes])
+        distinct, codes = np.unique(keys, return_inverse=True)
+        values = [self.values[code] for code in (distinct % width).tolist()]
+        return Domains(codes[clusters:], values, distinct // width, codes[:clusters])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,4 +126,5 @@ class NodeTable:
 
 def _domains(values: Sequence[str | None]) -> Domains:
     codes: dict[str | None, int] = {None: 0}
-    return Domains(np.array([codes.setdefault(value, len(codes)) for value in values], dtype=np.intp), list(codes))
+    of_node = np.array([codes.setdefault(value, len(codes)) for value in values], dtype=np.intp)
+    return Domains(of_node, list(codes), clusters=np.zeros(len(codes), np.intp), unlabelled=np.zeros(1, np.intp))

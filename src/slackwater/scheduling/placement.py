@@ -146,7 +146,7 @@ def _choose(
         if predicates:
             for predicate in predicates if source != UNBOUND else ():
                 predicate.count(source, -1)
-            if (verdicts := tuple([predicate.verdict() for predicate in predicates])) not in barriers:
+            if (verdicts := tuple([predicate.cache_key() for predicate in predicates])) not in barriers:
                 passing = np.logical_and.reduce([predicate.passing() for predicate in predicates])
                 barriers = barriers if len(barriers) < _BARRIERS_KEPT else {}
                 barriers[verdicts] = np.where(passing[nodes], 0, FULL)

@@ -13,7 +13,7 @@ import numpy as np
 
 from slackwater.kube.pods import PodAffinityTerm, SpreadConstraint
 from slackwater.kube.selectors import LabelSelector, has_labels
-from slackwater.scheduling.arrays import Mask, Numbers, sum_by
+from slackwater.scheduling.arrays import Mask, Numbers
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.shapes import HostPort, Shape, hard_spreads
 
@@ -148,7 +148,7 @@ class Predicate(Protocol):
 
     def passing(self) -> Mask: ...
 
-    def verdict(self) -> bytes:
+    def cache_key(self) -> bytes:
         """Cheap to ask for, and the same only while `passing` is."""
 
     def count(self, node: int, change: int) -> None:
@@ -161,14 +161,14 @@ class AvoidPredicate:
         domains = nodes.domains(rule.topology_key)
         self.is_per_node = len(domains.values) > nodes.size
         self._codes = domains.codes
-        self._pods = sum_by(domains.codes, len(domains.values), tally)
+        self._pods = domains.total(tally)
 
     def passing(self) -> Mask:
         empty: Mask = self._pods == 0
         empty[0] = True
         return empty[self._codes]
 
-    def verdict(self) -> bytes:
+    def cache_key(self) -> bytes:
         return self._pods.astype(np.bool_).tobytes()
 
     def count(self, node: int, change: int) -> None:
@@ -180,7 +180,7 @@ class AffinityPredicate:
 
     def __init__(self, rule: Affinity, nodes: NodeTable, tally: Numbers, *, attracts_itself: bool) -> None:
         domains = map(nodes.domains, rule.topology_keys)
-        self._by_key = [(each.codes, sum_by(each.codes, len(each.values), tally)) for each in domains]
+        self._by_key = [(each.codes, each.total(tally)) for each in domains]
         self._attracts_itself = attracts_itself
 
     def passing(self) -> Mask:
@@ -190,53 +190,9 @@ class AffinityPredicate:
         passing: Mask = np.logical_and.reduce(masks)
         return passing
 
-    def verdict(self) -> bytes:
+    def cache_key(self) -> bytes:
         return b"".join((pods > 0).tobytes() for _, pods in self._by_key)
 
     def count(self, node: int, change: int) -> None:
         for codes, pods in self._by_key:
             pods[codes[node]] += change
-
-
-class SpreadPredicate:
-    def __init__(self, rule: Spread, shape: Shape, nodes: NodeTable, tally: Numbers, *, counted: Mask) -> None:
-        constraint = rule.constraint
-        self.cause = f"its topology spread over {constraint.topology_key}"
-        domains = nodes.domains(constraint.topology_key)
-        self._codes, self._counted = domains.codes, counted
-        self._pods = sum_by(domains.codes, len(domains.values), tally * counted)
-        self._eligible = np.flatnonzero(sum_by(domains.codes[counted], len(domains.values)))
-        self._enough_domains = len(self._eligible) >= (constraint.min_domains or 1)
-        counts_itself = constraint.label_selector is not None and constraint.label_selector.matches(shape.labels)
-        self._lead = constraint.max_skew - counts_itself
-
-    def passing(self) -> Mask:
-        within = self._within()
-        within[0] = False
-        return within[self._codes]
-
-    def verdict(self) -> bytes:
-        return self._within().tobytes()
-
-    def count(self, node: int, change: int) -> None:
-        if self._counted.item(node):
-            self._pods[self._codes.item(node)] += change
-
-    def _within(self) -> Mask:
-        eligible = self._pods.take(self._eligible)
-        fewest = eligible.item(eligible.argmin()) if self._enough_domains else 0
-        within: Mask = self._pods <= fewest + self._lead
-        return within
-
-
-def spread_over(rule: Spread, shape: Shape, nodes: NodeTable, *, fenced: Mask) -> Mask:
-    """The nodes whose domains and pods count towards the skew."""
-    filter_result = nodes.filter_result(shape)
-    counted: Mask = np.logical_and.reduce(
-        [nodes.domains(each.topology_key).codes > 0 for each in hard_spreads(shape.spec)]
-    )
-    if rule.constraint.node_affinity_policy == "Honor":
-        counted &= filter_result.selected
-    if rule.constraint.node_taints_policy == "Honor":
-        counted &= filter_result.tolerated & ~fenced
-    return counted

@@ -1,29 +1,15 @@
 """The nodes of all members side by side, so that one pass over arrays counts a replica's room in every member."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from slackwater.federation.capacity.template import Replica
-from slackwater.kube.pods import SpreadConstraint
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.state import ClusterState
-from slackwater.scheduling.arrays import Codes, Mask, Numbers, sum_by
-from slackwater.scheduling.node_filters import NodeTable
-
-
-@dataclass(frozen=True)
-class _Domains:
-    """A topology key's domains. Two members' zones of one name are two domains."""
-
-    of_node: Codes
-    member: Codes
-    labelled: Mask
-    """False for a member's nodes that lack the label."""
-
-    def total(self, by_node: Numbers) -> Numbers:
-        return sum_by(self.of_node, len(self.member), by_node)
+from slackwater.scheduling.arrays import Codes, Numbers, sum_by
+from slackwater.scheduling.node_filters import Domains, NodeTable
+from slackwater.scheduling.spread import SpreadPredicate, eligible_nodes
 
 
 class CapacityTable:
@@ -44,7 +30,7 @@ class CapacityTable:
         self._node_of_pod = self._positions(bound)
         pods = sum_by(self._node_of_pod, self._table.size)
         self._free = {"pods": np.array([size["pods"] for size in self._sizes], dtype=np.float64) - pods}
-        self._domains: dict[str, _Domains] = {}
+        self._domains: dict[str, Domains] = {}
 
     def spare(self, replica: Replica, held: Mapping[str, Sequence[str]]) -> dict[str, int]:
         """How many more replicas each member can take, beside those `held` on its nodes.
@@ -52,28 +38,25 @@ class CapacityTable:
         For an entangled replica it is only an upper bound.
         """
         room = self._on_each_node(replica)
-        member, key = self._member, replica.one_per or (replica.spread and replica.spread.topology_key)
-        if key:
-            domains = self._domains_of(key)
-            present = sum_by(self._positions(list(held.items())), self._table.size)
-            member, room = domains.member, domains.total(room)
-            if replica.spread:
-                selected = self._table.filter_result(replica.shape).selected
-                room = self._within_skew(replica.spread, domains, room, present, selected)
-            else:
-                room = np.where(domains.labelled, (room > 0) & (domains.total(present) == 0), room)
-        return dict(zip(self._names, map(int, sum_by(member, len(self._names), room).tolist()), strict=True))
+        if spread := replica.spread:
+            domains = self._domains_of(spread.topology_key)
+            eligible = eligible_nodes(spread, replica.shape, self._table)
+            predicate = SpreadPredicate(spread, replica.shape, domains, self._count(held), eligible=eligible)
+            totals = domains.by_cluster(predicate.capacity(room))
+        elif replica.one_per:
+            domains = self._domains_of(replica.one_per)
+            room = domains.total(room)
+            # Anti-affinity does not limit the nodes that lack the label.
+            unlimited = room[domains.unlabelled]
+            is_free = (room > 0) & (domains.total(self._count(held)) == 0)
+            is_free[domains.unlabelled] = False
+            totals = domains.by_cluster(is_free) + unlimited
+        else:
+            totals = sum_by(self._member, len(self._names), room)
+        return dict(zip(self._names, map(int, totals.tolist()), strict=True))
 
-    def _within_skew(
-        self, spread: SpreadConstraint, domains: _Domains, room: Numbers, present: Numbers, selected: Mask
-    ) -> Numbers:
-        """Every domain fills until it is `maxSkew` ahead of the one that can hold the fewest."""
-        eligible = domains.labelled & (domains.total(selected.astype(np.float64)) > 0)
-        has = domains.total(present * selected)
-        fewest = np.full(len(self._names), np.inf)
-        np.minimum.at(fewest, domains.member[eligible], (has + room)[eligible])
-        fewest[sum_by(domains.member[eligible], len(self._names)) < (spread.min_domains or 1)] = 0
-        return np.where(eligible, np.clip(fewest[domains.member] + spread.max_skew - has, 0, room), 0)
+    def _count(self, pods: Mapping[str, Sequence[str]]) -> Numbers:
+        return sum_by(self._positions(pods.items()), self._table.size)
 
     def _on_each_node(self, replica: Replica) -> Numbers:
         shares = [self._free_of(resource) / amount for resource, amount in replica.shape.requests.items()]
@@ -89,15 +72,12 @@ class CapacityTable:
             self._free[resource] = sizes - sum_by(self._node_of_pod, self._table.size, asked[self._group_of_pod])
         return self._free[resource]
 
-    def _domains_of(self, key: str) -> _Domains:
+    def _domains_of(self, key: str) -> Domains:
         if key not in self._domains:
-            plain = self._table.domains(key)
-            pairs, of_node = np.unique(self._member * len(plain.values) + plain.codes, return_inverse=True)
-            member, code = np.divmod(pairs, len(plain.values))
-            self._domains[key] = _Domains(of_node, member, code > 0)
+            self._domains[key] = self._table.domains(key).split(self._member, len(self._names))
         return self._domains[key]
 
-    def _positions(self, nodes: Sequence[tuple[str, Sequence[str]]]) -> Codes:
+    def _positions(self, nodes: Iterable[tuple[str, Sequence[str]]]) -> Codes:
         found: list[int] = []
         for member, names in nodes:
             found += map(self._index[member].__getitem__, names)
