@@ -24,7 +24,7 @@ def test_each_pod_takes_the_least_allocated_node_until_none_has_room():
     assert landings(8, cpu=4) == ["a1", "a2", "a1", "a1", "b1", "a2", "a1", None]
 
 
-def test_the_default_profile_parts_a_workload_where_room_alone_would_not():
+def test_the_default_profile_spreads_a_workload_where_room_alone_would_not():
     assert landings(3, memory="1Mi") == ["a1", "a2", "a1"]
     assert landings(3, memory="1Mi", siblings=iter([np.zeros(3)] * 3)) == ["a1", "b1", "a2"]
 
@@ -44,9 +44,9 @@ def test_a_pod_counts_those_that_landed_before_it(rule, expected):
 
 
 def test_a_finished_pod_takes_no_room_and_a_terminating_one_does():
-    tenants = [pod("old-1", "a1", cpu=16, terminating=True), pod("old-2", "a2", cpu=8, phase="Succeeded")]
+    old_pods = [pod("old-1", "a1", cpu=16, terminating=True), pod("old-2", "a2", cpu=8, phase="Succeeded")]
 
-    assert landings(2, *tenants, cpu=8) == ["a2", None]
+    assert landings(2, *old_pods, cpu=8) == ["a2", None]
 
 
 def test_pods_that_differ_only_in_age_are_judged_once():

@@ -1,4 +1,4 @@
-"""Where the pods are, really or in a simulation, and what room that leaves."""
+"""Each node's free resources and pod counts, live or in a simulation, and which nodes a pod fits."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,24 +16,20 @@ from slackwater.scheduling.pod_index import UNBOUND, PodIndex
 from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.spread import SpreadPredicate, eligible_nodes
 
-Batch = tuple[Shape, Sequence[int]]
-"""Pods of one shape, by their nodes."""
+Batch = tuple[Shape, Sequence[int]]  # Pods of one shape, as the index of each one's node.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Allocation:
-    """`shift` and `placement.place` change a layout, so simulate on a `copy`."""
+    """`shift` and `place` change an allocation, so simulate on a `copy`."""
 
     pod_index: PodIndex
     nodes: NodeTable
     free: Numbers
-    tallies: list[Numbers]
-    """Each array is replaced and never changed, so copies share them."""
-    fenced: Mask
-    """Nodes that take no pod, but still count as domains for topology spread."""
-    absent: Mask
-    """Nodes that are lent or lost. They take no pod, and count for topology spread only as `away` has them."""
-    away: NodeTable
+    tallies: list[Numbers]  # Each array is replaced and never changed, so copies share them.
+    fenced: Mask  # Nodes that take no pod, but still count as domains for topology spread.
+    absent: Mask  # Lent or lost nodes, which take no pod.
+    away: NodeTable  # The labels and taints by which absent nodes count for topology spread.
 
     @classmethod
     def of(cls, pod_index: PodIndex, nodes: NodeTable, *, away: NodeTable | None = None) -> Self:
@@ -68,15 +64,15 @@ class Allocation:
             self.tallies[tally] = self.tallies[tally] + change * sum_by(nodes, self.nodes.size)
 
     def requested(self, batches: Sequence[Batch]) -> Numbers:
-        """What these pods ask of each node."""
+        """Sum the pods' requests by node."""
         nodes = np.fromiter(chain.from_iterable(on for _, on in batches), dtype=np.intp)
         shapes = np.array([shape.index for shape, _ in batches], dtype=np.intp)
         counts = np.array([len(on) for _, on in batches], dtype=np.intp)
         return np.array([sum_by(nodes, self.nodes.size, row[shapes].repeat(counts)) for row in self.pod_index.requests])
 
     def room(self, shape: Shape, free: Numbers | None = None) -> Numbers:
-        """How many such pods each node has the resources for, with any fraction."""
-        free, rows = self._offered(shape, free), self.pod_index.rows
+        """Return how many such pods each node has the resources for, not rounded down."""
+        free, rows = self._visible_free(shape, free), self.pod_index.rows
         rooms = (free[rows[name]] / asked for name, asked in shape.requests.items() if asked)
         room: Numbers = reduce(np.minimum, rooms)
         return room
@@ -89,7 +85,7 @@ class Allocation:
         return ~(self.fenced | self.absent)
 
     def predicates(self, shape: Shape) -> Iterator[tuple[Predicate, bool]]:
-        """Each test of the shape against other pods, and whether the shape's own pods count in it."""
+        """Yield each filter that depends on other pods, and whether pods of this shape count in it."""
         rules = self.pod_index.rules.of(shape)
         for rule in rules.tests:
             tally, own = self.tallies[rule.tally], rule.tally in rules.counted_in
@@ -107,32 +103,32 @@ class Allocation:
                 yield SpreadPredicate(spread, shape, domains, tally, eligible=eligible), own
 
     def fits(self, shape: Shape, free: Numbers | None = None) -> Mask:
-        """The nodes that the scheduler's filters would pass for one more such pod, given `free` or the real room."""
+        """Return the nodes that pass every filter for one more such pod. `free` overrides the free resources."""
         mask = self.open_to(shape) & (self.room(shape, free) >= 1)
         for predicate, _ in self.predicates(shape):
             mask &= predicate.passing()
         return mask
 
     def why_not(self, shape: Shape, among: Mask, free: Numbers | None = None) -> str:
-        """The first test that each of the nodes fails, counted as in the scheduler's own message."""
+        """Count the nodes by the first filter that they fail, like the scheduler's FailedScheduling event."""
         failures: Counter[str] = Counter()
-        for cause, passing in self._tests(shape, self._offered(shape, free)):
+        for cause, passing in self._filters(shape, self._visible_free(shape, free)):
             failures[cause] += int((among & ~passing).sum())
             among = among & passing
         causes = (f"{cause} ({count} node{'s' * (count > 1)})" for cause, count in failures.most_common() if count)
         return ", ".join(causes) or "there is no other node"
 
-    def _offered(self, shape: Shape, free: Numbers | None) -> Numbers:
-        """The room as the pod's own scheduler sees it."""
+    def _visible_free(self, shape: Shape, free: Numbers | None) -> Numbers:
+        """Return the free resources as the pod's own scheduler sees them."""
         free, reserved = self.free if free is None else free, self.pod_index.reserved
         return free - reserved if reserved is not None and shape.spec.scheduler_name == "koord-scheduler" else free
 
-    def _tests(self, shape: Shape, free: Numbers) -> Iterator[tuple[str, Mask]]:
-        filter_result = self.nodes.filter_result(shape)
-        yield "cordoned or not ready", filter_result.in_service
-        yield "its node selector or node affinity", filter_result.selected
-        yield "a taint that it does not tolerate", filter_result.tolerated
-        yield "its volume's node affinity", filter_result.reaches_volumes
+    def _filters(self, shape: Shape, free: Numbers) -> Iterator[tuple[str, Mask]]:
+        passed = self.nodes.filter_result(shape)
+        yield "cordoned or not ready", passed.in_service
+        yield "its node selector or node affinity", passed.selected
+        yield "a taint that it does not tolerate", passed.tolerated
+        yield "its volume's node affinity", passed.reaches_volumes
         for row, resource in enumerate(self.pod_index.resources):
             if request := shape.requests.get(resource):
                 yield "too many pods" if resource == "pods" else f"not enough {resource}", free[row] >= request

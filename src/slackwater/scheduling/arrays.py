@@ -1,4 +1,4 @@
-"""The kinds of array. Unless a name says otherwise, the last axis is the nodes in order of name."""
+"""Array types and helpers. Unless a name says otherwise, the last axis is the nodes in order of name."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 Codes = NDArray[np.intp]
-Numbers = NDArray[np.float64]
-"""Floats hold whole numbers exactly up to 8 PiB, and cannot overflow on an absurd request."""
+Numbers = NDArray[np.float64]  # Floats are exact up to 8 PiB, and cannot overflow on an absurd request.
 
 
 def mask_of(indices: Sequence[int], size: int) -> Mask:
@@ -18,5 +17,5 @@ def mask_of(indices: Sequence[int], size: int) -> Mask:
 
 
 def sum_by(codes: Codes | Sequence[int], size: int, weights: Numbers | None = None) -> Numbers:
-    """For each code below `size`, how often it occurs, or the sum of its weights."""
+    """Count each code below `size`, or sum its weights."""
     return np.bincount(np.asarray(codes, dtype=np.intp), weights, minlength=size).astype(np.float64, copy=False)

@@ -1,4 +1,4 @@
-"""The tests that look at a node alone: its health, labels and taints."""
+"""The scheduler's filters that depend only on the node: readiness, cordons, labels and taints."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of, sum_by
 from slackwater.scheduling.shapes import Shape
 
 LabelsAndTaints = tuple[Mapping[str, str], tuple[Taint, ...]]
-"""A node's labels and taints."""
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
@@ -41,9 +40,9 @@ class Domains:
         return Domains(codes[clusters:], values, distinct // width, codes[:clusters])
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class FilterResult:
-    """Which nodes pass each of a shape's tests."""
+    """The nodes that pass each filter for one shape. `admitted` passes all of them."""
 
     selected: Mask
     tolerated: Mask
@@ -56,19 +55,18 @@ class NodeTable:
     """Nodes as they are, or with the labels and taints that `overrides` gives some of them."""
 
     def __init__(self, nodes: Sequence[Node], overrides: Mapping[int, LabelsAndTaints] | None = None) -> None:
-        worn = [(overrides or {}).get(i) or (node.metadata.labels, node.spec.taints) for i, node in enumerate(nodes)]
+        overrides = overrides or {}
+        effective = [overrides.get(i) or (node.metadata.labels, node.spec.taints) for i, node in enumerate(nodes)]
         self.size = len(nodes)
-        self._labels = [labels for labels, _ in worn]
-        self._names = _domains([node.name for node in nodes])
+        self._labels = [labels for labels, _ in effective]
         self._ready = np.array([node.ready for node in nodes], dtype=np.bool_)
-        self._cordoned = np.array([node.spec.unschedulable for node in nodes], dtype=np.bool_)
-        self.in_service: Mask = self._ready & ~self._cordoned
+        self.in_service: Mask = self._ready & ~np.array([node.spec.unschedulable for node in nodes], dtype=np.bool_)
         self._tainted: dict[Taint, list[int]] = {}
-        for index, (_, taints) in enumerate(worn):
+        for index, (_, taints) in enumerate(effective):
             for taint in taints:
                 if taint.repels:
                     self._tainted.setdefault(taint, []).append(index)
-        self._domains: dict[str | None, Domains] = {None: self._names}
+        self._domains: dict[str | None, Domains] = {None: _domains([node.name for node in nodes])}
         self._filter_results: dict[bytes, FilterResult] = {}
 
     def domains(self, key: str | None) -> Domains:
@@ -78,7 +76,7 @@ class NodeTable:
         return self._domains[key]
 
     def tainted(self, *, ignoring: Collection[Taint]) -> Mask:
-        """The nodes with a taint that repels pods."""
+        """Return the nodes with a NoSchedule or NoExecute taint."""
         others = (nodes for taint, nodes in self._tainted.items() if taint not in ignoring)
         return mask_of([node for nodes in others for node in nodes], self.size)
 
@@ -90,33 +88,28 @@ class NodeTable:
     def _filter_result(self, shape: Shape) -> FilterResult:
         spec = shape.spec
         labels = [Requirement(key=key, operator="In", values=(value,)) for key, value in spec.node_selector.items()]
-        selected = self._meeting(labels)
+        selected = self._matching(labels)
         if spec.required_nodes:
             selected &= self._selected_by(spec.required_nodes)
-        bearable = np.ones(self.size, dtype=np.bool_)
+        tolerates = np.ones(self.size, dtype=np.bool_)
         for taint, nodes in self._tainted.items():
             if not tolerated(taint, spec.tolerations):
-                bearable[nodes] = False
+                tolerates[nodes] = False
         in_service = self._ready if tolerated(_CORDON, spec.tolerations) else self.in_service
         reaches_volumes = np.ones(self.size, dtype=np.bool_)
         for selector in shape.volume_nodes:
             reaches_volumes &= self._selected_by(selector)
-        return FilterResult(
-            selected=selected,
-            tolerated=bearable,
-            in_service=in_service,
-            reaches_volumes=reaches_volumes,
-            admitted=selected & bearable & in_service & reaches_volumes,
-        )
+        admitted = selected & tolerates & in_service & reaches_volumes
+        return FilterResult(selected, tolerates, in_service, reaches_volumes, admitted)
 
     def _selected_by(self, selector: NodeSelector) -> Mask:
         mask = np.zeros(self.size, dtype=np.bool_)
         for term in selector.node_selector_terms:
             if term.match_expressions or term.match_fields:
-                mask |= self._meeting(term.match_expressions) & self._meeting(term.match_fields, by_name=True)
+                mask |= self._matching(term.match_expressions) & self._matching(term.match_fields, by_name=True)
         return mask
 
-    def _meeting(self, requirements: Sequence[Requirement], *, by_name: bool = False) -> Mask:
+    def _matching(self, requirements: Sequence[Requirement], *, by_name: bool = False) -> Mask:
         mask = np.ones(self.size, dtype=np.bool_)
         for requirement in requirements:
             domains = self.domains(None if by_name else requirement.key)

@@ -1,6 +1,7 @@
-"""Host ports, pod affinity and topology spread, each reduced to a test on a count of pods by node: a tally.
+"""The scheduler's filters that depend on other pods: host ports, pod affinity and anti-affinity, topology spread.
 
-The tests that look at other pods. A gate keeps its counts by domain, so that it can follow pods as they move.
+`ConstraintIndex` reduces each to a rule about a tally, which counts the matching pods on each node. A `Predicate` sums
+a tally by topology domain, and follows the pods as a simulation moves them.
 """
 
 from collections import defaultdict
@@ -25,8 +26,7 @@ class Avoid:
     """No pod of the tally may be in the node's domain."""
 
     tally: int
-    topology_key: str | None
-    """`None` for the node itself."""
+    topology_key: str | None  # None for the node itself.
     cause: str
 
 
@@ -58,15 +58,14 @@ class ConstraintIndex:
         self._namespaces = namespaces
         self._rules = [Constraints() for _ in shapes]
         self._tallies: dict[bytes, int] = {}
-        self.members: list[list[Shape]] = []
-        """The shapes that each tally counts."""
-        self._labelled: dict[tuple[str, str], list[Shape]] = defaultdict(list)
-        self._listening: dict[int, list[Shape]] = defaultdict(list)
+        self.members: list[list[Shape]] = []  # The shapes that each tally counts.
+        self._by_label: dict[tuple[str, str], list[Shape]] = defaultdict(list)
+        self._by_port: dict[int, list[Shape]] = defaultdict(list)
         for shape in shapes:
             for label in shape.labels.items():
-                self._labelled[label].append(shape)
+                self._by_label[label].append(shape)
             for port in shape.host_ports:
-                self._listening[port.port].append(shape)
+                self._by_port[port.port].append(shape)
         for shape in shapes:
             self.of(shape).tests += [self._port(port) for port in shape.host_ports]
             if terms := shape.spec.attracting_terms:
@@ -79,19 +78,19 @@ class ConstraintIndex:
         return self._rules[shape.index]
 
     def _add_anti_affinity(self) -> None:
-        holders: dict[tuple[int, str], list[Shape]] = defaultdict(list)
+        owners: dict[tuple[int, str], list[Shape]] = defaultdict(list)
         for shape in self._shapes:
             for term in shape.spec.repelling_terms:
-                holders[self._matching([term], shape.namespace), term.topology_key].append(shape)
-        for (repelled, key), shapes in holders.items():
-            repelling = self._tally(("holders", repelled, key), shapes.copy)
+                owners[self._matching([term], shape.namespace), term.topology_key].append(shape)
+        for (repelled, key), shapes in owners.items():
+            repelling = self._tally(("owners", repelled, key), shapes.copy)
             for shape in shapes:
                 self.of(shape).tests.append(Avoid(repelled, key, "its pod anti-affinity"))
             for shape in self.members[repelled]:
                 self.of(shape).tests.append(Avoid(repelling, key, "another pod's anti-affinity"))
 
     def _port(self, port: HostPort) -> Avoid:
-        users = (shape for shape in self._listening[port.port] if any(map(port.clashes_with, shape.host_ports)))
+        users = (shape for shape in self._by_port[port.port] if any(map(port.clashes_with, shape.host_ports)))
         return Avoid(self._tally(("port", port), lambda: users), None, f"host port {port.port} is taken")
 
     def _spread(self, shape: Shape, constraint: SpreadConstraint) -> Spread:
@@ -102,16 +101,16 @@ class ConstraintIndex:
             # Here, unlike in an affinity term, an empty selector counts no pod.
             if selector is None or not (own or selector.match_labels or selector.match_expressions):
                 return ()
-            near = (peer for peer in self._selected(selector) if peer.namespace == shape.namespace)
-            return (peer for peer in near if has_labels(peer.labels, own) and not peer.terminating)
+            in_namespace = (peer for peer in self._selected_by(selector) if peer.namespace == shape.namespace)
+            return (peer for peer in in_namespace if has_labels(peer.labels, own) and not peer.terminating)
 
         return Spread(self._tally(("spread", shape.namespace, selector, own), peers), constraint)
 
     def _matching(self, terms: Sequence[PodAffinityTerm], namespace: str) -> int:
-        """The tally of the pods that match all of the terms."""
+        """Return the tally of the pods that match all of the terms."""
 
         def members() -> Iterable[Shape]:
-            shortlist = self._selected(terms[0].label_selector)
+            shortlist = self._selected_by(terms[0].label_selector)
             return (shape for shape in shortlist if all(self._matches(term, namespace, shape) for term in terms))
 
         return self._tally(("terms", namespace, terms), members)
@@ -124,13 +123,13 @@ class ConstraintIndex:
         labels = {**self._namespaces.get(shape.namespace, {}), _NAMESPACE_NAME: shape.namespace}
         return shape.namespace in term.namespaces or term.namespace_selector.matches(labels)
 
-    def _selected(self, selector: LabelSelector | None) -> list[Shape]:
+    def _selected_by(self, selector: LabelSelector | None) -> list[Shape]:
         if selector is None:
             return []
-        shortlists = [self._labelled.get(label, []) for label in selector.match_labels.items()]
+        shortlists = [self._by_label.get(label, []) for label in selector.match_labels.items()]
         for term in selector.match_expressions:
             if term.operator == "In" and len(term.values) == 1:
-                shortlists.append(self._labelled.get((term.key, term.values[0]), []))
+                shortlists.append(self._by_label.get((term.key, term.values[0]), []))
         return [shape for shape in min(shortlists, key=len, default=self._shapes) if selector.matches(shape.labels)]
 
     def _tally(self, identity: object, members: Callable[[], Iterable[Shape]]) -> int:
@@ -149,10 +148,10 @@ class Predicate(Protocol):
     def passing(self) -> Mask: ...
 
     def cache_key(self) -> bytes:
-        """Cheap to ask for, and the same only while `passing` is."""
+        """Return a cheap value that changes whenever `passing` does."""
 
     def count(self, node: int, change: int) -> None:
-        """A pod of the gate's tally has come to the node, or left it."""
+        """Record that a pod of the tally has arrived on the node (+1) or left it (-1)."""
 
 
 class AvoidPredicate:
@@ -184,7 +183,7 @@ class AffinityPredicate:
         self._attracts_itself = attracts_itself
 
     def passing(self) -> Mask:
-        # The first of a group that attracts itself has nobody to join, and may go to any domain.
+        # The first pod of a workload with affinity to itself may go to any domain.
         is_first = self._attracts_itself and not any(pods[1:].any() for _, pods in self._by_key)
         masks = [(codes > 0) & (is_first | (pods[codes] > 0)) for codes, pods in self._by_key]
         passing: Mask = np.logical_and.reduce(masks)

@@ -1,4 +1,4 @@
-"""Sorts a cluster's pods into families and shapes, once, so that nothing later works pod by pod."""
+"""Sorts a cluster's pod groups into shapes, and lays out requests and allocatable as arrays."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,7 @@ from msgspec.structs import replace
 from slackwater.kube.nodes import RESERVATION, UNREADABLE, Node, read_reservation
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.pod_groups import PodGroup, portable_spec
-from slackwater.kube.pods import (
-    Pod,
-    effective_requests,
-    resized,
-)
+from slackwater.kube.pods import Pod, effective_requests, resized
 from slackwater.kube.quantity import Amounts, amounts
 from slackwater.kube.state import ClusterState
 from slackwater.scheduling.arrays import Numbers
@@ -24,7 +20,7 @@ from slackwater.scheduling.volumes import Storage
 
 UNBOUND = -1
 
-# For scoring alone, the scheduler takes a pod that asks for nothing to ask for this.
+# The scheduler scores a pod without requests as if it had these.
 _SCORED = {"cpu": 100, "memory": 200 * 2**20}
 
 
@@ -34,16 +30,14 @@ class ShapeGroup:
 
     shape: Shape
     pods: list[Pod]
-    nodes: list[int]
-    """The index of each pod's node, or `UNBOUND`."""
+    nodes: list[int]  # The index of each pod's node, or UNBOUND.
 
 
 class PodIndex:
-    """A cluster's unfinished pods and its nodes' sizes. An array of amounts has a row for each of `resources`,
-    and then two for CPU and memory as they are scored."""
+    """Each array of amounts has a row for each of `resources`, then two for CPU and memory as they are scored."""
 
     def __init__(self, state: ClusterState, *, templates: Sequence[Pod] = ()) -> None:
-        """`templates` are pods that do not exist yet. They get shapes, and no family."""
+        """`templates` are pods that do not exist yet. They get shapes, but join no group."""
         self.node_names = [node.name for node in state.nodes]
         self.node_index = {name: index for index, name in enumerate(self.node_names)}
         self.storage = Storage(state)
@@ -52,9 +46,7 @@ class PodIndex:
         groups = list(_locate(state.pod_groups, self.node_index | {"": UNBOUND}))
         examples = [*(pods[0] for pods, _ in groups), *templates]
         watched = {key for pod in examples for key in watched_label_keys(pod.spec)}
-        self.groups = [
-            ShapeGroup(shape=self._shape(pods[0], watched), pods=pods, nodes=nodes) for pods, nodes in groups
-        ]
+        self.groups = [ShapeGroup(self._shape(pods[0], watched), pods, nodes) for pods, nodes in groups]
         self.template_shapes = [self._shape(pod, watched) for pod in templates]
         self.shapes = list(self._shapes.values())
         self.rules = ConstraintIndex(self.shapes, {item.name: item.metadata.labels for item in state.all(NAMESPACES)})
@@ -64,11 +56,10 @@ class PodIndex:
         self.rows = {resource: row for row, resource in enumerate(self.resources)}
         self.gpu_rows = [row for resource, row in self.rows.items() if resource.endswith("/gpu")]
         self.allocatable = self._matrix(sizes, unset=dict.fromkeys(_SCORED, 1))
-        self.requests = self._matrix([shape.requests for shape in self.shapes], unset=_SCORED)
-        """A column for each shape."""
+        self.requests = self._matrix([shape.requests for shape in self.shapes], unset=_SCORED)  # One column per shape.
+        # What koord-scheduler withholds from its pods on each node.
         reserved = list(map(_koordinator_reservation, state.nodes))
         self.reserved = self._matrix(reserved, unset=dict.fromkeys(_SCORED, 0)) if any(reserved) else None
-        """What koord-scheduler keeps from its pods on each node."""
 
     def _shape(self, pod: Pod, watched: set[str]) -> Shape:
         metadata, spec = pod.metadata, replace(resized(portable_spec(pod), pod), volumes=())
@@ -111,5 +102,5 @@ def _koordinator_reservation(node: Node) -> Amounts:
     try:
         reservation = read_reservation(node.metadata.annotations)
         return reservation.amounts() if reservation.binds_scheduler else {}
-    except UNREADABLE:  # koord-scheduler passes over it too
+    except UNREADABLE:  # koord-scheduler ignores it too
         return {}

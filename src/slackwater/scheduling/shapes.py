@@ -1,4 +1,4 @@
-"""All that the scheduler can tell about a pod. Pods with one shape are interchangeable."""
+"""A shape is the part of a pod that affects scheduling. Pods of one shape are interchangeable."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,8 +17,7 @@ ZONE = "topology.kubernetes.io/zone"
 class HostPort:
     port: int
     protocol: str
-    address: str
-    """Empty for every address of the node."""
+    address: str  # Empty for every address of the node.
 
     def clashes_with(self, other: "HostPort") -> bool:
         same_address = self.address == other.address or not (self.address and other.address)
@@ -27,21 +26,19 @@ class HostPort:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Shape:
-    """Compared by identity: a census makes one for each distinct shape."""
+    """Compared by identity, since a `PodIndex` makes each distinct shape once."""
 
     index: int
     namespace: str
-    labels: Mapping[str, str]
-    """Only those that some selector in the cluster looks at."""
+    labels: Mapping[str, str]  # Only those that some selector in the cluster uses.
     spec: PodSpec
     terminating: bool
     requests: Amounts
-    volume_nodes: tuple[NodeSelector, ...]
-    """Where each of its volumes can be reached, or provisioned."""
+    volume_nodes: tuple[NodeSelector, ...]  # Where each of its volumes can be reached or provisioned.
 
     @cached_property
     def node_rules(self) -> bytes:
-        """Equal for shapes that the same nodes admit, whatever else runs there."""
+        """A cache key, equal for shapes that pass the same node filters."""
         spec = self.spec
         return msgspec.json.encode((spec.node_selector, spec.required_nodes, spec.tolerations, self.volume_nodes))
 
@@ -57,12 +54,15 @@ class Shape:
         )
 
 
+ShapedPod = tuple[Shape, Pod]
+
+
 def hard_spreads(spec: PodSpec) -> list[SpreadConstraint]:
     return [spread for spread in spec.topology_spread_constraints if spread.when_unsatisfiable == "DoNotSchedule"]
 
 
 def watched_label_keys(spec: PodSpec) -> Iterator[str]:
-    """The labels of other pods, and of its own, that decide where this pod may go."""
+    """Yield the label keys, of other pods and its own, that decide where this pod may go."""
     spreads = hard_spreads(spec)
     selectors = [term.label_selector for term in (*spec.attracting_terms, *spec.repelling_terms)]
     for selector in (*selectors, *(spread.label_selector for spread in spreads)):
@@ -71,6 +71,3 @@ def watched_label_keys(spec: PodSpec) -> Iterator[str]:
             yield from (requirement.key for requirement in selector.match_expressions)
     for spread in spreads:
         yield from spread.match_label_keys
-
-
-ShapedPod = tuple[Shape, Pod]

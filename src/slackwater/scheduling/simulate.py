@@ -1,7 +1,4 @@
-"""Pods in the order of eviction, and where the scheduler would put them.
-
-Where each workload's pods are, since the scheduler parts them.
-"""
+"""Simulates a drain: the order in which pods are evicted, and where the scheduler puts their replacements."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,8 +15,11 @@ from slackwater.scheduling.placement import NOWHERE, place
 from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod, hard_spreads
 
-_ROOM_UNDER_A_RULE = 4
-_WEIGHT_OF_A_GPU = 1.2
+_CONSTRAINED_ROOM = 4
+_GPU_WEIGHT = 1.2
+_SPREAD_BY_DEFAULT = ("ReplicaSet", "StatefulSet", "ReplicationController")
+
+Workload = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Placement:
     targets: Sequence[list[int]]
 
     def landings(self) -> Iterator[tuple[Shape, Pod, int, int]]:
-        """Each pod in order, with its source and its target."""
+        """Yield each pod in order, with its source node and its target node."""
         for group, targets in zip(self.groups, self.targets, strict=True):
             for pod, source, target in zip(group.pods, group.nodes, targets, strict=True):
                 yield group.shape, pod, source, target
@@ -40,14 +40,14 @@ class Placement:
 
     def stranded(self) -> list[ShapeGroup]:
         return [
-            _part(group, [target == NOWHERE for target in targets])
+            _subset(group, [target == NOWHERE for target in targets])
             for group, targets in zip(self.groups, self.targets, strict=True)
             if NOWHERE in targets
         ]
 
     def placed(self) -> list[ShapeGroup]:
         pairs = zip(self.groups, self.targets, strict=True)
-        parts = (_part(group, [target != NOWHERE for target in targets]) for group, targets in pairs)
+        parts = (_subset(group, [target != NOWHERE for target in targets]) for group, targets in pairs)
         return [part for part in parts if part.pods]
 
 
@@ -57,10 +57,10 @@ def simulate(allocation: Allocation, groups: Sequence[ShapeGroup]) -> Placement:
 
 
 class EvictionOrder:
-    """Hardest first: the shape of which the nodes that stay would hold the fewest, were they empty.
+    """Orders pods hardest first, by how few of their shape the remaining nodes would hold if empty.
 
-    That does not depend on where pods are, so the order stays the same as a drain goes on. Pods that must join
-    others come last, when those have moved.
+    The order does not depend on where pods are, so it is stable during a drain. Pods with pod affinity come last, after
+    the pods that they must join have moved.
     """
 
     def __init__(self, allocation: Allocation) -> None:
@@ -87,46 +87,38 @@ class EvictionOrder:
     def _room(self, shape: Shape) -> Numbers:
         if shape not in self._rooms:
             allocation, pod_index = self._allocation, self._allocation.pod_index
-            takers = allocation.nodes.filter_result(shape).admitted & (
-                allocation.room(shape, pod_index.allocatable) >= 1
-            )
+            feasible = allocation.room(shape, pod_index.allocatable) >= 1
+            feasible &= allocation.nodes.filter_result(shape).admitted
             # Other pods use up the CPU and memory that go with a GPU, so a pod that needs one counts as larger.
             gpus = pod_index.requests[pod_index.gpu_rows, shape.index].sum()
-            room = allocation.room(shape, self._with_any_gpus) / (1 + _WEIGHT_OF_A_GPU * gpus)
-            # A rule about other pods leaves few nodes to choose from, however small the pod is.
-            room = np.minimum(room, _ROOM_UNDER_A_RULE) if pod_index.rules.of(shape).tests else room
+            room = allocation.room(shape, self._with_any_gpus) / (1 + _GPU_WEIGHT * gpus)
+            # A constraint on other pods leaves few nodes to choose from, however small the pod is.
+            room = np.minimum(room, _CONSTRAINED_ROOM) if pod_index.rules.of(shape).tests else room
             # In 64ths, which add up exactly, so that the order is the same on every processor.
-            self._rooms[shape] = np.ceil(room * 64) * takers
+            self._rooms[shape] = np.ceil(room * 64) * feasible
         return self._rooms[shape]
 
 
-def _part(group: ShapeGroup, kept: list[bool]) -> ShapeGroup:
-    return ShapeGroup(group.shape, list(compress(group.pods, kept)), list(compress(group.nodes, kept)))
-
-
-_PARTED = ("ReplicaSet", "StatefulSet", "ReplicationController")
-
-Workload = tuple[str, ...]
-
-
 class Siblings:
+    """The nodes of each workload's pods, which the scheduler's default topology spread scores by."""
+
     def __init__(self, pod_index: PodIndex) -> None:
         self._nodes: dict[Workload, list[int]] = defaultdict(list)
-        self._of: dict[int, Workload] = {}
+        self._workloads: dict[int, Workload] = {}
         for group in pod_index.groups:
             if not group.shape.terminating:
                 self._nodes[self._workload(group.pods[0])] += group.nodes
 
-    def after(self, simulate: Placement) -> "Siblings":
-        """With the pods also where they landed. The nodes that they left take no pods, and so no longer count."""
+    def after(self, placement: Placement) -> "Siblings":
+        """Return a copy with the placed pods added. The nodes that they left take no pods, so no longer count."""
         later = copy(self)
         later._nodes = defaultdict(list, {workload: nodes.copy() for workload, nodes in self._nodes.items()})
-        for _, pod, _, target in simulate.landings():
+        for _, pod, _, target in placement.landings():
             later._nodes[self._workload(pod)].append(target)
         return later
 
     def simulate(self, allocation: Allocation, groups: Sequence[ShapeGroup]) -> Placement:
-        """As `replay.replay`, but by kube-scheduler's default profile, and a workload at a time."""
+        """Like the function `simulate`, but with the scheduler's default profile, and one workload at a time."""
         counts: dict[Workload, Numbers] = {}
 
         def counted(pods: Sequence[Pod]) -> Iterator[Numbers | None]:
@@ -137,19 +129,24 @@ class Siblings:
                 yield counts.get(workload)
 
         groups = [self._by_workload(group) for group in groups]
-        return Placement(
-            allocation, groups, [place(allocation, each.shape, each.nodes, counted(each.pods)) for each in groups]
-        )
+        targets = [place(allocation, each.shape, each.nodes, counted(each.pods)) for each in groups]
+        return Placement(allocation, groups, targets)
 
     def _by_workload(self, group: ShapeGroup) -> ShapeGroup:
         order = sorted(range(len(group.pods)), key=lambda index: self._workload(group.pods[index]))
         return ShapeGroup(group.shape, [group.pods[index] for index in order], [group.nodes[index] for index in order])
 
     def _workload(self, pod: Pod) -> Workload:
-        """Empty for a pod that the scheduler does not part from its like."""
-        if id(pod) not in self._of:
+        """Return the pod's controller, or () if the default topology spread does not apply to it."""
+        if id(pod) not in self._workloads:
             owner, spreads = pod.metadata.controller, pod.spec.topology_spread_constraints
-            # Constraints of its own replace the built-in ones. Soft ones are taken to be much like those.
-            is_parted = owner and owner.kind in _PARTED and not 0 < len(spreads) == len(hard_spreads(pod.spec))
-            self._of[id(pod)] = (pod.metadata.namespace, owner.kind, owner.name) if owner and is_parted else ()
-        return self._of[id(pod)]
+            # A pod's own constraints replace the default ones. Soft ones are assumed to resemble the default.
+            is_spread = (
+                owner and owner.kind in _SPREAD_BY_DEFAULT and not 0 < len(spreads) == len(hard_spreads(pod.spec))
+            )
+            self._workloads[id(pod)] = (pod.metadata.namespace, owner.kind, owner.name) if owner and is_spread else ()
+        return self._workloads[id(pod)]
+
+
+def _subset(group: ShapeGroup, kept: list[bool]) -> ShapeGroup:
+    return ShapeGroup(group.shape, list(compress(group.pods, kept)), list(compress(group.nodes, kept)))

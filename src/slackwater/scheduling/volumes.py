@@ -1,4 +1,4 @@
-"""What a pod's volumes ask of a node: a place in some topology, and attachments within the node's limits."""
+"""What a pod's volumes require of a node: the right topology, and attachments within its CSI limits."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -20,13 +20,12 @@ from slackwater.kube.selectors import NodeSelector, NodeSelectorTerm, Requiremen
 from slackwater.kube.state import ClusterState
 from slackwater.scheduling.shapes import ZONE
 
-ATTACHMENTS = "volume attachments of "
-"""With a CSI driver's name, a resource that stands for its attach limit."""
+ATTACHMENTS = "volume attachments of "  # Prefix of the pseudo-resource for a CSI driver's attach limit.
 
 _UNLIMITED = 10**6
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _REGION = "topology.kubernetes.io/region"
-# Each label of a volume, and the label that a node may have in its place.
+# Each topology label of a volume, and its current name on nodes.
 _ZONE_LABELS = {
     ZONE: ZONE,
     _REGION: _REGION,
@@ -40,12 +39,9 @@ class VolumeNeeds:
     """For a bound pod, these are the needs of its replacement."""
 
     nodes: list[NodeSelector] = field(default_factory=list)
-    drivers: list[str] = field(default_factory=list)
-    """The CSI driver of each volume."""
-    unknown: str | None = None
-    """A claim for which nothing says where its volume is, or will be."""
-    obstacle: str | None = None
-    """Why no node can take the pod."""
+    drivers: list[str] = field(default_factory=list)  # The CSI driver of each volume.
+    unknown: str | None = None  # A claim whose volume's location is unknown.
+    obstacle: str | None = None  # Why no node can take the pod.
 
 
 class Storage:
@@ -85,7 +81,7 @@ class Storage:
         for volume in pod.spec.volumes:
             if volume.ephemeral:
                 name = f"{pod.name}-{volume.name}"
-                # A replacement gets a new claim, so the place of a running pod's volume does not bind it.
+                # A replacement gets a new claim, so the running pod's volume does not constrain it.
                 claim = None if pod.spec.node_name else self._claims.get(f"{namespace}/{name}")
                 self._add(needs, name, claim.spec if claim else volume.ephemeral.volume_claim_template.spec)
         return needs
@@ -111,31 +107,24 @@ class Storage:
 
 
 def _provisioned_in(storage_class: StorageClass) -> Iterator[NodeSelector]:
-    terms = (
-        _term(
-            *(Requirement(key=each.key, operator="In", values=each.values) for each in topology.match_label_expressions)
-        )
-        for topology in storage_class.allowed_topologies
-    )
-    if storage_class.allowed_topologies:
+    terms = []
+    for topology in storage_class.allowed_topologies:
+        labels = topology.match_label_expressions
+        terms.append(_term(*(Requirement(key=each.key, operator="In", values=each.values) for each in labels)))
+    if terms:
         yield NodeSelector(node_selector_terms=tuple(terms))
 
 
 def _reachable_from(volume: PersistentVolume) -> Iterator[NodeSelector]:
-    """A volume's node affinity, and the zone labels that came before it, which bind only nodes that have a zone."""
+    """Yield the volume's node affinity, and its legacy zone labels, which constrain only nodes that have a zone."""
     if required := volume.spec.node_affinity.required:
         yield required
     for key, newer in _ZONE_LABELS.items():
         if key in volume.metadata.labels:
             values = tuple(volume.metadata.labels[key].split("__"))
-            terms = (
-                _term(Requirement(key=key, operator="In", values=values)),
-                _term(
-                    Requirement(key=key, operator="DoesNotExist"), Requirement(key=newer, operator="In", values=values)
-                ),
-                _term(*(Requirement(key=label, operator="DoesNotExist") for label in _ZONE_LABELS)),
-            )
-            yield NodeSelector(node_selector_terms=terms)
+            has, has_newer = (Requirement(key=label, operator="In", values=values) for label in (key, newer))
+            lacks = {label: Requirement(key=label, operator="DoesNotExist") for label in _ZONE_LABELS}
+            yield NodeSelector(node_selector_terms=(_term(has), _term(lacks[key], has_newer), _term(*lacks.values())))
 
 
 def _term(*requirements: Requirement) -> NodeSelectorTerm:
