@@ -1,1 +1,9 @@
-"""The Mid planner: how much of each node's predicted slack to advertise. No I/O and no clock."""
+"""Plans Koordinator's Mid resources: capacity that production pods request but are predicted not to use.
+
+For each node, with no I/O and no clock:
+
+1. `node_metrics`, `pods` and `overrides` read its NodeMetric, its pods' requests and its own settings.
+2. `formula` turns those into an offer, or a reason why there is none.
+3. `decision` compares the offer with what the node advertises (`marks`), and decides whether to write.
+4. `planner` gathers the decisions into a `plan`, which `writers.mid` applies.
+"""

@@ -1,4 +1,4 @@
-"""Whether one node's values are written, kept or left to someone else."""
+"""Decides whether a node's Mid values are written, kept, or left to another owner."""
 
 from datetime import datetime
 from fractions import Fraction
@@ -19,17 +19,17 @@ from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.plan import MidWrite
 from slackwater.mid.pods import MidPods
 
+_DISABLED = NoOffer("`enable` is false for the cluster", disabled=True)
+
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
     live: Published
     offer: Offer | NoOffer
-    values: MidValues | None
-    """What the node will advertise."""
+    values: MidValues | None  # What the node will advertise.
     reason: str = ""
     write: MidWrite | None = None
     cause: Cause = Cause.DEMAND
-    refusal: Refusal | None = None
-    """Set if the keys are someone else's."""
+    refusal: Refusal | None = None  # Set if another stack or Koordinator owns the values.
     skipped: tuple[str, ...] = ()
 
 
@@ -48,7 +48,7 @@ class Decider:
 
     def decide(self, node: str) -> Decision:
         live, colocation = self.published[node], self._cluster.colocation
-        return self._under(colocation, live) if colocation else self._undeclared(live)
+        return self._declared(colocation, live) if colocation else self._undeclared(live)
 
     def _undeclared(self, live: Published) -> Decision:
         offer = NoOffer("git declares no slo-controller-config for this cluster", disabled=True)
@@ -63,21 +63,19 @@ class Decider:
             cause=Cause.DECLARATION,
         )
 
-    def _under(self, colocation: Colocation, live: Published) -> Decision:
+    def _declared(self, colocation: Colocation, live: Published) -> Decision:
         declared, _ = declared_for(live.node, colocation)
         enabled = colocation.strategy.enable
-        offer = (
-            self._offer(live.node, declared) if enabled else NoOffer("`enable` is false for the cluster", disabled=True)
-        )
+        offer = self._offer(live.node, declared) if enabled else _DISABLED
         skipped = read_overrides(live.node).skipped if enabled else ()
         if refusal := self._refusal(live):
             return Decision(live=live, offer=offer, values=live.values, refusal=refusal, skipped=skipped)
-        taking = live.held_by_koordinator
-        if taking:
+        taking_over = live.held_by_koordinator
+        if taking_over:
             reason = f"its keys are taken over from {KOORDINATOR}"
         elif live.edited:
             reason = "its values were changed after Slackwater wrote them"
-        elif not (reason := _departure(offer, live.fields)):
+        elif not (reason := _reason_to_write(offer, live.fields)):
             kept = "its live values are within resourceDiffThreshold" if live.fields else "it advertises none already"
             return Decision(live=live, offer=offer, values=live.values, reason=kept, skipped=skipped)
         mark = MidMark(
@@ -86,7 +84,7 @@ class Decider:
             digest=self._digest,
             settings=declared,
             values=_values(offer),
-            took_over=taking or live.taken_before,
+            took_over=taking_over or live.taken_before,
         )
         return Decision(
             live=live,
@@ -94,44 +92,37 @@ class Decider:
             values=mark.values,
             reason=reason,
             write=MidWrite(node=live.node.name, mark=mark),
-            cause=Cause.DECLARATION if taking or self._git_explains(live, offer) else Cause.DEMAND,
+            cause=Cause.DECLARATION if taking_over or self._caused_by_git(live, offer) else Cause.DEMAND,
             skipped=skipped,
         )
 
     def _offer(self, node: Node, declared: Strategy) -> Offer | NoOffer:
-        overrides = read_overrides(node)
-        return make_offer(
-            node,
-            pods=self.pods,
-            metric=self._metrics.get(node.name),
-            reservation=overrides.reservation,
-            strategy=overrides.over(declared),
-            now=self._now,
-        )
+        overrides, metric = read_overrides(node), self._metrics.get(node.name)
+        return make_offer(node, self.pods, metric, overrides.reservation, overrides.over(declared), now=self._now)
 
     def _refusal(self, live: Published) -> Refusal | None:
         if other := live.other_stack(self._stack):
             return Refusal(conflict=Conflict.MID_STACK, other=other)
-        # With its own colocation off, it deletes the keys as fast as we write them, and a deletion names no manager.
+        # With colocation off, Koordinator deletes the keys as we write them, and a deletion names no field manager.
         if self._koordinator_runs and live.edited and not live.fields and not self._cluster.take_over_mid:
             return Refusal(conflict=Conflict.MID_DELETED)
         if live.held_by_koordinator and (live.taken_before or not self._cluster.take_over_mid):
             return Refusal(conflict=Conflict.MID_REWRITTEN if live.taken_before else Conflict.MID_OWNED)
         return None
 
-    def _git_explains(self, live: Published, offer: Offer | NoOffer) -> bool:
-        """A new digest proves nothing: settings that moved no value past the threshold were never written."""
+    def _caused_by_git(self, live: Published, offer: Offer | NoOffer) -> bool:
+        """A new digest is not enough, since settings that moved no value past the threshold were never written."""
         if live.mark is None:
             return self._digest not in self.applied_digests
         if live.mark.digest == self._digest:
             return False
         applied, former = fields_of(live.mark.values), self._offer(live.node, live.mark.settings)
-        only_now_due = _departure(offer, applied) and not _departure(former, applied)
-        return bool(only_now_due or _departure(offer, fields_of(_values(former))))
+        only_now_due = _reason_to_write(offer, applied) and not _reason_to_write(former, applied)
+        return bool(only_now_due or _reason_to_write(offer, fields_of(_values(former))))
 
 
 @cache
-def _exactly(written: float) -> Fraction:
+def _as_fraction(written: float) -> Fraction:
     return Fraction(str(written))
 
 
@@ -139,13 +130,13 @@ def _values(offer: Offer | NoOffer) -> MidValues | None:
     return offer.values if isinstance(offer, Offer) else None
 
 
-def _departure(offer: Offer | NoOffer, fields: Fields) -> str:
-    """Why `fields` will not do for this offer. Empty where they will."""
+def _reason_to_write(offer: Offer | NoOffer, fields: Fields) -> str:
+    """Return why `fields` must be rewritten for this offer, or "" if they may stay."""
     if isinstance(offer, NoOffer):
         return "both keys are removed" if fields else ""
     if fields.keys() != fields_of(offer.values).keys():
         return "a key is missing"
-    threshold = _exactly(offer.strategy.diff_threshold)
+    threshold = _as_fraction(offer.strategy.diff_threshold)
     for resource, (key, new) in zip(RESOURCES, offer.values.amounts().items(), strict=True):
         old = fields["allocatable", key]
         if old != fields["capacity", key]:

@@ -1,4 +1,4 @@
-"""Koordinator's formula, in whole numbers, and the cases in which a node offers nothing."""
+"""Koordinator's Mid formula in integer arithmetic, and the cases in which a node offers nothing."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,8 +14,7 @@ from slackwater.mid.pods import MidPods
 @dataclass(frozen=True)
 class NoOffer:
     reason: str
-    disabled: bool = False
-    """By the settings. Otherwise the NodeMetric is at fault."""
+    disabled: bool = False  # By the settings. Otherwise the NodeMetric is at fault.
     unreadable: bool = False
     stale_since: datetime | None = None
 
@@ -34,7 +33,7 @@ class Offer:
         return self._pods.high_priority_requests(self._node.name, resource)
 
     def reservations(self, resource: str) -> tuple[int, int, int]:
-        """The kubelet's, the annotation's, and what the system uses."""
+        """Return the kubelet's reservation, the annotation's reservation, and the system's usage."""
         kubelet = self.capacity[resource] - cpu_and_memory(self._node.status.allocatable).get(resource, 0)
         return kubelet, self._reservation.get(resource, 0), self.reading.system_usage[resource]
 
@@ -48,7 +47,7 @@ class Offer:
         return self.reading.reclaimable.get(resource, 0)
 
     def unallocated_share(self, resource: str) -> int:
-        # Adding up the pods is the costly part, and by default it counts for nothing.
+        # Adding up the pods is expensive, and the percentage is 0 by default.
         percent = self.strategy.unallocated_percent
         return self.unallocated(resource) * percent // 100 if percent else 0
 
@@ -68,13 +67,7 @@ class Offer:
 
 
 def make_offer(
-    node: Node,
-    *,
-    pods: MidPods,
-    metric: NodeMetric | None,
-    reservation: Amounts,
-    strategy: Strategy,
-    now: datetime,
+    node: Node, pods: MidPods, metric: NodeMetric | None, reservation: Amounts, strategy: Strategy, *, now: datetime
 ) -> Offer | NoOffer:
     if not strategy.enable:
         return NoOffer("`enable` is false for this node", disabled=True)

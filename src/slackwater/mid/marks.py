@@ -1,4 +1,4 @@
-"""The two extended resources on a node, our record of them, and whose they are."""
+"""The Mid extended resources on a node, the mark that records them, and who owns them."""
 
 from typing import Literal
 
@@ -19,15 +19,12 @@ KEYS = (MID_CPU, MID_MEMORY)
 MAPS = ("capacity", "allocatable")
 _FIELDS = [(name, key) for name in MAPS for key in KEYS]
 
-Fields = dict[tuple[str, str], int]
-"""Values by status map and key. An absent key has no entry."""
+Fields = dict[tuple[str, str], int]  # By status map and resource name. An absent resource has no entry.
 
 
 class MidValues(msgspec.Struct, frozen=True):
-    cpu: int
-    """Millicores."""
-    memory: int
-    """Bytes."""
+    cpu: int  # Millicores.
+    memory: int  # Bytes.
 
     def amounts(self) -> Amounts:
         return {MID_CPU: self.cpu, MID_MEMORY: self.memory}
@@ -41,8 +38,7 @@ class MidMark(Mark, frozen=True, kw_only=True, omit_defaults=True):
     version: Literal[1]  # No default, or `omit_defaults` would leave it out.
     stack: str
     digest: str
-    settings: Strategy = Strategy()
-    """What git declared for this node, which later tells a change in git from one in the metrics."""
+    settings: Strategy = Strategy()  # As git declared them, to tell a change in git from one in the metrics.
     values: MidValues | None = None
     took_over: bool = False
 
@@ -62,7 +58,7 @@ class Published(msgspec.Struct, frozen=True):
 
     @property
     def values(self) -> MidValues | None:
-        """As the scheduler sees them."""
+        """The allocatable values, which the scheduler uses."""
         cpu, memory = (self.fields.get(("allocatable", key)) for key in KEYS)
         return None if cpu is None and memory is None else MidValues(cpu or 0, memory or 0)
 

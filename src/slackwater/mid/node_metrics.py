@@ -1,4 +1,4 @@
-"""Koordlet's NodeMetric objects. Each is decoded in two steps, so that a bad one costs only its own node."""
+"""Reads koordlet's NodeMetrics. The status is decoded lazily, so that a malformed one affects only its node."""
 
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
@@ -58,12 +58,11 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     updated: datetime | None
     reclaimable: Amounts
     node_usage: Amounts
-    system_usage: Amounts
-    """With the host applications of Prod priority."""
+    system_usage: Amounts  # Includes the host applications of Prod priority.
 
 
 def read_metric(metric: NodeMetric) -> Reading:
-    """Raises `ValueError`, with words for a person, where the object makes no sense."""
+    """Raise `ValueError`, with a message for the user, if the object is malformed."""
     status = _Status() if metric.status is None else metric.status
     if not isinstance(status, _Status):
         raise ValueError("status is not a mapping")

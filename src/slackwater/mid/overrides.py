@@ -1,4 +1,4 @@
-"""What a node's own annotations and labels say. One that cannot be read is skipped, and noted."""
+"""Per-node settings, from nodeConfigs, annotations and labels. An unreadable one is skipped with a warning."""
 
 import math
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ _NONE = Overrides(settings={}, reservation={}, skipped=())
 
 
 def declared_for(node: Node, colocation: Colocation) -> tuple[Strategy, str]:
-    """Git's settings for a node, and where they are written."""
+    """Return git's settings for a node, and where they are declared."""
     if colocation.strategy.enable:
         for index, entry in enumerate(colocation.node_configs):
             if entry.selector and entry.selector.matches(node.metadata.labels):
@@ -54,9 +54,8 @@ def read_overrides(node: Node) -> Overrides:
             skipped += (f"the label {label} is skipped: {labels[label]!r} is not a fraction, such as 0.25",)
     reservation: Amounts = {}
     try:
-        reservation = {
-            name: amount for name, amount in read_reservation(annotations).amounts().items() if name in RESOURCES
-        }
+        reserved = read_reservation(annotations).amounts()
+        reservation = {name: amount for name, amount in reserved.items() if name in RESOURCES}
     except UNREADABLE as error:
         skipped += (f"the annotation {RESERVATION} is unreadable, and is skipped: {error}",)
     return Overrides(settings=settings, reservation=reservation, skipped=skipped)
@@ -69,8 +68,7 @@ def _read_strategy(text: str) -> tuple[dict[str, Any], tuple[str, ...]]:
         written = msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
         return {}, (f"{unreadable}: {error}",)
-    # No one checked this text before it reached the node. Koordinator ignores the case of its keys and those that it
-    # does not know, and dropping an opt-out for a slip beside it would not be the safe side.
+    # Like Koordinator, ignore case and unknown keys. Rejecting the whole annotation for a typo could drop an opt-out.
     known = {name.lower(): name for name in setting_names()}
     settings = {
         known[key.lower()]: value for key, value in written.items() if key.lower() in known and value is not None
@@ -88,5 +86,5 @@ def _percent(ratio: str) -> int:
     fraction = float(ratio)
     if not 0 <= fraction < math.inf:
         raise ValueError(ratio)
-    # Truncated in floating point as in Koordinator, where 0.29 is 28%: a whole percent is too much to differ by.
+    # Truncate in floating point to match Koordinator, where 0.29 is 28%.
     return int(min(fraction, 1) * 100)

@@ -11,30 +11,24 @@ from slackwater.mid.marks import MidMark, MidValues
 
 class MidWrite(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     node: str
-    mark: MidMark | None = None
-    """The mark to leave, which holds the values to publish. Without one, everything of ours is removed."""
+    mark: MidMark | None = None  # Holds the values to publish. None removes both the values and the mark.
 
 
 class MidGoal(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     stack: str = ""
-    nodes: dict[str, MidValues] = {}
-    """The nodes whose values are this stack's to keep."""
+    nodes: dict[str, MidValues] = {}  # The nodes whose values this stack owns.
     pending: tuple[MidWrite, ...] = ()
 
 
 class MidPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    nodes: dict[str, MidValues | None]
-    """What each node will advertise, whoever writes it."""
+    nodes: dict[str, MidValues | None]  # What each node will advertise, whoever writes it.
     changes: tuple[Change, ...]
     warnings: tuple[str, ...]
-    refusals: dict[str, Refusal] = {}
-    """The nodes whose Mid values are someone else's."""
-    removed: bool
-    """Git no longer declares the settings, so the plan takes away what this stack wrote."""
-    stale_since: dict[str, datetime]
-    """For each withdrawal that an old NodeMetric causes, when it became due."""
+    refusals: dict[str, Refusal] = {}  # The nodes whose Mid values have another owner.
+    removed: bool  # Git no longer declares the settings, so the plan removes what this stack wrote.
+    stale_since: dict[str, datetime]  # When each withdrawal for a stale NodeMetric became due.
     is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
-    """It only withdraws. So no rule judges it, and it is written even where Mid is only observed."""
+    """The plan only withdraws, so policy does not check it, and it is applied even under observeOnly."""
     goal: MidGoal
 
     def amounts(self) -> dict[str, Amounts]:

@@ -1,10 +1,8 @@
-"""Gathers the nodes' decisions into a plan: its changes, its warnings and its goal.
-
-Cuts a Mid plan down to its withdrawals.
-"""
+"""Gathers the nodes' decisions into a Mid plan: its changes, warnings and goal."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,13 +29,14 @@ _NODES_NAMED = 20
 
 
 def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> MidPlan | None:
-    """`None` for a cluster that declares no settings and bears no mark of this stack: it is left alone."""
+    """Return `None` for a cluster with no Mid settings and no mark of this stack, which is left alone."""
     decider = Decider(cluster, state, stack=stack, now=now)
     removed = cluster.colocation is None
     if removed and not decider.applied_digests:
         return None
     decisions = {node: decider.decide(node) for node in decider.published}
     written = {node: decision for node, decision in decisions.items() if decision.write}
+    owned = {node: each.values for node, each in decisions.items() if each.values and not (each.refusal or removed)}
     return MidPlan(
         nodes={node: decision.values for node, decision in decisions.items()},
         changes=tuple(change for decision in written.values() for change in _changes(decision)),
@@ -49,18 +48,28 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
             for node, decision in written.items()
             if isinstance(decision.offer, NoOffer) and decision.offer.stale_since and decision.live.fields
         },
-        goal=MidGoal(
-            stack=stack,
-            nodes={
-                node: each.values for node, each in decisions.items() if each.values and not (each.refusal or removed)
-            },
-            pending=tuple(decision.write for decision in written.values() if decision.write),
-        ),
+        goal=MidGoal(stack=stack, nodes=owned, pending=tuple(each.write for each in written.values() if each.write)),
     )
 
 
+def withdrawals(plan: MidPlan, state: ClusterState, *, only_marked: bool = False) -> MidPlan:
+    """Reduce a plan to its withdrawals. With `only_marked`, keep values that the stack did not write."""
+    nodes = state.by_key(NODES)
+    live = {write.node: Published.on(nodes[write.node]) for write in plan.goal.pending}
+    withdrawn = {
+        node
+        for node, published in live.items()
+        if published.values and node not in plan.goal.nodes and (published.mark or not only_marked)
+    }
+    left = {node: published.values for node, published in live.items() if node not in withdrawn}
+    kept = {node: values for node, planned in plan.goal.nodes.items() if (values := left.get(node, planned))}
+    changes = tuple(change for change in plan.changes if change.name in withdrawn)
+    goal = replace(plan.goal, nodes=kept, pending=tuple(each for each in plan.goal.pending if each.node in withdrawn))
+    return replace(plan, nodes=plan.nodes | left, changes=changes, is_reclaim_only=True, goal=goal)
+
+
 def flags(decision: Decision, pods: MidPods) -> Iterator[str]:
-    """What a person should know about one node."""
+    """Yield the warnings for one node."""
     yield from decision.skipped
     offer, live = decision.offer, decision.live
     if live.mark is None and MARK in live.node.metadata.annotations:
@@ -76,6 +85,14 @@ def flags(decision: Decision, pods: MidPods) -> Iterator[str]:
         yield f"no Mid is offered, as {offer.reason}"
 
 
+def by_message(flagged: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    """Return one line per message, since a fault often affects every node of a cluster."""
+    nodes_of: dict[str, list[str]] = {}
+    for node, message in flagged:
+        nodes_of.setdefault(message, []).append(node)
+    return tuple(f"{_named(nodes)}: {message}" for message, nodes in nodes_of.items())
+
+
 def _overcommitted(advertised: MidValues, node: str, pods: MidPods) -> Iterator[str]:
     holders = pods.holding_mid(node)
     for key, amount in advertised.amounts().items() if holders else ():
@@ -88,11 +105,11 @@ def _overcommitted(advertised: MidValues, node: str, pods: MidPods) -> Iterator[
 
 def _changes(decision: Decision) -> list[Change]:
     live, metadata = decision.live, decision.live.node.metadata
-    wanted = (
-        live.fields if decision.values and not (decision.write and decision.write.mark) else fields_of(decision.values)
-    )
-    # What Koordinator wrote is no edit to repair: it is either taken over, as git asks, or left.
+    mark = decision.write.mark if decision.write else None
+    wanted = live.fields if decision.values and not mark else fields_of(decision.values)
+    # Koordinator's writes are not manual edits: they are either taken over, if git asks for that, or left.
     applied = fields_of(live.mark.values) if live.mark and not live.held_by_koordinator else live.fields
+    change = partial(Change, kind="Node", name=metadata.name)
     changes = []
     for key in KEYS:
         alike = len({live.fields.get((name, key)) for name in MAPS}) == 1
@@ -101,9 +118,7 @@ def _changes(decision: Decision) -> list[Change]:
             if old != new:
                 edited = old != applied.get((name, key))
                 changes.append(
-                    Change(
-                        kind="Node",
-                        name=metadata.name,
+                    change(
                         target=Target.MID if alike else _TARGETS[name],
                         key=key,
                         old=None if old is None else format_amount(key, old),
@@ -114,50 +129,9 @@ def _changes(decision: Decision) -> list[Change]:
                 )
     if changes:
         return changes
-    mark = decision.write.mark if decision.write else None
     old_mark, new_mark = metadata.annotations.get(MARK), mark.encode() if mark else None
-    return [
-        Change(
-            kind="Node",
-            name=metadata.name,
-            target=Target.FIELD,
-            key=MARK,
-            old=old_mark,
-            new=new_mark,
-            cause=decision.cause,
-        )
-    ]
-
-
-def by_message(flagged: Iterable[tuple[str, str]]) -> tuple[str, ...]:
-    """One line for each message, since a fault often strikes every node of a cluster alike."""
-    nodes_of: dict[str, list[str]] = {}
-    for node, message in flagged:
-        nodes_of.setdefault(message, []).append(node)
-    return tuple(f"{_named(nodes)}: {message}" for message, nodes in nodes_of.items())
+    return [change(target=Target.FIELD, key=MARK, old=old_mark, new=new_mark, cause=decision.cause)]
 
 
 def _named(nodes: Sequence[str]) -> str:
     return f"{'nodes' if len(nodes) > 1 else 'node'} {listed(nodes, most=_NODES_NAMED)}"
-
-
-def withdrawals(plan: MidPlan, state: ClusterState, *, only_marked: bool = False) -> MidPlan:
-    """With `only_marked`, values that the stack did not write are left alone too."""
-    nodes = state.by_key(NODES)
-    live = {write.node: Published.on(nodes[write.node]) for write in plan.goal.pending}
-    withdrawn = {
-        node
-        for node, published in live.items()
-        if published.values and node not in plan.goal.nodes and (published.mark or not only_marked)
-    }
-    left = {node: published.values for node, published in live.items() if node not in withdrawn}
-    kept = {node: values for node, planned in plan.goal.nodes.items() if (values := left.get(node, planned))}
-    return replace(
-        plan,
-        nodes=plan.nodes | left,
-        changes=tuple(change for change in plan.changes if change.name in withdrawn),
-        is_reclaim_only=True,
-        goal=replace(
-            plan.goal, nodes=kept, pending=tuple(each for each in plan.goal.pending if each.node in withdrawn)
-        ),
-    )

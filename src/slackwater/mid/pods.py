@@ -1,4 +1,4 @@
-"""Koordinator's classes of pod, and what each class takes from a node."""
+"""Koordinator's priority classes, and what each node's pods request by class."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,8 +15,6 @@ _BY_QOS = {"BE": _BATCH, "LSE": _PROD, "LSR": _PROD, "LS": _PROD, "SYSTEM": _PRO
 
 
 class MidPods:
-    """What the Mid formula and its warnings need to know of each node's pods."""
-
     def __init__(self, state: ClusterState) -> None:
         self._state = state
 
@@ -27,7 +25,7 @@ class MidPods:
         return self._holders.get(node, ())
 
     def at_risk(self, node: str) -> list[Pod]:
-        """Those that koordlet may evict when Mid goes: by what they ask for, or by their class."""
+        """Return the pods that koordlet may evict when Mid is withdrawn."""
         return [pod for pod in self._state.pods_on(node) if _asks_for_mid(pod) or priority_class(pod) == _MID]
 
     @cached_property
@@ -52,7 +50,7 @@ class MidPods:
 
 def priority_class(pod: Pod) -> str:
     labels = pod.metadata.labels
-    # A label that names no class still silences spec.priority.
+    # Even an invalid label takes precedence over spec.priority.
     named = labels.get("koordinator.sh/priority-class", _BY_THOUSAND.get((pod.spec.priority or 0) // 1000))
     if named in (_PROD, _MID, _BATCH, _FREE):
         return named
@@ -62,10 +60,8 @@ def priority_class(pod: Pod) -> str:
 def _best_effort(pod: Pod) -> bool:
     if pod.status.qos_class:
         return pod.status.qos_class == "BestEffort"
-    parts = [
-        pod.spec.resources or Resources(),
-        *(each.resources for each in pod.spec.containers + pod.spec.init_containers),
-    ]
+    containers = pod.spec.containers + pod.spec.init_containers
+    parts = [pod.spec.resources or Resources(), *(each.resources for each in containers)]
     asked = (quantities for part in parts for quantities in (part.requests, part.limits))
     return not any(milli(quantities.get(resource, 0)) > 0 for quantities in asked for resource in RESOURCES)
 
