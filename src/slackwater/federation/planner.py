@@ -47,35 +47,26 @@ def plan_federation(
         for name, cluster in sorted((cluster.name, cluster) for cluster in declaration.clusters)
     }
     replicas = {workload.key: Replica(workload) for workload in declaration.workloads}
+    own_pods = find_own_pods(replicas, {name: member.state for name, member in members.items()})
     member_set = MemberSet(
         stack=declaration.stack,
         members=members,
-        estimators=Estimators(members, replicas, project or (lambda name, reclaimed: states[name])),
+        estimators=Estimators(members, replicas, own_pods, project or (lambda name, reclaimed: states[name])),
         katalyst=declaration.enable_katalyst_support,
         host_unreachable=bool(declaration.host_context and snapshot.unreachable_host),
         rebalance=rebalance,
     )
     observed = observe_workloads(members.values(), stack=member_set.stack)
-    own_pods = find_own_pods(replicas, {name: member.state for name, member in members.items()})
     workloads = {
-        key: plan_workload(
-            PlacementContext(
-                member_set=member_set,
-                replica=replica,
-                observed=observed.pop(key, ObservedWorkload()),
-                own_pods=own_pods[key],
-            )
-        )
+        key: plan_workload(PlacementContext(member_set, replica, observed.pop(key, ObservedWorkload()), own_pods[key]))
         for key, replica in replicas.items()
     }
     workloads |= {key: plan for key, seen in observed.items() if (plan := _plan_removal(key, seen, member_set))}
-    return FederationPlan(
-        members={
-            name: plan_member(member, declaration, host_was_read=host is not None, now=now)
-            for name, member in members.items()
-        },
-        workloads=dict(sorted(workloads.items())),
-    )
+    host_was_read = host is not None
+    plans = {
+        name: plan_member(each, declaration, host_was_read=host_was_read, now=now) for name, each in members.items()
+    }
+    return FederationPlan(members=plans, workloads=dict(sorted(workloads.items())))
 
 
 def _summary(declaration: Declaration, cluster: Cluster, state: ClusterState, mid: Mapping[str, Amounts]) -> Summary:
@@ -86,41 +77,36 @@ def _summary(declaration: Declaration, cluster: Cluster, state: ClusterState, mi
 
 
 def _plan_removal(key: str, observed: ObservedWorkload, member_set: MemberSet) -> WorkloadPlan | None:
-    """For a Deployment that git does not declare. `None` if it was never this stack's."""
+    """Plan the removal of a Deployment that git does not declare. Return `None` if this stack never owned it."""
     last = observed.last_split(member_set.stack, member_set.members)
     deployments = observed.ours(member_set.stack, last)
     if not deployments and not observed.notes:
         return None
-    stranded = {member: count for member, count in last.shares.items() if member in member_set.unreachable}
-    split = last if stranded == last.shares else Split(serial=last.serial + 1, shares=stranded)
+    unreachable = {member: count for member, count in last.shares.items() if member in member_set.unreachable}
+    split = last if unreachable == last.shares else Split(serial=last.serial + 1, shares=unreachable)
     witness = witness_of(split, key, member_set.members)
     namespace, _, name = key.partition("/")
     goal = WorkloadGoal(
         stack=member_set.stack,
         namespace=namespace,
         name=name,
-        replicas=stranded,
+        replicas=unreachable,
         split=msgspec.structs.replace(split, receivers={}),
         witness=witness,
-        contexts={
-            member: each.cluster.context
-            for member, each in member_set.members.items()
-            if member in (*stranded, witness)
-        },
+        contexts=member_set.contexts(*unreachable, witness),
     )
     goal, changes = plan_steps(
         goal, member_set, deployments=deployments, notes=observed.notes, last=last, cause=Cause.DECLARATION
     )
+    live = {member: each.live.spec.replicas for member, each in sorted(deployments.items())}
     return WorkloadPlan(
         split_by="",
         weights={},
-        replicas=stranded,
+        replicas=unreachable,
         filtered={},
         changes=changes,
-        warnings=tuple(f"it has left git, but stays in {member} until that can be reached" for member in stranded),
+        warnings=tuple(f"it has left git, but stays in {member} until that can be reached" for member in unreachable),
         removed=True,
         goal=goal,
-        reasoning=Reasoning(
-            current=stranded | {member: each.live.spec.replicas for member, each in sorted(deployments.items())}
-        ),
+        reasoning=Reasoning(current=unreachable | live),
     )

@@ -16,17 +16,16 @@ KATALYST = "node.katalyst.kubewharf.io"
 
 @runtime_checkable
 class ResourcePlugin(Protocol):
-    """Tells of resources that nodes have but do not advertise. Its class is called with no arguments."""
+    """Reports resources that nodes have but do not advertise. The class is called with no arguments."""
 
     @property
     def kinds(self) -> Sequence[Kind[Any]]:
         """What to read from a member that lists the plugin, and to keep in its snapshots."""
 
     def allocatable(self, state: ClusterState) -> Mapping[str, object]:
-        """Each node's name, and its resources as a mapping of Kubernetes quantities.
+        """Return each node's resources, as a mapping of Kubernetes quantities, by node name.
 
-        It runs inside the planner, so it must do no I/O and read no clock. An entry that is not such a mapping costs
-        only that node its figures.
+        This runs inside the planner, so it must do no I/O and read no clock. A malformed entry affects only its node.
         """
 
 

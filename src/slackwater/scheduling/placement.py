@@ -124,6 +124,7 @@ class DefaultProfile:
         self._counts: Numbers | None = None
 
     def for_next_pod(self, scores: Numbers) -> Numbers:
+        """Subtract the spread penalty. `scores` has `_FULL` for the nodes that the pod does not fit."""
         if (counts := next(self._siblings)) is not self._counts and counts is not None:
             self._count(counts)
         self._counts, fitting = counts, scores > _FULL

@@ -76,7 +76,7 @@ def stalled_move():
     return world
 
 
-def test_a_giver_shrinks_one_for_one_as_the_receivers_replicas_become_available():
+def test_a_source_shrinks_one_for_one_as_the_receivers_replicas_become_available():
     world = stalled_move()
     assert world.web().warnings == ("east stays at 10 replicas, and shrinks as 10 more in west become available",)
     world.live("west")["status"]["availableReplicas"] = 6
@@ -85,7 +85,7 @@ def test_a_giver_shrinks_one_for_one_as_the_receivers_replicas_become_available(
     assert world.settle() == {"west": 10}
 
 
-def test_a_stalled_move_still_costs_the_giver_nothing_after_further_changes():
+def test_a_stalled_move_still_costs_the_source_nothing_after_further_changes():
     world = stalled_move()
     assert world.declare(12, placed(west=1)).settle() == {"east": 10, "west": 12}
     assert world.declare(4, placed(west=1)).settle() == {"east": 4, "west": 4}

@@ -1,6 +1,7 @@
-"""How many replicas a member's nodes can really hold. Totals would hide fragmentation."""
+"""Counts the replicas that fit in a member node by node, since cluster totals would hide fragmentation."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Protocol
 
@@ -8,10 +9,9 @@ from msgspec.structs import replace
 
 from slackwater.declaration.pools import is_offline
 from slackwater.federation.capacity.nodes import CapacityTable
-from slackwater.federation.capacity.template import Replica, find_own_pods
+from slackwater.federation.capacity.template import OwnPods, Replica, find_own_pods
 from slackwater.federation.members.member import Member
 from slackwater.kube.nodes import Node
-from slackwater.kube.pod_groups import PodGroup
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.state import ClusterState
 from slackwater.scheduling.allocation import Allocation
@@ -29,11 +29,13 @@ class Projection(Protocol):
 class Estimators:
     """Each workload is measured against the pods that exist, not against the other workloads of the plan."""
 
-    def __init__(self, members: Mapping[str, Member], replicas: Mapping[str, Replica], project: Projection) -> None:
+    def __init__(
+        self, members: Mapping[str, Member], replicas: Mapping[str, Replica], own_pods: OwnPods, project: Projection
+    ) -> None:
         self._keys = {pool.keys for member in members.values() for pool in member.cluster.pools}
-        self._for_offline = _ProjectedMembers(members, replicas, partial(project, reclaimed=False))
-        # An online pod that waits has lent nodes reclaimed for it, so they count as its room.
-        reclaimed = _ProjectedMembers(members, replicas, partial(project, reclaimed=True))
+        self._for_offline = _ProjectedMembers(members, replicas, own_pods, partial(project, reclaimed=False))
+        # Lent nodes are reclaimed for a pending online pod, so they count as its capacity.
+        reclaimed = _ProjectedMembers(members, replicas, own_pods, partial(project, reclaimed=True))
         self._for_online = reclaimed if self._keys else self._for_offline
 
     def of(self, replica: Replica) -> "ReplicaEstimator":
@@ -42,18 +44,18 @@ class Estimators:
 
 
 class ReplicaEstimator:
-    """One workload's room. The cheaper answers are tried first: its own pods, then arrays, then a simulation."""
+    """One workload's capacity. It tries the cheapest answer first: its own pods, then arrays, then a simulation."""
 
     def __init__(self, members: "_ProjectedMembers", replica: Replica) -> None:
         self._members, self._replica = members, replica
         self._simulated: dict[str, tuple[int, int]] = {}
 
     def count(self, member: str, enough: int) -> int:
-        """Its own pods that keep their node are included. It may stop counting at `enough`."""
+        """Return how many replicas fit, including those that already run. Counting may stop at `enough`."""
         held = len(self._held.get(member, ()))
         if held >= enough:
             return held
-        if not self._replica.entangled:
+        if not self._replica.needs_simulation:
             return held + self._spare[member]
         wanted = min(self._spare[member], enough - held)
         tried, placed = self._simulated.get(member, (0, 0))
@@ -79,23 +81,27 @@ class ReplicaEstimator:
         return self._members.capacity.spare(self._replica, self._held)
 
 
+@dataclass
 class _ProjectedMembers:
-    """The readable members as a new replica would find them. Each part is built when it is first asked for."""
+    """The reachable members as the plan leaves them. Each part is built on first use."""
 
-    def __init__(
-        self, members: Mapping[str, Member], replicas: Mapping[str, Replica], project: Callable[[str], ClusterState]
-    ) -> None:
-        self.sizes = {name: member.summary.sizes for name, member in members.items() if member.summary}
-        self._replicas, self._project = replicas, project
+    members: Mapping[str, Member]
+    replicas: Mapping[str, Replica]
+    live_pods: OwnPods
+    project: Callable[[str], ClusterState]
+
+    def __post_init__(self) -> None:
+        self.sizes = {name: member.summary.sizes for name, member in self.members.items() if member.summary}
         self._allocations: dict[str, tuple[Allocation, dict[str, Shape]]] = {}
 
     @cached_property
     def states(self) -> dict[str, ClusterState]:
-        return {name: self._project(name) for name in self.sizes}
+        return {name: self.project(name) for name in self.sizes}
 
     @cached_property
-    def own_pods(self) -> dict[str, dict[str, list[PodGroup]]]:
-        return find_own_pods(self._replicas, self.states)
+    def own_pods(self) -> OwnPods:
+        moved = any(state.pod_groups is not self.members[name].state.pod_groups for name, state in self.states.items())
+        return find_own_pods(self.replicas, self.states) if moved else self.live_pods
 
     @cached_property
     def capacity(self) -> CapacityTable:
@@ -112,7 +118,9 @@ class _ProjectedMembers:
     def _allocate(self, member: str) -> tuple[Allocation, dict[str, Shape]]:
         state, sizes = self.states[member], self.sizes[member]
         sized = {node.name: _resized(node, sizes.get(node.name, {"pods": 0})) for node in state.nodes}
-        pods = {key: each.pod for key, each in self._replicas.items() if each.entangled and each.may_go_to(member)}
+        pods = {
+            key: each.pod for key, each in self.replicas.items() if each.needs_simulation and each.may_go_to(member)
+        }
         pod_index = PodIndex(state.changed(sized, {}), templates=list(pods.values()))
         return Allocation.of(pod_index, NodeTable(state.nodes)), dict(zip(pods, pod_index.template_shapes, strict=True))
 

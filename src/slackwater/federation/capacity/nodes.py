@@ -1,4 +1,4 @@
-"""The nodes of all members side by side, so that one pass over arrays counts a replica's room in every member."""
+"""The nodes of all members in one table, so that one pass over arrays counts a workload's capacity in each."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -33,9 +33,9 @@ class CapacityTable:
         self._domains: dict[str, Domains] = {}
 
     def spare(self, replica: Replica, held: Mapping[str, Sequence[str]]) -> dict[str, int]:
-        """How many more replicas each member can take, beside those `held` on its nodes.
+        """Return how many more replicas each member can take. `held` has the node of each replica that already runs.
 
-        For an entangled replica it is only an upper bound.
+        If the replica needs a simulation, this is only an upper bound.
         """
         room = self._on_each_node(replica)
         if spread := replica.spread:

@@ -1,7 +1,4 @@
-"""One replica of a workload, as its template would make it.
-
-Finds each workload's pods in every member, in one pass over the pod groups.
-"""
+"""A workload's pod template as the scheduler would see it, and the live pods that belong to the workload."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -18,6 +15,9 @@ from slackwater.kube.quantity import Amounts
 from slackwater.kube.selectors import LabelSelector
 from slackwater.kube.state import ClusterState
 from slackwater.scheduling.shapes import Shape, hard_spreads
+
+OwnPods = dict[str, dict[str, list[PodGroup]]]  # By workload, then by member.
+_Label = tuple[str, str] | None
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Replica:
 
     @cached_property
     def shape(self) -> Shape:
-        """Of no census, so good only for the tests that look at a node alone."""
+        """A shape outside any `PodIndex`, so it cannot be used with an `Allocation`."""
         metadata = self.pod.metadata
         return Shape(
             index=-1,
@@ -55,69 +55,56 @@ class Replica:
 
     @cached_property
     def one_per(self) -> str | None:
-        """The topology key, where its only rule about other pods is the common anti-affinity: against its own."""
+        """The topology key, if its only pod constraint is a plain anti-affinity to its own pods."""
         terms = self.pod.spec.repelling_terms
         key = terms[0].topology_key if terms else ""
-        is_common = terms == (PodAffinityTerm(topology_key=key, label_selector=self.selector),)
-        return key if is_common and self._rules == 1 else None
+        is_plain = terms == (PodAffinityTerm(topology_key=key, label_selector=self.selector),)
+        return key if is_plain and self._constraint_count == 1 else None
 
     @cached_property
     def spread(self) -> SpreadConstraint | None:
-        """Where its only rule about other pods is the common spread: of its own, with the default policies."""
-        if self._rules != 1 or not (spreads := hard_spreads(self.pod.spec)):
+        """Its only pod constraint, if that is a spread of its own pods with the default node policies."""
+        if self._constraint_count != 1 or not (spreads := hard_spreads(self.pod.spec)):
             return None
         (spread,) = spreads
-        is_common = (
+        is_plain = (
             spread.label_selector == self.selector
             and self.pod.metadata.labels.keys().isdisjoint(spread.match_label_keys)
             and (spread.node_affinity_policy, spread.node_taints_policy) == ("Honor", "Ignore")
         )
-        return spread if is_common else None
+        return spread if is_plain else None
 
     @cached_property
-    def entangled(self) -> bool:
-        """Where it may go depends on other pods or on a volume, in a way that takes a simulation to tell."""
-        return bool(self._rules) and not (self.one_per or self.spread)
+    def needs_simulation(self) -> bool:
+        return bool(self._constraint_count) and not (self.one_per or self.spread)
 
     @cached_property
-    def _rules(self) -> int:
+    def _constraint_count(self) -> int:
         spec = self.pod.spec
-        kinds = (
-            spec.repelling_terms,
-            spec.attracting_terms,
-            hard_spreads(spec),
-            self.shape.host_ports,
-            spec.claim_names,
-        )
-        return sum(len(rules) for rules in kinds)
+        terms = spec.repelling_terms, spec.attracting_terms, hard_spreads(spec)
+        return sum(map(len, (*terms, self.shape.host_ports, spec.claim_names)))
 
     def may_go_to(self, member: str) -> bool:
         placement = self.workload.policy.placement
         return not placement or member in placement
 
 
-_Label = tuple[str, str] | None
-
-
-def find_own_pods(
-    replicas: Mapping[str, Replica], states: Mapping[str, ClusterState]
-) -> dict[str, dict[str, list[PodGroup]]]:
-    """By workload and member. Pods are known by the selector, since a snapshot need not list their owners."""
-    sharing: Counter[_Label] = Counter(
-        label for each in replicas.values() for label in each.selector.match_labels.items()
-    )
-    # Each selector is filed under its rarest label, so that a pod is tried against few of them.
-    filed: dict[str, dict[_Label, list[tuple[str, LabelSelector]]]] = defaultdict(lambda: defaultdict(list))
+def find_own_pods(replicas: Mapping[str, Replica], states: Mapping[str, ClusterState]) -> OwnPods:
+    """Match pods by selector, since a snapshot need not list their owners."""
+    uses = Counter[_Label](label for each in replicas.values() for label in each.selector.match_labels.items())
+    # Index each selector by its rarest label, so that a pod is matched against few selectors.
+    index: dict[str, dict[_Label, list[tuple[str, LabelSelector]]]] = defaultdict(lambda: defaultdict(list))
     for key, replica in replicas.items():
-        rarest = min(replica.selector.match_labels.items(), key=sharing.__getitem__, default=None)
-        filed[replica.workload.namespace][rarest].append((key, replica.selector))
+        rarest = min(replica.selector.match_labels.items(), key=uses.__getitem__, default=None)
+        index[replica.workload.namespace][rarest].append((key, replica.selector))
 
-    found: dict[str, dict[str, list[PodGroup]]] = {key: {} for key in replicas}
+    found: OwnPods = {key: {} for key in replicas}
     for member, state in states.items():
         for group in state.pod_groups:
-            if by_label := filed.get(group.example.metadata.namespace):
-                for each in (None, *group.example.metadata.labels.items()):
+            metadata = group.example.metadata
+            if by_label := index.get(metadata.namespace):
+                for each in (None, *metadata.labels.items()):
                     for key, selector in by_label.get(each, ()):
-                        if selector.matches(group.example.metadata.labels):
+                        if selector.matches(metadata.labels):
                             found[key].setdefault(member, []).append(group)
     return found

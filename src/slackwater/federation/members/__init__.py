@@ -1,0 +1,1 @@
+"""What is read from each member cluster, and the plan for its FederatedCluster."""

@@ -1,7 +1,4 @@
-"""One member's Deployment of a workload, and whose it is. The planner and the writer judge it alike.
-
-What the members tell of each workload: who has its Deployment, and the split last applied.
-"""
+"""A workload's live Deployments, who owns them, and the split last applied. The writer uses the same rules."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -20,17 +17,7 @@ from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, ManagedMetadata
 from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS, TRACKING_KEYS, Deployment
 
 _ARGO_LABEL = "app.kubernetes.io/instance"
-"""Argo CD's older way to claim an object. Helm charts set it too, so alone it proves nothing."""
-
-
-def reconciler_of(metadata: ManagedMetadata) -> str | None:
-    """The other reconciler that manages an object."""
-    for key, reconciler in TRACKING_KEYS.items():
-        if metadata.labels.get(key, metadata.annotations.get(key, "false")) != "false":
-            return reconciler
-    if _ARGO_LABEL in metadata.labels and any(each.manager.startswith("argocd") for each in metadata.managed_fields):
-        return "Argo CD"
-    return f"the {owner.kind} {owner.name}" if (owner := metadata.controller) else None
+"""Argo CD's legacy tracking label. Helm charts set it too, so alone it proves nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,12 +32,12 @@ class MemberDeployment:
 
     @property
     def autoscaled(self) -> bool:
-        """Its replica count is not ours."""
+        """True if something else controls `spec.replicas`."""
         return self.has_autoscaler or self.live.metadata.annotations.get(RETAIN_REPLICAS) == "true"
 
     @property
     def desired_replicas(self) -> int:
-        """The replicas that it is meant to run now: a count changed by hand is not one."""
+        """The replicas that it should run now, ignoring a manual edit."""
         return self.mark.replicas if self.mark and not self.autoscaled else self.live.spec.replicas
 
     @cached_property
@@ -79,19 +66,19 @@ class MemberDeployment:
 
 @dataclass
 class ObservedWorkload:
-    """Everything of one namespace and name, by member, whoever it belongs to."""
+    """The Deployments and notes of one namespace and name, by member, whoever owns them."""
 
     deployments: dict[str, MemberDeployment] = field(default_factory=dict)
     notes: dict[str, Split] = field(default_factory=dict)
 
     def ours(self, stack: str, split: Split) -> dict[str, MemberDeployment]:
-        """One that another reconciler has claimed since is ours no longer."""
+        """Return this stack's Deployments, except those that another reconciler has since claimed."""
         return {
             name: each for name, each in self.deployments.items() if each.is_ours(stack, split) and not each.reconciler
         }
 
     def last_split(self, stack: str, members: Mapping[str, Member]) -> Split:
-        """With serial 0 where this stack has left no trace."""
+        """Return the newest split in the marks and notes, or one with serial 0 if there is none."""
         marks = {name: each.mark for name, each in self.deployments.items() if each.mark and each.mark.stack == stack}
         splits = [*(mark.split for mark in marks.values()), *self.notes.values()]
         last = max(splits, key=lambda split: split.serial, default=Split())
@@ -121,3 +108,13 @@ def observe_workloads(members: Iterable[Member], *, stack: str) -> dict[str, Obs
             if key.startswith(NOTE_PREFIX) and (note := decode_annotation(text, Note)) and note.stack == stack:
                 observed[note.workload].notes[member.name] = note.split
     return dict(observed)
+
+
+def reconciler_of(metadata: ManagedMetadata) -> str | None:
+    """Return the name of another reconciler that manages the object."""
+    for key, reconciler in TRACKING_KEYS.items():
+        if metadata.labels.get(key, metadata.annotations.get(key, "false")) != "false":
+            return reconciler
+    if _ARGO_LABEL in metadata.labels and any(each.manager.startswith("argocd") for each in metadata.managed_fields):
+        return "Argo CD"
+    return f"the {owner.kind} {owner.name}" if (owner := metadata.controller) else None

@@ -1,9 +1,4 @@
-"""A member as the planner sees it: its declaration, its FederatedCluster and what was read from it.
-
-A member's pods in groups that federation cannot tell apart, so that nothing later works pod by pod.
-
-What a member has and has left: the figures behind `status.resources` and the weights.
-"""
+"""A member cluster as the planner sees it, and the summary of its resources behind its status and its weight."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -31,11 +26,9 @@ _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    sizes: dict[str, Amounts]
-    """Each node's allocatable, with this plan's Mid values and the plugins' figures."""
+    sizes: dict[str, Amounts]  # Each node's allocatable, with this plan's Mid values and the plugins' resources.
     schedulable_nodes: int
-    places: Collection[str]
-    """Where a pod must be to count: on a counted node, or on "" while it is unbound."""
+    places: Collection[str]  # The nodes whose pods count: the schedulable ones, and "" for unbound pods.
     allocatable: Amounts
     available: Amounts
     by_plugin: dict[str, Amounts]
@@ -52,27 +45,62 @@ class Summary:
         return {name: _quantities(totals) for name, totals in self.by_plugin.items()}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    cluster: Cluster
+    state: ClusterState  # Empty for an unreachable member.
+    unreachable: Unreachable | None
+    summary: Summary | None
+    federated: FederatedCluster | None
+
+    @cached_property
+    def name(self) -> str:
+        return self.cluster.name
+
+    @cached_property
+    def mark(self) -> MemberMark | None:
+        return MemberMark.read(self.federated) if self.federated else None
+
+    @cached_property
+    def labels(self) -> Mapping[str, str]:
+        """The labels that policies select by, as they will be once this plan is applied."""
+        live = self.federated.metadata.labels if self.federated else {}
+        ours, found = (self.mark.labels, self.mark.found) if self.mark else ({}, {})
+        others = {key: value for key, value in live.items() if key not in ours}
+        return others | {key: found[key] for key in ours if key in found} | self.cluster.labels
+
+    @cached_property
+    def namespaces(self) -> Collection[str]:
+        """Empty if the snapshot lists no Namespaces, in which case any of them may exist."""
+        return self.state.by_key(NAMESPACES)
+
+
+def member_kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
+    """Deployments are read even when none is declared: one that has just left git must still be found."""
+    plugin_kinds = [kind for plugin in running_plugins(declaration, cluster).values() for kind in plugin.kinds]
+    return tuple(dict.fromkeys([NODES, PODS, NAMESPACES, DEPLOYMENTS, AUTOSCALERS, *plugin_kinds]))
+
+
 def summarise(
     cluster: Cluster, state: ClusterState, *, plugins: Mapping[str, ResourcePlugin], mid: Mapping[str, Amounts]
 ) -> Summary:
     warnings: list[str] = []
-    keys = [pool.keys for pool in cluster.pools]
-    own_taints = {key for each in keys for key in each.taint_keys}
-    sizes = _readable({node.name: node.status.allocatable for node in state.nodes}, "its allocatable", warnings)
-    counted = {node.name for node in state.nodes if node.name in sizes and _is_counted(node, own_taints)}
+    own_taints = {key for pool in cluster.pools for key in pool.keys.taint_keys}
+    sizes = _parse_amounts({node.name: node.status.allocatable for node in state.nodes}, "its allocatable", warnings)
+    schedulable = {node.name for node in state.nodes if node.name in sizes and _is_schedulable(node, own_taints)}
     for name in mid.keys() & sizes.keys():
         sizes[name] = _without(sizes[name], _MID_RESOURCES) | mid[name]
     by_plugin = {}
     for name, plugin in plugins.items():
         figures = _plugin_figures(name, plugin, state, nodes=sizes, warnings=warnings)
-        by_plugin[name] = _total(figures.get(node, {}) for node in counted)
+        by_plugin[name] = _total(figures.get(node, {}) for node in schedulable)
         sizes = {node: _without(own, by_plugin[name]) | figures.get(node, {}) for node, own in sizes.items()}
-    allocatable = _without(_total(sizes[node] for node in counted), ("pods",))
-    places = counted | {""}
+    allocatable = _without(_total(sizes[node] for node in schedulable), ("pods",))
+    places = schedulable | {""}
     taken = requested(state.pod_groups, places)
     return Summary(
         sizes={node: {"pods": _KUBELET_MAX_PODS} | size for node, size in sizes.items()},
-        schedulable_nodes=len(counted),
+        schedulable_nodes=len(schedulable),
         places=places,
         allocatable=allocatable,
         available={resource: amount - taken.get(resource, 0) for resource, amount in allocatable.items()},
@@ -81,7 +109,7 @@ def summarise(
     )
 
 
-def _is_counted(node: Node, own_taints: Collection[str]) -> bool:
+def _is_schedulable(node: Node, own_taints: Collection[str]) -> bool:
     foreign = (taint for taint in node.spec.taints if taint.key not in own_taints and not taint.key.startswith(PREFIX))
     return node.ready and not node.spec.unschedulable and not any(taint.repels for taint in foreign)
 
@@ -95,10 +123,10 @@ def _plugin_figures(
         warnings.append(f"the plugin {name} failed, so its resources count as none: {error!r}")
         return {}
     figures = {node: reported[node] for node in nodes if node in reported}
-    return _readable(figures, f"what the plugin {name} reports", warnings)
+    return _parse_amounts(figures, f"what the plugin {name} reports", warnings)
 
 
-def _readable(figures: Mapping[str, object], what: str, warnings: list[str]) -> dict[str, Amounts]:
+def _parse_amounts(figures: Mapping[str, object], what: str, warnings: list[str]) -> dict[str, Amounts]:
     readable: dict[str, Amounts] = {}
     for node, figure in figures.items():
         try:
@@ -125,40 +153,3 @@ def _without(figures: Amounts, resources: Collection[str]) -> Amounts:
 
 def _quantities(figures: Amounts) -> dict[str, str]:
     return {resource: format_amount(resource, figures[resource]) for resource in sorted(figures)}
-
-
-def member_kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
-    """Deployments are read even when none is declared: one that has just left git must still be found."""
-    plugin_kinds = [kind for plugin in running_plugins(declaration, cluster).values() for kind in plugin.kinds]
-    return tuple(dict.fromkeys([NODES, PODS, NAMESPACES, DEPLOYMENTS, AUTOSCALERS, *plugin_kinds]))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Member:
-    cluster: Cluster
-    state: ClusterState
-    """Empty for a member that could not be read."""
-    unreachable: Unreachable | None
-    summary: Summary | None
-    federated: FederatedCluster | None
-
-    @cached_property
-    def name(self) -> str:
-        return self.cluster.name
-
-    @cached_property
-    def mark(self) -> MemberMark | None:
-        return MemberMark.read(self.federated) if self.federated else None
-
-    @cached_property
-    def labels(self) -> Mapping[str, str]:
-        """The labels that policies select by, as they will be once this plan is applied."""
-        live = self.federated.metadata.labels if self.federated else {}
-        ours, found = (self.mark.labels, self.mark.found) if self.mark else ({}, {})
-        others = {key: value for key, value in live.items() if key not in ours}
-        return others | {key: found[key] for key in ours if key in found} | self.cluster.labels
-
-    @cached_property
-    def namespaces(self) -> Collection[str]:
-        """Empty where the snapshot lists none, which says nothing about which exist."""
-        return self.state.by_key(NAMESPACES)

@@ -1,6 +1,6 @@
 """Plans a member's FederatedCluster: the labels, the plugins annotation, and the status where that is ours."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 
 import msgspec
@@ -19,11 +19,9 @@ from slackwater.kube.objects import FIELD_MANAGER, ManagedMetadata
 
 def plan_member(member: Member, declaration: Declaration, *, host_was_read: bool, now: datetime) -> MemberPlan:
     summary, live, stack = member.summary, member.federated, declaration.stack
-    plan = (
-        MemberPlan(resources=summary.resources(), plugins=summary.plugin_totals(), warnings=summary.warnings)
-        if summary
-        else MemberPlan(resources=None)
-    )
+    plan = MemberPlan(resources=None)
+    if summary:
+        plan = MemberPlan(resources=summary.resources(), plugins=summary.plugin_totals(), warnings=summary.warnings)
     if declaration.host_context is None or not host_was_read:
         return plan
     if live is None:
@@ -72,7 +70,7 @@ def _next_mark(member: Member, live: ManagedMetadata, *, stack: str) -> MemberMa
     )
 
 
-def _metadata_changes(live: FederatedCluster, last: MemberMark | None, mark: MemberMark) -> Iterator[Change]:
+def _metadata_changes(live: FederatedCluster, last: MemberMark | None, mark: MemberMark) -> list[Change]:
     def change(field: str, key: str, old: str | None, new: str | None, *, edited: bool) -> Change:
         return Change(
             kind=FEDERATED_CLUSTERS.name,
@@ -86,25 +84,21 @@ def _metadata_changes(live: FederatedCluster, last: MemberMark | None, mark: Mem
         )
 
     applied: Mapping[str, str] = last.labels if last else {}
-    annotations, found = live.metadata.annotations, []
+    annotations, changes = live.metadata.annotations, []
     for key in sorted({*applied, *mark.labels}):
         old, new = live.metadata.labels.get(key), mark.labels.get(key, last.found.get(key) if last else None)
         if old != new:
-            found.append(change("labels", key, old, new, edited=key in applied and old != applied[key]))
-    listed = _listed_plugins(annotations.get(PLUGINS_ANNOTATION, "[]"))
+            changes.append(change("labels", key, old, new, edited=key in applied and old != applied[key]))
+    listed = decode_annotation(annotations.get(PLUGINS_ANNOTATION) or "[]", tuple[str, ...])
     if listed != mark.plugins:
         old, new = annotations.get(PLUGINS_ANNOTATION), _plugin_list(mark.plugins)
         edited = last is not None and listed != last.plugins
-        found.append(change("annotations", PLUGINS_ANNOTATION, old, new, edited=edited))
-    yield from found
-    # An object that we never marked, and that is right already, is taken as it is.
-    if not found and last != mark and (last or REVISION in annotations):
-        yield change("annotations", MEMBER_MARK, last.digest if last else None, mark.digest, edited=last is None)
+        changes.append(change("annotations", PLUGINS_ANNOTATION, old, new, edited=edited))
+    # An unmarked object that is already correct needs no write.
+    if not changes and last != mark and (last or REVISION in annotations):
+        return [change("annotations", MEMBER_MARK, last.digest if last else None, mark.digest, edited=last is None)]
+    return changes
 
 
 def _plugin_list(plugins: tuple[str, ...]) -> str:
     return msgspec.json.encode(plugins).decode()
-
-
-def _listed_plugins(annotation: str) -> tuple[str, ...] | None:
-    return decode_annotation(annotation or "[]", tuple[str, ...])

@@ -1,4 +1,4 @@
-"""A FederatedCluster's status, which we write only where KubeAdmiral's own controller does not."""
+"""Plans a FederatedCluster's status, which we write only if KubeAdmiral's own controller does not."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,10 +13,9 @@ from slackwater.federation.model.plan import Resources
 from slackwater.federation.plugins import KATALYST
 from slackwater.kube.quantity import Quantity, QuantityError, milli
 
-_SIGNATURE = "Slackwater: "
-"""Starts the message of our conditions, which tells them from KubeAdmiral's even without managedFields."""
+_SIGNATURE = "Slackwater: "  # Marks our conditions' messages, to tell them from KubeAdmiral's without managedFields.
 _MISSED_PROBES = 3
-_LEAST_PATIENCE = 300.0
+_MIN_TIMEOUT_SECONDS = 300.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +26,18 @@ class StatusPlan:
     warnings: tuple[str, ...] = ()
 
 
+def plan_status(
+    member: Member, live: FederatedCluster, declaration: Declaration, *, resources: Resources | None, now: datetime
+) -> StatusPlan:
+    if kept_up_by_kubeadmiral(live, period=declaration.cluster_health_check_period, now=now):
+        return StatusPlan(warnings=tuple(_missing_cnr_figures(member, live)))
+    ready = resources is not None
+    changes = [*_condition_changes(live, ready=ready), *(_resource_changes(live, resources) if resources else ())]
+    return StatusPlan(ready=ready, resources=resources or _last_written(live), changes=tuple(changes))
+
+
 def conditions(*, ready: bool) -> tuple[ClusterCondition, ...]:
-    """With KubeAdmiral's statuses and reasons, which its other controllers and users' scripts read."""
+    """Use KubeAdmiral's statuses and reasons, which its other controllers and users' scripts read."""
     message = _SIGNATURE + ("the cluster was read" if ready else "the cluster could not be read")
     rows = (
         [("Ready", "True", "ClusterReady"), ("Offline", "False", "ClusterReachable")]
@@ -42,28 +51,17 @@ def status_is_ours(live: FederatedCluster) -> bool:
     return any(condition.message.startswith(_SIGNATURE) for condition in live.status.conditions)
 
 
-def plan_status(
-    member: Member, live: FederatedCluster, declaration: Declaration, *, resources: Resources | None, now: datetime
-) -> StatusPlan:
-    if kept_up_by_kubeadmiral(live, period=declaration.cluster_health_check_period, now=now):
-        return StatusPlan(warnings=tuple(_missing_cnr_figures(member, live)))
-    ready = resources is not None
-    changes = [*_condition_changes(live, ready=ready), *(_resource_changes(live, resources) if resources else ())]
-    return StatusPlan(ready=ready, resources=resources or _last_written(live), changes=tuple(changes))
-
-
 def kept_up_by_kubeadmiral(live: FederatedCluster, *, period: float, now: datetime) -> bool:
     ready = live.status.condition("Ready")
     if ready is None or ready.last_probe_time is None or ready.message.startswith(_SIGNATURE):
         return False
     probed = ready.last_probe_time if ready.last_probe_time.tzinfo else ready.last_probe_time.replace(tzinfo=UTC)
-    return (now - probed).total_seconds() <= max(_MISSED_PROBES * period, _LEAST_PATIENCE)
+    return (now - probed).total_seconds() <= max(_MISSED_PROBES * period, _MIN_TIMEOUT_SECONDS)
 
 
 def _missing_cnr_figures(member: Member, live: FederatedCluster) -> Iterator[str]:
-    asked = KATALYST in member.cluster.resource_plugins and KATALYST in live.metadata.annotations.get(
-        PLUGINS_ANNOTATION, ""
-    )
+    annotation = live.metadata.annotations.get(PLUGINS_ANNOTATION, "")
+    asked = KATALYST in member.cluster.resource_plugins and KATALYST in annotation
     if asked and KATALYST_RESOURCES.isdisjoint(live.status.resources.allocatable):
         yield (
             "KubeAdmiral keeps this member's status up, and no CNR figures follow the annotation: "
@@ -86,8 +84,7 @@ def _condition_changes(live: FederatedCluster, *, ready: bool) -> Iterator[Chang
     for wanted in conditions(ready=ready):
         found = live.status.condition(wanted.type)
         if found is None or found.status != wanted.status:
-            old = found.status if found else None
-            yield _change(live, ("conditions", wanted.type), old, wanted.status)
+            yield _change(live, ("conditions", wanted.type), found.status if found else None, wanted.status)
 
 
 def _resource_changes(live: FederatedCluster, wanted: Resources) -> Iterator[Change]:
@@ -95,10 +92,8 @@ def _resource_changes(live: FederatedCluster, wanted: Resources) -> Iterator[Cha
     if written.schedulable_nodes != wanted.schedulable_nodes:
         path = ("resources", "schedulableNodes")
         yield _change(live, path, written.schedulable_nodes, str(wanted.schedulable_nodes))
-    for field, old, new in (
-        ("allocatable", written.allocatable, wanted.allocatable),
-        ("available", written.available, wanted.available),
-    ):
+    for field in ("allocatable", "available"):
+        old, new = getattr(written, field), getattr(wanted, field)
         for name in sorted({*old, *new}):
             if _value(old.get(name)) != _value(new.get(name)):
                 yield _change(live, ("resources", field, name), old.get(name), new.get(name))

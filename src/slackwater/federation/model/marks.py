@@ -1,4 +1,4 @@
-"""The planner's memory: annotations that say what was last applied, and by which stack."""
+"""The annotations that record what was last applied, and by which stack."""
 
 import hashlib
 from collections.abc import Mapping
@@ -14,8 +14,7 @@ from slackwater.kube.objects import PREFIX
 MEMBER_MARK = f"{PREFIX}member"
 WORKLOAD_MARK = f"{PREFIX}workload"
 NOTE_PREFIX = f"{PREFIX}split-"
-NOTE_NAMESPACE = "default"
-"""A witness keeps its notes on this Namespace, which every cluster has and nobody can delete."""
+NOTE_NAMESPACE = "default"  # Holds a witness's notes. Every cluster has it, and it cannot be deleted.
 
 _DIGEST_ROUNDS = 1000
 
@@ -38,13 +37,14 @@ class WorkloadMark(FederationMark, frozen=True, kw_only=True):
 
     member: str
     digest: str
-    replicas: int
-    """As last applied here. While replicas move away it is more than the share."""
+    replicas: int  # As last applied here. It exceeds the share while replicas move away.
     adopted: bool
     split: Split
 
 
 class Note(FederationMark, frozen=True, kw_only=True):
+    """A copy of a split, kept in a second member (the witness) when only one member has the Deployment."""
+
     workload: str
     split: Split
 

@@ -1,7 +1,4 @@
-"""What the federation planner returns.
-
-What the writers are to bring about. Goals are kept in Pulumi's state, so they hold no pods, times or reasons.
-"""
+"""What the federation planner returns. Goals go into Pulumi's state, so they hold no pods, times or reasons."""
 
 from typing import Any
 
@@ -24,18 +21,13 @@ class Resources(Value, frozen=True, kw_only=True):
 
 class MemberGoal(Value, frozen=True, kw_only=True):
     stack: str
-    host: str
-    """The host's kubeconfig context."""
+    host: str  # The host's kubeconfig context.
     member: str
-    labels: tuple[str, ...] = ()
-    """The keys of the labels that are ours."""
-    found: dict[str, str] = {}
-    """What those labels and the plugins annotation held before we set them, to be put back."""
-    ready: bool | None = None
-    """`None` while KubeAdmiral's controller keeps the status up, which is then not ours to write."""
+    labels: tuple[str, ...] = ()  # The keys of the labels that we own.
+    found: dict[str, str] = {}  # Earlier values of those labels and the plugins annotation, to restore.
+    ready: bool | None = None  # None while KubeAdmiral's controller maintains the status.
     resources: Resources | None = None
-    pending: tuple[str, ...] = ()
-    """The fields that need a write."""
+    pending: tuple[str, ...] = ()  # The fields that need a write.
 
 
 class Split(Value, frozen=True, kw_only=True):
@@ -43,14 +35,10 @@ class Split(Value, frozen=True, kw_only=True):
 
     serial: int = 0
     total: int = 0
-    basis: str = ""
-    """A digest of the policy and the pod's requests."""
-    shares: dict[str, int] = {}
-    """For each member that is to have the Deployment."""
-    receivers: dict[str, int] = {}
-    """The members that grow while another shrinks, and what each had before."""
-    adopted: tuple[str, ...] = ()
-    """The members whose Deployment was there before us."""
+    basis: str = ""  # A digest of the policy and the pod's requests.
+    shares: dict[str, int] = {}  # For each member that is to have the Deployment.
+    receivers: dict[str, int] = {}  # The members that grow while another shrinks, and their earlier counts.
+    adopted: tuple[str, ...] = ()  # The members whose Deployment existed before we managed it.
 
 
 class Step(Value, frozen=True, kw_only=True):
@@ -58,23 +46,20 @@ class Step(Value, frozen=True, kw_only=True):
 
     context: str
     deployment: bool = False
-    note: bool = False
-    """The copy of the split that a witness keeps."""
+    note: bool = False  # The witness's copy of the split.
 
 
 class WorkloadGoal(Value, frozen=True, kw_only=True):
     stack: str
     namespace: str
     name: str
-    deployment: dict[str, Any] = {}
-    """The manifest, without `spec.replicas`. Empty for a workload that has left git."""
+    deployment: dict[str, Any] = {}  # The manifest without spec.replicas. Empty once it has left git.
     digest: str = ""
     adopt: bool = False
     replicas: dict[str, int] = {}
-    """As a goal, the split's shares. As achieved, also what members still run for a receiver that is not ready."""
+    """The split's shares. A writer's result also includes replicas kept for a receiver that is not ready."""
     split: Split = Split()
-    witness: str | None = None
-    """Where only one member has the Deployment, the other member that keeps a copy of the split."""
+    witness: str | None = None  # The member that keeps a note of the split, if only one has the Deployment.
     contexts: dict[str, str] = {}
     pending: dict[str, Step] = {}
 
@@ -84,7 +69,7 @@ class WorkloadGoal(Value, frozen=True, kw_only=True):
 
 
 class MemberPatch(Value, frozen=True, kw_only=True):
-    """The metadata that is ours on a FederatedCluster."""
+    """The labels and annotations that we own on a FederatedCluster."""
 
     uid: str
     labels: dict[str, str]
@@ -92,10 +77,8 @@ class MemberPatch(Value, frozen=True, kw_only=True):
 
 
 class MemberPlan(Value, frozen=True, kw_only=True):
-    resources: Resources | None
-    """`None` for a member that could not be read."""
-    plugins: dict[str, dict[str, str]] = {}
-    """What each running plugin adds to `resources`: its totals over the counted nodes."""
+    resources: Resources | None  # None for an unreachable member.
+    plugins: dict[str, dict[str, str]] = {}  # Each plugin's part of `resources`.
     changes: tuple[Change, ...] = ()
     warnings: tuple[str, ...] = ()
     patch: MemberPatch | None = None
@@ -103,12 +86,11 @@ class MemberPlan(Value, frozen=True, kw_only=True):
 
 
 class Objection(Value, frozen=True, kw_only=True):
-    """One filter's verdict against one member."""
+    """Why one member fails one filter."""
 
     filter: str
     reason: str
-    evicts: bool = True
-    """Otherwise a member that already runs the workload keeps what it has."""
+    evicts: bool = True  # If false, a member that already runs the workload keeps its replicas.
 
 
 class Reasoning(Value, frozen=True, kw_only=True):
@@ -118,12 +100,9 @@ class Reasoning(Value, frozen=True, kw_only=True):
     divided: bool = True
     method: str = ""
     objections: dict[str, tuple[Objection, ...]] = {}
-    figures: dict[str, tuple[int, int]] = {}
-    """Each member's available and allocatable, in whole units."""
-    bounds: dict[str, tuple[int, int | None]] = {}
-    """The policy's minimum and maximum, where it sets either."""
-    room: dict[str, int] = {}
-    """The replicas that a member's nodes can hold, where that limited its share."""
+    figures: dict[str, tuple[int, int]] = {}  # Each member's available and allocatable, in whole units.
+    bounds: dict[str, tuple[int, int | None]] = {}  # The policy's minimum and maximum, if it sets either.
+    room: dict[str, int] = {}  # How many replicas a member can hold, if that limited its share.
     current: dict[str, int] = {}
     autoscaled: tuple[str, ...] = ()
 
@@ -131,15 +110,13 @@ class Reasoning(Value, frozen=True, kw_only=True):
 class WorkloadPlan(Value, frozen=True, kw_only=True):
     split_by: str
     weights: dict[str, int]
-    replicas: dict[str, int]
-    """Once every move is complete. A member that is not to have the Deployment is left out."""
+    replicas: dict[str, int]  # After all moves. Only members that are to have the Deployment are listed.
     filtered: dict[str, str]
     changes: tuple[Change, ...] = ()
     warnings: tuple[str, ...] = ()
     refusals: tuple[Refusal, ...] = ()
     errors: tuple[str, ...] = ()
-    removed: bool = False
-    """This stack applied it, and git no longer declares it."""
+    removed: bool = False  # This stack applied it, and git no longer declares it.
     goal: WorkloadGoal
     reasoning: Reasoning = Reasoning()
 

@@ -1,0 +1,1 @@
+"""Chooses a workload's members (`select`) and their replica counts (`shares`)."""

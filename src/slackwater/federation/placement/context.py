@@ -1,7 +1,4 @@
-"""Everything that bears on one workload's split.
-
-What all workloads of one plan share. Many have one policy or one resource, so those answers are kept.
-"""
+"""The inputs to placement: `MemberSet` for the whole plan, and `PlacementContext` for one workload."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,12 +24,13 @@ Objections = Mapping[str, tuple[Objection, ...]]
 
 class Weighed(NamedTuple):
     weights: dict[str, int]
-    figures: dict[str, tuple[int, int]]
-    """Available and allocatable, in whole units."""
+    figures: dict[str, tuple[int, int]]  # Available and allocatable, in whole units.
 
 
 @dataclass(frozen=True, kw_only=True)
 class MemberSet:
+    """Caches filter results and weights, since many workloads share a policy or a resource."""
+
     stack: str
     members: Mapping[str, Member]
     estimators: Estimators
@@ -46,8 +44,11 @@ class MemberSet:
     def unreachable(self) -> frozenset[str]:
         return frozenset(name for name, member in self.members.items() if member.summary is None)
 
+    def contexts(self, *names: str | None) -> dict[str, str]:
+        return {name: self.members[name].cluster.context for name in sorted(self.members.keys() & names) if name}
+
     def objections(self, policy: Policy, *, needs_katalyst: bool) -> Objections:
-        """For every member, the filters that it fails."""
+        """Return the filters that each member fails."""
         key = msgspec.json.encode(policy), needs_katalyst
         if key not in self._objections:
             self._objections[key] = {
@@ -72,7 +73,7 @@ class MemberSet:
         return whole_units(resource, available), whole_units(resource, allocatable)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PlacementContext:
     member_set: MemberSet
     replica: Replica
@@ -84,16 +85,20 @@ class PlacementContext:
         return self.replica.workload
 
     @cached_property
+    def policy(self) -> Policy:
+        return self.workload.policy
+
+    @cached_property
     def resource(self) -> str:
         return resource_to_split_by(self.replica.requests, katalyst=self.member_set.katalyst)
 
     @cached_property
     def weights_are_given(self) -> bool:
-        return any(preferences.weight is not None for preferences in self.workload.policy.placement.values())
+        return any(preferences.weight is not None for preferences in self.policy.placement.values())
 
     @cached_property
     def basis(self) -> str:
-        return digest([self.workload.policy, self.replica.requests])
+        return digest([self.policy, self.replica.requests])
 
     @cached_property
     def last(self) -> Split:
@@ -105,7 +110,7 @@ class PlacementContext:
 
     @cached_property
     def current(self) -> dict[str, int]:
-        """The split last applied, and what runs already where we are to adopt it."""
+        """The split last applied, plus the replicas of Deployments that will be adopted."""
         return {member: count for member, count in self._counts.items() if member in self.member_set.members}
 
     @cached_property
@@ -114,12 +119,12 @@ class PlacementContext:
         if self.workload.replicas is not None:
             return self.workload.replicas
         if self._counts:
-            return sum(self._counts.values()) if self.workload.policy.divide else max(self._counts.values())
+            return sum(self._counts.values()) if self.policy.divide else max(self._counts.values())
         return 0 if self.observed.deployments or self.last.serial else 1
 
     @cached_property
     def scaled(self) -> dict[str, int]:
-        """Where git gives no count, the members' live ones. A move that is under way, or was cut short, goes first."""
+        """The live replica counts, if git declares none. A member with an unfinished move is left out."""
         if self.workload.replicas is not None:
             return {}
         return {
@@ -143,18 +148,16 @@ class PlacementContext:
         return split.basis != self.basis or self.workload.replicas not in (None, split.total)
 
     @cached_property
-    def fresh(self) -> bool:
-        """Whether replicas may move for the weights' sake."""
-        return self.member_set.rebalance or (
-            self.is_redeclared(self.last) and not self.workload.policy.avoid_disruption
-        )
+    def may_rebalance(self) -> bool:
+        """True if running replicas may be moved to match the weights."""
+        return self.member_set.rebalance or (self.is_redeclared(self.last) and not self.policy.avoid_disruption)
 
     def refusal(self, member: str) -> Refusal | None:
         deployed = self.observed.deployments.get(member)
         return deployed.refusal(self.member_set.stack, self.last, adopt=self.workload.adopt) if deployed else None
 
     def weighed(self, members: Sequence[str]) -> Weighed:
-        """By the members' figures, in which what the workload's own pods take counts as available."""
+        """Weigh the members, counting the requests of the workload's own pods as available."""
         return self.member_set.weighed(members, self.resource, taken=self._taken)
 
     @cached_property
@@ -167,11 +170,11 @@ class PlacementContext:
         }
 
     def room(self, member: str, enough: int) -> int:
-        """The replicas that the member's nodes can hold, those on them included. It may stop counting at `enough`."""
+        """Return how many replicas fit, including those that already run. Counting may stop at `enough`."""
         if member in self.member_set.unreachable:
             return self.current.get(member, 0)
-        return self._room.count(member, enough)
+        return self._estimator.count(member, enough)
 
     @cached_property
-    def _room(self) -> ReplicaEstimator:
+    def _estimator(self) -> ReplicaEstimator:
         return self.member_set.estimators.of(self.replica)

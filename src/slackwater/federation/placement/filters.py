@@ -1,4 +1,4 @@
-"""Which members a workload may go to, under the names of KubeAdmiral's filters."""
+"""The filters that exclude a member from a workload, named as in KubeAdmiral."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ _NO_KATALYST = Objection(filter=KATALYST_RESOURCES_EXIST, reason="it has no Kata
 
 
 def objections_to(member: Member, policy: Policy, *, needs_katalyst: bool) -> Iterator[Objection]:
-    """Every filter that the member fails, in the order of `FILTERS`."""
+    """Yield each filter that the member fails, in the order of `FILTERS`."""
     if policy.placement and member.name not in policy.placement:
         yield _NOT_PLACED
     if policy.cluster_selector and not has_labels(member.labels, policy.cluster_selector):

@@ -1,4 +1,4 @@
-"""Each chosen member's share of a workload's replicas."""
+"""Computes each chosen member's share of a workload's replicas, and explains the result."""
 
 from collections.abc import Iterator
 from operator import itemgetter
@@ -10,25 +10,24 @@ from slackwater.federation.placement.webster import Division, ReplicaBounds, app
 
 def share_out(context: PlacementContext, choice: Choice) -> Division:
     workload = context.workload
-    limits = _limits(context, choice)
+    bounds = _bounds(context, choice)
     if not workload.policy.divide:
         kept_counts = context.current if workload.replicas is None else {}
-        return Division({member: kept_counts.get(member, each.most) for member, each in limits.items()})
-    division = divide(context.total, choice.weights, limits, room=context.room, workload=workload.key)
-    if not (context.fresh and context.current):
+        return Division({member: kept_counts.get(member, each.most) for member, each in bounds.items()})
+    division = divide(context.total, choice.weights, bounds, room=context.room, workload=workload.key)
+    if not (context.may_rebalance and context.current):
         return division
-    for member, each in limits.items():
+    for member, each in bounds.items():
         kept = division.shares[member]
-        limits[member] = (
-            ReplicaBounds(least=kept, most=kept, fixed=True) if member in choice.objections else each._replace(keep=0)
-        )
-    return divide(context.total, choice.weights, limits, room=context.room, workload=workload.key)
+        is_frozen = member in choice.objections
+        bounds[member] = ReplicaBounds(least=kept, most=kept, fixed=True) if is_frozen else each._replace(keep=0)
+    return divide(context.total, choice.weights, bounds, room=context.room, workload=workload.key)
 
 
 def unplaced(context: PlacementContext, choice: Choice, division: Division) -> str | None:
-    """The error for replicas that no member may take, with each member's reason."""
+    """Return the error for replicas that no member may take, with the reason for each member."""
     total = context.total
-    placed = sum(division.shares.values()) if context.workload.policy.divide or not division.shares else total
+    placed = sum(division.shares.values()) if context.policy.divide or not division.shares else total
     if placed >= total:
         return None
     reasons = "; ".join(f"{member}: {_why_no_more(member, context, choice)}" for member in context.member_set.members)
@@ -36,15 +35,12 @@ def unplaced(context: PlacementContext, choice: Choice, division: Division) -> s
 
 
 def method(context: PlacementContext, division: Division) -> str:
-    workload, had = context.workload, sum(context.current.values())
-    if not workload.policy.divide:
+    had = sum(context.current.values())
+    if not context.policy.divide:
         return "each chosen member gets the full count"
-    if context.fresh or not context.current:
+    if context.may_rebalance or not context.current:
         return "a fresh split by Webster's method"
-    if (
-        all(division.shares.get(member, 0) == count for member, count in context.current.items())
-        and had == context.total
-    ):
+    if had == context.total and all(division.shares.get(name, 0) == count for name, count in context.current.items()):
         return "the split last applied stays, however the weights have moved"
     if had == context.total:
         return "only the replicas that the filters or bounds displace are moved, by Webster's method"
@@ -53,7 +49,7 @@ def method(context: PlacementContext, division: Division) -> str:
 
 
 def share_warnings(context: PlacementContext, choice: Choice, division: Division) -> Iterator[str]:
-    workload, shares, unreachable = context.workload, division.shares, context.member_set.unreachable
+    policy, shares, unreachable = context.policy, division.shares, context.member_set.unreachable
     for member, share in filter(itemgetter(1), shares.items()):
         if member in choice.objections:
             objection = choice.objections[member][-1 if member in unreachable else 0]
@@ -62,37 +58,36 @@ def share_warnings(context: PlacementContext, choice: Choice, division: Division
         running = deployed.live.status.available_replicas if deployed else 0
         if share > running and not (deployed and deployed.autoscaled) and (room := context.room(member, share)) < share:
             yield f"{member} has room for {room} of its {share} replicas; the other {share - room} will wait there"
-    if not workload.policy.divide:
+    if not policy.divide:
         return
     if (excess := sum(shares.values()) - context.total) > 0:
         yield f"{excess} replicas more than declared stay until their member can be reached"
-    minimums = sum(each.min_replicas for member, each in workload.policy.placement.items() if member in shares)
+    minimums = sum(each.min_replicas for member, each in policy.placement.items() if member in shares)
     if minimums > context.total > 0:
         yield f"the minimums add up to {minimums}, more than its {context.total} replicas, so not all are met"
     if context.last.basis not in ("", context.basis) and _ignores_weights(context, choice, division):
         yield "the policy's weights give another split, but replicas are not moved for that; --rebalance moves them"
 
 
-def _limits(context: PlacementContext, choice: Choice) -> dict[str, ReplicaBounds]:
-    # In a large fleet, most members are alike in having no limit of their own.
-    limits = dict.fromkeys(choice.weights, ReplicaBounds(least=0, most=context.total))
-    for member in limits.keys() & {*context.current, *context.workload.policy.placement, *choice.objections}:
+def _bounds(context: PlacementContext, choice: Choice) -> dict[str, ReplicaBounds]:
+    # In a large fleet, most members have no bounds of their own.
+    bounds = dict.fromkeys(choice.weights, ReplicaBounds(least=0, most=context.total))
+    for member in bounds.keys() & {*context.current, *context.policy.placement, *choice.objections}:
         has = context.current.get(member, 0)
         if member in context.member_set.unreachable:
-            limits[member] = ReplicaBounds(least=has, most=has, fixed=True)
+            bounds[member] = ReplicaBounds(least=has, most=has, fixed=True)
         else:
             most = most_for(member, context, closed=member in choice.objections)
-            limits[member] = ReplicaBounds(
-                least=min(most, preferences_for(member, context).min_replicas), most=most, keep=has
-            )
-    return limits
+            least = min(most, preferences_for(member, context).min_replicas)
+            bounds[member] = ReplicaBounds(least=least, most=most, keep=has)
+    return bounds
 
 
 def _ignores_weights(context: PlacementContext, choice: Choice, division: Division) -> bool:
-    if context.fresh or not context.weights_are_given:
+    if context.may_rebalance or not context.weights_are_given:
         return False
-    limits = _limits(context, choice)
-    least, most = ({member: getattr(each, bound) for member, each in limits.items()} for bound in ("least", "most"))
+    bounds = _bounds(context, choice)
+    least, most = ({member: getattr(each, bound) for member, each in bounds.items()} for bound in ("least", "most"))
     workload = context.workload
     return division.shares != apportion(context.total, choice.weights, least=least, most=most, workload=workload.key)
 

@@ -1,9 +1,7 @@
-"""Webster's method of apportionment, within bounds.
+"""Divides replicas between members by Webster's method, within their bounds and their capacity.
 
 Replicas are handed out in one fixed order, each to the member with the highest weight / (2 * replicas + 1). So a
 higher total never shrinks a member, and a minimum is a bound rather than a head start.
-
-Divides replicas among members: within their bounds, keeping what they have, and where there is room.
 """
 
 import hashlib
@@ -15,9 +13,68 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 Counts = Mapping[str, int]
+Room = Callable[[str, int], int]  # How many replicas a member can hold. It may stop counting at the number given.
 
-_ONE_BY_ONE = 16
-"""Beyond this many replicas for each member, a search finds most of the answer first."""
+_ONE_BY_ONE = 16  # Above this many replicas per member, a binary search places most of them first.
+
+
+class ReplicaBounds(NamedTuple):
+    least: int
+    most: int
+    keep: int = 0  # Its current replicas, which it loses only if the total or the bounds require it.
+    fixed: bool = False  # It gets exactly `least`, whatever the total.
+
+
+@dataclass(frozen=True)
+class Division:
+    shares: dict[str, int]  # These add up to the total unless the bounds prevent it.
+    room: dict[str, int] = field(default_factory=dict)  # Each member's capacity, if any member had too little.
+
+
+def divide(total: int, weights: Counts, bounds: Mapping[str, ReplicaBounds], *, room: Room, workload: str) -> Division:
+    kept = {member: max(each.least, min(each.keep, each.most)) for member, each in bounds.items()}
+    if sum(kept.values()) == total:
+        return Division(kept)
+    # Counting capacity is slow, so first check only whether the uncapped shares fit.
+    shares = _fill(total, weights, bounds, kept=kept, room=dict.fromkeys(bounds, total), workload=workload)
+    growing = total > sum(kept.values())
+    to_check = (member for member, each in bounds.items() if shares[member] > (kept[member] if growing else each.least))
+    if all(room(member, shares[member]) >= shares[member] for member in to_check):
+        return Division(shares)
+    counted = {member: min(total, room(member, total)) for member in bounds}
+    return Division(_fill(total, weights, bounds, kept=kept, room=counted, workload=workload), counted)
+
+
+def _fill(
+    total: int, weights: Counts, bounds: Mapping[str, ReplicaBounds], *, kept: Counts, room: Counts, workload: str
+) -> dict[str, int]:
+    """Find the two levels that the total falls between, and apportion between them."""
+    fitting = {member: min(room[member], each.most) for member, each in bounds.items()}
+    top = {member: max(kept[member], fitting[member]) for member in bounds}
+    if total <= sum(top.values()):
+        upper: Counts = top
+        for lower in _levels_down_from(kept, bounds, fitting):
+            if total > sum(lower.values()):
+                return apportion(total, weights, least=lower, most=upper, workload=workload)
+            upper = lower
+        return dict(upper)
+    waiting = apportion(
+        total - sum(fitting.values()),
+        weights,
+        least={member: top[member] - fitting[member] for member in bounds},
+        most={member: each.most - fitting[member] for member, each in bounds.items()},
+        workload=workload,
+    )
+    return {member: fitting[member] + waiting[member] for member in bounds}
+
+
+def _levels_down_from(kept: Counts, bounds: Mapping[str, ReplicaBounds], fitting: Counts) -> Iterator[Counts]:
+    """Yield ever lower shares, dropping replicas that do not fit, those above the minimums, new minimums, and all."""
+    yield kept
+    yield {member: max(each.least, min(kept[member], fitting[member])) for member, each in bounds.items()}
+    yield {member: each.least for member, each in bounds.items()}
+    yield {member: each.least if each.fixed else min(each.least, each.keep) for member, each in bounds.items()}
+    yield {member: each.least if each.fixed else 0 for member, each in bounds.items()}
 
 
 def tie_break(workload: str, member: str) -> bytes:
@@ -25,7 +82,7 @@ def tie_break(workload: str, member: str) -> bytes:
 
 
 def apportion(total: int, weights: Counts, *, least: Counts, most: Counts, workload: str) -> dict[str, int]:
-    """Shares from `least` to `most` that sum to `total`, or as near to it as those bounds allow.
+    """Return shares from `least` to `most` that sum to `total`, or as near to it as those bounds allow.
 
     Members without weight share equally what the others cannot take.
     """
@@ -42,7 +99,7 @@ def _hand_out(replicas: int, weights: Counts, *, least: Counts, most: Counts, wo
     shares = {member: least[member] for member in weights}
     total = sum(shares.values()) + replicas
     if replicas > _ONE_BY_ONE * len(weights):
-        shares = _nearly(total, weights, least=least, most=most)
+        shares = _approximate(total, weights, least=least, most=most)
     left = total - sum(shares.values())
     turns = {member: (2 * share + 1) / weights[member] for member, share in shares.items() if share < most[member]}
     # A member behind `left` others gets nothing, which spares hashing most members of a large fleet.
@@ -58,8 +115,8 @@ def _hand_out(replicas: int, weights: Counts, *, least: Counts, most: Counts, wo
     return shares
 
 
-def _nearly(total: int, weights: Counts, *, least: Counts, most: Counts) -> dict[str, int]:
-    """A start of the fixed order that is short of `total` by less than one replica for each member."""
+def _approximate(total: int, weights: Counts, *, least: Counts, most: Counts) -> dict[str, int]:
+    """Return a prefix of the fixed order that is short of `total` by less than one replica per member."""
     heaviest = max(weights.values())
 
     def shares_at(step: int) -> dict[str, int]:
@@ -70,70 +127,3 @@ def _nearly(total: int, weights: Counts, *, least: Counts, most: Counts) -> dict
 
     steps = range(min(2 * total * heaviest // min(weights.values()) + 2, 2**62))
     return shares_at(bisect_right(steps, total, key=lambda step: sum(shares_at(step).values())) - 1)
-
-
-Room = Callable[[str, int], int]
-"""How many replicas a member's nodes can hold. It may stop counting at the number given."""
-
-
-class ReplicaBounds(NamedTuple):
-    least: int
-    most: int
-    keep: int = 0
-    """What it has. It gives any up only if the total or the bounds require that."""
-    fixed: bool = False
-    """It has exactly `least`, whatever the total."""
-
-
-@dataclass(frozen=True)
-class Division:
-    shares: dict[str, int]
-    """They miss the total only where the limits allow nothing else."""
-    room: dict[str, int] = field(default_factory=dict)
-    """What each member can hold, if that was too little for any."""
-
-
-def divide(total: int, weights: Counts, limits: Mapping[str, ReplicaBounds], *, room: Room, workload: str) -> Division:
-    kept = {member: max(each.least, min(each.keep, each.most)) for member, each in limits.items()}
-    if sum(kept.values()) == total:
-        return Division(kept)
-    # Counting room is the slow part, so it is first asked only whether the plain answer fits.
-    shares = _fill(total, weights, limits, kept=kept, room=dict.fromkeys(limits, total), workload=workload)
-    growing = total > sum(kept.values())
-    doubtful = (member for member, each in limits.items() if shares[member] > (kept[member] if growing else each.least))
-    if all(room(member, shares[member]) >= shares[member] for member in doubtful):
-        return Division(shares)
-    counted = {member: min(total, room(member, total)) for member in limits}
-    return Division(_fill(total, weights, limits, kept=kept, room=counted, workload=workload), counted)
-
-
-def _fill(
-    total: int, weights: Counts, limits: Mapping[str, ReplicaBounds], *, kept: Counts, room: Counts, workload: str
-) -> dict[str, int]:
-    """Find the two levels that the total falls between, and apportion between them."""
-    fitting = {member: min(room[member], each.most) for member, each in limits.items()}
-    top = {member: max(kept[member], fitting[member]) for member in limits}
-    if total <= sum(top.values()):
-        upper: Counts = top
-        for lower in _levels_down_from(kept, limits, fitting):
-            if total > sum(lower.values()):
-                return apportion(total, weights, least=lower, most=upper, workload=workload)
-            upper = lower
-        return dict(upper)
-    waiting = apportion(
-        total - sum(fitting.values()),
-        weights,
-        least={member: top[member] - fitting[member] for member in limits},
-        most={member: each.most - fitting[member] for member, each in limits.items()},
-        workload=workload,
-    )
-    return {member: fitting[member] + waiting[member] for member in limits}
-
-
-def _levels_down_from(kept: Counts, limits: Mapping[str, ReplicaBounds], fitting: Counts) -> Iterator[Counts]:
-    """What is given up, in turn: replicas without room, then all above the minimums, then new minimums, then all."""
-    yield kept
-    yield {member: max(each.least, min(kept[member], fitting[member])) for member, each in limits.items()}
-    yield {member: each.least for member, each in limits.items()}
-    yield {member: each.least if each.fixed else min(each.least, each.keep) for member, each in limits.items()}
-    yield {member: each.least if each.fixed else 0 for member, each in limits.items()}

@@ -7,11 +7,9 @@ from slackwater.kube.quantity import Amounts
 
 GPU = "nvidia.com/gpu"
 SCALE = 1000
-CEILING = 1400
-"""No member weighs more than 1.4 times its share of the fleet's allocatable."""
+CEILING = 1400  # No member weighs more than 1.4 times its share of the fleet's allocatable.
 
-Figures = Mapping[str, tuple[int, int]]
-"""Each member's available and allocatable, in whole units and not negative."""
+Figures = Mapping[str, tuple[int, int]]  # Each member's available and allocatable, in whole units, at least 0.
 
 
 def resource_to_split_by(requests: Amounts, *, katalyst: bool) -> str:

@@ -1,0 +1,1 @@
+"""Turns a workload's split into changes to its Deployments."""

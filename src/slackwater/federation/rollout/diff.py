@@ -1,8 +1,8 @@
-"""What must be written to bring a workload's Deployments to a goal, and why each differs."""
+"""Compares a workload's Deployments with its goal, and lists each change with its cause."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
-import msgspec
+from msgspec.structs import replace
 
 from slackwater.changes import Cause, Change, Target, digest
 from slackwater.federation.members.deployments import MemberDeployment
@@ -16,25 +16,6 @@ from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
 
 
-def witness_of(split: Split, workload: str, members: Mapping[str, Member]) -> str | None:
-    """Were the only holder to become unreachable, nobody else could tell that its replicas exist."""
-    others = [name for name in members if name not in split.shares] if len(split.shares) == 1 else []
-    return others[int(digest(workload), 16) % len(others)] if others else None
-
-
-def next_mark(goal: WorkloadGoal, member: str, deployed: MemberDeployment | None, count: int) -> WorkloadMark:
-    stays = member in goal.split.shares
-    return WorkloadMark(
-        stack=goal.stack,
-        member=member,
-        # A member that is leaving keeps its manifest: a rollout there would take away the replicas that it covers with.
-        digest=deployed.mark.digest if deployed and deployed.mark and not stays else goal.digest,
-        replicas=goal.split.shares.get(member, 0) if deployed and deployed.autoscaled else count,
-        adopted=deployed.was_adopted(goal.stack, goal.split) if deployed else False,
-        split=goal.split,
-    )
-
-
 def plan_steps(
     goal: WorkloadGoal,
     member_set: MemberSet,
@@ -44,7 +25,7 @@ def plan_steps(
     last: Split,
     cause: Cause,
 ) -> tuple[WorkloadGoal, tuple[Change, ...]]:
-    """The goal with its `pending`, and the changes. `cause` is why the split is not as the members have it."""
+    """Return the goal with its `pending` steps, and the changes. `cause` is why the split changed."""
     counts = counts_now(goal.split, deployments)
     changes: list[Change] = []
     for name in sorted({*counts, *deployments} - member_set.unreachable):
@@ -55,19 +36,38 @@ def plan_steps(
     written = {change.name for change in changes}
     note_changes = list(_note_changes(goal, member_set, notes, cause))
     noted = {change.name for change in note_changes}
-    # The writer needs every holder's context, since what one giver may shed depends on the others.
+    # The writer needs every source's context, since how far one may shrink depends on the others.
     pending = {
         name: Step(context=member_set.members[name].cluster.context, deployment=name in written, note=name in noted)
         for name in sorted(written | noted | (deployments.keys() - goal.split.shares.keys() if written else set()))
     }
     dropped = [name for name in last.shares if name not in member_set.members]
     changes += [_change(name, Target.REPLICAS, last.shares[name], None, Cause.DECLARATION) for name in dropped]
-    # A note goes without saying where the Deployments change too.
-    return msgspec.structs.replace(goal, pending=pending), tuple(changes or note_changes)
+    # Notes are reported only if no Deployment changes.
+    return replace(goal, pending=pending), tuple(changes or note_changes)
+
+
+def witness_of(split: Split, workload: str, members: Mapping[str, Member]) -> str | None:
+    """Pick a second member to record a one-member split, which would otherwise be lost if that member is down."""
+    others = [name for name in members if name not in split.shares] if len(split.shares) == 1 else []
+    return others[int(digest(workload), 16) % len(others)] if others else None
+
+
+def next_mark(goal: WorkloadGoal, member: str, deployed: MemberDeployment | None, count: int) -> WorkloadMark:
+    stays = member in goal.split.shares
+    return WorkloadMark(
+        stack=goal.stack,
+        member=member,
+        # A member that is leaving keeps its manifest: a rollout would disrupt the replicas that it still serves.
+        digest=deployed.mark.digest if deployed and deployed.mark and not stays else goal.digest,
+        replicas=goal.split.shares.get(member, 0) if deployed and deployed.autoscaled else count,
+        adopted=deployed.was_adopted(goal.stack, goal.split) if deployed else False,
+        split=goal.split,
+    )
 
 
 def replica_steps(changes: Iterable[Change]) -> dict[str, tuple[int, int | None]]:
-    """The counts that a plan's writes change, by member, other than by repair. `None` is a deletion."""
+    """Return each member's old and new replica count, except for reverted edits. `None` is a deletion."""
     return {
         each.name: (
             int(each.old or 0),
@@ -80,25 +80,13 @@ def replica_steps(changes: Iterable[Change]) -> dict[str, tuple[int, int | None]
 
 def _creation(goal: WorkloadGoal, member: Member, cause: Cause) -> Iterator[Change]:
     if member.namespaces and goal.namespace not in member.namespaces:
-        yield Change(
-            kind=NAMESPACES.name,
-            name=member.name,
-            target=Target.FIELD,
-            key="namespace",
-            old=None,
-            new=goal.namespace,
-            cause=cause,
-        )
+        yield _change(member.name, Target.FIELD, None, goal.namespace, cause, key="namespace", kind=NAMESPACES.name)
     yield _change(member.name, Target.REPLICAS, None, goal.split.shares[member.name], cause)
 
 
 def _updates(goal: WorkloadGoal, deployed: MemberDeployment, count: int | None, cause: Cause) -> list[Change]:
-    member, mark, live, share = (
-        deployed.member,
-        deployed.mark,
-        deployed.live.spec.replicas,
-        goal.split.shares.get(deployed.member),
-    )
+    member, mark = deployed.member, deployed.mark
+    live, share = deployed.live.spec.replicas, goal.split.shares.get(member)
     if count is None:
         if deployed.was_adopted(goal.stack, goal.split):
             return [_change(member, Target.OWNER, goal.stack, None, cause)]
@@ -115,13 +103,13 @@ def _updates(goal: WorkloadGoal, deployed: MemberDeployment, count: int | None, 
         changes += hand_edits(deployed, goal.deployment)
     if live != count and live != deployed.desired_replicas:
         editor = deployed.live.metadata.editor_of("spec", "replicas")
-        changes.append(_change(member, Target.REPLICAS, live, count, Cause.EDIT, manager=editor))
+        changes.append(replace(_change(member, Target.REPLICAS, live, count, Cause.EDIT), manager=editor))
     elif not deployed.autoscaled and count != (share or 0) and (mark is None or mark.split != goal.split):
         changes.append(_change(member, Target.MIGRATED_REPLICAS, live, share, cause))
     elif live != count:
         changes.append(_change(member, Target.REPLICAS, live, count, cause))
     if not changes and mark and mark != wanted:
-        changes.append(_change(member, Target.SPLIT, _spelt(mark.split), _spelt(goal.split), cause))
+        changes.append(_change(member, Target.SPLIT, _format_split(mark.split), _format_split(goal.split), cause))
     return changes
 
 
@@ -133,28 +121,17 @@ def _note_changes(
     wanted = {goal.witness: goal.split} if goal.witness and can_tell else {}
     for name in sorted({*notes, *wanted}):
         if (old := notes.get(name)) != (new := wanted.get(name)):
-            yield Change(
-                kind=NAMESPACES.name, name=name, target=Target.SPLIT, old=_spelt(old), new=_spelt(new), cause=cause
-            )
+            yield _change(name, Target.SPLIT, _format_split(old), _format_split(new), cause, kind=NAMESPACES.name)
 
 
-def _spelt(split: Split | None) -> str | None:
+def _format_split(split: Split | None) -> str | None:
     if split is None:
         return None
     return f"#{split.serial} " + ", ".join(f"{member} {count}" for member, count in split.shares.items())
 
 
 def _change(
-    member: str, target: Target, old: object, new: object, cause: Cause, *, key: str = "", manager: str | None = None
+    member: str, target: Target, old: object, new: object, cause: Cause, *, key: str = "", kind: str = DEPLOYMENTS.name
 ) -> Change:
-    old_text, new_text = (None if value is None else str(value) for value in (old, new))
-    return Change(
-        kind=DEPLOYMENTS.name,
-        name=member,
-        target=target,
-        key=key,
-        old=old_text,
-        new=new_text,
-        cause=cause,
-        manager=manager,
-    )
+    old, new = None if old is None else str(old), None if new is None else str(new)
+    return Change(kind=kind, name=member, target=target, key=key, old=old, new=new, cause=cause)

@@ -1,11 +1,7 @@
-"""Finds hand edits of a Deployment without reading its values, which may be secret.
+"""Reads a Deployment's managedFields to find manual edits and earlier field managers.
 
-Whoever changes or removes a field takes it from our field manager, so a declared field that is no longer ours was
-edited.
-
-The field managers that applied a Deployment before us.
-
-A field that they still co-own would outlive its removal from git, so their fields become ours.
+Whoever changes or removes a field takes it from our field manager, so edits show without reading values, which may be
+secret. We take over the fields of earlier managers, since a field that they co-own would survive its removal from git.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +14,19 @@ from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.kube.objects import FIELD_MANAGER, ManagedFields
 from slackwater.kube.workloads import DEPLOYMENTS
 
+_Path = tuple[str | dict[str, Any], ...]  # Each step is a field's name, or a list item.
+
 _REPLICAS = ("f:spec", "f:replicas")
+_NEVER_MANAGED = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
+_MAY_BE_SECRET = ("env", "command", "args", "annotations", "httpHeaders")
+_REPORTED_BY_ENTRY = ("metadata", "labels", "annotations", "env", "resources", "securityContext")
+"""These are reported by their entries, which say more than the name, and the server adds some of them empty."""
+_DEFAULTED = {
+    *("replicas", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy", "dnsPolicy", "restartPolicy"),
+    *("schedulerName", "terminationGracePeriodSeconds", "imagePullPolicy", "terminationMessagePath", "protocol"),
+    *("terminationMessagePolicy", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold", "scheme"),
+    *("defaultMode", "serviceAccount", "kubectl.kubernetes.io/last-applied-configuration"),
+}
 
 
 def is_ours(entry: ManagedFields) -> bool:
@@ -26,17 +34,14 @@ def is_ours(entry: ManagedFields) -> bool:
 
 
 def earlier_managers(entries: Sequence[ManagedFields]) -> list[ManagedFields]:
-    """Whoever wrote the whole manifest, and a kubectl command that shares a field with us.
+    """Return the managers that wrote the whole manifest, and kubectl commands that share a field with us.
 
-    A controller that keeps fields of its own there, such as an autoscaler, is none of them.
+    A controller that owns only its own fields, such as an autoscaler, is not included.
     """
     others = [each for each in entries if each.manager != FIELD_MANAGER and not each.subresource]
-    by_hand = any(each.manager.startswith("kubectl") for each in others)
-    ours = (
-        {leaf for each in filter(is_ours, entries) for leaf in _leaves(each.fields())} - {_REPLICAS}
-        if by_hand
-        else set()
-    )
+    ours: set[tuple[str, ...]] = set()
+    if any(each.manager.startswith("kubectl") for each in others):
+        ours = {leaf for each in filter(is_ours, entries) for leaf in _leaves(each.fields())} - {_REPLICAS}
     return [
         each
         for each in others
@@ -50,9 +55,50 @@ def merged(sets: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     union: dict[str, Any] = {}
     for key in dict.fromkeys(key for fields in sets for key in fields):
         children = [fields[key] for fields in sets if key in fields]
-        # With no children a field is itself a member, which among children is spelt ".".
+        # A field without children is owned itself, which FieldsV1 writes as "." once it has children.
         union[key] = merged(children) | ({".": {}} if any(children) and not all(children) else {})
     return union
+
+
+def hand_edits(deployed: MemberDeployment, manifest: Mapping[str, Any]) -> Iterator[Change]:
+    """`manifest` must be the one last applied. A snapshot without managedFields shows no edit."""
+    entries = deployed.live.metadata.managed_fields
+    if not entries:
+        return
+    ours = next((each.fields() for each in entries if is_ours(each)), {})
+    for path, declared in _not_owned(manifest, ours, ()):
+        spec = msgspec.to_builtins(deployed.live.spec)
+        viewed = {"metadata": {"labels": deployed.live.metadata.labels}, "spec": spec}
+        editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
+        editor = next(editors, None)
+        live = _scalar(_descend(viewed, path))
+        hidden = any(step in _MAY_BE_SECRET for step in path)
+        yield Change(
+            kind=DEPLOYMENTS.name,
+            name=deployed.member,
+            target=Target.FIELD,
+            key=_format_path(path),
+            old=(None if hidden else live) or ("(another value)" if editor else None),
+            new=(None if hidden else _scalar(declared)) or "(as declared)",
+            cause=Cause.EDIT,
+            manager=editor,
+        )
+
+
+def undeclared(fields: Mapping[str, Any], manifest: Any, path: _Path = ()) -> Iterator[str]:
+    """Yield the fields that a manager owns and the manifest lacks, except server defaults."""
+    for key, children in fields.items():
+        if key == "." or key.startswith("v:") or key[2:] in _DEFAULTED:
+            continue
+        step = key[2:] if key.startswith("f:") else msgspec.json.decode(key[2:])
+        if isinstance(step, str):
+            declared = manifest.get(step) if isinstance(manifest, dict) else None
+        else:
+            declared = next((item for item in manifest or () if _child({key: children}, item) is not None), None)
+        if declared is not None or step in _REPORTED_BY_ENTRY:
+            yield from undeclared(children, declared, (*path, step))
+        else:
+            yield _format_path((*path, step))
 
 
 def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
@@ -63,65 +109,7 @@ def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[t
             yield (*path, key)
 
 
-_Path = tuple[str | dict[str, Any], ...]
-"""A step is a field's name, or the list item itself."""
-
-_NEVER_MANAGED = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
-_MAY_BE_SECRET = ("env", "command", "args", "annotations", "httpHeaders")
-_CONTAINING = ("metadata", "labels", "annotations", "env", "resources", "securityContext")
-"""Their entries say more than their names do, and some of them the server adds empty."""
-_DEFAULTED = {
-    *("replicas", "progressDeadlineSeconds", "revisionHistoryLimit", "strategy", "dnsPolicy", "restartPolicy"),
-    *("schedulerName", "terminationGracePeriodSeconds", "imagePullPolicy", "terminationMessagePath", "protocol"),
-    *("terminationMessagePolicy", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold", "scheme"),
-    *("defaultMode", "serviceAccount", "kubectl.kubernetes.io/last-applied-configuration"),
-}
-
-
-def hand_edits(deployed: MemberDeployment, manifest: Mapping[str, Any]) -> Iterator[Change]:
-    """`manifest` must be the one last applied. A snapshot without managedFields shows no edit."""
-    entries = deployed.live.metadata.managed_fields
-    if not entries:
-        return
-    ours = next((each.fields() for each in entries if is_ours(each)), {})
-    for path, declared in _lost(manifest, ours, ()):
-        viewed = {
-            "metadata": {"labels": deployed.live.metadata.labels},
-            "spec": msgspec.to_builtins(deployed.live.spec),
-        }
-        editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
-        editor = next(editors, None)
-        live = _scalar(_descend(viewed, path))
-        hidden = any(step in _MAY_BE_SECRET for step in path)
-        yield Change(
-            kind=DEPLOYMENTS.name,
-            name=deployed.member,
-            target=Target.FIELD,
-            key=_spelt(path),
-            old=(None if hidden else live) or ("(another value)" if editor else None),
-            new=(None if hidden else _scalar(declared)) or "(as declared)",
-            cause=Cause.EDIT,
-            manager=editor,
-        )
-
-
-def undeclared(fields: Mapping[str, Any], manifest: Any, path: _Path = ()) -> Iterator[str]:
-    """What a manager owns and the manifest lacks, but for what the server fills in by itself."""
-    for key, children in fields.items():
-        if key == "." or key.startswith("v:") or key[2:] in _DEFAULTED:
-            continue
-        step = key[2:] if key.startswith("f:") else msgspec.json.decode(key[2:])
-        if isinstance(step, str):
-            declared = manifest.get(step) if isinstance(manifest, dict) else None
-        else:
-            declared = next((item for item in manifest or () if _child({key: children}, item) is not None), None)
-        if declared is not None or step in _CONTAINING:
-            yield from undeclared(children, declared, (*path, step))
-        else:
-            yield _spelt((*path, step))
-
-
-def _lost(declared: Any, owned: Mapping[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
+def _not_owned(declared: Any, owned: Mapping[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
     children: list[tuple[Any, Any]] = []
     if isinstance(declared, dict):
         children = sorted(declared.items())
@@ -130,9 +118,9 @@ def _lost(declared: Any, owned: Mapping[str, Any], path: _Path) -> Iterator[tupl
     for step, value in children:
         if (child := _child(owned, step)) is not None:
             # A field with no children in the set is owned whole.
-            yield from _lost(value, child, (*path, step)) if child.keys() - {"."} else ()
+            yield from _not_owned(value, child, (*path, step)) if child.keys() - {"."} else ()
         elif isinstance(value, dict) and isinstance(step, str):
-            yield from _lost(value, {}, (*path, step))
+            yield from _not_owned(value, {}, (*path, step))
         elif value != [] and (*path, step) not in _NEVER_MANAGED:
             yield (*path, step), value
 
@@ -163,7 +151,7 @@ def _scalar(value: Any) -> str | None:
     return None if value is None or isinstance(value, dict | list | tuple) else str(value)
 
 
-def _spelt(path: _Path) -> str:
+def _format_path(path: _Path) -> str:
     def name(item: Mapping[str, Any]) -> object:
         return next((item[key] for key in ("name", "containerPort", "topologyKey", "ip") if key in item), "")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from slackwater.changes import Cause
 from slackwater.federation.members.deployments import MemberDeployment
@@ -23,14 +23,14 @@ from slackwater.text import listed
 def plan_workload(context: PlacementContext) -> WorkloadPlan:
     choice = choose(context)
     division = share_out(context, choice)
-    homeless = unplaced(context, choice, division)
+    error = unplaced(context, choice, division)
     plan = WorkloadPlan(
         split_by="weight" if context.weights_are_given else context.resource,
         weights=choice.weights,
         replicas=dict(sorted(context.current.items())),
         filtered=choice.filtered,
         refusals=tuple(filter(None, map(context.refusal, choice.weights))),
-        errors=(homeless,) if homeless else (),
+        errors=(error,) if error else (),
         goal=_goal(context, context.last),
         reasoning=_reasoning(context, choice, division),
     )
@@ -41,12 +41,12 @@ def plan_workload(context: PlacementContext) -> WorkloadPlan:
     shares = {
         member: share
         for member, share in division.shares.items()
-        if share or member in found or member in context.current or not context.workload.policy.divide
+        if share or member in found or member in context.current or not context.policy.divide
     }
     deployments = context.ours | {member: found[member] for member in shares if member in found}
     split = _next_split(context, shares, deployments)
     goal, changes = plan_steps(
-        msgspec.structs.replace(plan.goal, **_placed(context, split)),
+        replace(plan.goal, **_split_fields(context, split)),
         context.member_set,
         deployments=deployments,
         notes=context.observed.notes,
@@ -61,7 +61,7 @@ def plan_workload(context: PlacementContext) -> WorkloadPlan:
         *_migration_warnings(split, deployments),
         *_takeover_warnings(goal, deployments),
     )
-    return msgspec.structs.replace(plan, replicas=shares | autoscaled, changes=changes, warnings=warnings, goal=goal)
+    return replace(plan, replicas=shares | autoscaled, changes=changes, warnings=warnings, goal=goal)
 
 
 def _goal(context: PlacementContext, split: Split) -> WorkloadGoal:
@@ -73,31 +73,27 @@ def _goal(context: PlacementContext, split: Split) -> WorkloadGoal:
         deployment=workload.manifest,
         digest=manifest_digest(workload.manifest, stack=stack),
         adopt=workload.adopt,
-        **_placed(context, split),
+        **_split_fields(context, split),
     )
 
 
-def _placed(context: PlacementContext, split: Split) -> dict[str, Any]:
-    members = context.member_set.members
-    witness = witness_of(split, context.workload.key, members)
-    contexts = {name: members[name].cluster.context for name in (*split.shares, witness) if name and name in members}
-    return {"replicas": split.shares, "split": split, "witness": witness, "contexts": dict(sorted(contexts.items()))}
+def _split_fields(context: PlacementContext, split: Split) -> dict[str, Any]:
+    witness = witness_of(split, context.workload.key, context.member_set.members)
+    contexts = context.member_set.contexts(*split.shares, witness)
+    return {"replicas": split.shares, "split": split, "witness": witness, "contexts": contexts}
 
 
 def _next_split(
     context: PlacementContext, shares: dict[str, int], deployments: Mapping[str, MemberDeployment]
 ) -> Split:
     last, stack = context.last, context.member_set.stack
+    still_adopted = context.member_set.unreachable.intersection(last.adopted)
     adopted = tuple(
         member
         for member in shares
-        if (
-            deployments[member].was_adopted(stack, last)
-            if member in deployments
-            else member in last.adopted and member in context.member_set.unreachable
-        )
+        if (deployments[member].was_adopted(stack, last) if member in deployments else member in still_adopted)
     )
-    split = msgspec.structs.replace(last, total=context.total, basis=context.basis, shares=shares, adopted=adopted)
+    split = replace(last, total=context.total, basis=context.basis, shares=shares, adopted=adopted)
     if split == last:
         return last
     # An autoscaler's count is not a surplus that its member could give up.
@@ -106,24 +102,21 @@ def _next_split(
         for member, each in deployments.items()
         if not (each.autoscaled and member in shares)
     }
-    receivers = receivers_of(
-        shares,
-        last=msgspec.structs.replace(last, shares=last.shares | context.scaled),
-        desired_replicas=desired_replicas | context.scaled,
-    )
-    return msgspec.structs.replace(split, serial=last.serial + 1, receivers=receivers)
+    scaled = replace(last, shares=last.shares | context.scaled)
+    receivers = receivers_of(shares, last=scaled, desired_replicas=desired_replicas | context.scaled)
+    return replace(split, serial=last.serial + 1, receivers=receivers)
 
 
 def _cause(
     context: PlacementContext, choice: Choice, split: Split, deployments: Mapping[str, MemberDeployment]
 ) -> Cause:
-    """Only git moves a split, unless it is asked for or the host has turned a member out."""
+    """A split changes because of git, unless a rebalance was requested or the host evicted a member."""
     applied = [context.last, *(each.mark.split for each in deployments.values() if each.mark)]
     if any(map(context.is_redeclared, applied)):
         return Cause.DECLARATION
-    turned_out = any(choice.filtered.get(member) in (TAINTS, TERMINATING) for member in context.last.shares)
+    evicted = any(choice.filtered.get(member) in (TAINTS, TERMINATING) for member in context.last.shares)
     stays = split == context.last or (context.scaled and split.shares == context.last.shares | context.scaled)
-    return Cause.DEMAND if stays or context.member_set.rebalance or turned_out else Cause.DECLARATION
+    return Cause.DEMAND if stays or context.member_set.rebalance or evicted else Cause.DECLARATION
 
 
 def _migration_warnings(split: Split, deployments: Mapping[str, MemberDeployment]) -> Iterator[str]:
@@ -144,28 +137,22 @@ def _takeover_warnings(goal: WorkloadGoal, deployments: Mapping[str, MemberDeplo
             )
 
 
-def _autoscaled(context: PlacementContext) -> dict[str, int]:
-    deployments = context.observed.deployments.items()
-    return {
-        member: each.desired_replicas for member, each in deployments if each.autoscaled and member in context.current
-    }
-
-
 def _reasoning(context: PlacementContext, choice: Choice, division: Division) -> Reasoning:
-    placed = context.workload.policy.placement.keys() & choice.weights.keys()
+    placed = context.policy.placement.keys() & choice.weights.keys()
     preferences = {member: preferences_for(member, context) for member in sorted(placed)}
+    autoscaled = {name: each.desired_replicas for name, each in context.observed.deployments.items() if each.autoscaled}
     return Reasoning(
         total=context.total,
-        divided=context.workload.policy.divide,
+        divided=context.policy.divide,
         method=method(context, division),
         objections=choice.objections,
         figures=choice.figures,
         bounds={
             member: (each.min_replicas, each.max_replicas)
             for member, each in preferences.items()
-            if context.workload.policy.divide and (each.min_replicas or each.max_replicas is not None)
+            if context.policy.divide and (each.min_replicas or each.max_replicas is not None)
         },
         room={member: room for member, room in division.room.items() if room < context.total},
-        current=dict(sorted((context.current | _autoscaled(context)).items())),
-        autoscaled=tuple(member for member, each in context.observed.deployments.items() if each.autoscaled),
+        current={member: autoscaled.get(member, count) for member, count in sorted(context.current.items())},
+        autoscaled=tuple(autoscaled),
     )
