@@ -1,6 +1,6 @@
-"""Checks documents against the JSON Schemas, and words the first fault for a person.
+"""Validates documents against the JSON Schemas, and explains the first error.
 
-A schema may give `expected` beside its constraints: words that finish the sentence "must be ...".
+A schema may put `expected` beside its constraints: words that finish the sentence "must be ...".
 """
 
 import difflib
@@ -11,11 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from slackwater.declaration.yaml.conformance import surely_conforms
 from slackwater.declaration.yaml.documents import Document, KeyPath
 
 if TYPE_CHECKING:
-    from jsonschema import ValidationError
+    from jsonschema import Draft202012Validator, ValidationError
 
 SCHEMAS = Path(__file__).parent.with_name("schemas")
 
@@ -38,18 +37,15 @@ def validate(document: Document, schema: str) -> None:
 
 
 def find_fault(data: Any, schema: str) -> tuple[KeyPath, str] | None:
-    if surely_conforms(data, _schema(schema)):
-        return None
-    from jsonschema import Draft202012Validator
-
-    found = Draft202012Validator(_schema(schema)).iter_errors(data)
-    # A misspelt key is also a missing one, and the misspelling is the more useful thing to hear.
-    errors = sorted(found, key=lambda error: error.validator != "additionalProperties")
-    return _explain(errors[0]) if errors else None
+    """Return the path and message of the first schema violation, if there is one."""
+    errors = _validator(schema).iter_errors(data)
+    # A misspelled key is both unknown and missing. Reporting it as unknown is more useful.
+    first = min(errors, key=lambda error: error.validator != "additionalProperties", default=None)
+    return _explain(first) if first else None
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """Ends a message about an unknown name: the nearest right one, or else all of them."""
+    """Return a hint for an unknown name: the closest known name, or else all of them."""
     by_lower_case = {option.lower(): option for option in sorted(known)}
     if close := difflib.get_close_matches(str(name).lower(), by_lower_case, n=1):
         return f"did you mean {by_lower_case[close[0]]!r}?"
@@ -57,8 +53,11 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 
 @cache
-def _schema(name: str) -> Any:
-    return json.loads((SCHEMAS / f"{name}.json").read_bytes())
+def _validator(schema: str) -> "Draft202012Validator":
+    # This import is slow, and the Pulumi provider loads this module without validating anything.
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator(json.loads((SCHEMAS / f"{schema}.json").read_bytes()))
 
 
 def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
@@ -82,7 +81,7 @@ def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
         return path, error.message
     quoted = error.validator == "type" and isinstance(instance, str) and _NUMBER_OR_BOOLEAN.fullmatch(instance)
     unquote = "; leave out the quotes" if quoted and rule in ("integer", "number", "boolean") else ""
-    # What is under `env` may be a secret, however it was written.
+    # A value under `env` may be a secret, so never show it.
     return path, f"must be {expected}" + ("" if "env" in path else f", not {_describe(instance)}{unquote}")
 
 
