@@ -37,6 +37,38 @@ def test_a_colon_needs_no_quotes_in_a_flow_mapping(read):
     assert read("a: {image: app:1.2, url: http://x/y}")[0].data == {"a": {"image": "app:1.2", "url": "http://x/y"}}
 
 
+@pytest.mark.parametrize(
+    ("content", "value"),
+    [
+        ("a:\tb", "b"),
+        ("a: b \xa0c", "b \xa0c"),
+        ("a: |\n \n  b\n", "\nb\n"),
+        ("a: b\t\n", "b"),
+        ("a: 'b' \t# why", "b"),
+        ("a:\t\n  - b\t# why", ["b"]),
+        ("a: b \tc\t\n  d", "b \tc d"),
+        ("a: |\n  b\t\n  \tc", "b\t\n\tc"),
+        ('{\n\t"a": "b"\n}', "b"),
+    ],
+)
+def test_tabs_and_stray_spaces_read_as_in_kubectl(read, content, value):
+    assert read(content)[0].data == {"a": value}
+
+
+def test_tabs_and_unquoted_colons_may_share_a_file(read):
+    assert read("a:\t[http://x/y]")[0].data == {"a": ["http://x/y"]}
+
+
+@pytest.mark.parametrize("version", ["1.1", "1.2", "1.3"])
+def test_a_version_directive_changes_no_value(read, version):
+    assert read(f"%YAML {version}\n---\na: [22:00, y, 0644, 1e3]")[0].data == {"a": ["22:00", "y", 0o644, 1000.0]}
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_anchor_may_be_redefined(read):
+    assert read("[&a 1, &a 2, *a]")[0].data == [1, 2, 2]
+
+
 def test_a_file_of_comments_declares_nothing(read):
     assert read("# none yet\n") == []
 
@@ -74,6 +106,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         ('a: 1\nb: "x\nc: 2\nd: 3', "a.yaml:2: .*quoted"),
         ("a: 1\nb\nc: 2", "a.yaml:2: .*':'"),
         ("a: é\nb: \x00", "a.yaml:2: .*plain UTF-8"),
+        ("a: ééééééé\nb: \x00", "a.yaml:2: .*plain UTF-8"),
         ("a: &a [*a]", "a.yaml:1: an alias refers to the value that holds it"),
         ("[" * 5000, "a.yaml:1: values nest more than 100 deep"),
         ("{a: b:c, d: " + "[" * 10**6, "a.yaml:1: values nest more than 100 deep"),

@@ -1,4 +1,4 @@
-"""YAML documents that know the line of everything in them."""
+"""Reads YAML files into `Document`s, which can name the line of any key."""
 
 import json
 import os
@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, SequenceNode
+from ruamel.yaml import MappingNode, SequenceNode
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from slackwater.declaration.yaml.parse import MAX_DEPTH, TreeReader, compose, syntax_fault
+from slackwater.declaration.yaml.parse import MAX_DEPTH, parse, syntax_fault
 from slackwater.errors import SlackwaterError
 from slackwater.kube.objects import without_nulls
 
@@ -22,12 +22,12 @@ _MAX_BYTES = 16 * 2**20
 
 
 class DeclarationError(SlackwaterError):
-    """A fault in the user's files. The message starts with `file:line:`."""
+    """An error in the user's files. The message starts with `file:line:`."""
 
 
 @dataclass(frozen=True)
 class Document:
-    """Plain data, and where it came from."""
+    """Plain data and its source."""
 
     data: Any
     source: str
@@ -52,7 +52,7 @@ class Document:
         return DeclarationError(": ".join(part for part in (self.location(path), dotted, message) if part))
 
     def without_nulls(self) -> "Document":
-        """As in Kubernetes, a key with nothing after it is a key left out."""
+        """Drop the keys whose value is null, as Kubernetes does."""
         return replace(self, data=without_nulls(self.data))
 
     def part(self, *path: str | int) -> "Document":
@@ -63,19 +63,14 @@ class Document:
 
 
 def read_documents(path: Path) -> list[Document]:
-    """The file's documents, without empty ones, and with each `kind: List` opened."""
+    """Return the file's non-empty documents, with each `kind: List` expanded."""
     source = os.path.relpath(path)
     text = _read_text(path, source)
     if not text.strip():
-        # A failed export leaves such a file, and to read it as nothing would remove all that it declared.
+        # A failed export leaves an empty file. Accepting it would delete everything that the file declared.
         raise DeclarationError(f"{source}:1: the file is empty; one that is meant to declare nothing holds a comment")
     try:
-        trees = compose(text)
-        reader = TreeReader()
-        for tree in trees:
-            reader.normalise(tree)
-        construct = YAML(typ="safe", pure=True).constructor.construct_document
-        documents = [Document(construct(tree), source, tree, text) for tree in trees]
+        documents = [Document(data, source, tree, text) for data, tree in parse(text)]
     except MaxDepthExceededError as error:
         message = f"values nest more than {MAX_DEPTH} deep"
         raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {message}") from error
@@ -83,7 +78,7 @@ def read_documents(path: Path) -> list[Document]:
         line, problem = syntax_fault(text, error)
         raise DeclarationError(f"{source}:{line}: {problem}") from error
     except ReaderError as error:
-        line = text.encode().count(b"\n", 0, error.position) + 1
+        line = text.count("\n", 0, error.position) + 1
         raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error
     return [item for document in documents for item in _items(document)]
 
@@ -111,7 +106,7 @@ def _items(document: Document) -> Iterator[Document]:
 
 
 def _descend(tree: Any, path: KeyPath) -> tuple[Any, Any]:
-    """The key node and the value node at `path`, as far as it exists."""
+    """Return the key node and value node at `path`, or at the longest part of it that exists."""
     found = (tree, tree)
     for step in path:
         parent = found[1]

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, MappingNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from slackwater.declaration.yaml.documents import DeclarationError, Document
-from slackwater.declaration.yaml.parse import MAX_DEPTH, TreeReader
+from slackwater.declaration.yaml.parse import MAX_DEPTH, Normaliser
 
 _ESCAPE = re.compile(r"\\[nrt ]|\\$|\\(.)")
 # Python reads these as numbers, and JSON has no such words.
@@ -60,7 +60,7 @@ class _Lines:
         if tree is None:
             return self._string.tree
         self._relocate(tree)
-        TreeReader().normalise(tree)
+        Normaliser().visit(tree)
         return tree
 
     def _line(self, offset: int) -> int:
