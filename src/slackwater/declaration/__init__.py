@@ -1,1 +1,8 @@
-"""Reads and validates the files under stacks/."""
+"""Reads a stack's files into a `Declaration` (model.py): the desired state that the planners work towards.
+
+Start at `project.load_declaration`. It finds the stack (stacks.py) and reads its fleet.yaml (fleet.py), which lists
+the manifests: TideNodePools (pools.py, guard_rails.py), Koordinator's ConfigMap (colocation.py), and Deployments with
+their policies (workloads.py, propagation.py). It then adds policy/<stack>.yaml (policy_settings.py).
+
+yaml/ parses each file and validates it against schemas/. git.py loads a declaration from another revision.
+"""

@@ -1,4 +1,4 @@
-"""Koordinator's `slo-controller-config` ConfigMap: the settings that decide Mid."""
+"""Reads the Mid settings from Koordinator's `slo-controller-config` ConfigMap."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -32,8 +32,8 @@ class Strategy(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.mode == "static"
 
     def overridden(self, written: Mapping[str, Any]) -> "Strategy":
-        """With validated settings, under Koordinator's names, on top."""
-        # Not strict, so that 50.0 is the whole number that the schema took it for.
+        """Return a copy with validated settings, under Koordinator's names, applied on top."""
+        # JSON Schema accepts 50.0 as an integer, so the conversion cannot be strict.
         return msgspec.convert(msgspec.to_builtins(self) | dict(written), Strategy, strict=False)
 
 
@@ -71,6 +71,6 @@ def read_colocation(document: Document) -> Colocation:
 
 @cache
 def setting_names() -> tuple[str, ...]:
-    """Every key that Koordinator has for one node, including those that do not bear on Mid."""
+    """Return all of Koordinator's per-node keys, including those unrelated to Mid."""
     keys = msgspec.json.decode((SCHEMAS / f"{_KEY}.json").read_bytes())["properties"]
     return tuple(key for key in keys if key != "nodeConfigs")

@@ -1,4 +1,4 @@
-"""fleet.yaml, and the manifests that it lists."""
+"""Reads fleet.yaml and the manifests that it lists."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -16,22 +16,22 @@ from slackwater.declaration.workloads import Workload, read_workloads
 from slackwater.declaration.yaml.documents import DeclarationError, Document, KeyPath, read_documents
 from slackwater.declaration.yaml.validation import suggestion, validate
 
-# Looking through the installed packages for it would add a sixth to the time of `validate`.
+# Searching the installed packages for this plugin would slow down every command.
 _BUILT_IN_PLUGIN = "node.katalyst.kubewharf.io"
 
 
 def read_fleet(path: Path, *, stack: str, plugin_names: Callable[[], Collection[str]]) -> Declaration:
-    """Read and check a whole stack. The first fault raises a `DeclarationError` with its file and line."""
-    return _FleetReader(_only_document(path), path.parent, plugin_names).declaration(stack)
+    """Read and validate a stack. The first error raises a `DeclarationError`."""
+    return _FleetReader(_read_fleet_file(path), path.parent, plugin_names).declaration(stack)
 
 
 def read_contexts(path: Path) -> list[str]:
-    """The clusters' contexts alone, which a broken manifest does not hide."""
-    clusters = _only_document(path).data["clusters"]
+    """Read only the clusters' kubeconfig contexts. This works even if a manifest is broken."""
+    clusters = _read_fleet_file(path).data["clusters"]
     return [clusters[name].get("context", name) for name in sorted(clusters)]
 
 
-def _only_document(path: Path) -> Document:
+def _read_fleet_file(path: Path) -> Document:
     documents = read_documents(path)
     if not documents:
         raise DeclarationError(f"{path}:1: the file is empty; it needs at least `clusters`")
@@ -52,7 +52,7 @@ class _FleetReader:
     folder: Path
     plugin_names: Callable[[], Collection[str]]
     files: dict[Path, list[Document]] = field(default_factory=dict)
-    """Clusters often share manifests, and parsing is the slow part."""
+    """Parsed files. Clusters often share manifests, and parsing is slow."""
 
     def declaration(self, stack: str) -> Declaration:
         written = self.fleet.data
@@ -84,8 +84,7 @@ class _FleetReader:
         manifests: dict[str | None, list[Document]] = {"TideNodePool": [], "ConfigMap": []}
         for document in self._documents([*path, "manifests"], written.get("manifests", [])):
             if document.kind not in manifests:
-                found = f"a {document.kind}" if document.kind else "a document without a kind"
-                raise document.error(["kind"], f"a cluster's manifest is a TideNodePool or a ConfigMap, not {found}")
+                raise document.wrong_kind("a cluster's manifest is a TideNodePool or a ConfigMap")
             manifests[document.kind].append(document)
         return Cluster(
             name=name,

@@ -1,7 +1,4 @@
-"""A stack's declaration as it is at a git revision. Reads the repository, and changes nothing in it.
-
-Which commit a run applies, and whether it is a step back.
-"""
+"""Loads a declaration from a git revision, and orders commits. Never modifies the repository."""
 
 import os
 import re
@@ -21,7 +18,7 @@ from slackwater.errors import SlackwaterError
 class Commit(msgspec.Struct, frozen=True):
     sha: str
     time: int
-    """The committer's, in seconds. It orders two commits when one of them is not in the repository."""
+    """Committer time, in seconds since the epoch."""
 
 
 def git(project: Path, *arguments: str, timeout: float | None = None, **variables: str) -> bytes:
@@ -52,7 +49,7 @@ def check_out(project: Path, commit: str, folder: Path) -> Path:
     """Copy the whole tree, since a stack may list manifests outside its project. Returns the project's folder."""
     top, _, prefix = git(project, "rev-parse", "--show-toplevel", "--show-prefix").decode().partition("\n")
     folder.mkdir(exist_ok=True)
-    # Not `git archive`, which leaves out what .gitattributes marks export-ignore.
+    # `git archive` would omit the files that .gitattributes marks export-ignore.
     tree, index = f"{folder}/tree/", f"{folder}/index"
     git(Path(top), "read-tree", commit, GIT_INDEX_FILE=index)
     git(Path(top), "checkout-index", "--all", "--force", f"--prefix={tree}", GIT_INDEX_FILE=index)
@@ -60,7 +57,7 @@ def check_out(project: Path, commit: str, folder: Path) -> Path:
 
 
 def declaration_at(project: Path, ref: str, *, stack: str) -> Declaration | None:
-    """`None` if the stack does not exist at that revision."""
+    """Return None if the stack does not exist at that revision."""
     with tempfile.TemporaryDirectory(prefix="slackwater-") as folder:
         checkout = check_out(project, resolve(project, ref), Path(folder))
         try:
@@ -70,7 +67,7 @@ def declaration_at(project: Path, ref: str, *, stack: str) -> Declaration | None
 
 
 def as_in_repository(error: SlackwaterError, folder: Path) -> str:
-    """The message, without the way to the copy that `check_out` made in `folder`."""
+    """Return the error's message without the path of the checkout in `folder`."""
     return re.sub(rf"[^\s(]*{re.escape(folder.name)}/tree/", "", str(error))
 
 
@@ -80,7 +77,7 @@ def commit_of(project: Path, ref: str) -> Commit:
 
 
 def is_older(project: Path, commit: Commit, *, than: Commit) -> bool:
-    """By ancestry. Only where the other commit is not in this repository do their times decide."""
+    """Compare by ancestry, or by time if the other commit is not in this repository."""
     try:
         known = resolve(project, than.sha)
     except SlackwaterError:

@@ -1,6 +1,6 @@
-"""The limits on lending: `tide` in fleet.yaml, a pool's overrides, and windows."""
+"""Guard rails limit lending. They come from `tide` in fleet.yaml, a pool's overrides and time windows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import datetime, time, timedelta
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -17,7 +17,7 @@ DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 class Window(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """Other guard rails for a time of the week. One whose end is not after its start runs into the next day."""
+    """Guard rail overrides for part of the week. If `end` is not after `start`, it runs into the next day."""
 
     name: str
     days: tuple[str, ...] = DAYS
@@ -68,7 +68,7 @@ class GuardRails(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit
 
     @property
     def may_move_sole_replicas(self) -> bool:
-        """At some time of the week, and whatever the pods' annotations say."""
+        """True if the rails, in any window, allow evicting a workload's only pod. Ignores pod annotations."""
         every = (self, *(_overridden(self, window.overrides) for window in self.windows))
         return any(rails.evict_sole_replicas or rails.evictable for rails in every)
 
@@ -76,25 +76,22 @@ class GuardRails(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit
         return [window for window in self.windows if window.covers(now)]
 
     def at(self, now: datetime) -> "GuardRails":
-        """The rails in force at a moment, with no windows left. Where windows overlap, the later one wins."""
+        """Return the rails in force at `now`, without windows. Where windows overlap, the later one wins."""
         rails = msgspec.structs.replace(self, windows=())
         for window in self.open_windows(now):
             rails = _overridden(rails, window.overrides)
         return rails
 
 
-def _pod_rules(written: Sequence[Mapping[str, Any]]) -> tuple[PodRule, ...]:
-    """A `selector` is a label selector as Kubernetes writes one, or just its labels."""
-
-    def rule(entry: Mapping[str, Any]) -> PodRule:
-        labels = dict(entry.get("selector", {}))
-        expressions, more = labels.pop("matchExpressions", ()), labels.pop("matchLabels", {})
-        selector = {"matchLabels": labels | more, "matchExpressions": expressions}
-        return msgspec.convert({**entry, "selector": selector}, PodRule)
-
-    return tuple(map(rule, written))
+def _pod_rule(entry: Mapping[str, Any]) -> PodRule:
+    """A `selector` is either a Kubernetes label selector or a plain map of labels."""
+    labels = dict(entry.get("selector", {}))
+    expressions, match_labels = labels.pop("matchExpressions", ()), labels.pop("matchLabels", {})
+    selector = {"matchLabels": labels | match_labels, "matchExpressions": expressions}
+    return msgspec.convert({**entry, "selector": selector}, PodRule)
 
 
+# Maps a key of fleet.yaml to its GuardRails field and its parser.
 _RAILS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "minOnlineNodes": ("min_online_nodes", int),
     "headroom": ("headroom", lambda written: Share(Share.parse(written).amount, percent=True)),
@@ -104,15 +101,15 @@ _RAILS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "maxDrainsPerRun": ("max_drains_per_run", Share.parse),
     "drainTimeout": ("drain_timeout", parse_duration),
     "compatibleSchedulers": ("compatible_schedulers", tuple),
-    "evictable": ("evictable", _pod_rules),
-    "protected": ("protected", _pod_rules),
+    "evictable": ("evictable", lambda written: tuple(map(_pod_rule, written))),
+    "protected": ("protected", lambda written: tuple(map(_pod_rule, written))),
     "lend": ("lend", str),
     "reclaimGrace": ("reclaim_grace", parse_duration),
 }
 
 
 def read_guard_rails(document: Document, path: KeyPath, written: Mapping[str, Any], *, base: GuardRails) -> GuardRails:
-    """`base` with what a validated document says at `path`."""
+    """Apply the validated settings `written`, found at `path`, on top of `base`."""
     rails = _overridden(base, written)
     if "windows" not in written:
         return rails
@@ -120,11 +117,6 @@ def read_guard_rails(document: Document, path: KeyPath, written: Mapping[str, An
     return msgspec.structs.replace(
         rails, windows=tuple(read_window(document, [*path, "windows", index], window) for index, window in windows)
     )
-
-
-def _overridden(base: GuardRails, written: Mapping[str, Any]) -> GuardRails:
-    values = {field: parse(written[key]) for key, (field, parse) in _RAILS.items() if key in written}
-    return msgspec.structs.replace(base, **values)
 
 
 def read_window(document: Document, path: KeyPath, written: Mapping[str, Any]) -> Window:
@@ -141,6 +133,11 @@ def read_window(document: Document, path: KeyPath, written: Mapping[str, Any]) -
         time_zone=written["timeZone"],
         overrides={key: value for key, value in written.items() if key in _RAILS},
     )
+
+
+def _overridden(base: GuardRails, written: Mapping[str, Any]) -> GuardRails:
+    values = {field: parse(written[key]) for key, (field, parse) in _RAILS.items() if key in written}
+    return msgspec.structs.replace(base, **values)
 
 
 def _time_of_day(written: str) -> time:

@@ -1,4 +1,4 @@
-"""A stack's files as values. Nothing here knows of files or lines, so equal declarations have equal digests."""
+"""A stack as immutable values. They hold no file names or lines, so equal declarations have equal digests."""
 
 from enum import StrEnum
 
@@ -27,11 +27,11 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pools: tuple[Pool, ...] = ()
     colocation: Colocation | None = None
     take_over_mid: bool = False
-    """Take the Mid keys from Koordinator's manager."""
+    """Take over the Mid resources from koord-manager."""
 
 
 class Declaration(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """Clusters, pools and workloads are in order of name."""
+    """Clusters, pools and workloads are sorted by name."""
 
     stack: str = ""
     clusters: tuple[Cluster, ...]

@@ -1,4 +1,4 @@
-"""A stack's policy settings: policy/<stack>.yaml."""
+"""Reads a stack's policy settings from policy/<stack>.yaml."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ class Freeze(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class PolicySettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
-    """By default there are none."""
+    """The limits that the policy rules enforce. By default there are none."""
 
     min_online_reserve: Share | None = None
     max_lent_share: Share | None = None
@@ -43,7 +43,7 @@ class PolicySettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", 
 
 def read_policy_settings(folder: Path, stack: str) -> PolicySettings:
     path = folder / f"{stack}.yaml"
-    for misnamed in _meant_for(stack, folder):
+    for misnamed in _misnamed_files(stack, folder):
         raise DeclarationError(f"{misnamed}:1: policy settings are read from {path.name}; rename the file")
     documents = read_documents(path) if path.exists() else []
     if not documents:
@@ -65,18 +65,18 @@ def read_policy_settings(folder: Path, stack: str) -> PolicySettings:
     )
 
 
-def _meant_for(stack: str, folder: Path) -> Iterator[Path]:
-    """The files that would be passed over in silence, though their names say that they hold this stack's limits."""
+def _misnamed_files(stack: str, folder: Path) -> Iterator[Path]:
+    """Yield the files that seem meant for this stack, but would be silently ignored."""
     files = [file for file in sorted(folder.glob("*")) if file.name != "PulumiPolicy.yaml"]
-    stacks, has_its_own = stack_names(folder.parent), any(file.name == f"{stack}.yaml" for file in files)
+    stacks, has_own_file = stack_names(folder.parent), any(file.name == f"{stack}.yaml" for file in files)
     for file in files:
         name = _SETTINGS_FILE.fullmatch(file.name)
         if not name or file.name == f"{stack}.yaml" or name[1] in set(stacks) - {stack}:
             continue
         written, wanted = name[1].strip().lower(), stack.lower()
-        # A program of the user's own has no stacks/, so there a similar name may be that of another stack.
+        # A custom Pulumi program has no stacks/, so a similar name there may belong to another stack.
         is_near = written.startswith(wanted) or get_close_matches(written, [wanted])
-        if written == wanted or (is_near and stack in stacks and not has_its_own):
+        if written == wanted or (is_near and stack in stacks and not has_own_file):
             yield file
 
 

@@ -1,7 +1,4 @@
-"""TideNodePool manifests.
-
-Which pods are offline work. Only they opt in: every other pod is online.
-"""
+"""Reads TideNodePool manifests, and decides which pods are offline work."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -21,11 +18,12 @@ from slackwater.kube.selectors import NodeSelectorTerm, has_labels
 from slackwater.kube.taints import Taint
 
 TIDE = "tide.katalyst.kubewharf.io/"
+POD_TYPE_LABEL = f"{TIDE}pod-type"
 
 _FIXED_LABELS = (f"{TIDE}node-pool", f"{TIDE}reserve")
 _BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/", "pulumi.com/")
 _DEFAULT_EFFECT = {"effect": "NoExecute"}
-"""Of a taint that a manifest names."""
+"""For a taint in a manifest that gives no effect."""
 _SELECTOR = ("spec", "nodeConfigs", "nodeSelector")
 
 
@@ -47,7 +45,7 @@ class PoolKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_d
 
     @property
     def online_taint_key(self) -> str:
-        """Katalyst's controller taints online nodes in any case, so that key is the pool's to remove."""
+        """Katalyst's controller always taints online nodes, so the pool owns that key even if it sets no such taint."""
         return self.evict_offline_taint.key if self.evict_offline_taint else f"{TIDE}offline-not-used"
 
     @property
@@ -67,16 +65,16 @@ class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defau
     keys: PoolKeys = PoolKeys()
     rails: GuardRails = GuardRails()
     manifest: dict[str, Any] = {}
-    """The object to apply: the manifest without status, finalizers or anything else that the server keeps."""
+    """The object to apply, without status, finalizers or other server-set fields."""
     formerly: tuple[str, ...] = ()
-    """Set by the planner: the pools that have left git, and whose nodes this one takes with their roles."""
+    """Set by the planner: pools removed from git whose nodes, with their roles, this pool takes over."""
 
     @cached_property
     def digest(self) -> str:
         return digest(self)
 
     def manifest_with_defaults(self) -> dict[str, Any]:
-        """Katalyst's controller needs both reserves and each taint's effect, and an emptied map cannot be applied."""
+        """Add the reserves and taint effects that Katalyst needs. Omit empty maps, which cannot be applied."""
         configs, strategy = self.manifest["spec"]["nodeConfigs"], self.manifest["spec"].get("evictStrategy")
         spec = {"nodeConfigs": configs | {"reserve": {"online": 0, "offline": 0} | configs.get("reserve", {})}}
         if strategy:
@@ -91,6 +89,7 @@ def read_pool(document: Document, *, rails: GuardRails) -> Pool:
     spec = document.data["spec"]
     configs = spec["nodeConfigs"]
     reserve = configs.get("reserve", {})
+    metadata = document.metadata_to_apply(ignore=_BOOKKEEPING)
     pool = Pool(
         name=document.data["metadata"]["name"],
         node_selector=configs["nodeSelector"],
@@ -98,14 +97,19 @@ def read_pool(document: Document, *, rails: GuardRails) -> Pool:
         reserve_offline=Share.parse(reserve.get("offline", 0)),
         keys=_read_keys(spec),
         rails=rails,
-        manifest=_applicable(document.data),
+        manifest={
+            "apiVersion": document.data["apiVersion"],
+            "kind": "TideNodePool",
+            "metadata": metadata,
+            "spec": spec,
+        },
     )
     _check_keys(pool, document)
     return pool
 
 
 def check_pools_together(pools: Sequence[tuple[Pool, Document]]) -> None:
-    """Refuse what is wrong only in the company of a cluster's other pools."""
+    """Reject conflicts between one cluster's pools."""
     for (first, elsewhere), (second, document) in combinations(pools, 2):
         where = elsewhere.location()
         if first.name == second.name:
@@ -118,25 +122,42 @@ def check_pools_together(pools: Sequence[tuple[Pool, Document]]) -> None:
         _check_selector(selecting, document, against=writing)
 
 
+def is_offline(pod: Pod, keys: PoolKeys) -> bool:
+    """True if the pod opts in: by its label, by selecting lent nodes, or by tolerating their taint by key.
+
+    The toleration is not enough for a DaemonSet pod, or for one that also tolerates or selects online nodes.
+    """
+    if (pod_type := pod.metadata.labels.get(POD_TYPE_LABEL)) in ("online", "offline"):
+        return pod_type == "offline"
+    if requires(pod, keys.offline_label):
+        return True
+    tolerated = {toleration.key for toleration in pod.spec.tolerations}
+    if keys.evict_online_taint.key not in tolerated or keys.online_taint_key in tolerated:
+        return False
+    return not (is_daemon(pod) or requires(pod, keys.online_label))
+
+
+def is_daemon(pod: Pod) -> bool:
+    controller = pod.metadata.controller
+    return controller is not None and controller.kind == "DaemonSet"
+
+
+def requires(pod: Pod, label: Label) -> bool:
+    """Whether the pod can run only on nodes that have the label."""
+
+    def term_requires(term: NodeSelectorTerm) -> bool:
+        wanted = label.key, "In", (label.value,)
+        return any((each.key, each.operator, each.values) == wanted for each in term.match_expressions)
+
+    terms = pod.spec.required_nodes.node_selector_terms if pod.spec.required_nodes else ()
+    return pod.spec.node_selector.get(label.key) == label.value or (bool(terms) and all(map(term_requires, terms)))
+
+
 def _read_keys(spec: Mapping[str, Any]) -> PoolKeys:
     watermark = spec.get("evictStrategy", {}).get("watermark", {})
     labels = {name: label for name, label in spec["nodeConfigs"].items() if name.endswith("Label")}
     taints = {name.replace("Pod", ""): _DEFAULT_EFFECT | taint for name, taint in watermark.items()}
     return msgspec.convert(labels | taints, PoolKeys)
-
-
-def _applicable(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    metadata = {"name": manifest["metadata"]["name"]}
-    for field in ("labels", "annotations"):
-        written = manifest["metadata"].get(field, {})
-        if kept := {key: value for key, value in written.items() if not key.startswith(_BOOKKEEPING)}:
-            metadata[field] = kept
-    return {
-        "apiVersion": manifest["apiVersion"],
-        "kind": "TideNodePool",
-        "metadata": metadata,
-        "spec": manifest["spec"],
-    }
 
 
 def _check_keys(pool: Pool, document: Document) -> None:
@@ -161,37 +182,3 @@ def _check_selector(pool: Pool, document: Document, *, against: Pool) -> None:
         if label.key in pool.node_selector:
             message = f"clashes with a label that the pool {against.name!r} writes, so nodes would leave as they move"
             raise document.error([*_SELECTOR, label.key], message)
-
-
-POD_TYPE_LABEL = f"{TIDE}pod-type"
-
-
-def is_offline(pod: Pod, keys: PoolKeys) -> bool:
-    """By its label, by selecting lent nodes, or by tolerating their taint by its key.
-
-    The toleration alone does not count on a DaemonSet's pod, or on one that also names or selects the online side.
-    """
-    if (pod_type := pod.metadata.labels.get(POD_TYPE_LABEL)) in ("online", "offline"):
-        return pod_type == "offline"
-    if requires(pod, keys.offline_label):
-        return True
-    named = {toleration.key for toleration in pod.spec.tolerations}
-    if keys.evict_online_taint.key not in named or keys.online_taint_key in named:
-        return False
-    return not (is_daemon(pod) or requires(pod, keys.online_label))
-
-
-def is_daemon(pod: Pod) -> bool:
-    controller = pod.metadata.controller
-    return controller is not None and controller.kind == "DaemonSet"
-
-
-def requires(pod: Pod, label: Label) -> bool:
-    """Whether the pod can run only on nodes that have the label."""
-
-    def demands(term: NodeSelectorTerm) -> bool:
-        wanted = label.key, "In", (label.value,)
-        return any((each.key, each.operator, each.values) == wanted for each in term.match_expressions)
-
-    terms = pod.spec.required_nodes.node_selector_terms if pod.spec.required_nodes else ()
-    return pod.spec.node_selector.get(label.key) == label.value or (bool(terms) and all(map(demands, terms)))

@@ -1,4 +1,4 @@
-"""A project folder: the one that holds stacks/."""
+"""Loads a stack's declaration from a project: the folder that holds stacks/ and policy/."""
 
 from functools import cache
 from pathlib import Path
@@ -21,8 +21,8 @@ def load_declaration(project: Path, stack: str | None) -> Declaration:
 
 @cache
 def plugin_names() -> frozenset[str]:
-    """The names of the installed resource plugins. None of them is imported."""
-    # Only a stack that names a plugin pays for this import.
+    """Return the names of the installed resource plugins, without importing them."""
+    # This import is slow, and most stacks do not need it.
     from importlib.metadata import entry_points
 
     return frozenset(entry_points(group=PLUGIN_ENTRY_POINTS).names)

@@ -1,4 +1,4 @@
-"""PropagationPolicy and ClusterPropagationPolicy manifests."""
+"""Reads KubeAdmiral's PropagationPolicy and ClusterPropagationPolicy manifests."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ class Preferences(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omi
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
-    """What a policy asks for. It has no name, so that renaming one moves no replica."""
+    """A policy's spec. The name is left out, so that renaming a policy moves no replica."""
 
     divide: bool = True
     """Split the replicas. Otherwise each chosen member gets them all."""
@@ -34,7 +34,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
 
 def read_policy(document: Document, *, members: Collection[str] | None) -> Policy:
     document = document.without_nulls()
-    for path, instead in _retired(document.data.get("spec")):
+    for path, instead in _retired_keys(document.data.get("spec")):
         raise document.error(["spec", *path], f"KubeAdmiral has retired this key; {instead}")
     validate(document, "propagation-policy")
     spec = document.data["spec"]
@@ -49,8 +49,8 @@ def read_policy(document: Document, *, members: Collection[str] | None) -> Polic
     return msgspec.convert(fields, Policy, strict=False)
 
 
-def _retired(spec: object) -> Iterator[tuple[KeyPath, str]]:
-    """Older releases and their guides have these. The schema has not yet been checked."""
+def _retired_keys(spec: object) -> Iterator[tuple[KeyPath, str]]:
+    """Find the keys of older KubeAdmiral releases. This runs before schema validation."""
     if not isinstance(spec, dict):
         return
     if "stickyCluster" in spec:
@@ -80,7 +80,7 @@ def _unsupported(spec: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
         path = ["reschedulePolicy", "rescheduleWhen", trigger]
         if trigger == "policyContentChanged" and not on:
             yield path, "false is not supported; a split follows its policy"
-        # While disruption is avoided, a further trigger would move nothing.
+        # With avoidDisruption, the other triggers would move nothing, so they are harmless.
         elif trigger != "policyContentChanged" and on and not _avoids_disruption(spec):
             yield path, "is not supported with avoidDisruption: false; `--rebalance` asks for a fresh split"
 
@@ -103,13 +103,13 @@ def _affinity_faults(spec: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
     for index, term in enumerate(spec.get("clusterAffinity", ())):
         for field, requirements in term.items():
             for position, requirement in enumerate(requirements):
-                if fault := _requirement_fault(requirement, of_field=field == "matchFields"):
+                if fault := _requirement_fault(requirement, is_field=field == "matchFields"):
                     yield ["clusterAffinity", index, field, position], fault
 
 
-def _requirement_fault(requirement: Mapping[str, Any], *, of_field: bool) -> str | None:
+def _requirement_fault(requirement: Mapping[str, Any], *, is_field: bool) -> str | None:
     operator, values = requirement["operator"], requirement.get("values", [])
-    if of_field and (requirement["key"] != "metadata.name" or operator not in ("In", "NotIn")):
+    if is_field and (requirement["key"] != "metadata.name" or operator not in ("In", "NotIn")):
         return "matchFields supports only metadata.name, with In or NotIn"
     if operator in ("In", "NotIn"):
         return None if values else f"{operator} needs at least one value"

@@ -12,7 +12,7 @@ def stack_names(project: Path) -> list[str]:
 
 
 def choose_stack(project: Path, asked: str | None) -> str:
-    """The stack that was asked for, or the only one."""
+    """Return the requested stack, or else the only one."""
     names = stack_names(project)
     if not names:
         raise DeclarationError(
@@ -30,7 +30,7 @@ def fleet_file(project: Path, stack: str) -> Path:
 
 
 def unread_files(project: Path) -> Iterator[str]:
-    """What looks like part of a stack, and is part of none."""
+    """Yield a warning for each file or folder that seems meant for a stack but is never read."""
     names = stack_names(project)
     for folder in sorted(project.glob("stacks/*/")):
         if folder.name not in names and any(folder.glob("[Ff]leet.*")):

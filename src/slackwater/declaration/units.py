@@ -28,7 +28,7 @@ class Share(msgspec.Struct, frozen=True):
         return math.floor(self._of(total))
 
     def _of(self, total: int) -> Fraction:
-        # Through text, because 7% of 100 is more than 7 in floating point.
+        # Avoid floating point, in which 7% of 100 is more than 7.
         exact = Fraction(str(self.amount))
         return exact * total / 100 if self.percent else exact
 
@@ -37,7 +37,7 @@ class Share(msgspec.Struct, frozen=True):
 
 
 def parse_duration(written: str | int) -> float:
-    """Seconds in a duration as Kubernetes writes them, such as `90s` or `1h30m`. Only zero needs no unit."""
+    """Return the seconds in a Kubernetes duration such as `90s` or `1h30m`. Only zero needs no unit."""
     text = str(written)
     if text != "0" and (not text or _DURATION_PART.sub("", text)):
         raise ValueError(f"must be a duration with a unit, such as 30s or 1h30m, not {text!r}")

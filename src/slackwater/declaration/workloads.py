@@ -1,7 +1,4 @@
-"""Workloads: each Deployment, joined to the policy that its label names.
-
-Deployment manifests, made ready to apply.
-"""
+"""Reads Deployment manifests, and joins each to the propagation policy that its label names."""
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,7 +19,21 @@ _POLICY_LABELS = {
     "PropagationPolicy": f"{KUBEADMIRAL}propagation-policy-name",
     "ClusterPropagationPolicy": f"{KUBEADMIRAL}cluster-propagation-policy-name",
 }
-_KINDS = ("Deployment", *_POLICY_LABELS)
+_BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "pulumi.com/")
+# With these keys, KubeAdmiral would override the Deployment's policy.
+_UNSUPPORTED = {
+    KUBEADMIRAL + name
+    for name in (
+        *("scheduling-mode", "sticky-cluster", "tolerations", "placements", "clusterSelector", "affinity"),
+        *("maxClusters", "no-scheduling", "no-federated-resource", "dry-run", "follows-object", "followers"),
+        *("migration-configuration", "override-policy-name", "cluster-override-policy-name"),
+    )
+}
+_POD = ("spec", "template", "spec")
+# Most Kubernetes releases add pod fields, so only likely typos of the fields that affect a split are rejected.
+_POD_KEYS = ("initContainers", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName")
+_CONTAINER_KEYS = ("resources", "image", "ports", "restartPolicy")
+
 
 _Identity = tuple[str, str, str]
 """Kind, namespace and name."""
@@ -32,12 +43,12 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     namespace: str
     name: str
     replicas: int | None
-    """`None` where the manifest gives no count, so that the live one is kept."""
+    """None if the manifest gives no count. The live count is then kept."""
     policy: Policy
     manifest: dict[str, Any]
     """The Deployment to apply. It has no `spec.replicas`, which differs from member to member."""
     adopt: bool = False
-    """Take a Deployment of this name that a member already has."""
+    """Take over a Deployment of this name that already exists in a member."""
 
     @property
     def key(self) -> str:
@@ -47,19 +58,18 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 def read_workloads(
     documents: Sequence[Document], *, members: Collection[str] | None, adopt: Collection[str]
 ) -> tuple[Workload, ...]:
-    """The workloads in order of key. With `members=None`, a placement may name any member."""
+    """Return the workloads sorted by key. With `members=None`, a placement may name any member."""
     declared: dict[_Identity, Document] = {}
     policies: dict[_Identity, Policy] = {}
     deployments: list[tuple[Document, dict[str, Any]]] = []
     for document in documents:
-        if document.kind not in _KINDS:
-            found = f"a {document.kind}" if document.kind else "a document without a kind"
-            raise document.error(["kind"], f"a workload file holds Deployments and their policies, not {found}")
         if document.kind == "Deployment":
-            deployments.append((document, read_deployment(document)))
-        else:
+            deployments.append((document, _read_deployment(document)))
+        elif document.kind in _POLICY_LABELS:
             policy = read_policy(document, members=members)
             policies[_identity(document)] = policy
+        else:
+            raise document.wrong_kind("a workload file holds Deployments and their policies")
         if (identity := _identity(document)) in declared:
             message = f"the {document.kind} {identity[2]!r} is already declared at {declared[identity].location()}"
             raise document.error(["metadata", "name"], message)
@@ -107,39 +117,21 @@ def _policy_of(document: Document, metadata: Mapping[str, Any], policies: Mappin
     raise document.error(["metadata", "labels"], message + " or ".join(_POLICY_LABELS.values()))
 
 
-_BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "pulumi.com/")
-# With these, KubeAdmiral would place or change the Deployment otherwise than its policy says.
-_UNSUPPORTED = {
-    KUBEADMIRAL + name
-    for name in (
-        *("scheduling-mode", "sticky-cluster", "tolerations", "placements", "clusterSelector", "affinity"),
-        *("maxClusters", "no-scheduling", "no-federated-resource", "dry-run", "follows-object", "followers"),
-        *("migration-configuration", "override-policy-name", "cluster-override-policy-name"),
-    )
-}
-_POD = ("spec", "template", "spec")
-# Kubernetes adds keys to pods in most releases, so only a near miss of one that decides a split is refused.
-_POD_KEYS = ("initContainers", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName")
-_CONTAINER_KEYS = ("resources", "image", "ports", "restartPolicy")
-
-
-def read_deployment(document: Document) -> dict[str, Any]:
-    """The manifest with its namespace, and without status or anything else that the server keeps."""
+def _read_deployment(document: Document) -> dict[str, Any]:
+    """Return the manifest with an explicit namespace, and without status or server-set metadata."""
     document = document.without_nulls()
     validate(document, "deployment")
     manifest = document.data
-    for path, message in (*_metadata_faults(manifest["metadata"]), *_pod_faults(document), *_selector_faults(manifest)):
+    pod = manifest["spec"]["template"]["spec"]
+    for path, message in (*_metadata_faults(manifest["metadata"]), *_pod_faults(pod), *_selector_faults(manifest)):
         raise document.error(path, message)
-    _write_quantities_as_text(document)
+    _write_quantities_as_text(document, pod)
     try:
-        msgspec.convert(document.part(*_POD).data, PodSpec)
+        msgspec.convert(pod, PodSpec)
     except msgspec.ValidationError as error:
         raise document.error(_POD, str(error)) from error
     metadata = {"name": manifest["metadata"]["name"], "namespace": manifest["metadata"].get("namespace") or "default"}
-    for field in ("labels", "annotations"):
-        written = manifest["metadata"].get(field, {})
-        if kept := {key: value for key, value in written.items() if not key.startswith(_BOOKKEEPING)}:
-            metadata[field] = kept
+    metadata |= document.metadata_to_apply(ignore=_BOOKKEEPING)
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": manifest["spec"]}
 
 
@@ -160,37 +152,33 @@ def _selector_faults(manifest: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str
         yield ["spec", "selector"], "does not match the labels of the pod template"
 
 
-def _pod_faults(document: Document) -> Iterator[tuple[KeyPath, str]]:
-    yield from _near_misses(_POD, document.part(*_POD).data, _POD_KEYS)
-    for path, container in _containers(document):
-        yield from _near_misses(path, container, _CONTAINER_KEYS)
-        # Not left to the schema, whose message would show the value.
+def _pod_faults(pod: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
+    yield from _typos(_POD, pod, _POD_KEYS)
+    for path, container in _containers(pod):
+        yield from _typos(path, container, _CONTAINER_KEYS)
+        # A schema error would show the value, which may be a secret.
         for index, variable in enumerate(container.get("env", ())):
             if not isinstance(variable.get("value", ""), str):
                 yield [*path, "env", index, "value"], "must be text (put it in quotes)"
 
 
-def _near_misses(path: KeyPath, written: Mapping[str, Any], known: tuple[str, ...]) -> Iterator[tuple[KeyPath, str]]:
+def _typos(path: KeyPath, written: Mapping[str, Any], known: tuple[str, ...]) -> Iterator[tuple[KeyPath, str]]:
     for key in written:
         if key not in known and (close := difflib.get_close_matches(key, known, n=1, cutoff=0.85)):
             yield [*path, key], f"unknown key; did you mean {close[0]!r}?"
 
 
-def _containers(document: Document) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
-    pod = document.part(*_POD).data
+def _containers(pod: Mapping[str, Any]) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
     for field in ("initContainers", "containers"):
         yield from (([*_POD, field, index], container) for index, container in enumerate(pod.get(field, ())))
 
 
-def _write_quantities_as_text(document: Document) -> None:
-    pod = document.part(*_POD).data
-    lists: list[tuple[KeyPath, dict[str, Any]]] = [([*_POD, "overhead"], pod.get("overhead", {}))]
-    for path, holder in ((_POD, pod), *_containers(document)):
-        lists += [
-            ([*path, "resources", field], holder.get("resources", {}).get(field, {}))
-            for field in ("requests", "limits")
-        ]
-    for path, quantities in lists:
+def _write_quantities_as_text(document: Document, pod: dict[str, Any]) -> None:
+    resource_lists: list[tuple[KeyPath, dict[str, Any]]] = [([*_POD, "overhead"], pod.get("overhead", {}))]
+    for path, owner in ((_POD, pod), *_containers(pod)):
+        for field in ("requests", "limits"):
+            resource_lists.append(([*path, "resources", field], owner.get("resources", {}).get(field, {})))
+    for path, quantities in resource_lists:
         for resource, quantity in quantities.items():
             try:
                 if milli(quantity) < 0:

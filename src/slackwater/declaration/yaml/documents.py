@@ -51,6 +51,19 @@ class Document:
         dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
         return DeclarationError(": ".join(part for part in (self.location(path), dotted, message) if part))
 
+    def wrong_kind(self, expected: str) -> DeclarationError:
+        found = f"a {self.kind}" if self.kind else "a document without a kind"
+        return self.error(["kind"], f"{expected}, not {found}")
+
+    def metadata_to_apply(self, *, ignore: tuple[str, ...]) -> dict[str, Any]:
+        """Return the manifest's name, labels and annotations, without the keys that have an ignored prefix."""
+        written = self.data["metadata"]
+        metadata = {"name": written["name"]}
+        for section in ("labels", "annotations"):
+            if kept := {key: value for key, value in written.get(section, {}).items() if not key.startswith(ignore)}:
+                metadata[section] = kept
+        return metadata
+
     def without_nulls(self) -> "Document":
         """Drop the keys whose value is null, as Kubernetes does."""
         return replace(self, data=without_nulls(self.data))

@@ -1,4 +1,4 @@
-"""JSON inside a YAML string, read so that its faults point at lines of the file."""
+"""Reads JSON that is embedded in a YAML string, so that its errors name lines of the YAML file."""
 
 import json
 import re
@@ -14,13 +14,13 @@ from slackwater.declaration.yaml.documents import DeclarationError, Document
 from slackwater.declaration.yaml.parse import MAX_DEPTH, Normaliser
 
 _ESCAPE = re.compile(r"\\[nrt ]|\\$|\\(.)")
-# Python reads these as numbers, and JSON has no such words.
+# Python's json module accepts these words, but JSON does not.
 _NOT_A_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*"|(NaN|Infinity)')
 
 
 def read_embedded_json(document: Document, *path: str) -> Document:
     string = document.part(*path)
-    lines = _Lines(string)
+    lines = _LineMap(string)
     try:
         data = _parse(string.data)
         return Document(data, document.source, lines.tree())
@@ -41,8 +41,8 @@ def _parse(text: str) -> Any:
     return data
 
 
-class _Lines:
-    """YAML's string styles fold and escape white space, so places are matched by counting the other characters."""
+class _LineMap:
+    """Maps JSON offsets to file lines. YAML folds and escapes white space, so only other characters are counted."""
 
     def __init__(self, string: Document) -> None:
         self._string = string
@@ -80,7 +80,7 @@ class _Lines:
 
 
 def _written_lines(string: Document) -> list[str]:
-    """The string's lines as they stand in the file, less what is only YAML's syntax."""
+    """Return the string's lines as written in the file, without YAML's header, opening quote and escapes."""
     node = string.tree
     written = string.text[node.start_mark.index : node.end_mark.index]
     if node.style in ("|", ">"):
