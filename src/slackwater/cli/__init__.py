@@ -1,4 +1,11 @@
-"""The `slackwater` command."""
+"""The `slackwater` command.
+
+`main` parses the arguments (parser.py), imports the module named after the command, and calls its `run`, which
+returns the exit code. `pause`, `resume` and `reclaim` share controls.py. The planning commands get their declaration,
+snapshot and time from inputs.py. Results go to stdout, and everything else to stderr (messages.py).
+
+Exit codes: 0 for success, 1 for any error, and 2 only for changes or drift.
+"""
 
 import io
 import os
@@ -19,7 +26,7 @@ _QUALIFIED_STACK = re.compile(r"(\w[-\w.]*(?:/\w[-\w.]*)?)/([-\w.]+)")
 def main(argv: Sequence[str] | None = None) -> int:
     reduce_gc()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Reports are UTF-8 whatever the locale, which may have no way to write a name in them.
+        # Always write UTF-8, because the locale may be unable to encode a name in a report.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     # Pulumi Cloud's `org/prod` and `org/project/prod` both stand for stacks/prod/.

@@ -1,4 +1,4 @@
-"""`slackwater apply`"""
+"""`slackwater apply`: plans once or loads a saved plan, previews it, and runs Pulumi on it."""
 
 import time
 from argparse import Namespace
@@ -29,7 +29,11 @@ from slackwater.snapshot import read_live
 from slackwater.writers.applied_commit import Applied, record_applied
 from slackwater.writers.controls import write_reclaim_only
 
-_SECONDS_BETWEEN_TRIES = 2.0
+_RETRY_SECONDS = 2.0
+
+
+class _StaleError(SlackwaterError):
+    """The clusters or the declaration have changed since the plan was made."""
 
 
 def run(arguments: Namespace) -> int:
@@ -39,19 +43,16 @@ def run(arguments: Namespace) -> int:
         try:
             return _apply(engine, saved, arguments, deadline)
         except _StaleError:
-            # Nobody has reviewed this plan, and the run that held the lock has overtaken it.
+            # Another run held the lock and made the plan stale. Plan again, unless someone reviewed this plan.
             if saved or not arguments.yes:
                 raise
 
 
-class _StaleError(SlackwaterError):
-    pass
-
-
 def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadline: float) -> int:
-    handoff = _saved(saved, arguments) if saved else _fresh(arguments)
-    # Under `up` a pack stops only the resource at fault, so the preview is what keeps a violation from any write.
-    review = Review(handoff.plan, preview=(preview := engine.preview(handoff)))
+    handoff = _check_saved_plan(saved, arguments) if saved else _plan_now(arguments)
+    # During `up` a policy pack stops only the violating resource. Previewing first blocks every write.
+    preview = engine.preview(handoff)
+    review = Review(handoff.plan, preview=preview)
     print(render_text(review), flush=True)
     if review.mandatory_violations() or preview.errors:
         tell_faults(review)
@@ -63,18 +64,16 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
         confirm("Apply this plan?", otherwise="nothing was applied")
     if saved or not arguments.yes:
         _refuse_if_stale(handoff)
-    _tell_watchers(handoff)
+    _record_commit(handoff)
     _update(engine, engine.update, handoff, deadline)
     return 1 if tell_faults(review) else 0
 
 
 def _reclaim_only(engine: Engine, review: Review, declaration: Declaration, deadline: float, *, ask: bool) -> None:
-    """No rule may keep a node from coming back. The retreat is planned afresh, since it counts on no other write."""
-    due = (
-        reclaim_only_if_due(declaration, read_live(declaration), datetime.now(UTC))
-        if review.mandatory_violations()
-        else None
-    )
+    """A policy violation must not block reclaims. Plan them again, because the other writes will not happen."""
+    due = None
+    if review.mandatory_violations():
+        due = reclaim_only_if_due(declaration, read_live(declaration), datetime.now(UTC))
     if due is None:
         tell("Nothing was applied.")
         return
@@ -85,7 +84,7 @@ def _reclaim_only(engine: Engine, review: Review, declaration: Declaration, dead
     try:
         _update(engine, partial(engine.reclaim_only, preview=review.preview), handoff, deadline)
     except UpdateError:
-        # Only a preview with no fault has shown that these are the stack's clusters.
+        # Only a clean preview proves that these clusters belong to the stack.
         if review.preview is None or review.preview.faults:
             raise
         tell("Pulumi failed, so they are written without it. The next update records them.")
@@ -105,7 +104,7 @@ def _update(engine: Engine, update: Callable[[Handoff], None], handoff: Handoff,
                 raise
             if not attempt:
                 tell(f"waiting up to {left:.0f}s: {error}")
-        time.sleep(_SECONDS_BETWEEN_TRIES)
+        time.sleep(_RETRY_SECONDS)
         _refuse_if_stale(handoff)
     try:
         engine.prune_history(handoff.plan.stack)
@@ -113,12 +112,12 @@ def _update(engine: Engine, update: Callable[[Handoff], None], handoff: Handoff,
         tell(f"warning: {error}")
 
 
-def _fresh(arguments: Namespace) -> Handoff:
+def _plan_now(arguments: Namespace) -> Handoff:
     found = inputs.read_inputs(arguments)
     return Handoff(found.declaration, inputs.make_plan(arguments, found))
 
 
-def _saved(saved: SavedPlan, arguments: Namespace) -> Handoff:
+def _check_saved_plan(saved: SavedPlan, arguments: Namespace) -> Handoff:
     stack = saved.plan.stack
     if arguments.rebalance:
         raise SlackwaterError("a saved plan is applied as it is; give --rebalance to `plan`")
@@ -131,8 +130,8 @@ def _saved(saved: SavedPlan, arguments: Namespace) -> Handoff:
     return Handoff(declaration, replace(saved.rejoined(declaration), violations=violations))
 
 
-def _tell_watchers(handoff: Handoff) -> None:
-    """So that one which follows git does not undo this apply with an older commit."""
+def _record_commit(handoff: Handoff) -> None:
+    """Record the applied commit, so that a watcher does not undo this apply with an older one."""
     declaration, planned = handoff
     try:
         applied = Applied(commit=commit_of(Path(), "HEAD"), at=time.time())

@@ -1,4 +1,4 @@
-"""`slackwater comment`"""
+"""`slackwater comment`: posts a report on a pull request and in the step summary."""
 
 import os
 import re
@@ -26,35 +26,35 @@ class _Event(msgspec.Struct):
 def run(arguments: Namespace) -> int:
     stack = arguments.stack or choose_stack(Path(), None)
     marker = f"<!-- slackwater stack={quote(stack, safe='')} -->"
-    report = _read_report(arguments.file, room=MAX_COMMENT - len(marker) - 1) or _failure(stack)
+    report = _read_report(arguments.file, max_length=MAX_COMMENT - len(marker) - 1) or _failure_notice(stack)
     number, summary = arguments.pull_request or _pull_request_of_event(), os.environ.get("GITHUB_STEP_SUMMARY")
     if not (number or summary):
         raise SlackwaterError("there is nowhere to post: outside GitHub Actions, give --pull-request")
-    # First, so that the report can be read even if the comment is refused.
+    # Write the summary first, so that the report is readable even if GitHub rejects the comment.
     if summary:
         with Path(summary).open("a", encoding="utf-8") as file:
             file.write(f"{report}\n\n")
     if number:
         repository = _repository()
         author = arguments.author or repository.token_owner()
-        print(repository.keep_comment(number, marker=marker, text=report, author=author))
+        print(repository.upsert_comment(number, marker=marker, text=report, author=author))
     else:
         tell("This run has no pull request, so the report is only in the step summary")
     return 0
 
 
-def _read_report(path: Path, *, room: int) -> str:
+def _read_report(path: Path, *, max_length: int) -> str:
     try:
         report = path.read_text(encoding="utf-8-sig").strip()
     except UnicodeDecodeError as error:
         raise SlackwaterError(f"{path}:1: not UTF-8 text; save the file as UTF-8") from error
-    if len(report) > room:
+    if len(report) > max_length:
         raise SlackwaterError(f"{path} is too long for a comment; `--format markdown` writes a report that fits")
     return report
 
 
-def _failure(stack: str) -> str:
-    """A command that failed leaves an empty file, and the comment must not go on showing an earlier commit's plan."""
+def _failure_notice(stack: str) -> str:
+    """A failed command leaves an empty file. This text then replaces the earlier commit's plan."""
     return f"### Slackwater has no report for {code(stack)}\n\nThe command failed; the workflow's log says why."
 
 
@@ -76,5 +76,4 @@ def _repository() -> Repository:
     if not re.fullmatch(r"[!-~]+", token):
         raise SlackwaterError("set GITHUB_TOKEN to a token with `pull-requests: write`")
     api_url = os.environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
-    # GitHub Enterprise Server has /api/v3 and /api/graphql.
-    return Repository(name=name, token=token, api_url=api_url, graphql_url=f"{api_url.removesuffix('/v3')}/graphql")
+    return Repository(name=name, token=token, api_url=api_url)

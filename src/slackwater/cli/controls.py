@@ -1,11 +1,4 @@
-"""What `pause`, `resume` and `reclaim` share: they act on each cluster, whatever happens in the others.
-
-`slackwater pause`
-
-`slackwater resume`
-
-`slackwater reclaim --all`
-"""
+"""`slackwater pause`, `resume` and `reclaim --all`. A failure in one cluster does not stop the others."""
 
 import getpass
 import socket
@@ -28,56 +21,57 @@ from slackwater.writers.controls import pause, reclaim_all, resume
 
 def run_pause(arguments: Namespace) -> int:
     def act(client: Client, _: str | None) -> str:
-        pause_as_user(client, arguments.reason)
+        _pause_as_user(client, arguments.reason)
         return "lending is paused; reclaims go on"
 
-    return in_each_cluster(arguments, act)
+    return _in_each_cluster(arguments, act)
 
 
 def run_resume(arguments: Namespace) -> int:
-    return in_each_cluster(arguments, lambda client, _: "lending is resumed" if resume(client) else "it was not paused")
+    return _in_each_cluster(
+        arguments, lambda client, _: "lending is resumed" if resume(client) else "it was not paused"
+    )
 
 
 def run_reclaim(arguments: Namespace) -> int:
     def act(client: Client, stack: str | None) -> str:
-        pause_as_user(client, arguments.reason or "reclaim --all")
+        _pause_as_user(client, arguments.reason or "reclaim --all")
         nodes = reclaim_all(client, Terminal(), stack=stack) if stack else []
-        return (
-            f"{f'reclaimed {listed(nodes)} for the stack {stack}' if nodes else 'no node was lent'}; lending is paused"
-        )
+        outcome = f"reclaimed {listed(nodes)} for the stack {stack}" if nodes else "no node was lent"
+        return f"{outcome}; lending is paused"
 
-    return in_each_cluster(arguments, act, one_stack=True)
+    return _in_each_cluster(arguments, act, one_stack=True)
 
 
-def in_each_cluster(arguments: Namespace, act: Callable[[Client, str | None], str], *, one_stack: bool = False) -> int:
-    """`act` is also given the stack to act for, where one is known. `one_stack` refuses a choice of several."""
+def _in_each_cluster(arguments: Namespace, act: Callable[[Client, str | None], str], *, one_stack: bool = False) -> int:
+    """Run `act(client, stack)` in all clusters at once. With `one_stack`, an ambiguous stack is an error."""
     if contexts := arguments.context:
         stack = arguments.stack or _only(stack_names(Path()))
     else:
-        stack, contexts = _declared(arguments.stack)
+        stack, contexts = _declared_contexts(arguments.stack)
     failed = False
 
     def checked(context: str) -> str:
         client = Client(context)
-        return act(client, _stack_in(client, stack, one_stack=one_stack))
+        return act(client, _check_stack(client, stack, one_stack=one_stack))
 
     with ThreadPoolExecutor(len(contexts)) as threads:
-        acts = {threads.submit(checked, context): context for context in dict.fromkeys(contexts)}
-        for done in as_completed(acts):
+        futures = {threads.submit(checked, context): context for context in dict.fromkeys(contexts)}
+        for done in as_completed(futures):
             try:
-                print(printable(f"{acts[done]}: {done.result()}"), flush=True)
+                print(printable(f"{futures[done]}: {done.result()}"), flush=True)
             except SlackwaterError as error:
                 tell(f"error: {error}")
                 failed = True
     return int(failed)
 
 
-def pause_as_user(client: Client, reason: str) -> None:
+def _pause_as_user(client: Client, reason: str) -> None:
     pause(client, by=f"{getpass.getuser()}@{socket.gethostname()}", reason=reason)
 
 
-def _stack_in(client: Client, stack: str | None, *, one_stack: bool) -> str | None:
-    """Without Pulumi's state, only the marks tell that a context leads to somebody else's cluster."""
+def _check_stack(client: Client, stack: str | None, *, one_stack: bool) -> str | None:
+    """Check the nodes' marks. Without Pulumi's state, only they show that the cluster is another stack's."""
     found = sorted(marked_stacks(read_state(client, [NODES])))
     if stack and found and stack not in found:
         raise SlackwaterError(
@@ -95,7 +89,7 @@ def _only(names: Sequence[str]) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
-def _declared(asked: str | None) -> tuple[str, list[str]]:
+def _declared_contexts(asked: str | None) -> tuple[str, list[str]]:
     try:
         stack = choose_stack(Path(), asked)
         return stack, read_contexts(fleet_file(Path(), stack))

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from slackwater.demo import run_demo
+from slackwater.demo.story import run_demo
 
 
 def run(_: Namespace) -> int:

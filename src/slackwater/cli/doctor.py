@@ -1,4 +1,4 @@
-"""`slackwater doctor`"""
+"""`slackwater doctor`: prints the findings of the preflight checks."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> int:
     else:
         lead = [line for name, each in outlooks.items() for line in (*outlook_lines(name, each), "")]
         print(*map(printable, (*lead, *_lines(findings))), sep="\n")
-        print(f"{counted(faults, 'fault')} to mend." if faults else "Nothing must be mended.")
+        print(f"{counted(faults, 'fault')} to fix." if faults else "Nothing must be fixed.")
     return 1 if faults else 0
 
 

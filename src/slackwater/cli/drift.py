@@ -1,4 +1,4 @@
-"""`slackwater drift`"""
+"""`slackwater drift`: reports how the clusters differ from git and the last apply."""
 
 from argparse import Namespace
 

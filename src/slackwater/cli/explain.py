@@ -1,4 +1,4 @@
-"""`slackwater explain`"""
+"""`slackwater explain`: shows the reasoning for one node or workload."""
 
 from argparse import Namespace
 
@@ -7,10 +7,6 @@ from slackwater.report.explain.subject import explain
 
 
 def run(arguments: Namespace) -> int:
-    inputs = read_inputs(arguments)
-    print(
-        explain(
-            arguments.subject, make_plan(arguments, inputs), declaration=inputs.declaration, snapshot=inputs.snapshot
-        )
-    )
+    declaration, snapshot, _ = inputs = read_inputs(arguments)
+    print(explain(arguments.subject, make_plan(arguments, inputs), declaration=declaration, snapshot=snapshot))
     return 0

@@ -1,4 +1,4 @@
-"""`slackwater forget`"""
+"""`slackwater forget`: drops a lost member from Pulumi's state, without contacting it."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -19,14 +19,11 @@ from slackwater.text import counted, listed, printable
 
 
 def run(arguments: Namespace) -> int:
-    declaration, member, engine = (
-        inputs.read_declaration(arguments),
-        arguments.member,
-        Engine(Path(), arguments.organization),
-    )
+    declaration, member = inputs.read_declaration(arguments), arguments.member
+    engine = Engine(Path(), arguments.organization)
     traces = find_traces(engine.export_state(declaration.stack), declaration, member)
     if not traces.contexts:
-        # No nearest name is offered: it would be that of a member that is alive.
+        # Suggest no similar name, because it would be that of a live member.
         raise SlackwaterError(f"there is nothing to forget: no member {member!r} is declared or left in the state")
     rest = without_member(declaration, traces)
     planned = plan(rest, read_live(rest), inputs.moment(arguments))
@@ -46,9 +43,8 @@ def _preview(traces: Traces, planned: Plan) -> Iterator[str]:
     yield "It is not contacted: its Deployments, node labels, taints and Mid values stay as they are."
     for key in sorted({*traces.replicas, *planned.workloads}):
         workload = planned.workloads.get(key)
-        recorded = (
-            int(each.old) for each in (workload.changes if workload else ()) if each.name == member and each.old
-        )
+        changes = workload.changes if workload else ()
+        recorded = (int(change.old) for change in changes if change.name == member and change.old)
         if lost := next(recorded, traces.replicas.get(key, 0)):
             yield f"  {key}: {counted(lost, 'replica')} in {member}; {_outcome(workload)}"
     yield from (f"warning: {warning}" for warning in (*planned.unread(refused=False), *planned.unread(refused=True)))

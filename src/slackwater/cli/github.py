@@ -1,4 +1,4 @@
-"""One comment on a pull request, kept up to date."""
+"""A small GitHub client that creates or updates one pull request comment."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MAX_COMMENT = 65_536
 
 _PAGE_SIZE = 100
 _TIMEOUT = 30
-# A POST that failed may have made its comment all the same, so it is not repeated.
+# A failed POST may still have created its comment, so it is not retried.
 _RETRY = Retry(
     total=3,
     status_forcelist=(429, 500, 502, 503, 504),
@@ -25,7 +25,7 @@ _RETRY = Retry(
     raise_on_status=False,
 )
 
-_AnswerT = TypeVar("_AnswerT")
+_T = TypeVar("_T")
 
 
 class _User(msgspec.Struct):
@@ -52,36 +52,38 @@ class Repository:
     name: str
     """Such as `acme/fleet`."""
     api_url: str
-    graphql_url: str
     token: str
 
     def token_owner(self) -> str:
-        # REST's /user refuses the tokens of workflows and apps.
-        return self._ask("POST", self.graphql_url, _Identity, json={"query": "{ viewer { login } }"}).data.viewer.login
+        # REST's /user rejects workflow and app tokens. GitHub Enterprise Server has /api/v3 and /api/graphql.
+        url = f"{self.api_url.removesuffix('/v3')}/graphql"
+        return self._request("POST", url, _Identity, json={"query": "{ viewer { login } }"}).data.viewer.login
 
-    def keep_comment(self, pull_request: int, *, marker: str, text: str, author: str) -> str:
-        """Update the author's comment that starts with `marker`, or else add one. Returns its address."""
+    def upsert_comment(self, pull_request: int, *, marker: str, text: str, author: str) -> str:
+        """Update the author's comment that starts with `marker`, or else add one. Returns its URL."""
         issues, body = f"{self.api_url}/repos/{self.name}/issues", {"body": f"{marker}\n{text}"}
         thread = f"{issues}/{pull_request}/comments"
         for comment in self._comments(thread):
             if comment.user and comment.user.login.lower() == author.lower() and comment.body.startswith(marker):
-                return self._ask("PATCH", f"{issues}/comments/{comment.id}", _Comment, json=body).html_url
-        return self._ask("POST", thread, _Comment, json=body).html_url
+                return self._request("PATCH", f"{issues}/comments/{comment.id}", _Comment, json=body).html_url
+        return self._request("POST", thread, _Comment, json=body).html_url
 
     def _comments(self, thread: str) -> Iterator[_Comment]:
         for page in count(1):
-            comments = self._ask("GET", thread, list[_Comment], params={"per_page": _PAGE_SIZE, "page": page})
+            comments = self._request("GET", thread, list[_Comment], params={"per_page": _PAGE_SIZE, "page": page})
             yield from comments
             if len(comments) < _PAGE_SIZE:
                 return
 
-    def _ask(self, method: str, url: str, answer: type[_AnswerT], **options: Any) -> _AnswerT:
+    def _request(self, method: str, url: str, answer: type[_T], **options: Any) -> _T:
         try:
             with requests.Session() as session:
                 session.mount(url, HTTPAdapter(max_retries=_RETRY))
                 response = session.request(method, url, auth=self._authorise, timeout=_TIMEOUT, **options)
             if not response.ok:
-                raise SlackwaterError(f"GitHub answered {response.status_code} to {method} {url}: {_why(response)}")
+                raise SlackwaterError(
+                    f"GitHub answered {response.status_code} to {method} {url}: {_error_message(response)}"
+                )
             return msgspec.json.decode(response.content, type=answer)
         except requests.RequestException as error:
             raise SlackwaterError(f"GitHub did not answer {method} {url}: {error}") from error
@@ -89,12 +91,12 @@ class Repository:
             raise SlackwaterError(f"cannot read GitHub's answer to {method} {url}: {error}") from error
 
     def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        """As `auth`, since a plain header would give way to an entry in ~/.netrc."""
+        """Set the token through `auth`, because ~/.netrc would override a plain header."""
         request.headers.update({"Authorization": f"Bearer {self.token}", "Accept": "application/vnd.github+json"})
         return request
 
 
-def _why(response: requests.Response) -> str:
+def _error_message(response: requests.Response) -> str:
     try:
         message = str(msgspec.json.decode(response.content, type=dict[str, Any])["message"])
     except (msgspec.DecodeError, KeyError):

@@ -1,4 +1,4 @@
-"""`slackwater init`"""
+"""`slackwater init`: writes a new repository, with the example stack or an imported one."""
 
 import os
 import re
@@ -27,18 +27,18 @@ def run(arguments: Namespace) -> int:
     contexts, origin = arguments.from_cluster, installation.origin()
     existing = stack_names(project)
     stack = arguments.stack or (_IMPORTED_STACK if contexts else next(iter(existing), files.EXAMPLE_STACK))
-    # It becomes part of a label's value.
+    # The name becomes part of a label value.
     if not re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,38}[A-Za-z0-9])?", stack, re.ASCII):
         raise SlackwaterError(f"a stack's name is up to 40 letters, digits, '-', '_' and '.', not {stack!r}")
     _refuse_another_program(project)
     notes: list[str] = []
     if contexts:
         stack_files, notes = _import(contexts, project, stack, was_named=bool(arguments.stack))
+        own_context = contexts[0]
+    elif stack in existing:
+        stack_files, own_context = {}, read_contexts(fleet_file(project, stack))[0]
     else:
-        stack_files = {} if stack in existing else files.example_files(stack)
-    own_context = (
-        contexts or (read_contexts(fleet_file(project, stack)) if stack in existing else [files.EXAMPLE_CONTEXT])
-    )[0]
+        stack_files, own_context = files.example_files(stack), files.EXAMPLE_CONTEXT
     wanted = {
         **files.program_files(),
         **files.repository_files(stack, own_context=own_context),
@@ -56,35 +56,32 @@ def run(arguments: Namespace) -> int:
         tell("warning: requirements.txt has no address that CI can install Slackwater from; put a git URL there")
     tell(f"The stack {stack} is ready, and README.md says how to connect it. Next:")
     option = f" --stack {stack}" if set(existing) - {stack} else ""
-    steps = [f"slackwater plan{option} --no-preview"]
-    steps = steps if contexts else [f"slackwater sandbox up{option}", ". .sandbox/env", "pulumi up"]
-    print(*([] if project.samefile(Path()) else [f"cd {shlex.quote(os.fspath(project))}"]), *steps, sep="\n")
+    if not project.samefile(Path()):
+        print(f"cd {shlex.quote(os.fspath(project))}")
+    if contexts:
+        print(f"slackwater plan{option} --no-preview")
+    else:
+        print(f"slackwater sandbox up{option}", ". .sandbox/env", "pulumi up", sep="\n")
     return 0
 
 
 def _import(contexts: list[str], project: Path, stack: str, *, was_named: bool) -> tuple[files.Files, list[str]]:
-    from slackwater.scaffold.importer import import_clusters
+    from slackwater.scaffold.importer import has_stack, import_clusters
 
     if any((project / "stacks" / stack).glob("*")):
         raise SlackwaterError(f"{project / 'stacks' / stack} exists; import into another stack with --stack")
-    if not was_named:
-        _refuse_a_name_in_use(contexts, stack)
+    for context in contexts:
+        if not was_named and has_stack(context, stack):
+            raise SlackwaterError(
+                f"cluster {context} already has a stack named {stack}, and two of one name would take each other's "
+                f"nodes; name this one with --stack, or pass --stack {stack} if it is that stack"
+            )
     imported = import_clusters(contexts, stack=stack, now=datetime.now(UTC))
     return imported.files | {f"policy/{stack}.yaml": _NO_LIMITS}, imported.notes
 
 
-def _refuse_a_name_in_use(contexts: list[str], stack: str) -> None:
-    from slackwater.scaffold.importer import has_stack
-
-    for context in (each for each in contexts if has_stack(each, stack)):
-        raise SlackwaterError(
-            f"cluster {context} already has a stack named {stack}, and two of one name would take each other's nodes; "
-            f"name this one with --stack, or pass --stack {stack} if it is that stack"
-        )
-
-
 def _refuse_another_program(project: Path) -> None:
-    """With either of these kept, `pulumi up` would run something else."""
+    """`init` never overwrites these files, so `pulumi up` would run the other program."""
     for path in (project / "Pulumi.yaml", project / "Pulumi.yml", project / "__main__.py"):
         if path.is_file() and b"slackwater" not in path.read_bytes():
             raise SlackwaterError(f"{path} belongs to another program, so nothing was written; name an empty folder")

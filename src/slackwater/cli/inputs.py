@@ -1,4 +1,4 @@
-"""What the planning commands start from, as their options say."""
+"""Reads the planner's inputs as the command's options direct."""
 
 from argparse import Namespace
 from datetime import UTC, datetime

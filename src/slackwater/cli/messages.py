@@ -1,4 +1,4 @@
-"""Messages for the person at the terminal. They go to standard error, which leaves standard output to results."""
+"""Prints messages and prompts on stderr, which leaves stdout for results."""
 
 import sys
 import threading
@@ -17,7 +17,7 @@ def tell(message: str) -> None:
 
 
 class Terminal:
-    """Where a writer reports when no engine runs it."""
+    """Prints a writer's progress when it runs outside Pulumi."""
 
     cancelled = threading.Event()
 
@@ -35,7 +35,7 @@ def confirm(question: str, *, otherwise: str) -> None:
 
 
 def tell_all(severity: str, messages: Iterable[str]) -> bool:
-    """Print each message, and say whether there were any."""
+    """Print each message. Returns True if there were any."""
     lines = [f"{severity}: {message}" for message in messages]
     for line in lines:
         tell(line)
@@ -43,6 +43,6 @@ def tell_all(severity: str, messages: Iterable[str]) -> bool:
 
 
 def tell_faults(review: "Review") -> bool:
-    """Print what makes a plan's command fail, and say whether there was any."""
+    """Print a plan's errors and mandatory violations. Returns True if there were any."""
     violations = (f"policy {each}" for each in review.mandatory_violations())
     return tell_all("error", [*violations, *review.errors()])

@@ -1,10 +1,7 @@
-"""The commands and their options.
+"""Defines the commands and their options. Imports stay light, so that `--help` is fast."""
 
-Options that several commands share.
-"""
-
-import argparse
 import sys
+from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
@@ -13,40 +10,40 @@ _FORMATS = ["text", "json", "markdown", "html"]
 _DESCRIPTION = "Puts idle Kubernetes capacity to work: lends nodes, publishes Mid resources and splits replicas."
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        # Not argparse's 2, which here only ever means changes or drift.
+        # argparse would exit 2, which is reserved for changes or drift.
         self.print_usage(sys.stderr)
         self.exit(1, f"error: {message}\n")
 
 
-class _Version(argparse.Action):
-    """Unlike argparse's own, it costs the other commands no search through the installed packages."""
+class _Version(Action):
+    """Looks the version up only when asked. argparse's own action would slow down every command."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> NoReturn:
         from importlib.metadata import version
 
         print(f"slackwater {version('slackwater')}")
         parser.exit()
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser() -> ArgumentParser:
     parser = _Parser(prog="slackwater", description=_DESCRIPTION)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    add_directory(parser, default=Path())
+    _add_directory(parser, default=Path())
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *, stack: bool = True) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, *, stack: bool = True) -> ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
-        add_directory(added)
+        _add_directory(added)
         if stack:
-            add_stack(added)
+            _add_stack(added)
         return added
 
     plan = command("plan", "Show what would change. Writes nothing to a cluster.")
-    add_source(plan)
-    add_overrides(plan)
-    add_rebalance(plan)
+    _add_source(plan)
+    _add_overrides(plan)
+    _add_rebalance(plan)
     plan.add_argument("--format", choices=_FORMATS, default="text")
     plan.add_argument("--detail", action="store_true", help="list every move, eviction and hold in the text")
     plan.add_argument("--out", metavar="FILE", type=Path, help="also save the plan, for `apply FILE`")
@@ -56,20 +53,23 @@ def build_parser() -> argparse.ArgumentParser:
 
     apply = command("apply", "Plan once, and apply that plan through Pulumi.")
     apply.add_argument("file", metavar="FILE", type=Path, nargs="?", help="a plan saved by `plan --out`")
-    add_overrides(apply)
-    add_rebalance(apply)
-    add_wait(apply)
+    _add_overrides(apply)
+    _add_rebalance(apply)
+    apply.add_argument("--wait", metavar="2m", type=_duration, default=120.0, help="for another run's lock")
     apply.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
     drift = command("drift", "Compare live state with git and the last apply. Exits 2 on drift.")
-    add_source(drift)
-    add_overrides(drift)
+    _add_source(drift)
+    _add_overrides(drift)
     drift.add_argument("--format", choices=_FORMATS, default="text")
 
     watch = command("watch", "Keep reconciling, and reclaim nodes as soon as online pods need them.")
     watch.add_argument("--ref", help="follow this git ref instead of reading the working folder")
-    add_watching(watch)
-    add_overrides(watch)
+    watch.add_argument("--period", metavar="1m", type=_interval, default=60.0, help="between runs")
+    watch.add_argument(
+        "--listen", metavar="HOST:PORT", type=_address, help="for /healthz and /metrics; default: 127.0.0.1:9464"
+    )
+    _add_overrides(watch)
 
     pause = command("pause", "Stop every loan until `resume`. Reclaims go on.")
     resume = command("resume", "Allow loans again.")
@@ -82,8 +82,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     explain = command("explain", "Say why a node has its role and Mid values, or a workload its split.")
     explain.add_argument("subject", metavar="NODE|NAMESPACE/WORKLOAD")
-    add_source(explain)
-    add_overrides(explain)
+    _add_source(explain)
+    _add_overrides(explain)
 
     snapshot = command("snapshot", "Save what the planner reads, and nothing secret.")
     snapshot.add_argument("folder", metavar="DIR", type=Path)
@@ -92,11 +92,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     forget = command("forget", "Let go of a member that will not return, without contacting it.")
     forget.add_argument("member", metavar="MEMBER")
-    add_overrides(forget)
+    _add_overrides(forget)
     forget.add_argument("-y", "--yes", action="store_true", help="do not ask")
 
     doctor = command("doctor", "Check the clusters before adopting them. Writes nothing; exits 1 on a fault.")
-    add_overrides(doctor)
+    _add_overrides(doctor)
     doctor.add_argument("--plan-only", action="store_true", help="the credentials need not be allowed to apply")
     doctor.add_argument("--format", choices=["text", "json"], default="text")
 
@@ -114,34 +114,34 @@ def build_parser() -> argparse.ArgumentParser:
     for name, summary in (("up", "start them, and leave them running"), ("down", "stop them, and delete DIR")):
         action = actions.add_parser(name, help=summary)
         action.add_argument("folder", metavar="DIR", type=Path, nargs="?", default=Path(".sandbox"))
-        add_directory(action)
-        add_stack(action, default=argparse.SUPPRESS)
+        _add_directory(action)
+        _add_stack(action, default=SUPPRESS)
 
     command("demo", "Tell the whole story on a sandbox, and remove it.", stack=False)
     return parser
 
 
-def add_directory(parser: argparse.ArgumentParser, default: object = argparse.SUPPRESS) -> None:
+def _add_directory(parser: ArgumentParser, default: object = SUPPRESS) -> None:
     help = "run in DIR, the folder that holds stacks/"
     parser.add_argument("-C", dest="directory", metavar="DIR", type=Path, default=default, help=help)
 
 
-def add_stack(parser: argparse.ArgumentParser, default: object = None) -> None:
+def _add_stack(parser: ArgumentParser, default: object = None) -> None:
     parser.add_argument(
         "-s", "--stack", default=default, help="NAME or ORG/NAME; may be left out when there is only one"
     )
 
 
-def add_source(parser: argparse.ArgumentParser) -> None:
+def _add_source(parser: ArgumentParser) -> None:
     parser.add_argument("--snapshot", metavar="DIR", type=Path, help="read these files instead of the clusters")
-    parser.add_argument("--now", metavar="RFC3339", type=_moment, help="plan as of this time")
+    parser.add_argument("--now", metavar="RFC3339", type=_timestamp, help="plan as of this time")
 
 
-def add_rebalance(parser: argparse.ArgumentParser) -> None:
+def _add_rebalance(parser: ArgumentParser) -> None:
     parser.add_argument("--rebalance", action="store_true", help="split every workload afresh")
 
 
-def add_overrides(parser: argparse.ArgumentParser) -> None:
+def _add_overrides(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--enable-katalyst-support",
         metavar="true|false",
@@ -151,19 +151,11 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
         help="overrides enableKatalystSupport",
     )
     parser.add_argument(
-        "--cluster-health-check-period", metavar="30s", type=_period, help="overrides clusterHealthCheckPeriod"
+        "--cluster-health-check-period",
+        metavar="30s",
+        type=_health_check_period,
+        help="overrides clusterHealthCheckPeriod",
     )
-
-
-def add_watching(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--period", metavar="1m", type=_interval, default=60.0, help="between runs")
-    parser.add_argument(
-        "--listen", metavar="HOST:PORT", type=_address, help="for /healthz and /metrics; default: 127.0.0.1:9464"
-    )
-
-
-def add_wait(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--wait", metavar="2m", type=_duration, default=120.0, help="for another run's lock")
 
 
 def _duration(text: str) -> float:
@@ -172,42 +164,42 @@ def _duration(text: str) -> float:
     try:
         return parse_duration(text)
     except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
+        raise ArgumentTypeError(str(error)) from error
 
 
 def _interval(text: str) -> float:
     if not (seconds := _duration(text)):
-        raise argparse.ArgumentTypeError("must be more than 0s")
+        raise ArgumentTypeError("must be more than 0s")
     return seconds
 
 
 def _address(text: str) -> tuple[str, int]:
     host, colon, port = text.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and int(port) < 2**16):
-        raise argparse.ArgumentTypeError(f"must be a host and a port, such as :9464 or [::1]:9464, not {text!r}")
+        raise ArgumentTypeError(f"must be a host and a port, such as :9464 or [::1]:9464, not {text!r}")
     return host.strip("[]"), int(port)
 
 
 def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
-        raise argparse.ArgumentTypeError(f"must be true or false, not {text!r}")
+        raise ArgumentTypeError(f"must be true or false, not {text!r}")
     return text.lower() == "true"
 
 
-def _period(text: str) -> float:
+def _health_check_period(text: str) -> float:
     from slackwater.declaration.model import health_check_period
 
     try:
         return health_check_period(_interval(text))
     except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
+        raise ArgumentTypeError(str(error)) from error
 
 
-def _moment(text: str) -> datetime:
+def _timestamp(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:
         moment = None
     if moment is None or moment.tzinfo is None:
-        raise argparse.ArgumentTypeError(f"must be a time with its zone, such as 2030-01-15T03:00:00Z, not {text!r}")
+        raise ArgumentTypeError(f"must be a time with its zone, such as 2030-01-15T03:00:00Z, not {text!r}")
     return moment.astimezone(UTC)

@@ -1,4 +1,4 @@
-"""`slackwater plan`"""
+"""`slackwater plan`: prints a plan, and can save it for `apply`."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -26,19 +26,15 @@ def run(arguments: Namespace) -> int:
     base = _base_declaration(arguments, declaration) if arguments.base else None
     snapshot = inputs.read_snapshot(arguments, covering(declaration, base) if base else declaration)
     planned = inputs.make_plan(arguments, inputs.Inputs(declaration, snapshot, inputs.moment(arguments)))
-    review = Review(
-        planned,
-        base=plan_base(base, snapshot, planned.now) if base else None,
-        preview=None
-        if arguments.snapshot or arguments.no_preview
-        else _preview(Handoff(declaration, planned), arguments.organization),
-    )
+    base_plan = plan_base(base, snapshot, planned.now) if base else None
+    preview = _preview(arguments, Handoff(declaration, planned))
+    review = Review(planned, base=base_plan, preview=preview)
     if arguments.out:
-        deletions = review.preview.deletions if review.preview else ()
+        deletions = preview.deletions if preview else ()
         save_plan(arguments.out, planned, declaration, overrides=inputs.overrides(arguments), deletions=deletions)
     print(_render(review, snapshot, arguments.format, detail=arguments.detail))
     if tell_faults(review):
-        if review.preview and review.preview.faults:
+        if preview and preview.faults:
             tell("--no-preview plans without Pulumi, its login and its stack.")
         return 1
     return 2 if arguments.detailed_exitcode and review.changed else 0
@@ -48,16 +44,18 @@ def _base_declaration(arguments: Namespace, head: Declaration) -> Declaration | 
     try:
         base = declaration_at(Path(), arguments.base, stack=head.stack)
     except DeclarationError as error:
-        # The change under review may be the one that mends it.
+        # The change under review may be the one that fixes it.
         tell(f"warning: the base cannot be planned, so causes are not told apart: {error}")
         return None
     return replace(base, **inputs.overrides(arguments)) if base else Declaration(stack=head.stack, clusters=())
 
 
-def _preview(handoff: Handoff, organization: str) -> Preview | None:
+def _preview(arguments: Namespace, handoff: Handoff) -> Preview | None:
+    if arguments.snapshot or arguments.no_preview:
+        return None
     from slackwater.engine.runner import Engine
 
-    engine = Engine(Path(), organization)
+    engine = Engine(Path(), arguments.organization)
     return engine.preview(handoff) if engine.has_project else None
 
 

@@ -1,4 +1,4 @@
-"""`slackwater snapshot`"""
+"""`slackwater snapshot`: saves what the planner reads from the clusters."""
 
 from argparse import Namespace
 

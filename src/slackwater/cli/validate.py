@@ -1,4 +1,4 @@
-"""`slackwater validate`"""
+"""`slackwater validate`: checks the stacks' files offline."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -12,7 +12,8 @@ from slackwater.text import counted
 def run(arguments: Namespace) -> int:
     project = Path()
     tell_all("warning", unread_files(project))
-    for stack in ([] if arguments.stack else stack_names(project)) or [arguments.stack]:
+    stacks = [arguments.stack] if arguments.stack else stack_names(project)
+    for stack in stacks or [arguments.stack]:  # With no stack at all, loading gives the error.
         declaration = load_declaration(project, stack)
         contents = (
             counted(len(declaration.clusters), "cluster"),

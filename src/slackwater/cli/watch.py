@@ -1,4 +1,4 @@
-"""`slackwater watch`"""
+"""`slackwater watch`: runs the controller until SIGTERM or SIGINT."""
 
 import signal
 import tempfile
@@ -21,10 +21,10 @@ def run(arguments: Namespace) -> int:
         watcher = Watcher(source, period=arguments.period, organization=arguments.organization)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: watcher.stop())
-        # Off the main thread, so that a signal's handler never interrupts code that holds a lock which it needs.
+        # Run off the main thread, so that a signal handler never interrupts code that holds a lock it needs.
         with serve(arguments.listen, watcher.is_healthy), ThreadPoolExecutor(1) as thread:
             running = thread.submit(watcher.run)
-            # A signal that lands on another thread does not wake this one, which alone can run its handler.
+            # Poll, because only the main thread runs handlers, and a signal to another thread does not wake it.
             while not wait([running], timeout=0.2).done:
                 pass
             running.result()

@@ -1,5 +1,5 @@
-"""A night and a morning in the life of the example stack, on a sandbox."""
+"""`slackwater demo`: a night and a morning of the example stack, on a temporary sandbox.
 
-from slackwater.demo.story import run_demo
-
-__all__ = ["run_demo"]
+story.py has the steps: lend nodes, reclaim them, and repair a manual edit.
+stage.py runs each step's commands and prints the cluster's real state.
+"""

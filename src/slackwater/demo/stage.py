@@ -26,7 +26,7 @@ class Stage:
     context: str
     """The cluster whose nodes are shown."""
 
-    def scene(self, title: str, narration: str) -> None:
+    def heading(self, title: str, narration: str) -> None:
         print(f"\n== {title} ".ljust(_WIDTH, "="), textwrap.fill(narration, _WIDTH), sep="\n", flush=True)
 
     def run(self, command: str, *, succeeds: bool = True) -> str:

@@ -1,4 +1,4 @@
-"""The scenes. Each checks what it claims against the cluster, and fails if that is not so."""
+"""The demo's steps. Each one checks its claims against the cluster, and fails if they are false."""
 
 import re
 import tempfile
@@ -30,7 +30,7 @@ def run_demo() -> None:
 
 
 def _night(stage: Stage) -> ClusterState:
-    stage.scene(
+    stage.heading(
         "22:00, nodes are lent", "Checkout traffic is low, and its few pods are spread thinly over east's pool."
     )
     stage.sandbox.client(stage.context).create("/apis/apps/v1/namespaces/default/deployments", _checkout())
@@ -48,7 +48,7 @@ def _night(stage: Stage) -> ClusterState:
 
 
 def _morning(stage: Stage, night: ClusterState) -> ClusterState:
-    stage.scene(
+    stage.heading(
         "08:00, nodes are reclaimed", "Checkout scales up for the morning peak, beyond what its nodes can hold."
     )
     stage.show(stage.run(f"kubectl --context east scale deployment checkout --replicas {_MORNING_REPLICAS}"))
@@ -67,7 +67,7 @@ def _morning(stage: Stage, night: ClusterState) -> ClusterState:
 
 
 def _hand_edit(stage: Stage, morning: ClusterState) -> None:
-    stage.scene("11:00, a hand edit is caught", "Someone relabels the offline reserve.")
+    stage.heading("11:00, a hand edit is caught", "Someone relabels the offline reserve.")
     node = next(node.name for node in morning.nodes if role_of(node) == "reserve-offline")
     stage.show(stage.run(f"kubectl --context east label node {node} {TIDE}node-type=online --overwrite"))
     found = re.findall(rf"^.*{node}\b.*edited by.*$", stage.run("pulumi preview --diff"), re.MULTILINE)

@@ -1,4 +1,4 @@
-"""Others who write what the stack would write."""
+"""Finds other controllers and stacks that write the same objects as this stack."""
 
 from collections.abc import Iterator
 from datetime import datetime

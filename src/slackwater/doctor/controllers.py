@@ -1,4 +1,4 @@
-"""Other controllers, found among a cluster's Deployments. Their command lines are searched and never shown."""
+"""Finds other controllers among a cluster's Deployments. Their flags may hold secrets, and are never shown."""
 
 import re
 from collections.abc import Iterator
@@ -38,21 +38,21 @@ CONTROLLERS = Kind(api_version="apps/v1", name="Deployment", plural="deployments
 @dataclass(frozen=True)
 class Controller:
     deployment: str
-    _line: str
+    _command_line: str
 
     def values(self, flag: str) -> list[str]:
         """Each value given for a flag, as `--flag=value` or `--flag value`. A bare switch gives "true"."""
-        found = re.finditer(rf"""(?<!\S)--?{flag}(?:(?:=|\s+(?!-))["']?([^\s"']*)["']?)?(?!\S)""", self._line)
+        found = re.finditer(rf"""(?<!\S)--?{flag}(?:(?:=|\s+(?!-))["']?([^\s"']*)["']?)?(?!\S)""", self._command_line)
         return ["true" if match[1] is None else match[1] for match in found]
 
     def enables(self, flag: str, part: str) -> bool:
-        """For a list such as `*,-part`: the first mention by name decides, and else `*`, which is the default."""
+        """Read a list flag such as `*,-part`. The first mention of `part` decides, or else `*`, the default."""
         names = [name for value in self.values(flag) for name in value.split(",")] or ["*"]
         return next((name == part for name in names if name.removeprefix("-") == part), "*" in names)
 
 
 def find_controllers(state: ClusterState, name: str) -> Iterator[Controller]:
-    """By a container's name, its image's or its command's."""
+    """Match `name` against each running container's name, image and command."""
     for deployment in state.all(CONTROLLERS):
         for container in deployment.spec.template.spec.containers if deployment.spec.replicas else ():
             paths = (container.name, container.image, *container.command[:1])

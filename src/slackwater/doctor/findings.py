@@ -7,7 +7,7 @@ import msgspec
 
 class Severity(StrEnum):
     FAULT = "fault"
-    """Must be mended before the stack is applied."""
+    """Must be fixed before the stack is applied."""
     ADVICE = "advice"
 
 

@@ -1,4 +1,4 @@
-"""What the stack needs to be allowed in one cluster, and whether it is."""
+"""Lists the RBAC permissions that a stack needs in a cluster, and checks them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _MANAGE = ("get", "create", "patch", "delete")
 
 
-class Need(NamedTuple):
+class Permission(NamedTuple):
     group: str
     resource: str
     subresource: str
@@ -33,92 +33,92 @@ class Need(NamedTuple):
     verb: str
 
 
-def needs(
+def _rule(
     kind: Kind[Any], verbs: Iterable[str], *, subresource: str = "", namespace: str = "", name: str = ""
-) -> list[Need]:
-    return [Need(kind.group, kind.plural, subresource, namespace, name, verb) for verb in verbs]
+) -> list[Permission]:
+    return [Permission(kind.group, kind.plural, subresource, namespace, name, verb) for verb in verbs]
 
 
-def to_read(kinds: Iterable[Kind[Any]]) -> list[Need]:
-    # RBAC takes a list that is narrowed to one name as a request for that name.
+def to_read(kinds: Iterable[Kind[Any]]) -> list[Permission]:
+    # RBAC treats a list with a metadata.name field selector as a request for that name.
     return [
         need
         for kind in kinds
-        for need in needs(kind, ["list"], name=kind.field_selector.partition("metadata.name=")[2])
+        for need in _rule(kind, ["list"], name=kind.field_selector.partition("metadata.name=")[2])
     ]
 
 
-def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Need]:
+def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Permission]:
     if cluster.pools:
-        yield from needs(NODES, ["get", "patch"])
-        yield from needs(PODS, ["delete"])
-        yield from needs(PODS, ["patch"], subresource="status")
-        yield from needs(EVENTS, ["create"], namespace=EVENT_NAMESPACE)
+        yield from _rule(NODES, ["get", "patch"])
+        yield from _rule(PODS, ["delete"])
+        yield from _rule(PODS, ["patch"], subresource="status")
+        yield from _rule(EVENTS, ["create"], namespace=EVENT_NAMESPACE)
         if any(pool.rails.may_move_sole_replicas for pool in cluster.pools):
-            yield from needs(PODS, ["patch"])
-        yield from needs(PODS, ["create"], subresource="eviction")
-        yield from needs(TIDE_POOLS, _MANAGE)
-        yield from needs(TIDE_POOLS, ["patch"], subresource="status")
-        yield from needs(TIDE_POOL_CRDS, ["get"], name=POOL_CRD["metadata"]["name"])
+            yield from _rule(PODS, ["patch"])
+        yield from _rule(PODS, ["create"], subresource="eviction")
+        yield from _rule(TIDE_POOLS, _MANAGE)
+        yield from _rule(TIDE_POOLS, ["patch"], subresource="status")
+        yield from _rule(TIDE_POOL_CRDS, ["get"], name=POOL_CRD["metadata"]["name"])
     if cluster.colocation:
-        yield from needs(NODES, ["get"])
-        yield from needs(NODES, ["patch"], subresource="status")
+        yield from _rule(NODES, ["get"])
+        yield from _rule(NODES, ["patch"], subresource="status")
     placeable = [
         each for each in declaration.workloads if not each.policy.placement or cluster.name in each.policy.placement
     ]
     for namespace in sorted({each.namespace for each in placeable}):
-        yield from needs(DEPLOYMENTS, _MANAGE, namespace=namespace)
+        yield from _rule(DEPLOYMENTS, _MANAGE, namespace=namespace)
     if placeable:
-        yield from needs(NAMESPACES, ["get", "create"])
+        yield from _rule(NAMESPACES, ["get", "create"])
     if declaration.workloads and len(declaration.clusters) > 1:
-        yield from needs(NAMESPACES, ["patch"], name=NOTE_NAMESPACE)
+        yield from _rule(NAMESPACES, ["patch"], name=NOTE_NAMESPACE)
 
 
-def to_watch(stack: str) -> Iterator[Need]:
+def to_watch(stack: str) -> Iterator[Permission]:
     """For `watch`, and for `pause`, `resume` and `reclaim`."""
-    yield from needs(PODS, ["watch"])
-    yield from needs(LEASES, ["create"], namespace=OUR_NAMESPACE)
-    yield from needs(LEASES, ["get", "patch"], namespace=OUR_NAMESPACE, name=watch_lease(stack))
-    yield from needs(LEASES, ["patch", "delete"], namespace=OUR_NAMESPACE, name=PAUSE_LEASE)
+    yield from _rule(PODS, ["watch"])
+    yield from _rule(LEASES, ["create"], namespace=OUR_NAMESPACE)
+    yield from _rule(LEASES, ["get", "patch"], namespace=OUR_NAMESPACE, name=watch_lease(stack))
+    yield from _rule(LEASES, ["patch", "delete"], namespace=OUR_NAMESPACE, name=PAUSE_LEASE)
 
 
-def to_install_the_pool_crd() -> list[Need]:
-    return needs(TIDE_POOL_CRDS, ["create", "patch", "delete"], name=POOL_CRD["metadata"]["name"])
+def to_install_pool_crd() -> list[Permission]:
+    return _rule(TIDE_POOL_CRDS, ["create", "patch", "delete"], name=POOL_CRD["metadata"]["name"])
 
 
-def to_apply_on_the_host() -> list[Need]:
-    return [*needs(FEDERATED_CLUSTERS, ["get", "patch"]), *needs(FEDERATED_CLUSTERS, ["patch"], subresource="status")]
+def to_apply_on_host() -> list[Permission]:
+    return [*_rule(FEDERATED_CLUSTERS, ["get", "patch"]), *_rule(FEDERATED_CLUSTERS, ["patch"], subresource="status")]
 
 
 def check_permissions(
-    client: Client, wanted: Iterable[Need], *, purpose: str, severity: Severity = Severity.FAULT
+    client: Client, wanted: Iterable[Permission], *, purpose: str, severity: Severity = Severity.FAULT
 ) -> list[Finding]:
-    """Asks the API server, which stores nothing for it. The remedy is the missing RBAC rules."""
+    """Send SelfSubjectAccessReviews, which store nothing. The remedy lists the missing RBAC rules."""
     asked = list(dict.fromkeys(wanted))
     answers = concurrently(lambda need: _allowed(client, need), asked)
     denied = [need for need, allowed in zip(asked, answers, strict=True) if not allowed]
     if not denied:
         return []
     problem = f"the credentials of the context {client.context} may not {purpose}"
-    return [Finding(severity, Check.ACCESS, problem, "\n".join(["bind them to these rules:", *_rules(denied)]))]
+    return [Finding(severity, Check.ACCESS, problem, "\n".join(["bind them to these rules:", *_rules_yaml(denied)]))]
 
 
-class _Answer(msgspec.Struct):
+class _ReviewStatus(msgspec.Struct):
     allowed: bool = False
 
 
 class _Review(msgspec.Struct):
-    status: _Answer
+    status: _ReviewStatus
 
 
-def _allowed(client: Client, need: Need) -> bool:
+def _allowed(client: Client, need: Permission) -> bool:
     answer = client.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": need._asdict()}})
     return msgspec.json.decode(answer, type=_Review).status.allowed
 
 
-def _rules(denied: Sequence[Need]) -> Iterator[str]:
-    """As YAML, ready for a role's `rules`."""
-    verbs: dict[Need, list[str]] = {}
+def _rules_yaml(denied: Sequence[Permission]) -> Iterator[str]:
+    """Format the permissions as the `rules` of a Role."""
+    verbs: dict[Permission, list[str]] = {}
     for need in denied:
         verbs.setdefault(need._replace(verb=""), []).append(need.verb)
     for need, missing in verbs.items():

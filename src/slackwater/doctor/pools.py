@@ -1,7 +1,4 @@
-"""Pools that select no node, or the nodes of another.
-
-Pods that a pool's taints would end or keep out.
-"""
+"""Checks pools for empty or overlapping selectors, and for pods that their taints would evict or keep out."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,7 +22,9 @@ from slackwater.tide.tolerations import mismatches
 def check_selectors(cluster: Cluster, state: ClusterState) -> Iterator[Finding]:
     for pool in cluster.pools:
         if not selects_any(pool, state.nodes):
-            yield Check.POOLS.fault(f"the pool {pool.name} selects no node", _mend(pool.node_selector, state))
+            yield Check.POOLS.fault(
+                f"the pool {pool.name} selects no node", _selector_remedy(pool.node_selector, state)
+            )
     if shared := shared_nodes(cluster, state):
         pools = sorted({name for names in shared.values() for name in names})
         yield Check.POOLS.fault(
@@ -34,29 +33,29 @@ def check_selectors(cluster: Cluster, state: ClusterState) -> Iterator[Finding]:
         )
 
 
-def _mend(selector: dict[str, str], state: ClusterState) -> str:
+def _selector_remedy(selector: dict[str, str], state: ClusterState) -> str:
     for key, value in selector.items():
         values = {node.metadata.labels[key] for node in state.nodes if key in node.metadata.labels}
         if not values:
-            return f"no node has the label {key}; mend the nodeSelector, or label the nodes"
+            return f"no node has the label {key}; fix the nodeSelector, or label the nodes"
         if value not in values:
             return f"no node has {key}={value}; {suggestion(value, values)}"
-    return "no node has all the labels of its nodeSelector; mend that, or label the nodes"
+    return "no node has all the labels of its nodeSelector; fix that, or label the nodes"
 
 
 def check_tolerations(pool: Pool, state: ClusterState, declared: Sequence[Workload]) -> Iterator[Finding]:
-    """Judges the pods on the pool's nodes, those that wait for a node, and the workloads that may be sent here."""
+    """Check the pods on the pool's nodes, pending pods, and the workloads that may be placed here."""
     nodes = [node for node in state.nodes if has_labels(node.metadata.labels, pool.node_selector)]
     pods = [(workload_of(pod), pod) for node in nodes for pod in state.pods_on(node.name)]
     coming = [(workload_of(pod), pod) for pod in state.pods_on("")]
     coming += [(WorkloadName("Deployment", each.namespace, each.name), Replica(each).pod) for each in declared]
-    pods += [(workload, pod) for workload, pod in coming if _may_land(pod, nodes, pool)]
+    pods += [(workload, pod) for workload, pod in coming if _may_run_in(pod, nodes, pool)]
     for each in mismatches(pool, pods):
         yield (Check.TOLERATIONS.fault if each.harmful else Check.TOLERATIONS.advice)(each.problem, each.remedy)
 
 
-def _may_land(pod: Pod, nodes: Sequence[Node], pool: Pool) -> bool:
-    """By its node selector, less the labels that come with a role."""
+def _may_run_in(pod: Pod, nodes: Sequence[Node], pool: Pool) -> bool:
+    """Match the pod's node selector, ignoring the labels that depend on a node's role."""
     roles = (pool.keys.online_label.key, pool.keys.offline_label.key, pool.keys.tide_label.key)
     selector = {key: value for key, value in pod.spec.node_selector.items() if not key.startswith((TIDE, *roles))}
     return any(has_labels(node.metadata.labels, selector) for node in nodes)

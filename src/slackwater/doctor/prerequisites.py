@@ -1,8 +1,6 @@
-"""Whether a cluster serves the custom kinds that the stack relies on. A missing one would read as an empty list.
+"""Checks what a stack relies on: CRDs, usable NodeMetrics, and credentials that do not expire.
 
-Nodes whose NodeMetric will not do for Mid.
-
-Credentials that will stop working.
+The planners read a missing CRD as an empty list, so they would not report it.
 """
 
 from collections.abc import Iterator
@@ -58,7 +56,7 @@ def _absent(kind: Kind[Any]) -> str:
 def check_metrics(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
     decider = Decider(cluster, state, stack=stack, now=now)
     by_reason: dict[str, list[str]] = {}
-    # A node that is down reports nothing, and that is no news.
+    # A node that is not Ready is expected to report nothing.
     for node in (node for node in state.nodes if node.ready):
         offer = decider.decide(node.name).offer
         if isinstance(offer, NoOffer) and not offer.disabled:

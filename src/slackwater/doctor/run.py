@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor import conflicts, permissions
-from slackwater.doctor.autoscalers import check_autoscaler, check_karpenter, with_karpenters_pools
+from slackwater.doctor.autoscalers import check_autoscaler, check_karpenter, with_karpenter_pools
 from slackwater.doctor.controllers import CONTROLLERS
 from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.doctor.permissions import check_permissions
@@ -33,8 +33,8 @@ HOST = "_host"
 
 
 @dataclass
-class _Visit:
-    """What asking one API server showed."""
+class _Probe:
+    """The findings from querying one API server, and the objects that were read."""
 
     findings: list[Finding] = field(default_factory=list)
     state: ClusterState | Unreachable = field(default_factory=lambda: Unreachable("it was not read"))
@@ -42,24 +42,24 @@ class _Visit:
 
 class Examination(NamedTuple):
     findings: dict[str, list[Finding]]
-    """Each member's, and the host's under `_host`."""
+    """By member name. The host's are under `_host`."""
     outlooks: dict[str, Outlook]
     """By `cluster/pool`."""
 
 
 def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -> Examination:
-    """Without `applying`, reading is all that must be allowed."""
+    """With `applying=False`, only read permissions are required."""
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
-        started = {each.name: threads.submit(_visit, declaration, each, applying, now) for each in declaration.clusters}
+        started = {each.name: threads.submit(_probe, declaration, each, applying, now) for each in declaration.clusters}
         if declaration.host_context:
-            started[HOST] = threads.submit(_visit, declaration, None, applying, now)
-    visits = {name: future.result() for name, future in started.items()}
+            started[HOST] = threads.submit(_probe, declaration, None, applying, now)
+    probes = {name: future.result() for name, future in started.items()}
     snapshot = Snapshot(
-        clusters={each.name: visits[each.name].state for each in declaration.clusters},
-        host=visits[HOST].state if HOST in visits else None,
+        clusters={each.name: probes[each.name].state for each in declaration.clusters},
+        host=probes[HOST].state if HOST in probes else None,
     )
     inspected = inspect(declaration, snapshot, now=now)
-    findings = {name: [*visit.findings, *inspected.get(name, ())] for name, visit in visits.items()}
+    findings = {name: [*probe.findings, *inspected.get(name, ())] for name, probe in probes.items()}
     return Examination(findings, _outlooks(declaration, snapshot, now))
 
 
@@ -74,7 +74,7 @@ def _outlooks(declaration: Declaration, snapshot: Snapshot, now: datetime) -> di
 
 
 def inspect(declaration: Declaration, snapshot: Snapshot, *, now: datetime) -> dict[str, list[Finding]]:
-    """The checks that need only the objects."""
+    """Run the checks that need no API server."""
     federation = plan_federation(declaration, snapshot, mid={}, now=now)
     found = {
         cluster.name: list(_inspect_member(declaration, cluster, state, federation, now))
@@ -93,11 +93,11 @@ def kinds_to_inspect(declaration: Declaration, cluster: Cluster) -> Sequence[Kin
 def _inspect_member(
     declaration: Declaration, cluster: Cluster, state: ClusterState, federation: FederationPlan, now: datetime
 ) -> Iterator[Finding]:
-    sent_here = [each for each in declaration.workloads if cluster.name in federation.workloads[each.key].weights]
+    placed_here = [each for each in declaration.workloads if cluster.name in federation.workloads[each.key].weights]
     yield from check_metrics(cluster, state, stack=declaration.stack, now=now)
     yield from check_selectors(cluster, state)
     for pool in cluster.pools:
-        yield from check_tolerations(pool, state, sent_here)
+        yield from check_tolerations(pool, state, placed_here)
     yield from conflicts.check_pool_writers(cluster, state, stack=declaration.stack, now=now)
     yield from conflicts.check_mid_writers(cluster, state, stack=declaration.stack, now=now)
     yield from conflicts.check_workload_writers(cluster.name, state, federation)
@@ -105,44 +105,46 @@ def _inspect_member(
     yield from check_karpenter(cluster.pools, state)
 
 
-def _visit(declaration: Declaration, cluster: Cluster | None, applying: bool, now: datetime) -> _Visit:
-    """Without a cluster, visits the host."""
+def _probe(declaration: Declaration, cluster: Cluster | None, applying: bool, now: datetime) -> _Probe:
+    """Query a member, or the host if `cluster` is None."""
     context = cluster.context if cluster else declaration.host_context or ""
-    # Pulumi's preview tells the host from another cluster by one of its namespaces.
+    # Pulumi's preview identifies the host by one of its namespaces.
     kinds = kinds_to_inspect(declaration, cluster) if cluster else (*HOST_KINDS, NAMESPACES)
-    visit = _Visit()
+    probe = _Probe()
     try:
         client = Client(context)
         if unhealthy := health_problem(client, declaration.health_timeout):
             remedy = f"see which check fails in `kubectl --context {context} get --raw '/healthz?verbose'`"
-            visit.findings.append(Check.ACCESS.fault(f"it is unhealthy, so nothing is lent: {unhealthy}", remedy))
-        visit.findings += check_expiry(client, now=now)
+            probe.findings.append(Check.ACCESS.fault(f"it is unhealthy, so nothing is lent: {unhealthy}", remedy))
+        probe.findings += check_expiry(client, now=now)
         unreadable = check_permissions(client, permissions.to_read(kinds), purpose="plan, so most checks did not run")
-        visit.findings += unreadable
+        probe.findings += unreadable
         if applying:
-            visit.findings += check_permissions(client, _to_apply(client, declaration, cluster), purpose="apply")
+            probe.findings += check_permissions(client, _needed_to_apply(client, declaration, cluster), purpose="apply")
         if applying and cluster and cluster.pools:
             # Only advice, since the watcher may have credentials of its own.
             wanted = permissions.to_watch(declaration.stack)
-            visit.findings += check_permissions(client, wanted, purpose="watch or pause", severity=Severity.ADVICE)
-        visit.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
+            probe.findings += check_permissions(client, wanted, purpose="watch or pause", severity=Severity.ADVICE)
+        probe.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
         if not unreadable:
-            visit.state = read_cluster(context, kinds, health_timeout=declaration.health_timeout)
-            if isinstance(visit.state, Unreachable):
-                raise SlackwaterError(visit.state.cause)
-            visit.state = with_karpenters_pools(client, visit.state)
+            probe.state = read_cluster(context, kinds, health_timeout=declaration.health_timeout)
+            if isinstance(probe.state, Unreachable):
+                raise SlackwaterError(probe.state.cause)
+            probe.state = with_karpenter_pools(client, probe.state)
     except SlackwaterError as error:
         remedy = f"see that `kubectl --context {context} get --raw /healthz` answers ok, and run this again"
-        visit.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))
-    return visit
+        probe.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))
+    return probe
 
 
-def _to_apply(client: Client, declaration: Declaration, cluster: Cluster | None) -> Iterator[permissions.Need]:
+def _needed_to_apply(
+    client: Client, declaration: Declaration, cluster: Cluster | None
+) -> Iterator[permissions.Permission]:
     written = written_declaration(declaration)
     if cluster is None:
-        yield from permissions.to_apply_on_the_host() if written.host_context else ()
+        yield from permissions.to_apply_on_host() if written.host_context else ()
         return
     cluster = written.clusters[declaration.clusters.index(cluster)]
     yield from permissions.to_apply(written, cluster)
     if cluster.pools and not serves(client, TIDE_POOLS):
-        yield from permissions.to_install_the_pool_crd()
+        yield from permissions.to_install_pool_crd()

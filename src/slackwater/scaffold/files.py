@@ -1,4 +1,4 @@
-"""The files of a new repository, by their paths in it."""
+"""Builds the files of a new repository from template/, as a map of path to text."""
 
 import json
 import re
@@ -13,7 +13,7 @@ EXAMPLE_STACK, EXAMPLE_CONTEXT = "demo", "east"
 
 Files = Mapping[str, str]
 
-# Beside repository/ are links to Slackwater's own example project, which a wheel and an sdist hold as files.
+# Except for repository/, these are symlinks to the example project. A wheel or sdist holds real files.
 _TEMPLATE = Path(__file__).parent.with_name("template")
 _PROGRAM = {
     "Pulumi.yaml": "Pulumi.yaml",
@@ -34,7 +34,7 @@ def write_example_stack(project: Path) -> None:
 
 
 def write_missing(project: Path, files: Files) -> list[str]:
-    """Never overwrites. Returns the files that were there already with other content."""
+    """Write the files that do not exist. Returns those that exist with different content."""
     kept = []
     for name, text in files.items():
         path = project / name
@@ -43,7 +43,8 @@ def write_missing(project: Path, files: Files) -> list[str]:
             with path.open("xb") as file:
                 file.write(text.encode())
         except FileExistsError:
-            kept += [] if path.is_file() and path.read_bytes() == text.encode() else [name]
+            if not path.is_file() or path.read_bytes() != text.encode():
+                kept.append(name)
     return kept
 
 
@@ -57,7 +58,7 @@ def example_files(stack: str) -> Files:
 
 
 def repository_files(stack: str, *, own_context: str) -> Files:
-    """Workflows, roles, schemas and what runs `watch` in the cluster `own_context`."""
+    """Return the workflows, RBAC roles and schemas, and the manifests that run `watch` in `own_context`."""
 
     def filled(text: str) -> str:
         values = {"WATCH_NAME": watch_lease(stack), "STACK_NAME": stack, "OWN_CONTEXT": json.dumps(own_context)}
@@ -69,7 +70,7 @@ def repository_files(stack: str, *, own_context: str) -> Files:
 
 
 def with_schemas(stack_files: Files) -> Files:
-    """Each file under the comment by which an editor finds its schema."""
+    """Prefix each file with the comment that points an editor to its schema."""
 
     def comment(name: str) -> str:
         is_fleet = name.endswith("/fleet.yaml")

@@ -14,7 +14,7 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import tolerates_forever
 from slackwater.kube.tide_pools import TIDE_POOLS
 
-# The first of these that a cluster's nodes have names its groups. With one key, no two pools select the same node.
+# Labels that name node groups. Only one is used, so that no two pools select the same node.
 _GROUP_LABELS = (
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",
@@ -31,32 +31,29 @@ _GROUP_LABELS = (
     "nodegroup",
     "node-group",
     "node-role.kubernetes.io/worker",
-    "node.kubernetes.io/instance-type",
-    "kubernetes.io/os",
 )
+_FALLBACK_LABELS = ("node.kubernetes.io/instance-type", "kubernetes.io/os")
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
 def starter_pools(nodes: Sequence[Node]) -> list[dict[str, Any]]:
-    """One for each group of at least two nodes that holds no control plane."""
+    """Return a manifest for each group of two or more nodes that has no control plane node."""
     workers = [node for node in nodes if node.metadata.labels.keys().isdisjoint(_CONTROL_PLANE)]
-    # Where the nodes have several kinds of group, the kind that covers the most.
-    key = max(_GROUP_LABELS[:-2], key=lambda key: sum(key in node.metadata.labels for node in workers))
-    for each in (key, *_GROUP_LABELS[-2:]):
-        sizes, everyone = (Counter(node.metadata.labels.get(each) for node in some) for some in (workers, nodes))
-        if groups := sorted(
-            value for value, size in sizes.items() if value is not None and 1 < size == everyone[value]
-        ):
+    most_common = max(_GROUP_LABELS, key=lambda key: sum(key in node.metadata.labels for node in workers))
+    for key in (most_common, *_FALLBACK_LABELS):
+        sizes = Counter(node.metadata.labels.get(key) for node in nodes)
+        worker_counts = Counter(node.metadata.labels[key] for node in workers if key in node.metadata.labels)
+        if groups := sorted(value for value, count in worker_counts.items() if 1 < count == sizes[value]):
             names: list[str] = []
             for value in groups:
                 name = re.sub(r"[^a-z0-9]+", "-", value.lower()).strip("-")[:60].rstrip("-") or "workers"
                 names.append(f"{name}-{len(names)}" if name in names else name)
-            return [_manifest(name, {each: value}) for name, value in zip(names, groups, strict=True)]
+            return [_manifest(name, {key: value}) for name, value in zip(names, groups, strict=True)]
     return []
 
 
 def keeping_offline_work(pool: Pool, state: ClusterState) -> Pool | None:
-    """The pool with Katalyst's NoExecute taint named, if an offline pod tolerates only that."""
+    """Return the pool with an explicit NoExecute taint if an offline pod tolerates only that, or else None."""
     usual = pool.keys.evict_online_taint
     stricter = replace(usual, effect="NoExecute")
     offline = (pod.spec.tolerations for pod in state.pods if is_offline(pod, pool.keys))

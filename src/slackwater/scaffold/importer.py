@@ -1,6 +1,6 @@
-"""A stack that declares what live clusters have, such that its first plan leaves every valid role alone.
+"""Imports live clusters into a new stack. It only reads from them.
 
-Guard rails under which a pool stays as it is, so that adopting it and lending more are two changes.
+The guard rails are chosen so that the first plan keeps every valid role. Lending more is then a separate change.
 """
 
 import io
@@ -43,7 +43,8 @@ from slackwater.tide.model.roles import Role
 from slackwater.tide.planner import TIDE_KINDS, plan_tide
 
 _CONFIG_MAP, _KEY = "slo-controller-config", "colocation-config"
-_WHY = {
+_NO_HEADROOM = Share(0, percent=True)
+_COMMENTS = {
     "minOnlineNodes": "as many as are online now; lower it to start lending",
     "headroom": "the default would reclaim a node now; remove this to get it",
     "lend": "pods are evicted only for offline pods that wait; empty nodes are lent either way",
@@ -72,14 +73,13 @@ class Imported:
 
 
 def import_clusters(contexts: Sequence[str], *, stack: str, now: datetime) -> Imported:
-    """Only reads."""
     imported, clusters = Imported(), dict[str, object]()
     for context in dict.fromkeys(contexts):
         name = _cluster_name(context)
         while name in clusters:
             name += "-2"
         clusters[name] = _import_cluster(Client(context), name, imported, stack=stack, now=now)
-    fleet = _explained({"observeOnly": _on_one_line([Part.TIDE.value])} if imported.has_starters else {})
+    fleet = _with_comments({"observeOnly": _on_one_line([Part.TIDE.value])} if imported.has_starters else {})
     fleet["clusters"] = clusters
     imported.files[f"stacks/{stack}/fleet.yaml"] = _as_yaml(fleet)
     return imported
@@ -101,13 +101,12 @@ def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str
     if kept := {pool.name: named for pool in pools if (named := keeping_offline_work(pool, state))}:
         pools = tuple(kept.get(pool.name, pool) for pool in pools)
         notes += [f"pool {each}: named its NoExecute taint, as offline pods tolerate no other" for each in kept]
-    starters = (
-        [] if pools else [read_pool(Document(each, source), rails=GuardRails()) for each in starter_pools(state.nodes)]
-    )
+    starter_manifests = [] if pools else starter_pools(state.nodes)
+    starters = [read_pool(Document(each, source), rails=GuardRails()) for each in starter_manifests]
     settings, unknown = _colocation(client)
     colocation = read_colocation(Document(settings, f"{source}: ConfigMap {_CONFIG_MAP}")) if settings else None
     cluster = Cluster(name=name, context=client.context, pools=pools, colocation=colocation)
-    rails, pool_plans = initial_guard_rails(cluster, state, stack=stack, now=now)
+    rails, pool_plans = _initial_guard_rails(cluster, state, stack=stack, now=now)
     mid_plan = plan_mid(cluster, state, stack=stack, now=now)
 
     manifests = {"pools": [pool.manifest for pool in (*pools, *starters)], "colocation": [settings] if settings else []}
@@ -123,19 +122,60 @@ def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str
     elif not pools:
         notes.append("no node label names a group of two or more workers, so label some and declare a pool for them")
     notes += [f"left out the unknown colocation settings {listed(unknown)}"] if unknown else []
-    as_things_are = plan_tide(cluster, state, stack=stack, now=now)
+    current_plans = plan_tide(cluster, state, stack=stack, now=now)
     for pool, plan in pool_plans.items():
-        refusals = [describe_refusal(refusal)] if (refusal := as_things_are[pool].refusal) else []
+        refusals = [describe_refusal(refusal)] if (refusal := current_plans[pool].refusal) else []
         notes += [f"pool {pool}: {each}" for each in (*refusals, *plan.warnings)]
         if plan.moves:
             notes.append(f"pool {pool}: the first plan must still move {listed([move.node for move in plan.moves])}")
     imported.notes += [f"{name}: {note}" for note in (*notes, *(mid_plan.warnings if mid_plan else ()))]
     entry = {"context": client.context, "manifests": list(files)}
-    return entry | ({"pools": {pool: _explained(each) for pool, each in rails.items()}} if rails else {})
+    return entry | ({"pools": {pool: _with_comments(each) for pool, each in rails.items()}} if rails else {})
+
+
+def _initial_guard_rails(
+    cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
+) -> tuple[dict[str, dict[str, object]], dict[str, PoolPlan]]:
+    """Return each pool's overrides for fleet.yaml, and the resulting plans.
+
+    A node still moves if it has no role, fills a reserve, or is reclaimed for a pending pod.
+    """
+    state = _after_takeover(state)
+
+    def plans(rails: Callable[[str], GuardRails]) -> dict[str, PoolPlan]:
+        pools = tuple(replace(pool, rails=rails(pool.name)) for pool in cluster.pools)
+        planned = plan_tide(replace(cluster, pools=pools), state, stack=stack, now=now)
+        return {pool.name: planned[pool.name] for pool in pools}
+
+    in_service = {node.name for node in state.nodes if node.ready and not node.spec.unschedulable}
+    loose = plans(lambda _: GuardRails(min_online_nodes=0, headroom=_NO_HEADROOM))
+    rails = {name: GuardRails(min_online_nodes=len(_online(plan) & in_service)) for name, plan in loose.items()}
+    overrides: dict[str, dict[str, object]] = {name: {"minOnlineNodes": rails[name].min_online_nodes} for name in rails}
+    for name, plan in plans(rails.__getitem__).items():
+        if sum(map(is_reclaim, plan.moves)) > sum(map(is_reclaim, loose[name].moves)):
+            rails[name] = replace(rails[name], headroom=_NO_HEADROOM)
+            overrides[name]["headroom"] = str(_NO_HEADROOM)
+    return overrides, plans(rails.__getitem__)
+
+
+def _online(plan: PoolPlan) -> set[str]:
+    """Return the tide nodes that would be online if the plan lent none."""
+    lent = {move.node for move in plan.moves if is_loan(move) and move.to_role is Role.OFFLINE}
+    return lent | {node for node, role in plan.nodes.items() if role is Role.ONLINE}
+
+
+def _after_takeover(state: ClusterState) -> ClusterState:
+    """Hide Katalyst's controller and any pause. No node moves until both are gone, so plan for that time."""
+
+    def anonymous(pod: Pod) -> Pod:
+        containers = tuple(replace(each, name="", command=(), args=()) for each in pod.spec.containers)
+        return replace(pod, spec=replace(pod.spec, containers=containers))
+
+    return ClusterState({**state.objects, TIDE_POOLS: (), LEASES: (), PODS: map(anonymous, state.pods)})
 
 
 def _colocation(client: Client) -> tuple[dict[str, Any] | None, list[str]]:
-    """The ConfigMap with only what bears on Mid, and the settings that were unknown."""
+    """Return the ConfigMap reduced to its known Mid settings, and the unknown keys."""
     found = [each for each in client.list(_SETTINGS) if each.data.get(_KEY, "").strip()]
     if not found:
         return None, []
@@ -160,15 +200,15 @@ def _colocation(client: Client) -> tuple[dict[str, Any] | None, list[str]]:
 
 
 def _cluster_name(context: str) -> str:
-    """Such as `east` for `arn:aws:eks:eu-west-1:1234:cluster/east` or `admin@east`."""
+    """Return `east` for `arn:aws:eks:eu-west-1:1234:cluster/east` or `admin@east`."""
     return re.sub(r"[^A-Za-z0-9_.]+", "-", re.split("[/@]", context)[-1]).strip("-_.")[:63] or "cluster"
 
 
-def _explained(rails: dict[str, object]) -> CommentedMap:
-    explained = CommentedMap(rails)
+def _with_comments(rails: dict[str, object]) -> CommentedMap:
+    commented = CommentedMap(rails)
     for key in rails:
-        explained.yaml_add_eol_comment(_WHY[key], key)
-    return explained
+        commented.yaml_add_eol_comment(_COMMENTS[key], key)
+    return commented
 
 
 def _on_one_line(items: list[str]) -> CommentedSeq:
@@ -179,52 +219,7 @@ def _on_one_line(items: list[str]) -> CommentedSeq:
 
 def _as_yaml(*documents: object) -> str:
     yaml, text = YAML(), io.StringIO()
-    # Under YAML 1.1 a value such as `on` gets the quotes that keep it text for kubectl and for us.
+    # YAML 1.1 quotes values such as `on`, which kubectl and Slackwater would read as booleans.
     yaml.version = (1, 1)
     yaml.dump_all(documents, text)
     return re.sub(r"(?m)^(\.\.\.\n)?%YAML 1\.1\n", "", text.getvalue()).removeprefix("---\n")
-
-
-_NO_HEADROOM = Share(0, percent=True)
-
-
-def initial_guard_rails(
-    cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
-) -> tuple[dict[str, dict[str, object]], dict[str, PoolPlan]]:
-    """Each pool's overrides, as fleet.yaml spells them, and the plans that they give.
-
-    What still moves has no role, fills a reserve, or is reclaimed for a pod that waits.
-    """
-
-    state = _handed_over(state)
-
-    def plans(rails: Callable[[str], GuardRails]) -> dict[str, PoolPlan]:
-        pools = tuple(replace(pool, rails=rails(pool.name)) for pool in cluster.pools)
-        planned = plan_tide(replace(cluster, pools=pools), state, stack=stack, now=now)
-        return {pool.name: planned[pool.name] for pool in pools}
-
-    in_service = {node.name for node in state.nodes if node.ready and not node.spec.unschedulable}
-    loose = plans(lambda _: GuardRails(min_online_nodes=0, headroom=_NO_HEADROOM))
-    rails = {name: GuardRails(min_online_nodes=len(_online(plan) & in_service)) for name, plan in loose.items()}
-    overrides: dict[str, dict[str, object]] = {name: {"minOnlineNodes": rails[name].min_online_nodes} for name in rails}
-    for name, plan in plans(rails.__getitem__).items():
-        if sum(map(is_reclaim, plan.moves)) > sum(map(is_reclaim, loose[name].moves)):
-            rails[name] = replace(rails[name], headroom=_NO_HEADROOM)
-            overrides[name]["headroom"] = str(_NO_HEADROOM)
-    return overrides, plans(rails.__getitem__)
-
-
-def _online(plan: PoolPlan) -> set[str]:
-    """The online tide nodes, were the plan to lend none."""
-    lent = {move.node for move in plan.moves if is_loan(move) and move.to_role is Role.OFFLINE}
-    return lent | {node for node, role in plan.nodes.items() if role is Role.ONLINE}
-
-
-def _handed_over(state: ClusterState) -> ClusterState:
-    """With no sign of Katalyst's controller, and no pause. The first plan that moves anything comes after those."""
-
-    def anonymous(pod: Pod) -> Pod:
-        containers = tuple(replace(each, name="", command=(), args=()) for each in pod.spec.containers)
-        return replace(pod, spec=replace(pod.spec, containers=containers))
-
-    return ClusterState({**state.objects, TIDE_POOLS: (), LEASES: (), PODS: map(anonymous, state.pods)})

@@ -1,4 +1,4 @@
-"""How a project finds this installation of Slackwater, and how another machine gets the same."""
+"""Links a project to this installation of Slackwater, and writes the requirement that reproduces it."""
 
 import os
 import site
@@ -31,13 +31,13 @@ class Origin(msgspec.Struct):
 
     @property
     def requirement(self) -> str:
-        """Always an address: the bare name would fetch whatever PyPI has under it."""
+        """Always a URL, because the bare name would install whatever PyPI has under it."""
         address = f"{self.vcs_info.vcs}+{self.url}@{self.vcs_info.commit_id}" if self.vcs_info else self.url
         return f"slackwater @ {address}" + (f"#subdirectory={self.subdirectory}" if self.subdirectory else "")
 
 
 def origin() -> Origin | None:
-    """`None` after an install from an index or a folder of wheels, which records no address."""
+    """Return None after an install from an index or a folder of wheels, which records no URL."""
     recorded = distribution("slackwater").read_text("direct_url.json")
     return msgspec.json.decode(recorded, type=Origin) if recorded else None
 
@@ -50,8 +50,8 @@ def requirements(source: Origin | None) -> str:
 def link_environment(folder: Path) -> None:
     """Make a virtual environment that borrows this one's packages, unless `folder` exists.
 
-    Pulumi.yaml looks there for Python and for our provider. It is no link to this environment, which need not be a
-    virtual one, and which `rm -r .venv/` would then empty.
+    Pulumi.yaml looks there for Python and for our provider. A symlink would not do: this environment may not be
+    a virtual one, and `rm -r .venv/` would empty it.
     """
     if os.path.lexists(folder):
         return

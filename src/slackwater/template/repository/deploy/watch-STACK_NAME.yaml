@@ -1,4 +1,4 @@
-# Two copies of `slackwater watch` for the stack STACK_NAME. Run them in the cluster OWN_CONTEXT, after rbac.yaml.
+# Two replicas of `slackwater watch` for the stack STACK_NAME. Run them in the cluster OWN_CONTEXT, after rbac.yaml.
 # Build Containerfile and set `image` below. Then:
 #
 #   kubectl -n slackwater create secret generic WATCH_NAME \
@@ -63,7 +63,7 @@ spec:
     spec:
       priorityClassName: slackwater-watch
       serviceAccountName: slackwater-apply
-      # Time to cancel an update, take its fences off and hand the Lease over.
+      # The grace period lets it cancel an update, remove its fences and release the leader Lease.
       terminationGracePeriodSeconds: 60
       nodeSelector: {kubernetes.io/os: linux}
       affinity:
@@ -123,7 +123,7 @@ spec:
           livenessProbe:
             httpGet: *health
             timeoutSeconds: 10
-          # No limit: a watcher that is killed for memory at the peak reclaims nothing.
+          # No memory limit: a watcher that is OOM-killed at the peak reclaims nothing.
           resources:
             requests: {cpu: 500m, memory: 1Gi}
           securityContext: *unprivileged

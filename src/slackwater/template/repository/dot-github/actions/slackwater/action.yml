@@ -20,7 +20,7 @@ runs:
       shell: bash
       env:
         SLACKWATER_GIT_TOKEN: ${{ inputs.git-token }}
-      # The runner has a Pulumi of its own, so the watcher's goes before it.
+      # The runner has a Pulumi of its own, so put the watcher's version first on PATH.
       run: |
         sh deploy/install.sh .venv >> "$GITHUB_PATH"
         echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
