@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import asdict
+
 from slackwater.plan.drift import Drift, Finding
 from slackwater.report.json import as_json, change_json
 from slackwater.report.markdown import Block, code, document
@@ -39,7 +41,7 @@ def drift_markdown(drift: Drift) -> str:
 
 def drift_json(drift: Drift) -> str:
     def changes(findings: Iterable[Finding]) -> list[dict[str, Any]]:
-        return [change_json(change) | {"cluster": cluster} for cluster, change in findings]
+        return [asdict(change_json(change)) | {"cluster": cluster} for cluster, change in findings]
 
     return as_json(
         {

@@ -52,16 +52,21 @@ def as_json(report: object) -> str:
     return msgspec.json.format(msgspec.json.encode(report)).decode().replace("##[", r"#\u0023[")
 
 
-def change_json(change: Change) -> dict[str, Any]:
-    return {
-        "kind": change.kind,
-        "name": change.name,
-        "field": field_name(change.target, change.key),
-        "old": change.old,
-        "new": change.new,
-        "cause": change.cause,
-        "manager": change.manager,
-    }
+class ChangeJson(msgspec.Struct, gc=False):
+    """A struct, since a large plan has 100,000 changes and dicts are slower."""
+
+    kind: str
+    name: str
+    field: str
+    old: str | None
+    new: str | None
+    cause: str
+    manager: str | None
+
+
+def change_json(change: Change) -> ChangeJson:
+    field = field_name(change.target, change.key)
+    return ChangeJson(change.kind, change.name, field, change.old, change.new, change.cause, change.manager)
 
 
 def _cluster(cluster: ClusterPlan) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The text of a plan's changes, moves, refusals, policy violations, warnings and errors."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from slackwater.changes import Cause, Change, Conflict, Refusal, Target
 from slackwater.federation.model.plan import WorkloadPlan
@@ -56,6 +57,7 @@ _LET_GO = {
 }
 
 
+@lru_cache(maxsize=1024)
 def field_name(target: Target, key: str) -> str:
     return _FIELDS[target].format(key)
 

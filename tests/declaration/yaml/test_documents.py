@@ -59,7 +59,7 @@ def test_tabs_and_unquoted_colons_may_share_a_file(read):
     assert read("a:\t[http://x/y]")[0].data == {"a": ["http://x/y"]}
 
 
-@pytest.mark.parametrize("version", ["1.1", "1.2", "1.3"])
+@pytest.mark.parametrize("version", ["1.1", "1.2"])
 def test_a_version_directive_changes_no_value(read, version):
     assert read(f"%YAML {version}\n---\na: [22:00, y, 0644, 1e3]")[0].data == {"a": ["22:00", "y", 0o644, 1000.0]}
 
@@ -107,6 +107,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         ("a: 1\nb\nc: 2", "a.yaml:2: .*':'"),
         ("a: é\nb: \x00", "a.yaml:2: .*plain UTF-8"),
         ("a: ééééééé\nb: \x00", "a.yaml:2: .*plain UTF-8"),
+        ('a: 1\nb: "\\U99999999"', "a.yaml:2: .*escape"),
+        ("%YAML 1.3\n---\na: 1", "a.yaml:1: .*incompatible"),
+        ("a: 1\nb: *a", "a.yaml:2: .*undefined alias"),
+        ("a: 1\nb: {<<: 1}", "a.yaml:2: only a mapping"),
         ("a: &a [*a]", "a.yaml:1: an alias refers to the value that holds it"),
         ("[" * 5000, "a.yaml:1: values nest more than 100 deep"),
         ("{a: b:c, d: " + "[" * 10**6, "a.yaml:1: values nest more than 100 deep"),

@@ -7,12 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import MappingNode, SequenceNode
-from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+import yaml
 
-from slackwater.declaration.yaml.parse import MAX_DEPTH, parse, syntax_fault
+from slackwater.declaration.yaml.parse import Node, parse, syntax_fault
 from slackwater.errors import SlackwaterError
 from slackwater.kube.objects import without_nulls
 
@@ -31,7 +28,7 @@ class Document:
 
     data: Any
     source: str
-    tree: Any = None
+    tree: Node | None = None
     """The YAML nodes behind `data`. A document built in Python has none, and so no lines."""
     text: str = field(default="", repr=False)
     """The whole file."""
@@ -45,7 +42,7 @@ class Document:
         """`file:line` of the key at `path`, or of the nearest enclosing one that exists."""
         if self.tree is None:
             return self.source
-        return f"{self.source}:{_descend(self.tree, path)[0].start_mark.line + 1}"
+        return f"{self.source}:{_descend(self.tree, path)[0].line + 1}"
 
     def error(self, path: KeyPath, message: str) -> DeclarationError:
         dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
@@ -83,15 +80,12 @@ def read_documents(path: Path) -> list[Document]:
         # A failed export leaves an empty file. Accepting it would delete everything that the file declared.
         raise DeclarationError(f"{source}:1: the file is empty; one that is meant to declare nothing holds a comment")
     try:
-        documents = [Document(data, source, tree, text) for data, tree in parse(text)]
-    except MaxDepthExceededError as error:
-        message = f"values nest more than {MAX_DEPTH} deep"
-        raise DeclarationError(f"{source}:{error.problem_mark.line + 1}: {message}") from error
-    except MarkedYAMLError as error:
+        documents = [Document(tree.data, source, tree, text) for tree in parse(text)]
+    except yaml.MarkedYAMLError as error:
         line, problem = syntax_fault(text, error)
         raise DeclarationError(f"{source}:{line}: {problem}") from error
-    except ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
         raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error
     return [item for document in documents for item in _items(document)]
 
@@ -118,18 +112,11 @@ def _items(document: Document) -> Iterator[Document]:
         yield document
 
 
-def _descend(tree: Any, path: KeyPath) -> tuple[Any, Any]:
+def _descend(tree: Node, path: KeyPath) -> tuple[Node, Node]:
     """Return the key node and value node at `path`, or at the longest part of it that exists."""
     found = (tree, tree)
     for step in path:
-        parent = found[1]
-        if isinstance(parent, MappingNode):
-            children = [(key, value) for key, value in parent.value if key.value == str(step)]
-        elif isinstance(parent, SequenceNode) and isinstance(step, int):
-            children = [(item, item) for item in parent.value[step : step + 1]]
-        else:
-            children = []
-        if not children:
+        if step not in found[1].children:
             break
-        found = children[-1]
+        found = found[1].children[step]
     return found

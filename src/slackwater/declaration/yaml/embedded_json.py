@@ -7,11 +7,10 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, SequenceNode
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+import yaml
 
 from slackwater.declaration.yaml.documents import DeclarationError, Document
-from slackwater.declaration.yaml.parse import MAX_DEPTH, Normaliser
+from slackwater.declaration.yaml.parse import TOO_DEEP, Node, parse
 
 _ESCAPE = re.compile(r"\\[nrt ]|\\$|\\(.)")
 # Python's json module accepts these words, but JSON does not.
@@ -26,10 +25,10 @@ def read_embedded_json(document: Document, *path: str) -> Document:
         return Document(data, document.source, lines.tree())
     except json.JSONDecodeError as error:
         raise DeclarationError(f"{lines.location(error.pos)}: {path[-1]} is not valid JSON: {error.msg}") from error
-    except MarkedYAMLError as error:
+    except yaml.MarkedYAMLError as error:
         raise DeclarationError(f"{lines.location(error.problem_mark.index)}: {error.problem}") from error
     except RecursionError as error:
-        raise document.error(path, f"values nest more than {MAX_DEPTH} deep") from error
+        raise document.error(path, TOO_DEEP) from error
     except ValueError as error:
         raise document.error(path, "holds a number that is too long") from error
 
@@ -47,46 +46,33 @@ class _LineMap:
     def __init__(self, string: Document) -> None:
         self._string = string
         self._visible_before = [0, *accumulate(not character.isspace() for character in string.data)]
-        self._visible_by_line = list(accumulate(map(_visible, _written_lines(string)))) if string.tree else []
+        self._first_line = string.tree.line if string.tree else 0
+        written = _written_lines(string.tree.event, string.text) if string.tree else []
+        self._visible_by_line = list(accumulate(map(_visible, written)))
 
     def location(self, offset: int) -> str:
         return f"{self._string.source}:{self._line(offset) + 1}" if self._string.tree else self._string.source
 
-    def tree(self) -> Any:
+    def tree(self) -> Node | None:
         """The JSON as YAML nodes with the file's lines, or the whole string's node where YAML cannot read it."""
-        tree = None
-        with suppress(YAMLError):
-            tree = self._string.tree and YAML(typ="safe", pure=True).compose(self._string.data.replace("\t", " "))
-        if tree is None:
-            return self._string.tree
-        self._relocate(tree)
-        Normaliser().visit(tree)
-        return tree
+        with suppress(yaml.parser.ParserError, yaml.reader.ReaderError, yaml.scanner.ScannerError):
+            if self._string.tree:
+                return parse(self._string.data.replace("\t", " "), lambda mark: self._line(mark.index))[0]
+        return self._string.tree
 
     def _line(self, offset: int) -> int:
         visible = min(self._visible_before[offset], self._visible_before[-1] - 1)
         within = min(bisect_right(self._visible_by_line, visible), len(self._visible_by_line) - 1)
-        return int(self._string.tree.start_mark.line + within)
-
-    def _relocate(self, node: Any) -> None:
-        node.start_mark.line = self._line(node.start_mark.index)
-        if isinstance(node, MappingNode):
-            for key, value in node.value:
-                self._relocate(key)
-                self._relocate(value)
-        elif isinstance(node, SequenceNode):
-            for item in node.value:
-                self._relocate(item)
+        return self._first_line + within
 
 
-def _written_lines(string: Document) -> list[str]:
+def _written_lines(event: Any, text: str) -> list[str]:
     """Return the string's lines as written in the file, without YAML's header, opening quote and escapes."""
-    node = string.tree
-    written = string.text[node.start_mark.index : node.end_mark.index]
-    if node.style in ("|", ">"):
+    written = text[event.start_mark.index : event.end_mark.index]
+    if event.style in ("|", ">"):
         return ["", *written.split("\n")[1:]]
-    lines = written.partition(node.style)[2].splitlines() if node.style else written.splitlines()
-    return [_ESCAPE.sub(r"\1", line) if node.style == '"' else line.replace("''", "'") for line in lines]
+    lines = written.partition(event.style)[2].splitlines() if event.style else written.splitlines()
+    return [_ESCAPE.sub(r"\1", line) if event.style == '"' else line.replace("''", "'") for line in lines]
 
 
 def _visible(text: str) -> int:

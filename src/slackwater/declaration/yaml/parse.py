@@ -1,30 +1,36 @@
-"""Parses YAML text into node trees whose scalars mean what they mean to kubectl.
+"""Parses YAML text into nodes that know their lines, and whose scalars mean what they mean to kubectl.
 
-Input that is nested too deeply, or whose aliases expand too far (a "billion laughs" file), is rejected.
+libyaml, from which kubectl's parser was ported, gives the events. Building the nodes here lets input that is nested
+too deeply, or whose aliases expand too far (a "billion laughs" file), be rejected before it costs anything.
 """
 
+import math
 import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, ScalarNode
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.scanner import Scanner
+import yaml
+from yaml import MarkedYAMLError
 
-MAX_DEPTH = 100
+_MAX_DEPTH = 100
+TOO_DEEP = f"values nest more than {_MAX_DEPTH} deep"
 _MAX_ALIASED_VALUES = 100_000
 # A long string counts as several values, because repeating it also exhausts memory.
 _CHARACTERS_PER_VALUE = 100
+# Converting a much longer number would take minutes.
+_MAX_DIGITS = 100
 
 _TAG = "tag:yaml.org,2002:"
-_BOOLEAN = re.compile(r"yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF")
+_SCALAR_TYPE = re.compile(
+    r"(?P<null>|~|null|Null|NULL)"
+    r"|(?P<bool>true|True|TRUE|yes|Yes|YES|on|On|ON|false|False|FALSE|no|No|NO|off|Off|OFF)"
+    r"|(?P<int>[+-]?([0-9][0-9_]*|0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+))"
+    r"|(?P<float>[+-]?(([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9][0-9_]*)([eE][+-]?[0-9]+)?|\.(inf|Inf|INF|nan|NaN|NAN)))"
+)
 _KEY_THEN_NO_BREAK_SPACE = re.compile(r"[\w./-]+:\xa0|-\xa0")
-_OCTAL = re.compile(r"0[0-7]{1,30}")
-# These exclude infinity, which JSON cannot hold, and numbers so long that converting them would take minutes.
-_SCALAR_FORMS = {
-    "bool": re.compile(r"true|false|yes|no|on|off", re.IGNORECASE),
-    "int": re.compile(r"[+-]?([0-9][0-9_]{,99}|0x[0-9a-fA-F]{1,99}|0o[0-7]{1,99}|0b[01]{1,99})"),
-    "float": re.compile(r"[+-]?([0-9][0-9_]{,99}\.?[0-9_]*|\.[0-9][0-9_]*)([eE][+-]?[0-9]{1,2})?"),
-}
 _NO_BREAK_SPACE = "a non-breaking space is not a space to YAML; type a plain one"
 _LIKELY_CAUSES = {
     r"^(<{7} |={7}\s*$|>{7} )": "a merge conflict is not resolved",
@@ -33,18 +39,23 @@ _LIKELY_CAUSES = {
 }
 
 
-def parse(text: str) -> list[tuple[Any, Any]]:
-    """Return the data and the node tree of each document."""
-    # The C parser rejects valid YAML such as `{image: app:1.2}`, and ignores `max_depth`.
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner = _Scanner
-    yaml.max_depth = MAX_DEPTH + 1
-    yaml.composer.warn_double_anchors = False
-    trees = list(yaml.compose_all(text))
-    normaliser = Normaliser()
-    for tree in trees:
-        normaliser.visit(tree)
-    return [(yaml.constructor.construct_document(tree), tree) for tree in trees]
+@dataclass(slots=True)
+class Node:
+    data: Any
+    line: int
+    """Counted from 0."""
+    event: Any
+    children: dict[str | int, tuple["Node", "Node"]] = field(default_factory=dict)
+    """The key's node and the value's, by key or index. A list item is its own key."""
+    size: int = 1
+    depth: int = 0
+
+
+def parse(text: str, line_of: Callable[[Any], int] = attrgetter("line")) -> list[Node]:
+    """Return each document's root. `line_of` maps a parser's mark to a line of the file."""
+    events = yaml.parse(text, Loader=yaml.CSafeLoader)
+    builder = _Builder(events, line_of)
+    return [builder.node(next(events), 0) for event in events if isinstance(event, yaml.DocumentStartEvent)]
 
 
 def syntax_fault(text: str, error: MarkedYAMLError) -> tuple[int, str]:
@@ -62,121 +73,110 @@ def syntax_fault(text: str, error: MarkedYAMLError) -> tuple[int, str]:
         return number, "a tab cannot indent YAML; use spaces"
     if indentation.strip(" \r"):
         return number, _NO_BREAK_SPACE
+    if "nesting depth" in error.problem:  # libyaml reads ahead, and so may reach its own limit first
+        return number, TOO_DEEP
     return number, f"{error.problem} {error.context or ''}".strip()
 
 
-class _Scanner(Scanner):
-    """Reads as kubectl does: a tab within a line is white space, and a `%YAML` directive changes nothing."""
-
-    def scan_to_next_token(self) -> None:
-        super().scan_to_next_token()
-        # Where a key may start, a tab would be indentation, which YAML forbids.
-        while not self.allow_simple_key and self.reader.peek() == "\t":
-            self.reader.forward()
-            super().scan_to_next_token()
-
-    def scan_plain_spaces(self, indent: Any, start_mark: Any) -> Any:
-        blanks = []
-        while (character := self.reader.peek()) in " \t":
-            blanks.append(character)
-            self.reader.forward()
-        return super().scan_plain_spaces(indent, start_mark) if character in "\r\n" else blanks
-
-    def scan_block_scalar_indentation(self) -> tuple[list[str], int, Any]:
-        # ruamel.yaml rejects a block scalar whose first line is a few stray spaces.
-        breaks: list[str] = []
-        indent = 0
-        while True:
-            while self.reader.peek() == " ":
-                self.reader.forward()
-            indent = max(indent, self.reader.column)
-            if not (line_break := self.scan_line_break()):
-                return breaks, indent, self.reader.get_mark()
-            breaks.append(line_break)
-
-    def scan_yaml_directive_value(self, start_mark: Any) -> Any:
-        super().scan_yaml_directive_value(start_mark)
-        self.yaml_version = (1, 2)
-        return self.yaml_version
-
-
-class Normaliser:
-    """Retags one file's nodes and enforces the limits. It visits a node once, however many aliases refer to it."""
-
-    def __init__(self) -> None:
-        self._measured: dict[int, tuple[int, int] | None] = {}  # None while the node is being visited
+class _Builder:
+    def __init__(self, events: Iterator[Any], line_of: Callable[[Any], int]) -> None:
+        self._events, self._line_of = events, line_of
+        self._anchors: dict[str, Node | None] = {}  # None until the anchored value ends
         self._aliased_values = 0
 
-    def visit(self, node: Any) -> tuple[int, int]:
-        """Retag the scalars under `node`. Returns how many values it expands to, and how deep they nest."""
-        if id(node) in self._measured:
-            return self._count_alias(node)
-        self._measured[id(node)] = None
-        parts = [self.visit(child) for child in _retag(node)]
-        size = 1 + _text_length(node) // _CHARACTERS_PER_VALUE + sum(size for size, _ in parts)
-        depth = 1 + max((depth for _, depth in parts), default=-1)
-        if depth > MAX_DEPTH:
-            raise _fault(node, f"values nest more than {MAX_DEPTH} deep")
-        self._measured[id(node)] = (size, depth)
-        return size, depth
+    def node(self, event: Any, depth: int, *, is_key: bool = False) -> Node:
+        node = (
+            self._alias(event)
+            if isinstance(event, yaml.AliasEvent)
+            else Node(None, self._line_of(event.start_mark), event)
+        )
+        if depth + node.depth > _MAX_DEPTH:
+            raise _fault(event, TOO_DEEP)
+        if node.event is not event:
+            return node
+        if event.anchor:
+            self._anchors[event.anchor] = None
+        if isinstance(event, yaml.ScalarEvent):
+            node.data = event.value if is_key else _scalar(event)
+            node.size += len(event.value) // _CHARACTERS_PER_VALUE
+        else:
+            self._collect(node, depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
 
-    def _count_alias(self, node: Any) -> tuple[int, int]:
-        measured = self._measured[id(node)]
-        if measured is None:
-            raise _fault(node, "an alias refers to the value that holds it")
-        self._aliased_values += measured[0]
+    def _alias(self, event: Any) -> Node:
+        if event.anchor not in self._anchors:
+            raise _fault(event, f"found undefined alias {event.anchor!r}")
+        if (node := self._anchors[event.anchor]) is None:
+            raise _fault(event, "an alias refers to the value that holds it")
+        self._aliased_values += node.size
         if self._aliased_values > _MAX_ALIASED_VALUES:
-            raise _fault(node, f"aliases expand to more than {_MAX_ALIASED_VALUES:,} values")
-        return measured
+            raise _fault(node.event, f"aliases expand to more than {_MAX_ALIASED_VALUES:,} values")
+        return node
+
+    def _collect(self, node: Node, depth: int) -> None:
+        if node.event.tag not in (None, "!", f"{_TAG}map", f"{_TAG}seq"):
+            raise _fault(node.event, f"cannot be read as {node.event.tag.replace(_TAG, '!!')}")
+        is_mapping, children = isinstance(node.event, yaml.MappingStartEvent), node.children
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            key = value = self.node(event, depth, is_key=is_mapping)
+            if is_mapping:
+                name = _key_name(key, node)
+                value = self.node(next(self._events), depth)
+            children[name if is_mapping else len(children)] = key, value
+            node.size += value.size + is_mapping * (key.size - 1)
+            node.depth = max(node.depth, value.depth + 1)
+        if "<<" in children and not children["<<"][0].event.style:
+            _merge(node, children.pop("<<")[1])
+        data = {name: value.data for name, (_, value) in children.items()}
+        node.data = data if is_mapping else list(data.values())
 
 
-def _text_length(node: Any) -> int:
-    if isinstance(node, MappingNode):
-        return sum(len(key.value) for key, _ in node.value)
-    return len(node.value) if isinstance(node, ScalarNode) else 0
+def _key_name(key: Node, mapping: Node) -> str:
+    if not isinstance(key.event, yaml.ScalarEvent):
+        raise _fault(key.event, "a key must be plain text; is this a template that was not rendered?")
+    name: str = key.event.value
+    if name in mapping.children:
+        raise _fault(key.event, f"duplicate key {name!r}; it is already on line {mapping.children[name][0].line + 1}")
+    if name[:1].isspace() and not key.event.style:
+        raise _fault(key.event, _NO_BREAK_SPACE)
+    return name
 
 
-def _retag(node: Any) -> list[Any]:
-    """Retag a scalar, or a mapping's keys. Returns the values inside the node."""
-    if not isinstance(node, ScalarNode) and node.tag not in (f"{_TAG}map", f"{_TAG}seq"):
-        raise _fault(node, f"cannot be read as {node.tag.replace(_TAG, '!!')}")
-    if isinstance(node, MappingNode):
-        _retag_keys([key for key, _ in node.value])
-        return [value for _, value in node.value]
-    if not isinstance(node, ScalarNode):
-        return list(node.value)
-    _retag_scalar(node)
-    return []
+def _merge(mapping: Node, merged: Node) -> None:
+    """Apply `<<`. The mapping's own keys win, and then those of the earlier sources."""
+    for source in [item for item, _ in merged.children.values()] if isinstance(merged.data, list) else [merged]:
+        if not isinstance(source.data, dict):
+            raise _fault(source.event, "only a mapping can be merged with <<")
+        for name, entry in source.children.items():
+            mapping.children.setdefault(name, entry)
 
 
-def _retag_scalar(node: Any) -> None:
-    kind = node.tag.removeprefix(_TAG)
-    if not node.style and _KEY_THEN_NO_BREAK_SPACE.match(node.value):
-        raise _fault(node, _NO_BREAK_SPACE)
-    if kind in ("timestamp", "value", "merge"):
-        node.tag = f"{_TAG}str"
-    elif kind == "str" and not node.style and _BOOLEAN.fullmatch(node.value):
-        node.tag = f"{_TAG}bool"
-    elif kind == "int" and _OCTAL.fullmatch(node.value):
-        # YAML 1.2 would read `defaultMode: 0644` as decimal.
-        node.value = f"0o{node.value}"
-    elif kind not in ("str", "null") and not (kind in _SCALAR_FORMS and _SCALAR_FORMS[kind].fullmatch(node.value)):
-        raise _fault(node, f"cannot be read as {node.tag.replace(_TAG, '!!')}; if it is text, put it in quotes")
+def _scalar(event: Any) -> Any:
+    text: str = event.value
+    if not event.style and _KEY_THEN_NO_BREAK_SPACE.match(text):
+        raise _fault(event, _NO_BREAK_SPACE)
+    found = match.lastgroup if (match := _SCALAR_TYPE.fullmatch(text)) else "str"
+    kind = event.tag.removeprefix(_TAG) if event.tag not in (None, "!") else "str" if event.style else found
+    digits = text.replace("_", "")
+    if kind in ("str", "timestamp"):
+        return text
+    if kind == "null":
+        return None
+    if kind == found == "bool":
+        return text.lower() in ("true", "yes", "on")
+    if kind == found == "int" and len(text) <= _MAX_DIGITS:
+        # A leading zero means octal, as in `defaultMode: 0644`.
+        return int(digits, 8 if re.fullmatch("0[0-7]+", text) else 10 if digits.lstrip("+-").isdigit() else 0)
+    # JSON has no infinity.
+    if kind == "float" and found in ("int", "float"):
+        with suppress(ValueError):
+            if math.isfinite(number := float(digits)):
+                return number
+    name = event.tag.replace(_TAG, "!!") if event.tag else f"!!{kind}"
+    raise _fault(event, f"cannot be read as {name}; if it is text, put it in quotes")
 
 
-def _retag_keys(keys: list[Any]) -> None:
-    first_lines: dict[str, int] = {}
-    for key in keys:
-        if not isinstance(key, ScalarNode):
-            raise _fault(key, "a key must be plain text; is this a template that was not rendered?")
-        if key.value in first_lines:
-            raise _fault(key, f"duplicate key {key.value!r}; it is already on line {first_lines[key.value]}")
-        if key.value[:1].isspace() and not key.style:
-            raise _fault(key, _NO_BREAK_SPACE)
-        first_lines[key.value] = key.start_mark.line + 1
-        if key.tag != f"{_TAG}merge":
-            key.tag = f"{_TAG}str"
-
-
-def _fault(node: Any, problem: str) -> MarkedYAMLError:
-    return MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+def _fault(event: Any, problem: str) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
