@@ -5,6 +5,7 @@ from http.client import HTTPConnection
 import pytest
 
 from slackwater.cli.parser import build_parser
+from slackwater.watch.log import log_to_stderr
 from slackwater.watch.server import serve
 
 
@@ -27,6 +28,7 @@ def has_ipv6_loopback():
     ],
 )
 def test_the_probes_answer_on_both_families(listen, hosts, capsys):
+    log_to_stderr()
     with serve(build_parser().parse_args(["watch", "--listen", listen]).listen, lambda: True):
         port = int(re.search(r"\]:(\d+)$", capsys.readouterr().err)[1])
         for host in hosts:

@@ -1,7 +1,7 @@
 import pytest
 
 from slackwater.writers.eviction import Replacements
-from testkit.objects import pod, state_of
+from testkit.objects import NOW, pod, state_of
 
 OLD = [pod("web-1", "n1"), pod("web-2", "n2")]
 
@@ -10,7 +10,7 @@ OLD = [pod("web-1", "n1"), pod("web-2", "n2")]
 def replacements():
     """After the eviction of web-1."""
     replacements, state = Replacements(), state_of(OLD)
-    replacements.observe(state)
+    replacements.observe(state, NOW)
     replacements.expect(state.pods[0])
     return replacements
 
@@ -34,25 +34,25 @@ def starting(name, node):
     ],
 )
 def test_only_a_new_pod_of_the_same_controller_that_runs_settles_an_eviction(replacements, new, pending):
-    replacements.observe(state_of([OLD[1], *new]))
+    replacements.observe(state_of([OLD[1], *new]), NOW)
 
     assert list(map(str, replacements.pending)) == pending
 
 
 def test_a_replacement_that_is_yet_to_be_created_takes_room(replacements):
     state = state_of([pod("web-1", "n1", terminating=True), OLD[1]])
-    replacements.observe(state)
+    replacements.observe(state, NOW)
 
-    (placeholders,) = replacements.with_placeholders(state).pods_on("")
+    (placeholder,) = replacements.with_placeholders(state).pods_on("")
 
-    assert placeholders.spec.containers == state.pods[0].spec.containers
-    assert placeholders.metadata.deletion_timestamp is None
+    assert placeholder.spec.containers == state.pods[0].spec.containers
+    assert placeholder.metadata.deletion_timestamp is None
 
 
 def test_the_last_ready_pod_waits_for_a_replacement(replacements):
     last = state_of(OLD).pods[1]
-    assert replacements.is_last_standing(last)
+    assert replacements.is_last_ready(last)
 
-    replacements.observe(state_of([OLD[1], pod("web-3", "n3")]))
+    replacements.observe(state_of([OLD[1], pod("web-3", "n3")]), NOW)
 
-    assert not replacements.is_last_standing(last)
+    assert not replacements.is_last_ready(last)

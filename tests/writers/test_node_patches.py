@@ -34,8 +34,8 @@ class Server:
         return CachedNode(metadata=ManagedMetadata(name=name, resource_version=str(self.versions[name])))
 
 
-def version(copies):
-    return copies.newest("n0").metadata.resource_version
+def version(cache):
+    return cache.newest("n0").metadata.resource_version
 
 
 def test_two_writers_share_one_list_and_each_others_answers():
@@ -80,9 +80,9 @@ def test_a_write_without_an_answer_may_have_been_made():
         raise ClusterError("east", "no answer")
 
     server = Server()
-    copies, server.before_answering = NodeCache(server, MANY), reset
+    cache, server.before_answering = NodeCache(server, MANY), reset
 
     with pytest.raises(ClusterError):
-        copies.patch("n0", {})
+        cache.patch("n0", {})
 
-    assert version(copies) == "1"
+    assert version(cache) == "1"

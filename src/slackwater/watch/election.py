@@ -1,16 +1,14 @@
-"""Elects one watcher of a stack.
+"""Leader election among the watchers of a stack.
 
-The leader holds a Lease in every cluster that lends. The first that answers decides a contest, so no one cluster has
-to be up, and each can show a plan that its nodes are watched.
+The leader holds a Lease in every cluster that lends, which also tells a plan that the cluster is watched. The first
+cluster in the list that answers decides who leads, so the election survives the loss of any one cluster.
 """
 
 import os
 import socket
-import time
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
-from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -19,13 +17,13 @@ import msgspec
 
 from slackwater.declaration.git import Commit
 from slackwater.errors import SlackwaterError
-from slackwater.kube.api.client import ClusterError, client_for
+from slackwater.kube.api.client import ClientFactory, ClusterError, client_for
+from slackwater.kube.api.clock import REAL_CLOCK, Clock
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, Lease, lease_time
 from slackwater.tide.model.leases import watch_lease
 from slackwater.writers.applied_commit import Applied, last_applied
 
-TERM = 12
-"""Seconds."""
+LEASE_SECONDS = 12
 SECONDS_BETWEEN_ROUNDS = 1.5
 _REQUEST_SECONDS = 5.0
 _SECONDS_FOR_ALL = 2.0
@@ -33,10 +31,10 @@ _SECONDS_FOR_ALL = 2.0
 
 
 class Election:
-    def __init__(self, stack: str) -> None:
+    def __init__(self, stack: str, *, clock: Clock = REAL_CLOCK, clients: ClientFactory = client_for) -> None:
         self.identity = f"{socket.gethostname()}_{os.getpid()}_{uuid.uuid4().hex[:6]}"
         self.applied: Applied | None = None
-        self._name = watch_lease(stack)
+        self._name, self._clock, self._clients = watch_lease(stack), clock, clients
         self._leads_until = self._abstains_until = 0.0
         self._threads = ThreadPoolExecutor(64)
         self._reads: dict[str, Future[Lease | None]] = {}
@@ -44,31 +42,33 @@ class Election:
 
     @property
     def is_leader(self) -> bool:
-        return self._abstains_until < time.monotonic() < self._leads_until
+        return self._abstains_until < self._clock.monotonic() < self._leads_until
 
     def note_applied(self, commit: Commit) -> None:
-        """The next round records it."""
+        """Remember the commit, for the next round to record on the Lease."""
         if not (self.applied and self.applied.commit == commit):
-            self.applied = Applied(commit=commit, at=time.time())
+            self.applied = Applied(commit=commit, at=self._clock.now().timestamp())
 
     def abstain(self, seconds: float) -> None:
         """Let the Lease run out, so that another watcher can have it."""
-        self._abstains_until = time.monotonic() + seconds
+        self._abstains_until = self._clock.monotonic() + seconds
 
     def hold_round(self, contexts: Sequence[str]) -> None:
-        if time.monotonic() < self._abstains_until:
+        """Acquire or renew the Lease, unless another watcher holds it."""
+        if self._clock.monotonic() < self._abstains_until:
             return
         leases = self._read_all(contexts)
         found = [lease for lease in leases.values() if lease]
         self.applied = max(filter(None, (self.applied, last_applied(found))), key=lambda each: each.at, default=None)
-        now = datetime.now(UTC)
-        if next((each.spec.holder_identity for each in found if each.is_held(now)), self.identity) != self.identity:
+        now = self._clock.now()
+        holder = next((each.spec.holder_identity for each in found if each.is_held(now)), None)
+        if holder and holder != self.identity:
             self._leads_until = 0
             return
         refusals = []
         busy = {context for context, renewal in self._renewals.items() if not renewal.done()}
         for context, lease in sorted(leases.items(), key=lambda each: each[0] in busy):
-            began = time.monotonic()
+            began = self._clock.monotonic()
             try:
                 self._write(context, lease, holder=self.identity)
             except ClusterError as error:
@@ -76,8 +76,8 @@ class Election:
                     return
                 refusals.append(error)
                 continue
-            # It stands down a little before the others may take over.
-            self._leads_until = began + TERM - SECONDS_BETWEEN_ROUNDS
+            # Stop leading a little before the others may take over.
+            self._leads_until = began + LEASE_SECONDS - SECONDS_BETWEEN_ROUNDS
             for other in (each for each in contexts if each != context):
                 if other not in self._renewals or self._renewals[other].done():
                     self._renewals[other] = self._threads.submit(self._renew, other, self._reads[other])
@@ -93,7 +93,7 @@ class Election:
         wait([self._threads.submit(partial(self._write, *each, holder="")) for each in held])
 
     def _read_all(self, contexts: Sequence[str]) -> dict[str, Lease | None]:
-        """For each cluster that answers in time. One that hangs must not cost the leader its term."""
+        """Read the Lease of each cluster that answers in time. One that hangs must not cost the leader its term."""
         for context in contexts:
             if context not in self._reads or self._reads[context].done():
                 self._reads[context] = self._threads.submit(self._read, context)
@@ -105,7 +105,7 @@ class Election:
         return {context: read.result() for context, read in reads.items() if read.done() and not read.exception()}
 
     def _renew(self, context: str, read: Future[Lease | None]) -> None:
-        """In a cluster that does not decide. No round waits for it, and the next one tries again."""
+        """Renew in a cluster that does not decide the election. No round waits for this, and the next retries it."""
         lease = read.result()
         if self.is_leader:
             self._write(context, lease, holder=self.identity)
@@ -120,7 +120,11 @@ class Election:
 
     def _write(self, context: str, lease: Lease | None, *, holder: str) -> None:
         metadata = {"name": self._name, "annotations": self.applied.annotations() if self.applied else {}}
-        spec = {"holderIdentity": holder, "leaseDurationSeconds": TERM, "renewTime": lease_time(datetime.now(UTC))}
+        spec = {
+            "holderIdentity": holder,
+            "leaseDurationSeconds": LEASE_SECONDS,
+            "renewTime": lease_time(self._clock.now()),
+        }
         if lease is None:
             self._send(context, "POST", body={"metadata": metadata, "spec": spec})
         else:
@@ -129,4 +133,4 @@ class Election:
 
     def _send(self, context: str, method: str, name: str = "", **options: Any) -> bytes:
         path = LEASES.path(name, namespace=OUR_NAMESPACE)
-        return client_for(context).request(method, path, timeout=_REQUEST_SECONDS, **options)
+        return self._clients(context).request(method, path, timeout=_REQUEST_SECONDS, **options)

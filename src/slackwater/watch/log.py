@@ -1,6 +1,6 @@
-"""The watcher's messages, a line each."""
+"""Sets up the watcher's logging: one line on standard error for each message."""
 
-import sys
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,18 +10,30 @@ from datetime import UTC, datetime
 from slackwater.errors import SlackwaterError
 from slackwater.text import printable
 
+log = logging.getLogger("slackwater.watch")
 
-def log(message: str) -> None:
-    sys.stderr.write(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {printable(' '.join(message.split()))}\n")
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLineFormatter())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+
+
+class _OneLineFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        line = " ".join((prefix + record.getMessage()).split())
+        return f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%SZ} {printable(line)}"
 
 
 def log_error(error: Exception) -> None:
-    log(f"error: {error}" if isinstance(error, SlackwaterError) else f"error: {type(error).__name__}: {error}")
+    log.error(error if isinstance(error, SlackwaterError) else f"{type(error).__name__}: {error}")
 
 
 @contextmanager
-def surviving() -> Iterator[None]:
-    """Nothing that goes wrong in one round may cost the watcher its next."""
+def logging_errors() -> Iterator[None]:
+    """Log and swallow any exception, so that one failed round does not end a loop."""
     try:
         yield
     except Exception as error:
@@ -33,7 +45,7 @@ class LogReporter:
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def progress(self, message: str) -> None:
-        log(message)
+        log.info(message)
 
     def warn(self, message: str) -> None:
-        log(f"warning: {message}")
+        log.warning(message)

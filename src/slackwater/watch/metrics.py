@@ -1,4 +1,4 @@
-"""What the watcher tells Prometheus. docs/operations.md says what to do about each."""
+"""The watcher's Prometheus metrics. docs/operations.md explains each."""
 
 from collections import Counter as Tally
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from contextlib import suppress
 from prometheus_client import Counter, Gauge
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.api.client import Client
+from slackwater.kube.api.client import ClientFactory
 from slackwater.kube.state import Snapshot
 from slackwater.plan.model import Plan
 from slackwater.tide.model.leases import describe_pause
@@ -50,11 +50,11 @@ def record_cluster(name: str, plan: Plan, snapshot: Snapshot) -> None:
             NODES.labels(name, pool, role).set(counts[pool, role])
 
 
-def record_expiries(contexts: Iterable[str]) -> None:
+def record_expiries(contexts: Iterable[str], clients: ClientFactory) -> None:
     expiries = {}
     for context in contexts:
         with suppress(SlackwaterError):  # the reads report a context that cannot be used
-            expiries[context] = Client(context).credential_expiry
+            expiries[context] = clients(context).credential_expiry
     EXPIRY.clear()
     for context, expiry in expiries.items():
         if expiry:

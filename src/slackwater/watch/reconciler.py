@@ -1,11 +1,10 @@
-"""The leader's two kinds of Pulumi run: the whole stack, and a retreat."""
+"""The leader's two kinds of Pulumi run: the full update and the reclaim-only update."""
 
+import logging
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 
 from slackwater.declaration.model import Declaration
 from slackwater.engine.handoff import Handoff
@@ -18,13 +17,14 @@ from slackwater.plan.reclaim_only import reclaim_lines
 from slackwater.report.messages import describe_violation, plan_errors
 from slackwater.report.preview import Preview
 from slackwater.report.review import Review
-from slackwater.snapshot import read_live
 from slackwater.watch import metrics
+from slackwater.watch.dependencies import Dependencies
 from slackwater.watch.election import Election
-from slackwater.watch.log import log
 from slackwater.watch.source import Revision, Source
 
 _SECONDS_BETWEEN_CHECKS = 0.1
+
+log = logging.getLogger(__name__)
 
 
 class RejectedError(SlackwaterError):
@@ -32,25 +32,27 @@ class RejectedError(SlackwaterError):
 
 
 class Reconciler:
-    def __init__(self, source: Source, election: Election, first: Revision, organization: str) -> None:
+    def __init__(
+        self, source: Source, election: Election, first: Revision, organization: str, deps: Dependencies
+    ) -> None:
         self.good = first
-        """The last revision that passed every check. Retreats go by it."""
+        """The last revision that passed every check. Reclaim-only updates use it."""
         self.state_is_behind = threading.Event()
         """Pulumi's state lacks something that was done, so the next update runs even if the plan is empty."""
-        self._source, self._election, self._organization = source, election, organization
+        self._source, self._election, self._organization, self._deps = source, election, organization, deps
         self._history_has_grown = threading.Event()
         self._checked: Revision | None = None
         self._planner = ThreadPoolExecutor(1)
 
     def follow(self) -> None:
-        """Take up the commit that another run has applied, or else whatever is readable."""
+        """Fetch, and adopt the last commit applied. Without one, a standby adopts the newest readable revision."""
         self._source.fetch()
         with suppress(SlackwaterError):
             if self._source.follows_ref and (applied := self._election.applied):
                 self.good = self._source.at(applied.commit)
             elif not self._election.is_leader:
                 self.good = self._source.newest()
-        self._source.keep_only([self.good])
+        self._source.keep_only(self.good)
 
     def reconcile(self, should_stop: Callable[[], bool]) -> None:
         applied = self._election.applied
@@ -61,47 +63,45 @@ class Reconciler:
             raise RejectedError(
                 "; ".join(f"policy {describe_violation(each)}" for each in planned.violations if each.mandatory)
             )
-        engine, handoff = (
-            Engine(revision.project, self._organization, should_stop),
-            Handoff(revision.declaration, planned),
-        )
+        engine = self._deps.engine(revision.project, self._organization, should_stop)
+        handoff = Handoff(revision.declaration, planned)
         preview = None
         if revision != self._checked:
             preview = self._check(engine, handoff)
             self.good = self._checked = revision
             self.state_is_behind.set()
             if revision.commit:
-                log(f"now at {revision.commit.sha[:12]}")
+                log.info(f"now at {revision.commit.sha[:12]}")
         if revision.commit:
             self._election.note_applied(revision.commit)
         metrics.REJECTED.set(0)
         if planned.changed or self.state_is_behind.is_set():
             review = Review(planned.written, preview=preview)
             for line in (f"applying: {review.headline}", *review.removals()):
-                log(line)
+                log.info(line)
             self.state_is_behind.clear()
             with self._recording("full"):
                 engine.update(handoff)
         for error in (errors := plan_errors(planned)):
-            log(f"error: {error}")
+            log.error(error)
         if not errors:
-            metrics.LAST_SUCCESS.set(time.time())
+            metrics.LAST_SUCCESS.set(self._deps.clock.now().timestamp())
 
     def reclaim_only(self, reclaim_only: Handoff, should_stop: Callable[[], bool]) -> None:
         if lines := list(reclaim_lines(reclaim_only.plan)):
             for line in lines:
-                log(line)
-            with self._recording("retreat"):
-                Engine(self.good.project, self._organization, should_stop).reclaim_only(reclaim_only)
+                log.info(line)
+            with self._recording("retreat"):  # the documented metric label
+                self._deps.engine(self.good.project, self._organization, should_stop).reclaim_only(reclaim_only)
 
     def prune_history(self) -> None:
         if self._history_has_grown.is_set():
             self._history_has_grown.clear()
-            Engine(self.good.project).prune_history(self._source.stack)
+            self._deps.engine(self.good.project).prune_history(self._source.stack)
 
     def _plan(self, declaration: Declaration, should_stop: Callable[[], bool]) -> Plan:
-        """On another thread, since a retreat must not wait for a large cluster's read, or for a member that hangs."""
-        planning = self._planner.submit(_read_and_plan, declaration)
+        """Plan on another thread, so that a reclaim need not wait for a large cluster or a member that hangs."""
+        planning = self._planner.submit(_read_and_plan, declaration, self._deps)
         while not wait([planning], _SECONDS_BETWEEN_CHECKS).done:
             if should_stop():
                 planning.cancel()
@@ -109,7 +109,7 @@ class Reconciler:
         return planning.result()
 
     def _check(self, engine: Engine, handoff: Handoff) -> Preview:
-        """Under `up` a pack stops only the resource at fault, so a preview keeps its violations from any write."""
+        """Preview first: during `up`, a policy pack blocks only the resource at fault, and the rest is written."""
         preview = engine.preview(handoff)
         if violations := [describe_violation(each) for each in preview.violations if each.mandatory]:
             raise RejectedError("; ".join(f"policy {each}" for each in violations))
@@ -134,10 +134,10 @@ class Reconciler:
             metrics.LOCKED.set(result == "locked")
 
 
-def _read_and_plan(declaration: Declaration) -> Plan:
-    snapshot = read_live(declaration)
+def _read_and_plan(declaration: Declaration, deps: Dependencies) -> Plan:
+    snapshot = deps.read_live(declaration)
     with _rejecting():
-        return plan(declaration, snapshot, datetime.now(UTC))
+        return plan(declaration, snapshot, deps.clock.now())
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Serves /healthz and /metrics."""
 
+import logging
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -10,12 +11,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from slackwater.errors import SlackwaterError
-from slackwater.watch.log import log
 
 Address = tuple[str, int]
 
 _LOOPBACK, _PORT = "127.0.0.1", 9464
 _WILDCARDS = ("", "0.0.0.0", "::")
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -39,19 +41,19 @@ def serve(address: Address | None, is_healthy: Callable[[], bool]) -> Iterator[N
             self.wfile.write(body)
 
         def log_message(self, *_: object, **__: object) -> None:
-            """A line for every probe would bury the rest."""
+            """Log no requests: probes would flood the log."""
 
     try:
         server = _listen(address or (_LOOPBACK, _PORT), Handler)
     except OSError as error:
         if address:
             raise SlackwaterError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from error
-        # A second copy on this host has to run all the same.
+        # The default port is taken, perhaps by a second copy on this host, so use any free one.
         server = ThreadingHTTPServer((_LOOPBACK, 0), Handler)
     with server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         host = server.socket.getsockname()[0]
-        log(f"serving /healthz and /metrics on http://{f'[{host}]' if ':' in host else host}:{server.server_port}")
+        log.info(f"serving /healthz and /metrics on http://{f'[{host}]' if ':' in host else host}:{server.server_port}")
         try:
             yield
         finally:
@@ -63,9 +65,9 @@ def _listen(address: Address, handler: type[BaseHTTPRequestHandler]) -> Threadin
     host, port = address
     if host not in _WILDCARDS:
         return (_Ipv6Server if ":" in host else ThreadingHTTPServer)(address, handler)
-    return (
-        _Ipv6Server(("::", port), handler) if socket.has_dualstack_ipv6() else ThreadingHTTPServer(("", port), handler)
-    )
+    if socket.has_dualstack_ipv6():
+        return _Ipv6Server(("::", port), handler)
+    return ThreadingHTTPServer(("", port), handler)
 
 
 class _Ipv6Server(ThreadingHTTPServer):

@@ -1,8 +1,9 @@
 """Where the watcher's declaration comes from: the working folder, or a git ref."""
 
 import contextlib
+import logging
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from slackwater.declaration.model import Declaration
 from slackwater.declaration.project import load_declaration
 from slackwater.errors import SlackwaterError
 from slackwater.scaffold.installation import link_environment
-from slackwater.watch.log import log
 
 _FETCH_SECONDS = 20
 _COMMITS_SEARCHED = 50
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Source:
             if self.follows_ref:
                 git(self._project, "fetch", "--all", "--quiet", timeout=_FETCH_SECONDS, GIT_TERMINAL_PROMPT="0")
         except SlackwaterError as error:
-            log(f"warning: going on with the commits at hand: {error}")
+            log.warning(f"going on with the commits at hand: {error}")
 
     def newest(self, *, applied: Commit | None = None) -> Revision:
         """Raises if it is broken, or older than the commit that was `applied`."""
@@ -69,7 +71,7 @@ class Source:
             raise SlackwaterError(f"at {commit.sha[:12]}: {message}") from error
 
     def newest_readable(self) -> Revision:
-        """For a watcher that starts while the newest is broken, and has yet to learn which clusters it has."""
+        """Fall back to earlier commits if the newest is broken, so that a starting watcher can still reclaim."""
         try:
             return self.newest()
         except SlackwaterError:
@@ -78,9 +80,8 @@ class Source:
                     return self.at(commit_of(self._project, sha))
             raise
 
-    def keep_only(self, revisions: Iterable[Revision | None]) -> None:
-        in_use = {each.commit.sha for each in revisions if each and each.commit}
-        for sha in self._checkouts.keys() - in_use:
+    def keep_only(self, revision: Revision) -> None:
+        for sha in self._checkouts.keys() - {revision.commit and revision.commit.sha}:
             del self._checkouts[sha]
             shutil.rmtree(self._scratch / sha)
 

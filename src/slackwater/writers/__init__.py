@@ -1,1 +1,10 @@
-"""Everything that writes to a cluster. No Pulumi here: the provider is a thin wrapper round these."""
+"""Everything that writes to a cluster. A writer takes a goal from a plan and returns what it achieved.
+
+The Pulumi provider is a thin wrapper around these modules. `controls` and the watcher also call them directly.
+
+- `roles` applies a pool's node roles. To lend nodes it runs a `drain`, which taints them through `fences` and
+  evicts their pods through `eviction`. `pool_object` writes the TideNodePool's status.
+- `mid` publishes Mid resources. All node writes go through `node_patches`, which handles resourceVersion conflicts.
+- `member` and `workloads` write federation's FederatedClusters and Deployments.
+- `progress` reports to the user and records Events. `applied_commit` records the last commit applied.
+"""

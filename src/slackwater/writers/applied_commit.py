@@ -1,4 +1,4 @@
-"""The commit that was last applied. It is kept on the watcher's Lease, where every copy of `watch` finds it."""
+"""Records the last commit applied on the leader election Lease, where every watcher finds it."""
 
 from collections.abc import Iterable
 
@@ -17,7 +17,7 @@ class Applied(Mark, frozen=True, kw_only=True):
 
     commit: Commit
     at: float
-    """Seconds since the epoch. A cluster that was away may hold an earlier record than the others."""
+    """Seconds since the epoch. A cluster that was unreachable may hold an earlier record than the others."""
 
     def annotations(self) -> dict[str, str]:
         return {APPLIED: self.encode()}

@@ -1,7 +1,4 @@
-"""The operator's controls. They need one cluster, and neither git nor Pulumi.
-
-Makes a retreat without Pulumi. These are the provider's own writers, so the next update finds no drift.
-"""
+"""Writes that need neither git nor Pulumi: pause, resume, `reclaim --all` and the direct reclaim."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -25,7 +22,7 @@ _PAUSE = LEASES.path(PAUSE_LEASE, namespace=OUR_NAMESPACE)
 
 
 def pause(client: Client, *, by: str, reason: str) -> None:
-    """Also ends the drains under way: a node is switched only while it has its fence."""
+    """Create the pause Lease and remove all fences, which ends any running drain."""
     lease = {
         "apiVersion": LEASES.api_version,
         "kind": LEASES.name,
@@ -37,7 +34,7 @@ def pause(client: Client, *, by: str, reason: str) -> None:
 
 
 def resume(client: Client) -> bool:
-    """Whether it was paused."""
+    """Delete the pause Lease, and return whether it existed."""
     return client.delete(_PAUSE)
 
 
@@ -65,7 +62,10 @@ def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
 
 
 def write_reclaim_only(client: Client, pools: Sequence[RolesGoal], mid: MidGoal | None, reporter: Reporter) -> None:
-    """One pool's failure is raised only after the rest has had its turn."""
+    """Apply a reclaim-only plan with the provider's own writers, so that the next update finds no drift.
+
+    One pool's failure is raised only after the other pools and Mid have been written.
+    """
     try:
         concurrently(lambda goal: apply_roles(client, goal, reporter), pools)
     finally:

@@ -1,4 +1,4 @@
-"""Writes a member's status on its FederatedCluster, and takes back what we added. Neither creates the object."""
+"""Writes a member's status on its FederatedCluster, and removes what we added. It never creates the object."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -42,7 +42,7 @@ def release_member(goal: MemberGoal) -> None:
 
 
 def _is_ours(live: FederatedCluster, goal: MemberGoal) -> bool:
-    """An object without any of our annotations was made anew since we wrote to it."""
+    """An object without any of our annotations was recreated after we wrote to it."""
     mark = MemberMark.read(live)
     return mark.stack == goal.stack if mark else REVISION in live.metadata.annotations
 

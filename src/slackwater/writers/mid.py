@@ -24,16 +24,13 @@ def apply_mid(client: Client, goal: MidGoal, *, progress: Callable[[str], None])
     cache = NodeCache(client, [write.node for write in goal.pending])
 
     def written(write: MidWrite) -> bool:
-        copy = cache.newest(write.node)
-        return copy is not None and _write(cache, Published.on(copy.as_node()), write.mark, stack=goal.stack)
+        cached = cache.newest(write.node)
+        return cached is not None and _write(cache, Published.on(cached.as_node()), write.mark, stack=goal.stack)
 
     # Withdrawals go first: they stop pods from landing on room that may not be there.
     writes = sorted(goal.pending, key=lambda write: write.node in goal.nodes)
-    missed = {
-        write.node
-        for write, done in zip(writes, concurrently(written, writes, at_once=_AT_ONCE), strict=True)
-        if not done
-    }
+    results = concurrently(written, writes, at_once=_AT_ONCE)
+    missed = {write.node for write, done in zip(writes, results, strict=True) if not done}
     achieved = {node: values for node, values in goal.nodes.items() if node not in missed}
     return msgspec.structs.replace(goal, nodes=achieved, pending=())
 
@@ -54,7 +51,7 @@ def _write(cache: NodeCache, live: Published, mark: MidMark | None, *, stack: st
         return False
     fields = fields_of(mark.values if mark else None)
     status = {name: {key: _quantity(fields.get((name, key))) for key in KEYS} for name in MAPS}
-    # A node's status subresource takes annotations too, so the values and their mark never part.
+    # A node's status subresource takes annotations too, so the values and their mark change atomically.
     patch = {
         "metadata": {"annotations": {MARK: mark.encode() if mark else None}},
         "status": {} if held and not mark else status,

@@ -1,7 +1,4 @@
-"""How a slow writer is heard and stopped.
-
-Records each move as a Kubernetes Event on its node, where `kubectl describe node` shows it.
-"""
+"""Progress messages and cancellation for slow writers, and the Events that `kubectl describe node` shows."""
 
 import threading
 import time
@@ -15,6 +12,12 @@ from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import FIELD_MANAGER, Kind, Object
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 
+EVENTS = Kind(api_version="v1", name="Event", plural="events", view=Object)
+EVENT_NAMESPACE = "default"
+"""Holds the Events of objects that have no namespace."""
+_LONGEST_MESSAGE = 1024
+_REASONS = {Action.DRAIN: "Lent", Action.RECLAIM: "Reclaimed", Action.RELEASE: "Released"}
+
 
 class Reporter(Protocol):
     @property
@@ -27,13 +30,6 @@ class Reporter(Protocol):
         """What was planned and not done."""
 
 
-EVENTS = Kind(api_version="v1", name="Event", plural="events", view=Object)
-EVENT_NAMESPACE = "default"
-"""Holds the Events of objects that have no namespace."""
-
-_LONGEST_MESSAGE = 1024
-
-
 class NodeEvent(NamedTuple):
     node: Node
     reason: str
@@ -42,10 +38,7 @@ class NodeEvent(NamedTuple):
 
 
 def move_event(node: Node, step: Step, goal: RolesGoal) -> NodeEvent:
-    role = goal.roles.get(step.node)
-    reason = {Action.DRAIN: "Lent", Action.RECLAIM: "Reclaimed", Action.RELEASE: "Released"}.get(
-        step.action, "RoleChanged"
-    )
+    role, reason = goal.roles.get(step.node), _REASONS.get(step.action, "RoleChanged")
     move = f"{step.role or 'outside the pool'} -> {role or 'outside the pool'}"
     return NodeEvent(node, reason, f"Pool {goal.pool.name} of the stack {goal.stack}: {move}: {step.reason}")
 
@@ -66,7 +59,7 @@ def event_body(event: NodeEvent) -> dict[str, object]:
 
 
 def record_events(client: Client, events: Iterable[NodeEvent], reporter: Reporter) -> None:
-    """The moves stand whether or not this works, so a failure is only a warning."""
+    """A failure is only a warning, since the nodes have already been written."""
     try:
         concurrently(lambda event: client.create(EVENTS.path(namespace=EVENT_NAMESPACE), event_body(event)), events)
     except ClusterError as error:

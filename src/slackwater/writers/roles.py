@@ -1,11 +1,4 @@
-"""Gives a pool's nodes their roles: reclaims first, then the other plain writes, then the drain.
-
-Evicts online pods from a node that stays online, for a waiting pod that can use no other.
-
-It needs no fence: the replacements are scheduled while the evicted pods still hold their room.
-
-Lets go of a pool's nodes, on destroy or when the pool has left git. No pod is evicted.
-"""
+"""Applies a pool's node roles (reclaims first, then plain writes, then the drain), and releases a pool's nodes."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
@@ -32,10 +25,10 @@ from slackwater.tide.planner import TIDE_KINDS
 from slackwater.tide.state.pools import belongs_elsewhere
 from slackwater.writers.drain import Drain
 from slackwater.writers.eviction import (
-    NO_LONGER_THAT_POD,
+    POD_GONE,
+    affects_only_this_pod,
     delete_pod,
     evict,
-    is_about_the_pod,
     mark_disrupted,
     reattach,
 )
@@ -49,24 +42,49 @@ def apply_roles(client: Client, goal: RolesGoal, reporter: Reporter, *, neighbou
     """Return the goal as it was achieved. `neighbours` are the contexts whose demand also ends a drain."""
     if not goal.pending:
         return goal
-    if run_by_katalyst(client, goal.pool.name):
+    if _run_by_katalyst(client, goal.pool.name):
         raise SlackwaterError(f"cluster {client.context}: Katalyst's controller now runs the pool {goal.pool.name}")
     roles: Roles = dict(goal.roles)
     if reclaims := [step for step in goal.pending if step.action is Action.RECLAIM]:
         reporter.progress(f"reclaiming {listed([step.node for step in reclaims])}")
-        roles |= _write(
-            client, goal, reclaims, reporter, then=partial(_end_offline_work, client, goal, reclaims, reporter)
-        )
+        end_offline_work = partial(_end_offline_work, client, goal, reclaims, reporter)
+        roles |= _write(client, goal, reclaims, reporter, then=end_offline_work)
     if writes := [step for step in goal.pending if step.action not in (Action.RECLAIM, Action.DRAIN)]:
         reporter.progress(f"writing the roles of {counted(len(writes), 'node')}")
         roles |= _write(client, goal, writes, reporter)
     left_over = read_pods_on(client, [step.node for step in goal.pending if step.reattach]).pods
     concurrently(partial(reattach, client), filter(is_detached, left_over))
-    make_room(client, goal, reporter)
+    _make_room(client, goal, reporter)
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
         roles |= Drain(client, goal, loans, reporter, neighbours=neighbours).run()
     achieved = {node: role for node, role in roles.items() if role}
     return replace(goal, pool=replace(goal.pool, formerly=()), roles=achieved, pending=())
+
+
+def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
+    """Stop managing a pool's nodes, on destroy or when the pool has left git. No pod is evicted.
+
+    The nodes are found by their live marks and labels, since Pulumi's state may be behind after a killed run.
+    """
+    state = read_state(client, (NODES, PODS))
+    keep_online_label = needs_online_label(state, goal.pool.keys)
+    handed_back = _run_by_katalyst(client, goal.pool.name)
+
+    def edit(node: Node) -> NodePatch | None:
+        if not _is_in_pool(node, goal):
+            fence = Fence.read(node)
+            return unfence_patch(node) if fence and (fence.stack, fence.pool) == (goal.stack, goal.pool.name) else None
+        if handed_back:
+            unfence = unfence_patch(node)
+            mark = {MARK: None} if MARK in node.metadata.annotations else {}
+            return dataclasses.replace(unfence, annotations=unfence.annotations | mark)
+        return release_patch(node, keys=goal.pool.keys, keep_online_label=keep_online_label)
+
+    released = patch_nodes(client, [node.name for node in state.nodes if edit(node)], edit).written
+    detached = (pod for node in released for pod in state.pods_on(node) if is_detached(pod))
+    concurrently(partial(reattach, client), detached)
+    message = f"The stack {goal.stack} no longer has the pool {goal.pool.name}"
+    record_events(client, (NodeEvent(node, "Released", message) for node in released.values()), reporter)
 
 
 def _end_offline_work(client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter, roles: Roles) -> None:
@@ -96,10 +114,10 @@ def _write(
     *,
     then: Callable[[Roles], None] | None = None,
 ) -> Roles:
-    """`then` goes before the Events, which nothing waits for."""
+    """Patch the nodes and return their roles. `then` runs before the Events are recorded, which is less urgent."""
     by_node, now = {step.node: step for step in steps}, datetime.now(UTC)
     can_delete = any(taint.effect == "NoExecute" for taint in goal.pool.keys.taints)
-    tenants = read_pods_on(client, [step.node for step in steps if step.tainted and can_delete])
+    node_pods = read_pods_on(client, [step.node for step in steps if step.tainted and can_delete])
 
     def edit(node: Node) -> NodePatch | None:
         step, role = by_node[node.name], goal.roles.get(node.name)
@@ -108,7 +126,7 @@ def _write(
             reporter.warn(f"{node.name} is left as it is: another run has moved it since the plan")
             return None
         wanted = patch_for(node, step, goal, now=now)
-        if not (lost := victims(tenants, node.name, wanted.add_taints, keys=goal.pool.keys)):
+        if not (lost := victims(node_pods, node.name, wanted.add_taints, keys=goal.pool.keys)):
             return wanted
         reporter.warn(f"{node.name} goes without its taint, which would delete {listed([pod.key for pod in lost])}")
         return patch_for(node, replace(step, tainted=False), goal, now=now) if role and role.serves_online else None
@@ -124,15 +142,16 @@ def _write(
             then(roles)
     finally:
         written = ((node, by_node[name]) for name, node in edited.written.items())
-        record_events(
-            client,
-            (move_event(node, step, goal) for node, step in written if step.reason and not step.makes_room),
-            reporter,
-        )
+        events = (move_event(node, step, goal) for node, step in written if step.reason and not step.makes_room)
+        record_events(client, events, reporter)
     return roles
 
 
-def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
+def _make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
+    """Evict online pods from a node that stays online, for a waiting pod that can use no other.
+
+    No fence is needed: the replacements are scheduled while the evicted pods still hold their room.
+    """
     steps, now = {step.node: step for step in goal.pending if step.makes_room}, datetime.now(UTC)
     if not steps or reporter.cancelled.is_set():
         return
@@ -154,43 +173,19 @@ def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
         try:
             evict(client, pod)
         except ClusterError as error:
-            if not is_about_the_pod(error):
+            if not affects_only_this_pod(error):
                 raise
-            if error.status not in NO_LONGER_THAT_POD:
+            if error.status not in POD_GONE:
                 reporter.warn(f"the eviction of {pod.key} is refused: {error.cause}")
     record_events(client, (NodeEvent(node, "MadeRoom", steps[name].reason) for name, node in noted.items()), reporter)
 
 
-def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
-    """Finds the nodes from their live marks and labels, since the state may be behind after a killed run."""
-    state = read_state(client, (NODES, PODS))
-    keep_online_label = needs_online_label(state, goal.pool.keys)
-    handed_back = run_by_katalyst(client, goal.pool.name)
-
-    def edit(node: Node) -> NodePatch | None:
-        if not _is_member(node, goal):
-            fence = Fence.read(node)
-            return unfence_patch(node) if fence and (fence.stack, fence.pool) == (goal.stack, goal.pool.name) else None
-        if handed_back:
-            unfence = unfence_patch(node)
-            mark = {MARK: None} if MARK in node.metadata.annotations else {}
-            return dataclasses.replace(unfence, annotations=unfence.annotations | mark)
-        return release_patch(node, keys=goal.pool.keys, keep_online_label=keep_online_label)
-
-    released = patch_nodes(client, [node.name for node in state.nodes if edit(node)], edit).written
-    concurrently(
-        partial(reattach, client), filter(is_detached, (pod for node in released for pod in state.pods_on(node)))
-    )
-    message = f"The stack {goal.stack} no longer has the pool {goal.pool.name}"
-    record_events(client, (NodeEvent(node, "Released", message) for node in released.values()), reporter)
-
-
-def run_by_katalyst(client: Client, pool: str) -> bool:
+def _run_by_katalyst(client: Client, pool: str) -> bool:
     live = client.get(TIDE_POOLS, pool)
     return live is not None and FINALIZER in live.metadata.finalizers
 
 
-def _is_member(node: Node, goal: RolesGoal) -> bool:
+def _is_in_pool(node: Node, goal: RolesGoal) -> bool:
     if mark := NodeRoleMark.read(node):
         return (mark.stack, mark.pool) == (goal.stack, goal.pool.name)
     return node.metadata.labels.get(POOL_LABEL) == goal.pool.name

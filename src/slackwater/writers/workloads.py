@@ -1,14 +1,13 @@
-"""Brings a workload's Deployments to their goal, member by member, and removes them.
+"""Applies and removes a workload's Deployments, member by member.
 
-One workload in one member: the requests that read, write and remove it.
-
-One member's failure must not keep a workload from the others, so failures are gathered and told together.
+One member's failure must not block the others, so failures are collected and raised together.
 """
 
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -28,10 +27,158 @@ from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.report.messages import describe_refusal
 
 _HEALTH_TIMEOUT = 10
+# Short, because the stack is locked meanwhile. Each later run takes a migration as far as it can go.
+_MIGRATION_SECONDS = 15.0
+_POLL_SECONDS = 0.5
+
+Report = Callable[[str], None]
+
+
+def apply_workload(
+    goal: WorkloadGoal, *, previous: WorkloadGoal | None, progress: Report, warn: Report | None = None
+) -> WorkloadGoal:
+    """Returns what is achieved. If a member's write fails the others are still written, and then this raises."""
+    if goal.deployment and not goal.split.serial:
+        return previous or goal
+    if previous and goal.deployment:
+        _refuse_uninformed_split(goal, previous)
+    rollout = _Rollout(goal, previous, progress, warn or progress)
+    rollout.write()
+    deadline = time.monotonic() + (_MIGRATION_SECONDS if previous is None or previous.split != goal.split else 0)
+    while rollout.migrate() and not rollout.failures and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if rollout.failures:
+        # The old goal stands, but a Deployment may now exist in any member that was tried.
+        contexts = {member: client.context for member, client in rollout.members.items()}
+        achieved = msgspec.structs.replace(previous or goal, contexts=contexts, pending={})
+        raise PartlyWrittenError(_describe_failures(rollout.failures, goal), achieved=achieved)
+    return rollout.achieved()
+
+
+def remove_workload(goal: WorkloadGoal) -> None:
+    """Raises if a member cannot be reached, once the others are done, so that the state keeps it for a later try."""
+    failures: dict[str, str] = {}
+    for member, context in goal.contexts.items():
+        client = _MemberClient(goal, member, context)
+        with _noting_failure(failures, member):
+            client.probe()
+            if deployed := client.read_ours():
+                client.remove(deployed, empty=False)
+            if member == goal.witness:
+                client.write_note(keep=False)
+    if failures:
+        raise SlackwaterError(_describe_failures(failures, goal))
+
+
+def _refuse_uninformed_split(goal: WorkloadGoal, previous: WorkloadGoal) -> None:
+    """If no reachable member records the last split, the planner takes running replicas for missing ones."""
+    if goal.split == previous.split or goal.split.serial > previous.split.serial:
+        return
+    failures: dict[str, str] = {}
+    for member in previous.split.shares.keys() & previous.contexts.keys():
+        with _noting_failure(failures, member):
+            _MemberClient(previous, member, previous.contexts[member]).probe()
+    if failures:
+        unread = ", ".join(sorted(failures))
+        raise SlackwaterError(
+            f"{goal.key} is left as it is: it runs in {unread}, and no reachable member knows its split"
+        )
+
+
+@dataclass
+class _Rollout:
+    goal: WorkloadGoal
+    previous: WorkloadGoal | None
+    progress: Report
+    warn: Report
+    failures: dict[str, str] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    """Members that the plan did not count on, so that being down is no failure."""
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        goal, previous = self.goal, self.previous
+        # Only the state remembers a member that fleet.yaml has dropped.
+        contexts = (previous.contexts if previous else {}) | goal.contexts
+        contexts |= {member: step.context for member, step in goal.pending.items()}
+        self.members = {member: _MemberClient(goal, member, context) for member, context in sorted(contexts.items())}
+        self.planned = {member for member, step in goal.pending.items() if step.deployment}
+        had = previous.replicas if previous else {}
+        self.counts = {member: count for member, count in had.items() if count > goal.replicas.get(member, -1)}
+        self.sources = self.counts.keys() | goal.pending.keys() - goal.replicas.keys()
+
+    def write(self) -> None:
+        """Apply the manifest and the new split. Nothing scales down here, so the order of members does not matter."""
+        for member in sorted(self.planned & self.goal.replicas.keys()):
+            with _noting_failure(self.failures, member):
+                share, deployed = self.goal.replicas[member], self.members[member].read()
+                count = max(share, deployed.desired_replicas) if deployed and self._split.receivers else share
+                self.progress(f"{member}: {count} replicas")
+                retrying_conflicts(partial(self.members[member].apply, count))
+                self.sources |= {member} if count > share else set()
+        old_witness = self.previous and self.previous.witness
+        for member, client in self.members.items():
+            step = self.goal.pending.get(member)
+            if (step and step.note) or member == old_witness != self.goal.witness:
+                with _noting_failure(self.failures if step else self.unread, member):
+                    client.probe()
+                    client.write_note(keep=member == self.goal.witness)
+
+    def migrate(self) -> bool:
+        """Scale the sources down as far as the receivers allow. Return whether any still has replicas to move."""
+        shares = self.goal.replicas
+        involved = {*self.sources, *(self._split.shares if self._split.receivers else ())}
+        deployments = self._read(involved) if self.sources else {}
+        counts = counts_now(self._split, deployments)
+        self.counts = {member: count for member, count in self.counts.items() if member in self.unread}
+        for member in sorted(self.sources & deployments.keys()):
+            deployed, client = deployments[member], self.members[member]
+            with _noting_failure(self.failures, member):
+                if member not in counts:
+                    self.progress(f"{member}: removing it")
+                    client.remove(deployed, empty=bool(self.goal.deployment))
+                    continue
+                count = counts[member]
+                mark = next_mark(self.goal, member, deployed, count)
+                if count != deployed.live.spec.replicas or deployed.mark != mark:
+                    client.scale(deployed, count)
+                if count > shares.get(member, -1) and not (deployed.autoscaled and member in shares):
+                    self.progress(f"{member}: keeps {count} replicas until others are available")
+                    self.counts[member] = count
+        self.sources = self.counts.keys() - self.unread.keys()
+        return bool(self.sources)
+
+    def achieved(self) -> WorkloadGoal:
+        for member in sorted(self.counts.keys() & self.unread.keys()):
+            self.warn(
+                f"{member} keeps its {self.counts[member]} replicas of {self.goal.key}: {self.unread[member]}; "
+                f"if it will not return, run `slackwater forget {member}`"
+            )
+        replicas = self.goal.replicas | self.counts
+        contexts = {member: client.context for member, client in self.members.items() if member in replicas}
+        return msgspec.structs.replace(self.goal, replicas=replicas, contexts=self.goal.contexts | contexts, pending={})
+
+    @property
+    def _split(self) -> Split:
+        split = self.goal.split
+        # A first split knows nothing of what the state remembers, so all of its members are receivers.
+        blind = split.serial == 1 and self.previous is not None and self.previous.replicas.keys() - split.shares.keys()
+        return msgspec.structs.replace(split, receivers=dict.fromkeys(split.shares, 0)) if blind else split
+
+    def _read(self, members: set[str]) -> dict[str, MemberDeployment]:
+        deployments = {}
+        for member in sorted(members & self.members.keys() - self.unread.keys() - self.failures.keys()):
+            with _noting_failure(self.failures if member in self.planned else self.unread, member):
+                self.members[member].probe()
+                if deployed := self.members[member].read_ours():
+                    deployments[member] = deployed
+        return deployments
 
 
 @dataclass(frozen=True)
-class Site:
+class _MemberClient:
+    """The requests for one workload in one member."""
+
     goal: WorkloadGoal
     member: str
     context: str
@@ -56,19 +203,12 @@ class Site:
         return MemberDeployment(member=self.member, live=live, has_autoscaler=targeted)
 
     def read_ours(self) -> MemberDeployment | None:
-        """Under an old name of the member, the Deployment that now has the new one is not this site's."""
+        """Read the Deployment if we own it. After a member is renamed, it belongs to the new name and not the old."""
         deployed = self.read()
         if deployed is None or deployed.reconciler or not deployed.is_ours(self.goal.stack, self.goal.split):
             return None
-        return (
-            None
-            if deployed.mark and deployed.mark.member in self.goal.split.shares.keys() - {self.member}
-            else deployed
-        )
-
-    def apply(self, count: int) -> None:
-        """Create or update the Deployment. Whose it is, is judged again: the plan may be old."""
-        retrying_conflicts(lambda: self._apply(count))
+        renamed = deployed.mark and deployed.mark.member in self.goal.split.shares.keys() - {self.member}
+        return None if renamed else deployed
 
     def scale(self, deployed: MemberDeployment, count: int) -> None:
         mark = next_mark(self.goal, self.member, deployed, count).encode()
@@ -92,7 +232,8 @@ class Site:
         patch = {"metadata": {"annotations": {note_key(goal.stack, goal.key): note}}}
         self._client.merge_patch(NAMESPACES.path(NOTE_NAMESPACE), patch)
 
-    def _apply(self, count: int) -> None:
+    def apply(self, count: int) -> None:
+        """Create or update the Deployment. Ownership is checked again, since the plan may be old."""
         goal, deployed = self.goal, self.read()
         metadata = dict(goal.deployment["metadata"])
         if deployed is None:
@@ -115,7 +256,7 @@ class Site:
         self._client.apply(self._path, {**goal.deployment, "metadata": metadata, "spec": spec})
 
     def _take_over_fields(self, deployed: MemberDeployment) -> None:
-        """As kubectl does on its way to server-side apply. Only the record of who owns what changes."""
+        """Take over the managedFields of earlier managers, as kubectl does when it moves to server-side apply."""
         metadata, live = deployed.live.metadata, self._client.get_json(self._path)
         if live is None or live["metadata"]["resourceVersion"] != metadata.resource_version:
             raise ClusterError(self.context, f"the Deployment {self.goal.key} keeps changing", HTTPStatus.CONFLICT)
@@ -140,165 +281,15 @@ class Site:
                 raise
 
 
-Report = Callable[[str], None]
-
-# Short, because the stack is locked meanwhile. Each later run takes a move as far as it can go.
-_MIGRATION_SECONDS = 15.0
-_POLL_SECONDS = 0.5
-
-
-def apply_workload(
-    goal: WorkloadGoal, *, previous: WorkloadGoal | None, progress: Report, warn: Report | None = None
-) -> WorkloadGoal:
-    """Returns what is achieved. If a member's write fails the others are still written, and then this raises."""
-    if goal.deployment and not goal.split.serial:
-        return previous or goal
-    if previous and goal.deployment:
-        _refuse_a_blind_split(goal, previous)
-    run = _Run(goal, previous, progress, warn or progress)
-    run.write()
-    deadline = time.monotonic() + (_MIGRATION_SECONDS if previous is None or previous.split != goal.split else 0)
-    while run.migrate() and not run.failures and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
-    if run.failures:
-        # The old goal stands, but a Deployment may now exist in any member that was tried.
-        contexts = {member: site.context for member, site in run.sites.items()}
-        achieved = msgspec.structs.replace(previous or goal, contexts=contexts, pending={})
-        raise PartlyWrittenError(described(run.failures, goal), achieved=achieved)
-    return run.achieved()
-
-
-def remove_workload(goal: WorkloadGoal) -> None:
-    """Raises if a member cannot be reached, once the others are done, so that the state keeps it for a later try."""
-    failures: dict[str, str] = {}
-    for member, context in goal.contexts.items():
-        site = Site(goal, member, context)
-        with noting_failure(failures, member):
-            site.probe()
-            if deployed := site.read_ours():
-                site.remove(deployed, empty=False)
-            if member == goal.witness:
-                site.write_note(keep=False)
-    if failures:
-        raise SlackwaterError(described(failures, goal))
-
-
-def _refuse_a_blind_split(goal: WorkloadGoal, previous: WorkloadGoal) -> None:
-    """With every copy of the last split out of reach, the planner takes running replicas for missing ones."""
-    if goal.split == previous.split or goal.split.serial > previous.split.serial:
-        return
-    failures: dict[str, str] = {}
-    for member in previous.split.shares.keys() & previous.contexts.keys():
-        with noting_failure(failures, member):
-            Site(previous, member, previous.contexts[member]).probe()
-    if failures:
-        unread = ", ".join(sorted(failures))
-        raise SlackwaterError(
-            f"{goal.key} is left as it is: it runs in {unread}, and no reachable member knows its split"
-        )
-
-
-@dataclass
-class _Run:
-    goal: WorkloadGoal
-    previous: WorkloadGoal | None
-    progress: Report
-    warn: Report
-    failures: dict[str, str] = field(default_factory=dict)
-    unread: dict[str, str] = field(default_factory=dict)
-    """Members that the plan did not count on, so that being down is no failure."""
-    counts: dict[str, int] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        goal, previous = self.goal, self.previous
-        # Only the state remembers a member that fleet.yaml has dropped.
-        contexts = (previous.contexts if previous else {}) | goal.contexts
-        contexts |= {member: step.context for member, step in goal.pending.items()}
-        self.sites = {member: Site(goal, member, context) for member, context in sorted(contexts.items())}
-        self.planned = {member for member, step in goal.pending.items() if step.deployment}
-        had = previous.replicas if previous else {}
-        self.counts = {member: count for member, count in had.items() if count > goal.replicas.get(member, -1)}
-        self.sources = self.counts.keys() | goal.pending.keys() - goal.replicas.keys()
-
-    def write(self) -> None:
-        """Apply the manifest and the new split. Nobody shrinks here, so the order of members does not matter."""
-        for member in sorted(self.planned & self.goal.replicas.keys()):
-            with noting_failure(self.failures, member):
-                share, deployed = self.goal.replicas[member], self.sites[member].read()
-                count = max(share, deployed.desired_replicas) if deployed and self._split.receivers else share
-                self.progress(f"{member}: {count} replicas")
-                self.sites[member].apply(count)
-                self.sources |= {member} if count > share else set()
-        old_witness = self.previous and self.previous.witness
-        for member, site in self.sites.items():
-            step = self.goal.pending.get(member)
-            if (step and step.note) or member == old_witness != self.goal.witness:
-                with noting_failure(self.failures if step else self.unread, member):
-                    site.probe()
-                    site.write_note(keep=member == self.goal.witness)
-
-    def migrate(self) -> bool:
-        """Shrink the givers as far as the receivers allow, and say whether any still has replicas to give."""
-        shares = self.goal.replicas
-        deployments = (
-            self._read({*self.sources, *(self._split.shares if self._split.receivers else ())}) if self.sources else {}
-        )
-        counts = counts_now(self._split, deployments)
-        self.counts = {member: count for member, count in self.counts.items() if member in self.unread}
-        for member in sorted(self.sources & deployments.keys()):
-            deployed, site = deployments[member], self.sites[member]
-            with noting_failure(self.failures, member):
-                if member not in counts:
-                    self.progress(f"{member}: removing it")
-                    site.remove(deployed, empty=bool(self.goal.deployment))
-                    continue
-                count = counts[member]
-                if count != deployed.live.spec.replicas or deployed.mark != next_mark(
-                    self.goal, member, deployed, count
-                ):
-                    site.scale(deployed, count)
-                if count > shares.get(member, -1) and not (deployed.autoscaled and member in shares):
-                    self.progress(f"{member}: keeps {count} replicas until others are available")
-                    self.counts[member] = count
-        self.sources = self.counts.keys() - self.unread.keys()
-        return bool(self.sources)
-
-    def achieved(self) -> WorkloadGoal:
-        for member in sorted(self.counts.keys() & self.unread.keys()):
-            self.warn(
-                f"{member} keeps its {self.counts[member]} replicas of {self.goal.key}: {self.unread[member]}; "
-                f"if it will not return, run `slackwater forget {member}`"
-            )
-        replicas = self.goal.replicas | self.counts
-        contexts = {member: site.context for member, site in self.sites.items() if member in replicas}
-        return msgspec.structs.replace(self.goal, replicas=replicas, contexts=self.goal.contexts | contexts, pending={})
-
-    @property
-    def _split(self) -> Split:
-        split = self.goal.split
-        # A first split knows nothing of what the state remembers, so all of its members are receivers.
-        blind = split.serial == 1 and self.previous is not None and self.previous.replicas.keys() - split.shares.keys()
-        return msgspec.structs.replace(split, receivers=dict.fromkeys(split.shares, 0)) if blind else split
-
-    def _read(self, members: set[str]) -> dict[str, MemberDeployment]:
-        deployments = {}
-        for member in sorted(members & self.sites.keys() - self.unread.keys() - self.failures.keys()):
-            with noting_failure(self.failures if member in self.planned else self.unread, member):
-                self.sites[member].probe()
-                if deployed := self.sites[member].read_ours():
-                    deployments[member] = deployed
-        return deployments
-
-
 @contextmanager
-def noting_failure(failures: dict[str, str], member: str) -> Iterator[None]:
+def _noting_failure(failures: dict[str, str], member: str) -> Iterator[None]:
     try:
         yield
     except SlackwaterError as error:
         failures[member] = str(error)
 
 
-def described(failures: Mapping[str, str], goal: WorkloadGoal) -> str:
+def _describe_failures(failures: Mapping[str, str], goal: WorkloadGoal) -> str:
     message = f"{goal.key}: " + "; ".join(f"{member}: {failure}" for member, failure in sorted(failures.items()))
     # The API server quotes the values that it rejects.
     for value in sorted(_environment_values(goal.deployment), key=len, reverse=True):

@@ -1,9 +1,4 @@
-"""A small Kubernetes client that decodes straight into views.
-
-Tells one cluster from another, whatever their contexts and addresses are called.
-
-What is shared by code that talks to many of a stack's clusters.
-"""
+"""A small Kubernetes client that decodes responses straight into typed views."""
 
 import builtins
 import os
@@ -26,8 +21,10 @@ __all__ = ["CONNECTIONS", "Client", "ClusterError"]
 
 _PAGE_SIZE = 1000
 _LIST_ATTEMPTS = 3
+_ID_LENGTH = 8
 
-_ViewT = TypeVar("_ViewT")
+_T = TypeVar("_T")
+_client_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 class _PageMetadata(msgspec.Struct):
@@ -74,7 +71,7 @@ class Client:
     def list(
         self, kind: Kind[ObjectT], *, namespace: str = "", field_selector: str = "", label_selector: str = ""
     ) -> list[ObjectT]:
-        """Every matching object. A list that fails raises; only a missing CRD reads as empty."""
+        """List all pages. A missing CRD gives an empty list; any other failure raises."""
         query = {
             "fieldSelector": field_selector or kind.field_selector,
             "labelSelector": label_selector or kind.label_selector,
@@ -82,38 +79,38 @@ class Client:
         return self._list(kind, kind.path(namespace=namespace), query)[0]
 
     def versioned_list(self, kind: Kind[ObjectT]) -> "tuple[builtins.list[ObjectT], str]":
-        """Every object, and the version from which a watch goes on."""
+        """List all objects, with the resourceVersion from which to watch."""
         return self._list(kind, kind.path(), {"fieldSelector": kind.field_selector})
 
     def get(self, kind: Kind[ObjectT], name: str, *, namespace: str = "") -> ObjectT | None:
-        found = self._unless_gone("GET", path := kind.path(name, namespace=namespace))
+        found = self._unless_404("GET", path := kind.path(name, namespace=namespace))
         return None if found is None else self._decode(found, kind.view, path)
 
     def get_json(self, path: str) -> dict[str, Any] | None:
         """The whole object, for writers that must keep the fields that a view drops."""
-        found = self._unless_gone("GET", path)
+        found = self._unless_404("GET", path)
         return None if found is None else self._decode(found, dict[str, Any], path)
 
     def create(self, path: str, body: object) -> bytes:
         return self.request("POST", path, query={"fieldManager": FIELD_MANAGER}, body=body)
 
     def merge_patch(self, path: str, patch: object, *, manager: str = FIELD_MANAGER) -> bool:
-        """Patch an object, and say whether it was there. Unlike an apply, this never brings one back."""
+        """Return whether the object exists. Unlike an apply, this never recreates a deleted one."""
         return self._merge_patch(path, patch, manager) is not None
 
     def patched(self, kind: Kind[ObjectT], name: str, patch: object, *, subresource: str = "") -> ObjectT | None:
-        """`merge_patch`, which gives the object as it then is."""
+        """Like `merge_patch`, but return the patched object."""
         answer = self._merge_patch(path := kind.path(name, subresource=subresource), patch, FIELD_MANAGER)
         return None if answer is None else self._decode(answer, kind.view, path)
 
-    def rehearse_patch(self, path: str, patch: object) -> None:
+    def dry_run_patch(self, path: str, patch: object) -> None:
         """A dry run of `merge_patch`, which passes through admission and stores nothing."""
         self._merge_patch(path, patch, FIELD_MANAGER, dryRun="All")
 
     def strategic_patch(self, path: str, patch: object) -> bool:
         """Like `merge_patch`, but a list such as a pod's conditions is merged by its keys, and not replaced."""
         options = {"query": {"fieldManager": FIELD_MANAGER}, "content_type": "application/strategic-merge-patch+json"}
-        return self._unless_gone("PATCH", path, body=patch, **options) is not None
+        return self._unless_404("PATCH", path, body=patch, **options) is not None
 
     def apply(self, path: str, body: object, *, manager: str = FIELD_MANAGER) -> bytes:
         """Server-side apply, forced, which creates the object if it is missing."""
@@ -122,13 +119,11 @@ class Client:
 
     def delete(self, path: str, *, uid: str | None = None, grace: int | None = None) -> bool:
         """Delete an object, and say whether it was there."""
-        return (
-            self._unless_gone("DELETE", path, body={"preconditions": {"uid": uid}, "gracePeriodSeconds": grace})
-            is not None
-        )
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}
+        return self._unless_404("DELETE", path, body=options) is not None
 
     def watch(self, path: str, *, query: Mapping[str, str] | None = None, seconds: int = 300) -> Iterator[bytes]:
-        """One JSON event at a time, until the server ends the watch. By default it starts with what exists."""
+        """Yield JSON events until the server ends the watch. By default, existing objects come first."""
         query = {**(query or {}), "watch": "true", "timeoutSeconds": str(seconds)}
         response = self._transport.send("GET", path, query=query, timeout=seconds + 10, retry=False, stream=True)
         try:
@@ -140,22 +135,15 @@ class Client:
 
     def _merge_patch(self, path: str, patch: object, manager: str, **query: str) -> bytes | None:
         options = {"query": {"fieldManager": manager, **query}, "content_type": "application/merge-patch+json"}
-        return self._unless_gone("PATCH", path, body=patch, **options)
+        return self._unless_404("PATCH", path, body=patch, **options)
 
     def _list(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
-        attempts_left = _LIST_ATTEMPTS
-        while True:
-            try:
-                return self._pages(kind, path, query)
-            except ClusterError as error:
-                attempts_left -= 1
-                # An expired page token means starting again: pages of two versions are not one list.
-                if error.status != HTTPStatus.GONE or not attempts_left:
-                    raise
+        # An expired page token means starting again: pages of two versions are not one list.
+        return _retrying(lambda: self._pages(kind, path, query), on=HTTPStatus.GONE, attempts=_LIST_ATTEMPTS)
 
     def _pages(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
         items: list[ObjectT] = []
-        share, token = interner(kind), ""
+        intern, token = interner(kind), ""
         while True:
             try:
                 body = self.request("GET", path, query=query | {"limit": str(_PAGE_SIZE), "continue": token})
@@ -164,17 +152,17 @@ class Client:
                     return [], ""
                 raise
             page = self._decode(body, _page_of(kind.view), path)
-            items += map(share, page.items or ())
+            items += map(intern, page.items or ())
             if not (token := page.metadata.next_page):
                 return items, page.metadata.version
 
-    def _decode(self, body: bytes, view: type[_ViewT], path: str) -> _ViewT:
+    def _decode(self, body: bytes, view: type[_T], path: str) -> _T:
         try:
             return msgspec.json.decode(body, type=view)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise ClusterError(self.context, f"cannot read the answer from {path}: {error}") from error
 
-    def _unless_gone(self, method: str, path: str, **options: Any) -> bytes | None:
+    def _unless_404(self, method: str, path: str, **options: Any) -> bytes | None:
         try:
             return self.request(method, path, **options)
         except ClusterError as error:
@@ -188,27 +176,22 @@ def _page_of(view: Any) -> type[_Page[Any]]:
     return _Page[view]
 
 
-_ID_LENGTH = 8
-
-
 def read_cluster_id(client: Client) -> str:
-    """The start of the UID of kube-system, a namespace that cannot be deleted. A backup of etcd keeps it."""
-    # A list, because that is all that the planner's role is sure to allow.
+    """Identify a cluster by the UID of kube-system, which cannot be deleted and survives an etcd restore."""
+    # The planner's RBAC role may allow list but not get.
     found = client.list(NAMESPACES, field_selector="metadata.name=kube-system")
     if not found:
         raise ClusterError(client.context, "it has no namespace kube-system")
     return found[0].metadata.uid[:_ID_LENGTH]
 
 
-ResultT = TypeVar("ResultT")
-
-_ATTEMPTS = 10
-_making: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+ClientFactory = Callable[[str], Client]
+"""Returns a client for a kubeconfig context."""
 
 
 def client_for(context: str) -> Client:
-    """One for each cluster, however many workloads go there: making one may run a credential program."""
-    with _making[context]:
+    """Return the context's shared client. Creating one may run a credential plugin, so it is done once."""
+    with _client_locks[context]:
         return _client(context, os.environ.get("KUBECONFIG"))
 
 
@@ -217,11 +200,15 @@ def _client(context: str, kubeconfig: str | None) -> Client:
     return Client(context, kubeconfig=kubeconfig)
 
 
-def retrying_conflicts(read_and_write: Callable[[], ResultT]) -> ResultT:
-    for _ in range(_ATTEMPTS - 1):
+def retrying_conflicts(read_and_write: Callable[[], _T], *, attempts: int = 10) -> _T:
+    return _retrying(read_and_write, on=HTTPStatus.CONFLICT, attempts=attempts)
+
+
+def _retrying(action: Callable[[], _T], *, on: HTTPStatus, attempts: int) -> _T:
+    for _ in range(attempts - 1):
         try:
-            return read_and_write()
+            return action()
         except ClusterError as error:
-            if error.status != HTTPStatus.CONFLICT:
+            if error.status != on:
                 raise
-    return read_and_write()
+    return action()

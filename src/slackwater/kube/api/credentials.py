@@ -1,4 +1,4 @@
-"""A kubeconfig's credential program, and when the credentials that have none expire."""
+"""Runs a kubeconfig's exec credential plugin, and finds when static tokens and certificates expire."""
 
 import base64
 import json
@@ -32,35 +32,35 @@ class Credential(msgspec.Struct, frozen=True, rename="camel"):
         return self.expiration_timestamp and self.expiration_timestamp - _MARGIN
 
 
-class _Printed(msgspec.Struct):
+class _ExecCredential(msgspec.Struct):
     status: Credential
 
 
-_running: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-_known: dict[str, Credential] = {}
+_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+_cache: dict[str, Credential] = {}
 
 
 def program_credential(
     program: Mapping[str, Any], cluster: Mapping[str, Any], *, folder: Path, was_refused: bool
 ) -> Credential:
-    """What the program last printed, until that expires or is refused.
+    """Run the plugin, and cache its credential until that expires or is refused.
 
     Kubernetes' library would run it for each client, and wait for it for ever.
     """
     key = json.dumps([program, cluster, os.fspath(folder)], sort_keys=True, default=str)
-    with _running[key]:
-        known = _known.get(key)
-        if known is None or was_refused or (known.renew_at and known.renew_at <= datetime.now(UTC)):
-            _known.pop(key, None)
-            _known[key] = _run(program, cluster, folder)
-        return _known[key]
+    with _locks[key]:
+        cached = _cache.get(key)
+        if cached is None or was_refused or (cached.renew_at and cached.renew_at <= datetime.now(UTC)):
+            _cache.pop(key, None)
+            _cache[key] = _run(program, cluster, folder)
+        return _cache[key]
 
 
 def _run(program: Mapping[str, Any], cluster: Mapping[str, Any], folder: Path) -> Credential:
-    attended = os.isatty(0) and sys.stderr.isatty() and program.get("interactiveMode") != "Never"
-    seconds = _SECONDS_TO_LOG_IN if attended else _SECONDS_UNATTENDED
+    interactive = os.isatty(0) and sys.stderr.isatty() and program.get("interactiveMode") != "Never"
+    seconds = _SECONDS_TO_LOG_IN if interactive else _SECONDS_UNATTENDED
     try:
-        spec: dict[str, Any] = {"interactive": attended}
+        spec: dict[str, Any] = {"interactive": interactive}
         if program.get("provideClusterInfo"):
             extensions = {each["name"]: each["extension"] for each in cluster.get("extensions") or ()}
             spec["cluster"] = {**cluster, "config": extensions.get(_EXTENSION)}
@@ -70,13 +70,13 @@ def _run(program: Mapping[str, Any], cluster: Mapping[str, Any], folder: Path) -
             [program["command"], *map(str, program.get("args") or ())],
             cwd=folder,
             env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": request},
-            stdin=None if attended else subprocess.DEVNULL,
+            stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=None if attended else subprocess.PIPE,
+            stderr=None if interactive else subprocess.PIPE,
             timeout=seconds,
         )
         if not result.returncode:
-            return msgspec.json.decode(result.stdout, type=_Printed).status
+            return msgspec.json.decode(result.stdout, type=_ExecCredential).status
         fault = f"it exited with {result.returncode}: {(result.stderr or b'').decode(errors='replace').strip()}"
     except subprocess.TimeoutExpired:
         fault = f"it did not finish in {seconds}s"
@@ -99,7 +99,7 @@ class _Claims(msgspec.Struct):
 
 
 def token_expiry(token: str, *, from_file: bool) -> datetime | None:
-    """`None` for a token that does not say, and for a pod's own, whose file the kubelet renews."""
+    """Return a JWT's expiry. `None` if it has none, or is a pod's projected token, which the kubelet renews."""
     try:
         claims = msgspec.json.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), type=_Claims)
         renews = from_file and claims.binding.pod

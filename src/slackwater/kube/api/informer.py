@@ -1,7 +1,7 @@
-"""A copy of the objects of one kind, which a watch keeps up to date."""
+"""Watch events, and an informer: a local copy of one kind of object that a watch keeps current."""
 
-from collections.abc import Callable
-from typing import Generic
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic
 
 import msgspec
 
@@ -15,19 +15,20 @@ class WatchEvent(msgspec.Struct):
     object: msgspec.Raw
 
 
-class _Version(msgspec.Struct, rename="camel"):
-    resource_version: str
-
-
-class _Bookmark(msgspec.Struct):
-    metadata: _Version
+def watch_events(client: Client, kind: Kind[Any], query: Mapping[str, str], *, seconds: int) -> Iterator[WatchEvent]:
+    """Yield the events of one watch. An ERROR event, such as 410 Gone, raises `ClusterError`."""
+    for line in client.watch(kind.path(), query=query, seconds=seconds):
+        event = msgspec.json.decode(line, type=WatchEvent)
+        if event.type == "ERROR":
+            raise ClusterError(client.context, f"the watch of {kind.plural} has lost its place")
+        yield event
 
 
 class Informer(Generic[ObjectT]):
-    """It starts as a list. One thread may follow while others read."""
+    """Starts with a list. One thread may call `follow` while others read."""
 
     def __init__(self, client: Client, kind: Kind[ObjectT]) -> None:
-        self._client, self._kind, self._share = client, kind, interner(kind)
+        self._client, self._kind, self._intern = client, kind, interner(kind)
         items, self._version = client.versioned_list(kind)
         self._objects = {item.key: item for item in items}
 
@@ -38,23 +39,20 @@ class Informer(Generic[ObjectT]):
         return self._objects.get(key)
 
     def follow(self, *, seconds: int, changed: Callable[[], None] = lambda: None) -> None:
-        """Go on from the last change that was seen. After a `ClusterError` only a new mirror can be trusted."""
+        """Watch from the last resourceVersion seen. After a `ClusterError`, create a new informer."""
         query = {
             "resourceVersion": self._version,
             "fieldSelector": self._kind.field_selector,
             "allowWatchBookmarks": "true",
         }
-        for line in self._client.watch(self._kind.path(), query=query, seconds=seconds):
-            event = msgspec.json.decode(line, type=WatchEvent)
-            if event.type == "ERROR":
-                raise ClusterError(self._client.context, f"the watch of {self._kind.plural} has lost its place")
+        for event in watch_events(self._client, self._kind, query, seconds=seconds):
             if event.type == "BOOKMARK":
-                self._version = msgspec.json.decode(event.object, type=_Bookmark).metadata.resource_version
+                self._version = msgspec.json.decode(event.object)["metadata"]["resourceVersion"]
                 continue
             item = msgspec.json.decode(event.object, type=self._kind.view)
             if event.type == "DELETED":
                 self._objects.pop(item.key, None)
             else:
-                self._objects[item.key] = self._share(item)
+                self._objects[item.key] = self._intern(item)
             self._version = item.metadata.resource_version
             changed()

@@ -1,7 +1,4 @@
-"""Finds a context in the kubeconfig, and its credentials, through the official library.
-
-A kubeconfig context as a pool of connections that trusts, identifies and is routed as kubectl's would be.
-"""
+"""Turns a kubeconfig context into a connection pool with the same TLS, credentials and proxy as kubectl's."""
 
 import ipaddress
 import os
@@ -31,18 +28,19 @@ from slackwater.errors import SlackwaterError
 from slackwater.kube.api.credentials import Credential, certificate_expiry, program_credential, token_expiry
 from slackwater.kube.objects import FIELD_MANAGER
 
-# The library shares its temporary files between threads, and hands one out before it has been written.
+_TOKEN_FILE_LIFE = timedelta(minutes=1)
+# Kubernetes' library shares its temporary files between threads, and hands one out before it has been written.
 _LIBRARY = threading.Lock()
 
 
 class Context(NamedTuple):
     configuration: Any
-    """The library's. The key and certificate files that it names last only while the context is open."""
+    """From Kubernetes' library. Its key and certificate files exist only while the context is open."""
     cluster: dict[str, Any]
     user: dict[str, Any]
-    """These two are as the kubeconfig has them, for the settings that the library passes over."""
+    """The raw kubeconfig entries, for the settings that the library ignores."""
     printed: Credential | None
-    """By the user's credential program, if it has one."""
+    """The output of the user's credential plugin, if there is one."""
 
 
 @contextmanager
@@ -75,7 +73,7 @@ def _versions(files: str) -> tuple[tuple[int, int], ...]:
 
 @lru_cache(maxsize=4)
 def _merged(files: str, versions: object) -> Any:
-    """Parsed once for all the members that it names, and again when a file changes."""
+    """Parse and merge the files. `versions` is only a cache key, so that a changed file is parsed again."""
     if not versions:
         raise ConfigException(f"there is no file {files}")
     try:
@@ -85,7 +83,7 @@ def _merged(files: str, versions: object) -> Any:
 
 
 def _user(merged: Any, name: str | None, cluster: Any, *, was_refused: bool) -> tuple[Any, Credential | None]:
-    """The user's entry, with what its credential program printed in place of the program."""
+    """Return the user's entry, with its credential plugin replaced by the plugin's output."""
     entry = merged["users"].get_with_name(name, safe=True)
     user, printed = dict(entry.safe_get("user") or {}) if entry else {}, None
     # Left to the library, a program that fails would be logged and the requests sent without credentials.
@@ -98,16 +96,13 @@ def _user(merged: Any, name: str | None, cluster: Any, *, was_refused: bool) -> 
     return ConfigNode("user", {"name": name, "user": user}, entry.path if entry else None), printed
 
 
-_TOKEN_FILE_LIFE = timedelta(minutes=1)
-
-
 @dataclass(frozen=True)
 class Connection:
     server: str
     pool: urllib3.PoolManager
     headers: urllib3.HTTPHeaderDict = field(repr=False)
     renew_at: datetime | None
-    """When newer credentials are to be had."""
+    """When to load the credentials again."""
     expiry: Callable[[], datetime | None] = field(repr=False)
     """When the credentials end, if nothing renews them."""
 
@@ -122,7 +117,7 @@ def connect(name: str, *, kubeconfig: str | None, connections: int, was_refused:
         if server.startswith("https:"):
             options |= {"ssl_context": _tls(context.configuration)}
             options |= {"server_hostname": context.cluster.get("tls-server-name") or None}
-        pool = _through(proxy, options) if proxy else urllib3.PoolManager(**options)
+        pool = _proxy_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
         compress = not (local or context.cluster.get("disable-compression"))
         return Connection(server, pool, _headers(context, compress=compress), _renew_at(context), _expiry(context))
 
@@ -139,7 +134,7 @@ def _renew_at(context: Context) -> datetime | None:
 
 
 def _expiry(context: Context) -> Callable[[], datetime | None]:
-    """Put off, since loading the parser of certificates would slow every command."""
+    """Return a function, since importing the certificate parser would slow every command."""
     if context.printed or context.user.get("auth-provider"):
         return lambda: None
     if certificate := context.configuration.cert_file:
@@ -169,7 +164,7 @@ def _tls(configuration: Any) -> ssl.SSLContext:
     return tls
 
 
-def _through(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
+def _proxy_pool(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
     url = parse_url(proxy if "://" in proxy else f"http://{proxy}")
     if url.scheme in ("socks5", "socks5h"):
         # The `h` has the proxy resolve the server's name.

@@ -1,7 +1,4 @@
-"""Reads a cluster's state from its API server.
-
-Reads and writes many nodes at once.
-"""
+"""Reads a cluster's state from its API server, and runs many requests concurrently."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,13 +8,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 from slackwater.errors import SlackwaterError
-from slackwater.kube.api.client import CONNECTIONS, Client, ClusterError
+from slackwater.kube.api.client import CONNECTIONS, Client, ClientFactory, ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import Kind, ObjectT
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState, Unreachable
 
 _CONCURRENT_LISTS = 4
+# From this many nodes on, one list of everything is cheaper than a request for each.
+LIST_FROM = 50
+_ItemT = TypeVar("_ItemT")
+_ResultT = TypeVar("_ResultT")
+
 
 Reader = Callable[[Client, Kind[Any]], Sequence[Any]]
 
@@ -35,13 +37,14 @@ def read_cluster(
     health_timeout: float,
     ask_health: bool = True,
     reader: Reader = Client.list,
+    clients: ClientFactory = Client,
 ) -> ClusterState | Unreachable:
-    """All of the kinds or nothing: a partial state would look like a cluster with fewer pods or budgets.
+    """Read all kinds or none: a partial state would look like a cluster with fewer pods or PodDisruptionBudgets.
 
     One failing check of `/healthz`, such as that of a KMS plugin, does not keep nodes and pods from being read.
     """
     try:
-        client = Client(context)
+        client = clients(context)
         try:
             unhealthy = health_problem(client, health_timeout) if ask_health else None
             if unhealthy or not ask_health:
@@ -58,7 +61,7 @@ def read_cluster(
 
 
 def health_problem(client: Client, timeout: float) -> str | None:
-    """What is wrong with an API server that answers. Raises for one that does not, or that refuses us."""
+    """Return why `/healthz` fails, if it does. Raise if the API server does not answer or rejects our credentials."""
     try:
         answer = client.request("GET", "/healthz", timeout=timeout)
     except ClusterError as error:
@@ -68,15 +71,8 @@ def health_problem(client: Client, timeout: float) -> str | None:
     return None if answer == b"ok" else "/healthz did not answer ok"
 
 
-_ItemT = TypeVar("_ItemT")
-_ResultT = TypeVar("_ResultT")
-
-# From this many nodes on, one list of everything is cheaper than a request for each.
-LIST_FROM = 50
-
-
 def read_named(client: Client, kind: Kind[ObjectT], names: Collection[str]) -> dict[str, ObjectT]:
-    """Those that still exist."""
+    """Read the named objects, leaving out those that no longer exist."""
     if len(names) >= LIST_FROM:
         wanted = set(names)
         return {item.name: item for item in client.list(kind) if item.name in wanted}
@@ -94,13 +90,13 @@ def read_pods_on(client: Client, nodes: Collection[str]) -> ClusterState:
 def concurrently(
     work: Callable[[_ItemT], _ResultT], items: Iterable[_ItemT], *, at_once: int = CONNECTIONS
 ) -> list[_ResultT]:
-    """One item's failure is raised only after the others have had their turn, unless the cluster does not answer."""
+    """Map on threads. The first failure is raised after all items have run, or early if the cluster is silent."""
     queue = deque(enumerate(items))
     results: dict[int, _ResultT] = {}
     failures: dict[int, Exception] = {}
 
     # A future for each item would cost a tenth as much as its request.
-    def work_off() -> None:
+    def worker() -> None:
         with suppress(IndexError):
             while True:
                 index, item = queue.popleft()
@@ -113,7 +109,7 @@ def concurrently(
 
     with ThreadPoolExecutor(at_once) as threads:
         for _ in range(min(len(queue), at_once)):
-            threads.submit(work_off)
+            threads.submit(worker)
     if failures:
         raise failures[min(failures)]
     return [results[index] for index in range(len(results))]

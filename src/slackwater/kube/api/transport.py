@@ -1,4 +1,4 @@
-"""Sends a request until it is answered, or until it is clear that it will not be."""
+"""Sends HTTP requests to an API server, with retries and credential renewal."""
 
 import re
 import ssl
@@ -48,7 +48,7 @@ class ClusterError(SlackwaterError):
 
     @property
     def refused(self) -> bool:
-        """One side does not accept who the other is, so waiting will not help."""
+        """Whether TLS verification, authentication or authorization failed, so that a retry will not help."""
         untrusted = isinstance(_root_cause(self), ssl.SSLCertVerificationError)
         return untrusted or self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
@@ -78,16 +78,16 @@ class Transport:
             with suppress(SlackwaterError):  # the old credentials may still do, and a 401 will tell if not
                 self._renew(was_refused=False)
         while True:
-            silence = max(deadline - time.monotonic(), 0.1) if timeout else _SILENCE_SECONDS
+            read_timeout = max(deadline - time.monotonic(), 0.1) if timeout else _SILENCE_SECONDS
             try:
-                return self._send_once(method, path, silence=silence, **request)
+                return self._send_once(method, path, read_timeout=read_timeout, **request)
             except ClusterError as error:
                 failures[error.status] += 1
                 attempt = failures[error.status]
                 expired = error.status == HTTPStatus.UNAUTHORIZED
                 pause = error.retry_after or _FIRST_PAUSE_SECONDS * 2 ** min(attempt - 1, 4)
-                spent = attempt >= _ATTEMPTS.get(error.status, 1) or time.monotonic() + pause > deadline
-                if spent or not (expired or (retry and not error.refused)):
+                exhausted = attempt >= _ATTEMPTS.get(error.status, 1) or time.monotonic() + pause > deadline
+                if exhausted or not (expired or (retry and not error.refused)):
                     raise
                 if expired:
                     try:
@@ -101,7 +101,7 @@ class Transport:
         method: str,
         path: str,
         *,
-        silence: float,
+        read_timeout: float,
         query: Mapping[str, str] | None = None,
         body: bytes | None = None,
         content_type: str = "application/json",
@@ -115,7 +115,7 @@ class Transport:
                 f"{connection.server}{path}{'?' if parameters else ''}{parameters}",
                 body=body,
                 headers=connection.headers | {"Content-Type": content_type},
-                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, silence), read=silence),
+                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, read_timeout), read=read_timeout),
                 retries=False,
                 redirect=False,
                 preload_content=not stream,

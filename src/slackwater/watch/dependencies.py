@@ -1,0 +1,25 @@
+"""The watcher's access to the outside world. The defaults are the real ones, and tests pass fakes."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from slackwater import snapshot
+from slackwater.engine.runner import Engine
+from slackwater.kube.api.client import Client, ClientFactory, client_for
+from slackwater.kube.api.clock import REAL_CLOCK, Clock
+from slackwater.kube.state import Snapshot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dependencies:
+    clock: Clock = REAL_CLOCK
+    shared_client: ClientFactory = client_for
+    new_client: ClientFactory = Client
+    """Reads the kubeconfig again, so it follows a context that has been changed."""
+    read_live: Callable[..., Snapshot] = snapshot.read_live
+    engine: Callable[..., Engine] = Engine
+    start_thread: Callable[[Callable[[], None]], None] = lambda loop: threading.Thread(target=loop, daemon=True).start()
+
+
+REAL = Dependencies()
