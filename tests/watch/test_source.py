@@ -4,7 +4,6 @@ import pytest
 
 from slackwater.declaration.git import Commit, commit_of
 from slackwater.errors import SlackwaterError
-from slackwater.watch.controller import back_off
 from slackwater.watch.source import Source
 
 
@@ -60,7 +59,3 @@ def test_a_commit_is_too_old_by_ancestry_and_by_time_only_when_the_other_is_unkn
     for applied in (second, Commit("f" * 40, second.time + 9)):
         with pytest.raises(SlackwaterError, match="older than the last commit applied"):
             source("HEAD~").newest(applied=applied)
-
-
-def test_the_back_off_doubles_up_to_five_minutes():
-    assert [back_off(failures) for failures in (1, 2, 3, 7, 100_000)] == [5, 10, 20, 300, 300]

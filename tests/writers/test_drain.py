@@ -1,0 +1,179 @@
+"""The drain on a fake clock and cluster. tests/e2e/test_drain.py runs it against a real scheduler."""
+
+import threading
+
+import pytest
+
+from slackwater.kube.api.client import ClusterError
+from slackwater.kube.nodes import NODES
+from slackwater.tide.model.marks import FENCE_TAINT, NodeRoleMark, is_fenced
+from slackwater.tide.model.plan import Action, RolesGoal, Step
+from slackwater.tide.model.roles import Role
+from slackwater.writers.drain import DemandMonitor, Drain
+from testkit.objects import KEYS, budget, node, pod, with_status
+from testkit.tide import STACK, pool
+from tests.support.fake_clock import FakeClock
+from tests.support.fake_cluster import FakeCluster
+from tests.support.offline import marked
+
+TIMEOUT = 20
+
+
+class Loan:
+    """Lends n2, which runs web-2. Its replacement, web-3, is bound to n1 at once and is ready after 3 seconds."""
+
+    def __init__(self):
+        self.clock, self.cancelled, self.warnings = FakeClock(), threading.Event(), []
+        self.cluster = FakeCluster([node("n1", "online"), node("n2", "online"), pod("web-1", "n1"), pod("web-2", "n2")])
+        self.cluster.on_evicted = self.replace
+
+    def replace(self, _evicted):
+        self.cluster.add(with_status(pod("web-3", "n1"), phase="Pending", conditions=[]))
+        self.clock.after(3, lambda: self.cluster.add(pod("web-3", "n1")))
+
+    def progress(self, message):
+        pass
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+    def run(self):
+        """Return the role that n2 ends in. Every test thereby checks that no fence is left."""
+        steps = (Step(node="n2", role=Role.ONLINE, action=Action.DRAIN, tainted=True),)
+        roles = {"n1": Role.ONLINE, "n2": Role.OFFLINE}
+        goal = RolesGoal(stack=STACK, pool=pool(drain_timeout=TIMEOUT), roles=roles, pending=steps)
+        try:
+            return Drain(self.cluster, goal, steps, self, clock=self.clock).run()["n2"]
+        finally:
+            assert not any(map(is_fenced, self.cluster.list(NODES)))
+
+    @property
+    def n2(self):
+        return self.cluster.get(NODES, "n2")
+
+    @property
+    def events(self):
+        return [event["reason"] for event in self.cluster.all("events")]
+
+    def assert_given_up(self, reason):
+        assert self.run() is Role.ONLINE
+        assert self.warnings == [f"n2 not lent: {reason}"]
+        assert (self.n2.spec.taints, self.events) == ((), ["LoanGivenUp"])
+
+
+@pytest.fixture
+def loan():
+    return Loan()
+
+
+def test_a_node_is_fenced_then_drained_and_switched_once_the_replacement_is_ready(loan):
+    seen = []
+    for seconds in (0.5, 3.5):
+        loan.clock.after(seconds, lambda: seen.append((loan.n2.spec.taints, list(loan.cluster.evicted))))
+
+    assert loan.run() is Role.OFFLINE
+    assert seen == [((FENCE_TAINT,), []), ((FENCE_TAINT,), ["web-2"])]
+    assert 4 <= loan.clock.elapsed < 5
+    assert (loan.n2.spec.taints, loan.events, loan.warnings) == ((KEYS.evict_online_taint,), ["Lent"], [])
+
+
+def close_budget_at_first_eviction(loan):
+    """A budget that is closed from the start would stop the drain before any eviction."""
+
+    def close(method, path, query):
+        if path.endswith("/eviction"):
+            loan.cluster.add(budget("web", allowed=0))
+            loan.cluster.before_request = lambda *_: None
+
+    loan.cluster.before_request = close
+
+
+def test_a_closed_pod_disruption_budget_is_retried_until_the_drain_timeout(loan):
+    loan.cluster.add(pod("api-1", "n1"), pod("api-2", "n2"))
+    loan.cluster.on_evicted = lambda _: loan.cluster.add(pod("api-3", "n1"))
+    close_budget_at_first_eviction(loan)
+
+    loan.assert_given_up(
+        "drainTimeout (20s) has passed, and the PodDisruptionBudget shop/web does not allow the eviction of shop/web-2"
+    )
+    assert loan.cluster.evicted == ["api-2"]
+    assert TIMEOUT < loan.clock.elapsed < TIMEOUT + 2
+
+
+def test_the_drain_goes_on_when_the_budget_opens(loan):
+    loan.cluster.add(pod("api-1", "n1"), pod("api-2", "n2"))
+    loan.cluster.on_evicted = lambda evicted: loan.cluster.add(pod(f"{evicted.name}0", "n1"))
+    close_budget_at_first_eviction(loan)
+    loan.clock.after(5, lambda: loan.cluster.add(budget("web", allowed=1)))
+
+    assert loan.run() is Role.OFFLINE
+    assert loan.cluster.evicted == ["api-2", "web-2"]
+    assert loan.clock.elapsed >= 5
+
+
+def test_demand_that_arrives_mid_drain_ends_it_and_starts_the_cooldown(loan):
+    loan.clock.after(2, lambda: loan.cluster.add(pod("big-1", cpu=8)))
+
+    loan.assert_given_up("online pods need room: shop/big-1")
+    assert loan.clock.elapsed < 2.5
+    assert NodeRoleMark.read(loan.n2).online_since == loan.clock.now()
+
+
+def test_a_replacement_that_cannot_be_scheduled_ends_the_drain_after_ten_seconds(loan):
+    loan.cluster.on_evicted = lambda _: loan.cluster.add(pod("web-3"))
+
+    loan.assert_given_up("shop/web-3, which replaces shop/web-2, cannot be scheduled")
+    assert 11 < loan.clock.elapsed < 12
+
+
+@pytest.mark.parametrize(("seconds", "evicted"), [(0.5, []), (2, ["web-2"])])
+def test_cancellation_gives_the_node_up(loan, seconds, evicted):
+    loan.clock.after(seconds, loan.cancelled.set)
+
+    assert loan.run() is Role.ONLINE
+    assert (loan.warnings, loan.cluster.evicted) == (["n2 not lent: the run was cancelled"], evicted)
+
+
+@pytest.mark.parametrize(("seconds", "evicted"), [(0.5, []), (2, ["web-2"])])
+def test_removing_the_fence_stops_the_loan(loan, seconds, evicted):
+    loan.clock.after(seconds, lambda: loan.cluster.edit(NODES, "n2", {"spec": {"taints": None}}))
+
+    loan.assert_given_up("someone took its fence off")
+    assert loan.cluster.evicted == evicted
+
+
+def test_an_error_is_raised_after_the_fence_is_removed(loan):
+    def drop_evictions(method, path, query):
+        if path.endswith("/eviction"):
+            raise ClusterError("east", "no answer")
+
+    loan.cluster.before_request = drop_evictions
+
+    with pytest.raises(ClusterError, match="no answer"):
+        loan.run()
+
+
+def test_a_taint_that_someone_adds_just_before_the_fence_survives_the_conflict(loan):
+    def add_taint(method, path, query):
+        if method == "PATCH":
+            loan.cluster.edit(NODES, "n2", {"spec": {"taints": [{"key": "theirs", "effect": "PreferNoSchedule"}]}})
+            loan.cluster.before_request = lambda *_: None
+
+    loan.cluster.before_request = add_taint
+
+    assert loan.run() is Role.OFFLINE
+    assert [taint.key for taint in loan.n2.spec.taints] == ["theirs", KEYS.evict_online_taint.key]
+
+
+def test_demand_in_another_cluster_counts_only_while_that_cluster_answers():
+    nodes = [marked(node("n1", "online")), marked(node("n2", "offline"))]
+    west = FakeCluster([*nodes, pod("web-1", "n1", cpu=8), pod("web-2", cpu=8)], context="west")
+    monitor = DemandMonitor(["west"], "prod", FakeClock(), lambda _: west)
+    west.is_down = True
+    monitor.check("west")
+    assert monitor.demand is None
+
+    west.is_down = False
+    monitor.check("west")
+
+    assert monitor.demand == "in the cluster west, online pods need room: shop/web-2"
