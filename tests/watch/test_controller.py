@@ -1,6 +1,7 @@
 """The watcher on a fake clock, cluster and Pulumi engine. No thread is started: each test calls the loops' bodies."""
 
 import pytest
+from prometheus_client import REGISTRY
 
 from slackwater.engine.runner import LockedError, StoppedError, UpdateError
 from slackwater.errors import SlackwaterError
@@ -138,6 +139,18 @@ def test_failed_runs_back_off_until_one_succeeds(start):
     watch.step(after=PERIOD - 1)
 
     assert watch.engine.runs == ["full"] * 4
+
+
+def test_an_update_that_fails_with_an_os_error_counts_as_failed(start):
+    def failed_runs():
+        return REGISTRY.get_sample_value("slackwater_runs_total", {"kind": "full", "result": "failed"}) or 0
+
+    watch, before = start(), failed_runs()
+    watch.engine.error = OSError("no space left on device")
+
+    watch.step()
+
+    assert failed_runs() == before + 1
 
 
 def test_the_back_off_doubles_up_to_five_minutes():

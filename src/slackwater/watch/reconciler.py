@@ -124,7 +124,7 @@ class Reconciler:
         result = "ok"
         try:
             yield
-        except SlackwaterError as error:
+        except Exception as error:
             result = {LockedError: "locked", StoppedError: "cancelled"}.get(type(error), "failed")
             self.state_is_behind.set()
             raise
