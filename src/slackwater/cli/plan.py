@@ -13,7 +13,7 @@ from slackwater.declaration.yaml.documents import DeclarationError
 from slackwater.engine.handoff import Handoff
 from slackwater.engine.saved_plan import save_plan
 from slackwater.kube.state import Snapshot
-from slackwater.plan.baseline import covering, plan_base
+from slackwater.plan.baseline import plan_base, with_base_plugins
 from slackwater.report.json import render_json
 from slackwater.report.markdown import render_markdown
 from slackwater.report.preview import Preview
@@ -24,7 +24,7 @@ from slackwater.report.text import render_text
 def run(arguments: Namespace) -> int:
     declaration = inputs.read_declaration(arguments)
     base = _base_declaration(arguments, declaration) if arguments.base else None
-    snapshot = inputs.read_snapshot(arguments, covering(declaration, base) if base else declaration)
+    snapshot = inputs.read_snapshot(arguments, with_base_plugins(declaration, base) if base else declaration)
     planned = inputs.make_plan(arguments, inputs.Inputs(declaration, snapshot, inputs.moment(arguments)))
     base_plan = plan_base(base, snapshot, planned.now) if base else None
     preview = _preview(arguments, Handoff(declaration, planned))

@@ -10,6 +10,7 @@ from slackwater.declaration.yaml.documents import Document
 from slackwater.declaration.yaml.embedded_json import read_embedded_json
 from slackwater.declaration.yaml.validation import SCHEMAS, validate
 from slackwater.kube.selectors import LabelSelector
+from slackwater.value import Value
 
 _KEY = "colocation-config"
 
@@ -45,7 +46,7 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True):
     """The cluster's values with this entry's on top."""
 
 
-class Colocation(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Colocation(Value):
     strategy: Strategy = Strategy()
     node_configs: tuple[NodeConfig, ...] = ()
 

@@ -12,11 +12,12 @@ from slackwater.declaration.units import Share, parse_duration
 from slackwater.declaration.yaml.documents import Document, KeyPath
 from slackwater.kube.objects import Object
 from slackwater.kube.selectors import LabelSelector
+from slackwater.value import Value
 
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
-class Window(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Window(Value):
     """Guard rail overrides for part of the week. If `end` is not after `start`, it runs into the next day."""
 
     name: str
@@ -48,7 +49,7 @@ class PodRule(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return in_namespace and self.selector.matches(pod.metadata.labels)
 
 
-class GuardRails(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class GuardRails(Value, omit_defaults=True):
     min_online_nodes: int = 1
     headroom: Share = Share(10, percent=True)
     survive_node_loss: bool = True

@@ -2,12 +2,11 @@
 
 from enum import StrEnum
 
-import msgspec
-
 from slackwater.declaration.colocation import Colocation
 from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.workloads import Workload
+from slackwater.value import Value
 
 
 class Part(StrEnum):
@@ -19,7 +18,7 @@ class Part(StrEnum):
     MEMBERS = "members"
 
 
-class Cluster(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Cluster(Value):
     name: str
     context: str
     labels: dict[str, str] = {}
@@ -30,7 +29,7 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """Take over the Mid resources from koord-manager."""
 
 
-class Declaration(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Declaration(Value):
     """Clusters, pools and workloads are sorted by name."""
 
     stack: str = ""

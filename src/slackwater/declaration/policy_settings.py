@@ -15,6 +15,7 @@ from slackwater.declaration.stacks import stack_names
 from slackwater.declaration.units import Share
 from slackwater.declaration.yaml.documents import DeclarationError, Document, KeyPath, read_documents
 from slackwater.declaration.yaml.validation import validate
+from slackwater.value import Value
 
 _SETTINGS_FILE = re.compile(r"([^.].*?)(\.(ya?ml|json|txt))+", re.IGNORECASE)
 
@@ -28,7 +29,7 @@ class Freeze(msgspec.Struct, frozen=True, kw_only=True):
         return (self.begins or now) <= now and (self.ends is None or now < self.ends) and self.window.covers(now)
 
 
-class PolicySettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class PolicySettings(Value, omit_defaults=True):
     """The limits that the policy rules enforce. By default there are none."""
 
     min_online_reserve: Share | None = None

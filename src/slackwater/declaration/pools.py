@@ -16,6 +16,7 @@ from slackwater.kube.objects import PREFIX
 from slackwater.kube.pods import Pod
 from slackwater.kube.selectors import NodeSelectorTerm, has_labels
 from slackwater.kube.taints import Taint
+from slackwater.value import Value
 
 TIDE = "tide.katalyst.kubewharf.io/"
 POD_TYPE_LABEL = f"{TIDE}pod-type"
@@ -32,7 +33,7 @@ class Label(msgspec.Struct, frozen=True):
     value: str
 
 
-class PoolKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class PoolKeys(Value, omit_defaults=True):
     """The labels and taints that a manifest may replace."""
 
     online_label: Label = Label(f"{TIDE}node-type", "online")
@@ -57,7 +58,7 @@ class PoolKeys(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_d
         return {self.evict_online_taint.key, self.online_taint_key}
 
 
-class Pool(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, dict=True):
+class Pool(Value, omit_defaults=True, dict=True):
     name: str
     node_selector: dict[str, str]
     reserve_online: Share = Share(0)

@@ -9,9 +9,10 @@ from slackwater.declaration.yaml.documents import Document, KeyPath
 from slackwater.declaration.yaml.validation import suggestion, validate
 from slackwater.kube.selectors import NodeSelectorTerm
 from slackwater.kube.taints import Toleration
+from slackwater.value import Value
 
 
-class Preferences(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class Preferences(Value, omit_defaults=True):
     weight: int | None = None
     min_replicas: int = 0
     max_replicas: int | None = None
@@ -19,7 +20,7 @@ class Preferences(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omi
     """Under `maxClusters`, members with a higher one are chosen first."""
 
 
-class Policy(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class Policy(Value, omit_defaults=True):
     """A policy's spec. The name is left out, so that renaming a policy moves no replica."""
 
     divide: bool = True

@@ -14,6 +14,7 @@ from slackwater.kube.pods import PodSpec
 from slackwater.kube.quantity import QuantityError, milli
 from slackwater.kube.selectors import LabelSelector
 from slackwater.kube.workloads import KUBEADMIRAL, TRACKING_KEYS
+from slackwater.value import Value
 
 _POLICY_LABELS = {
     "PropagationPolicy": f"{KUBEADMIRAL}propagation-policy-name",
@@ -39,7 +40,7 @@ _Identity = tuple[str, str, str]
 """Kind, namespace and name."""
 
 
-class Workload(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Workload(Value):
     namespace: str
     name: str
     replicas: int | None

@@ -26,7 +26,7 @@ _NAME = "cluster-autoscaler"
 _STATUS_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/"
 
 
-class _Budget(View, frozen=True, kw_only=True):
+class _Budget(View):
     nodes: str = "10%"
     schedule: str | None = None
     reasons: tuple[str, ...] = ()
@@ -37,18 +37,18 @@ class _Budget(View, frozen=True, kw_only=True):
         return self.nodes in ("0", "0%") and self.schedule is None and covers
 
 
-class _Disruption(View, frozen=True, kw_only=True):
+class _Disruption(View):
     consolidate_after: str = "0s"
     budgets: tuple[_Budget, ...] = ()
 
 
-class _Spec(View, frozen=True, kw_only=True):
+class _Spec(View):
     replicas: int | None = None
     """Set on a NodePool of a fixed size."""
     disruption: _Disruption = _Disruption()
 
 
-class _NodePool(Object, frozen=True, kw_only=True):
+class _NodePool(Object):
     spec: _Spec = _Spec()
 
     @property

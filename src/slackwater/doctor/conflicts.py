@@ -16,7 +16,7 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.mid.decision import Decider
-from slackwater.report.messages import STOP_MID_PLUGIN, let_go, problem_and_remedy
+from slackwater.report.messages import STOP_MID_PLUGIN, handover_advice, problem_and_remedy
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.text import listed
 from slackwater.tide.model.ownership import pool_refusal
@@ -31,7 +31,9 @@ def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now
             problem, remedy = problem_and_remedy(refused)
             yield Check.WRITERS.fault(f"pool {pool.name}: {problem}", remedy)
         if pool.name in live and (reconciler := reconciler_of(live[pool.name].metadata)):
-            yield Check.WRITERS.fault(f"the TideNodePool {pool.name} is managed by {reconciler}", let_go(reconciler))
+            yield Check.WRITERS.fault(
+                f"the TideNodePool {pool.name} is managed by {reconciler}", handover_advice(reconciler)
+            )
 
 
 def check_mid_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:

@@ -8,27 +8,27 @@ from slackwater.kube.objects import Kind, Object, View
 from slackwater.kube.state import ClusterState
 
 
-class _Container(View, frozen=True, kw_only=True):
+class _Container(View):
     name: str = ""
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
 
 
-class _PodSpec(View, frozen=True, kw_only=True):
+class _PodSpec(View):
     containers: tuple[_Container, ...] = ()
 
 
-class _Template(View, frozen=True, kw_only=True):
+class _Template(View):
     spec: _PodSpec = _PodSpec()
 
 
-class _Spec(View, frozen=True, kw_only=True):
+class _Spec(View):
     replicas: int = 1
     template: _Template = _Template()
 
 
-class _Deployment(Object, frozen=True, kw_only=True):
+class _Deployment(Object):
     spec: _Spec = _Spec()
 
 

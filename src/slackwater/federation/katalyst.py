@@ -13,15 +13,15 @@ KATALYST_RESOURCES = frozenset({RECLAIMED_CPU, f"{_PREFIX}reclaimed_memory", f"{
 _Malformed = str | int | float | bool | list[Any]
 
 
-class CnrResources(View, frozen=True, kw_only=True):
+class CnrResources(View):
     allocatable: Any = None
 
 
-class CnrStatus(View, frozen=True, kw_only=True):
+class CnrStatus(View):
     resources: CnrResources | _Malformed | None = None
 
 
-class Cnr(Object, frozen=True, kw_only=True):
+class Cnr(Object):
     status: CnrStatus | _Malformed | None = None
 
     @property

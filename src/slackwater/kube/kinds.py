@@ -10,19 +10,19 @@ OUR_NAMESPACE = "kube-system"
 """Slackwater's Leases are here, beside those of Kubernetes' controllers, because every cluster has it."""
 
 
-class BudgetSpec(View, frozen=True, kw_only=True):
+class BudgetSpec(View):
     selector: LabelSelector | None = None
     unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
-class BudgetStatus(View, frozen=True, kw_only=True):
+class BudgetStatus(View):
     observed_generation: int | None = None
     disruptions_allowed: int = 0
     current_healthy: int = 0
     desired_healthy: int = 0
 
 
-class Budget(Object, frozen=True, kw_only=True):
+class Budget(Object):
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
 
@@ -35,13 +35,13 @@ class Budget(Object, frozen=True, kw_only=True):
 BUDGETS = Kind(api_version="policy/v1", name="PodDisruptionBudget", plural="poddisruptionbudgets", view=Budget)
 
 
-class LeaseSpec(View, frozen=True, kw_only=True):
+class LeaseSpec(View):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     renew_time: datetime | None = None
 
 
-class Lease(Object, frozen=True, kw_only=True):
+class Lease(Object):
     spec: LeaseSpec = LeaseSpec()
 
     def is_held(self, now: datetime) -> bool:
@@ -66,62 +66,62 @@ LEASES = Kind(
 )
 
 
-class VolumeNodeAffinity(View, frozen=True, kw_only=True):
+class VolumeNodeAffinity(View):
     required: NodeSelector | None = None
 
 
-class CsiSource(View, frozen=True, kw_only=True):
+class CsiSource(View):
     driver: str = ""
 
 
-class PersistentVolumeSpec(View, frozen=True, kw_only=True):
+class PersistentVolumeSpec(View):
     csi: CsiSource | None = None
     node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
 
 
-class PersistentVolume(Object, frozen=True, kw_only=True):
+class PersistentVolume(Object):
     spec: PersistentVolumeSpec = PersistentVolumeSpec()
 
 
-class ClaimSpec(View, frozen=True, kw_only=True):
+class ClaimSpec(View):
     volume_name: str = ""
     storage_class_name: str | None = None
     access_modes: tuple[str, ...] = ()
 
 
-class Claim(Object, frozen=True, kw_only=True):
+class Claim(Object):
     spec: ClaimSpec = ClaimSpec()
 
 
-class TopologyRequirement(View, frozen=True, kw_only=True):
+class TopologyRequirement(View):
     key: str
     values: tuple[str, ...] = ()
 
 
-class Topology(View, frozen=True, kw_only=True):
+class Topology(View):
     match_label_expressions: tuple[TopologyRequirement, ...] = ()
 
 
-class StorageClass(Object, frozen=True, kw_only=True):
+class StorageClass(Object):
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[Topology, ...] = ()
 
 
-class AttachLimit(View, frozen=True, kw_only=True):
+class AttachLimit(View):
     count: int | None = None
 
 
-class CsiDriver(View, frozen=True, kw_only=True):
+class CsiDriver(View):
     name: str
     allocatable: AttachLimit = AttachLimit()
 
 
-class CsiNodeSpec(View, frozen=True, kw_only=True):
+class CsiNodeSpec(View):
     drivers: tuple[CsiDriver, ...] | None = None
 
 
-class CsiNode(Object, frozen=True, kw_only=True):
+class CsiNode(Object):
     spec: CsiNodeSpec = CsiNodeSpec()
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, Self, TypeVar
 import msgspec
 
 from slackwater.kube.objects import PREFIX, Metadata, Object
+from slackwater.value import Value
 
 REVISION = f"{PREFIX}revision"
 ValueT = TypeVar("ValueT")
@@ -19,7 +20,7 @@ def decode_annotation(text: str | None, kind: type[ValueT]) -> ValueT | None:
         return None
 
 
-class Mark(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class Mark(Value):
     """A record that Slackwater keeps as JSON in an annotation. The fields of each subclass are a stored format."""
 
     ANNOTATION: ClassVar[str]

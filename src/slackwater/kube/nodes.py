@@ -18,18 +18,18 @@ _DELETION_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", 
 _CPU_RANGE = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")
 
 
-class NodeSpec(View, frozen=True, kw_only=True):
+class NodeSpec(View):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
-class NodeStatus(View, frozen=True, kw_only=True):
+class NodeStatus(View):
     capacity: Quantities = {}
     allocatable: Quantities = {}
     conditions: tuple[Condition, ...] = ()
 
 
-class Node(Object, frozen=True, kw_only=True):
+class Node(Object):
     metadata: ManagedMetadata
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
@@ -53,7 +53,7 @@ NODES = Kind(
 )
 
 
-class Reservation(View, frozen=True, kw_only=True):
+class Reservation(View):
     resources: Quantities | None = None
     cpus: str | None = msgspec.field(name="reservedCPUs", default=None)
     apply_policy: str | None = None

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
+from slackwater.value import Value
+
 FIELD_MANAGER = "slackwater"
 PREFIX = "slackwater.dev/"
 """Starts every annotation, label and taint key that is Slackwater's own."""
@@ -17,11 +19,11 @@ PREFIX = "slackwater.dev/"
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
-class View(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True, gc=False):
+class View(Value, omit_defaults=True, gc=False):
     """Part of a Kubernetes object."""
 
 
-class Owner(View, frozen=True, kw_only=True):
+class Owner(View):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -29,7 +31,7 @@ class Owner(View, frozen=True, kw_only=True):
     controller: bool = False
 
 
-class Metadata(View, frozen=True, kw_only=True):
+class Metadata(View):
     name: str
     namespace: str = ""
     uid: str = ""
@@ -50,7 +52,7 @@ class Metadata(View, frozen=True, kw_only=True):
         return next((owner for owner in self.owner_references if owner.controller), None)
 
 
-class ManagedFields(View, frozen=True, kw_only=True):
+class ManagedFields(View):
     manager: str = ""
     operation: str = ""
     subresource: str = ""
@@ -62,7 +64,7 @@ class ManagedFields(View, frozen=True, kw_only=True):
         return msgspec.json.decode(self.fields_v1, type=dict[str, Any])
 
 
-class ManagedMetadata(Metadata, frozen=True, kw_only=True):
+class ManagedMetadata(Metadata):
     """Metadata with managedFields, for the kinds that Slackwater writes."""
 
     managed_fields: tuple[ManagedFields, ...] = ()
@@ -80,7 +82,7 @@ def _has_path(fields: dict[str, Any], path: tuple[str, ...]) -> bool:
     return not path or (f"f:{path[0]}" in fields and _has_path(fields[f"f:{path[0]}"], path[1:]))
 
 
-class Condition(View, frozen=True, kw_only=True):
+class Condition(View):
     type: str
     status: str
     reason: str = ""
@@ -88,7 +90,7 @@ class Condition(View, frozen=True, kw_only=True):
     last_transition_time: Time | None = None
 
 
-class Object(View, frozen=True, kw_only=True):
+class Object(View):
     metadata: Metadata
 
     @property

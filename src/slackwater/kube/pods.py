@@ -25,19 +25,19 @@ KATALYST_CONTROLLER = "katalyst-controller"
 _CONTROLLERS_FLAG = re.compile(r"""--controllers[= ]["']?([a-z*,-]*)""")
 
 
-class Resources(View, frozen=True, kw_only=True):
+class Resources(View):
     requests: Quantities = {}
     limits: Quantities = {}
 
 
-class Port(View, frozen=True, kw_only=True):
+class Port(View):
     container_port: int = 0
     host_port: int = 0
     host_i_p: str = ""
     protocol: str = "TCP"
 
 
-class Container(View, frozen=True, kw_only=True):
+class Container(View):
     name: str = ""
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
@@ -57,28 +57,28 @@ class Container(View, frozen=True, kw_only=True):
             force_setattr(self, "args", tuple(f"--controllers={names}" for names in flags))
 
 
-class PodAffinityTerm(View, frozen=True, kw_only=True):
+class PodAffinityTerm(View):
     topology_key: str
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
 
 
-class PodAffinity(View, frozen=True, kw_only=True):
+class PodAffinity(View):
     required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
 
 
-class NodeAffinity(View, frozen=True, kw_only=True):
+class NodeAffinity(View):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
 
 
-class Affinity(View, frozen=True, kw_only=True):
+class Affinity(View):
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
-class SpreadConstraint(View, frozen=True, kw_only=True):
+class SpreadConstraint(View):
     topology_key: str
     max_skew: int = 1
     when_unsatisfiable: str = "DoNotSchedule"
@@ -89,23 +89,23 @@ class SpreadConstraint(View, frozen=True, kw_only=True):
     node_taints_policy: str = "Ignore"
 
 
-class EmptyDir(View, frozen=True, kw_only=True):
+class EmptyDir(View):
     medium: str = ""
 
 
-class ClaimReference(View, frozen=True, kw_only=True):
+class ClaimReference(View):
     claim_name: str
 
 
-class ClaimTemplate(View, frozen=True, kw_only=True):
+class ClaimTemplate(View):
     spec: ClaimSpec = ClaimSpec()
 
 
-class Ephemeral(View, frozen=True, kw_only=True):
+class Ephemeral(View):
     volume_claim_template: ClaimTemplate = ClaimTemplate()
 
 
-class Volume(View, frozen=True, kw_only=True):
+class Volume(View):
     name: str = ""
     """Kept only for local and ephemeral volumes. A service account token's differs from pod to pod."""
     empty_dir: EmptyDir | None = None
@@ -118,7 +118,7 @@ class Volume(View, frozen=True, kw_only=True):
             force_setattr(self, "name", "")
 
 
-class PodSpec(View, frozen=True, kw_only=True):
+class PodSpec(View):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int | None = None
@@ -159,11 +159,11 @@ def _required(affinity: PodAffinity | None) -> tuple[PodAffinityTerm, ...]:
     return affinity.required_during_scheduling_ignored_during_execution if affinity else ()
 
 
-class ActualResources(View, frozen=True, kw_only=True):
+class ActualResources(View):
     requests: Quantities = {}
 
 
-class ContainerStatus(View, frozen=True, kw_only=True):
+class ContainerStatus(View):
     """What a running container has been given, which differs from its spec during an in-place resize."""
 
     name: str = ""
@@ -171,7 +171,7 @@ class ContainerStatus(View, frozen=True, kw_only=True):
     resources: ActualResources | None = None
 
 
-class PodStatus(View, frozen=True, kw_only=True):
+class PodStatus(View):
     phase: str = ""
     qos_class: str = ""
     conditions: tuple[Condition, ...] = ()
@@ -181,7 +181,7 @@ class PodStatus(View, frozen=True, kw_only=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Object, frozen=True, kw_only=True):
+class Pod(Object):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 

@@ -8,7 +8,7 @@ from slackwater.kube.objects import View
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 
 
-class Requirement(View, frozen=True, kw_only=True):
+class Requirement(View):
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class Requirement(View, frozen=True, kw_only=True):
         return False
 
 
-class LabelSelector(View, frozen=True, kw_only=True):
+class LabelSelector(View):
     """An empty selector matches everything. An absent one matches nothing, so callers keep `None` apart."""
 
     match_labels: dict[str, str] = {}
@@ -45,7 +45,7 @@ class LabelSelector(View, frozen=True, kw_only=True):
         return has_labels(labels, self.match_labels) and all(term.matches(labels) for term in self.match_expressions)
 
 
-class NodeSelectorTerm(View, frozen=True, kw_only=True):
+class NodeSelectorTerm(View):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
@@ -58,7 +58,7 @@ class NodeSelectorTerm(View, frozen=True, kw_only=True):
         )
 
 
-class NodeSelector(View, frozen=True, kw_only=True):
+class NodeSelector(View):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from slackwater.kube.objects import View
 
 
-class Taint(View, frozen=True, kw_only=True):
+class Taint(View):
     """Read-only. Writers copy other people's taints as raw JSON, so that no field is lost."""
 
     key: str
@@ -20,7 +20,7 @@ class Taint(View, frozen=True, kw_only=True):
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
 
-class Toleration(View, frozen=True, kw_only=True):
+class Toleration(View):
     key: str = ""
     operator: str = "Equal"
     value: str = ""

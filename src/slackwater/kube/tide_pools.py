@@ -57,13 +57,13 @@ POOL_CRD: dict[str, Any] = {
 }
 
 
-class TideNodePool(Object, frozen=True, kw_only=True):
+class TideNodePool(Object):
     metadata: ManagedMetadata
     spec: dict[str, Any] = {}
     status: dict[str, Any] = {}
 
 
-class Definition(Object, frozen=True, kw_only=True):
+class Definition(Object):
     metadata: ManagedMetadata
 
 

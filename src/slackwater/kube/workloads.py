@@ -20,28 +20,28 @@ TRACKING_KEYS = {
 """The labels and annotations by which other reconcilers claim an object."""
 
 
-class TemplateContainer(View, frozen=True, kw_only=True):
+class TemplateContainer(View):
     name: str = ""
     image: str = ""
     resources: Resources = Resources()
 
 
-class TemplateSpec(View, frozen=True, kw_only=True):
+class TemplateSpec(View):
     node_name: str = ""
     containers: tuple[TemplateContainer, ...] = ()
     init_containers: tuple[TemplateContainer, ...] = ()
     node_selector: dict[str, str] = {}
 
 
-class Template(View, frozen=True, kw_only=True):
+class Template(View):
     spec: TemplateSpec = TemplateSpec()
 
 
-class RollingUpdate(View, frozen=True, kw_only=True):
+class RollingUpdate(View):
     max_surge: int | str = "25%"
 
 
-class Strategy(View, frozen=True, kw_only=True):
+class Strategy(View):
     type: str = "RollingUpdate"
     rolling_update: RollingUpdate = RollingUpdate()
 
@@ -50,56 +50,56 @@ class Strategy(View, frozen=True, kw_only=True):
         return self.type == "RollingUpdate" and self.rolling_update.max_surge not in (0, "0%")
 
 
-class DeploymentSpec(View, frozen=True, kw_only=True):
+class DeploymentSpec(View):
     replicas: int = 1
     template: Template = Template()
     strategy: Strategy = Strategy()
     min_ready_seconds: int = 0
 
 
-class DeploymentStatus(View, frozen=True, kw_only=True):
+class DeploymentStatus(View):
     available_replicas: int = 0
 
 
-class Deployment(Object, frozen=True, kw_only=True):
+class Deployment(Object):
     metadata: ManagedMetadata
     spec: DeploymentSpec = DeploymentSpec()
     status: DeploymentStatus = DeploymentStatus()
 
 
-class _Pin(View, frozen=True, kw_only=True):
+class _Pin(View):
     node_name: str = ""
 
 
-class _PinTemplate(View, frozen=True, kw_only=True):
+class _PinTemplate(View):
     spec: _Pin = _Pin()
 
 
-class ReplicatedSpec(View, frozen=True, kw_only=True):
+class ReplicatedSpec(View):
     replicas: int = 1
     template: _PinTemplate = _PinTemplate()
 
 
-class Replicated(Object, frozen=True, kw_only=True):
+class Replicated(Object):
     """A ReplicaSet or a StatefulSet. A bound pod does not show whether its template named the node."""
 
     spec: ReplicatedSpec = ReplicatedSpec()
 
 
-class _PodMetadata(View, frozen=True, kw_only=True):
+class _PodMetadata(View):
     labels: dict[str, str] = {}
 
 
-class _PodTemplate(View, frozen=True, kw_only=True):
+class _PodTemplate(View):
     metadata: _PodMetadata = _PodMetadata()
     spec: PodSpec = PodSpec()
 
 
-class _DaemonSetSpec(View, frozen=True, kw_only=True):
+class _DaemonSetSpec(View):
     template: _PodTemplate = _PodTemplate()
 
 
-class DaemonSet(Object, frozen=True, kw_only=True):
+class DaemonSet(Object):
     spec: _DaemonSetSpec = _DaemonSetSpec()
 
     def pod(self) -> Pod:

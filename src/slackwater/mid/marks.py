@@ -30,7 +30,7 @@ class MidValues(msgspec.Struct, frozen=True):
         return {MID_CPU: self.cpu, MID_MEMORY: self.memory}
 
 
-class MidMark(Mark, frozen=True, kw_only=True, omit_defaults=True):
+class MidMark(Mark, omit_defaults=True):
     """What was last written to a node. It outlives a withdrawal, so that a take-over is not forgotten."""
 
     ANNOTATION = MARK

@@ -14,14 +14,14 @@ _ABSENT = msgspec.Raw(b"null")
 _PartT = TypeVar("_PartT")
 
 
-class _Status(View, frozen=True, kw_only=True):
+class _Status(View):
     update_time: msgspec.Raw = _ABSENT
     node_metric: msgspec.Raw = _ABSENT
     prod_reclaimable_metric: msgspec.Raw = _ABSENT
     host_application_metric: msgspec.Raw = _ABSENT
 
 
-class NodeMetric(Object, frozen=True, kw_only=True):
+class NodeMetric(Object):
     status: _Status | list[Any] | str | float | bool | None = None
 
 
@@ -30,20 +30,20 @@ NODE_METRICS = Kind(
 )
 
 
-class _Usage(View, frozen=True, kw_only=True):
+class _Usage(View):
     resources: Quantities | None = None
 
 
-class _NodeUsage(View, frozen=True, kw_only=True):
+class _NodeUsage(View):
     node_usage: _Usage | None = None
     system_usage: _Usage | None = None
 
 
-class _Reclaimable(View, frozen=True, kw_only=True):
+class _Reclaimable(View):
     resource: _Usage | None = None
 
 
-class _HostApplication(View, frozen=True, kw_only=True):
+class _HostApplication(View):
     priority: str | None = None
     usage: _Usage | None = None
 

@@ -7,20 +7,21 @@ import msgspec
 from slackwater.changes import Change, Refusal
 from slackwater.kube.quantity import Amounts
 from slackwater.mid.marks import MidMark, MidValues
+from slackwater.value import Value
 
 
-class MidWrite(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class MidWrite(Value, omit_defaults=True):
     node: str
     mark: MidMark | None = None  # Holds the values to publish. None removes both the values and the mark.
 
 
-class MidGoal(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class MidGoal(Value):
     stack: str = ""
     nodes: dict[str, MidValues] = {}  # The nodes whose values this stack owns.
     pending: tuple[MidWrite, ...] = ()
 
 
-class MidPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class MidPlan(Value):
     nodes: dict[str, MidValues | None]  # What each node will advertise, whoever writes it.
     changes: tuple[Change, ...]
     warnings: tuple[str, ...]

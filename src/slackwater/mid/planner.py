@@ -40,7 +40,9 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
     return MidPlan(
         nodes={node: decision.values for node, decision in decisions.items()},
         changes=tuple(change for decision in written.values() for change in _changes(decision)),
-        warnings=by_message((node, each) for node in decisions for each in flags(decisions[node], decider.pods)),
+        warnings=by_message(
+            (node, each) for node in decisions for each in node_warnings(decisions[node], decider.pods)
+        ),
         refusals={node: each.refusal for node, each in decisions.items() if each.refusal},
         removed=removed,
         stale_since={
@@ -68,7 +70,7 @@ def withdrawals(plan: MidPlan, state: ClusterState, *, only_marked: bool = False
     return replace(plan, nodes=plan.nodes | left, changes=changes, is_reclaim_only=True, goal=goal)
 
 
-def flags(decision: Decision, pods: MidPods) -> Iterator[str]:
+def node_warnings(decision: Decision, pods: MidPods) -> Iterator[str]:
     """Yield the warnings for one node."""
     yield from decision.skipped
     offer, live = decision.offer, decision.live

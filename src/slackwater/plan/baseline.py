@@ -11,7 +11,7 @@ from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
 
 
-def covering(head: Declaration, base: Declaration) -> Declaration:
+def with_base_plugins(head: Declaration, base: Declaration) -> Declaration:
     """Return `head` with the base's resource plugins added, so that one snapshot serves both plans."""
     plugins = {cluster.name: cluster.resource_plugins for cluster in base.clusters}
     clusters = tuple(

@@ -16,9 +16,10 @@ from slackwater.policy.facts import Facts
 from slackwater.policy.rules import Violation
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.model.pool_object import PoolObjectPlan
+from slackwater.value import Value
 
 
-class ClusterPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class ClusterPlan(Value):
     unreachable: Unreachable | None
     pools: dict[str, PoolPlan]
     pool_objects: dict[str, PoolObjectPlan]
@@ -43,7 +44,7 @@ class ClusterPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return (change for part in parts if part for change in part.changes)
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True, rename="camel", dict=True):
+class Plan(Value, dict=True):
     stack: str
     now: datetime
     clusters: dict[str, ClusterPlan]

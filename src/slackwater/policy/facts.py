@@ -17,13 +17,14 @@ from slackwater.kube.state import ClusterState
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.plan import MidPlan
 from slackwater.tide.model.plan import PoolPlan, is_loan, serves_demand
+from slackwater.value import Value
 
 
-class _Facts(msgspec.Struct, frozen=True, kw_only=True, rename="camel", tag=True):
+class _Facts(Value, tag=True):
     subject: str
 
 
-class PoolFacts(_Facts, frozen=True, kw_only=True):
+class PoolFacts(_Facts):
     size: int
     online_reserve: int
     offline: int
@@ -34,7 +35,7 @@ class PoolFacts(_Facts, frozen=True, kw_only=True):
     """True if the plan reclaims a node or withdraws Mid anywhere in the stack."""
 
 
-class MidFacts(_Facts, frozen=True, kw_only=True):
+class MidFacts(_Facts):
     declared_percent: int
     """The highest threshold in git."""
     raised_percent: dict[str, int]
@@ -44,7 +45,7 @@ class MidFacts(_Facts, frozen=True, kw_only=True):
     reclaims: bool = msgspec.field(name="retreats")
 
 
-class WorkloadFacts(_Facts, frozen=True, kw_only=True):
+class WorkloadFacts(_Facts):
     rolls_out: bool
 
 

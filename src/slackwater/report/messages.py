@@ -117,12 +117,15 @@ def problem_and_remedy(refusal: Refusal) -> tuple[str, str]:
             f"{STOP_MID_PLUGIN}, then {take_over}",
         ),
         Conflict.DEPLOYMENT_STACK: (f"{deployment} belongs to the stack {other!r}", "declare it in one stack only"),
-        Conflict.DEPLOYMENT_RECONCILER: (f"{deployment} is managed by {other}", f"{let_go(other)}; then {adopt}"),
+        Conflict.DEPLOYMENT_RECONCILER: (
+            f"{deployment} is managed by {other}",
+            f"{handover_advice(other)}; then {adopt}",
+        ),
         Conflict.DEPLOYMENT_NOT_ADOPTED: (f"{deployment} is someone else's", f"to take it, {adopt}"),
     }[refusal.conflict]
 
 
-def let_go(reconciler: str) -> str:
+def handover_advice(reconciler: str) -> str:
     return _LET_GO.get(reconciler, f"have {reconciler} let go of it")
 
 

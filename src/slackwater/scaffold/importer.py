@@ -52,7 +52,7 @@ _COMMENTS = {
 }
 
 
-class _ConfigMap(Object, frozen=True, kw_only=True):
+class _ConfigMap(Object):
     data: dict[str, str] = {}
 
 

@@ -12,7 +12,7 @@ from slackwater.tide.model.leases import watch_lease
 APPLIED = f"{PREFIX}applied"
 
 
-class Applied(Mark, frozen=True, kw_only=True):
+class Applied(Mark):
     ANNOTATION = APPLIED
 
     commit: Commit

@@ -8,7 +8,7 @@ from slackwater.kube.api.read import concurrently, read_state
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, lease_time
 from slackwater.kube.nodes import NODES
 from slackwater.mid.plan import MidGoal
-from slackwater.tide.model.leases import PAUSE_LEASE, REASON
+from slackwater.tide.model.leases import PAUSE_LEASE, PAUSE_REASON
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced, marked_pools
 from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import Action, RolesGoal, Step
@@ -26,7 +26,7 @@ def pause(client: Client, *, by: str, reason: str) -> None:
     lease = {
         "apiVersion": LEASES.api_version,
         "kind": LEASES.name,
-        "metadata": {"name": PAUSE_LEASE, "annotations": {REASON: reason}},
+        "metadata": {"name": PAUSE_LEASE, "annotations": {PAUSE_REASON: reason}},
         "spec": {"holderIdentity": by, "renewTime": lease_time(datetime.now(UTC))},
     }
     client.apply(_PAUSE, lease)

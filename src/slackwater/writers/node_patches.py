@@ -56,11 +56,11 @@ def admission_denial(client: Client, node: Node, edit: NodePatch) -> str | None:
     return None
 
 
-class _VerbatimSpec(View, frozen=True, kw_only=True):
+class _VerbatimSpec(View):
     taints: tuple[dict[str, Any], ...] = ()
 
 
-class CachedNode(Object, frozen=True, kw_only=True):
+class CachedNode(Object):
     """Its taints keep every field, since other people's must be written back as they were."""
 
     metadata: ManagedMetadata

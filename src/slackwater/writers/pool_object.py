@@ -1,15 +1,14 @@
 """Writes a TideNodePool's status, and removes the object and its CRD where they are ours alone."""
 
-import msgspec
-
 from slackwater.kube.api.client import Client
 from slackwater.kube.objects import PREFIX
 from slackwater.kube.tide_pools import POOL_CRD, TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.tide.model.ownership import FINALIZER
 from slackwater.tide.model.pool_object import PoolMark, is_only_ours
+from slackwater.value import Value
 
 
-class PoolStatusGoal(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class PoolStatusGoal(Value):
     pool: str
     status: dict[str, dict[str, list[str]]]
     pending: bool = False

@@ -19,7 +19,7 @@ from slackwater.tide.model.marks import MARK, Fence, NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import NodePatch, patch_for, release_patch, unfence_patch
 from slackwater.tide.model.ownership import FINALIZER
 from slackwater.tide.model.plan import Action, RolesGoal, Step
-from slackwater.tide.model.pods import is_detached, needs_online_label, offline_work, victims
+from slackwater.tide.model.pods import deleted_by_taints, is_detached, needs_online_label, offline_work
 from slackwater.tide.model.roles import POOL_LABEL, Role
 from slackwater.tide.planner import TIDE_KINDS
 from slackwater.tide.state.pools import belongs_elsewhere
@@ -126,7 +126,7 @@ def _write(
             reporter.warn(f"{node.name} is left as it is: another run has moved it since the plan")
             return None
         wanted = patch_for(node, step, goal, now=now)
-        if not (lost := victims(node_pods, node.name, wanted.add_taints, keys=goal.pool.keys)):
+        if not (lost := deleted_by_taints(node_pods, node.name, wanted.add_taints, keys=goal.pool.keys)):
             return wanted
         reporter.warn(f"{node.name} goes without its taint, which would delete {listed([pod.key for pod in lost])}")
         return patch_for(node, replace(step, tainted=False), goal, now=now) if role and role.serves_online else None

@@ -11,16 +11,16 @@ from slackwater.kube.workloads import KUBEADMIRAL
 PLUGINS_ANNOTATION = f"{KUBEADMIRAL}cluster-resource-plugins"
 
 
-class ScaleTarget(View, frozen=True, kw_only=True):
+class ScaleTarget(View):
     kind: str = ""
     name: str = ""
 
 
-class AutoscalerSpec(View, frozen=True, kw_only=True):
+class AutoscalerSpec(View):
     scale_target_ref: ScaleTarget = ScaleTarget()
 
 
-class Autoscaler(Object, frozen=True, kw_only=True):
+class Autoscaler(Object):
     spec: AutoscalerSpec = AutoscalerSpec()
 
     @property
@@ -29,7 +29,7 @@ class Autoscaler(Object, frozen=True, kw_only=True):
         return f"{self.metadata.namespace}/{target.name}" if target.kind == "Deployment" else None
 
 
-class ClusterCondition(View, frozen=True, kw_only=True):
+class ClusterCondition(View):
     type: str
     status: str = ""
     reason: str = ""
@@ -37,17 +37,17 @@ class ClusterCondition(View, frozen=True, kw_only=True):
     last_probe_time: datetime | None = None
 
 
-class ClusterResources(View, frozen=True, kw_only=True):
+class ClusterResources(View):
     schedulable_nodes: int | None = None
     allocatable: Quantities = {}
     available: Quantities = {}
 
 
-class FederatedClusterSpec(View, frozen=True, kw_only=True):
+class FederatedClusterSpec(View):
     taints: tuple[Taint, ...] = ()
 
 
-class FederatedClusterStatus(View, frozen=True, kw_only=True):
+class FederatedClusterStatus(View):
     conditions: tuple[ClusterCondition, ...] = ()
     resources: ClusterResources = ClusterResources()
 
@@ -55,7 +55,7 @@ class FederatedClusterStatus(View, frozen=True, kw_only=True):
         return next((condition for condition in self.conditions if condition.type == kind), None)
 
 
-class FederatedCluster(Object, frozen=True, kw_only=True):
+class FederatedCluster(Object):
     metadata: ManagedMetadata
     spec: FederatedClusterSpec = FederatedClusterSpec()
     status: FederatedClusterStatus = FederatedClusterStatus()

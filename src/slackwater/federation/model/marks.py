@@ -19,11 +19,11 @@ NOTE_NAMESPACE = "default"  # Holds a witness's notes. Every cluster has it, and
 _DIGEST_ROUNDS = 1000
 
 
-class FederationMark(Mark, frozen=True, kw_only=True):
+class FederationMark(Mark):
     stack: str
 
 
-class MemberMark(FederationMark, frozen=True, kw_only=True):
+class MemberMark(FederationMark):
     ANNOTATION = MEMBER_MARK
 
     digest: str
@@ -32,7 +32,7 @@ class MemberMark(FederationMark, frozen=True, kw_only=True):
     found: dict[str, str]
 
 
-class WorkloadMark(FederationMark, frozen=True, kw_only=True):
+class WorkloadMark(FederationMark):
     ANNOTATION = WORKLOAD_MARK
 
     member: str
@@ -42,7 +42,7 @@ class WorkloadMark(FederationMark, frozen=True, kw_only=True):
     split: Split
 
 
-class Note(FederationMark, frozen=True, kw_only=True):
+class Note(FederationMark):
     """A copy of a split, kept in a second member (the witness) when only one member has the Deployment."""
 
     workload: str

@@ -2,16 +2,11 @@
 
 from typing import Any
 
-import msgspec
-
 from slackwater.changes import Change, Refusal
+from slackwater.value import Value
 
 
-class Value(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """Part of a plan, which survives a round trip through JSON."""
-
-
-class Resources(Value, frozen=True, kw_only=True):
+class Resources(Value):
     """A FederatedCluster's `status.resources`."""
 
     schedulable_nodes: int
@@ -19,7 +14,7 @@ class Resources(Value, frozen=True, kw_only=True):
     available: dict[str, str]
 
 
-class MemberGoal(Value, frozen=True, kw_only=True):
+class MemberGoal(Value):
     stack: str
     host: str  # The host's kubeconfig context.
     member: str
@@ -30,7 +25,7 @@ class MemberGoal(Value, frozen=True, kw_only=True):
     pending: tuple[str, ...] = ()  # The fields that need a write.
 
 
-class Split(Value, frozen=True, kw_only=True):
+class Split(Value):
     """A decision on where a workload's replicas go. Members keep a copy, and the highest serial is the current one."""
 
     serial: int = 0
@@ -41,7 +36,7 @@ class Split(Value, frozen=True, kw_only=True):
     adopted: tuple[str, ...] = ()  # The members whose Deployment existed before we managed it.
 
 
-class Step(Value, frozen=True, kw_only=True):
+class Step(Value):
     """What needs a write in one member."""
 
     context: str
@@ -49,7 +44,7 @@ class Step(Value, frozen=True, kw_only=True):
     note: bool = False  # The witness's copy of the split.
 
 
-class WorkloadGoal(Value, frozen=True, kw_only=True):
+class WorkloadGoal(Value):
     stack: str
     namespace: str
     name: str
@@ -68,7 +63,7 @@ class WorkloadGoal(Value, frozen=True, kw_only=True):
         return f"{self.namespace}/{self.name}"
 
 
-class MemberPatch(Value, frozen=True, kw_only=True):
+class MemberPatch(Value):
     """The labels and annotations that we own on a FederatedCluster."""
 
     uid: str
@@ -76,7 +71,7 @@ class MemberPatch(Value, frozen=True, kw_only=True):
     annotations: dict[str, str]
 
 
-class MemberPlan(Value, frozen=True, kw_only=True):
+class MemberPlan(Value):
     resources: Resources | None  # None for an unreachable member.
     plugins: dict[str, dict[str, str]] = {}  # Each plugin's part of `resources`.
     changes: tuple[Change, ...] = ()
@@ -85,7 +80,7 @@ class MemberPlan(Value, frozen=True, kw_only=True):
     goal: MemberGoal | None = None
 
 
-class Objection(Value, frozen=True, kw_only=True):
+class Objection(Value):
     """Why one member fails one filter."""
 
     filter: str
@@ -93,7 +88,7 @@ class Objection(Value, frozen=True, kw_only=True):
     evicts: bool = True  # If false, a member that already runs the workload keeps its replicas.
 
 
-class Reasoning(Value, frozen=True, kw_only=True):
+class Reasoning(Value):
     """What `explain` needs beyond the result."""
 
     total: int = 0
@@ -107,7 +102,7 @@ class Reasoning(Value, frozen=True, kw_only=True):
     autoscaled: tuple[str, ...] = ()
 
 
-class WorkloadPlan(Value, frozen=True, kw_only=True):
+class WorkloadPlan(Value):
     split_by: str
     weights: dict[str, int]
     replicas: dict[str, int]  # After all moves. Only members that are to have the Deployment are listed.
@@ -125,6 +120,6 @@ class WorkloadPlan(Value, frozen=True, kw_only=True):
         return bool(self.refusals or self.errors)
 
 
-class FederationPlan(Value, frozen=True, kw_only=True):
+class FederationPlan(Value):
     members: dict[str, MemberPlan]
     workloads: dict[str, WorkloadPlan]

@@ -11,7 +11,7 @@ from slackwater.mid.formula import NoOffer, Offer
 from slackwater.mid.marks import KEYS, MidValues
 from slackwater.mid.node_metrics import RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
-from slackwater.mid.planner import flags
+from slackwater.mid.planner import node_warnings
 from slackwater.report.messages import describe_refusal
 from slackwater.text import indented
 
@@ -38,7 +38,7 @@ def explain_mid(cluster: Cluster, state: ClusterState, node: str, *, stack: str,
     )
     reason = describe_refusal(decision.refusal) if decision.refusal else decision.reason
     lines.append(f"{'Written' if decision.write else 'Not written'}: {reason}.")
-    return lines + [f"Note: {flag}." for flag in flags(decision, decider.pods)]
+    return lines + [f"Note: {flag}." for flag in node_warnings(decision, decider.pods)]
 
 
 def _formula(offer: Offer, resource: str, *, result: int) -> Iterator[str]:

@@ -9,7 +9,7 @@ from slackwater.kube.objects import PREFIX
 from slackwater.kube.state import ClusterState
 
 PAUSE_LEASE = "slackwater-pause"
-REASON = f"{PREFIX}reason"
+PAUSE_REASON = f"{PREFIX}reason"
 
 
 def watch_lease(stack: str) -> str:
@@ -30,5 +30,5 @@ def describe_pause(state: ClusterState) -> str | None:
         return None
     by = f" by {lease.spec.holder_identity}" if lease.spec.holder_identity else ""
     since = f" at {lease.spec.renew_time.isoformat(timespec='seconds')}" if lease.spec.renew_time else ""
-    reason = f" ({reason})" if (reason := lease.metadata.annotations.get(REASON)) else ""
+    reason = f" ({reason})" if (reason := lease.metadata.annotations.get(PAUSE_REASON)) else ""
     return f"lending was paused{by}{since}{reason}, until `slackwater resume`"

@@ -13,6 +13,7 @@ from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import Taint
 from slackwater.tide.model.roles import POOL_LABEL, Role, labelled_role
+from slackwater.value import Value
 
 MARK = f"{PREFIX}tide"
 """The annotation that holds a `NodeRoleMark`."""
@@ -21,12 +22,12 @@ FENCE = f"{PREFIX}fence"
 FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
 
 
-class _PoolRecord(Mark, frozen=True, kw_only=True):
+class _PoolRecord(Mark):
     stack: str
     pool: str
 
 
-class Reclaim(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class Reclaim(Value, omit_defaults=True):
     at: Time
     frees_in: int = 0
     """The seconds that its offline pods could take to stop."""
@@ -34,7 +35,7 @@ class Reclaim(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_de
     """A trial reclaim: the planner had a place for a pod, but the pod stayed unschedulable."""
 
 
-class NodeRoleMark(_PoolRecord, frozen=True, kw_only=True):
+class NodeRoleMark(_PoolRecord):
     """Holds enough to remove what was applied after the manifest has changed or gone."""
 
     ANNOTATION = MARK
@@ -62,7 +63,7 @@ class NodeRoleMark(_PoolRecord, frozen=True, kw_only=True):
         return self.reclaim or (Reclaim(at=since) if since and (self.moved_at or since) >= since else None)
 
 
-class Fence(_PoolRecord, frozen=True, kw_only=True):
+class Fence(_PoolRecord):
     ANNOTATION = FENCE
 
     to_role: Role

@@ -9,13 +9,10 @@ from slackwater.changes import Change, Refusal, Target
 from slackwater.declaration.pools import Pool
 from slackwater.text import listed
 from slackwater.tide.model.roles import Role
+from slackwater.value import Value
 
 
-class _Result(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    pass
-
-
-class Move(_Result, frozen=True, kw_only=True):
+class Move(Value):
     """A change of role.
 
     The two roles are the same where pods are only evicted: for a waiting pod, or so that a node can get its taint.
@@ -29,14 +26,14 @@ class Move(_Result, frozen=True, kw_only=True):
     """Each evicted pod, and the node that it was shown to fit on; `None` for an offline pod."""
 
 
-class Held(_Result, frozen=True, kw_only=True, omit_defaults=True):
+class Held(Value, omit_defaults=True):
     node: str
     reason: str
     more: tuple[str, ...] = ()
     """The further pods that hold it, where the reason only counts them."""
 
 
-class Blocker(_Result, frozen=True, kw_only=True):
+class Blocker(Value):
     """A workload whose pods hold nodes."""
 
     workload: str
@@ -48,7 +45,7 @@ class Blocker(_Result, frozen=True, kw_only=True):
     """The entry under `evictable` in fleet.yaml that would lift its holds, where one would."""
 
 
-class Outlook(_Result, frozen=True, kw_only=True):
+class Outlook(Value):
     """How far the pool could go. Both counts include the nodes that are offline already."""
 
     idle: int
@@ -59,7 +56,7 @@ class Outlook(_Result, frozen=True, kw_only=True):
     """Those that would free the most nodes first."""
 
 
-class Waiting(_Result, frozen=True, kw_only=True):
+class Waiting(Value):
     """Online pods that have waited for minutes, while a pool that could take them has offline or tainted nodes."""
 
     pods: tuple[str, ...]
@@ -88,7 +85,7 @@ class Action(StrEnum):
     """Fence, `recheck`, evict, and only then write. Empty nodes too, since a pod may land at any time."""
 
 
-class Step(_Result, frozen=True, kw_only=True, omit_defaults=True):
+class Step(Value, omit_defaults=True):
     node: str
     role: Role | None
     """The node's `current_role` when it was planned."""
@@ -114,7 +111,7 @@ class Step(_Result, frozen=True, kw_only=True, omit_defaults=True):
     """Set on a move, for its Event."""
 
 
-class RolesGoal(_Result, frozen=True, kw_only=True):
+class RolesGoal(Value):
     """What the writer is to do. This becomes Pulumi's inputs."""
 
     stack: str
@@ -129,7 +126,7 @@ class RolesGoal(_Result, frozen=True, kw_only=True):
         return any(step.action is Action.DRAIN for step in self.pending)
 
 
-class PoolPlan(_Result, frozen=True, kw_only=True):
+class PoolPlan(Value):
     nodes: dict[str, Role]
     moves: tuple[Move, ...] = ()
     held: tuple[Held, ...] = ()

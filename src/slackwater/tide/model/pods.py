@@ -82,7 +82,7 @@ def offline_work(state: ClusterState, node: str, *, keys: PoolKeys) -> list[Pod]
     return [pod for pod in state.pods_on(node) if is_offline(pod, keys) and not belongs_to_node(pod)]
 
 
-def victims(state: ClusterState, node: str, taints: Iterable[Taint], *, keys: PoolKeys) -> list[Pod]:
+def deleted_by_taints(state: ClusterState, node: str, taints: Iterable[Taint], *, keys: PoolKeys) -> list[Pod]:
     """The pods, other than offline ones, that adding these taints would delete. Ask before any write that adds one."""
     return [
         pod

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-import msgspec
-
 from slackwater.changes import Cause, Change, Target
 from slackwater.declaration.pools import Pool
 from slackwater.kube.marks import REVISION, Mark, next_revision
@@ -13,13 +11,14 @@ from slackwater.kube.objects import FIELD_MANAGER, PREFIX, Metadata
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS, TIDE_POOLS, Definition, TideNodePool
 from slackwater.tide.model.roles import Role
+from slackwater.value import Value
 
 MARK = f"{PREFIX}pool"
 INCARNATION = f"{PREFIX}incarnation"
 """Changes only when the object has gone. Pulumi cannot update a missing object, so it must know to create one."""
 
 
-class PoolMark(Mark, frozen=True, kw_only=True):
+class PoolMark(Mark):
     ANNOTATION = MARK
 
     stack: str
@@ -28,7 +27,7 @@ class PoolMark(Mark, frozen=True, kw_only=True):
     """Slackwater created the object, and so deletes it when the pool leaves git."""
 
 
-class PoolObjectPlan(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class PoolObjectPlan(Value):
     annotations: dict[str, str]
     """Ours, to apply with the manifest."""
     crd_annotations: dict[str, str] | None

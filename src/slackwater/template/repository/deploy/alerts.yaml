@@ -11,7 +11,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No watcher leads, so nothing reclaims lent nodes
-          description: Look at the pods and their logs. If they cannot be mended soon, run `slackwater reclaim --all`.
+          description: Look at the pods and their logs. If they cannot be fixed soon, run `slackwater reclaim --all`.
       - alert: SlackwaterReclaimOverdue
         expr: max by (stack, cluster) (slackwater_reclaim_due_seconds) > 90
         labels: {severity: critical}
@@ -50,7 +50,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The newest commit is broken, violates policy or is older than the last one applied
-          description: Only reclaims and Mid withdrawals go on. Mend or revert it in a new commit.
+          description: Only reclaims and Mid withdrawals go on. Fix or revert it in a new commit.
       - alert: SlackwaterStackLocked
         expr: max by (stack) (slackwater_stack_locked * slackwater_leader) == 1
         for: 15m
