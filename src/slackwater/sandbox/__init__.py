@@ -1,8 +1,14 @@
-"""Real control planes on loopback, with simulated nodes and a Pulumi backend of their own."""
+"""Real Kubernetes control planes on loopback, with simulated nodes and a Pulumi backend of their own.
+
+`stack` turns a stack's declaration into the clusters of `description`. `Sandbox` claims a private `folder`, starts each
+`control_plane` through `processes`, creates the first `objects`, and waits for `settling`. The `keeper` process runs
+the `agents` in place of real nodes, and cleans up if its parent dies. `environment` points commands at the sandbox.
+"""
 
 from slackwater.sandbox.description import KATALYST_AGENT, KOORDLET, START_AFTER, STOP_AFTER, Cluster, Host, node
+from slackwater.sandbox.folder import remove as down
 from slackwater.sandbox.sandbox import Sandbox
-from slackwater.sandbox.stack import describe, down, start, up
+from slackwater.sandbox.stack import describe, start, up
 
 __all__ = [
     "KATALYST_AGENT",

@@ -1,4 +1,4 @@
-"""One cluster's servers: their keys, their port and their command lines."""
+"""The keys, the port and the command lines of one cluster's servers."""
 
 import base64
 import json
@@ -44,7 +44,7 @@ class ControlPlane:
         self.name = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', context)[-30:]}"
         self._authority = trustme.CA()
         self._token = secrets.token_urlsafe(32)
-        # Bound but never listening, this keeps the port ours until the API server shares it, and while it is stopped.
+        # This socket never listens. It reserves the port until the API server starts, and while that is stopped.
         self._reservation = socket.socket()
         self._reservation.bind(("127.0.0.1", 0))
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)

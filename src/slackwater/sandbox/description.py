@@ -1,4 +1,4 @@
-"""What a sandbox is to hold."""
+"""Describes the clusters and nodes of a sandbox, and the annotations that steer its agents."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ _OURS = f"sandbox.{PREFIX}"
 KOORDLET = f"{_OURS}koordlet"
 """On a node: while it is "true", the node's NodeMetric is kept fresh."""
 KATALYST_AGENT = f"{_OURS}katalyst-agent"
-"""On a node: while it is "true", the node's CNR is kept up."""
+"""On a node: while it is "true", the node's CNR is kept fresh."""
 START_AFTER = f"{_OURS}start-after"
-"""On a pod: seconds until it runs once it is bound, or "never"."""
+"""On a pod: seconds from its binding until it runs, or "never"."""
 STOP_AFTER = f"{_OURS}stop-after"
-"""On a pod: seconds until it goes once it is deleted, within its grace period; or "never"."""
+"""On a pod: seconds from its deletion until it is gone, within its grace period; or "never"."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Host:
-    """Holds a FederatedCluster for each member. Its context may also be a cluster's."""
+    """The federation's host, with a FederatedCluster for each member. Its context may also be a cluster's."""
 
     context: str
     members: Mapping[str, str]

@@ -1,7 +1,4 @@
-"""The sandbox's own Pulumi: a home, a file backend and a stack's settings, none shared with a real stack.
-
-The variables that point `pulumi`, `kubectl` and `slackwater` at a sandbox.
-"""
+"""Gives a sandbox its own Pulumi home, backend and stack settings, and the variables that point commands at them."""
 
 import json
 import os
@@ -18,9 +15,10 @@ from ruamel.yaml.error import YAMLError
 from slackwater import toolchain
 from slackwater.errors import SlackwaterError
 from slackwater.sandbox.folder import Folder
-from slackwater.toolchain import scripts_folder
 
 _ENGINE = "pulumi-engine"
+# Inherited variables with this prefix could name the user's login, backend, stack or passphrase.
+_FOREIGN_PREFIX = "PULUMI_"
 
 # A stack's settings name its secrets provider, and Pulumi writes a salt into those that name none. So the sandbox can
 # neither read nor write the project's file, and only a flag points Pulumi at another.
@@ -43,8 +41,13 @@ exec {engine} "$@"
 """
 
 
-def variables(folder: Folder) -> dict[str, str]:
-    return {
+def install(folder: Folder) -> dict[str, str]:
+    """Set up Pulumi and write the `env` file. Return this process's environment as if it had sourced that file."""
+    _install_pulumi(folder)
+    variables = {
+        "KUBECONFIG": str(folder.kubeconfig),
+        "KUBECACHEDIR": str(folder.root / "kubectl-cache"),
+        "PULUMI_PYTHON_CMD": sys.executable,
         "PULUMI_HOME": str(folder.root / "pulumi"),
         # Without metadata, a kill cannot leave a file half written.
         "PULUMI_BACKEND_URL": f"{(folder.root / 'state').as_uri()}?metadata=skip",
@@ -52,21 +55,17 @@ def variables(folder: Folder) -> dict[str, str]:
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
     }
-
-
-def install(folder: Folder) -> None:
-    programs = toolchain.sandbox_pulumi()
-    (folder.root / "state").mkdir()
-    plugin = toolchain.plugin_path(folder.root / "pulumi")
-    plugin.parent.mkdir(parents=True)
-    plugin.symlink_to(programs.kubernetes_plugin)
-    # In a shell that is set up for another sandbox, `pulumi` is that one's launcher, which may go before ours does.
-    behind_launcher = programs.engine.with_name(_ENGINE)
-    engine = behind_launcher.readlink() if behind_launcher.is_symlink() else programs.engine
-    (folder.bin / _ENGINE).symlink_to(engine)
-    launcher = folder.bin / "pulumi"
-    launcher.write_text(_LAUNCHER.format(sandbox=shlex.quote(str(folder.root)), engine=shlex.quote(str(engine))))
-    launcher.chmod(0o755)
+    path = os.pathsep.join([str(folder.bin), str(toolchain.scripts_folder())])
+    lines = [
+        "# Source this file to point pulumi, kubectl and slackwater at the sandbox.",
+        f"for _name in $(env | sed -n 's/^\\({_FOREIGN_PREFIX}[A-Za-z0-9_]*\\)=.*/\\1/p'); do unset \"$_name\"; done",
+        "unset _name",
+        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        f'export PATH={shlex.quote(path)}:"$PATH"',
+    ]
+    (folder.root / "env").write_text("\n".join(lines) + "\n")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN_PREFIX)}
+    return inherited | variables | {"PATH": os.pathsep.join([path, *os.get_exec_path()])}
 
 
 def select_stack(folder: Folder, *, project_dir: Path, stack: str, environment: Mapping[str, str]) -> None:
@@ -87,6 +86,21 @@ def select_stack(folder: Folder, *, project_dir: Path, stack: str, environment: 
     _pulumi("stack", "select", stack, cwd=project_dir, environment=environment)
 
 
+def _install_pulumi(folder: Folder) -> None:
+    programs = toolchain.sandbox_pulumi()
+    (folder.root / "state").mkdir()
+    plugin = toolchain.plugin_path(folder.root / "pulumi")
+    plugin.parent.mkdir(parents=True)
+    plugin.symlink_to(programs.kubernetes_plugin)
+    # In a shell that is set up for another sandbox, `pulumi` is that one's launcher, which may be deleted first.
+    behind_launcher = programs.engine.with_name(_ENGINE)
+    engine = behind_launcher.readlink() if behind_launcher.is_symlink() else programs.engine
+    (folder.bin / _ENGINE).symlink_to(engine)
+    launcher = folder.bin / "pulumi"
+    launcher.write_text(_LAUNCHER.format(sandbox=shlex.quote(str(folder.root)), engine=shlex.quote(str(engine))))
+    launcher.chmod(0o755)
+
+
 def _holds_secret(value: object) -> bool:
     if isinstance(value, dict):
         return "secure" in value or any(map(_holds_secret, value.values()))
@@ -105,39 +119,3 @@ def _pulumi(*arguments: str, cwd: Path, environment: Mapping[str, str]) -> None:
     result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     if result.returncode:
         raise SlackwaterError(f"`{shlex.join(command)}` failed: {result.stderr.strip()}")
-
-
-# Any of these could name the user's login, backend, stack or passphrase.
-_FOREIGN_PREFIX = "PULUMI_"
-
-
-def environment(folder: Folder) -> dict[str, str]:
-    """This process's whole environment, as it would be after sourcing the env file."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN_PREFIX)}
-    return inherited | _variables(folder) | {"PATH": os.pathsep.join([_path(folder), *os.get_exec_path()])}
-
-
-def write_env_file(folder: Folder) -> Path:
-    lines = [
-        "# Source this file to point pulumi, kubectl and slackwater at the sandbox.",
-        f"for _name in $(env | sed -n 's/^\\({_FOREIGN_PREFIX}[A-Za-z0-9_]*\\)=.*/\\1/p'); do unset \"$_name\"; done",
-        "unset _name",
-        *(f"export {name}={shlex.quote(value)}" for name, value in _variables(folder).items()),
-        f'export PATH={shlex.quote(_path(folder))}:"$PATH"',
-    ]
-    path = folder.root / "env"
-    path.write_text("\n".join(lines) + "\n")
-    return path
-
-
-def _variables(folder: Folder) -> dict[str, str]:
-    return {
-        "KUBECONFIG": str(folder.kubeconfig),
-        "KUBECACHEDIR": str(folder.root / "kubectl-cache"),
-        "PULUMI_PYTHON_CMD": sys.executable,
-        **variables(folder),
-    }
-
-
-def _path(folder: Folder) -> str:
-    return os.pathsep.join([str(folder.bin), str(scripts_folder())])

@@ -1,4 +1,4 @@
-"""A sandbox's private folder. Everything that it is, but for its processes, lies inside."""
+"""Creates and removes the private folder that holds all of a sandbox's files."""
 
 import shutil
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def create(directory: Path) -> Folder:
         f"a sandbox is already up in {directory}; end it with `slackwater sandbox down {directory}`"
     )
     if folder.is_sandbox:
-        # Without a pid file, it is another `up` that has only just begun.
+        # A sandbox with no pid file belongs to another `up` that has only just begun.
         if processes.running(folder.run) or not any(folder.run.glob("*.pid")):
             raise taken
         remove(folder.root)
@@ -60,7 +60,7 @@ def create(directory: Path) -> Folder:
 
 
 def remove(directory: Path) -> bool:
-    """End the sandbox's processes and delete its folder. Say whether there was one."""
+    """End the sandbox's processes and delete its folder. Return whether there was one."""
     folder = Folder(directory.resolve())
     if not folder.root.exists():
         return False

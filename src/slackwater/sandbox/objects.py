@@ -1,7 +1,4 @@
-"""The objects that a new cluster starts with.
-
-Lean CRDs for what other projects would have installed. They keep the fields that they do not name.
-"""
+"""Creates a new cluster's nodes, FederatedClusters and CRDs. The CRDs are minimal, and keep unknown fields."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +9,8 @@ from slackwater.kube.objects import Kind, Object
 from slackwater.kube.tide_pools import POOL_CRD
 from slackwater.sandbox.description import KATALYST_AGENT, KOORDLET, Cluster
 
+# Not Slackwater's own field manager, since these objects stand for ones that others made.
+_MANAGER = "sandbox"
 CRDS = Kind(
     api_version="apiextensions.k8s.io/v1",
     name="CustomResourceDefinition",
@@ -87,10 +86,6 @@ FEDERATED_CLUSTER_CRD = _crd(
 NODE_METRICS = _kind(NODE_METRIC_CRD)
 CNRS = _kind(CNR_CRD)
 FEDERATED_CLUSTERS = _kind(FEDERATED_CLUSTER_CRD)
-
-
-_MANAGER = "sandbox"
-"""Not Slackwater's own field manager: these objects stand for ones that others made."""
 
 
 def install_crds(client: Client, *, cluster: Cluster | None, is_host: bool) -> None:

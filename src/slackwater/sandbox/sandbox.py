@@ -1,4 +1,4 @@
-"""A running sandbox."""
+"""Starts, populates and stops the clusters of a sandbox."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,13 +13,13 @@ from slackwater.sandbox import environment, objects
 from slackwater.sandbox.control_plane import ControlPlane, kubeconfig
 from slackwater.sandbox.description import Cluster, Host
 from slackwater.sandbox.folder import create, remove
-from slackwater.sandbox.servers import Servers
+from slackwater.sandbox.processes import Servers
 from slackwater.sandbox.settling import Settling
 from slackwater.toolchain import control_plane_programs
 
 
 class Sandbox:
-    """Starts when it is made. Ends with `down()`, its `with` block, or the process that made it."""
+    """Starts when it is constructed. Ends with `down()`, its `with` block, or the process that made it."""
 
     def __init__(self, clusters: Sequence[Cluster], *, host: Host | None = None, directory: Path | None = None) -> None:
         self._clusters = {cluster.context: cluster for cluster in clusters}
@@ -29,7 +29,7 @@ class Sandbox:
         self._programs = control_plane_programs()
         contexts = dict.fromkeys([*self._clusters, *([host.context] if host else [])])
         self._folder = create(directory or Path(tempfile.mkdtemp(prefix="slackwater-")))
-        self._servers = Servers(self._folder)
+        self._servers = Servers(self._folder.run)
         self._planes: dict[str, ControlPlane] = {}
         self.directory = self._folder.root
         self.kubeconfig = self._folder.kubeconfig
@@ -53,9 +53,7 @@ class Sandbox:
     @cached_property
     def environment(self) -> Mapping[str, str]:
         """A whole environment in which programs work on the sandbox. Its first use sets up Pulumi."""
-        environment.install(self._folder)
-        environment.write_env_file(self._folder)
-        return environment.environment(self._folder)
+        return environment.install(self._folder)
 
     def select_stack(self, stack: str, *, project_dir: Path) -> None:
         """Create the stack in the sandbox's backend, and select it for that project. Writes nothing in the project."""
@@ -70,7 +68,7 @@ class Sandbox:
         self._servers.stop(f"{self._planes[context].name}-kube-apiserver")
 
     def start_api_server(self, context: str) -> None:
-        """Bring it back on the same port, with the same objects."""
+        """Start it again on the same port, with the same objects."""
         plane = self._planes[context]
         self._run(plane, "kube-apiserver", plane.api_server())
         self._wait_until_ready(context)
@@ -89,7 +87,7 @@ class Sandbox:
         self.kubeconfig.touch(mode=0o600)
         self.kubeconfig.write_text(kubeconfig(self._planes.values()))
         (self._folder.bin / "kubectl").symlink_to(self._programs["kubectl"])
-        self._servers.start_keeper(list(self._clusters))
+        self._servers.start_keeper(self.directory, list(self._clusters))
         for plane in self._planes.values():
             plane.write_files(self._folder.run)
             self._run(plane, "etcd", plane.etcd())

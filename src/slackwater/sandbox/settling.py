@@ -1,4 +1,4 @@
-"""Whether a cluster's controllers, scheduler and agents have nothing left to do."""
+"""Tells when a cluster's controllers, scheduler and agents have nothing left to do."""
 
 import math
 import time
@@ -59,7 +59,7 @@ def _have_their_pods(replica_sets: Sequence[dict[str, Any]], pods: Sequence[Pod]
 
 
 def _has_started(job: dict[str, Any]) -> bool:
-    """The status comes after the first pods. Their replacements are not waited for, since the controller backs off."""
+    """A Job gets a status after its first pods. Do not wait for replacements, since its controller backs off."""
     return bool(job["status"] or job["spec"].get("suspend"))
 
 

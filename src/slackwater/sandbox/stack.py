@@ -1,4 +1,4 @@
-"""A sandbox in the shape of a stack."""
+"""Starts a sandbox with the clusters and nodes that a stack's declaration calls for."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from slackwater.sandbox.description import Cluster, Host, node
-from slackwater.sandbox.folder import remove
 from slackwater.sandbox.sandbox import Sandbox
 from slackwater.toolchain import sandbox_pulumi
 
-if TYPE_CHECKING:  # the agents' process imports this package, and has no use for the YAML and schema libraries
+if TYPE_CHECKING:  # the keeper process imports this package, and has no use for the YAML and schema libraries
     from slackwater.declaration import model
 
 _NODES_IN_A_POOL = 6
@@ -37,11 +36,6 @@ def up(declaration: model.Declaration, project_dir: Path, directory: Path) -> Pa
     sandbox = start(declaration, project_dir, directory)
     sandbox.leave_running()
     return sandbox.directory / "env"
-
-
-def down(directory: Path) -> bool:
-    """End the sandbox in that folder and delete it. Say whether there was one."""
-    return remove(directory)
 
 
 def describe(declaration: model.Declaration) -> tuple[list[Cluster], Host | None]:

@@ -1,7 +1,10 @@
-"""Finds or fetches the programs that Slackwater runs: Pulumi, its Kubernetes provider and a control plane."""
+"""Finds or fetches the programs that Slackwater runs: Pulumi, its Kubernetes provider and a control plane.
+
+`programs` decides where each one comes from: the user's PATH, Pulumi's plugin folder, or the per-user cache.
+`fetch` fills that cache from the conda packages in `pins`, or by building one of the Go modules in this folder.
+"""
 
 from slackwater.toolchain.programs import (
-    PulumiPrograms,
     control_plane_programs,
     engine_environment,
     plugin_path,
@@ -9,11 +12,4 @@ from slackwater.toolchain.programs import (
     scripts_folder,
 )
 
-__all__ = [
-    "PulumiPrograms",
-    "control_plane_programs",
-    "engine_environment",
-    "plugin_path",
-    "sandbox_pulumi",
-    "scripts_folder",
-]
+__all__ = ["control_plane_programs", "engine_environment", "plugin_path", "sandbox_pulumi", "scripts_folder"]

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from slackwater.errors import SlackwaterError
-from slackwater.toolchain.programs import current_engine_folder, fetch_all, pinned_engine
+from slackwater.toolchain.programs import control_plane_programs, current_engine_folder, pinned_engine, sandbox_pulumi
 
 
 def main() -> None:
@@ -16,8 +16,8 @@ def main() -> None:
         if arguments.current_engine or arguments.pinned_engine:
             print(current_engine_folder() if arguments.current_engine else pinned_engine().parent)
             return
-        for name, path in fetch_all().items():
-            print(f"{name:27} {path}")
+        for path in (*control_plane_programs().values(), *sandbox_pulumi()):
+            print(f"{path.name:27} {path}")
     except SlackwaterError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -1,9 +1,4 @@
-"""The per-user cache. An entry is a folder that is either complete or absent.
-
-Takes programs out of pinned conda packages. They are static, so nothing is solved and no Python comes along.
-
-Builds a program from one of the Go modules beside this file, whose go.sum pins every source.
-"""
+"""Fills the per-user cache from conda packages and Go sources. An entry is a folder, either complete or absent."""
 
 import hashlib
 import http.client
@@ -17,10 +12,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
 import platformdirs
 
 from slackwater.errors import SlackwaterError
+
+_MEGABYTE = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    """A conda package of static programs, which needs no solver and no other package."""
+
+    url: str
+    sha256: str
+    programs: tuple[str, ...]
+
+    @property
+    def file_name(self) -> str:
+        return self.url.rpartition("/")[2]
 
 
 def cache_root() -> Path:
@@ -32,6 +41,8 @@ def cached(name: str, *, fill: Callable[[Path], None]) -> Path:
     entry = cache_root() / name
     if entry.is_dir():
         return entry
+    import filelock  # slow to import, and needed once per machine
+
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(f"{entry}.lock")
@@ -40,43 +51,23 @@ def cached(name: str, *, fill: Callable[[Path], None]) -> Path:
         except filelock.Timeout:
             say(f"Waiting for another process that is fetching {name}")
             lock.acquire()
+        partial = Path(f"{entry}.partial")
         try:
             if not entry.is_dir():
-                _fill_then_rename(entry, fill)
+                shutil.rmtree(partial, ignore_errors=True)  # left by a run that was killed
+                partial.mkdir()
+                fill(partial)
+                partial.rename(entry)
         finally:
+            shutil.rmtree(partial, ignore_errors=True)
             lock.release()
     except OSError as error:
         raise SlackwaterError(f"cannot write {entry}: {error}. Set SLACKWATER_CACHE to use another folder") from error
     return entry
 
 
-def _fill_then_rename(entry: Path, fill: Callable[[Path], None]) -> None:
-    partial = Path(f"{entry}.partial")
-    shutil.rmtree(partial, ignore_errors=True)  # left by a run that was killed
-    partial.mkdir()
-    try:
-        fill(partial)
-        partial.rename(entry)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
 def say(message: str, *, end: str = "\n") -> None:
     print(message, end=end, file=sys.stderr, flush=True)
-
-
-_MEGABYTE = 1_000_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Package:
-    url: str
-    sha256: str
-    programs: tuple[str, ...]
-
-    @property
-    def file_name(self) -> str:
-        return self.url.rpartition("/")[2]
 
 
 def fetch(name: str, packages: tuple[Package, ...]) -> Path:
@@ -88,6 +79,26 @@ def fetch(name: str, packages: tuple[Package, ...]) -> Path:
 
     pins = hashlib.sha256(repr([(package.sha256, package.programs) for package in packages]).encode())
     return cached(f"{name}-{pins.hexdigest()[:8]}", fill=fill)
+
+
+def build(*, module: str, package: str, version_variable: str, version: str, output: Path) -> None:
+    """Build a program from a Go module beside this file, whose go.sum pins every source."""
+    if not shutil.which("go"):
+        raise SlackwaterError(
+            f"{output.name} {version} was not downloaded, and building it needs Go: install it from https://go.dev/dl"
+        )
+    say(f"Building {output.name} {version} with Go. This is done once, and takes about 10 minutes on two cores")
+    stamp = f"-s -w -X {version_variable}=v{version}"
+    result = subprocess.run(
+        ["go", "build", "-mod=readonly", "-trimpath", "-buildvcs=false", "-ldflags", stamp, "-o", output, package],
+        cwd=Path(__file__).parent / module,
+        env={**os.environ, "CGO_ENABLED": "0", "GOWORK": "off"},
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode:
+        last_lines = "\n".join(result.stderr.splitlines()[-10:])
+        raise SlackwaterError(f"cannot build {output.name} {version}:\n{last_lines}")
 
 
 def _unpack(package: Package, *, into: Path) -> None:
@@ -117,22 +128,3 @@ def _download(package: Package, *, to: Path) -> None:
         raise SlackwaterError(f"cannot download {package.url}: {error}") from error
     finally:
         say("")
-
-
-def build(*, module: str, package: str, version_variable: str, version: str, output: Path) -> None:
-    if not shutil.which("go"):
-        raise SlackwaterError(
-            f"{output.name} {version} was not downloaded, and building it needs Go: install it from https://go.dev/dl"
-        )
-    say(f"Building {output.name} {version} with Go. This is done once, and takes about 10 minutes on two cores")
-    stamp = f"-s -w -X {version_variable}=v{version}"
-    result = subprocess.run(
-        ["go", "build", "-mod=readonly", "-trimpath", "-buildvcs=false", "-ldflags", stamp, "-o", output, package],
-        cwd=Path(__file__).parent / module,
-        env={**os.environ, "CGO_ENABLED": "0", "GOWORK": "off"},
-        capture_output=True,
-        text=True,
-    )
-    if result.returncode:
-        last_lines = "\n".join(result.stderr.splitlines()[-10:])
-        raise SlackwaterError(f"cannot build {output.name} {version}:\n{last_lines}")

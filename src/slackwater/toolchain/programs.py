@@ -1,11 +1,4 @@
-"""Where each program is: on the user's PATH, or in the cache.
-
-Pulumi's Kubernetes provider: Pulumi's own download where that works, else a build from source.
-
-The programs of a real run and of a sandbox, ready to use.
-
-A current Pulumi engine, for running the end-to-end tests on what users have.
-"""
+"""Locates each program, and fetches it if it is missing."""
 
 import os
 import platform
@@ -14,13 +7,21 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from slackwater.errors import SlackwaterError
 from slackwater.toolchain import fetch, pins
 from slackwater.toolchain.fetch import cache_root, cached, say
 from slackwater.toolchain.pins import KUBERNETES_PLUGIN_VERSION
+
+_NAME = f"resource-kubernetes-v{KUBERNETES_PLUGIN_VERSION}"
+_PROGRAM = "pulumi-resource-kubernetes"
+
+
+class PulumiPrograms(NamedTuple):
+    engine: Path
+    kubernetes_plugin: Path
 
 
 def engine() -> Path:
@@ -44,6 +45,54 @@ def control_plane_programs() -> Mapping[str, Path]:
     return {name: folder / name for name in names}
 
 
+def plugin_path(pulumi_home: Path) -> Path:
+    """Where an engine with this home looks for the provider."""
+    return pulumi_home / "plugins" / _NAME / _PROGRAM
+
+
+def kubernetes_plugin(*, engine: Path, pulumi_home: Path) -> Path:
+    """Return the provider's program: Pulumi's download in `pulumi_home`, or else our build in the cache.
+
+    The build lacks the schema that `pulumi import` reads, so it is never put where other projects would find it.
+    """
+    released = plugin_path(pulumi_home)
+    # Pulumi leaves this marker beside a plugin that it has not finished unpacking.
+    if released.exists() and not Path(f"{released.parent}.partial").exists():
+        return released
+    already_built = (cache_root() / _NAME).is_dir()
+    if not already_built and _download(engine, pulumi_home):
+        return released
+    return cached(_NAME, fill=_build) / _PROGRAM
+
+
+def engine_environment() -> dict[str, str]:
+    """Fetch what applying needs, and return the variables to add so that `pulumi` runs under the user's own login."""
+    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    pulumi = engine()
+    plugin = kubernetes_plugin(engine=pulumi, pulumi_home=home)
+    inherited = os.get_exec_path()
+    extra = [pulumi.parent] if plugin == plugin_path(home) else [pulumi.parent, plugin.parent]
+    folders = [str(scripts_folder()), *inherited, *map(str, extra)]
+    return {"PATH": os.pathsep.join(dict.fromkeys(folders)), "PULUMI_PYTHON_CMD": sys.executable}
+
+
+def sandbox_pulumi() -> PulumiPrograms:
+    """The engine and the provider, fetched without reading the user's Pulumi home."""
+    pulumi = engine()
+    plugin = kubernetes_plugin(engine=pulumi, pulumi_home=cache_root() / "pulumi-home")
+    return PulumiPrograms(engine=pulumi, kubernetes_plugin=plugin)
+
+
+def scripts_folder() -> Path:
+    """The folder with `slackwater`, our Pulumi provider, and the Python that can import them."""
+    return Path(sysconfig.get_path("scripts"))
+
+
+def current_engine_folder() -> Path:
+    """A folder for PATH with a current Pulumi, to run the end-to-end tests on what users have."""
+    return cached(f"pulumi-v{pins.CURRENT_ENGINE_VERSION}", fill=_build_current_engine)
+
+
 def _has_pinned_builds() -> bool:
     return (platform.system(), platform.machine()) == ("Linux", "x86_64")
 
@@ -56,30 +105,6 @@ def _on_path(names: list[str]) -> dict[str, Path]:
             f"and this is {platform.system()} {platform.machine()}"
         )
     return found
-
-
-_NAME = f"resource-kubernetes-v{KUBERNETES_PLUGIN_VERSION}"
-_PROGRAM = "pulumi-resource-kubernetes"
-
-
-def plugin_path(pulumi_home: Path) -> Path:
-    """Where an engine with this home looks for the provider."""
-    return pulumi_home / "plugins" / _NAME / _PROGRAM
-
-
-def kubernetes_plugin(*, engine: Path, pulumi_home: Path) -> Path:
-    """Return the provider's program: the one in `pulumi_home`, or else our build in the cache.
-
-    The build lacks the schema that `pulumi import` reads, so it is never put where other projects would find it.
-    """
-    released = plugin_path(pulumi_home)
-    # Pulumi leaves this marker beside a plugin that it has not finished unpacking.
-    if released.exists() and not Path(f"{released.parent}.partial").exists():
-        return released
-    already_built = (cache_root() / _NAME).is_dir()
-    if not already_built and _download(engine, pulumi_home):
-        return released
-    return cached(_NAME, fill=_build) / _PROGRAM
 
 
 def _download(engine: Path, pulumi_home: Path) -> bool:
@@ -102,46 +127,6 @@ def _build(folder: Path) -> None:
         version=KUBERNETES_PLUGIN_VERSION,
         output=folder / _PROGRAM,
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class PulumiPrograms:
-    engine: Path
-    kubernetes_plugin: Path
-
-
-def engine_environment() -> dict[str, str]:
-    """Fetch what applying needs, and return the variables to add so that `pulumi` runs under the user's own login."""
-    home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
-    pulumi = engine()
-    plugin = kubernetes_plugin(engine=pulumi, pulumi_home=home)
-    inherited = os.get_exec_path()
-    extra = [pulumi.parent] if plugin == plugin_path(home) else [pulumi.parent, plugin.parent]
-    folders = [str(scripts_folder()), *inherited, *map(str, extra)]
-    return {"PATH": os.pathsep.join(dict.fromkeys(folders)), "PULUMI_PYTHON_CMD": sys.executable}
-
-
-def sandbox_pulumi() -> PulumiPrograms:
-    """The engine and the provider, fetched without a look at the user's Pulumi home."""
-    pulumi = engine()
-    plugin = kubernetes_plugin(engine=pulumi, pulumi_home=cache_root() / "pulumi-home")
-    return PulumiPrograms(engine=pulumi, kubernetes_plugin=plugin)
-
-
-def fetch_all() -> Mapping[str, Path]:
-    programs = control_plane_programs()
-    pulumi = sandbox_pulumi()
-    return {**programs, "pulumi": pulumi.engine, pulumi.kubernetes_plugin.name: pulumi.kubernetes_plugin}
-
-
-def scripts_folder() -> Path:
-    """Holds `slackwater`, our Pulumi provider, and the Python that can import them."""
-    return Path(sysconfig.get_path("scripts"))
-
-
-def current_engine_folder() -> Path:
-    """A folder to put first on PATH."""
-    return cached(f"pulumi-v{pins.CURRENT_ENGINE_VERSION}", fill=_build_current_engine)
 
 
 def _build_current_engine(folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""The simulated part of a sandbox: what would run on the nodes. None of it writes to a Node."""
+"""Simulates what would run on the nodes. No agent writes to a Node."""

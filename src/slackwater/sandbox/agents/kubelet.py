@@ -1,4 +1,4 @@
-"""One kubelet for all nodes: bound pods become Ready, and deleted pods go."""
+"""Simulates one kubelet for all nodes: it makes bound pods Ready, and removes deleted ones."""
 
 import math
 import sys
@@ -34,7 +34,10 @@ class Kubelet:
                 soonest = min(soonest, left)
                 continue
             try:
-                (self._stop if change == STOP_AFTER else self._start)(pod)
+                if change == STOP_AFTER:
+                    self._stop(pod)
+                else:
+                    self._set_status(pod, _running(pod))
             except ClusterError as error:
                 if not error.status:
                     raise
@@ -42,9 +45,6 @@ class Kubelet:
                     print(error, file=sys.stderr)
                     soonest = min(soonest, 1.0)
         return soonest
-
-    def _start(self, pod: Pod) -> None:
-        self._set_status(pod, _running(pod))
 
     def _set_status(self, pod: Pod, status: dict[str, Any]) -> None:
         self._client.request(
@@ -63,7 +63,7 @@ class Kubelet:
 
 
 def next_change(pod: Pod) -> str | None:
-    """What the kubelet has yet to do to the pod, as the annotation that delays it."""
+    """Whether the pod is yet to start or to stop, as the annotation that delays that change."""
     if not pod.spec.node_name:
         return None
     if pod.metadata.deletion_timestamp:

@@ -1,7 +1,4 @@
-"""Writes NodeMetrics and CNRs: when their figures change, and once a minute to keep them fresh.
-
-What koordlet and Katalyst's agent report. It depends only on a node's size and its pods, so it never wobbles.
-"""
+"""Simulates koordlet and Katalyst's agent. Their figures depend only on a node's size and its pods' requests."""
 
 import time
 from collections import Counter, defaultdict
@@ -21,11 +18,13 @@ from slackwater.sandbox.objects import CNRS, NODE_METRICS
 
 _SYSTEM_USAGE = {"cpu": 250, "memory": 2**30}
 _KATALYST = "resource.katalyst.kubewharf.io/"
+_REFRESH_SECONDS = 60.0
+_MANAGER = "sandbox-agent"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """The status of the object that is named as the node."""
+    """The status of a node's NodeMetric or CNR."""
 
     kind: Kind[Object]
     node: Node
@@ -51,7 +50,7 @@ def _usage(requested: Counter[str]) -> Amounts:
 
 
 def _node_metric(size: Amounts, requested: Counter[str]) -> dict[str, Any]:
-    # The eighth of the node gives an empty one something to offer too.
+    # An eighth of the node is always reclaimable, so that an empty node offers something too.
     reclaimable = {resource: size.get(resource, 0) // 8 + requested[resource] // 4 for resource in _SYSTEM_USAGE}
     return {
         "nodeMetric": {"nodeUsage": _resources(_usage(requested)), "systemUsage": _resources(_SYSTEM_USAGE)},
@@ -70,10 +69,6 @@ def _cnr(size: Amounts, requested: Counter[str]) -> dict[str, Any]:
 
 def _resources(figures: Amounts) -> dict[str, Any]:
     return {"resources": {resource: format_amount(resource, amount) for resource, amount in figures.items()}}
-
-
-_REFRESH_SECONDS = 60.0
-_MANAGER = "sandbox-agent"
 
 
 class Reporter:
@@ -108,7 +103,7 @@ class Reporter:
 
 
 def is_written(client: Client, reports: Sequence[Report]) -> bool:
-    """Whether the cluster holds these reports."""
+    """Whether the cluster already has these reports."""
     live = {
         (kind.name, item["metadata"]["name"]): item.get("status", {})
         for kind in {report.kind for report in reports}
