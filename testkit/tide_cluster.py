@@ -103,9 +103,9 @@ def _is_ready(pod):
 def kill_with_children(process):
     """As when a machine is lost: nothing gets to tidy up."""
     root = psutil.Process(process.pid)
-    family = [root, *root.children(recursive=True)]
+    tree = [root, *root.children(recursive=True)]
     for signal in (psutil.Process.suspend, psutil.Process.kill):
-        for member in family:
+        for member in tree:
             with contextlib.suppress(psutil.NoSuchProcess):
                 signal(member)
     process.communicate()

@@ -1,4 +1,4 @@
-"""`doctor` as a service account that starts with no rights. Each test follows the remedies that the last was given."""
+"""`doctor` as a service account that starts with no rights. Each step applies the remedies that it prints."""
 
 import json
 import re
@@ -52,14 +52,14 @@ class Patient(Project):
         return {verb for rule in rules for verb in rule["verbs"]}
 
 
-@pytest.fixture(scope="module")
-def patient(tmp_path_factory):
+@pytest.fixture
+def patient(tmp_path):
     east = Cluster("east", nodes=[node(f"n{n}", labels={"pool": "general"}) for n in (1, 2, 3)], node_metrics=True)
     with Sandbox([east], host=Host("east", {"east": "east"})) as sandbox:
-        yield Patient(tmp_path_factory.mktemp("doctor"), sandbox)
+        yield Patient(tmp_path, sandbox)
 
 
-def test_it_prints_the_rules_for_reading_and_needs_no_more_than_those_itself(patient):
+def check_it_prints_the_rules_for_reading_and_needs_no_more_than_those_itself(patient):
     faults = patient.faults("--plan-only")
     assert {each["check"] for each in faults} == {"access"}
     assert patient.grant("read", faults) == {"list"}
@@ -67,7 +67,7 @@ def test_it_prints_the_rules_for_reading_and_needs_no_more_than_those_itself(pat
     assert patient.plan(env=patient.as_newcomer)["changed"]
 
 
-def test_it_finds_what_is_wrong_in_a_live_cluster_and_is_content_once_that_is_mended(patient):
+def check_it_finds_what_is_wrong_in_a_live_cluster_and_is_content_once_that_is_fixed(patient):
     admin, system = patient.admin, DEPLOYMENTS.path(namespace="kube-system")
     logs = {key: deployment("logs")["spec"][key] for key in ("selector", "template")}
     admin.create(DAEMON_SETS, {"metadata": {"name": "logs"}, "spec": logs})
@@ -88,7 +88,7 @@ def test_it_finds_what_is_wrong_in_a_live_cluster_and_is_content_once_that_is_me
         "advice [tolerations] the pods of DaemonSet kube-system/logs keep running",
         "fault [writers] koord-manager (kube-system/koord-manager)",
         "fault [autoscaler] the autoscaler may remove an idle lent node",
-        "7 faults to mend",
+        "7 faults to fix",
         "Pool east/general: 2 nodes idle, 2 can be lent",
     ):
         assert words in run.stdout
@@ -105,7 +105,7 @@ def test_it_finds_what_is_wrong_in_a_live_cluster_and_is_content_once_that_is_me
     eventually(lambda: patient.faults("--plan-only") == [])
 
 
-def test_the_rules_that_it_prints_for_applying_are_enough_to_apply_and_destroy(patient):
+def check_the_rules_that_it_prints_for_applying_are_enough_to_apply_and_destroy(patient):
     faults = patient.faults()
     assert all(each["problem"].endswith("may not apply") for each in faults)
     patient.grant("apply", faults)
@@ -122,7 +122,7 @@ def test_the_rules_that_it_prints_for_applying_are_enough_to_apply_and_destroy(p
     assert not nodes_of_type(patient.admin, "offline")
 
 
-def test_the_rights_to_watch_and_pause_are_advised(patient):
+def check_the_rights_to_watch_and_pause_are_advised(patient):
     def advised():
         found = json.loads(patient.slackwater("doctor", "--format", "json", env=patient.as_newcomer).stdout)
         return [each for each in found["clusters"]["east"] if each["check"] == "access"]
@@ -132,3 +132,10 @@ def test_the_rights_to_watch_and_pause_are_advised(patient):
     assert advised() == []
     for command in ("pause", "resume"):
         patient.slackwater(command, env=patient.as_newcomer)
+
+
+def test_its_remedies_lead_from_no_rights_to_a_working_stack(patient):
+    check_it_prints_the_rules_for_reading_and_needs_no_more_than_those_itself(patient)
+    check_it_finds_what_is_wrong_in_a_live_cluster_and_is_content_once_that_is_fixed(patient)
+    check_the_rules_that_it_prints_for_applying_are_enough_to_apply_and_destroy(patient)
+    check_the_rights_to_watch_and_pause_are_advised(patient)

@@ -1,4 +1,4 @@
-"""The example stack, from its first preview to `pulumi destroy`. The tests share one sandbox and run in order."""
+"""The example stack, from its first preview to `pulumi destroy`."""
 
 import json
 import re
@@ -21,7 +21,10 @@ EAST_NODES = [f"east-{number}" for number in range(1, 7)]
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
+    """Applied, and shared by the tests that leave it as they found it."""
     with example_project(tmp_path_factory.mktemp("example")) as project:
+        project.pulumi("up", "--yes")
+        project.sandbox.settle()
         yield project
 
 
@@ -33,12 +36,6 @@ def east(project):
 @pytest.fixture(scope="module")
 def host(project):
     return project.sandbox.client("admiral")
-
-
-@pytest.fixture(scope="module")
-def applied(project):
-    project.pulumi("up", "--yes")
-    project.sandbox.settle()
 
 
 def count_pods(project):
@@ -68,28 +65,13 @@ def bound_node(client, name, *, requests, **spec):
     return client.get(NODES, node)
 
 
-def test_the_first_preview_shows_each_node_and_writes_nothing(project):
-    before, plan = versions(project), project.plan()
-
-    preview = project.preview().output
-
-    assert sorted(plan["clusters"]["east"]["pools"]["general"]["nodes"]) == EAST_NODES
-    for node, role in plan["clusters"]["east"]["pools"]["general"]["nodes"].items():
-        assert re.search(rf'{node}\s*: "{role}"', preview)
-        assert re.search(rf"{node}\s*: {{\s+cpu\s*: {plan['clusters']['east']['mid'][node]['cpu']}\b", preview)
-    assert re.search(rf"{PLUGINS}\"?\s*: .*?node\.katalyst\.kubewharf\.io", preview, re.DOTALL)
-    for workload in ("shop/web", "batch/transcode"):
-        assert f"Deployments::{workload}]" in preview
-    assert versions(project) == before
-
-
-def test_the_update_gives_the_planned_roles_before_the_workloads_arrive(project, applied, east):
+def test_the_update_gives_the_planned_roles_before_the_workloads_arrive(project, east):
     assert nodes_of_type(east, "offline") == EAST_NODES[2:]
     created = project.kubectl("east", "get", "events", "-n", "shop", "--field-selector", "reason=SuccessfulCreate")
     assert created.stdout.count("Created pod") == 4
 
 
-def test_the_scheduler_binds_an_offline_pod_to_a_lent_node(applied, east):
+def test_the_scheduler_binds_an_offline_pod_to_a_lent_node(east):
     lent = {f"{TIDE}node-type": "offline", f"{TIDE}tide": "true"}
     tolerations = [{"key": f"{TIDE}online-not-used", "operator": "Exists"}]
 
@@ -98,20 +80,20 @@ def test_the_scheduler_binds_an_offline_pod_to_a_lent_node(applied, east):
     assert [str(taint) for taint in node.spec.taints] == [f"{TIDE}online-not-used=true:NoSchedule"]
 
 
-def test_the_scheduler_binds_a_pod_that_asks_for_mid_cpu(applied, east):
+def test_the_scheduler_binds_a_pod_that_asks_for_mid_cpu(east):
     node = bound_node(east, "mid", requests={MID_CPU: "500"})
 
     assert amounts(node.status.allocatable)[MID_CPU] == amounts(node.status.capacity)[MID_CPU] >= 500
 
 
-def test_reclaimed_cpu_lands_only_on_the_member_with_cnrs(project, applied, host):
+def test_reclaimed_cpu_lands_only_on_the_member_with_cnrs(project, host):
     assert [replicas(project, member, "batch", "transcode") for member in ("east", "west")] == [4, None]
     assert [replicas(project, member, "shop", "web") for member in ("east", "west")] == [4, 2]
     annotations = host.get_json(f"{MEMBERS}/east")["metadata"]["annotations"]
     assert json.loads(annotations[PLUGINS]) == ["node.katalyst.kubewharf.io"]
 
 
-def test_the_pool_lists_its_nodes(applied, east):
+def test_the_pool_lists_its_nodes(east):
     status = east.get_json(POOL)["status"]
 
     reserves = status["reserveNodes"]
@@ -120,13 +102,13 @@ def test_the_pool_lists_its_nodes(applied, east):
 
 
 @needs_shared
-def test_what_is_written_is_valid_upstream(applied, east, host):
+def test_what_is_written_is_valid_upstream(east, host):
     for written in (east.get_json(POOL), host.get_json(f"{MEMBERS}/east"), host.get_json(f"{MEMBERS}/west")):
         assert written["status"]
         validate_upstream(written)
 
 
-def test_nothing_changes_once_the_pods_are_counted(project, applied):
+def test_nothing_changes_once_the_pods_are_counted(project):
     count_pods(project)
 
     project.preview("--expect-no-changes")
@@ -135,7 +117,8 @@ def test_nothing_changes_once_the_pods_are_counted(project, applied):
     project.preview("--expect-no-changes")
 
 
-def test_a_snapshot_gives_the_plan_that_the_clusters_give(project, applied, east, tmp_path):
+def test_a_snapshot_gives_the_plan_that_the_clusters_give(project, east, tmp_path):
+    project.sandbox.settle()
     now = east.get_json("/apis/slo.koordinator.sh/v1alpha1/nodemetrics/east-1")["status"]["updateTime"]
     project.slackwater("snapshot", tmp_path)
 
@@ -144,7 +127,7 @@ def test_a_snapshot_gives_the_plan_that_the_clusters_give(project, applied, east
     assert sorted(file.name for file in tmp_path.iterdir()) == ["_host.json", "east.json", "west.json"]
 
 
-def test_hand_edits_show_in_the_preview_and_are_repaired(project, applied, east, host):
+def test_hand_edits_show_in_the_preview_and_are_repaired(project, east, host):
     count_pods(project)
     lent = [node for node in east.list(NODES) if node.spec.taints]
     relabelled, untainted, zeroed = lent[0].name, lent[1].name, "east-1"
@@ -172,7 +155,7 @@ def test_hand_edits_show_in_the_preview_and_are_repaired(project, applied, east,
     project.preview("--expect-no-changes")
 
 
-def test_a_pool_and_crd_deleted_by_hand_come_back(project, applied, east):
+def test_a_pool_and_crd_deleted_by_hand_come_back(project, east):
     project.kubectl("east", "delete", "--raw", POOL_CRD)
     eventually(lambda: east.get_json(POOL_CRD) is None)
 
@@ -181,7 +164,22 @@ def test_a_pool_and_crd_deleted_by_hand_come_back(project, applied, east):
     assert len(east.get_json(POOL)["status"]["tideNodes"]["nodes"]) == 4
 
 
-def test_apply_asks_and_then_applies_its_plan(project, applied):
+def check_the_first_preview_shows_each_node_and_writes_nothing(project):
+    before, plan = versions(project), project.plan()
+
+    preview = project.preview().output
+
+    assert sorted(plan["clusters"]["east"]["pools"]["general"]["nodes"]) == EAST_NODES
+    for node, role in plan["clusters"]["east"]["pools"]["general"]["nodes"].items():
+        assert re.search(rf'{node}\s*: "{role}"', preview)
+        assert re.search(rf"{node}\s*: {{\s+cpu\s*: {plan['clusters']['east']['mid'][node]['cpu']}\b", preview)
+    assert re.search(rf"{PLUGINS}\"?\s*: .*?node\.katalyst\.kubewharf\.io", preview, re.DOTALL)
+    for workload in ("shop/web", "batch/transcode"):
+        assert f"Deployments::{workload}]" in preview
+    assert versions(project) == before
+
+
+def check_apply_asks_and_then_applies_its_plan(project):
     shop = project.path / "stacks/demo/shop.yaml"
     shop.write_text(shop.read_text().replace("replicas: 6", "replicas: 9"))
 
@@ -194,7 +192,7 @@ def test_apply_asks_and_then_applies_its_plan(project, applied):
     assert total() == 9
 
 
-def test_destroy_removes_what_was_added_and_brings_nothing_back(project, applied, east, host):
+def check_destroy_removes_what_was_added_and_brings_nothing_back(project, east, host):
     gone = nodes_of_type(east, "offline")[-1]
     east.delete(NODES.path(gone))
     host.delete(f"{MEMBERS}/west")
@@ -213,3 +211,13 @@ def test_destroy_removes_what_was_added_and_brings_nothing_back(project, applied
     assert (member["metadata"]["annotations"], member["metadata"].get("labels")) == ({"team": "platform"}, None)
     assert replicas(project, "east", "shop", "web") is replicas(project, "west", "shop", "web") is None
     eventually(lambda: east.get_json(POOL_CRD) is None)
+
+
+def test_from_the_first_preview_to_destroy(tmp_path):
+    with example_project(tmp_path) as project:
+        east, host = project.sandbox.client("east"), project.sandbox.client("admiral")
+        check_the_first_preview_shows_each_node_and_writes_nothing(project)
+        project.up()
+        project.sandbox.settle()
+        check_apply_asks_and_then_applies_its_plan(project)
+        check_destroy_removes_what_was_added_and_brings_nothing_back(project, east, host)

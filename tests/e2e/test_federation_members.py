@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import contextmanager
 
 import pytest
 
@@ -46,20 +47,27 @@ JOINED = {"type": "Joined", "status": "True", "reason": "ClusterJoined", "messag
 JOINED |= dict.fromkeys(("lastProbeTime", "lastTransitionTime"), "2026-01-01T00:00:00Z")
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
+@contextmanager
+def applied_project(path):
     """East has a quarter of the CPU and three quarters of the GPUs. Both have CNRs; only east lists the plugin."""
     east = Cluster("east", nodes=[node("e1", resources={GPU: "6"})], cnrs=True)
     pooled = [node(f"w{n}", labels={"pool": "general"}, resources={GPU: str(n // 3 * 2)}) for n in (1, 2, 3)]
     host = Host("east", {"east": "east", "west": "west"})
     with Sandbox([east, Cluster("west", nodes=pooled, cnrs=True)], host=host) as sandbox:
-        client, path = sandbox.client("east"), FEDERATED_CLUSTERS.path("east")
-        client.merge_patch(path, {"metadata": {"labels": {"tier": "iron", "team": "a"}}}, manager="join")
-        client.merge_patch(f"{path}/status", {"status": {"conditions": [JOINED]}}, manager="join")
+        client, member = sandbox.client("east"), FEDERATED_CLUSTERS.path("east")
+        client.merge_patch(member, {"metadata": {"labels": {"tier": "iron", "team": "a"}}}, manager="join")
+        client.merge_patch(f"{member}/status", {"status": {"conditions": [JOINED]}}, manager="join")
         files = {"fleet.yaml": FLEET, "pool.yaml": pool_manifest(), "shop.yaml": WORKLOADS}
-        project = Project(tmp_path_factory.mktemp("members"), sandbox, files)
+        project = Project(path, sandbox, files)
         project.up()
         sandbox.settle()
+        yield project
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Shared by the tests that only read."""
+    with applied_project(tmp_path_factory.mktemp("members")) as project:
         yield project
 
 
@@ -122,7 +130,7 @@ def test_no_cnr_is_read_without_the_plugin_or_without_katalyst_support(project):
     assert (cnr_lists(project, "east"), cnr_lists(project, "west")) == (before[0] + 1, before[1])
 
 
-def test_a_second_up_moves_no_replica_though_the_weights_have_moved_and_it_repairs_edits(project):
+def check_a_second_up_moves_no_replica_though_the_weights_have_moved_and_it_repairs_edits(project):
     client, before = project.sandbox.client("east"), splits(project)
     client.create(NODES.path(), node("e2", cpu="200"))
     edit = {"metadata": {"labels": {"region": "us"}, "annotations": {PLUGINS_ANNOTATION: "oops"}}}
@@ -138,7 +146,7 @@ def test_a_second_up_moves_no_replica_though_the_weights_have_moved_and_it_repai
     project.preview("--expect-no-changes")
 
 
-def test_a_member_that_is_down_is_marked_offline_and_keeps_its_place_in_the_state(project):
+def check_a_member_that_is_down_is_marked_offline_and_keeps_its_place_in_the_state(project):
     before, figures = splits(project), federated(project, "west")["status"]["resources"]
     recorded = {each["urn"] for each in project.state()["resources"]}
     project.sandbox.stop_api_server("west")
@@ -153,7 +161,7 @@ def test_a_member_that_is_down_is_marked_offline_and_keeps_its_place_in_the_stat
     assert splits(project) == before
 
 
-def test_it_is_ready_again_and_a_third_partys_plugin_decides_a_split(project, tmp_path):
+def check_it_is_ready_again_and_a_third_partys_plugin_decides_a_split(project, tmp_path):
     west, path = project.sandbox.client("west"), "/apis/example.com/v1/nodelicences"
     west.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", LICENCE_CRD)
     eventually(lambda: west.get_json(path))
@@ -172,7 +180,7 @@ def test_it_is_ready_again_and_a_third_partys_plugin_decides_a_split(project, tm
     assert splits(project)["cad"] == {"west": 3}
 
 
-def test_destroy_puts_back_what_was_there_and_recreates_nothing(project):
+def check_destroy_puts_back_what_was_there_and_recreates_nothing(project):
     project.sandbox.client("east").delete(FEDERATED_CLUSTERS.path("west"))
     project.destroy()
     east = federated(project, "east")
@@ -181,3 +189,11 @@ def test_destroy_puts_back_what_was_there_and_recreates_nothing(project):
     assert east["status"] == {"conditions": [JOINED]}
     assert federated(project, "west") is None
     assert splits(project) == {}
+
+
+def test_edits_an_outage_a_new_plugin_and_destroy(tmp_path):
+    with applied_project(tmp_path / "project") as project:
+        check_a_second_up_moves_no_replica_though_the_weights_have_moved_and_it_repairs_edits(project)
+        check_a_member_that_is_down_is_marked_offline_and_keeps_its_place_in_the_state(project)
+        check_it_is_ready_again_and_a_third_partys_plugin_decides_a_split(project, tmp_path)
+        check_destroy_puts_back_what_was_there_and_recreates_nothing(project)

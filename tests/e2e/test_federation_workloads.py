@@ -151,7 +151,7 @@ def test_a_deployment_made_by_an_update_that_failed_elsewhere_is_still_deleted_w
     assert shop.split("web") == {}
 
 
-def test_a_giver_shrinks_only_as_the_receivers_replicas_become_available(tmp_path, sandbox):
+def test_a_source_shrinks_only_as_the_destinations_replicas_become_available(tmp_path, sandbox):
     shop = Shop(tmp_path, sandbox, "moves")
     moving = {"reschedulePolicy": {"replicaRescheduling": {"avoidDisruption": False}}}
     big = {"requests": {"cpu": "20"}}

@@ -20,7 +20,7 @@ ROLES = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def sandbox():
     nodes = [node(name, role, pool=pool, labels={"spot": "on"}) for pool in ROLES for name, role in ROLES[pool].items()]
     with Sandbox([Cluster(CONTEXT, nodes=[*nodes, node("new", pool="idle")], pool_crd=True)]) as sandbox:
@@ -80,7 +80,6 @@ def test_a_pool_that_katalyst_still_runs_is_imported_with_the_way_to_hand_it_ove
 
 def test_a_cluster_with_no_pool_gets_a_starter_for_each_node_group_and_only_observes(sandbox, run, tmp_path):
     client = sandbox.client(CONTEXT)
-    client.merge_patch(TIDE_POOLS.path("idle"), {"metadata": {"finalizers": None}})
     client.request("DELETE", TIDE_POOLS.path())
     client.request("DELETE", NODES.path())
     for number in range(5):

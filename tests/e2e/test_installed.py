@@ -29,19 +29,19 @@ def run(*command, cwd=None, path=()):
     return result.stdout
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def source(tmp_path_factory):
     """A git repository of the checkout as it is now, committed or not."""
     folder = tmp_path_factory.mktemp("source")
     for name in ("src", "components", "stacks", "policy"):
-        shutil.copytree(CHECKOUT / name, folder / name, symlinks=True)
+        shutil.copytree(CHECKOUT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", "Pulumi.yaml", "__main__.py", ".gitignore"):
         shutil.copy(CHECKOUT / name, folder)
     commit(folder)
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def wheel(source, tmp_path_factory):
     """Built from the sdist, as release tools build it."""
     folder = tmp_path_factory.mktemp("dist")
@@ -52,7 +52,7 @@ def wheel(source, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def environment(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
     venv.create(folder, symlinks=True)
@@ -74,12 +74,12 @@ def requirement(environment, project):
     return (project / "requirements.txt").read_text().splitlines()[-1]
 
 
-def test_the_demo_and_init_run_from_a_wheel(environment, wheel, tmp_path):
+def check_the_demo_and_init_run_from_a_wheel(environment, wheel, tmp_path):
     assert "ok: " in run(environment / "bin/slackwater", "demo", cwd=tmp_path)
     assert requirement(environment, tmp_path) == f"slackwater @ {wheel.as_uri()}"
 
 
-def test_a_git_url_installs_the_same_files_and_its_repository_works_at_once(environment, source, tmp_path):
+def check_a_git_url_installs_the_same_files_and_its_repository_works_at_once(environment, source, tmp_path):
     from_wheel = installed_files(environment)
     install(environment, "--force-reinstall", "--no-deps", f"git+{source.as_uri()}")
     head = run("git", "rev-parse", "HEAD", cwd=source).strip()
@@ -87,3 +87,10 @@ def test_a_git_url_installs_the_same_files_and_its_repository_works_at_once(envi
     assert installed_files(environment) == from_wheel
     assert requirement(environment, tmp_path) == f"slackwater @ git+{source.as_uri()}@{head}"
     assert "node/east-" in run("sh", "-ec", WALK, cwd=tmp_path, path=[environment / "bin"])
+
+
+def test_installing_from_a_wheel_and_then_from_git(environment, wheel, source, tmp_path_factory):
+    check_the_demo_and_init_run_from_a_wheel(environment, wheel, tmp_path_factory.mktemp("from-wheel"))
+    check_a_git_url_installs_the_same_files_and_its_repository_works_at_once(
+        environment, source, tmp_path_factory.mktemp("from-git")
+    )

@@ -9,33 +9,40 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from slackwater.sandbox import Host, Sandbox
 from testkit.project import eventually
-from tests.e2e import fault_scene
-from tests.e2e.fault_project import FaultProject
-from tests.support.proxy import WRITES, Proxy, reset
+from tests.e2e.fault_project import fault_project
+from tests.support.proxy import WRITES, reset
 
 POINTS = int(os.environ.get("SLACKWATER_KILL_POINTS", "3"))
 ENGINE, PROVIDER = "/pulumi", "pulumi-resource-slackwater"
 VICTIMS = [(ENGINE, PROVIDER), (ENGINE,), (PROVIDER,)]
-# Each kind of apply follows from the one before it, and makes at least this many writes.
+# Each kind of apply makes at least this many writes.
 APPLIES = {"first": 16, "reclaim": 7, "loan": 14}
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    folder, host = tmp_path_factory.mktemp("project"), Host("east", members={"east": "east"})
-    with Sandbox([fault_scene.cluster()], host=host) as sandbox, Proxy(sandbox, "east", folder) as proxy:
-        fault_scene.start_web(sandbox)
-        yield FaultProject(folder, sandbox, proxy)
+    with fault_project(tmp_path_factory.mktemp("project")) as project:
+        yield project
+
+
+def converge(project, *, online):
+    """Every test ends converged, so an update is needed only if the last one declared something else."""
+    if project.online != online or not project.state():
+        project.declare(online=online)
+        project.up()
+        project.settle()
 
 
 def prepare(project, kind):
-    project.proxy.mend()
+    project.proxy.reset()
     if kind == "reclaim":
+        converge(project, online=2)
         project.declare(online=4)
         return
-    if kind == "first" and project.state():
+    if kind == "loan":
+        converge(project, online=4)
+    elif project.state():
         project.destroy()
     project.start_over()
 

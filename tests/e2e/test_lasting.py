@@ -168,7 +168,7 @@ def test_a_leader_is_elected_on_a_slow_api_server_and_past_one_that_hangs(projec
         slow.hold_round(["east"])
         assert slow.is_leader
 
-        proxy.mend()
+        proxy.reset()
         proxy.fail(".*leases", hang)
         hung = Election("hung")
         for _ in range(2):
@@ -221,7 +221,7 @@ def test_apply_waits_for_the_lock_and_plans_again_if_it_was_overtaken(project, e
     assert (applying.communicate(timeout=120) and applying.returncode, east.lent()) == (0, ["n2"])
 
 
-def test_a_retreat_in_an_observed_pool_leaves_a_state_that_opens(project, east, watch):
+def test_a_reclaim_only_update_in_an_observed_pool_leaves_a_state_that_opens(project, east, watch):
     project.write("fleet.yaml", fleet(cooldown="1h") | {"observeOnly": ["tide"]})
     watcher = watch()
     watcher.wait_for_a_reconcile()

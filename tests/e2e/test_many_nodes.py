@@ -10,7 +10,7 @@ from slackwater.mid.marks import MID_CPU
 from slackwater.sandbox import Cluster, Sandbox, node
 from slackwater.tide.model.marks import FENCE, is_fenced
 from testkit.project import Project, nodes_of_type
-from tests.e2e import fault_scene
+from tests.e2e import fault_cluster
 from tests.support.proxy import Proxy
 
 NAMES = [f"n{number:02}" for number in range(LIST_FROM + 10)]
@@ -34,9 +34,9 @@ def applied(tmp_path_factory):
             meddled.update(tainted=tainted, unfenced=unfenced, deleted=deleted)
             exchange.relay()
 
-        # The plan and the drain's first round have listed the pods; the third list is the last look before the switch.
+        # The plan and the drain's first round have listed the pods; the third list is the last check before the switch.
         proxy.fail(r"GET /api/v1/pods\?", meddle, after=2, times=1)
-        Project(folder, sandbox, fault_scene.FILES).up(env={"KUBECONFIG": str(proxy.kubeconfig)})
+        Project(folder, sandbox, fault_cluster.FILES).up(env={"KUBECONFIG": str(proxy.kubeconfig)})
         yield client, proxy, meddled
 
 

@@ -1,4 +1,4 @@
-"""Mid through `pulumi up`. Each node is one case, so that a run covers several; the tests follow each other."""
+"""Mid through `pulumi up`. Each node is one case, so that a run covers several."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -27,8 +27,8 @@ def fleet(**settings):
     return {"clusters": {"east": {"manifests": ["colocation.yaml"], **settings}}}
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
+@pytest.fixture
+def project(tmp_path):
     names = (*OURS, "theirs")
     with Sandbox([Cluster("east", nodes=[node(name) for name in names], node_metrics=True)]) as sandbox:
         east = sandbox.client("east")
@@ -39,7 +39,7 @@ def project(tmp_path_factory):
             report(east, name)
             set_status(east, name, {DONGLE: "2"}, manager="device-plugin")
         set_status(east, "theirs", {MID_CPU: "1k", MID_MEMORY: "8589934592"}, manager=KOORDINATOR)
-        yield Project(tmp_path_factory.mktemp("mid"), sandbox, {"fleet.yaml": fleet(), "colocation.yaml": CONFIG_MAP})
+        yield Project(tmp_path, sandbox, {"fleet.yaml": fleet(), "colocation.yaml": CONFIG_MAP})
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def version(client, name):
     return client.get(NODES, name).metadata.resource_version
 
 
-def test_values_appear_in_both_maps_a_pod_can_use_them_and_koordinator_is_not_fought(project, east):
+def check_values_appear_in_both_maps_a_pod_can_use_them_and_koordinator_is_not_fought(project, east):
     theirs = version(east, "theirs")
 
     output = project.up().output
@@ -87,11 +87,11 @@ def test_values_appear_in_both_maps_a_pod_can_use_them_and_koordinator_is_not_fo
     assert "--noderesource-plugins=*,-MidResource" in output
     container = {"name": "job", "image": "pause", "resources": {"limits": {MID_CPU: "3k"}}}
     spec = {"nodeSelector": {"kubernetes.io/hostname": "stale"}, "containers": [container]}
-    east.create(PODS.path(namespace="default"), {"metadata": {"name": "tenant"}, "spec": spec})
-    assert eventually(lambda: east.get(PODS, "tenant", namespace="default").spec.node_name) == "stale"
+    east.create(PODS.path(namespace="default"), {"metadata": {"name": "consumer"}, "spec": spec})
+    assert eventually(lambda: east.get(PODS, "consumer", namespace="default").spec.node_name) == "stale"
 
 
-def test_each_node_is_kept_rewritten_repaired_or_withdrawn_by_its_own_facts(project, east):
+def check_each_node_is_kept_rewritten_repaired_or_withdrawn_by_its_own_facts(project, east):
     report(east, "steady", cpu="4300m")
     report(east, "moved", cpu="6")
     report(east, "stale", minutes_ago=16)
@@ -108,11 +108,11 @@ def test_each_node_is_kept_rewritten_repaired_or_withdrawn_by_its_own_facts(proj
     others = {"moved": ("6k", "8589934592"), "theirs": ("1k", "8589934592")}
     assert advertised(east) == dict.fromkeys(OURS, PUBLISHED) | withdrawn | others
     assert version(east, "steady") == steady
-    assert "default/tenant" in output
+    assert "default/consumer" in output
     project.preview("--expect-no-changes")
 
 
-def test_koordinators_keys_are_taken_over_once_and_never_again(project, east):
+def check_koordinators_keys_are_taken_over_once_and_never_again(project, east):
     project.write("fleet.yaml", fleet(takeOverMid=True))
     project.up()
     assert advertised(east)["theirs"] == PUBLISHED
@@ -124,7 +124,7 @@ def test_koordinators_keys_are_taken_over_once_and_never_again(project, east):
     assert advertised(east)["theirs"][0] == "2k"
 
 
-def test_settings_that_leave_git_take_the_values_along(project, east):
+def check_settings_that_leave_git_take_the_values_along(project, east):
     project.write("fleet.yaml", {"clusters": {"east": {}}})
 
     project.up()
@@ -133,7 +133,7 @@ def test_settings_that_leave_git_take_the_values_along(project, east):
     assert not any(MARK in each.metadata.annotations for each in east.list(NODES))
 
 
-def test_destroy_removes_our_keys_only_and_brings_back_no_node(project, east):
+def check_destroy_removes_our_keys_only_and_brings_back_no_node(project, east):
     project.write("fleet.yaml", fleet())
     project.up()
     assert advertised(east)["gone"] == PUBLISHED
@@ -143,3 +143,11 @@ def test_destroy_removes_our_keys_only_and_brings_back_no_node(project, east):
 
     assert advertised(east) == dict.fromkeys(set(OURS) - {"gone"}, ()) | {"theirs": ("2k", "8589934592")}
     assert not any(MARK in each.metadata.annotations for each in east.list(NODES))
+
+
+def test_mid_from_the_first_update_to_destroy(project, east):
+    check_values_appear_in_both_maps_a_pod_can_use_them_and_koordinator_is_not_fought(project, east)
+    check_each_node_is_kept_rewritten_repaired_or_withdrawn_by_its_own_facts(project, east)
+    check_koordinators_keys_are_taken_over_once_and_never_again(project, east)
+    check_settings_that_leave_git_take_the_values_along(project, east)
+    check_destroy_removes_our_keys_only_and_brings_back_no_node(project, east)

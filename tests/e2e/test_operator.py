@@ -9,9 +9,9 @@ from testkit.tide_cluster import TideCluster
 NO_BACKEND = {"PULUMI_BACKEND_URL": "file:///nowhere"}
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    with example_project(tmp_path_factory.mktemp("operator")) as project:
+@pytest.fixture
+def project(tmp_path):
+    with example_project(tmp_path / "project") as project:
         yield project
 
 
@@ -22,15 +22,14 @@ def east(project):
 
 @pytest.fixture
 def fleet(project):
-    """Rewrites fleet.yaml for one test."""
+    """Returns a function that rewrites fleet.yaml, each time from its original text."""
     file = project.path / "stacks/demo/fleet.yaml"
     original = file.read_text()
-    yield lambda change: file.write_text(change(original))
-    file.write_text(original)
+    return lambda change: file.write_text(change(original))
 
 
 def observing(*parts):
-    return lambda text: f"{text}\nobserveOnly: [{', '.join(parts)}]\n"
+    return lambda text: f"{text}\nobserveOnly: [{', '.join(parts)}]\n" if parts else text
 
 
 def specs(project):
@@ -46,7 +45,7 @@ def specs(project):
     ]
 
 
-def test_what_is_observed_is_planned_and_reported_but_not_written(project, fleet):
+def check_what_is_observed_is_planned_and_reported_but_not_written(project, fleet):
     fleet(observing(*Part))
     before = specs(project)
 
@@ -61,7 +60,7 @@ def test_what_is_observed_is_planned_and_reported_but_not_written(project, fleet
     assert specs(project) == before
 
 
-def test_each_part_is_switched_on_by_itself(project, east, fleet):
+def check_each_part_is_switched_on_by_itself(project, east, fleet):
     fleet(observing("tide", "workloads"))
 
     project.up()
@@ -70,7 +69,8 @@ def test_each_part_is_switched_on_by_itself(project, east, fleet):
     assert east.lent() == east.pods("web") == []
 
 
-def test_an_observed_part_is_not_removed_even_when_it_leaves_git(project, east, fleet):
+def check_an_observed_part_is_not_removed_even_when_it_leaves_git(project, east, fleet):
+    fleet(observing())
     project.up()
     project.sandbox.settle()
     fleet(lambda _: observing(*Part)("host: {context: admiral}\nclusters: {east: {}, west: {}}"))
@@ -82,7 +82,13 @@ def test_an_observed_part_is_not_removed_even_when_it_leaves_git(project, east, 
     assert specs(project) == before
 
 
-def test_reclaim_all_needs_no_backend_or_manifest_and_every_writer_obeys_its_pause(project, east):
+def test_observe_only_from_adoption_to_leaving_git(project, east, fleet):
+    check_what_is_observed_is_planned_and_reported_but_not_written(project, fleet)
+    check_each_part_is_switched_on_by_itself(project, east, fleet)
+    check_an_observed_part_is_not_removed_even_when_it_leaves_git(project, east, fleet)
+
+
+def check_reclaim_all_needs_no_backend_or_manifest_and_every_writer_obeys_its_pause(project, east):
     project.up()
     assert len(east.lent()) > 1
     pools = project.path / "stacks/demo/pools.yaml"
@@ -97,7 +103,7 @@ def test_reclaim_all_needs_no_backend_or_manifest_and_every_writer_obeys_its_pau
     assert project.slackwater("drift").returncode == 0
 
 
-def test_a_pause_holds_every_node_until_resume(project, east, fleet, tmp_path):
+def check_a_pause_holds_every_node_until_resume(project, east, fleet, tmp_path):
     fleet(lambda text: f"{text}  cooldown: 0s\n")
     project.slackwater("-C", tmp_path, "pause", "--context", "east", "--reason", "checkout is slow", env=NO_BACKEND)
 
@@ -112,7 +118,8 @@ def test_a_pause_holds_every_node_until_resume(project, east, fleet, tmp_path):
     assert len(east.lent()) > 1
 
 
-def test_reclaims_go_on_during_a_pause_and_a_dead_member_does_not_stop_it(project, east):
+def check_reclaims_go_on_during_a_pause_and_a_dead_member_does_not_stop_it(project, east, fleet):
+    fleet(observing())
     project.sandbox.stop_api_server("west")
     paused = project.slackwater("pause", check=False)
     project.sandbox.start_api_server("west")
@@ -124,3 +131,9 @@ def test_reclaims_go_on_during_a_pause_and_a_dead_member_does_not_stop_it(projec
     project.up()
 
     eventually(lambda: len(east.running("peak")) == 12)
+
+
+def test_reclaim_all_then_resume_then_pause(project, east, fleet, tmp_path):
+    check_reclaim_all_needs_no_backend_or_manifest_and_every_writer_obeys_its_pause(project, east)
+    check_a_pause_holds_every_node_until_resume(project, east, fleet, tmp_path)
+    check_reclaims_go_on_during_a_pause_and_a_dead_member_does_not_stop_it(project, east, fleet)

@@ -11,7 +11,7 @@ from slackwater.kube.api.client import ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.quantity import QuantityError, milli
 from slackwater.sandbox import Sandbox
-from tests.e2e import fault_scene
+from tests.e2e import fault_cluster
 from tests.support.proxy import Proxy, answer, cut_short, hang, reset
 
 PODS = "GET /api/v1/pods"
@@ -21,8 +21,8 @@ LATER_PAGE = r"\?.*continue="
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with Sandbox([fault_scene.cluster()]) as sandbox:
-        fault_scene.start_web(sandbox)
+    with Sandbox([fault_cluster.cluster()]) as sandbox:
+        fault_cluster.start_web(sandbox)
         yield sandbox
 
 
@@ -40,8 +40,8 @@ def plan(proxy, tmp_path, monkeypatch, capsys):
     """Returns the exit code, the pool's roles if a plan was printed, and the messages."""
     monkeypatch.chdir(tmp_path)
     (stack := tmp_path / "stacks" / "test").mkdir(parents=True)
-    (stack / "fleet.yaml").write_text(json.dumps(fault_scene.FILES["fleet.yaml"]))
-    (stack / "east.yaml").write_text(json.dumps({"kind": "List", "items": fault_scene.FILES["east.yaml"]}))
+    (stack / "fleet.yaml").write_text(json.dumps(fault_cluster.FILES["fleet.yaml"]))
+    (stack / "east.yaml").write_text(json.dumps({"kind": "List", "items": fault_cluster.FILES["east.yaml"]}))
 
     def plan():
         code = main(["plan", "--format", "json"])
@@ -129,7 +129,7 @@ def test_a_hang_is_tried_again_and_then_an_error(proxy, plan, monkeypatch):
 
 def test_a_credential_that_expires_between_two_pages_is_renewed(proxy, plan, tmp_path):
     (token := tmp_path / "token").write_text(proxy.token)
-    proxy.log_in(fault_scene.credential_program(token))
+    proxy.log_in(fault_cluster.credential_program(token))
 
     def expire(exchange):
         token.write_text("second")

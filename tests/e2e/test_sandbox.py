@@ -110,11 +110,11 @@ class TestRunningClusters:
 
     def test_a_later_node_runs_pods_and_a_no_execute_taint_removes_them(self, sandbox: Sandbox, east: Client) -> None:
         east.create(NODES.path(), node("late"))
-        create_pod(east, "tenant", on="late")
-        eventually(lambda: phase(east, "tenant") == "Running")
+        create_pod(east, "guest", on="late")
+        eventually(lambda: phase(east, "guest") == "Running")
 
         east.merge_patch(NODES.path("late"), {"spec": {"taints": [{"key": "out", "effect": "NoExecute"}]}})
-        eventually(lambda: phase(east, "tenant") is None)
+        eventually(lambda: phase(east, "guest") is None)
 
     def test_annotations_hold_a_pod_until_they_are_removed(self, sandbox: Sandbox, east: Client) -> None:
         path = PODS.path("slow", namespace="default")
@@ -242,6 +242,7 @@ def test_up_gives_a_shell_in_which_pulumi_works_and_nothing_of_the_users_is_touc
     (project / "Pulumi.yaml").write_text("name: shop\nruntime: python\nstackConfigDir: stacks\n")
     (project / "__main__.py").write_text(PROGRAM)
     (project / "stacks/Pulumi.prod.yaml").write_text(REAL_SETTINGS)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or Python itself adds __pycache__ to the project
     monkeypatch.setenv("SLACKWATER_CACHE", str(cache_root()))
     for name in ("HOME", "PULUMI_HOME", "KUBECONFIG", "PULUMI_CONFIG_PASSPHRASE_FILE", "PULUMI_STACK"):
         monkeypatch.setenv(name, str(users / name))

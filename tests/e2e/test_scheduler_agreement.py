@@ -158,7 +158,7 @@ def prepare(client):
 
 
 def probe_cluster(client, seed):
-    """Each probe, our verdict, and whether the scheduler bound it. One that is bound stays, as a tenant."""
+    """Each probe, our verdict, and whether the scheduler bound it. One that is bound stays on its node."""
     chance = random.Random(seed)
     names = [f"s{seed}-n{number}" for number in range(chance.randint(3, 7))]
     populate(client, chance, names, seed)

@@ -12,8 +12,8 @@ FOREIGN_TAINT = {"key": "example.com/hardware", "value": "old", "effect": "Prefe
 DEPLOYMENT = "/apis/apps/v1/namespaces/default/deployments/web"
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
+@pytest.fixture
+def project(tmp_path):
     labels = {"pool": "general", "example.com/rack": "r1"}
     nodes = [node(f"n{number}", labels=labels, taints=[FOREIGN_TAINT]) for number in range(6)]
     files = {
@@ -21,7 +21,7 @@ def project(tmp_path_factory):
         "pools.yaml": pool_manifest(online="10%", offline="25%"),
     }
     with Sandbox([Cluster("east", nodes=nodes)]) as sandbox:
-        yield Project(tmp_path_factory.mktemp("walk"), sandbox, files)
+        yield Project(tmp_path, sandbox, files)
 
 
 def run_online_pods(project, replicas):
@@ -54,7 +54,7 @@ def assert_foreign_marks_survive(client):
         assert "example.com/hardware=old:PreferNoSchedule" in map(str, each.spec.taints)
 
 
-def test_the_pool_follows_demand_up_and_down_in_one_run_a_step(project):
+def check_the_pool_follows_demand_up_and_down_in_one_run_a_step(project):
     east = project.sandbox.client("east")
 
     assert counts_after_up(project) == (2, 4)
@@ -67,7 +67,7 @@ def test_the_pool_follows_demand_up_and_down_in_one_run_a_step(project):
     assert_foreign_marks_survive(east)
 
 
-def test_destroy_strands_no_pod_and_keeps_a_crd_that_others_use(project):
+def check_destroy_strands_no_pod_and_keeps_a_crd_that_others_use(project):
     east = project.sandbox.client("east")
     run_online_pods(project, 6)
     project.up()
@@ -86,7 +86,7 @@ def test_destroy_strands_no_pod_and_keeps_a_crd_that_others_use(project):
     assert len(running(east)) == 20
 
 
-def test_a_pool_that_was_there_before_is_released_and_not_deleted(project):
+def check_a_pool_that_was_there_before_is_released_and_not_deleted(project):
     east = project.sandbox.client("east")
     east.create(TIDE_POOLS.path(), pool_manifest(online=1))
 
@@ -95,3 +95,9 @@ def test_a_pool_that_was_there_before_is_released_and_not_deleted(project):
     project.destroy()
 
     assert east.get(TIDE_POOLS, "general").metadata.annotations == {}
+
+
+def test_the_walk_through_and_then_destroy(project):
+    check_the_pool_follows_demand_up_and_down_in_one_run_a_step(project)
+    check_destroy_strands_no_pod_and_keeps_a_crd_that_others_use(project)
+    check_a_pool_that_was_there_before_is_released_and_not_deleted(project)

@@ -249,7 +249,7 @@ def test_it_reclaims_while_kinds_that_a_reclaim_does_not_need_cannot_be_read(pro
         watcher.stop()
 
 
-def test_a_retreat_does_not_wait_for_a_full_run_that_is_still_reading(project, east, watch, tmp_path):
+def test_a_reclaim_only_update_does_not_wait_for_a_full_run_that_is_still_reading(project, east, watch, tmp_path):
     with Proxy(project.sandbox, "east", tmp_path) as proxy:
         watcher = watch(env={"KUBECONFIG": str(proxy.kubeconfig)})
         watcher.wait_for_a_reconcile()

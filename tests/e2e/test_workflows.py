@@ -1,4 +1,4 @@
-"""The daily workflows on a live cluster, under the roles that `init` writes. The tests run in order on one sandbox."""
+"""The daily workflows on a live cluster, under the roles that `init` writes."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def fleet(*, region="eu", **rails):
     return {"host": {"context": "east"}, "clusters": {"east": cluster}, "workloads": ["web.yaml"], "tide": tide}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def project(tmp_path_factory):
     path = tmp_path_factory.mktemp("workflows") / "project"
     assert main(["init", "--stack", "test", str(path)]) == 0
@@ -79,7 +79,6 @@ def test_a_mandatory_violation_stops_every_kind_of_run_before_any_write(project,
         project.up(check=False),
         project.pulumi("up", "--yes", "--policy-pack", "policy", check=False),
     ]
-    limits.unlink()
 
     assert all(run.returncode and "online-reserve-floor" in run.output for run in runs)
     assert "online-reserve-floor (mandatory)" in json.loads(runs[0].stdout)["preview"]["violations"][0]
@@ -88,11 +87,9 @@ def test_a_mandatory_violation_stops_every_kind_of_run_before_any_write(project,
 
 def test_a_rule_added_to_the_pack_stops_an_apply_before_any_write(project, east):
     pack, before = project.path / "policy/__main__.py", node_versions(east)
-    original = pack.read_text()
     pack.write_text(CUSTOM_RULE)
 
     run = project.slackwater("apply", "--yes", check=False)
-    pack.write_text(original)
 
     assert (run.returncode, node_versions(east)) == (1, before)
     assert run.stderr.splitlines() == [
@@ -101,7 +98,7 @@ def test_a_rule_added_to_the_pack_stops_an_apply_before_any_write(project, east)
     ]
 
 
-def test_no_environment_value_or_credential_is_written_in_the_clear(project, east, tmp_path):
+def check_no_environment_value_or_credential_is_written_in_the_clear(project, east, tmp_path):
     project.write("web.yaml", web(1, env=[{"name": "PASSWORD", "value": f"{SECRET}-old"}]))
     outputs = [project.slackwater("plan", "--format", "markdown", "--out", tmp_path / "plan.json").output]
     outputs += [project.slackwater("plan", "--format", form, "--no-preview").output for form in ("json", "html")]
@@ -118,7 +115,7 @@ def test_no_environment_value_or_credential_is_written_in_the_clear(project, eas
         assert not any(secret in text for secret in (SECRET, *project.tokens))
 
 
-def test_drift_tells_demand_from_edits_and_from_git(project, east):
+def check_drift_tells_demand_from_edits_and_from_git(project, east):
     def drift():
         run = project.slackwater("drift", "--format", "json", check=False)
         report = json.loads(run.stdout)
@@ -157,7 +154,7 @@ def test_drift_tells_demand_from_edits_and_from_git(project, east):
     assert SECRET not in str(found)
 
 
-def test_a_saved_plan_outlives_churn_but_not_a_protected_pod_or_a_changed_role(project, east):
+def check_a_saved_plan_outlives_churn_but_not_a_protected_pod_or_a_changed_role(project, east):
     project.write("fleet.yaml", fleet(minOnlineNodes=3))
     (move,) = project.plan("--out", "plan.json")["clusters"]["east"]["pools"]["general"]["moves"]
     run_pod(east, "protected", nodeName=move["node"])
@@ -180,7 +177,7 @@ def test_a_saved_plan_outlives_churn_but_not_a_protected_pod_or_a_changed_role(p
     assert f"{move['node']} is now offline" in again.stderr
 
 
-def test_a_live_plan_shows_what_pulumi_would_delete_and_a_saved_plan_deletes_nothing_else(project):
+def check_a_live_plan_shows_what_pulumi_would_delete_and_a_saved_plan_deletes_nothing_else(project):
     def state():
         return {file: file.read_bytes() for file in (project.sandbox.directory / "state").rglob("*.json*")}
 
@@ -198,7 +195,18 @@ def test_a_live_plan_shows_what_pulumi_would_delete_and_a_saved_plan_deletes_not
     project.slackwater("apply", "plan.json")
 
 
-def test_the_watcher_runs_as_its_manifests_say_and_drains(project, east, tmp_path):
+def test_plans_applies_and_drift_checks(project, east, tmp_path):
+    check_no_environment_value_or_credential_is_written_in_the_clear(project, east, tmp_path)
+    check_drift_tells_demand_from_edits_and_from_git(project, east)
+    check_a_saved_plan_outlives_churn_but_not_a_protected_pod_or_a_changed_role(project, east)
+    check_a_live_plan_shows_what_pulumi_would_delete_and_a_saved_plan_deletes_nothing_else(project)
+
+
+def check_the_watcher_runs_as_its_manifests_say_and_drains(project, east, tmp_path):
+    east.create(NODES.path(), node("new", labels={"pool": "general"}))
+    project.write("east.yaml", pool_manifest(online=1))
+    project.write("fleet.yaml", fleet(minOnlineNodes=3))
+    project.up()
     project.write("web.yaml", web(8))
     assert "Apply this plan?" in project.slackwater("apply", input="yes\n").stderr
     project.kubectl("east", "apply", "--validate=strict", "--warnings-as-errors", "-f", "deploy/watch-test.yaml")
@@ -226,7 +234,7 @@ def test_the_watcher_runs_as_its_manifests_say_and_drains(project, east, tmp_pat
     assert not any(text in watch.log for text in ("error", SECRET, *project.tokens)), watch.log
 
 
-def test_the_scripts_of_the_github_workflows_comment_check_and_hand_forks_a_snapshot(project, tmp_path):
+def check_the_scripts_of_the_github_workflows_comment_check_and_hand_forks_a_snapshot(project, tmp_path):
     def run_job(workflow, job, **variables):
         summary = tmp_path / job
         variables |= {"STACK": "test", "GITHUB_STEP_SUMMARY": str(summary)}
@@ -249,7 +257,7 @@ def test_the_scripts_of_the_github_workflows_comment_check_and_hand_forks_a_snap
     assert "Caused by this change: Workloads: 1 replica added" in run_job("preview", "snapshot", KUBECONFIG="none")
 
 
-def test_the_apply_role_can_take_over_and_undo_everything_and_the_other_can_write_nothing(project, east):
+def check_the_apply_role_can_take_over_and_undo_everything_and_the_other_can_write_nothing(project, east):
     assert "may not" not in project.slackwater("doctor", check=False).output
     project.slackwater("reclaim", "--all")
     assert nodes_of_type(east, "offline") == []
@@ -265,3 +273,9 @@ def test_the_apply_role_can_take_over_and_undo_everything_and_the_other_can_writ
     own = "\n".join(line for line in allowed if not line.startswith("selfsubject"))
     assert "nodes" in own
     assert not any(word in own for word in ("create", "patch", "update", "delete", "secrets", "[*]"))
+
+
+def test_the_watcher_the_github_workflows_and_destroy(project, east, tmp_path):
+    check_the_watcher_runs_as_its_manifests_say_and_drains(project, east, tmp_path)
+    check_the_scripts_of_the_github_workflows_comment_check_and_hand_forks_a_snapshot(project, tmp_path)
+    check_the_apply_role_can_take_over_and_undo_everything_and_the_other_can_write_nothing(project, east)

@@ -1,14 +1,13 @@
-"""Pulumi through a proxy that fails its writes. The tests share one stack, in this order."""
+"""Pulumi through a proxy that fails its writes."""
 
 import pytest
 
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.kube.api.client import read_cluster_id
-from slackwater.sandbox import Host, Sandbox
 from testkit.project import TIDE, nodes_of_type
-from tests.e2e import fault_scene
-from tests.e2e.fault_project import FaultProject
-from tests.support.proxy import WRITES, Proxy, answer, hang, lose_the_answer, reset
+from tests.e2e import fault_cluster
+from tests.e2e.fault_project import fault_project
+from tests.support.proxy import WRITES, answer, hang, lose_the_answer, reset
 
 ROLE = r"PATCH /api/v1/nodes/n\d\?"
 MID = r"PATCH /api/v1/nodes/n\d/status"
@@ -19,49 +18,14 @@ STATUS = "PATCH /apis/.*/status"
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    folder, host = tmp_path_factory.mktemp("project"), Host("east", members={"east": "east"})
-    clusters = [fault_scene.cluster(), fault_scene.cluster("other")]
-    with Sandbox(clusters, host=host) as sandbox, Proxy(sandbox, "east", folder) as proxy:
-        fault_scene.start_web(sandbox)
-        yield FaultProject(folder, sandbox, proxy)
-
-
-def test_passing_faults_do_not_keep_the_first_update_from_its_end(project):
-    proxy, token = project.proxy, project.path / "token"
-    token.write_text(proxy.token)
-    proxy.log_in(fault_scene.credential_program(token))
-
-    def expire(exchange):
-        token.write_text("second")
-        proxy.token = "second"
-        exchange.relay()
-
-    passing = [answer(429, "slow down", retry_after=1), answer(500, "etcd is slow"), reset, lose_the_answer]
-    rules = [proxy.fail(asked, fault, times=1) for asked in (ROLE, MID, WORKLOAD, STATUS) for fault in passing]
-    rules += [proxy.fail(ROLE, answer(409, "modified"), times=3), proxy.fail(ROLE, expire, times=1)]
-    rules += [proxy.fail(EVICTION, fault, times=1) for fault in passing[:2]]
-
-    project.up()
-
-    assert [rule for rule in rules if not rule.hits] == []
-    project.assert_converged()
-
-
-def test_an_update_with_nothing_to_do_writes_nothing_and_asks_for_no_single_node(project):
-    # The workload's pods have started since, which changes the member's free resources.
-    project.up()
-    project.proxy.mend()
-
-    project.up()
-
-    assert project.proxy.seen(WRITES) == []
-    assert project.proxy.seen("GET /api/v1/nodes") == ["GET /api/v1/nodes?limit=1000"]
-    assert project.proxy.seen(".*nodeName") == []
+    """Applied once. Each test that shares it begins by starting over."""
+    with fault_project(tmp_path_factory.mktemp("project")) as project:
+        project.up()
+        yield project
 
 
 def test_lasting_faults_are_named_and_leave_no_node_lent_or_fenced(project):
-    project.start_over()
-    project.declare(online=3)
+    project.make_every_write_due()
     project.proxy.fail(EVICTION, answer(403, "evictions are forbidden"))
     project.proxy.fail(MID, answer(500, "etcd is full"))
     project.proxy.fail(WORKLOAD, answer(409, "always modified"))
@@ -75,8 +39,7 @@ def test_lasting_faults_are_named_and_leave_no_node_lent_or_fenced(project):
 
 
 def test_a_write_that_hangs_is_tried_again_and_then_an_error(project):
-    project.start_over()
-    project.declare(online=3)
+    project.make_every_write_due()
     once = project.proxy.fail(ROLE, hang, times=1)
     project.proxy.fail(MID, hang)
 
@@ -98,7 +61,7 @@ def test_a_pools_crd_that_goes_after_the_plan_is_named_and_the_next_update_conve
     assert result.returncode
     assert 'TideNodePool::east/general" failed: no such resource' in result.output
     assert len(project.lent()) == 1
-    project.proxy.mend()
+    project.proxy.reset()
     project.up()
     project.assert_converged()
 
@@ -141,9 +104,42 @@ def test_two_applies_at_once_corrupt_nothing(project):
     project.assert_converged()
 
 
-def test_a_different_cluster_is_refused_before_any_write_until_it_is_accepted(project):
+def check_passing_faults_do_not_keep_the_first_update_from_its_end(project):
+    proxy, token = project.proxy, project.path / "token"
+    token.write_text(proxy.token)
+    proxy.log_in(fault_cluster.credential_program(token))
+
+    def expire(exchange):
+        token.write_text("second")
+        proxy.token = "second"
+        exchange.relay()
+
+    passing = [answer(429, "slow down", retry_after=1), answer(500, "etcd is slow"), reset, lose_the_answer]
+    rules = [proxy.fail(asked, fault, times=1) for asked in (ROLE, MID, WORKLOAD, STATUS) for fault in passing]
+    rules += [proxy.fail(ROLE, answer(409, "modified"), times=3), proxy.fail(ROLE, expire, times=1)]
+    rules += [proxy.fail(EVICTION, fault, times=1) for fault in passing[:2]]
+
+    project.up()
+
+    assert [rule for rule in rules if not rule.hits] == []
+    project.assert_converged()
+
+
+def check_an_update_with_nothing_to_do_writes_nothing_and_asks_for_no_single_node(project):
+    # The workload's pods have started since, which changes the member's free resources.
+    project.up()
+    project.proxy.reset()
+
+    project.up()
+
+    assert project.proxy.seen(WRITES) == []
+    assert project.proxy.seen("GET /api/v1/nodes") == ["GET /api/v1/nodes?limit=1000"]
+    assert project.proxy.seen(".*nodeName") == []
+
+
+def check_a_different_cluster_is_refused_before_any_write_until_it_is_accepted(project):
     first, second = (read_cluster_id(project.sandbox.client(context)) for context in ("east", "other"))
-    project.proxy.mend()
+    project.proxy.reset()
     project.proxy.lead_to("other")
 
     refusals = [project.up(check=False), project.destroy(check=False), project.slackwater("apply", "-y", check=False)]
@@ -159,3 +155,10 @@ def test_a_different_cluster_is_refused_before_any_write_until_it_is_accepted(pr
     project.destroy()
     assert not nodes_of_type(project.sandbox.client("other"), "offline")
     assert nodes_of_type(project.client, "offline")
+
+
+def test_a_first_update_a_second_and_then_a_different_cluster(tmp_path):
+    with fault_project(tmp_path, "other") as project:
+        check_passing_faults_do_not_keep_the_first_update_from_its_end(project)
+        check_an_update_with_nothing_to_do_writes_nothing_and_asks_for_no_single_node(project)
+        check_a_different_cluster_is_refused_before_any_write_until_it_is_accepted(project)

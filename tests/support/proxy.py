@@ -67,7 +67,8 @@ class Proxy(ThreadingHTTPServer):
         self.rules.append(Rule(request, fault, times, after))
         return self.rules[-1]
 
-    def mend(self):
+    def reset(self):
+        """Stop failing requests, and forget those seen so far."""
         self.rules, self.requests = [], []
 
     def seen(self, request):
