@@ -1,10 +1,13 @@
 import json
+from datetime import datetime
 
 import pytest
 
 from slackwater.mid.marks import MidValues
 from slackwater.report.explain.mid import explain_mid
 from tests.mid.builders import GI, NOW, cluster, metric, node, plan, pod, state
+from tests.support.offline import colocation
+from tests.support.upstream import vectors
 
 CLASS, QOS = "koordinator.sh/priority-class", "koordinator.sh/qosClass"
 RESERVATION = "node.koordinator.sh/reservation"
@@ -51,8 +54,8 @@ def test_the_offer_is_the_least_of_reclaimable_unused_and_the_cap(reported, sett
     ],
 )
 def test_only_high_priority_pods_take_from_the_unallocated_share(fields, counts):
-    tenant = pod(**{"requests": {"cpu": "2"}} | fields)
-    assert unallocated_cpu(node(), metric(cpu="0"), tenant) == (98000 if counts else 100000)
+    running = pod(**{"requests": {"cpu": "2"}} | fields)
+    assert unallocated_cpu(node(), metric(cpu="0"), running) == (98000 if counts else 100000)
 
 
 def test_a_cpu_set_replaces_the_reserved_cpu_figure():
@@ -84,3 +87,18 @@ def test_the_explanation_says_why_a_node_offers_nothing():
     assert "No Mid is offered, as it has no NodeMetric." in explain_mid(
         cluster(), state(node()), "n1", stack="prod", now=NOW
     )
+
+
+def test_every_case_that_koordinator_computed_comes_out_within_one_unit(offline):
+    offline.write("stacks/prod/fleet.yaml", {"clusters": {"east": {"manifests": ["mid.yaml"]}}})
+    for case in vectors("mid"):
+        objects = list(filter(None, [case["node"], case["nodeMetric"], *case["pods"]]))
+        offline.write("stacks/prod/mid.yaml", colocation({"enable": False} | case["config"]))
+        offline.write("snapshot/east.json", {"apiVersion": "v1", "kind": "List", "items": objects})
+
+        result = offline.on_snapshot("plan", "--format", "json", now=datetime.fromisoformat(case["now"]))
+
+        assert result.code == 0, result.err
+        got = result.json["clusters"]["east"]["mid"]["n1"]
+        assert (got is None) == (case["want"] is None), case["name"]
+        assert {got[key] - case["want"][key] for key in got or ()} <= {0, 1}, case["name"]

@@ -1,6 +1,8 @@
-"""Checks objects against the upstream projects' own CRDs, where a copy lies beside the checkout."""
+"""The upstream projects' own answers, and their CRDs where a copy lies beside the checkout."""
 
 import functools
+import json
+import lzma
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,14 @@ from ruamel.yaml import YAML
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 needs_shared = pytest.mark.skipif(not (SHARED / "upstream-crds").is_dir(), reason="the reference data is absent")
+
+
+def vectors(name: str) -> list[dict[str, Any]]:
+    """The cases of a file in tests/vectors."""
+    with lzma.open(Path(__file__).parents[1] / "vectors" / f"{name}.jsonl.xz") as lines:
+        cases = [json.loads(line) for line in lines]
+    assert cases
+    return cases
 
 
 @functools.cache

@@ -2,9 +2,11 @@ import pytest
 
 from slackwater.federation.katalyst import RECLAIMED_CPU
 from slackwater.federation.placement.weights import GPU, weigh
-from testkit.manifests import placed
+from slackwater.federation.plugins import KATALYST
+from testkit.manifests import cnr, placed, workload
 from testkit.objects import pod
 from tests.federation.world import World, nodes
+from tests.support.upstream import vectors
 
 
 @pytest.mark.parametrize(
@@ -56,3 +58,31 @@ def test_figures_are_whole_units_rounded_up_and_never_negative():
     north = [*nodes(cpu=2), pod("api-1", None, side=None, cpu=9)]
     plan = World(east=east, north=north, west=nodes(cpu=2)).declare().web()
     assert plan.reasoning.figures == {"east": (1, 2), "north": (0, 2), "west": (2, 2)}
+
+
+def member_with(resource, allocatable, available):
+    """One node, and one pod that leaves `available` of it."""
+    size, left = (int(figure.removesuffix("m")) for figure in (allocatable, available))
+    used = f"{size - left}m" if allocatable.endswith("m") else str(size - left)
+    busy = pod("other-1", "n0", side=None, cpu=0, requests={resource: used})
+    if resource == RECLAIMED_CPU:
+        return [*nodes(), cnr("n0", {resource: allocatable}), busy]
+    return [*nodes(resources={resource: allocatable}), busy]
+
+
+def test_every_fleet_that_kubeadmiral_weighed_gets_its_weights(offline):
+    for case in vectors("weights"):
+        resource = case["resource"]
+        clusters = {name: {"resourcePlugins": [KATALYST]} for name in reversed(case["members"])}
+        offline.write("stacks/prod/fleet.yaml", {"clusters": clusters, "workloads": ["shop.yaml"]})
+        offline.write("stacks/prod/shop.yaml", {"kind": "List", "items": workload(requests={resource: "1"})})
+        for name, figures in case["members"].items():
+            objects = member_with(resource, **figures)
+            offline.write(f"snapshot/{name}.json", {"apiVersion": "v1", "kind": "List", "items": objects})
+
+        result = offline.on_snapshot("plan", "--format", "json")
+
+        assert result.code == 0, result.err
+        got = result.json["workloads"]["shop/web"]
+        assert (got["splitBy"], sum(got["replicas"].values())) == (resource, 10), case["name"]
+        assert got["weights"] in case["wantOneOf"], case["name"]
