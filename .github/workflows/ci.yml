@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 75
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
@@ -29,4 +29,5 @@ jobs:
         with:
           path: ~/.cache/slackwater
           key: toolchain-${{ hashFiles('src/slackwater/toolchain/pins.py', 'src/slackwater/toolchain/*/go.sum') }}
+      # The runner's image has Chrome and chromedriver. The script fetches promtool.
       - run: .ci/run

@@ -1,7 +1,6 @@
 """The page in a real browser."""
 
 import os
-import shutil
 
 import pytest
 from selenium import webdriver
@@ -10,6 +9,7 @@ from selenium.webdriver.common.keys import Keys
 
 from testkit.objects import node, pod
 from tests.support.offline import node_metric, web
+from tests.support.programs import require_program
 
 HOSTILE = """</script><img src=x onerror="document.title='hit'">"""
 QUIET = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
@@ -17,9 +17,7 @@ QUIET = "headless disable-gpu disable-quic no-first-run disable-background-netwo
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if not (program and (driver := shutil.which("chromedriver"))):
-        pytest.skip("needs Chromium and chromedriver on PATH")
+    program, driver = require_program("chromium", "google-chrome"), require_program("chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = program
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})

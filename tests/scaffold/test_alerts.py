@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from slackwater.watch import metrics  # noqa: F401 (registers them)
+from tests.support.programs import require_program
 
 HEALTHY = {
     "slackwater_leader": "1x40",
@@ -38,8 +38,7 @@ def repository(offline):
 
 
 def assert_firing(alerts, copies, *, at="35m"):
-    if not shutil.which("promtool"):
-        pytest.skip("needs Prometheus' promtool on PATH")
+    promtool = require_program("promtool")
     series = [
         {"series": f'{name}{{stack="{copy[:-2]}",instance="{copy}"}}', "values": values}
         for copy, own in copies.items()
@@ -49,7 +48,7 @@ def assert_firing(alerts, copies, *, at="35m"):
     query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": at, "exp_samples": expected}
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [query]}
     Path("test.yaml").write_text(json.dumps({"rule_files": ["deploy/alerts.yaml"], "tests": [test]}))
-    result = subprocess.run(["promtool", "test", "rules", "test.yaml"], capture_output=True, text=True)
+    result = subprocess.run([promtool, "test", "rules", "test.yaml"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
