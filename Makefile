@@ -1,14 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# More than there are cores, since the end-to-end tests spend much of their time waiting.
+WORKERS ?= 6
 
-.PHONY: demo test lint tools bench test-current-engine lock
+# Without cached bytecode, each of the tests' Python processes compiles its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-fast lint tools bench test-current-engine lock
 
 demo: tools
 	@$(BIN)/slackwater demo
 
 test: lint tools
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(WORKERS)
+
+test-fast: lint
+	$(BIN)/pytest -n auto -m "not e2e"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -26,7 +34,7 @@ bench: tools
 
 # Needs Go. A pulumi on PATH is used in place of the pinned one.
 test-current-engine: tools
-	engine="$$($(BIN)/python -m slackwater.toolchain --current-engine)" && PATH="$$engine:$$PATH" $(BIN)/pytest -m e2e
+	engine="$$($(BIN)/python -m slackwater.toolchain --current-engine)" && PATH="$$engine:$$PATH" $(BIN)/pytest -n $(WORKERS) -m e2e
 
 # Needs uv.
 UV ?= uv

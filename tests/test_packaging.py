@@ -1,4 +1,4 @@
-"""What pyproject.toml declares, against what the source imports."""
+"""What each part of the checkout imports, against what it may import and what pyproject.toml declares."""
 
 import ast
 import sys
@@ -6,6 +6,7 @@ import tomllib
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -13,8 +14,8 @@ CHECKOUT = Path(__file__).parents[1]
 REQUIRED = list(map(Requirement, tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]))
 
 
-def imported():
-    for file in (file for folder in ("src", "components") for file in (CHECKOUT / folder).rglob("*.py")):
+def imported(*folders):
+    for file in (file for folder in folders for file in (CHECKOUT / folder).rglob("*.py")):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 modules = [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
@@ -23,10 +24,18 @@ def imported():
 
 def test_each_imported_package_is_declared_once():
     declared, providers = [canonicalize_name(each.name) for each in REQUIRED], packages_distributions()
-    foreign = set(imported()) - sys.stdlib_module_names - {"slackwater", "pulumi_slackwater"}
+    foreign = set(imported("src", "components")) - sys.stdlib_module_names - {"slackwater", "pulumi_slackwater"}
 
     assert len(declared) == len(set(declared))
     assert {name for name in foreign if set(declared).isdisjoint(map(canonicalize_name, providers[name]))} == set()
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [("tests", {"benchmarks"}), ("benchmarks", {"tests"}), ("testkit", {"tests", "benchmarks"})],
+)
+def test_tests_and_benchmarks_share_code_only_through_testkit(folder, forbidden):
+    assert forbidden & set(imported(folder)) == set()
 
 
 def test_no_dependency_is_pinned_to_one_version():
