@@ -109,10 +109,10 @@ def nodes_of_type(client, node_type):
     return [node.name for node in client.list(NODES, label_selector=f"{TIDE}node-type={node_type}")]
 
 
-def eventually(condition, *, seconds=60):
+def eventually(condition, *, seconds=60, every=0.1):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
+        time.sleep(every)
     return value

@@ -19,7 +19,10 @@ os.environ.update(GOGC="400", GOMAXPROCS="1", OPENBLAS_NUM_THREADS="1")
 
 END_TO_END = Path(__file__).parent / "e2e"
 # These start first, so that no worker is left alone with a long module at the end.
-SLOWEST_FIRST = ["watch", "write_faults", "ordinary_pods", "installed", "workflows", "ordinary_day", "lasting"]
+SLOWEST_FIRST = [
+    *("watch", "write_faults", "ordinary_pods", "installed", "workflows", "ordinary_day", "mistakes", "lasting"),
+    *("drain", "federation_workloads", "example_stack", "operator", "kills"),
+]
 # A worker takes this many tests of a module at a time. Fewer balance the load better, but start more sandboxes.
 END_TO_END_BATCH = 9
 

@@ -255,7 +255,7 @@ class TestAReclaim:
             project.up()
             return east.running("model")
 
-        eventually(is_served, seconds=150)
+        eventually(is_served, seconds=150, every=8)  # each trial reclaim waits 30 s
 
         assert [pod.spec.node_name for pod in east.running("model")] == ["n2"]
         assert east.lent() == ["n1"]
