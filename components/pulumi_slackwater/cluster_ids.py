@@ -4,29 +4,14 @@ Every resource of ours records the IDs of all the stack's clusters, since `pulum
 the provider one resource at a time.
 """
 
-import os
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import NamedTuple, Self
 
+from slackwater.engine.identity import ACCEPT, Pin, accepted_ids
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import ClusterError, client_for, read_cluster_id
 from slackwater.snapshot import CONCURRENT_READS
-
-ACCEPT = "SLACKWATER_ACCEPT_CLUSTERS"
-
-
-class Pin(NamedTuple):
-    cluster_id: str
-    context: str
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        return cls(*text.split(" at ", 1))
-
-    def __str__(self) -> str:
-        return f"{self.cluster_id} at {self.context}"
 
 
 def next_pins(
@@ -73,7 +58,7 @@ def check_pins(recorded: Mapping[str, str]) -> None:
 
 
 def _refuse_changed_ids(found: Mapping[str, Pin], known: Mapping[str, Collection[Pin]]) -> None:
-    accepted = os.environ.get(ACCEPT, "").replace(",", " ").split()
+    accepted = accepted_ids()
     changed = {
         name: pin
         for name, pin in sorted(found.items())

@@ -13,7 +13,7 @@ from pulumi_slackwater.mid_allocatable import MID_ALLOCATABLE, MidAllocatable
 from pulumi_slackwater.node_pool import NODE_POOL, NodePool
 from pulumi_slackwater.resources import keep_observed
 from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors, plan_afresh
-from pulumi_slackwater.state import aliases_of, applied_before, renamed_clusters
+from pulumi_slackwater.state import aliases_of, applied_before
 from slackwater.declaration.model import Declaration, Part
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.handoff import Handoff, offered
@@ -50,11 +50,6 @@ class Fleet(pulumi.ComponentResource):
         handoff = offered()
         declaration, planned = handoff or _plan_afresh(Path(project), stack or pulumi.get_stack())
         pin_clusters(declaration, planned)
-        # A reclaim-only plan that is handed over runs under `--target`, where Pulumi keeps unregistered resources.
-        is_targeted = handoff is not None and planned.is_reclaim_only
-        if is_targeted and (renamed := renamed_clusters()):
-            # Under `--target`, the engine loses the parent of a resource that has an alias.
-            raise pulumi.RunError(f"{renamed[0]} has a new key in fleet.yaml, which only a whole update can record")
         written = planned.written
         if not planned.is_reclaim_only:
             self._check_for_namesake(written)
@@ -68,8 +63,7 @@ class Fleet(pulumi.ComponentResource):
         self._add_mid(to_write, written)
         self._add_members(to_write, planned)
         self._add_workloads(to_write, planned)
-        kept = tuple(Part) if planned.forbidden else planned.observed
-        for part in () if is_targeted else kept:
+        for part in tuple(Part) if planned.forbidden else planned.observed:
             keep_observed(part, parent=self)
         self.register_outputs({})
 

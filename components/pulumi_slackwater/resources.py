@@ -72,11 +72,7 @@ def goal_inputs(
 def keep(
     resource_type: ResourceType, name: str, *, parent: pulumi.Resource, depends_on: Iterable[pulumi.Resource] = ()
 ) -> list[Reconciled]:
-    """Keep a resource unchanged, if the state has it. Pulumi would delete one that is not registered.
-
-    `depends_on` must be as it was. Under `--target`, a resource that is registered before its dependency in the state
-    makes the engine register that dependency twice, and write a state that it cannot read.
-    """
+    """Keep a resource unchanged, if the state has it. Pulumi would delete one that is not registered."""
     if not in_state(resource_type, name):
         return []
     return [Reconciled(resource_type, name, {KEEP: True}, parent=parent, depends_on=depends_on)]
@@ -88,8 +84,8 @@ def keep_observed(part: Part, *, parent: pulumi.Resource) -> None:
     parents: dict[str, pulumi.ComponentResource] = {}
     for resource_type in resource_types:
         for name in (each for each in outputs_of(resource_type) if (resource_type, each) not in registered):
-            # A pool or Mid keeps its own parent, which a reclaim-only update needs. The others can share one, since a
-            # URN holds the parent's type and not its name.
+            # A pool or Mid keeps its own parent, as that is in the state. The others can share one, since a URN
+            # holds the parent's type and not its name.
             key = name if part in (Part.TIDE, Part.MID) else "_observed"
             if key not in parents:
                 options = pulumi.ResourceOptions(parent=parent)

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import pulumi
 from msgspec.structs import replace
 
-from pulumi_slackwater.cluster_ids import Pin, next_pins, renamed
+from pulumi_slackwater.cluster_ids import next_pins, renamed
 from pulumi_slackwater.protocol import CLUSTERS, ResourceType
 from pulumi_slackwater.state import former_names, outputs_of
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.policy_settings import read_policy_settings
 from slackwater.declaration.workloads import Workload
+from slackwater.engine.identity import Pin
 from slackwater.errors import SlackwaterError
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.plan.planner import plan

@@ -35,16 +35,6 @@ def aliases_of(resource_type: str, name: str) -> list[pulumi.Alias]:
     return [pulumi.Alias(name=former)] if former not in (None, name) else []
 
 
-def renamed_clusters() -> list[str]:
-    """Return the clusters whose roles or Mid the state still has under a former key."""
-    known = {
-        name.partition("/")[0]
-        for kind in (ResourceType.NODE_ROLES, ResourceType.MID_RESOURCES)
-        for name in outputs_of(kind)
-    }
-    return [name for name, former in former_names.items() if former in known]
-
-
 def outputs_of(resource_type: str) -> Mapping[str, dict[str, Any]]:
     """Return the outputs of each resource of this type, in order of name."""
     return _recorded().get(resource_type, {})

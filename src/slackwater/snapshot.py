@@ -1,7 +1,7 @@
 """Reads a stack's snapshot, from its clusters or from a folder, and saves one."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -11,8 +11,8 @@ from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.federation.members.member import member_kinds
 from slackwater.federation.model.kinds import HOST_KINDS
-from slackwater.kube.api.client import Client
-from slackwater.kube.api.read import Reader, read_cluster
+from slackwater.kube.api.client import Client, ClientFactory
+from slackwater.kube.api.read import Reader, read_cluster, read_state
 from slackwater.kube.files import load_state, save_state
 from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
@@ -24,22 +24,16 @@ _HOST_FILE = "_host.json"
 CONCURRENT_READS = 64
 
 
-def read_live(
-    declaration: Declaration,
-    *,
-    kinds: Sequence[Kind[Any]] = (),
-    readers: Mapping[str, Reader] = {},
-    ask_health: bool = True,
-) -> Snapshot:
+def read_live(declaration: Declaration, *, reader: Reader = read_state, clients: ClientFactory = Client) -> Snapshot:
     """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
-    read = partial(read_cluster, health_timeout=declaration.health_timeout, ask_health=ask_health)
+    read = partial(read_cluster, health_timeout=declaration.health_timeout, reader=reader, clients=clients)
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
         host_read = threads.submit(read, host, HOST_KINDS) if host else None
-        reads = {}
-        for cluster in declaration.clusters:
-            wanted, reader = kinds or kinds_to_read(declaration, cluster), readers.get(cluster.name, Client.list)
-            reads[cluster.name] = threads.submit(read, cluster.context, wanted, reader=reader)
+        reads = {
+            each.name: threads.submit(read, each.context, kinds_to_read(declaration, each))
+            for each in declaration.clusters
+        }
     clusters = {name: future.result() for name, future in reads.items()}
     snapshot = Snapshot(clusters=clusters, host=if_healthy(host_read.result()) if host_read else None)
     if not snapshot.reachable:

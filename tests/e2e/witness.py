@@ -16,7 +16,7 @@ from testkit.project import eventually
 class Witness:
     def __init__(self, client):
         self._client, self._budgets = client, client.list(BUDGETS)
-        pods, version = client.versioned_list(PODS)
+        pods, version = client.versioned_list(PODS, lambda pod: pod)
         self._pods = {pod.metadata.uid: pod for pod in pods}
         # A pod that leaves its ReplicaSet for a surge still serves its Deployment.
         self._workloads = {uid: workload_of(pod).key for uid, pod in self._pods.items()}

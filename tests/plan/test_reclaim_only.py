@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from slackwater.declaration.project import load_declaration
-from slackwater.plan.reclaim_only import plan_reclaim_only, reclaim_lines, was_applied_to
+from slackwater.plan.reclaim_only import marked_stacks, plan_reclaim_only, reclaim_lines
 from slackwater.snapshot import load_snapshot
 from slackwater.tide.model.marks import FENCE_TAINT
 from testkit.objects import LENT_TAINT, NOW, node, pod, state_of
@@ -131,4 +131,4 @@ def test_an_observed_pool_is_reclaimed_in_only_where_the_stack_has_lent(offline,
     ],
 )
 def test_only_the_stacks_own_marks_show_that_it_was_applied_to_a_cluster(item, expected):
-    assert was_applied_to(state_of([item]), stack="prod") is expected
+    assert ("prod" in marked_stacks(state_of([item]))) is expected

@@ -15,14 +15,16 @@ import msgspec
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.pods import PODS
+from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.tide.planner import TIDE_KINDS
 
-_KINDS = {kind.name: kind for kind in TIDE_KINDS}
+_KINDS = {kind.name: kind for kind in (*TIDE_KINDS, NODE_METRICS)}
 _PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/([^/]+))?")
 
 
 class FakeCluster(Client):
     credential_expiry = None
+    server = "https://east.example"
 
     def __init__(self, items=(), *, context="east"):
         self.context = context
@@ -33,6 +35,7 @@ class FakeCluster(Client):
         self.before_request = lambda method, path, query: None
         """May raise `ClusterError`, or change an object to cause a conflict."""
         self.on_evicted = lambda pod: None
+        self.on_change = lambda: None
         self._objects, self._versions, self._lock = {}, count(1), threading.RLock()
         self.add(*items)
 
@@ -41,11 +44,13 @@ class FakeCluster(Client):
         for item in items:
             metadata = item["metadata"]
             self._store((_KINDS[item["kind"]].plural, metadata.get("namespace", ""), metadata["name"]), item)
+        self.on_change()
 
     def edit(self, kind, name, patch, *, namespace=""):
         """Merge-patch an object as someone else would. It does not count among the `writes`."""
         key = (kind.plural, namespace, name)
         self._store(key, _merged(self._objects[key], patch))
+        self.on_change()
 
     def all(self, plural):
         """The objects of one kind, as JSON."""
@@ -55,12 +60,15 @@ class FakeCluster(Client):
         query, body = query or {}, json.loads(msgspec.json.encode(body))
         if self.is_down:
             raise ClusterError(self.context, f"no answer to {method} {path}")
+        if path == "/healthz":
+            return b"ok"
+        self.before_request(method, path, query)
         with self._lock:
-            self.before_request(method, path, query)
-            answer = self._serve(method, path, query, body)
-            if method != "GET" and "dryRun" not in query:
-                self.writes.append((method, path))
-            return msgspec.json.encode(answer)
+            answer = msgspec.json.encode(self._serve(method, path, query, body))
+        if method != "GET" and "dryRun" not in query:
+            self.writes.append((method, path))
+            self.on_change()
+        return answer
 
     def _serve(self, method, path, query, body):
         namespace, plural, name, subresource = _PATH.fullmatch(path).groups("")

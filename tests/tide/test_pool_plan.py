@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from slackwater.declaration.pools import TIDE
 from slackwater.report.messages import describe_refusal
 from slackwater.tide.model.ownership import FINALIZER
-from slackwater.tide.planner import plan_reclaims, plan_tide
+from slackwater.tide.planner import plan_tide
+from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import NOW, node, pod
 from testkit.tide import applied, moves, plan, plan_all, pool
 

@@ -11,7 +11,7 @@ import pytest
 
 from slackwater.kube.pods import SAFE_TO_EVICT
 from slackwater.tide.model.roles import POOL_LABEL
-from slackwater.tide.planner import plan_reclaims
+from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import KEYS, node, pod
 from testkit.tide import STACK, applied, held, plan, plan_all, pool
 from tests.support.offline import marked

@@ -1,23 +1,24 @@
-"""The watcher on a fake clock, cluster and Pulumi engine. No thread is started: each test calls the loops' bodies."""
+"""The watcher on a fake clock, cluster and Pulumi engine. No thread is started: the tests dispatch its queue."""
 
 import pytest
 from prometheus_client import REGISTRY
 
 from slackwater.engine.runner import LockedError, StoppedError, UpdateError
 from slackwater.errors import SlackwaterError
-from slackwater.kube.api.read import read_state
+from slackwater.kube.api.client import ClusterError
+from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import NODES
-from slackwater.kube.state import Snapshot
+from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.report.preview import PackViolation, Preview
-from slackwater.snapshot import kinds_to_read
 from slackwater.watch.controller import Watcher, back_off
 from slackwater.watch.dependencies import Dependencies
-from slackwater.watch.reclaimer import PATIENCE
+from slackwater.watch.reclaimer import STANDBY_PATIENCE
 from slackwater.watch.source import Source
-from testkit.objects import node, pod
+from testkit.objects import NOW, node, pod
+from tests.support.fake_cache import FakeCache
 from tests.support.fake_clock import FakeClock
 from tests.support.fake_cluster import FakeCluster
-from tests.support.offline import marked
+from tests.support.offline import marked, node_metric
 
 PERIOD = 60
 
@@ -27,72 +28,73 @@ class FakeEngine:
 
     def __init__(self):
         self.runs, self.error, self.violations = [], None, ()
+        self.cluster_id = "c1a5b0de"
+        """In the state, which cannot be read if this is `None`."""
         self.during_update = lambda: None
 
     def create(self, project, organization="", should_stop=None):
-        self._should_stop = should_stop
+        self._should_stop = should_stop or getattr(self, "_should_stop", None)
         return self
 
     def preview(self, handoff):
         return Preview(violations=self.violations)
 
-    def update(self, handoff):
+    def update(self, handoff, environment):
+        self.runs.append("full")
         self.during_update()
-        self._run("full")
-
-    def reclaim_only(self, handoff):
-        self._run("reclaim-only")
-
-    def _run(self, kind):
-        if self._should_stop():
-            self.runs.append(f"{kind}, cancelled")
-            raise StoppedError("the run was cancelled")
-        self.runs.append(kind)
         if self.error:
             raise self.error
 
+    def export_state(self, stack):
+        if self.cluster_id is None:
+            raise SlackwaterError("the backend is down")
+        return {"deployment": {"resources": [{"outputs": {"clusterIds": {"east": f"{self.cluster_id} at east"}}}]}}
+
+    def prune_history(self, stack):
+        pass
+
 
 class Harness:
-    """A leader that watches the cluster east, where n1 is online and full and n2 is lent."""
+    """A leader that watches the cluster east, where n1 is online and full, and n2 and n3 are lent."""
 
     def __init__(self, project):
         self.clock, self.engine = FakeClock(), FakeEngine()
-        self.cluster = FakeCluster([marked(node("n1", "online")), marked(node("n2", "offline"))])
-        self.cluster.add(pod("web-1", "n1", cpu=8))
+        nodes = [marked(node("n1", "online")), marked(node("n2", "offline")), marked(node("n3", "offline"))]
+        namespace = {"kind": "Namespace", "metadata": {"name": "kube-system", "uid": "c1a5b0de-0000"}}
+        self.cluster = FakeCluster([*nodes, namespace, pod("web-1", "n1", cpu=8)])
+        self.cache = FakeCache(self.cluster, self.clock)
         deps = Dependencies(
             clock=self.clock,
             shared_client=lambda _: self.cluster,
             new_client=lambda _: self.cluster,
-            read_live=self._read_live,
+            cache=lambda _: self.cache,
             engine=self.engine.create,
-            start_thread=lambda _: None,
+            start_thread=lambda task: task(),
         )
         source = Source(project, stack="prod", ref=None, overrides={}, scratch=project / "scratch")
-        self.watcher = Watcher(source, period=PERIOD, deps=deps)
+        self.watcher, self._has_started = Watcher(source, period=PERIOD, deps=deps), False
 
-    def step(self, *, after=0):
-        """Renew the Lease and run the main loop once. Return the seconds that it would then wait."""
-        self.clock.advance(after)
-        self.watcher.hold_round()
-        return self.watcher.step()
+    def run(self, seconds=0):
+        """Run every task that is due now, and in so many seconds."""
+        if not self._has_started:
+            self._has_started = True
+            self.watcher.start()
+        end = self.clock.elapsed + seconds
+        while True:
+            self.watcher.hold_round()
+            self.watcher.queue.dispatch(lambda task: task())
+            pause = self.watcher.queue.dispatch(lambda task: task())
+            if self.clock.elapsed >= end:
+                return
+            self.clock.advance(min(pause, 5, end - self.clock.elapsed))
 
-    def check(self, *, after=0):
-        """Run the reclaimer's loop once."""
-        self.clock.advance(after)
-        self.watcher.hold_round()
-        self.watcher.reclaimers["east", "east"].check()
-
-    def add_demand(self):
-        self.cluster.add(pod("web-2", cpu=8))
-        self.check(after=1)
+    def add_demand(self, name="web-2"):
+        self.cluster.add(pod(name, cpu=8))
+        self.run()
 
     @property
     def lent(self):
         return [each.name for each in self.cluster.list(NODES) if each.spec.taints]
-
-    def _read_live(self, declaration, *, kinds=(), **_):
-        (east,) = declaration.clusters
-        return Snapshot(clusters={"east": read_state(self.cluster, kinds or kinds_to_read(declaration, east))})
 
 
 @pytest.fixture
@@ -104,41 +106,137 @@ def start(offline):
 def watch(start):
     """After its first full run."""
     watch = start()
-    assert (watch.step(), watch.engine.runs) == (PERIOD, ["full"])
+    watch.run()
+    assert watch.engine.runs == ["full"]
     watch.engine.runs.clear()
     return watch
 
 
-def test_a_due_reclaim_goes_before_a_full_run(watch):
-    watch.clock.advance(PERIOD)
+def test_a_waiting_pod_gets_one_node_at_once_and_the_next_full_run_records_it(watch):
+    watch.cluster.add(pod("batch-1", "n2", side="offline"), pod("batch-2", "n3", side="offline", priority=5))
+
     watch.add_demand()
 
-    watch.step()
-    watch.step()
+    assert (watch.lent, watch.engine.runs) == (["n3"], [])
+    assert [each["metadata"]["name"] for each in watch.cluster.all("pods")] == ["batch-2", "web-1", "web-2"]
+    watch.run(PERIOD)
+    assert (watch.lent, watch.engine.runs) == (["n3"], ["full"])
 
-    assert watch.engine.runs == ["reclaim-only", "full"]
+
+def test_a_reclaim_does_not_wait_for_a_full_run(start):
+    watch, lent_meanwhile = start(), []
+    watch.engine.error = UpdateError("it failed, so it runs again in five seconds")
+    watch.run()
+
+    def during_update():
+        watch.add_demand()
+        lent_meanwhile.extend(watch.lent)
+
+    watch.engine.error, watch.engine.during_update = None, during_update
+    watch.run(5)
+
+    assert lent_meanwhile == ["n3"]
 
 
-def test_a_due_reclaim_cancels_a_full_run(start):
+def test_a_pod_that_no_reclaim_serves_brings_one_full_run_forward(watch):
+    watch.engine.runs.clear()
+    watch.cluster.add(node("n4"))
+    watch.run(10)
+    assert watch.engine.runs == []
+
+    watch.cluster.add(pod("huge-1", cpu=64))
+    watch.run(30)
+
+    assert watch.engine.runs == ["full"]
+
+
+def test_a_pod_whose_place_is_taken_by_another_gets_a_node(watch):
+    watch.add_demand()
+    watch.cluster.add(pod("other-1", "n2", cpu=8))
+
+    watch.run(0.1)
+
+    assert watch.lent == []
+
+
+def test_a_failed_write_is_tried_again(watch):
+    def refuse_once(method, path, query):
+        if method == "PATCH" and "/nodes/" in path:
+            watch.cluster.before_request = lambda *_: None
+            raise ClusterError("east", "it is busy", 500)
+
+    watch.cluster.before_request = refuse_once
+    watch.add_demand()
+    assert watch.lent == ["n2", "n3"]
+
+    watch.run(1)
+
+    assert watch.lent == ["n3"]
+
+
+def test_a_standby_reclaims_when_the_leader_has_not(start):
     watch = start()
-    watch.engine.during_update = watch.add_demand
+    spec = {"holderIdentity": "another", "leaseDurationSeconds": 3600, "renewTime": NOW.isoformat()}
+    lease = {"kind": LEASES.name, "metadata": {"name": "slackwater-watch-prod", "namespace": "kube-system"}}
+    watch.cluster.add(lease | {"spec": spec})
+    watch.add_demand()
+    watch.run(STANDBY_PATIENCE - 1)
+    assert watch.lent == ["n2", "n3"]
 
-    watch.step()
-    watch.step()
+    watch.run(1)
 
-    assert watch.engine.runs == ["full, cancelled", "reclaim-only"]
+    assert (watch.lent, watch.engine.runs) == (["n3"], [])
+
+
+def test_a_guard_rail_alone_reclaims_only_once_a_period(start, offline):
+    offline.declare(rails={"headroom": "10%"})
+    watch = start()
+    watch.cluster.add(pod("web-1", "n1", cpu=4))
+    watch.run()
+    watch.cluster.add(pod("surge-1", "n1", cpu=4))
+    watch.run(PERIOD - 1)
+    assert watch.lent == ["n2", "n3"]
+
+    watch.run(1)
+
+    assert watch.lent == ["n3"]
+
+
+def test_a_full_run_plans_on_what_a_lagging_cache_has_missed(watch, capsys):
+    watch.cache.is_behind = True
+    watch.cluster.add(node("n4"))
+
+    watch.run(PERIOD)
+
+    assert "applying: 1 node lent" in capsys.readouterr().err
+
+
+def test_mid_is_withdrawn_when_its_metrics_are_stale_and_not_when_only_the_cache_is(start, offline):
+    offline.declare(mid={"enable": True})
+    watch, offer = start(), {MID_CPU: "2000", MID_MEMORY: "4Gi"}
+    watch.cluster.add(marked(node("n1", "online", resources=offer), mid={"enable": True}))
+    watch.cluster.add(node_metric("n1", minutes_old=14.5))
+    watch.run()
+    watch.cache.is_behind = True
+    watch.cluster.add(node_metric("n1", minutes_old=13.5))
+
+    watch.run(PERIOD)
+    assert MID_CPU in watch.cluster.get(NODES, "n1").status.allocatable
+
+    watch.run(PERIOD)
+    assert MID_CPU not in watch.cluster.get(NODES, "n1").status.allocatable
 
 
 def test_failed_runs_back_off_until_one_succeeds(start):
-    watch, waits = start(), [0]
-    for error in (*[UpdateError("failed")] * 3, None):
-        watch.engine.error = error
-        waits.append(watch.step(after=waits[-1]))
-    assert waits[1:] == [5, 10, 20, PERIOD]
+    watch, times = start(), []
+    watch.engine.error = UpdateError("failed")
+    watch.engine.during_update = lambda: times.append(watch.clock.elapsed)
+    watch.run(30)
+    watch.engine.error = None
 
-    watch.step(after=PERIOD - 1)
+    watch.run(PERIOD)
 
-    assert watch.engine.runs == ["full"] * 4
+    assert times == [0, 5, 15, 35]
 
 
 def test_an_update_that_fails_with_an_os_error_counts_as_failed(start):
@@ -148,7 +246,7 @@ def test_an_update_that_fails_with_an_os_error_counts_as_failed(start):
     watch, before = start(), failed_runs()
     watch.engine.error = OSError("no space left on device")
 
-    watch.step()
+    watch.run()
 
     assert failed_runs() == before + 1
 
@@ -165,41 +263,42 @@ def test_a_rejected_declaration_is_logged_once_and_reclaims_go_on(start, offline
     else:
         watch.engine.violations = (PackViolation("ours", True, "no"),)
 
-    watch.step()
-    watch.step(after=PERIOD)
+    watch.run(PERIOD)
     watch.add_demand()
-    watch.step()
 
-    assert watch.engine.runs == ["reclaim-only"]
+    assert (watch.engine.runs, watch.lent) == ([], ["n3"])
     assert capsys.readouterr().err.count("error: only reclaims and Mid withdrawals go on") == 1
 
 
-def test_a_locked_stack_is_retried_and_then_the_node_is_reclaimed_directly(watch):
-    watch.engine.error = LockedError("prod", [])
-    watch.add_demand()
-    assert (watch.step(), watch.step(after=1)) == (0.5, 0.5)
-    watch.check(after=PATIENCE - 2)
-    assert (watch.engine.runs, watch.lent) == (["reclaim-only"] * 2, ["n2"])
+@pytest.mark.parametrize("error", [LockedError("prod", []), UpdateError("failed"), StoppedError("cancelled")])
+def test_reclaims_go_on_while_pulumi_fails_and_its_state_cannot_be_read(start, error):
+    watch = start()
+    watch.engine.error, watch.engine.cluster_id = error, None
 
-    watch.check(after=1)
-
-    assert watch.lent == []
-
-
-def test_a_failed_reclaim_only_update_is_left_to_the_reclaimer(watch):
-    watch.engine.error = UpdateError("failed")
-    watch.add_demand()
-    watch.step()
-    watch.step(after=1)
-    watch.check(after=PATIENCE)
-
-    assert (watch.engine.runs, watch.lent) == (["reclaim-only"], [])
-
-
-def test_nothing_is_written_directly_to_a_cluster_without_the_stacks_marks(watch):
-    watch.cluster.add(node("n1", "online"), node("n2", "offline"))
+    watch.run(1)
     watch.add_demand()
 
-    with pytest.raises(SlackwaterError, match="cluster east has no mark of the stack prod"):
-        watch.check(after=PATIENCE)
+    assert watch.lent == ["n3"]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "is_marked", "message"),
+    [
+        ("0ther000", True, "cluster east was 0ther000, and its context now leads to c1a5b0de"),
+        (None, False, "cluster east has no mark of the stack prod"),
+    ],
+)
+def test_nothing_is_written_to_another_cluster(start, capsys, recorded, is_marked, message):
+    watch = start()
+    watch.engine.cluster_id = recorded
+    if not is_marked:
+        watch.cluster.add(node("n1", "online"), node("n2", "offline"), node("n3", "offline"))
+
+    watch.add_demand()
+
+    assert message in capsys.readouterr().err
     assert [path for _, path in watch.cluster.writes if "/leases" not in path] == []
+
+    watch.engine.cluster_id = "c1a5b0de"  # someone has accepted it
+    watch.run(1)
+    assert watch.lent == ["n3"]

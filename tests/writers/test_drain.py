@@ -9,9 +9,11 @@ from slackwater.kube.nodes import NODES
 from slackwater.tide.model.marks import FENCE_TAINT, NodeRoleMark, is_fenced
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import Role
-from slackwater.writers.drain import DemandMonitor, Drain
+from slackwater.writers.drain import Drain, NeighbourMonitor
+from slackwater.writers.live import LiveCluster
 from testkit.objects import KEYS, budget, node, pod, with_status
 from testkit.tide import STACK, pool
+from tests.support.fake_cache import FakeCache
 from tests.support.fake_clock import FakeClock
 from tests.support.fake_cluster import FakeCluster
 from tests.support.offline import marked
@@ -26,6 +28,7 @@ class Loan:
         self.clock, self.cancelled, self.warnings = FakeClock(), threading.Event(), []
         self.cluster = FakeCluster([node("n1", "online"), node("n2", "online"), pod("web-1", "n1"), pod("web-2", "n2")])
         self.cluster.on_evicted = self.replace
+        self.cache = FakeCache(self.cluster, self.clock)
 
     def replace(self, _evicted):
         self.cluster.add(with_status(pod("web-3", "n1"), phase="Pending", conditions=[]))
@@ -43,7 +46,7 @@ class Loan:
         roles = {"n1": Role.ONLINE, "n2": Role.OFFLINE}
         goal = RolesGoal(stack=STACK, pool=pool(drain_timeout=TIMEOUT), roles=roles, pending=steps)
         try:
-            return Drain(self.cluster, goal, steps, self, clock=self.clock).run()["n2"]
+            return Drain(LiveCluster(self.cache), goal, steps, self, clock=self.clock).run()["n2"]
         finally:
             assert not any(map(is_fenced, self.cluster.list(NODES)))
 
@@ -168,7 +171,7 @@ def test_a_taint_that_someone_adds_just_before_the_fence_survives_the_conflict(l
 def test_demand_in_another_cluster_counts_only_while_that_cluster_answers():
     nodes = [marked(node("n1", "online")), marked(node("n2", "offline"))]
     west = FakeCluster([*nodes, pod("web-1", "n1", cpu=8), pod("web-2", cpu=8)], context="west")
-    monitor = DemandMonitor(["west"], "prod", FakeClock(), lambda _: west)
+    monitor = NeighbourMonitor(["west"], "prod", FakeClock(), lambda _: west)
     west.is_down = True
     monitor.check("west")
     assert monitor.demand is None
@@ -177,3 +180,28 @@ def test_demand_in_another_cluster_counts_only_while_that_cluster_answers():
     monitor.check("west")
 
     assert monitor.demand == "in the cluster west, online pods need room: shop/web-2"
+
+
+def test_a_cache_that_has_missed_a_new_pod_causes_no_eviction(loan):
+    def fill_the_other_node():
+        loan.cache.is_behind = True
+        loan.cluster.add(pod("big-1", "n1", cpu=7))
+
+    loan.clock.after(0.5, fill_the_other_node)
+
+    assert (loan.run(), loan.cluster.evicted) == (Role.ONLINE, [])
+
+
+def test_demand_takes_the_fence_off_while_a_round_is_still_busy(loan):
+    unfenced = threading.Event()
+
+    def stall_the_round_until_unfenced(method, path, query):
+        if "dryRun" in query:
+            loan.cluster.before_request = lambda method, *_: method == "PATCH" and unfenced.set()
+            loan.cluster.add(pod("rush-1", cpu=7), pod("rush-2", cpu=7))
+            assert unfenced.wait(60)
+
+    loan.cluster.before_request = stall_the_round_until_unfenced
+
+    assert (loan.run(), loan.cluster.evicted) == (Role.ONLINE, [])
+    assert loan.warnings == ["n2 not lent: online pods need room: shop/rush-2"]

@@ -1,6 +1,7 @@
 """Maps each resource type to the writer that applies and removes it."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from slackwater.federation.model.plan import MemberGoal, WorkloadGoal
 from slackwater.kube.api.client import client_for
 from slackwater.mid.plan import MidGoal
 from slackwater.tide.model.plan import RolesGoal
+from slackwater.writers.delegation import WATCHER_SOCKET, delegate_roles
 from slackwater.writers.member import apply_member, release_member
 from slackwater.writers.mid import apply_mid, withdraw_mid
 from slackwater.writers.pool_object import PoolStatusGoal, remove_pool_object, write_pool_status
@@ -56,6 +58,8 @@ class Handler(Generic[GoalT]):
 
 
 def _apply_roles(goal: RolesGoal, _: RolesGoal | None, run: Operation) -> RolesGoal:
+    if goal.drains and (socket := os.environ.get(WATCHER_SOCKET)):
+        return delegate_roles(socket, run.context, goal, run)
     return apply_roles(client_for(run.context), goal, run, neighbours=run.neighbours)
 
 

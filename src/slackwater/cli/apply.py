@@ -2,9 +2,7 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -16,7 +14,8 @@ from slackwater.declaration.git import commit_of
 from slackwater.declaration.model import Declaration
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.handoff import Handoff
-from slackwater.engine.runner import Engine, LockedError, UpdateError
+from slackwater.engine.identity import recorded_ids, require_own_cluster
+from slackwater.engine.runner import Engine, LockedError
 from slackwater.engine.saved_plan import SavedPlan, declaration_digests, load_plan
 from slackwater.engine.staleness import changed_parts, stale_moves
 from slackwater.errors import SlackwaterError
@@ -56,7 +55,7 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
     print(render_text(review), flush=True)
     if review.mandatory_violations() or preview.errors:
         tell_faults(review)
-        _reclaim_only(engine, review, handoff.declaration, deadline, ask=not (saved or arguments.yes))
+        _reclaim_only(engine, review, handoff.declaration, ask=not (saved or arguments.yes))
         return 1
     if saved:
         _refuse(saved.unreviewed(preview.deletions))
@@ -65,39 +64,31 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
     if saved or not arguments.yes:
         _refuse_if_stale(handoff)
     _record_commit(handoff)
-    _update(engine, engine.update, handoff, deadline)
+    _update(engine, handoff, deadline)
     return 1 if tell_faults(review) else 0
 
 
-def _reclaim_only(engine: Engine, review: Review, declaration: Declaration, deadline: float, *, ask: bool) -> None:
+def _reclaim_only(engine: Engine, review: Review, declaration: Declaration, *, ask: bool) -> None:
     """A policy violation must not block reclaims. Plan them again, because the other writes will not happen."""
-    due = None
-    if review.mandatory_violations():
-        due = reclaim_only_if_due(declaration, read_live(declaration), datetime.now(UTC))
-    if due is None:
+    snapshot = read_live(declaration) if review.mandatory_violations() else None
+    if not (snapshot and (due := reclaim_only_if_due(declaration, snapshot, datetime.now(UTC)))):
         tell("Nothing was applied.")
         return
-    handoff = Handoff(*due)
-    tell("\n  ".join(["Only reclaims and Mid withdrawals go ahead:", *reclaim_lines(handoff.plan)]))
+    recorded, planned = recorded_ids(engine, declaration.stack), due[1]
+    for name, state in snapshot.reachable.items():
+        require_own_cluster(name, state, recorded, stack=declaration.stack)
+    tell("\n  ".join(["Only reclaims and Mid withdrawals go ahead:", *reclaim_lines(planned)]))
     if ask:
         confirm("Apply these?", otherwise="nothing was applied")
-    try:
-        _update(engine, partial(engine.reclaim_only, preview=review.preview), handoff, deadline)
-    except UpdateError:
-        # Only a clean preview proves that these clusters belong to the stack.
-        if review.preview is None or review.preview.faults:
-            raise
-        tell("Pulumi failed, so they are written without it. The next update records them.")
-        for cluster in handoff.declaration.clusters:
-            part = handoff.plan.clusters[cluster.name]
-            pools, mid = [pool.goal for pool in part.pools.values()], part.mid.goal if part.mid else None
-            write_reclaim_only(Client(cluster.context), pools, mid, Terminal())
+    for cluster in (each for each in declaration.clusters if each.name in snapshot.reachable):
+        part = planned.clusters[cluster.name]
+        write_reclaim_only(Client(cluster.context), part.pools.values(), part.mid, Terminal())
 
 
-def _update(engine: Engine, update: Callable[[Handoff], None], handoff: Handoff, deadline: float) -> None:
+def _update(engine: Engine, handoff: Handoff, deadline: float) -> None:
     for attempt in count():
         try:
-            update(handoff)
+            engine.update(handoff)
             break
         except LockedError as error:
             if (left := deadline - time.monotonic()) <= 0:

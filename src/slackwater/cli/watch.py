@@ -1,6 +1,7 @@
 """`slackwater watch`: runs the controller until SIGTERM or SIGINT."""
 
 import signal
+import sys
 import tempfile
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,6 +16,8 @@ from slackwater.watch.source import Source
 
 def run(arguments: Namespace) -> int:
     stack = arguments.stack if arguments.stack and arguments.ref else choose_stack(Path(), arguments.stack)
+    # A full run plans for seconds in Python, and a reclaim waits for the interpreter after each of its requests.
+    sys.setswitchinterval(0.0005)
     with tempfile.TemporaryDirectory(prefix="slackwater-watch-") as scratch:
         overrides = inputs.overrides(arguments)
         source = Source(Path(), stack=stack, ref=arguments.ref, overrides=overrides, scratch=Path(scratch))

@@ -17,7 +17,6 @@ from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.mid.decision import Decider
 from slackwater.report.messages import STOP_MID_PLUGIN, handover_advice, problem_and_remedy
-from slackwater.scheduling.pod_index import PodIndex
 from slackwater.text import listed
 from slackwater.tide.model.ownership import pool_refusal
 
@@ -25,9 +24,9 @@ from slackwater.tide.model.ownership import pool_refusal
 def check_pool_writers(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
     if not cluster.pools:
         return
-    pod_index, live = PodIndex(state), state.by_key(TIDE_POOLS)
+    live = state.by_key(TIDE_POOLS)
     for pool in cluster.pools:
-        if refused := pool_refusal(pool.name, state, pod_index, stack=stack, now=now):
+        if refused := pool_refusal(pool.name, state, stack=stack, now=now):
             problem, remedy = problem_and_remedy(refused)
             yield Check.WRITERS.fault(f"pool {pool.name}: {problem}", remedy)
         if pool.name in live and (reconciler := reconciler_of(live[pool.name].metadata)):

@@ -39,12 +39,10 @@ def _rule(
     return [Permission(kind.group, kind.plural, subresource, namespace, name, verb) for verb in verbs]
 
 
-def to_read(kinds: Iterable[Kind[Any]]) -> list[Permission]:
+def to_read(kinds: Iterable[Kind[Any]], verb: str = "list") -> list[Permission]:
     # RBAC treats a list with a metadata.name field selector as a request for that name.
     return [
-        need
-        for kind in kinds
-        for need in _rule(kind, ["list"], name=kind.field_selector.partition("metadata.name=")[2])
+        need for kind in kinds for need in _rule(kind, [verb], name=kind.field_selector.partition("metadata.name=")[2])
     ]
 
 
@@ -74,9 +72,9 @@ def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Permission]
         yield from _rule(NAMESPACES, ["patch"], name=NOTE_NAMESPACE)
 
 
-def to_watch(stack: str) -> Iterator[Permission]:
+def to_watch(stack: str, kinds: Iterable[Kind[Any]]) -> Iterator[Permission]:
     """For `watch`, and for `pause`, `resume` and `reclaim`."""
-    yield from _rule(PODS, ["watch"])
+    yield from to_read(kinds, "watch")
     yield from _rule(LEASES, ["create"], namespace=OUR_NAMESPACE)
     yield from _rule(LEASES, ["get", "patch"], namespace=OUR_NAMESPACE, name=watch_lease(stack))
     yield from _rule(LEASES, ["patch", "delete"], namespace=OUR_NAMESPACE, name=PAUSE_LEASE)

@@ -123,7 +123,7 @@ def _probe(declaration: Declaration, cluster: Cluster | None, applying: bool, no
             probe.findings += check_permissions(client, _needed_to_apply(client, declaration, cluster), purpose="apply")
         if applying and cluster and cluster.pools:
             # Only advice, since the watcher may have credentials of its own.
-            wanted = permissions.to_watch(declaration.stack)
+            wanted = permissions.to_watch(declaration.stack, kinds)
             probe.findings += check_permissions(client, wanted, purpose="watch or pause", severity=Severity.ADVICE)
         probe.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
         if not unreadable:

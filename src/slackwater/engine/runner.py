@@ -65,29 +65,22 @@ class Engine:
             return replace(found, errors=(" ".join(result.stderr.split()) or "the preview failed",))
         return found
 
-    def update(self, handoff: Handoff) -> None:
+    def update(self, handoff: Handoff, environment: Mapping[str, str] = {}) -> None:
         """Run `pulumi up` with the policy pack, showing progress on standard error."""
-        self._up(handoff, self._policy_pack())
-
-    def reclaim_only(self, handoff: Handoff, *, preview: Preview | None = None) -> None:
-        """Run `pulumi up --target` on roles and Mid. It deletes nothing, and no policy pack may block it.
-
-        `preview` tells which parents must be created. An existing parent must not be a target, or Pulumi refuses to
-        leave out its other children.
-        """
-        wanted: list[tuple[str, str, str]] = []
-        for name, cluster in handoff.plan.clusters.items():
-            pools = (pool for pool, planned in cluster.pools.items() if planned.goal.pending)
-            wanted += [("NodePool", "NodeRoles", f"{name}/{pool}") for pool in pools]
-            if cluster.mid and cluster.mid.goal.pending:
-                wanted.append(("MidAllocatable", "MidResources", name))
-        created = {(step.kind, step.name) for step in (preview.steps if preview else ()) if step.operation == "create"}
-        targets = [(kind, name) for _, kind, name in wanted]
-        targets += sorted(created & {(parent, name) for parent, _, name in wanted})
-        targets += [(kind, name) for kind, name in created if kind == "Fleet"]
-        # With no target it would be a full update, and delete all that the narrowed declaration leaves out.
-        if wanted:
-            self._up(handoff, [f"--target=**:{kind}::{name}" for kind, name in targets])
+        stack = handoff.plan.stack
+        arguments = ["up", "--yes", "--skip-preview", "--message", message_for(handoff.plan), *self._policy_pack()]
+        with offer(handoff) as variables:
+            # The history holds the same copies of the state, and unlike backups they can be told apart and pruned.
+            variables |= {"PULUMI_DISABLE_CHECKPOINT_BACKUPS": "true", **environment}
+            result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
+            if (locks := read_locks(result.stderr)) and all(lock.is_abandoned() for lock in locks):
+                print(f"releasing the lock of {locks[0]}, which has ended", file=sys.stderr)
+                self._recover(stack)
+                result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
+        self._raise_if_locked(stack, result.stderr)
+        sys.stderr.write(result.stderr)
+        if result.returncode:
+            raise UpdateError("the update failed; Pulumi's messages above say why")
 
     def prune_history(self, stack: str) -> None:
         prune_history(find_backend(self.project, _environment()), stack)
@@ -105,22 +98,6 @@ class Engine:
         if result.returncode:
             raise SlackwaterError(f"`pulumi stack {verb}` failed: {result.stderr.strip()}")
         return result.stdout
-
-    def _up(self, handoff: Handoff, options: Sequence[str]) -> None:
-        stack = handoff.plan.stack
-        arguments = ["up", "--yes", "--skip-preview", "--message", message_for(handoff.plan), *options]
-        with offer(handoff) as variables:
-            # The history holds the same copies of the state, and unlike backups they can be told apart and pruned.
-            variables |= {"PULUMI_DISABLE_CHECKPOINT_BACKUPS": "true"}
-            result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
-            if (locks := read_locks(result.stderr)) and all(lock.is_abandoned() for lock in locks):
-                print(f"releasing the lock of {locks[0]}, which has ended", file=sys.stderr)
-                self._recover(stack)
-                result = self._run(stack, arguments, variables=variables, stdout=sys.stderr)
-        self._raise_if_locked(stack, result.stderr)
-        sys.stderr.write(result.stderr)
-        if result.returncode:
-            raise UpdateError("the update failed; Pulumi's messages above say why")
 
     def _raise_if_locked(self, stack: str, messages: str) -> None:
         if is_locked(messages):

@@ -1,7 +1,9 @@
 """Annotations that Slackwater writes: JSON marks, and the revision token."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import ClassVar, Literal, Self, TypeVar
+from functools import lru_cache
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import msgspec
 
@@ -20,6 +22,10 @@ def decode_annotation(text: str | None, kind: type[ValueT]) -> ValueT | None:
         return None
 
 
+# Each plan reads the mark of every node several times, and few marks change between plans.
+_decode_cached: Callable[[str | None, type], Any] = lru_cache(maxsize=2**14)(decode_annotation)
+
+
 class Mark(Value):
     """A record that Slackwater keeps as JSON in an annotation. The fields of each subclass are a stored format."""
 
@@ -29,7 +35,8 @@ class Mark(Value):
     @classmethod
     def read(cls, item: Object) -> Self | None:
         """Return the object's mark. One that is unreadable, or of another version, counts as absent."""
-        return decode_annotation(item.metadata.annotations.get(cls.ANNOTATION), cls)
+        mark: Self | None = _decode_cached(item.metadata.annotations.get(cls.ANNOTATION), cls)
+        return mark
 
     def encode(self) -> str:
         return msgspec.json.encode(self, order="deterministic").decode()

@@ -1,10 +1,14 @@
 """Label selectors and node selectors."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from typing import Generic, TypeVar
 
 from slackwater.kube.objects import View
 
+_Label = str | tuple[str, str]  # A key with any value, or a key and its value.
+_ValueT = TypeVar("_ValueT")
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 
 
@@ -64,3 +68,31 @@ class NodeSelector(View):
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return wanted.items() <= labels.items()
+
+
+class SelectorIndex(Generic[_ValueT]):
+    """Finds the selectors that match some labels, without trying them all.
+
+    Each selector is filed under the label that the fewest others ask for, or under a key that it needs.
+    """
+
+    def __init__(self, entries: Iterable[tuple[LabelSelector, _ValueT]]) -> None:
+        needs = [(selector, value, _needed_labels(selector)) for selector, value in entries]
+        popularity = Counter(label for *_, choices in needs for choice in choices for label in choice)
+        self._filed: dict[_Label | None, list[tuple[LabelSelector, _ValueT]]] = {}
+        for selector, value, choices in needs:
+            for label in min(choices, key=lambda each: sum(map(popularity.__getitem__, each)), default=[None]):
+                self._filed.setdefault(label, []).append((selector, value))
+
+    def matching(self, labels: Mapping[str, str]) -> list[_ValueT]:
+        shelves = filter(None, map(self._filed.get, (None, *labels, *labels.items())))
+        return [value for shelf in shelves for selector, value in shelf if selector.matches(labels)]
+
+
+def _needed_labels(selector: LabelSelector) -> list[Collection[_Label]]:
+    """Return sets of labels, such that whatever matches the selector has one label of each set."""
+    needed: list[Collection[_Label]] = [[label] for label in selector.match_labels.items()]
+    for term in selector.match_expressions:
+        if term.operator in ("In", "Exists"):
+            needed.append({(term.key, value) for value in term.values} if term.operator == "In" else [term.key])
+    return needed

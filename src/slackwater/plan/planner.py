@@ -1,6 +1,6 @@
 """Joins the tide, Mid and federation planners into one plan."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
 
@@ -10,6 +10,7 @@ from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.errors import SlackwaterError
 from slackwater.federation.model.plan import FederationPlan, MemberPlan
 from slackwater.federation.planner import plan_federation
+from slackwater.kube.nodes import NODES
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState, Snapshot, if_healthy
 from slackwater.mid.plan import MidPlan
@@ -21,7 +22,9 @@ from slackwater.tide.model.leases import describe_pause, is_watched
 from slackwater.tide.model.marks import lending_pools
 from slackwater.tide.model.plan import PoolPlan, is_loan
 from slackwater.tide.model.pool_object import plan_pool_object
-from slackwater.tide.planner import plan_reclaims, plan_tide
+from slackwater.tide.planner import plan_tide
+from slackwater.tide.reclaim_only import plan_reclaims
+from slackwater.tide.state.index import ClusterIndex
 from slackwater.tide.state.projection import project, with_loans_reclaimed
 
 _NO_MEMBER = MemberPlan(resources=None)
@@ -73,15 +76,14 @@ def plan(
 def _plan_cluster(
     declaration: Declaration, cluster: Cluster, state: ClusterState, *, reclaim_only: bool, now: datetime
 ) -> ClusterPlan:
-    _refuse_shared_nodes(cluster, state)
     stack, observed = declaration.stack, declaration.observe_only
-    pools = _plan_pools(cluster, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
+    pools = (due_reclaims if reclaim_only else _plan_pools)(declaration, cluster, state, now)
     pool_objects = {
         pool.name: plan_pool_object(pool, state, planned.nodes, stack=stack, now=now)
         for pool in cluster.pools
         if (planned := pools.get(pool.name)) and not (planned.refusal or planned.is_reclaim_only)
     }
-    mid = _plan_mid(cluster, state, observed, reclaim_only=reclaim_only, stack=stack, now=now)
+    mid = (due_withdrawals if reclaim_only else _plan_mid)(declaration, cluster, state, now)
     whole = ClusterPlan(unreachable=None, pools=pools, pool_objects=pool_objects, mid=mid, member=_NO_MEMBER)
     written = whole.written(observed).pools
     unreleased = [name for name, pool in pools.items() if pool.removed and name not in written]
@@ -107,31 +109,46 @@ def _plan_federation(declaration: Declaration, snapshot: Snapshot, written: Plan
     return plan_federation(declaration, healthy, mid=mid, project=projection, now=written.now, rebalance=rebalance)
 
 
-def _plan_pools(
-    cluster: Cluster, state: ClusterState, observed: Collection[Part], *, reclaim_only: bool, stack: str, now: datetime
+def due_reclaims(
+    declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime, index: ClusterIndex | None = None
 ) -> dict[str, PoolPlan]:
-    if Part.TIDE not in observed:
-        return (plan_reclaims if reclaim_only or state.unhealthy else plan_tide)(cluster, state, stack=stack, now=now)
-    # Even while tide is only observed, the stack must reclaim the nodes that it lent.
-    lending = lending_pools(state, stack=stack)
-    lenders = replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))
-    reclaims = plan_reclaims(lenders, state, stack=stack, now=now)
-    due = {name: pool for name, pool in reclaims.items() if pool.goal.pending}
-    return due if reclaim_only else plan_tide(cluster, state, stack=stack, now=now, budgeted=False) | due
+    """Plan only what online pods cannot wait for. Even while tide is only observed, a stack reclaims what it lent."""
+    if shared := shared_nodes(cluster, state):
+        # They fail a full plan, but must not block the reclaim of other nodes.
+        state = ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
+    if is_observed := Part.TIDE in declaration.observe_only:
+        lending = lending_pools(state, stack=declaration.stack)
+        cluster = replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))
+    plans = plan_reclaims(cluster, state, stack=declaration.stack, now=now, index=index)
+    return {name: pool for name, pool in plans.items() if pool.goal.pending or not is_observed}
 
 
-def _plan_mid(
-    cluster: Cluster, state: ClusterState, observed: Collection[Part], *, reclaim_only: bool, stack: str, now: datetime
-) -> MidPlan | None:
-    whole = plan_mid(cluster, state, stack=stack, now=now)
-    if whole is None or whole.removed:
-        return None if reclaim_only else whole
-    if Part.MID not in observed:
-        return withdrawals(whole, state) if reclaim_only or state.unhealthy else whole
-    due = withdrawals(whole, state, only_marked=True)
-    if due.goal.pending:
-        return due
-    return None if reclaim_only else whole
+def due_withdrawals(declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime) -> MidPlan | None:
+    whole = plan_mid(cluster, state, stack=declaration.stack, now=now)
+    return _withdrawals(declaration, whole, state) if whole and not whole.removed else None
+
+
+def _plan_pools(declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime) -> dict[str, PoolPlan]:
+    _refuse_shared_nodes(cluster, state)
+    if Part.TIDE in declaration.observe_only:
+        whole = plan_tide(cluster, state, stack=declaration.stack, now=now, budgeted=False)
+        return whole | due_reclaims(declaration, cluster, state, now)
+    if state.unhealthy:
+        return due_reclaims(declaration, cluster, state, now)
+    return plan_tide(cluster, state, stack=declaration.stack, now=now)
+
+
+def _plan_mid(declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime) -> MidPlan | None:
+    whole = plan_mid(cluster, state, stack=declaration.stack, now=now)
+    if whole and not whole.removed and (state.unhealthy or Part.MID in declaration.observe_only):
+        return _withdrawals(declaration, whole, state) or whole
+    return whole
+
+
+def _withdrawals(declaration: Declaration, whole: MidPlan, state: ClusterState) -> MidPlan | None:
+    is_observed = Part.MID in declaration.observe_only
+    due = withdrawals(whole, state, only_marked=is_observed)
+    return due if due.goal.pending or not is_observed else None
 
 
 def _unreleased_pool_errors(state: ClusterState, unreleased: Sequence[str], stack: str) -> Iterator[str]:

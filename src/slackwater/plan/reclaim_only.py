@@ -1,16 +1,16 @@
 """The reclaim-only plan: the reclaims, Mid withdrawals and repairs that online pods cannot wait for."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from itertools import chain
 
 from msgspec.structs import replace
 
-from slackwater.declaration.model import Cluster, Declaration
-from slackwater.kube.nodes import NODES
+from slackwater.declaration.model import Declaration
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.mid.marks import Published
+from slackwater.mid.plan import MidPlan
 from slackwater.plan import planner
 from slackwater.plan.model import Plan
 from slackwater.text import listed
@@ -27,11 +27,7 @@ def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration
 
 def plan_reclaim_only(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
     """Make a reclaim-only plan. It has no violations, since no policy rule may block it."""
-    readable = (each for each in declaration.clusters if each.name in snapshot.reachable)
-    states = snapshot.unreachable | {
-        each.name: _without_shared_nodes(each, snapshot.reachable[each.name]) for each in readable
-    }
-    plan = planner.plan(declaration, Snapshot(clusters=states), now, reclaim_only=True)
+    plan = planner.plan(declaration, Snapshot(clusters=snapshot.clusters), now, reclaim_only=True)
     return replace(plan, workloads={}, violations=(), is_reclaim_only=True)
 
 
@@ -43,22 +39,21 @@ def reclaim_only_if_due(declaration: Declaration, snapshot: Snapshot, now: datet
 
 
 def reclaim_lines(reclaim_only: Plan) -> Iterator[str]:
-    """Yield what a reclaim-only plan does, and why."""
     for name, cluster in reclaim_only.clusters.items():
-        for pool in cluster.pools.values():
-            reclaimed = _nodes(pool, Action.RECLAIM)
-            yield from (f"{name}: reclaim {move.node}: {move.reason}" for move in pool.moves if move.node in reclaimed)
-            if mislabelled := _nodes(pool, Action.WRITE):
-                yield f"{name}: restore the labels and taints of {listed(mislabelled)}: online pods need room"
-            if fenced := _nodes(pool, Action.UNFENCE):
-                yield f"{name}: unfence {listed(fenced)}: online pods need room"
-        if cluster.mid and cluster.mid.goal.pending:
-            yield f"{name}: withdraw Mid from {listed([write.node for write in cluster.mid.goal.pending])}"
+        yield from due_lines(name, cluster.pools.values(), cluster.mid)
 
 
-def was_applied_to(state: ClusterState, *, stack: str) -> bool:
-    """Tell by the marks, without Pulumi's state, whether the stack was applied to this cluster."""
-    return stack in marked_stacks(state)
+def due_lines(cluster: str, pools: Iterable[PoolPlan], mid: MidPlan | None) -> Iterator[str]:
+    """Yield what a reclaim-only plan does in one cluster, and why."""
+    for pool in pools:
+        reclaimed = set(_nodes(pool, Action.RECLAIM))
+        yield from (f"{cluster}: reclaim {move.node}: {move.reason}" for move in pool.moves if move.node in reclaimed)
+        if mislabelled := _nodes(pool, Action.WRITE):
+            yield f"{cluster}: restore the labels and taints of {listed(mislabelled)}: online pods need room"
+        if fenced := _nodes(pool, Action.UNFENCE):
+            yield f"{cluster}: unfence {listed(fenced)}: online pods need room"
+    if mid and mid.goal.pending:
+        yield f"{cluster}: withdraw Mid from {listed([write.node for write in mid.goal.pending])}"
 
 
 def marked_stacks(state: ClusterState) -> set[str]:
@@ -72,10 +67,3 @@ def marked_stacks(state: ClusterState) -> set[str]:
 
 def _nodes(pool: PoolPlan, action: Action) -> list[str]:
     return [step.node for step in pool.goal.pending if step.action is action]
-
-
-def _without_shared_nodes(cluster: Cluster, state: ClusterState) -> ClusterState:
-    """Drop nodes that two pools select. They fail a full plan, but must not block the reclaim of other nodes."""
-    if shared := planner.shared_nodes(cluster, state):
-        return ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
-    return state

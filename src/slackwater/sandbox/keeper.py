@@ -8,16 +8,14 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Generic
 
-from slackwater.kube.api.client import Client, ClusterError
+from slackwater.kube.api.client import Client
 from slackwater.kube.api.informer import Informer
 from slackwater.kube.nodes import NODES
-from slackwater.kube.objects import Kind, ObjectT
+from slackwater.kube.objects import ObjectT
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import processes
 from slackwater.sandbox.agents.kubelet import Kubelet
@@ -44,14 +42,14 @@ def main(root: str, *contexts: str) -> None:
 
 def _start_agents(client: Client) -> None:
     wake_kubelet, wake_reporter = threading.Event(), threading.Event()
-    pods = _Follower(client, PODS, wakes=[wake_kubelet, wake_reporter])
-    nodes = _Follower(client, NODES, wakes=[wake_reporter])
+    pods = Informer(client, PODS, partial(_wake, [wake_kubelet, wake_reporter]), seconds=_WATCH_SECONDS)
+    nodes = Informer(client, NODES, partial(_wake, [wake_reporter]), seconds=_WATCH_SECONDS)
     kubelet, reporter = Kubelet(client), Reporter(client)
     for job in (
-        pods.follow,
-        nodes.follow,
-        partial(_repeat, lambda: kubelet.step(pods.objects()), wake=wake_kubelet, rest=0.05),
-        partial(_repeat, lambda: reporter.step(reports(nodes.objects(), pods.objects())), wake=wake_reporter, rest=0.2),
+        pods.run,
+        nodes.run,
+        partial(_repeat, lambda: kubelet.step(_copy(pods)), wake=wake_kubelet, rest=0.05),
+        partial(_repeat, lambda: reporter.step(reports(_copy(nodes), _copy(pods))), wake=wake_reporter, rest=0.2),
     ):
         threading.Thread(target=job, daemon=True).start()
 
@@ -69,28 +67,13 @@ def _repeat(step: Callable[[], float], *, wake: threading.Event, rest: float) ->
         wake.wait(min(pause, 3600))
 
 
-class _Follower(Generic[ObjectT]):
-    """Runs an informer for one kind, and wakes the agents that depend on it."""
+def _copy(informer: Informer[ObjectT]) -> list[ObjectT]:
+    return list(informer.objects.values())
 
-    def __init__(self, client: Client, kind: Kind[ObjectT], *, wakes: list[threading.Event]) -> None:
-        self._client, self._kind, self._wakes = client, kind, wakes
-        self._informer: Informer[ObjectT] | None = None
 
-    def objects(self) -> list[ObjectT]:
-        return self._informer.objects() if self._informer else []
-
-    def follow(self) -> None:
-        """Never returns. It lists again after any break, and so survives an API server's restart."""
-        while True:
-            with suppress(ClusterError):
-                self._informer = Informer(self._client, self._kind)
-                self._wake()
-                self._informer.follow(seconds=_WATCH_SECONDS, changed=self._wake)
-            time.sleep(0.25)
-
-    def _wake(self) -> None:
-        for event in self._wakes:
-            event.set()
+def _wake(events: Iterable[threading.Event], *_: object) -> None:
+    for event in events:
+        event.set()
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.mid.planner import MID_KINDS, plan_mid
-from slackwater.plan.reclaim_only import was_applied_to
+from slackwater.plan.reclaim_only import marked_stacks
 from slackwater.report.messages import describe_refusal
 from slackwater.scaffold.first_pools import keeping_offline_work, starter_pools
 from slackwater.text import counted, listed
@@ -87,7 +87,7 @@ def import_clusters(contexts: Sequence[str], *, stack: str, now: datetime) -> Im
 
 def has_stack(context: str, stack: str) -> bool:
     state = read_state(Client(context), (NODES, TIDE_POOLS, LEASES))
-    return was_applied_to(state, stack=stack) or is_watched(state, stack=stack, now=datetime.now(UTC))
+    return stack in marked_stacks(state) or is_watched(state, stack=stack, now=datetime.now(UTC))
 
 
 def _import_cluster(client: Client, name: str, imported: Imported, *, stack: str, now: datetime) -> dict[str, object]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import chain
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,13 @@ from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.spread import SpreadPredicate, eligible_nodes
 
 Batch = tuple[Shape, Sequence[int]]  # Pods of one shape, as the index of each one's node.
+
+
+class Load(NamedTuple):
+    """Some pods, summed by node."""
+
+    requested: Numbers
+    counts: dict[int, Numbers]  # By tally.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,14 +61,21 @@ class Allocation:
 
     def shift(self, batches: Iterable[Batch], change: int) -> None:
         """Put pods on their nodes (+1) or take them off (-1)."""
-        batches = list(batches)
-        self.free[:] -= change * self.requested(batches)
+        self.add(self.load(list(batches)), change)
+
+    def load(self, batches: Sequence[Batch]) -> Load:
         counted: dict[int, list[int]] = defaultdict(list)
         for shape, nodes in batches:
             for tally in self.pod_index.rules.of(shape).counted_in:
                 counted[tally] += nodes
-        for tally, nodes in counted.items():
-            self.tallies[tally] = self.tallies[tally] + change * sum_by(nodes, self.nodes.size)
+        return Load(self.requested(batches), {tally: sum_by(on, self.nodes.size) for tally, on in counted.items()})
+
+    def add(self, load: Load, change: int, among: Mask | None = None) -> None:
+        """Put the load on its nodes (+1) or take it off (-1), if they are `among` these."""
+        times = change if among is None else change * among
+        self.free[:] -= load.requested * times
+        for tally, counts in load.counts.items():
+            self.tallies[tally] = self.tallies[tally] + counts * times
 
     def requested(self, batches: Sequence[Batch]) -> Numbers:
         """Sum the pods' requests by node."""

@@ -22,6 +22,7 @@ UNBOUND = -1
 
 # The scheduler scores a pod without requests as if it had these.
 _SCORED = {"cpu": 100, "memory": 200 * 2**20}
+_SCORE_KEYS = {f"{resource}, as scored": resource for resource in _SCORED}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +62,10 @@ class PodIndex:
         reserved = list(map(_koordinator_reservation, state.nodes))
         self.reserved = self._matrix(reserved, unset=dict.fromkeys(_SCORED, 0)) if any(reserved) else None
 
+    def rows_of(self, sums: Sequence[Amounts]) -> Numbers:
+        """Lay out sums of `as_scheduled` requests, with a column for each."""
+        return np.array([[each.get(row, 0) for each in sums] for row in (*self.resources, *_SCORE_KEYS)], np.float64)
+
     def _shape(self, pod: Pod, watched: set[str]) -> Shape:
         metadata, spec = pod.metadata, replace(resized(portable_spec(pod), pod), volumes=())
         labels = {key: value for key, value in metadata.labels.items() if key in watched}
@@ -84,6 +89,12 @@ class PodIndex:
         rows = [[column.get(resource, 0) for column in columns] for resource in self.resources]
         scored = [[column.get(resource) or default for column in columns] for resource, default in unset.items()]
         return np.array(rows + scored, dtype=np.float64)
+
+
+def as_scheduled(pod: Pod) -> Amounts:
+    """Return what the pod adds to each row of a `PodIndex`, but for its volume attachments."""
+    requests = effective_requests(resized(pod.spec, pod))
+    return requests | {"pods": 1} | {key: requests.get(name) or _SCORED[name] for key, name in _SCORE_KEYS.items()}
 
 
 def _locate(groups: Sequence[PodGroup], places: Mapping[str, int]) -> Iterator[tuple[list[Pod], list[int]]]:

@@ -44,17 +44,20 @@ class Shape:
 
     @cached_property
     def host_ports(self) -> tuple[HostPort, ...]:
-        spec = self.spec
-        sidecars = (container for container in spec.init_containers if container.restart_policy == "Always")
-        return tuple(
-            HostPort(number, port.protocol, "" if port.host_i_p == "0.0.0.0" else port.host_i_p)
-            for container in (*spec.containers, *sidecars)
-            for port in container.ports
-            if (number := port.host_port or (port.container_port if spec.host_network else 0))
-        )
+        return host_ports(self.spec)
 
 
 ShapedPod = tuple[Shape, Pod]
+
+
+def host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    sidecars = (container for container in spec.init_containers if container.restart_policy == "Always")
+    return tuple(
+        HostPort(number, port.protocol, "" if port.host_i_p == "0.0.0.0" else port.host_i_p)
+        for container in (*spec.containers, *sidecars)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    )
 
 
 def hard_spreads(spec: PodSpec) -> list[SpreadConstraint]:

@@ -20,6 +20,7 @@ from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.make_room import make_room
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, to_be_ended
 from slackwater.tide.state.context import PlanningContext, index_pods
+from slackwater.tide.state.index import ClusterIndex, planning_context
 from slackwater.tide.state.pending import could_take, pod_names, unbound
 from slackwater.tide.state.pools import PoolNode, read_pool_state
 from slackwater.tide.state.projection import is_mislabelled, planned_allocation
@@ -108,19 +109,31 @@ def has_demand(state: ClusterState) -> bool:
 
 
 def room_needed(
-    state: ClusterState, declared: Sequence[Pool], fenced: Collection[str], *, stack: str, now: datetime
+    state: ClusterState,
+    declared: Sequence[Pool],
+    fenced: Collection[str],
+    *,
+    stack: str,
+    now: datetime,
+    index: ClusterIndex | None = None,
 ) -> str | None:
     """Why a drain of `fenced` must end: waiting online pods have no place, and its pool or a write could give one."""
-    if not has_demand(state):
+    # Making the context also brings an index up to date, which is better done before a pod waits.
+    if not (index or has_demand(state)):
         return None
     pools = [read_pool_state(each, state.nodes, stack=stack, now=now) for each in declared]
-    context = PlanningContext(state, index_pods(state), pools, now=now)
+    return room_needed_in(planning_context(state, pools, index, now=now), fenced)
+
+
+def room_needed_in(context: PlanningContext, fenced: Collection[str]) -> str | None:
+    if not context.pending.demand:
+        return None
     pool_nodes = context.pool_nodes.values()
     lent = [each for each in pool_nodes if each.role is Role.OFFLINE]
     mislabelled = context.mask(each for each in pool_nodes if is_mislabelled(each))
     occupied = context.mask(each for each in pool_nodes if each.is_online and to_be_ended(context, each.index))
     helpful = context.mask(lent) | mislabelled | occupied
-    for pool in pools:
+    for pool in context.pools:
         if any(each.name in fenced for each in pool.pool_nodes):
             helpful |= context.mask(pool.having(Role.ONLINE, Role.RESERVE_ONLINE))
     closed = context.mask(each for each in pool_nodes if each.name in fenced) | mislabelled

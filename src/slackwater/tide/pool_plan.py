@@ -1,6 +1,7 @@
 """Stage 4: turn the decisions recorded in a `PoolState` into a `PoolPlan`, with its steps, moves and warnings."""
 
 from collections.abc import Iterator
+from copy import copy
 from math import ceil
 
 from msgspec.structs import replace
@@ -22,10 +23,16 @@ from slackwater.tide.state.projection import is_taint_withheld, is_tainted, keep
 from slackwater.tide.tolerations import mismatches
 
 
-def pool_plan(context: PlanningContext, pool: PoolState, *, stack: str, removed: bool) -> PoolPlan:
+def pool_plan(
+    context: PlanningContext, pool: PoolState, *, stack: str, removed: bool, only: list[PoolNode] | None = None
+) -> PoolPlan:
+    """With `only`, the plan leaves out the pool's other nodes and the warnings about its taints."""
+    cause = Cause.DEMAND if not removed and _is_applied(context, pool) else Cause.DECLARATION
+    if only is not None:
+        pool = copy(pool)
+        pool.pool_nodes = only
     roles = {each.name: each.role for each in pool.pool_nodes}
     goal = RolesGoal(stack=stack, pool=pool.declared, roles=roles)
-    cause = Cause.DEMAND if not removed and _is_applied(context, pool) else Cause.DECLARATION
     pending: list[Step] = []
     changes: list[Change] = []
     moves = {move.node: move for move in _moves(context, pool, removed=removed)}
@@ -48,7 +55,7 @@ def pool_plan(context: PlanningContext, pool: PoolState, *, stack: str, removed:
         moves=tuple(moves[node] for node in sorted(moves)),
         held=tuple(held),
         changes=tuple(changes),
-        warnings=(*pool.warnings, *_taint_warnings(context, pool)),
+        warnings=(*pool.warnings, *(_taint_warnings(context, pool) if only is None else ())),
         waiting=tuple(pool.waiting),
         outlook=pool.outlook,
         removed=removed,
@@ -129,7 +136,7 @@ def _taint_warnings(context: PlanningContext, pool: PoolState) -> Iterator[str]:
     strays: list[str] = []
     for pool_node in pool.pool_nodes:
         if is_taint_withheld(pool_node):
-            pods = listed([pod.key for _, pod in pool_node.pods.without_toleration])
+            pods = listed([pod.key for pod in pool_node.pods.without_toleration])
             yield f"{pool_node.name} goes without the taint {pool.keys.evict_offline_taint}, which would delete {pods}"
         elif pool_node.needs_taint and not pool_node.drained:
             yield f"{pool_node.name} is lent, but {_described_hold(pool_node)}"

@@ -1,8 +1,9 @@
 """`slackwater watch`: the controller that keeps a stack reconciled, and reclaims nodes even when full runs fail.
 
-- `controller` is the main loop. It runs Pulumi only while `election` says that this copy is the leader.
-- `source` loads the declaration from git. `reconciler` plans it and runs Pulumi, in full or reclaim-only.
-- One `reclaimer` for each cluster hears of unschedulable pods from `cache`, and tells the controller that a reclaim
-  is due. If Pulumi does not act in time, the reclaimer writes to the cluster itself.
+- `clusters` holds one informer cache for each cluster. Everything here reads from those, and so do drains.
+- `work_queue` runs the tasks, each on its own thread. Events and timers only add to it.
+- One `reclaimer` for each cluster plans reclaims as soon as a pod is unschedulable, and writes them without Pulumi.
+- `reconciler` makes a full run: it takes the declaration from `source`, plans it and runs Pulumi.
+- `controller` ties these together. Only the copy that `election` makes the leader runs Pulumi.
 - `server` serves /healthz and `metrics`. `dependencies` holds the clock, clients and engine, which tests replace.
 """

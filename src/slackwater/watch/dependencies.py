@@ -4,11 +4,10 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from slackwater import snapshot
 from slackwater.engine.runner import Engine
+from slackwater.kube.api.cache import ClusterCache
 from slackwater.kube.api.client import Client, ClientFactory, client_for
 from slackwater.kube.api.clock import REAL_CLOCK, Clock
-from slackwater.kube.state import Snapshot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +16,7 @@ class Dependencies:
     shared_client: ClientFactory = client_for
     new_client: ClientFactory = Client
     """Reads the kubeconfig again, so it follows a context that has been changed."""
-    read_live: Callable[..., Snapshot] = snapshot.read_live
+    cache: Callable[[Client], ClusterCache] = ClusterCache
     engine: Callable[..., Engine] = Engine
     start_thread: Callable[[Callable[[], None]], None] = lambda loop: threading.Thread(target=loop, daemon=True).start()
 

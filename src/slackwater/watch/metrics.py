@@ -1,24 +1,24 @@
 """The watcher's Prometheus metrics. docs/operations.md explains each."""
 
 from collections import Counter as Tally
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from prometheus_client import Counter, Gauge
 
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import ClientFactory
-from slackwater.kube.state import Snapshot
-from slackwater.plan.model import Plan
+from slackwater.kube.state import ClusterState
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import NodeRoleMark
+from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.model.roles import Role
 
 # Each message is a series of its own.
 _MOST_MESSAGES, _LONGEST_MESSAGE = 10, 400
 
 LEADER = Gauge("slackwater_leader", "1 while this copy holds the Lease.")
-RUNS = Counter("slackwater_runs", "Pulumi updates, by kind and result.", ["kind", "result"])
+RUNS = Counter("slackwater_runs", "Full runs and reclaim-only updates, by result.", ["kind", "result"])
 LAST_SUCCESS = Gauge("slackwater_last_success_timestamp_seconds", "When the whole stack was last reconciled.")
 REJECTED = Gauge("slackwater_declaration_rejected", "1 while the newest declaration is broken, forbidden or too old.")
 LOCKED = Gauge("slackwater_stack_locked", "1 if the last update found the stack locked.")
@@ -37,13 +37,11 @@ EXPIRY = Gauge(
 NODES = Gauge("slackwater_nodes", "Nodes by role, as last read.", ["cluster", "pool", "role"])
 
 
-def record_cluster(name: str, plan: Plan, snapshot: Snapshot) -> None:
-    if not (state := snapshot.reachable.get(name)):
-        return
+def record_cluster(name: str, state: ClusterState, pools: Mapping[str, PoolPlan]) -> None:
     PAUSED.labels(name).set(describe_pause(state) is not None)
     counts = Tally((mark.pool, mark.role) for node in state.nodes if (mark := NodeRoleMark.read(node)))
     WAITING.remove_by_labels({"cluster": name})
-    for pool, planned in plan.clusters[name].pools.items():
+    for pool, planned in pools.items():
         for waiting in planned.waiting[:_MOST_MESSAGES]:
             WAITING.labels(name, pool, waiting.message[:_LONGEST_MESSAGE]).inc(len(waiting.pods))
         for role in Role:

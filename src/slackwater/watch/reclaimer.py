@@ -1,212 +1,213 @@
-"""Checks one cluster for due reclaims, and writes them directly if Pulumi has not acted in time."""
+"""Plans one cluster's reclaims and Mid withdrawals from its cache, and writes them at once.
+
+It uses the provider's own writers and no Pulumi, so neither git, the state backend nor a lock can delay a reclaim. The
+next update records what was written.
+"""
 
 import logging
-import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
-from typing import NamedTuple
-
-from msgspec.structs import replace
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
 
 from slackwater.declaration.model import Cluster, Declaration
-from slackwater.engine.handoff import Handoff
 from slackwater.errors import SlackwaterError
-from slackwater.kube.api.read import Reader, read_cluster, read_state
-from slackwater.kube.state import ClusterState, Snapshot, Unreachable
-from slackwater.kube.tide_pools import TIDE_POOL_CRDS
+from slackwater.kube.api.clock import Clock
+from slackwater.kube.kinds import LEASES
+from slackwater.kube.nodes import NODES
+from slackwater.kube.objects import NAMESPACES, Kind
+from slackwater.kube.pods import PODS
+from slackwater.kube.state import ClusterState
 from slackwater.mid.node_metrics import NODE_METRICS
-from slackwater.plan.model import ClusterPlan
-from slackwater.plan.reclaim_only import narrowed, plan_reclaim_only, reclaim_lines, was_applied_to
+from slackwater.mid.plan import MidPlan
+from slackwater.plan.planner import due_reclaims, due_withdrawals
+from slackwater.plan.reclaim_only import due_lines
 from slackwater.tide.drain_check import has_demand
-from slackwater.tide.planner import LOAN_KINDS, OPTIONAL_KINDS, TIDE_KINDS
-from slackwater.tide.state.pools import read_pool_state
+from slackwater.tide.model.marks import selects_any
+from slackwater.tide.model.plan import PoolPlan
+from slackwater.tide.state.index import ClusterIndex
 from slackwater.watch import metrics
-from slackwater.watch.cache import PodCache, listen_for_demand
-from slackwater.watch.dependencies import Dependencies
-from slackwater.watch.log import LogReporter, logging_errors
+from slackwater.watch.clusters import Clusters, Identities
+from slackwater.watch.log import LogReporter
+from slackwater.watch.work_queue import Task, WorkQueue
 from slackwater.writers.controls import write_reclaim_only
+from slackwater.writers.live import RECLAIM_KINDS, LiveCluster, is_new_demand
 
-PATIENCE = 30.0
-"""Seconds that Pulumi is given. A copy that does not lead waits twice as long, in case the leader is stuck."""
-_SECONDS_BETWEEN_CHECKS = 2.0
-# Pods are refused in bursts, and one reclaim should serve them all.
-_SECONDS_FOR_A_BURST = 0.3
-_SECONDS_FOR_EXTRAS = 3
-_SECONDS_FRESH = 2
-# Only what a reclaim needs, so that a fault in any other kind cannot keep a node lent.
-_KINDS = (*(kind for kind in TIDE_KINDS if kind not in (*LOAN_KINDS, *OPTIONAL_KINDS)), TIDE_POOL_CRDS)
+STANDBY_PATIENCE = 5.0
+"""The seconds for which a copy that does not lead leaves a reclaim to the leader."""
+# A refusal or a grace period may run out while a pod waits, and no event tells of that.
+_RECHECK_SECONDS = 5.0
+_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 10.0
+_SECONDS_TO_SEE_A_WRITE = 0.5
+# After other events than a new waiting pod, a check waits at least so many seconds, and so many times its own cost.
+_REST_WHILE_PODS_WAIT, _REST_OTHERWISE = (0.05, 1), (2.0, 20)
+_MID_KINDS = (NODES, NODE_METRICS, LEASES)
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Shared:
+    """What all reclaimers have from the watcher."""
+
+    queue: WorkQueue
+    clusters: Clusters
+    identities: Identities
+    clock: Clock
+    period: float
+    declaration: Callable[[], Declaration]
+    is_leader: Callable[[], bool]
+    hurry: Task
+    """Brings the next full run forward."""
+    wrote: Task
+    """Has the next full run record a write."""
+
+
 class Reclaimer:
-    """It has threads of its own, so no other cluster, no git remote and no Pulumi run can hold it up."""
-
-    def __init__(
-        self,
-        cluster: Cluster,
-        *,
-        declaration: Callable[[], Declaration],
-        is_leader: Callable[[], bool],
-        period: float,
-        alarm: threading.Event,
-        hurry: Callable[[], None],
-        went_direct: threading.Event,
-        deps: Dependencies,
-    ) -> None:
-        self._deps, self._clock = deps, deps.clock
-        self.due_since: float | None = None
-        self.last_check: ReclaimCheck | None = None
-        self._cluster, self._declaration, self._is_leader, self._period = cluster, declaration, is_leader, period
-        self._alarm, self._hurry, self._went_direct = alarm, hurry, went_direct
-        self._woken, self._stopped = threading.Event(), threading.Event()
-        self._served_at, self._pods_wait, self._long_waits = 0.0, False, set[str]()
-        self.reader = PodCache(cluster.context, self._stopped, deps).read
-        metrics.DUE.labels(cluster.name).set_function(self._seconds_due)
-        metrics.DIRECT.labels(cluster.name)
-        deps.start_thread(self._loop)
-        deps.start_thread(partial(listen_for_demand, cluster.context, self.wake, self._stopped, deps))
-
-    def wake(self) -> None:
-        self._woken.set()
-
-    def served(self) -> None:
-        """Note that Pulumi has applied the reclaim that was due."""
-        self._served_at, self.due_since, self.last_check = self._clock.monotonic(), None, None
+    def __init__(self, name: str, context: str, shared: Shared) -> None:
+        self._name, self._context, self._shared, self._clock = name, context, shared, shared.clock
+        self._due_since: dict[Task, float] = {}
+        self._live: LiveCluster | None = None
+        self._pods_wait, self._cost, self._failures, self._next_full_check = False, 0.0, 0, 0.0
+        self._long_waits, self._news = set[str](), set[str]()
+        self._stopped, self._listening = False, ExitStack()
+        metrics.DUE.labels(name).set_function(self._seconds_due)
+        metrics.DIRECT.labels(name)
+        shared.queue.add(self.reclaim)
+        shared.queue.add(self.withdraw)
 
     def stop(self) -> None:
-        self._stopped.set()
-        self._woken.set()
-        metrics.forget_cluster(self._cluster.name)
+        self._stopped = True
+        self._listening.close()
+        metrics.forget_cluster(self._name)
+
+    def reclaim(self) -> None:
+        """Check the pools. Guard rails alone count once a period, so that a rollout's surge ends no offline work."""
+        if cluster := self._declared():
+            self._shared.queue.add(self.reclaim, after=self._shared.period)
+            try:
+                self._reclaim(cluster)
+                self._failures = 0
+            except Exception:
+                self._failures = min(self._failures + 1, 16)
+                self._shared.queue.add(self.reclaim, after=self._retry_seconds())
+                raise
+
+    def withdraw(self) -> None:
+        """Withdraw Mid from the nodes whose NodeMetrics have gone stale."""
+        if not (cluster := self._declared()):
+            return
+        self._shared.queue.add(self.withdraw, after=self._shared.period)
+        if not cluster.colocation:
+            return
+        live, declaration = self._shared.clusters.get(self._context), self._shared.declaration()
+        # A cache that had fallen behind would make every NodeMetric look stale.
+        state = live.cache.read((*_MID_KINDS, NAMESPACES))
+        mid = due_withdrawals(declaration, cluster, state, self._clock.now())
+        self._write(self.withdraw, live, state, {}, mid)
+
+    def _reclaim(self, cluster: Cluster) -> None:
+        declaration, began = self._shared.declaration(), self._clock.monotonic()
+
+        def plan(state: ClusterState, index: ClusterIndex) -> tuple[ClusterState, dict[str, PoolPlan]]:
+            started = self._clock.monotonic()
+            # Set first, so that an event during the planning is not taken for an unimportant one.
+            self._pods_wait = has_demand(state)
+            pools = due_reclaims(declaration, cluster, state, self._clock.now(), index)
+            self._cost = self._clock.monotonic() - started
+            return state, pools
+
+        try:
+            self._listen_to(live := self._shared.clusters.get(self._context))
+            state, pools = live.plan(plan)
+        except SlackwaterError:
+            metrics.REACHABLE.labels(self._name).set(0)
+            self._due_since.pop(self.reclaim, None)
+            raise
+        metrics.REACHABLE.labels(self._name).set(1)
+        if self._pods_wait or self.reclaim in self._due_since or began >= self._next_full_check:
+            self._next_full_check = began + self._shared.period
+            if self._write(self.reclaim, live, state, pools, None):
+                self._await_writes(live, state, pools)
+        self._shared.queue.add(self.reclaim, after=self._next_full_check - self._clock.monotonic())
+        if self._pods_wait:
+            self._shared.queue.add(self.reclaim, after=max(_RECHECK_SECONDS, 5 * self._cost))
+        self._report(cluster, state, pools)
+
+    def _write(
+        self, task: Task, live: LiveCluster, state: ClusterState, pools: Mapping[str, PoolPlan], mid: MidPlan | None
+    ) -> bool:
+        if not (lines := list(due_lines(self._name, pools.values(), mid))):
+            self._due_since.pop(task, None)
+            return False
+        waited = self._clock.monotonic() - self._due_since.setdefault(task, self._clock.monotonic())
+        if not self._shared.is_leader() and waited < STANDBY_PATIENCE:
+            self._shared.queue.add(task, after=STANDBY_PATIENCE - waited)
+            return False
+        result = "failed"
+        try:
+            self._shared.identities.require(self._name, state)
+            for line in lines:
+                log.info(line)
+            self._shared.wrote()
+            write_reclaim_only(live.client, pools.values(), mid, LogReporter())
+            metrics.DIRECT.labels(self._name).inc()
+            del self._due_since[task]
+            result = "ok"
+        finally:
+            metrics.RUNS.labels("retreat", result).inc()  # the documented label
+        return True
+
+    def _await_writes(self, live: LiveCluster, state: ClusterState, pools: Mapping[str, PoolPlan]) -> None:
+        """Wait for the cache to show what was written, or the next check would plan the same again."""
+        nodes, pods = live.cache.informer(NODES).objects, live.cache.informer(PODS).objects
+        before = state.by_key(NODES)
+        written = [before[step.node] for pool in pools.values() for step in pool.goal.pending]
+        ended = [pod for pool in pools.values() for move in pool.moves for pod in move.evicts]
+
+        def is_shown() -> bool:
+            running = (pod for key in ended if (pod := pods.get(key)) and not pod.metadata.deletion_timestamp)
+            return all(nodes.get(node.name) is not node for node in written) and not any(running)
+
+        if not live.cache.wait_until(is_shown, _SECONDS_TO_SEE_A_WRITE):
+            live.cache.confirm((NODES, PODS), since=self._clock.monotonic())
+
+    def _report(self, cluster: Cluster, state: ClusterState, pools: Mapping[str, PoolPlan]) -> None:
+        metrics.record_cluster(self._name, state, pools if self._shared.is_leader() else {})
+        waits = {f"{self._name}: pool {name}: {each}" for name, pool in pools.items() for each in pool.waiting}
+        for long_wait in sorted(waits - self._long_waits):
+            log.warning(long_wait)
+        # Only a full run can make room for pods that no reclaim serves, or give a role to a node that an autoscaler has
+        # added for them.
+        known = {node for pool in pools.values() for node in pool.nodes}
+        others = (node for node in state.nodes if node.name not in known) if self._pods_wait and pools else ()
+        news = {node.name for node in others if any(selects_any(pool, [node]) for pool in cluster.pools)}
+        news.update(warning for pool in pools.values() if self._pods_wait for warning in pool.warnings)
+        if news - self._news:
+            self._shared.hurry()
+        self._long_waits, self._news = waits, news
+
+    def _hear(self, kind: Kind[Any], _: str, old: object, new: object) -> None:
+        if kind not in RECLAIM_KINDS or kind is LEASES:
+            return
+        least, factor = _REST_WHILE_PODS_WAIT if self._pods_wait else _REST_OTHERWISE
+        rest = 0 if is_new_demand(kind, old, new) else max(least, factor * self._cost)
+        self._shared.queue.add(self.reclaim, after=max(rest, self._retry_seconds()))
+
+    def _listen_to(self, live: LiveCluster) -> None:
+        """A cluster gets a new cache when its context changes."""
+        if live is not self._live:
+            self._listening.close()
+            self._listening.enter_context(live.listening(self._hear))
+            self._live = live
+
+    def _declared(self) -> Cluster | None:
+        clusters = () if self._stopped else self._shared.declaration().clusters
+        return next((each for each in clusters if (each.name, each.context) == (self._name, self._context)), None)
+
+    def _retry_seconds(self) -> float:
+        return min(_RETRY_SECONDS * 2.0 ** (self._failures - 1), _LONGEST_RETRY_SECONDS) if self._failures else 0
 
     def _seconds_due(self) -> float:
-        return self._clock.monotonic() - since if (since := self.due_since) else 0
-
-    def _loop(self) -> None:
-        pause = self._period
-        while True:
-            woken = self._clock.wait(self._woken, pause)
-            if self._clock.wait(self._stopped, _SECONDS_FOR_A_BURST):
-                return
-            self._woken.clear()
-            began = self._clock.monotonic()
-            if woken or self.due_since or self._is_leader():
-                with logging_errors():
-                    self.check()
-            else:
-                metrics.WAITING.remove_by_labels({"cluster": self._cluster.name})
-            # Demand that had a place at the first check may have lost it since, so check again soon.
-            soon = max(_SECONDS_BETWEEN_CHECKS, self._clock.monotonic() - began)
-            pause = min(soon, self._period) if woken or self.due_since else self._period
-            if self._pods_wait:  # a refusal or a grace period may run out, and no watch tells of that
-                pause = min(pause, 5 * soon)
-
-    def check(self) -> None:
-        began, name = self._clock.monotonic(), self._cluster.name
-        try:
-            check = check_for_reclaims(self._declaration(), {name: self.reader}, self._deps)
-        except SlackwaterError:
-            metrics.REACHABLE.labels(name).set(0)
-            self.due_since = None
-            raise
-        reclaim_only = check.reclaim_only.plan
-        metrics.REACHABLE.labels(name).set(1)
-        metrics.record_cluster(name, reclaim_only, check.snapshot)
-        self._pods_wait = has_demand(check.snapshot.reachable[name])
-        for long_wait in sorted((waits := set(reclaim_only.long_waits())) - self._long_waits):
-            log.warning(long_wait)
-        self._long_waits = waits
-        lines = list(reclaim_lines(reclaim_only))
-        self.last_check = check if began > self._served_at else None
-        if not lines:
-            self.due_since = None
-            if _pods_wait_for_a_join(check, name):
-                self._hurry()
-        elif self.due_since is None and began > self._served_at:
-            self.due_since = began
-            self._alarm.set()
-        elif (waited := self._seconds_due()) >= PATIENCE * (1 if self._is_leader() else 2):
-            _require_marks(check, name)
-            for line in lines:
-                log.info(f"without Pulumi, which has had {waited:.0f}s: {line}")
-            self._reclaim_directly(reclaim_only.clusters[name])
-
-    def _reclaim_directly(self, reclaim_only: ClusterPlan) -> None:
-        metrics.DIRECT.labels(self._cluster.name).inc()
-        self._went_direct.set()
-        pools = [pool.goal for pool in reclaim_only.pools.values()]
-        mid = reclaim_only.mid.goal if reclaim_only.mid else None
-        write_reclaim_only(self._deps.new_client(self._cluster.context), pools, mid, LogReporter())
-
-
-class ReclaimCheck(NamedTuple):
-    reclaim_only: Handoff
-    snapshot: Snapshot
-    ended: float
-
-    def is_fresh(self, now: float) -> bool:
-        return now - self.ended < _SECONDS_FRESH
-
-
-def check_for_reclaims(declaration: Declaration, readers: Mapping[str, Reader], deps: Dependencies) -> ReclaimCheck:
-    """Plan reclaims for the clusters in `readers`. One whose NodeMetrics cannot be read, or come late, keeps its Mid.
-
-    A reclaim likewise goes ahead without the kinds that only make it more precise.
-    """
-    declaration = narrowed(declaration, readers)
-    threads = ThreadPoolExecutor()
-    read_metrics = partial(
-        read_cluster, health_timeout=declaration.health_timeout, ask_health=False, clients=deps.new_client
-    )
-    clusters = declaration.clusters
-    reads = {
-        each.name: threads.submit(read_metrics, each.context, [NODE_METRICS]) for each in clusters if each.colocation
-    }
-    optional = {each.name: threads.submit(_read_optional_kinds, each.context, deps) for each in clusters if each.pools}
-    threads.shutdown(wait=False)
-    states = dict(deps.read_live(declaration, kinds=_KINDS, readers=readers, ask_health=False).clusters)
-    done = wait([*reads.values(), *optional.values()], _SECONDS_FOR_EXTRAS).done
-
-    def merge(name: str, read: Future[ClusterState | Unreachable] | None) -> bool:
-        state, extra = states[name], read.result() if read in done else None
-        if isinstance(state, ClusterState) and isinstance(extra, ClusterState):
-            states[name] = ClusterState({**state.objects, **extra.objects})
-            return True
-        return False
-
-    kept = []
-    for cluster in clusters:
-        merge(cluster.name, optional.get(cluster.name))
-        has_metrics = merge(cluster.name, reads.get(cluster.name))
-        kept.append(cluster if has_metrics else replace(cluster, colocation=None))
-    declaration, snapshot = replace(declaration, clusters=tuple(kept)), Snapshot(clusters=states)
-    plan = plan_reclaim_only(declaration, snapshot, deps.clock.now())
-    return ReclaimCheck(Handoff(declaration, plan), snapshot, deps.clock.monotonic())
-
-
-def _read_optional_kinds(context: str, deps: Dependencies) -> ClusterState | Unreachable:
-    try:
-        return read_state(deps.shared_client(context), OPTIONAL_KINDS)
-    except SlackwaterError as error:
-        return Unreachable(str(error))
-
-
-def _require_marks(check: ReclaimCheck, name: str) -> None:
-    """Pulumi may have failed because the context now leads to another cluster."""
-    state, stack = check.snapshot.reachable[name], check.reclaim_only.plan.stack
-    if not was_applied_to(state, stack=stack):
-        raise SlackwaterError(
-            f"cluster {name} has no mark of the stack {stack}, so nothing is written there without Pulumi; "
-            "check the kubeconfig, or run `slackwater reclaim --all`"
-        )
-
-
-def _pods_wait_for_a_join(check: ReclaimCheck, name: str) -> bool:
-    """Whether pods wait while a pool has a node without a role, such as an autoscaler's. Only a full run gives one."""
-    (declaration, plan), state = check.reclaim_only, check.snapshot.reachable[name]
-    if not has_demand(state):
-        return False
-    pools = (pool for cluster in declaration.clusters for pool in cluster.pools)
-    states = (read_pool_state(pool, state.nodes, stack=plan.stack, now=plan.now) for pool in pools)
-    return any(node.was is None for each in states for node in each.pool_nodes)
+        now = self._clock.monotonic()
+        return now - min(self._due_since.copy().values(), default=now)

@@ -1,9 +1,9 @@
-"""The leader's two kinds of Pulumi run: the full update and the reclaim-only update."""
+"""The leader's full run: it plans the whole stack from the caches, and applies the plan through Pulumi."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 
 from slackwater.declaration.model import Declaration
@@ -13,14 +13,15 @@ from slackwater.errors import SlackwaterError
 from slackwater.plan.model import Plan
 from slackwater.plan.namesakes import NAMESAKE
 from slackwater.plan.planner import plan
-from slackwater.plan.reclaim_only import reclaim_lines
 from slackwater.report.messages import describe_violation, plan_errors
 from slackwater.report.preview import Preview
 from slackwater.report.review import Review
 from slackwater.watch import metrics
+from slackwater.watch.clusters import Clusters
 from slackwater.watch.dependencies import Dependencies
 from slackwater.watch.election import Election
 from slackwater.watch.source import Revision, Source
+from slackwater.writers.delegation import serving_drains
 
 _SECONDS_BETWEEN_CHECKS = 0.1
 
@@ -33,16 +34,22 @@ class RejectedError(SlackwaterError):
 
 class Reconciler:
     def __init__(
-        self, source: Source, election: Election, first: Revision, organization: str, deps: Dependencies
+        self,
+        source: Source,
+        election: Election,
+        first: Revision,
+        clusters: Clusters,
+        organization: str,
+        deps: Dependencies,
     ) -> None:
         self.good = first
         """The last revision that passed every check. Reclaim-only updates use it."""
         self.state_is_behind = threading.Event()
         """Pulumi's state lacks something that was done, so the next update runs even if the plan is empty."""
         self._source, self._election, self._organization, self._deps = source, election, organization, deps
+        self._clusters = clusters
         self._history_has_grown = threading.Event()
         self._checked: Revision | None = None
-        self._planner = ThreadPoolExecutor(1)
 
     def follow(self) -> None:
         """Fetch, and adopt the last commit applied. Without one, a standby adopts the newest readable revision."""
@@ -80,19 +87,12 @@ class Reconciler:
             for line in (f"applying: {review.headline}", *review.removals()):
                 log.info(line)
             self.state_is_behind.clear()
-            with self._recording("full"):
-                engine.update(handoff)
+            with self._recording(), serving_drains(self._clusters.get) as environment:
+                engine.update(handoff, environment)
         for error in (errors := plan_errors(planned)):
             log.error(error)
         if not errors:
             metrics.LAST_SUCCESS.set(self._deps.clock.now().timestamp())
-
-    def reclaim_only(self, reclaim_only: Handoff, should_stop: Callable[[], bool]) -> None:
-        if lines := list(reclaim_lines(reclaim_only.plan)):
-            for line in lines:
-                log.info(line)
-            with self._recording("retreat"):  # the documented metric label
-                self._deps.engine(self.good.project, self._organization, should_stop).reclaim_only(reclaim_only)
 
     def prune_history(self) -> None:
         if self._history_has_grown.is_set():
@@ -100,11 +100,20 @@ class Reconciler:
             self._deps.engine(self.good.project).prune_history(self._source.stack)
 
     def _plan(self, declaration: Declaration, should_stop: Callable[[], bool]) -> Plan:
-        """Plan on another thread, so that a reclaim need not wait for a large cluster or a member that hangs."""
-        planning = self._planner.submit(_read_and_plan, declaration, self._deps)
+        """Plan on another thread, so that a member that hangs cannot keep the watcher from stopping."""
+        planning: Future[Plan] = Future()
+
+        def read_and_plan() -> None:
+            try:
+                snapshot = self._clusters.read(declaration)
+                with _rejecting():
+                    planning.set_result(plan(declaration, snapshot, self._deps.clock.now()))
+            except Exception as error:
+                planning.set_exception(error)
+
+        self._deps.start_thread(read_and_plan)
         while not wait([planning], _SECONDS_BETWEEN_CHECKS).done:
             if should_stop():
-                planning.cancel()
                 raise StoppedError("the run was cancelled")
         return planning.result()
 
@@ -120,7 +129,7 @@ class Reconciler:
         return preview
 
     @contextmanager
-    def _recording(self, kind: str) -> Iterator[None]:
+    def _recording(self) -> Iterator[None]:
         result = "ok"
         try:
             yield
@@ -130,14 +139,8 @@ class Reconciler:
             raise
         finally:
             self._history_has_grown.set()
-            metrics.RUNS.labels(kind, result).inc()
+            metrics.RUNS.labels("full", result).inc()
             metrics.LOCKED.set(result == "locked")
-
-
-def _read_and_plan(declaration: Declaration, deps: Dependencies) -> Plan:
-    snapshot = deps.read_live(declaration)
-    with _rejecting():
-        return plan(declaration, snapshot, deps.clock.now())
 
 
 @contextmanager

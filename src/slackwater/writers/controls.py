@@ -1,17 +1,17 @@
 """Writes that need neither git nor Pulumi: pause, resume, `reclaim --all` and the direct reclaim."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from slackwater.kube.api.client import Client
 from slackwater.kube.api.read import concurrently, read_state
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, lease_time
 from slackwater.kube.nodes import NODES
-from slackwater.mid.plan import MidGoal
+from slackwater.mid.plan import MidPlan
 from slackwater.tide.model.leases import PAUSE_LEASE, PAUSE_REASON
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced, marked_pools
 from slackwater.tide.model.node_patch import unfence_patch
-from slackwater.tide.model.plan import Action, RolesGoal, Step
+from slackwater.tide.model.plan import Action, PoolPlan, RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.writers.mid import apply_mid
 from slackwater.writers.node_patches import patch_nodes
@@ -61,13 +61,15 @@ def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
     return sorted(reclaimed)
 
 
-def write_reclaim_only(client: Client, pools: Sequence[RolesGoal], mid: MidGoal | None, reporter: Reporter) -> None:
+def write_reclaim_only(client: Client, pools: Iterable[PoolPlan], mid: MidPlan | None, reporter: Reporter) -> None:
     """Apply a reclaim-only plan with the provider's own writers, so that the next update finds no drift.
 
     One pool's failure is raised only after the other pools and Mid have been written.
     """
     try:
-        concurrently(lambda goal: apply_roles(client, goal, reporter), pools)
+        concurrently(
+            lambda goal: apply_roles(client, goal, reporter), [pool.goal for pool in pools if pool.goal.pending]
+        )
     finally:
         if mid:
-            apply_mid(client, mid, progress=reporter.progress)
+            apply_mid(client, mid.goal, progress=reporter.progress)

@@ -2,42 +2,50 @@
 
 import contextlib
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from slackwater.declaration.units import format_duration
 from slackwater.errors import SlackwaterError
-from slackwater.kube.api.client import Client, ClientFactory, client_for
+from slackwater.kube.api.client import ClientFactory, client_for
 from slackwater.kube.api.clock import REAL_CLOCK, Clock
 from slackwater.kube.api.read import read_pods_on, read_state
+from slackwater.kube.nodes import NODES
+from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
-from slackwater.kube.workloads import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
 from slackwater.text import counted, listed
 from slackwater.tide.drain_check import Eviction, recheck, room_needed
-from slackwater.tide.model.marks import FENCE_TAINT, marked_pools
+from slackwater.tide.model.marks import FENCE_TAINT, is_fenced, marked_pools
+from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import RolesGoal, Step
 from slackwater.tide.model.pods import ONLINE_PODS, UNBOUND_PODS, may_be_demand
 from slackwater.tide.model.roles import Role
-from slackwater.tide.planner import OPTIONAL_KINDS, TIDE_KINDS
+from slackwater.tide.planner import TIDE_KINDS
+from slackwater.tide.state.index import ClusterIndex
 from slackwater.writers.eviction import Evictor
 from slackwater.writers.fences import Fences
+from slackwater.writers.live import LiveCluster, is_new_demand
+from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Reporter, record_events
 
 # A pod that the scheduler had placed just before the fence went up may not be bound yet.
 _SECONDS_FOR_BINDINGS = 1.0
 _MIN_PAUSE_SECONDS = 0.2
 _DEMAND_POLL_SECONDS = 1
-_SLOW_KINDS = (*OPTIONAL_KINDS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
-_SECONDS_FOR_SLOW_KINDS = 5
+# A watch lasts a second during a drain, so a healthy cache is never this far behind.
+_MAX_AGE_SECONDS = 2.5
+_INDEX_REFRESH_SECONDS = 5
+_SECONDS_TO_SEE_A_WRITE = 1.0
 
 
 class Drain:
-    """Every round reads the cluster again, so no eviction or switch relies on stale state."""
+    """Every round starts from a cache that is proven current, and that shows the earlier rounds' writes."""
 
     def __init__(
         self,
-        client: Client,
+        live: LiveCluster,
         goal: RolesGoal,
         steps: Sequence[Step],
         reporter: Reporter,
@@ -46,14 +54,16 @@ class Drain:
         clock: Clock = REAL_CLOCK,
         clients: ClientFactory = client_for,
     ) -> None:
-        self._client, self._goal, self._reporter, self._clock = client, goal, reporter, clock
+        self._cluster, self._goal, self._reporter, self._clock = live, goal, reporter, clock
+        self._client = client = live.client
         self._planned, self._lent = len(steps), 0
         self._timeout = goal.pool.rails.at(self._clock.now()).drain_timeout
         self._deadline = self._clock.monotonic() + _SECONDS_FOR_BINDINGS + self._timeout
         self._fences = Fences(client, goal, steps, clock)
         self._evictor = Evictor(client, clock, deadline=self._deadline)
-        self._demand_monitor = DemandMonitor(neighbours, goal.stack, clock, clients)
-        self._live, self._slow_kinds_due = ClusterState({}), 0.0
+        self._neighbours = NeighbourMonitor(neighbours, goal.stack, clock, clients)
+        self._demand_monitor = DemandMonitor(live, goal, self._fences, clock)
+        self._live, self._nodes, self._fenced_at = ClusterState({}), [step.node for step in steps], 0.0
         self._dry_run_done: set[str] = set()
         self._reported: set[str] = set()
 
@@ -63,12 +73,12 @@ class Drain:
             self._reporter.progress(f"fencing {listed(list(self._fences.up))}")
             if skipped := self._fences.put_up():
                 self._reporter.warn(f"{listed(skipped)} not lent: gone, or moved by another run since the plan")
-            pause = _SECONDS_FOR_BINDINGS
-            with self._demand_monitor:
+            pause, self._fenced_at = _SECONDS_FOR_BINDINGS, self._clock.monotonic()
+            with self._cluster.cache.watching_closely(TIDE_KINDS), self._neighbours, self._demand_monitor.running():
                 while self._fences.up and not self._clock.wait(self._reporter.cancelled, pause):
                     began = self._clock.monotonic()
                     self._round()
-                    # Reading a large cluster is expensive, so pause for as long as the round took.
+                    # Checking a large cluster is expensive, so pause for as long as the round took.
                     pause = max(self._clock.monotonic() - began, _MIN_PAUSE_SECONDS)
             self._give_up(dict.fromkeys(self._fences.up, "the run was cancelled"))
         finally:
@@ -79,14 +89,17 @@ class Drain:
         return self._fences.roles
 
     def _round(self) -> None:
-        is_late, now = self._clock.monotonic() > self._deadline, self._clock.now()
         live = self._read()
+        is_late, now = self._clock.monotonic() > self._deadline, self._clock.now()
         state = self._evictor.observe(live)
         if end := self._evictor.failure() or self._demand(state, now):
             self._give_up(dict.fromkeys(self._fences.up, end))
             return
         verdict = recheck(state, self._goal, self._fences.up, now=now, started=bool(self._evictor.disturbed))
-        if held := verdict.held | self._unfenced(live) or self._unswitchable(live, verdict.evictions):
+        held = verdict.held | self._unfenced() or self._unswitchable(live, verdict.evictions)
+        if need := self._demand_monitor.demand:  # it may have come during the recheck, which can take seconds
+            held = dict.fromkeys(self._fences.up, need)
+        if held:
             self._give_up(held)
             return
         unfinished = self._evictor.unfinished(verdict.evictions)
@@ -100,12 +113,23 @@ class Drain:
             self._report(verdict.evictions, unfinished)
 
     def _read(self) -> ClusterState:
-        """Templates and storage classes change seldom, and are read less often."""
-        kinds = [kind for kind in TIDE_KINDS if kind not in _SLOW_KINDS]
-        if self._clock.monotonic() >= self._slow_kinds_due:
-            kinds, self._slow_kinds_due = list(TIDE_KINDS), self._clock.monotonic() + _SECONDS_FOR_SLOW_KINDS
-        self._live = ClusterState({**self._live.objects, **read_state(self._client, kinds).objects})
+        cache = self._cluster.cache
+        cache.confirm(TIDE_KINDS, since=max(self._fenced_at, self._clock.monotonic() - _MAX_AGE_SECONDS))
+        if not cache.wait_until(self._has_seen_its_writes, _SECONDS_TO_SEE_A_WRITE):
+            # Either the cache is behind, or someone has undone a write. A list tells which.
+            began = self._clock.monotonic()
+            cache.restart(with_list=True)
+            cache.confirm(TIDE_KINDS, since=began)
+            self._nodes = list(self._fences.up)
+        self._live = ClusterState(cache.objects(TIDE_KINDS))
         return self._live
+
+    def _has_seen_its_writes(self) -> bool:
+        nodes, pods = self._cluster.cache.informer(NODES).objects, self._cluster.cache.informer(PODS).objects
+        self._nodes = [
+            name for name in self._nodes if name in self._fences.up or (name in nodes and is_fenced(nodes[name]))
+        ]
+        return len(self._nodes) == len(self._fences.up) and self._evictor.has_seen_its_writes(pods)
 
     def _unswitchable(self, state: ClusterState, evictions: Sequence[Eviction]) -> dict[str, str]:
         """Try each switch as a dry run before the node loses a pod, since a managed cluster may refuse it."""
@@ -114,14 +138,14 @@ class Drain:
         return self._fences.objections([node for node in state.nodes if node.name in new])
 
     def _demand(self, state: ClusterState, now: datetime) -> str | None:
-        goal = self._goal
-        others = (pool for pool in marked_pools(state, stack=goal.stack) if pool.name != goal.pool.name)
-        fenced = {*self._fences.up, *self._fences.ahead}
-        need = room_needed(state, [goal.pool, *others], fenced, stack=goal.stack, now=now)
-        return need or self._demand_monitor.demand
+        return (
+            self._demand_monitor.demand or self._neighbours.demand or _room_needed(state, self._goal, self._fences, now)
+        )
 
-    def _unfenced(self, state: ClusterState) -> dict[str, str]:
-        bare = (node.name for node in state.nodes if FENCE_TAINT not in node.spec.taints)
+    def _unfenced(self) -> dict[str, str]:
+        bare = (
+            node.name for node in self._cluster.cache.objects([NODES])[NODES] if FENCE_TAINT not in node.spec.taints
+        )
         return {name: "someone took its fence off" for name in bare if name in self._fences.up}
 
     def _switch(self, nodes: Sequence[str], checked: ClusterState) -> None:
@@ -161,7 +185,53 @@ class Drain:
 
 
 class DemandMonitor:
-    """Polls other clusters for demand during a drain, which holds the Pulumi lock that their reclaims need."""
+    """Takes the fences off as soon as online pods need the room, without waiting for the drain's round to end."""
+
+    def __init__(self, live: LiveCluster, goal: RolesGoal, fences: Fences, clock: Clock) -> None:
+        self.demand: str | None = None
+        self._live, self._goal, self._fences, self._clock = live, goal, fences, clock
+        self._woken, self._is_running = threading.Event(), False
+        self._unfencing = threading.Lock()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        self._is_running = True
+        try:
+            with self._live.listening(self._hear):
+                threading.Thread(target=self._run, daemon=True).start()
+                yield
+        finally:
+            with self._unfencing:
+                self._is_running = False
+            self._woken.set()
+
+    def _hear(self, kind: Kind[Any], _: str, old: object, new: object) -> None:
+        if is_new_demand(kind, old, new):
+            self._woken.set()
+
+    def _run(self) -> None:
+        while self._is_running and not self.demand:
+            with contextlib.suppress(SlackwaterError):  # the drain's own rounds report it
+                self.demand = self._live.plan(self._check)
+                with self._unfencing:
+                    if self.demand and self._is_running:
+                        patch_nodes(self._live.client, [*self._fences.up, *self._fences.ahead], unfence_patch)
+            self._woken.wait(_INDEX_REFRESH_SECONDS)
+            self._woken.clear()
+
+    def _check(self, state: ClusterState, index: ClusterIndex) -> str | None:
+        return _room_needed(state, self._goal, self._fences, self._clock.now(), index)
+
+
+def _room_needed(
+    state: ClusterState, goal: RolesGoal, fences: Fences, now: datetime, index: ClusterIndex | None = None
+) -> str | None:
+    others = (pool for pool in marked_pools(state, stack=goal.stack) if pool.name != goal.pool.name)
+    return room_needed(state, [goal.pool, *others], {*fences.up, *fences.ahead}, stack=goal.stack, now=now, index=index)
+
+
+class NeighbourMonitor:
+    """Polls other clusters for demand. Without a watcher, their reclaims need the Pulumi lock that the drain holds."""
 
     def __init__(self, contexts: Collection[str], stack: str, clock: Clock, clients: ClientFactory) -> None:
         self.demand: str | None = None

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -43,6 +43,7 @@ class Evictor:
         self._detached: dict[str, Eviction] = {}
         """By UID, the pods that serve outside their ReplicaSets until their replacements are ready."""
         self._replaced_since: dict[str, float] = {}
+        self._unseen: list[tuple[Pod, bool]] = []
 
     def observe(self, state: ClusterState) -> ClusterState:
         """Returns the state with the replacements that are still to come, and with detached pods as terminating."""
@@ -64,11 +65,23 @@ class Evictor:
             state = ClusterState({**state.objects, PODS: pods})
         return self._replacements.with_placeholders(state)
 
+    def has_seen_its_writes(self, pods: Mapping[str, Pod]) -> bool:
+        """Whether `pods`, by key, shows the evictions and detachments since this was last true."""
+
+        def is_shown(pod: Pod, was_evicted: bool) -> bool:
+            now = pods.get(pod.key)
+            is_gone = now is None or now.metadata.uid != pod.metadata.uid or now.metadata.deletion_timestamp is not None
+            return is_gone or (now is not None and is_detached(now) and not was_evicted)
+
+        self._unseen = [written for written in self._unseen if not is_shown(*written)]
+        return not self._unseen
+
     def reattach(self, nodes: Collection[str]) -> None:
         """Put the detached pods of nodes that are given up back in their ReplicaSets."""
         for uid in [uid for uid, eviction in self._detached.items() if eviction.node in nodes]:
             reattach(self._client, self._detached[uid].pod)
             del self._detached[uid]
+            self._unseen = [written for written in self._unseen if written[0].metadata.uid != uid]
 
     def failure(self) -> str | None:
         """Describe a replacement that has been unschedulable for too long, which ends the whole drain."""
@@ -141,6 +154,7 @@ class Evictor:
                 self._refusals[eviction.pod.metadata.uid] = self._refusal(eviction, error)
             return False
         self._refusals.pop(eviction.pod.metadata.uid, None)
+        self._unseen.append((eviction.pod, write is evict))
         return True
 
     def _refusal(self, eviction: Eviction, error: ClusterError) -> str:

@@ -32,13 +32,21 @@ from slackwater.writers.eviction import (
     mark_disrupted,
     reattach,
 )
+from slackwater.writers.live import LiveCluster, live_cluster
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Reporter, move_event, record_events
 
 Roles = dict[str, Role | None]
 
 
-def apply_roles(client: Client, goal: RolesGoal, reporter: Reporter, *, neighbours: Collection[str] = ()) -> RolesGoal:
+def apply_roles(
+    client: Client,
+    goal: RolesGoal,
+    reporter: Reporter,
+    *,
+    neighbours: Collection[str] = (),
+    live: LiveCluster | None = None,
+) -> RolesGoal:
     """Return the goal as it was achieved. `neighbours` are the contexts whose demand also ends a drain."""
     if not goal.pending:
         return goal
@@ -56,7 +64,7 @@ def apply_roles(client: Client, goal: RolesGoal, reporter: Reporter, *, neighbou
     concurrently(partial(reattach, client), filter(is_detached, left_over))
     _make_room(client, goal, reporter)
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
-        roles |= Drain(client, goal, loans, reporter, neighbours=neighbours).run()
+        roles |= Drain(live or live_cluster(client), goal, loans, reporter, neighbours=neighbours).run()
     achieved = {node: role for node, role in roles.items() if role}
     return replace(goal, pool=replace(goal.pool, formerly=()), roles=achieved, pending=())
 

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from slackwater.kube.pods import DO_NOT_DISRUPT
 from slackwater.tide.drain_check import recheck_room
 from slackwater.tide.model.marks import MARK, NodeRoleMark
-from slackwater.tide.planner import plan_reclaims
+from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import NOW, budget, node, pod, refused, state_of
-from testkit.tide import STACK, applied, moves, plan, plan_all, pool
+from testkit.tide import STACK, applied, plan, plan_all, pool
 from tests.support.offline import marked
 
 GPU = "nvidia.com/gpu"
@@ -33,11 +33,12 @@ def test_just_enough_pods_move_to_a_node_that_is_reclaimed_for_them():
     assert not planned.warnings
 
 
-def test_a_reclaim_only_plan_makes_only_the_reclaim():
+def test_a_reclaim_only_plan_leaves_it_to_a_full_run_and_says_that_the_pod_waits():
     planned = plan_all([*packed(), MODEL], pool(), planner=plan_reclaims)["general"]
 
-    assert moves(planned) == {"n1": "online"}
-    assert not any(step.makes_room for step in planned.goal.pending)
+    assert not planned.moves
+    assert not planned.goal.pending
+    assert "shop/model-1 must go on waiting" in planned.warnings[0]
 
 
 @pytest.mark.parametrize(

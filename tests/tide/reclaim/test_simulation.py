@@ -3,7 +3,7 @@
 import pytest
 
 from slackwater.kube.pods import DO_NOT_DISRUPT
-from slackwater.tide.planner import plan_reclaims
+from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import ago, anchor, daemon, node, pod, with_status
 from testkit.tide import moves, plan, plan_all, pool
 

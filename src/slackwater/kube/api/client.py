@@ -15,12 +15,13 @@ import urllib3
 
 from slackwater.kube.api.transport import CONNECTIONS, ClusterError, Transport
 from slackwater.kube.interning import interner
-from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, Kind, ObjectT
+from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, Kind, Object, ObjectT
 
 __all__ = ["CONNECTIONS", "Client", "ClusterError"]
 
 _PAGE_SIZE = 1000
 _LIST_ATTEMPTS = 3
+_WATCH_GRACE = 3
 _ID_LENGTH = 8
 
 _T = TypeVar("_T")
@@ -45,6 +46,10 @@ class Client:
     def __init__(self, context: str, *, kubeconfig: str | None = None) -> None:
         self.context = context
         self._transport = Transport(context, kubeconfig)
+
+    @property
+    def server(self) -> str:
+        return self._transport.connection.server
 
     @property
     def credential_expiry(self) -> datetime | None:
@@ -76,11 +81,14 @@ class Client:
             "fieldSelector": field_selector or kind.field_selector,
             "labelSelector": label_selector or kind.label_selector,
         }
-        return self._list(kind, kind.path(namespace=namespace), query)[0]
+        return self._list(kind, kind.path(namespace=namespace), query, interner(kind))[0]
 
-    def versioned_list(self, kind: Kind[ObjectT]) -> "tuple[builtins.list[ObjectT], str]":
-        """List all objects, with the resourceVersion from which to watch."""
-        return self._list(kind, kind.path(), {"fieldSelector": kind.field_selector})
+    def versioned_list(
+        self, kind: Kind[ObjectT], keep: Callable[[ObjectT], ObjectT]
+    ) -> "tuple[builtins.list[ObjectT], str]":
+        """List all objects, with the resourceVersion from which to watch. `keep` sees each as soon as it is decoded."""
+        query = {"fieldSelector": kind.field_selector, "labelSelector": kind.label_selector}
+        return self._list(kind, kind.path(), query, keep)
 
     def get(self, kind: Kind[ObjectT], name: str, *, namespace: str = "") -> ObjectT | None:
         found = self._unless_404("GET", path := kind.path(name, namespace=namespace))
@@ -122,11 +130,24 @@ class Client:
         options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}
         return self._unless_404("DELETE", path, body=options) is not None
 
-    def watch(self, path: str, *, query: Mapping[str, str] | None = None, seconds: int = 300) -> Iterator[bytes]:
-        """Yield JSON events until the server ends the watch. By default, existing objects come first."""
+    def watch(
+        self,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        seconds: int = 300,
+        opened: Callable[[Callable[[], None]], None] = lambda _: None,
+    ) -> Iterator[bytes]:
+        """Yield JSON events until the server ends the watch. By default, existing objects come first.
+
+        `opened` is given a function with which another thread can break the watch off.
+        """
         query = {**(query or {}), "watch": "true", "timeoutSeconds": str(seconds)}
-        response = self._transport.send("GET", path, query=query, timeout=seconds + 10, retry=False, stream=True)
+        response = self._transport.send(
+            "GET", path, query=query, timeout=seconds + _WATCH_GRACE, retry=False, stream=True
+        )
         try:
+            opened(response.shutdown)
             yield from response
         except urllib3.exceptions.HTTPError as error:
             raise ClusterError(self.context, f"the watch of {path} broke: {error}") from error
@@ -137,13 +158,17 @@ class Client:
         options = {"query": {"fieldManager": manager, **query}, "content_type": "application/merge-patch+json"}
         return self._unless_404("PATCH", path, body=patch, **options)
 
-    def _list(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
+    def _list(
+        self, kind: Kind[ObjectT], path: str, query: dict[str, str], keep: Callable[[ObjectT], ObjectT]
+    ) -> "tuple[builtins.list[ObjectT], str]":
         # An expired page token means starting again: pages of two versions are not one list.
-        return _retrying(lambda: self._pages(kind, path, query), on=HTTPStatus.GONE, attempts=_LIST_ATTEMPTS)
+        return _retrying(lambda: self._pages(kind, path, query, keep), on=HTTPStatus.GONE, attempts=_LIST_ATTEMPTS)
 
-    def _pages(self, kind: Kind[ObjectT], path: str, query: dict[str, str]) -> "tuple[builtins.list[ObjectT], str]":
+    def _pages(
+        self, kind: Kind[ObjectT], path: str, query: dict[str, str], keep: Callable[[ObjectT], ObjectT]
+    ) -> "tuple[builtins.list[ObjectT], str]":
         items: list[ObjectT] = []
-        intern, token = interner(kind), ""
+        token = ""
         while True:
             try:
                 body = self.request("GET", path, query=query | {"limit": str(_PAGE_SIZE), "continue": token})
@@ -152,7 +177,7 @@ class Client:
                     return [], ""
                 raise
             page = self._decode(body, _page_of(kind.view), path)
-            items += map(intern, page.items or ())
+            items += map(keep, page.items or ())
             if not (token := page.metadata.next_page):
                 return items, page.metadata.version
 
@@ -182,7 +207,11 @@ def read_cluster_id(client: Client) -> str:
     found = client.list(NAMESPACES, field_selector="metadata.name=kube-system")
     if not found:
         raise ClusterError(client.context, "it has no namespace kube-system")
-    return found[0].metadata.uid[:_ID_LENGTH]
+    return cluster_id(found[0])
+
+
+def cluster_id(kube_system: Object) -> str:
+    return kube_system.metadata.uid[:_ID_LENGTH]
 
 
 ClientFactory = Callable[[str], Client]

@@ -1,10 +1,9 @@
 """Reads a cluster's state from its API server, and runs many requests concurrently."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from slackwater.errors import SlackwaterError
@@ -21,22 +20,21 @@ _ItemT = TypeVar("_ItemT")
 _ResultT = TypeVar("_ResultT")
 
 
-Reader = Callable[[Client, Kind[Any]], Sequence[Any]]
+Reader = Callable[[Client, Collection[Kind[Any]]], ClusterState]
 
 
-def read_state(client: Client, kinds: Iterable[Kind[Any]], *, reader: Reader = Client.list) -> ClusterState:
+def read_state(client: Client, kinds: Iterable[Kind[Any]]) -> ClusterState:
     kinds = list(kinds)
     with ThreadPoolExecutor(_CONCURRENT_LISTS) as threads:
-        return ClusterState(dict(zip(kinds, threads.map(partial(reader, client), kinds), strict=True)))
+        return ClusterState(dict(zip(kinds, threads.map(client.list, kinds), strict=True)))
 
 
 def read_cluster(
     context: str,
-    kinds: Iterable[Kind[Any]],
+    kinds: Collection[Kind[Any]],
     *,
     health_timeout: float,
-    ask_health: bool = True,
-    reader: Reader = Client.list,
+    reader: Reader = read_state,
     clients: ClientFactory = Client,
 ) -> ClusterState | Unreachable:
     """Read all kinds or none: a partial state would look like a cluster with fewer pods or PodDisruptionBudgets.
@@ -46,12 +44,12 @@ def read_cluster(
     try:
         client = clients(context)
         try:
-            unhealthy = health_problem(client, health_timeout) if ask_health else None
-            if unhealthy or not ask_health:
+            unhealthy = health_problem(client, health_timeout)
+            if unhealthy:
                 client.request("GET", NODES.path(), query={"limit": "1"}, timeout=health_timeout)
         except ClusterError as error:
             return Unreachable(error.cause, refused=error.refused)
-        state = read_state(client, kinds, reader=reader)
+        state = reader(client, kinds)
     except ClusterError as error:
         return Unreachable(error.cause, refused=True)
     except SlackwaterError as error:

@@ -8,22 +8,21 @@ from slackwater.kube.kinds import LEASES
 from slackwater.kube.pods import KATALYST_CONTROLLER, Container, Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.marks import NodeRoleMark, recorded_owner
 from slackwater.tide.model.pool_object import PoolMark
 
 FINALIZER = f"{TIDE}finalizer"
 
 
-def pool_refusal(pool: str, state: ClusterState, pod_index: PodIndex, *, stack: str, now: datetime) -> Refusal | None:
-    return katalyst_refusal(pool, state, pod_index, now=now) or _other_stacks_claim(pool, state, stack=stack)
+def pool_refusal(pool: str, state: ClusterState, *, stack: str, now: datetime) -> Refusal | None:
+    return katalyst_refusal(pool, state, now=now) or _other_stacks_claim(pool, state, stack=stack)
 
 
-def katalyst_refusal(pool: str, state: ClusterState, pod_index: PodIndex, *, now: datetime) -> Refusal | None:
+def katalyst_refusal(pool: str, state: ClusterState, *, now: datetime) -> Refusal | None:
     """Refuse a pool that Katalyst's tide controller runs, or would claim."""
     live = state.by_key(TIDE_POOLS)
     claimed = [name for name, item in live.items() if FINALIZER in item.metadata.finalizers]
-    controllers = [found for group in pod_index.groups for found in _controllers(group.pods[0])]
+    controllers = [found for group in state.pod_groups for found in _controllers(group.example)]
     running = [(pod, container) for pod, container in controllers if _runs_tide(container)]
     signs = [(Conflict.KATALYST_RUNS_POOL, "")] if pool in claimed else []
     signs += [(Conflict.KATALYST_POD, pod.key) for pod, _ in running]
@@ -51,6 +50,10 @@ def _other_stacks_claim(pool: str, state: ClusterState, *, stack: str) -> Refusa
 
 def _switches(container: Container) -> list[str]:
     return [name for flag in container.args for name in flag.partition("=")[2].split(",")] or ["*"]
+
+
+def runs_katalyst(pod: Pod) -> bool:
+    return bool(_controllers(pod))
 
 
 def _controllers(pod: Pod) -> list[tuple[Pod, Container]]:

@@ -23,7 +23,7 @@ _WORK_BUDGET = 300_000
 _FEW_COMBINATIONS = 512
 
 
-def reclaim(context: PlanningContext) -> None:
+def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> None:
     simulation = ReclaimSimulation(context)
     shortfall = simulation.after(())
     # Add nodes greedily, for the pods first, until no more would help.
@@ -35,7 +35,7 @@ def reclaim(context: PlanningContext) -> None:
     shortfall = _minimize_loss(simulation, _drop_surplus(simulation, shortfall))
     _record(simulation, shortfall)
     reclaim_for_unschedulable(simulation)
-    for group in make_room(simulation, shortfall):
+    for group in make_room(simulation, shortfall) if may_evict_online_pods else shortfall.placement.stranded():
         warn_of_unserved(context, shortfall.placement.allocation, group)
     warn_of_obstructed(context)
     note_long_waits(context)

@@ -10,17 +10,17 @@ import numpy as np
 
 from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
-from slackwater.scheduling.allocation import Allocation, Batch
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.placement import NOWHERE, place
 from slackwater.scheduling.simulate import Placement, simulate
-from slackwater.tide.model.pods import is_due, protection, seconds_left
+from slackwater.tide.model.pods import is_due
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import Headroom, HeadroomMeter
 from slackwater.tide.state.pending import unbound
 from slackwater.tide.state.pools import PoolState
-from slackwater.tide.state.projection import outgoing, planned_allocation, serving
+from slackwater.tide.state.projection import planned_allocation, serving
 
 
 class Loss(NamedTuple):
@@ -38,19 +38,11 @@ class Loss(NamedTuple):
 
 
 def loss_of(context: PlanningContext, node: int) -> Loss:
-    rails, node_pods, now = context.pool_of[node].rails, context.node_pods[node], context.now
-    # The work of a pod that is terminating is lost already.
-    running = [(shape, pod) for shape, pod in node_pods.offline if not (shape.terminating or is_daemon(pod))]
-    shares = (float(context.weights[:, node] @ context.pod_index.requests[:, shape.index]) for shape, _ in running)
-    ages = (max((now - (pod.status.start_time or now)).total_seconds(), 1) for _, pod in running)
-    waits = (seconds_left(pod, now) for _, pod in (*node_pods.offline, *node_pods.stopping) if not is_daemon(pod))
-    return Loss(
-        protected=sum(protection(pod, rails, now) is not None for _, pod in running),
-        priority=max((pod.spec.priority or 0 for _, pod in running), default=-math.inf),
-        work=round(sum(share * age for share, age in zip(shares, ages, strict=True)), 9),
-        wait=max((max(min(wait, rails.reclaim_grace), 1) for wait in waits), default=0),
-        nodes=1,
-    )
+    cost = context.node_pods[node].reclaim_cost(context.pool_of[node].rails, context.now)
+    rows, since = context.pod_index.rows, (context.now - cost.at).total_seconds()
+    known = ((rows[name], figures) for name, figures in cost.work.items() if name in rows)
+    work = sum(context.weights.item(row, node) * (done + rate * since) for row, (done, rate) in known)
+    return Loss(cost.protected, cost.priority, round(work, 9), cost.wait, 1)
 
 
 def together(losses: Iterable[Loss]) -> Loss:
@@ -61,7 +53,7 @@ def together(losses: Iterable[Loss]) -> Loss:
 def to_be_ended(context: PlanningContext, node: int) -> list[Pod]:
     """The offline pods that a reclaim deletes, or whose long grace period it may cut."""
     grace = context.pool_of[node].rails.reclaim_grace
-    pods = (pod for _, pod in context.node_pods[node].offline)
+    pods = context.node_pods[node].offline
     return [pod for pod in pods if not (is_daemon(pod) or is_due(pod, context.now, within=grace))]
 
 
@@ -96,12 +88,12 @@ class ReclaimSimulation:
         self.context = context
         lent = [each for pool in context.pools for each in pool.having(Role.OFFLINE)]
         online = (each for each in context.pool_nodes.values() if each.is_online and not each.is_reclaimed)
-        self._occupants = {each.index: pods for each in online if (pods := outgoing(context, each.index))}
-        occupied = (context.pool_nodes[node] for node in self._occupants)
+        occupied = [each for each in online if each.pods.offline or each.pods.stopping]
+        self._occupied = context.mask(occupied)
         self.allocation = planned_allocation(context, reclaiming={*lent, *occupied})
         """Has every candidate reclaimed. `after` undoes that for those that are not chosen."""
         self.lent = context.mask(lent)
-        self.candidates = self.lent | mask_of(list(self._occupants), context.size)
+        self.candidates = self.lent | self._occupied
         self.serving = serving(context, self.allocation.nodes)
         self._meter = HeadroomMeter(context, self.allocation, serving=self.serving)
         self.waiting = unbound(self.allocation, context.pending.demand)
@@ -120,11 +112,12 @@ class ReclaimSimulation:
     def after(self, reclaimed: Sequence[int]) -> Shortfall:
         absent = self.lent & ~mask_of(reclaimed, self.context.size)
         allocation = self.allocation.copy(absent=absent)
-        if staying := self.occupants(reclaimed) if self.waiting else []:
-            allocation.shift(staying, +1)
+        staying = self._occupied & ~mask_of(reclaimed, self.context.size)
+        if any_stay := self.waiting and staying.any():
+            allocation.add(self.context.outgoing, +1, staying)
         placed = simulate(allocation, self.waiting)
-        if staying:
-            (allocation := allocation.copy()).shift(staying, -1)
+        if any_stay:
+            (allocation := allocation.copy()).add(self.context.outgoing, -1, staying)
         rooms, short = {}, {}
         for pool, tide in self.tide.items():
             online = tide & ~absent
@@ -132,21 +125,17 @@ class ReclaimSimulation:
             short[pool] = max(pool.min_online - int(np.count_nonzero(online & self.serving)), 0)
         return Shortfall(reclaimed=tuple(reclaimed), placement=placed, headroom=rooms, nodes=short)
 
-    def occupants(self, reclaimed: Collection[int]) -> list[Batch]:
-        """The outgoing pods of the online nodes that are not among `reclaimed`."""
-        return [batch for node in self._occupants.keys() - reclaimed for batch in self._occupants[node]]
-
     def opened(self, allocation: Allocation, nodes: Collection[int]) -> Allocation:
         """Copy an allocation that `after` made, and reclaim these further candidates in it."""
-        opened = allocation.copy(absent=allocation.absent & ~mask_of(list(nodes), self.context.size))
-        if ending := [batch for node in self._occupants.keys() & nodes for batch in self._occupants[node]]:
-            opened.shift(ending, -1)
-        return opened
+        return self._opened(allocation, mask_of(list(nodes), self.context.size))
 
     def all_opened(self, allocation: Allocation, *, taken: Collection[int]) -> Allocation:
-        opened = allocation.copy(absent=np.zeros_like(allocation.absent))
-        if ending := self.occupants(taken):
-            opened.shift(ending, -1)
+        return self._opened(allocation, ~mask_of(list(taken), self.context.size) | allocation.absent)
+
+    def _opened(self, allocation: Allocation, nodes: Mask) -> Allocation:
+        opened = allocation.copy(absent=allocation.absent & ~nodes)
+        if (ending := self._occupied & nodes).any():
+            opened.add(self.context.outgoing, -1, ending)
         return opened
 
     def nodes_for(self, placed: Placement, *, taken: Sequence[int]) -> list[int]:

@@ -24,6 +24,8 @@ from slackwater.tide.model.pods import (
 from slackwater.tide.state.node_pods import EvictionBlockers, Hold, NodePods
 from slackwater.tide.state.pools import PoolState
 
+_EVICTED = ("reschedulable", "displaced")
+
 
 def classify_pods(
     pools: Sequence[PoolState], pod_index: PodIndex, blockers: EvictionBlockers, *, now: datetime
@@ -38,7 +40,7 @@ def classify_pods(
     for pool in pools:
         for pool_node in pool.pool_nodes:
             pool_node.pods = node_pods[pool_node.index]
-            setting = pool, pool_node.was_offline, pool.keys.evict_online_taint in pool_node.node.spec.taints
+            setting = pool, pool_node.was_offline, pool_node.has_offline_taint
             setting_of[pool_node.index] = settings.setdefault(setting, len(settings))
     by_code, batches = list(settings), defaultdict[str, list[Batch]](list)
     for group in pod_index.groups:
@@ -49,43 +51,44 @@ def classify_pods(
             pool, was_offline, tainted = by_code[code]
             if group.shape.terminating:
                 for node, pod in zip(nodes, pods, strict=True):
-                    batches[kind := _classify_terminating(pod, pool, now)].append((group.shape, [node]))
-                    getattr(node_pods[node], kind).append((group.shape, pod))
+                    (kind,) = classify(pod, pool, was_offline=was_offline, tainted=tainted, now=now)
+                    batches[kind].append((group.shape, [node]))
+                    if kind != "fixed":
+                        getattr(node_pods[node], kind).append(pod)
                 continue
-            kinds, hold = _classify(pods[0], blockers, pool, was_offline=was_offline, tainted=tainted)
+            kinds = classify(pods[0], pool, was_offline=was_offline, tainted=tainted, now=now)
             for kind in kinds:
                 batches[kind].append((group.shape, nodes))
-                for node, shaped_pod in zip(nodes, zip(repeat(group.shape), pods), strict=True):
-                    getattr(node_pods[node], kind).append(shaped_pod)
+                entries = zip(repeat(group.shape), pods) if kind in _EVICTED else pods
+                for node, entry in zip(nodes, entries, strict=True) if kind != "fixed" else ():
+                    getattr(node_pods[node], kind).append(entry)
+            hold = _hold(pods[0], kinds, pool, blockers)
             if hold:
                 for node, pod in zip(nodes, pods, strict=True):
                     node_pods[node].holds.append((pod, hold))
     return batches
 
 
-def _classify_terminating(pod: Pod, pool: PoolState, now: datetime) -> str:
-    if is_offline(pod, pool.keys) and not (belongs_to_node(pod) or is_overdue(pod, now)):
-        return "offline"
-    return "stopping" if is_due(pod, now, within=pool.rails.reclaim_grace) else "fixed"
-
-
-def _classify(
-    pod: Pod, blockers: EvictionBlockers, pool: PoolState, *, was_offline: bool, tainted: bool
-) -> tuple[list[str], Hold | None]:
-    """The lists of `NodePods` that the pod is in, and why it holds its node."""
-    keys, rails = pool.keys, pool.rails
+def classify(pod: Pod, pool: PoolState, *, was_offline: bool, tainted: bool, now: datetime) -> list[str]:
+    """Name the lists of `NodePods` that the pod is in. A "fixed" pod stays through loans and reclaims."""
+    keys = pool.keys
+    if pod.metadata.deletion_timestamp:
+        if is_offline(pod, keys) and not (belongs_to_node(pod) or is_overdue(pod, now)):
+            return ["offline"]
+        return ["stopping" if is_due(pod, now, within=pool.rails.reclaim_grace) else "fixed"]
     if is_static(pod):
-        return ["fixed"], None
-    if is_daemon(pod) and was_offline and requires(pod, keys.offline_label):
-        return ["offline"], None
-    if is_offline(pod, keys) and not is_daemon(pod):
-        if deleted_by(keys.evict_online_taint, pod) and not tainted:
-            return ["offline", "displaced"], blockers.of_evicted(pod, rails)
-        return ["offline"], None
+        return ["fixed"]
     kinds = ["without_toleration"] if keys.evict_offline_taint and deleted_by(keys.evict_offline_taint, pod) else []
     if is_daemon(pod):
-        return [*kinds, "fixed"], blockers.of_daemon(pod, keys, rails)
+        return ["offline"] if was_offline and requires(pod, keys.offline_label) else [*kinds, "fixed"]
+    if is_offline(pod, keys):
+        return ["offline", "displaced"] if deleted_by(keys.evict_online_taint, pod) and not tainted else ["offline"]
     may_stay = tolerates_forever(keys.evict_online_taint, pod.spec.tolerations)
-    if not may_stay or is_labelled_online(pod) or selects(pod, keys.online_label):
-        return [*kinds, "reschedulable"], blockers.of_evicted(pod, rails)
-    return [*kinds, "fixed"], None
+    must_leave = not may_stay or is_labelled_online(pod) or selects(pod, keys.online_label)
+    return [*kinds, "reschedulable" if must_leave else "fixed"]
+
+
+def _hold(pod: Pod, kinds: Sequence[str], pool: PoolState, blockers: EvictionBlockers) -> Hold | None:
+    if kinds[-1] in _EVICTED:
+        return blockers.of_evicted(pod, pool.rails)
+    return blockers.of_daemon(pod, pool.keys, pool.rails) if is_daemon(pod) and "fixed" in kinds else None

@@ -1,7 +1,7 @@
 """`PlanningContext`: the cluster, its pools, and the arrays derived from them, which every stage reads."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from slackwater.declaration.units import format_duration
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import DAEMON_SETS
-from slackwater.scheduling.allocation import Allocation, Batch
+from slackwater.scheduling.allocation import Allocation, Batch, Load
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup
@@ -25,6 +25,8 @@ from slackwater.tide.state.classify import classify_pods
 from slackwater.tide.state.node_pods import EvictionBlockers, Hold, node_hold
 from slackwater.tide.state.pools import PoolNode, PoolState
 
+SUMMED = ("fixed", "offline", "stopping", "reschedulable")
+"""Every pod on a node of a pool is of one of these kinds."""
 HOLDS_NAMED = 3
 """How many of the pods that hold a node are named in its reason."""
 SECONDS_TO_BIND = 30
@@ -33,7 +35,10 @@ _SECONDS_OF_BACK_OFF = 10
 
 
 class PlanningContext:
-    """Make `pod_index` with `index_pods`. `started` means that a drain has begun to evict."""
+    """Make `pod_index` with `index_pods`. `started` means that a drain has begun to evict.
+
+    Where `state` holds only some of the pods, `sums` gives the requests of all of them. See `ClusterIndex`.
+    """
 
     def __init__(
         self,
@@ -43,6 +48,7 @@ class PlanningContext:
         *,
         now: datetime,
         started: bool = False,
+        sums: Callable[["PlanningContext"], Mapping[str, Numbers]] | None = None,
     ) -> None:
         self.state, self.pod_index, self.pools, self.now = state, pod_index, pools, now
         self.size = len(state.nodes)
@@ -53,16 +59,22 @@ class PlanningContext:
         self.node_pods = {node: each.pods for node, each in self.pool_nodes.items()}
         self.pending = PendingPods(state, pod_index, pools, now=now)
         self.live = Allocation.of(pod_index, NodeTable(state.nodes), away=self._all_on_side(online=False))
+        requested = sums(self) if sums else {kind: self.live.requested(batches[kind]) for kind in SUMMED}
+        if sums:
+            self.live.free[:] = pod_index.allocatable - requested["all"]
         nominated = self._place_nominated()
         lent = self.offline_nodes()
         has_daemons = lent.any() and pod_index.template_shapes
         self.returning = _returning_daemons(state, pod_index, self.all_online, lent=lent) if has_daemons else []
         """The DaemonSet pods that each offline node would start if it came online."""
-        self.fixed = self.live.requested([*batches["fixed"], *nominated, *self.returning])
+        self.fixed = requested["fixed"] + self.live.requested([*nominated, *self.returning])
         """Requests by resource and node, as are `offline_work` and `online_work`."""
-        self.offline_work = self.live.requested(batches["offline"])
+        self.offline_work = requested["offline"]
         self.reschedulable = batches["reschedulable"]
-        self.online_work = self.live.requested(self.reschedulable)
+        self.online_work = requested["reschedulable"]
+        counts = self.live.load([*batches["offline"], *batches["stopping"]]).counts
+        self.outgoing = Load(requested["offline"] + requested["stopping"], counts)
+        """The pods that are gone soon after their node is reclaimed."""
         self.evictions = np.zeros(self.size)
         self.evictions[list(self.node_pods)] = [each.evictions for each in self.node_pods.values()]
         shapes = [*(shape for shape, _ in self.reschedulable), *(group.shape for group in self.pending.demand)]

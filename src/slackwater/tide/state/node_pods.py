@@ -1,16 +1,18 @@
 """The pods on one node, and what blocks their eviction: PodDisruptionBudgets, annotations, local data and so on."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.pools import PoolKeys
+from slackwater.declaration.pools import PoolKeys, is_daemon
 from slackwater.kube.kinds import BUDGETS, Budget
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import Kind
-from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_VOLUMES, Pod
+from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_VOLUMES, Pod, effective_requests, resized
+from slackwater.kube.selectors import SelectorIndex
 from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import tolerated
 from slackwater.kube.workloads import (
@@ -24,12 +26,14 @@ from slackwater.kube.workloads import (
 )
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.scheduling.shapes import ShapedPod
+from slackwater.text import grouped
 from slackwater.tide.model.marks import FENCE_TAINT
 from slackwater.tide.model.pods import (
     deleted_by,
     is_detached,
     is_evictable,
     protection,
+    seconds_left,
 )
 from slackwater.tide.tolerations import toleration
 
@@ -48,21 +52,52 @@ class Hold:
     """It does not end by itself."""
 
 
+class ReclaimCost(NamedTuple):
+    """What reclaiming a node would end. `Loss` explains the fields."""
+
+    protected: int
+    priority: float
+    wait: float
+    work: dict[str, tuple[float, float]]
+    """By resource, the requests times their ages `at` a moment, and how much each second adds to that."""
+    at: datetime
+
+
 @dataclass(kw_only=True, slots=True)
 class NodePods:
     reschedulable: list[ShapedPod] = field(default_factory=list)
     """Online pods. A loan must find another node for each."""
     displaced: list[ShapedPod] = field(default_factory=list)
     """Offline pods that a lent node's taint would delete. A loan evicts them, and finds them no place."""
-    offline: list[ShapedPod] = field(default_factory=list)
+    offline: list[Pod] = field(default_factory=list)
     """Pods that a reclaim deletes, or whose grace period it shortens."""
-    stopping: list[ShapedPod] = field(default_factory=list)
+    stopping: list[Pod] = field(default_factory=list)
     """Other terminating pods that are due within `reclaimGrace`."""
-    fixed: list[ShapedPod] = field(default_factory=list)
-    """Pods that stay through loans and reclaims, such as those of DaemonSets."""
-    without_toleration: list[ShapedPod] = field(default_factory=list)
+    without_toleration: list[Pod] = field(default_factory=list)
     """Pods that are not offline, but that a reclaimed node's NoExecute taint would delete."""
     holds: list[tuple[Pod, Hold]] = field(default_factory=list)
+    cost: ReclaimCost | None = None
+    """Set where a `ClusterIndex` knows it already."""
+
+    def reclaim_cost(self, rails: GuardRails, now: datetime) -> ReclaimCost:
+        if self.cost:
+            return self.cost
+        # The work of a pod that is terminating is lost already.
+        running = [pod for pod in self.offline if not (pod.metadata.deletion_timestamp or is_daemon(pod))]
+        work: dict[str, tuple[float, float]] = {}
+        for pod in running:
+            age = max((now - (pod.status.start_time or now)).total_seconds(), 1)
+            for resource, amount in effective_requests(resized(pod.spec, pod)).items():
+                done, rate = work.get(resource, (0, 0))
+                work[resource] = done + amount * age, rate + (amount if pod.status.start_time else 0)
+        waits = (seconds_left(pod, now) for pod in (*self.offline, *self.stopping) if not is_daemon(pod))
+        return ReclaimCost(
+            protected=sum(protection(pod, rails, now) is not None for pod in running),
+            priority=max((pod.spec.priority or 0 for pod in running), default=-math.inf),
+            wait=max((max(min(wait, rails.reclaim_grace), 1) for wait in waits), default=0),
+            work=work,
+            at=now,
+        )
 
     @property
     def evictions(self) -> int:
@@ -85,11 +120,10 @@ class EvictionBlockers:
         }
         self._pod_index = pod_index
         self._started = started
-        self._budgets: dict[tuple[str, tuple[str, str] | None], list[Budget]] = defaultdict(list)
-        for budget in state.all(BUDGETS):
-            if selector := budget.spec.selector:
-                one_label = min(selector.match_labels.items(), default=None)
-                self._budgets[budget.metadata.namespace, one_label].append(budget)
+        budgets = grouped(
+            (each.metadata.namespace, (each.spec.selector, each)) for each in state.all(BUDGETS) if each.spec.selector
+        )
+        self._budgets = {namespace: SelectorIndex(entries) for namespace, entries in budgets.items()}
         self._replicas: Counter[tuple[str, ...]] = Counter()
         for group in pod_index.groups:
             if group.pods[0].spec.node_name and not group.shape.terminating:
@@ -123,10 +157,8 @@ class EvictionBlockers:
         """Why the Eviction API would refuse the pod."""
         if pod.status.phase == "Pending":
             return None
-        shortlists = (
-            self._budgets.get((pod.metadata.namespace, label), ()) for label in (None, *pod.metadata.labels.items())
-        )
-        budgets = [budget for shortlist in shortlists for budget in shortlist if budget.covers(pod)]
+        index = self._budgets.get(pod.metadata.namespace)
+        budgets = index.matching(pod.metadata.labels) if index else []
         if len(budgets) > 1:
             names = ", ".join(sorted(budget.key for budget in budgets))
             return f"is under more than one PodDisruptionBudget ({names}), so the Eviction API refuses it"

@@ -70,6 +70,10 @@ class PoolNode:
         return self.is_reclaimed or self.cleared
 
     @property
+    def has_offline_taint(self) -> bool:
+        return self.pool.keys.evict_online_taint in self.node.spec.taints
+
+    @property
     def needs_taint(self) -> bool:
         """Offline, but without the pool's NoExecute taint. Adding that deletes pods, so it takes a drain."""
         taint = self.pool.keys.evict_online_taint

@@ -10,7 +10,7 @@ from slackwater.declaration.pools import Pool, is_offline
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
-from slackwater.scheduling.allocation import Allocation, Batch
+from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask
 from slackwater.scheduling.node_filters import LabelsAndTaints, NodeTable
 from slackwater.tide.model.marks import FENCE
@@ -49,31 +49,23 @@ def keeps_online_label(context: PlanningContext, pool: PoolState) -> bool:
 def planned_allocation(context: PlanningContext, *, reclaiming: Collection[PoolNode] = ()) -> Allocation:
     """The allocation after the decisions so far, and after reclaiming the nodes in `reclaiming` too."""
     overrides: dict[int, LabelsAndTaints] = {}
-    ending: list[Batch] = []
     for pool in context.pools:
         keep = keeps_online_label(context, pool)
         for node in pool.leavers:
             patch = release_patch(node, keys=pool.keys, keep_online_label=keep)
             overrides[context.pod_index.node_index[node.name]] = _after(node, patch)
     for index, pool_node in context.pool_nodes.items():
-        if pool_node in reclaiming or pool_node.ends_offline_work:
-            ending += outgoing(context, index)
         if pool_node in reclaiming and not pool_node.is_online:
             pool_node = replace(pool_node, role=Role.ONLINE)
         patch = unfence_patch(pool_node.node) if pool_node.needs_taint else _role_patch(pool_node)
         overrides[index] = _after(pool_node.node, patch)
     untainted = (each for each in context.pool_nodes.values() if each.needs_taint and each not in reclaiming)
     allocation = context.live.copy(nodes=NodeTable(context.state.nodes, overrides), fenced=context.mask(untainted))
-    allocation.shift(ending, -1)
+    ending = context.mask(each for each in context.pool_nodes.values() if each in reclaiming or each.ends_offline_work)
+    allocation.add(context.outgoing, -1, ending)
     back = {index for index, each in context.pool_nodes.items() if each.is_reclaimed or each in reclaiming}
     allocation.shift(((shape, [node for node in nodes if node in back]) for shape, nodes in context.returning), +1)
     return allocation
-
-
-def outgoing(context: PlanningContext, node: int) -> list[Batch]:
-    """The pods that are gone soon after the node is reclaimed."""
-    node_pods = context.node_pods[node]
-    return [(shape, [node]) for shape, _ in (*node_pods.offline, *node_pods.stopping)]
 
 
 def serving(context: PlanningContext, nodes: NodeTable) -> Mask:

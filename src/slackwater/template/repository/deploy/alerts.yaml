@@ -56,7 +56,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Pulumi's stack is locked, so each reclaim waits 30 seconds
+          summary: Pulumi's stack is locked, so only reclaims and Mid withdrawals go on
           description: The leader's log names who holds the lock. If that run has ended, run `pulumi cancel`.
       - alert: SlackwaterPaused
         expr: max by (stack, cluster) (slackwater_paused) == 1

@@ -1,7 +1,7 @@
 # Apply this to every cluster of a stack, and to its host.
 #   slackwater-read   plan, with Pulumi's preview; drift, snapshot, explain and init --from-cluster
 #   slackwater-apply  those, and apply, pulumi up, pulumi destroy, watch, pause, resume, reclaim and doctor
-# Neither may read a Secret. A resource plugin of your own needs `list` on what it reads.
+# Neither may read a Secret. A resource plugin of your own needs `list` and `watch` on what it reads.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -32,25 +32,25 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [slo-controller-config]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [daemonsets, replicasets, statefulsets]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csinodes, storageclasses]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
@@ -59,13 +59,13 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [node.katalyst.kubewharf.io]
     resources: [customnoderesources]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [slo.koordinator.sh]
     resources: [nodemetrics]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [core.kubeadmiral.io]
     resources: [federatedclusters]
     verbs: [get, list, watch]

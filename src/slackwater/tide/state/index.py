@@ -1,0 +1,220 @@
+"""An index of a cluster's pods that is updated one event at a time, so that planning a reclaim never reads them all.
+
+A reclaim needs few pods one by one: those that wait, and those that their affinity, spread and host ports count. Of
+the rest it needs only sums by node. The index keeps those sums, and recomputes them for the nodes that have changed.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from slackwater.declaration.pools import is_daemon, is_offline
+from slackwater.kube.nodes import Node
+from slackwater.kube.objects import Kind, Object
+from slackwater.kube.pod_groups import group_pods
+from slackwater.kube.pods import DO_NOT_DISRUPT, PODS, Pod
+from slackwater.kube.selectors import LabelSelector, SelectorIndex
+from slackwater.kube.state import ClusterState
+from slackwater.kube.workloads import DAEMON_SETS
+from slackwater.scheduling.arrays import Numbers
+from slackwater.scheduling.pod_index import as_scheduled
+from slackwater.scheduling.shapes import hard_spreads, host_ports
+from slackwater.scheduling.volumes import ATTACHMENTS
+from slackwater.tide.model.marks import NodeRoleMark, is_fenced
+from slackwater.tide.model.ownership import runs_katalyst
+from slackwater.tide.state.classify import classify
+from slackwater.tide.state.context import SUMMED, PlanningContext, index_pods
+from slackwater.tide.state.node_pods import NodePods
+from slackwater.tide.state.pending import refused_since
+from slackwater.tide.state.pools import PoolNode, PoolState
+
+# Grace periods and timed protections run out without an event.
+_LIFE_OF_A_TIMED_SUMMARY = timedelta(seconds=1)
+
+
+@dataclass(slots=True)
+class _NodeSummary:
+    setting: object
+    """What the classification of its pods depended on, besides the pods."""
+    expires: datetime | None = None
+    requested: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """For "all", and for each kind in `SUMMED`."""
+    pods: NodePods = field(default_factory=NodePods)
+    examples: dict[bytes, Pod] = field(default_factory=dict)
+    """An online pod for each set of tolerations and resources. They decide which room counts as headroom."""
+    daemons: list[Pod] = field(default_factory=list)
+    with_ports: list[Pod] = field(default_factory=list)
+    with_volumes: list[tuple[str, Pod]] = field(default_factory=list)
+
+
+class ClusterIndex:
+    """Not safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._on_node: dict[str, dict[str, Pod]] = {}
+        self._in_namespace: dict[str, dict[str, Pod]] = {}
+        self._by_anti_affinity: dict[bytes, dict[str, Pod]] = {}
+        self._katalyst: dict[str, dict[str, Pod]] = {}
+        self._summaries: dict[str, _NodeSummary] = {}
+
+    def update(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        for table, shelf in self._shelves(old):
+            del table[shelf][key]
+            if not table[shelf]:
+                del table[shelf]
+        for table, shelf in self._shelves(new):
+            table.setdefault(shelf, {})[key] = new
+        for pod in filter(None, (old, new)):
+            self._summaries.pop(pod.spec.node_name, None)
+
+    def state(self, objects: Mapping[Kind[Any], Iterable[Object]]) -> ClusterState:
+        """Add to the other kinds the pods that every reclaim plan reads: the unbound ones, and Katalyst's."""
+        return ClusterState({**objects, PODS: (self._on_node.get("", {}) | self._katalyst.get("", {})).values()})
+
+    def context(self, state: ClusterState, pools: Sequence[PoolState], *, now: datetime) -> PlanningContext:
+        """Make a context that can plan reclaims, and no loan. Get `state` from the method of that name."""
+        summaries = self._summarise(state.nodes, pools, now)
+        # A queue of batch Jobs can be very long, and has no bearing on a reclaim.
+        pods = [pod for pod in state.pods if is_daemon(pod) or not any(is_offline(pod, pool.keys) for pool in pools)]
+        waiting = [group.example for group in group_pods(pod for pod in pods if not pod.spec.node_name)]
+        examples: dict[bytes, Pod] = {}
+        for summary in summaries:
+            examples |= summary.examples
+        pods += examples.values()
+        if state.all(DAEMON_SETS):
+            lent = (each.index for pool in pools for each in pool.pool_nodes if each.was_offline)
+            pods += (pod for node in lent for pod in summaries[node].daemons)
+        if waiting:
+            pods += self._related(waiting, state, summaries, now)
+        state = ClusterState({**state.objects, PODS: {id(pod): pod for pod in pods}.values()})
+        return PlanningContext(state, index_pods(state), pools, now=now, sums=partial(_sums, summaries))
+
+    def _shelves(self, pod: Pod | None) -> Iterator[tuple[dict[Any, Any], object]]:
+        if pod is None or pod.finished:
+            return
+        yield self._on_node, pod.spec.node_name
+        if pod.spec.node_name:
+            yield self._in_namespace, pod.metadata.namespace
+            if terms := pod.spec.repelling_terms:
+                yield self._by_anti_affinity, msgspec.msgpack.encode((pod.metadata.namespace, terms))
+            if runs_katalyst(pod):
+                yield self._katalyst, ""
+
+    def _summarise(self, nodes: Sequence[Node], pools: Sequence[PoolState], now: datetime) -> list[_NodeSummary]:
+        """Bring every node's summary up to date, and forget those of deleted nodes."""
+        pool_nodes = {each.index: each for pool in pools for each in pool.pool_nodes}
+        settings = {pool: (pool.declared.digest, pool.windows) for pool in pools}
+        summaries = {}
+        for index, node in enumerate(nodes):
+            pool_node, summary = pool_nodes.get(index), self._summaries.get(name := node.metadata.name)
+            setting = pool_node and (settings[pool_node.pool], pool_node.was_offline, pool_node.has_offline_taint)
+            if summary is None or summary.setting != setting or (summary.expires and summary.expires <= now):
+                pods = self._on_node.get(name, {})
+                summary = _summarise_node(setting, pool_node, [pods[key] for key in sorted(pods)], now)
+            summaries[name] = summary
+        self._summaries = summaries
+        return list(summaries.values())
+
+    def _related(
+        self, waiting: Sequence[Pod], state: ClusterState, summaries: Sequence[_NodeSummary], now: datetime
+    ) -> Iterator[Pod]:
+        """Yield the bound pods that can decide where the waiting ones fit. A few too many do no harm."""
+        yield from self._selected_by(waiting)
+        if self._by_anti_affinity:
+            shelves = [(next(iter(pods.values())), pods) for pods in self._by_anti_affinity.values()]
+            repelling = SelectorIndex(
+                (term.label_selector, index)
+                for index, (pod, _) in enumerate(shelves)
+                for term in pod.spec.repelling_terms
+                if term.label_selector
+            )
+            for index in {index for pod in waiting for index in repelling.matching(pod.metadata.labels)}:
+                yield from shelves[index][1].values()
+        if ports := {port.port for pod in waiting for port in host_ports(pod.spec)}:
+            users = (pod for summary in summaries for pod in summary.with_ports)
+            yield from (pod for pod in users if any(port.port in ports for port in host_ports(pod.spec)))
+        # A drain waits for the terminating pods of fenced nodes, and a nominated pod for its victims. A trial reclaim
+        # has helped if a pod like the waiting one runs on its node.
+        nominated = {pod.status.nominated_node_name for pod in waiting}
+        since = min(refused_since(pod, now) for pod in state.pods_on(""))
+        for node in state.nodes:
+            pods, mark = self._on_node.get(node.metadata.name, {}).values(), NodeRoleMark.read(node)
+            if mark and mark.reclaim and mark.reclaim.on_trial and mark.reclaim.at >= since:
+                yield from pods
+            elif node.metadata.name in nominated or is_fenced(node):
+                yield from (pod for pod in pods if pod.metadata.deletion_timestamp)
+
+    def _selected_by(self, waiting: Sequence[Pod]) -> Iterator[Pod]:
+        selectors: dict[str, list[LabelSelector | None]] = defaultdict(list)
+        for pod in waiting:
+            selectors[pod.metadata.namespace] += (each.label_selector for each in hard_spreads(pod.spec))
+            for term in (*pod.spec.attracting_terms, *pod.spec.repelling_terms):
+                namespaces = self._in_namespace if term.namespace_selector else term.namespaces
+                for namespace in namespaces or [pod.metadata.namespace]:
+                    selectors[namespace].append(term.label_selector)
+        for namespace in (namespace for namespace, wanted in selectors.items() if wanted):
+            index = SelectorIndex((selector, True) for selector in selectors[namespace] if selector)
+            # The pods of a workload share one copy of their labels.
+            verdicts: dict[int, bool] = {}
+            for pod in self._in_namespace.get(namespace, {}).values():
+                if (identity := id(pod.metadata.labels)) not in verdicts:
+                    verdicts[identity] = bool(index.matching(pod.metadata.labels))
+                if verdicts[identity]:
+                    yield pod
+
+
+def planning_context(
+    state: ClusterState, pools: Sequence[PoolState], index: ClusterIndex | None, *, now: datetime
+) -> PlanningContext:
+    return index.context(state, pools, now=now) if index else PlanningContext(state, index_pods(state), pools, now=now)
+
+
+def _summarise_node(setting: object, pool_node: PoolNode | None, pods: Iterable[Pod], now: datetime) -> _NodeSummary:
+    summary = _NodeSummary(setting)
+    for pod in pods:
+        kinds, requests = ["all"], as_scheduled(pod)
+        if pool_node:
+            was_offline, tainted = pool_node.was_offline, pool_node.has_offline_taint
+            kinds += classify(pod, pool_node.pool, was_offline=was_offline, tainted=tainted, now=now)
+        for kind in kinds:
+            if kind == "all" or kind in SUMMED:
+                summary.requested[kind].update(requests)
+                if any(volume.persistent_volume_claim or volume.ephemeral for volume in pod.spec.volumes):
+                    summary.with_volumes.append((kind, pod))
+            if kind in ("offline", "stopping", "without_toleration"):
+                getattr(summary.pods, kind).append(pod)
+        if "reschedulable" in kinds:
+            summary.examples[msgspec.msgpack.encode((pod.spec.tolerations, list(requests)))] = pod
+        if is_daemon(pod):
+            summary.daemons.append(pod)
+        if host_ports(pod.spec):
+            summary.with_ports.append(pod)
+        if pod.metadata.deletion_timestamp or pod.metadata.annotations.get(DO_NOT_DISRUPT, "true") != "true":
+            summary.expires = now + _LIFE_OF_A_TIMED_SUMMARY
+    if pool_node:
+        summary.pods.cost = summary.pods.reclaim_cost(pool_node.pool.rails, now)
+    return summary
+
+
+def _sums(summaries: Sequence[_NodeSummary], context: PlanningContext) -> dict[str, Numbers]:
+    """Complete a context that was made from only some pods, and return the requests of all by kind."""
+    for node, partial_pods in context.node_pods.items():
+        whole = summaries[node].pods
+        partial_pods.offline, partial_pods.stopping = whole.offline, whole.stopping
+        partial_pods.without_toleration, partial_pods.cost = whole.without_toleration, whole.cost
+    pod_index, none = context.pod_index, Counter[str]()
+    sums = {
+        kind: pod_index.rows_of([each.requested.get(kind, none) for each in summaries]) for kind in ("all", *SUMMED)
+    }
+    # Attachments depend on claims, which change without a pod event, so they are counted only when they matter.
+    if any(name.startswith(ATTACHMENTS) for group in context.pending.online for name in group.shape.requests):
+        for node, summary in enumerate(summaries):
+            for kind, pod in summary.with_volumes:
+                for name, count in pod_index.storage.attachments(pod_index.storage.needs(pod)).items():
+                    sums[kind][pod_index.rows[name], node] += count
+    return sums

@@ -1,0 +1,121 @@
+"""A reclaim that is planned over the index, however that came to be, is the one that all the pods would give."""
+
+from datetime import timedelta
+from random import Random
+
+import pytest
+
+from slackwater.declaration.model import Cluster
+from slackwater.kube.pods import DO_NOT_DISRUPT, PODS
+from slackwater.tide.reclaim_only import plan_reclaims
+from slackwater.tide.state.index import ClusterIndex
+from testkit.objects import (
+    NO_EXECUTE,
+    NOW,
+    ago,
+    controller,
+    node,
+    pod,
+    pod_affinity,
+    refused,
+    spread,
+    state_of,
+    with_status,
+)
+from testkit.tide import STACK, pool
+from tests.scheduling import random_clusters
+from tests.tide.random_fleets import name, random_fleet
+
+
+class Follower:
+    """Plans both ways, with one index that gets each state's differences from the last."""
+
+    def __init__(self):
+        self.index, self.pods = ClusterIndex(), {}
+
+    def plan(self, items, declared, *, now=NOW):
+        state, cluster = state_of(items), Cluster(name="east", context="east", pools=(declared,))
+        pods = state.by_key(PODS)
+        for key in sorted({*self.pods, *pods}):
+            if self.pods.get(key) != pods.get(key):
+                self.index.update(key, self.pods.get(key), pods.get(key))
+        self.pods = pods
+        indexed = plan_reclaims(cluster, self.index.state(state.objects), stack=STACK, now=now, index=self.index)
+        whole = plan_reclaims(cluster, state, stack=STACK, now=now)
+        assert indexed == whole
+        return whole["general"]
+
+
+def batch_pod(chance, called, on):
+    made = pod(
+        called,
+        on,
+        side="offline",
+        cpu=chance.choice([1, 2, 4]),
+        priority=chance.choice([0, 0, 5]),
+        terminating=chance.choice([False] * 6 + [20, 130, 3000]),
+        annotations=chance.choice([{}] * 5 + [{DO_NOT_DISRUPT: "true"}, {DO_NOT_DISRUPT: "10m"}]),
+    )
+    return with_status(made, startTime=ago(chance.randrange(10, 900)))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_it_agrees_as_pods_come_and_go_and_time_passes(seed):
+    items, settings, _ = random_fleet(seed)
+    chance, follower = Random(seed), Follower()
+    declared = pool(**settings, **({"keys": NO_EXECUTE} if seed % 5 == 0 else {}))
+    nodes = [name(each) for each in items if each["kind"] == "Node"]
+    items.append(controller("DaemonSet", "log", template=pod("log-0", side=None)["spec"]))
+    for step in range(4):
+        items += [batch_pod(chance, f"job{step}x{number}-0", chance.choice(nodes)) for number in range(len(nodes))]
+        app = f"app{chance.randrange(3)}"
+        rules = chance.choice(
+            [{}, {"affinity": pod_affinity(app, anti=True)}, {"topologySpreadConstraints": spread(app)}]
+        )
+        cpu, seconds = chance.choice([1, 4, 7]), chance.choice([1, 60, 400])
+        items += [refused(f"{app}-{100 * step + 100 + n}", seconds=seconds, cpu=cpu, **rules) for n in range(3)]
+        follower.plan(items, declared, now=NOW + timedelta(seconds=50 * step))
+        items = [each for each in items if each["kind"] != "Pod" or chance.random() < 0.8]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_it_agrees_on_every_rule_of_the_scheduler(seed):
+    chance, names = Random(seed), [f"n{number}" for number in range(8)]
+    nodes = [random_clusters.random_node(chance, each) for each in names]
+    for each in nodes:
+        role = node("any", chance.choice(["online", "offline", "offline"]))
+        each["metadata"]["labels"] = role["metadata"]["labels"] | each["metadata"]["labels"]
+        each["spec"]["taints"] += role["spec"]["taints"]
+    bound = [random_clusters.random_tenant(chance, f"bound-{number}", chance.choice(names)) for number in range(20)]
+    probes = (random_clusters.random_probe(chance, f"new-{n}", nodes=names, to=chance.choice(names)) for n in range(8))
+    waiting = [each | {"status": pod("any")["status"]} for each in probes]
+
+    Follower().plan([*nodes, *bound, *waiting], pool())
+
+
+def test_a_node_that_changes_sides_is_summed_up_again():
+    follower, batch = Follower(), pod("batch-1", "n2", side="offline", cpu=8)
+    items = [node("n1", "online"), pod("web-1", "n1", cpu=8), batch, pod("web-2", cpu=8)]
+
+    assert follower.plan([*items, node("n2", "offline")], pool()).moves[0].evicts == {"shop/batch-1": None}
+    assert follower.plan([*items, node("n2", pool=None)], pool()).moves == ()
+
+
+def test_attachments_count_though_the_pods_that_hold_them_are_only_summed():
+    def claim(called):
+        metadata = {"name": called, "namespace": "shop"}
+        yield {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {"volumeName": called}}
+        yield {"kind": "PersistentVolume", "metadata": {"name": called}, "spec": {"csi": {"driver": "disks"}}}
+
+    def mounting(called, *on):
+        return [*claim(called), pod(f"{called}-0", *on, volumes=[{"persistentVolumeClaim": {"claimName": called}}])]
+
+    limit = {"drivers": [{"name": "disks", "allocatable": {"count": 1}}]}
+    items = [
+        node("n1", "online"),
+        node("n2", "offline"),
+        {"kind": "CSINode", "metadata": {"name": "n1"}, "spec": limit},
+    ]
+    items += [pod("zzz-0", "n1"), *mounting("db", "n1"), *mounting("queue")]
+
+    assert [move.node for move in Follower().plan(items, pool()).moves] == ["n2"]
