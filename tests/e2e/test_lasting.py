@@ -88,7 +88,6 @@ def test_a_failing_health_check_stops_loans_and_no_reclaim(project, east, watch,
 
         watcher = watch(proxy.kubeconfig)
         assert_reclaims(east, 4)
-        assert watcher.metric("slackwater_direct_reclaims_total") == 0
         watcher.stop()
 
 
@@ -125,7 +124,6 @@ def test_the_watchers_own_kubeconfig_uses_the_pods_token_as_it_is_renewed(projec
     eventually(lambda: b'"error"' in east.client.create("/apis/authentication.k8s.io/v1/tokenreviews", review))
 
     assert_reclaims(east, 2)
-    assert watcher.metric("slackwater_direct_reclaims_total") == 0
     assert watcher.metric("slackwater_runs_total", kind="retreat", result="failed") == 0
     assert watcher.metric("slackwater_credential_expiry_timestamp_seconds") == 0
     watcher.stop()
@@ -221,7 +219,7 @@ def test_apply_waits_for_the_lock_and_plans_again_if_it_was_overtaken(project, e
     assert (applying.communicate(timeout=120) and applying.returncode, east.lent()) == (0, ["n2"])
 
 
-def test_a_reclaim_only_update_in_an_observed_pool_leaves_a_state_that_opens(project, east, watch):
+def test_a_reclaim_in_an_observed_pool_leaves_a_state_that_opens(project, east, watch):
     project.write("fleet.yaml", fleet(cooldown="1h") | {"observeOnly": ["tide"]})
     watcher = watch()
     watcher.wait_for_a_reconcile()

@@ -89,10 +89,15 @@ def test_demand_is_served_at_once_and_sigterm_ends_it_cleanly(project, east, wat
 
     assert (len(east.lent()), len(east.running("batch"))) == (1, 1)
     eventually(lambda: watcher.metric("slackwater_runs_total", kind="retreat", result="ok") == 1)
-    assert watcher.metric("slackwater_direct_reclaims_total") == 0
+    assert watcher.metric("slackwater_direct_reclaims_total", cluster="east") == 1
+    assert watcher.metric("slackwater_runs_total", kind="full") == 1
     assert (watcher.get("/healthz"), watcher.metric("slackwater_leader")) == ("ok", 1)
     assert urlparse(watcher.url).hostname == "127.0.0.1"
     assert watcher.stop() == 0
+    assert "error" not in watcher.log
+    assert project.slackwater("drift").returncode == 0
+    project.up()
+    assert len(east.lent()) == 1
     project.preview("--expect-no-changes")
 
 
@@ -109,21 +114,18 @@ def test_a_plan_that_lends_says_when_no_watcher_is_alive(project, east, watch):
     assert "east: this plan lends nodes, and no `slackwater watch` is alive" in warnings()
 
 
-def test_a_slow_drain_gives_way_to_demand_in_another_cluster(project, east, west, watch):
-    watcher = watch("--period=1h")
-    watcher.wait_for_a_reconcile()
+def test_a_slow_drain_gives_up_the_lock_for_demand_in_another_cluster(project, east, west):
     west.reset("online", "online")
     west.run("slow", 4)
     west.protect("slow")
     west.run("slow", 4, start_after="never")
     up = project.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive")
-    eventually(lambda: west.starting("slow"))
+    eventually(lambda: west.starting("slow"), seconds=120)
 
-    assert_reclaims(east, 2)
+    east.run("web", 2, cpu=8, settle=False)
 
     assert "in the cluster east, online pods need room" in up.communicate(timeout=60)[0]
     assert west.fenced() == []
-    assert watcher.metric("slackwater_direct_reclaims_total") == 0
 
 
 def test_its_own_slow_drain_gives_way(east, watch):
@@ -197,8 +199,7 @@ def test_with_the_stack_locked_it_reclaims_by_itself_and_the_next_update_records
 
     assert_reclaims(east, 2)
 
-    assert "without Pulumi" in watcher.log
-    assert "pulumi cancel" in watcher.log
+    watcher.says("pulumi cancel")
     assert project.slackwater("drift").returncode == 0
     project.run("pulumi", "cancel", "--yes")
     watcher.wait_for_a_reconcile()
@@ -245,11 +246,10 @@ def test_it_reclaims_while_kinds_that_a_reclaim_does_not_need_cannot_be_read(pro
 
         assert_reclaims(east, 2)
 
-        assert watcher.metric("slackwater_direct_reclaims_total") == 0
         watcher.stop()
 
 
-def test_a_reclaim_only_update_does_not_wait_for_a_full_run_that_is_still_reading(project, east, watch, tmp_path):
+def test_a_reclaim_does_not_wait_for_a_full_run_that_is_still_reading(project, east, watch, tmp_path):
     with Proxy(project.sandbox, "east", tmp_path) as proxy:
         watcher = watch(env={"KUBECONFIG": str(proxy.kubeconfig)})
         watcher.wait_for_a_reconcile()
@@ -258,7 +258,6 @@ def test_a_reclaim_only_update_does_not_wait_for_a_full_run_that_is_still_readin
 
         assert_reclaims(east, 2)
 
-        assert watcher.metric("slackwater_direct_reclaims_total") == 0
         assert "no answer to GET /apis/policy/" not in watcher.log
 
 
@@ -269,7 +268,7 @@ def test_with_the_backend_down_it_reclaims_by_itself_and_backs_off(project, east
 
     assert_reclaims(east, 2)
 
-    assert "trying again in 10s" in watcher.log
+    watcher.says("trying again in 10s")
     assert watcher.metric("slackwater_direct_reclaims_total", cluster="east") == 1
     assert watcher.get("/healthz") == "ok"
 
@@ -282,9 +281,9 @@ def test_it_reclaims_nothing_by_itself_in_a_cluster_that_pulumi_refuses(project,
         stranger.run("web", 2, cpu=8, settle=False)
         watcher = watch(env={"KUBECONFIG": f"{elsewhere.kubeconfig}:{project.sandbox.kubeconfig}"})
 
-        watcher.says("cluster east has no mark of the stack test")
+        watcher.says(r"cluster east was \w+, and its context now leads to \w+, so nothing is written there")
+        watcher.says("points at a different cluster")
 
-        assert "points at a different cluster" in watcher.log
         assert stranger.lent() == ["n2"]
         watcher.stop()
 
@@ -304,5 +303,5 @@ def test_another_copy_takes_over_from_a_killed_leader_even_with_the_first_member
     finally:
         project.sandbox.start_api_server("east")
 
-    assert standby.metric("slackwater_leader") == 1
-    assert standby.metric("slackwater_direct_reclaims_total") == 0
+    assert standby.metric("slackwater_direct_reclaims_total", cluster="west") == 1
+    eventually(lambda: standby.metric("slackwater_leader"))

@@ -29,7 +29,7 @@ class FakeEngine:
     def __init__(self):
         self.runs, self.error, self.violations = [], None, ()
         self.cluster_id = "c1a5b0de"
-        """In the state, which cannot be read if this is `None`."""
+        """In the state, which cannot be read if this is `None`, and is empty if this is."""
         self.during_update = lambda: None
 
     def create(self, project, organization="", should_stop=None):
@@ -48,6 +48,8 @@ class FakeEngine:
     def export_state(self, stack):
         if self.cluster_id is None:
             raise SlackwaterError("the backend is down")
+        if not self.cluster_id:
+            return {"version": 3, "deployment": None}
         return {"deployment": {"resources": [{"outputs": {"clusterIds": {"east": f"{self.cluster_id} at east"}}}]}}
 
     def prune_history(self, stack):
@@ -301,4 +303,13 @@ def test_nothing_is_written_to_another_cluster(start, capsys, recorded, is_marke
 
     watch.engine.cluster_id = "c1a5b0de"  # someone has accepted it
     watch.run(1)
+    assert watch.lent == ["n3"]
+
+
+def test_it_reclaims_before_the_stacks_first_update(start):
+    watch = start()
+    watch.engine.cluster_id = ""
+
+    watch.add_demand()
+
     assert watch.lent == ["n3"]

@@ -34,9 +34,10 @@ def accepted_ids() -> list[str]:
 def recorded_ids(engine: Engine, stack: str) -> dict[str, set[str]] | None:
     """Return the IDs that Pulumi's state has for each cluster's name, or `None` if the state cannot be read."""
     try:
-        resources = engine.export_state(stack)["deployment"].get("resources") or ()
+        deployment = engine.export_state(stack).get("deployment") or {}  # null before the first update
     except (SlackwaterError, OSError):
         return None
+    resources = deployment.get("resources") or ()
     pins = {pin for each in resources for pin in each.get("outputs", {}).get("clusterIds", {}).items()}
     return {name: set(ids) for name, ids in grouped((name, Pin.parse(pin).cluster_id) for name, pin in pins).items()}
 
