@@ -3,7 +3,6 @@
 SLACKWATER_TYPICAL=1 also runs the reference cluster of public manifests, where a copy lies beside the checkout.
 """
 
-import json
 import os
 
 import pytest
@@ -15,24 +14,11 @@ from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Sandbox
 from slackwater.tide.model.pods import DETACHED
 from slackwater.writers.progress import EVENTS
-from testkit.project import Project, eventually, nodes_of_type, pool_manifest
+from testkit.project import Project, eventually, pool_manifest
 from testkit.watching import Watch
+from tests.e2e.day import ADD_ONS, NIGHT, PEAK, TYPICAL, Day, objects_of
 from tests.e2e.witness import Witness
 from tests.support import charts
-from tests.support.upstream import SHARED
-
-TYPICAL = SHARED / "typical-cluster.json"
-ADD_ONS = [
-    *charts.ADD_ONS,
-    "argocd",
-    "cert-manager",
-    "emojivoto",
-    "ingress-nginx",
-    "istio-system",
-    "logging",
-    "monitoring",
-]
-NIGHT, PEAK = 2, 13
 
 on_request = pytest.mark.skipif(
     not (os.environ.get("SLACKWATER_TYPICAL") and TYPICAL.exists()),
@@ -40,40 +26,10 @@ on_request = pytest.mark.skipif(
 )
 
 
-class Day:
+class DrivenDay(Day):
     def __init__(self, project, driver, log):
-        self.project, self.client = project, project.sandbox.client("east")
+        super().__init__(project)
         self._driver, self._log, self.watch = driver, log, None
-
-    def create(self, items):
-        self.project.kubectl(
-            "east", "create", "-f", "-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
-        )
-        self.settle()
-
-    def scale(self, replicas):
-        for each in self.client.list(DEPLOYMENTS, label_selector="scaled=true"):
-            path = DEPLOYMENTS.path(each.name, namespace=each.metadata.namespace)
-            self.client.merge_patch(path, {"spec": {"replicas": replicas}})
-        self.settle()
-
-    def settle(self):
-        def is_running(item):
-            status = item["status"]
-            wanted = status.get("desiredNumberScheduled", item["spec"].get("replicas"))
-            return (
-                status.get("observedGeneration") and status.get("numberReady", status.get("readyReplicas", 0)) >= wanted
-            )
-
-        for kind in ("daemonsets", "statefulsets"):
-            eventually(
-                lambda kind=kind: all(map(is_running, self.client.get_json(f"/apis/apps/v1/{kind}")["items"])),
-                seconds=180,
-            )
-        self.project.sandbox.settle()
-
-    def declare(self, **tide):
-        self.project.write("fleet.yaml", {"clusters": {"east": {"manifests": ["pools.yaml"]}}, "tide": tide})
 
     def pool(self):
         return self.project.plan()["clusters"]["east"]["pools"]["general"]
@@ -92,22 +48,12 @@ class Day:
                 return pool
         raise AssertionError("the pool does not come to rest")
 
-    def lent(self):
-        return nodes_of_type(self.client, "offline")
-
-    def waiting(self):
-        return [
-            pod.key
-            for pod in self.client.list(PODS, field_selector="spec.nodeName=")
-            if pod.metadata.labels.get("app") != "batch"
-        ]
-
 
 @pytest.fixture
 def day(tmp_path, driver):
     with Sandbox([Cluster("east")]) as sandbox:
         (tmp_path / "project").mkdir()
-        day = Day(
+        day = DrivenDay(
             Project(tmp_path / "project", sandbox, {"pools.yaml": pool_manifest(online="10%")}),
             driver,
             tmp_path / "log",
@@ -122,7 +68,7 @@ def day(tmp_path, driver):
 @pytest.mark.parametrize("driver", ["up", "watch"])
 @pytest.mark.parametrize("cluster", ["small", pytest.param("typical", marks=on_request)])
 def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morning(day, cluster):
-    day.create(charts.small_cluster() if cluster == "small" else json.loads(TYPICAL.read_text())["items"])
+    day.create(objects_of(cluster))
     day.create([charts.job("migration")])
     day.scale(PEAK)
     assert not day.waiting()

@@ -7,11 +7,13 @@ import socket
 import ssl
 import struct
 import threading
+import time
 from base64 import b64encode
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 
 import trustme
 import urllib3
@@ -39,6 +41,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Exchange)
         self.sandbox, self.context, self.kubeconfig = sandbox, context, folder / "kubeconfig"
         self.rules, self.requests, self.token = [], [], "first"
+        self._is_refusing = False
         self.closing, self._lock, self._authority = threading.Event(), threading.Lock(), trustme.CA()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._authority.issue_cert("127.0.0.1").configure_cert(self.tls)
@@ -71,14 +74,25 @@ class Proxy(ThreadingHTTPServer):
         """Stop failing requests, and forget those seen so far."""
         self.rules, self.requests = [], []
 
+    @contextmanager
+    def refusing(self):
+        """Meanwhile every request is reset, and uses up no rule."""
+        self._is_refusing = True
+        try:
+            yield
+        finally:
+            self._is_refusing = False
+
     def seen(self, request):
         return [each for each in self.requests if re.match(request, each) and "dryRun=" not in each]
 
     def fault_for(self, request):
         with self._lock:
             self.requests.append(request)
+            if self._is_refusing:
+                return reset
             for rule in self.rules:
-                if re.match(rule.request, request) and "dryRun=" not in request and rule.hits < rule.times:
+                if rule.hits < rule.times and re.match(rule.request, request) and "dryRun=" not in request:
                     rule.after -= 1
                     if rule.after < 0:
                         rule.hits += 1
@@ -109,12 +123,20 @@ class _Exchange(BaseHTTPRequestHandler):
         return upstream.pool.urlopen(self.command, upstream.server + self.path, **options)
 
     def relay(self):
+        with closing(self.begin_relay()) as response:
+            for chunk in response.stream():
+                self.send_chunk(chunk)
+        self.send_chunk(b"")
+
+    def begin_relay(self):
         response = self.ask_upstream()
         passed = {name: response.headers[name] for name in ("Content-Type", "Retry-After") if name in response.headers}
         self.begin(response.status, passed | {"Transfer-Encoding": "chunked"})
-        for chunk in response.stream():
-            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-        self.wfile.write(b"0\r\n\r\n")
+        return response
+
+    def send_chunk(self, chunk):
+        """An empty one ends the answer."""
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
 
     def begin(self, status, headers):
         self.send_response(status)
@@ -159,3 +181,38 @@ def cut_short(exchange):
 def hang(exchange):
     exchange.server.closing.wait()
     exchange.close_connection = True
+
+
+def slow(seconds):
+    def fault(exchange):
+        time.sleep(seconds)
+        exchange.relay()
+
+    return fault
+
+
+def cut_watch(chunks):
+    """The connection breaks in the middle of an event, after that many chunks, or else where the watch would end."""
+
+    def fault(exchange):
+        with closing(exchange.begin_relay()) as response:
+            for number, chunk in enumerate(islice(response.stream(), chunks + 1)):
+                exchange.send_chunk(chunk if number < chunks else chunk[: len(chunk) // 2 + 1])
+        reset(exchange)
+
+    return fault
+
+
+def silence_watch(exchange):
+    """The watch opens, and then delivers nothing until the client hangs up."""
+    exchange.begin(200, {"Content-Type": "application/json", "Transfer-Encoding": "chunked"})
+    exchange.close_connection = True
+    exchange.rfile.read(1)
+
+
+def expire_watch(exchange):
+    """An API server reports a resourceVersion that is too old as an event, in an answer whose status is 200."""
+    status = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure", "code": 410}
+    exchange.begin(200, {"Content-Type": "application/json", "Transfer-Encoding": "chunked"})
+    exchange.send_chunk(json.dumps({"type": "ERROR", "object": status | {"reason": "Expired"}}).encode() + b"\n")
+    exchange.send_chunk(b"")
