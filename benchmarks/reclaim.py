@@ -1,66 +1,114 @@
-"""Seconds from an online pod's creation until `watch` has brought a node back for it."""
+"""Seconds from online pods' creation to their binding on reclaimed nodes, beside the bare requests for the same."""
 
+import argparse
+import json
 import statistics
 import tempfile
 import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measuring import compare
+from benchmarks.live import bare
+from benchmarks.measuring import compare, compile_sources
+from slackwater.kube.api.kubeconfig import connect
+from slackwater.kube.nodes import NODES
+from slackwater.kube.pods import PODS
 from slackwater.sandbox import Cluster, Sandbox
-from testkit.project import Project, eventually, pool_manifest
+from testkit import objects
+from testkit.project import Project, pool_manifest
 from testkit.tide_cluster import TideCluster, fleet
 from testkit.watching import Watch
 
-_TRIALS = 5
-_TARGET_SECONDS = 10
+_NODES = 100
+# How many pods come at once: the number of trials, and the target.
+_CASES = {1: (9, 3), 20: (3, 1.5)}
+_CORES = 8
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--grace", type=int, default=30, help="of offline pods; at 0 they go without the kubelet")
+    grace = parser.parse_args().grace
+    compile_sources()
     with tempfile.TemporaryDirectory() as folder, Sandbox([Cluster("east")]) as sandbox:
         project = Project(Path(folder), sandbox, {"fleet.yaml": fleet(cooldown="1h"), "pools.yaml": pool_manifest()})
-        east = TideCluster(sandbox)
-        east.reset("online", *["offline"] * (_TRIALS + 1))
-        east.run("web", 1, cpu=8)
-        east.run("batch", _TRIALS + 1, cpu=7, side="offline")
-        project.up()
-        began = time.monotonic()
-        project.up()
-        print(f"an empty pulumi up: {time.monotonic() - began:.1f} s")
-        watch = Watch(project, Path(folder, "watch.log"))
+        east = _LentCluster(sandbox)
+        east.lend_all(grace)
+        floor = east.trials(east.bare_reclaim)
+        east.lend_all(grace)
+        watch = Watch(project, Path(folder, "watch.log"), "--period=1h")
         try:
             watch.wait_for_a_reconcile()
-            seconds = [_seconds_to_reclaim(east, replicas) for replicas in range(2, _TRIALS + 2)]
-            _report(f"reclaim, slowest of {_TRIALS} (median {statistics.median(seconds):.1f} s)", max(seconds))
+            ours = east.trials(lambda _: [])
         finally:
             watch.stop()
-        _report("reclaim during a drain that holds the lock", _during_a_drain(project, east))
+    for count, (trials, target) in _CASES.items():
+        work = f"{count} at once, median of {trials} (at most {max(ours[count]):.2f} s)"
+        medians = statistics.median(ours[count]), statistics.median(floor[count])
+        compare(work, medians[0], "the bare requests", medians[1], unit="s", at_most=target)
 
 
-def _seconds_to_reclaim(east: TideCluster, replicas: int) -> float:
-    """Each replica fills a node."""
-    lent, began = len(east.lent()), time.monotonic()
-    east.run("web", replicas, cpu=8, settle=False)
-    eventually(lambda: len(east.lent()) < lent)
-    seconds = time.monotonic() - began
-    east.sandbox.settle()
-    return seconds
+class _LentCluster(TideCluster):
+    """One online node, which is full, and lent nodes with one offline pod each."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        super().__init__(sandbox)
+        self._connection = connect(self.context, kubeconfig=str(sandbox.kubeconfig), connections=64)
+        self._send = partial(bare.send, self._connection)
+        self._created = 0
+
+    def lend_all(self, grace: int) -> None:
+        self.reset("online", *["offline"] * (_NODES - 1))
+        self.run("web", 1, cpu=_CORES)
+        self.run("batch", _NODES - 1, cpu=_CORES - 1, side="offline", terminationGracePeriodSeconds=grace)
+
+    def trials(self, reclaim: Callable[[int], list[Callable[[], None]]]) -> dict[int, list[float]]:
+        return {
+            count: [self._seconds_to_bind(count, reclaim(count)) for _ in range(trials)]
+            for count, (trials, _) in _CASES.items()
+        }
+
+    def bare_reclaim(self, count: int) -> list[Callable[[], None]]:
+        """One patch for each node and one deletion for each offline pod, with nothing read or checked."""
+        online = objects.node("any", "online")["metadata"]["labels"]
+        labels = {key: value for key, value in online.items() if key != objects.HOSTNAME}
+        patch = {"metadata": {"labels": labels}, "spec": {"taints": None}}
+        requests = []
+        for pod in self.running("batch")[:count]:
+            requests.append(partial(self._send, "PATCH", NODES.path(pod.spec.node_name), patch))
+            requests.append(partial(self._send, "DELETE", PODS.path(pod.name, namespace="default"), {}))
+        return requests
+
+    def _seconds_to_bind(self, count: int, others: Sequence[Callable[[], None]]) -> float:
+        self._created += 1
+        app, path = f"rush{self._created}", PODS.path(namespace="default")
+        pods = [objects.pod(f"{app}-{n}", cpu=_CORES, namespace="default", owner=None) for n in range(count)]
+        requests = [*(partial(self._send, "POST", path, pod) for pod in pods), *others]
+        with ThreadPoolExecutor(len(requests) + 1) as threads:
+            bound = threads.submit(_until_bound, self._events(app), count)
+            time.sleep(0.5)
+            began = time.perf_counter()
+            for sent in [threads.submit(request) for request in requests]:
+                sent.result()
+            seconds = bound.result() - began
+        self.sandbox.settle()
+        return seconds
+
+    def _events(self, app: str) -> Iterator[dict]:
+        query = {"labelSelector": f"app={app}", "resourceVersion": "0"}
+        return (json.loads(line)["object"] for line in self.client.watch(PODS.path(), query=query, seconds=120))
 
 
-def _during_a_drain(project: Project, east: TideCluster) -> float:
-    east.reset("online", "online", "offline")
-    east.run("slow", 4)
-    east.protect("slow")
-    east.run("slow", 4, start_after="never")
-    watch = Watch(project, project.path / "watch.log")
-    try:
-        eventually(lambda: east.starting("slow"))
-        return _seconds_to_reclaim(east, 1)
-    finally:
-        watch.stop()
-
-
-def _report(work: str, seconds: float) -> None:
-    compare(work, seconds, "the target", _TARGET_SECONDS, unit="s", at_most=1)
+def _until_bound(pods: Iterator[dict], count: int) -> float:
+    bound = set()
+    for pod in pods:
+        if "nodeName" in pod["spec"]:
+            bound.add(pod["metadata"]["name"])
+        if len(bound) == count:
+            return time.perf_counter()
+    raise TimeoutError(f"only {len(bound)} of {count} pods were bound")
 
 
 if __name__ == "__main__":

@@ -1,70 +1,128 @@
-"""Seconds from the scheduler's refusal of a pod until `watch` has brought a node back, in a large cluster."""
+"""`watch` on a large cluster: how soon it reclaims and stops a drain, its memory, and its lists while idle."""
 
 import argparse
+import contextlib
 import statistics
 import tempfile
+import threading
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.large import files, nodes
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.large import files
 from benchmarks.large.layout import lay_out
-from benchmarks.live.server import api_server, create_all, populate
+from benchmarks.live.server import api_server, create_all, load_into_etcd
 from benchmarks.measuring import compare, compile_sources
 from slackwater.kube.api.client import Client
-from slackwater.kube.nodes import NODES
+from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.pods import PODS
-from slackwater.mid.node_metrics import NODE_METRICS
+from slackwater.tide.model.marks import is_fenced
+from slackwater.writers.progress import EVENTS
 from testkit import objects
 from testkit.project import TIDE, Project, eventually
 from testkit.watching import Watch
 
-_TRIALS = 5
-_TARGET_SECONDS = 10
+_RECLAIMS, _DRAINS = 5, 2
+_PERIOD = 30
 _LARGER_THAN_ANY_ONLINE_NODE = 96
+_LISTED = {"nodes", "pods", "poddisruptionbudgets", "deployments", "nodemetrics", "customnoderesources", EVENTS.plural}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1000, help="each has 30 pods")
-    machines, apps = lay_out(parser.parse_args().nodes)
+    parser.add_argument("--nodes", type=int, default=5000, help="each has 30 pods")
+    size = parser.parse_args().nodes
     compile_sources()
     with api_server() as sandbox, tempfile.TemporaryDirectory() as folder:
         client = sandbox.client(files.CLUSTER)
-        populate(client, machines, apps)
-        client.request("DELETE", NODE_METRICS.path(), timeout=600, retry=False)
-        create_all(client, (nodes.node_metric(each, now=f"{datetime.now(UTC):%FT%TZ}") for each in machines))
-        lent = [f"lent-{number}" for number in range(_TRIALS)]
+        load_into_etcd(sandbox, files.items(*lay_out(size), now=f"{datetime.now(UTC):%FT%TZ}"))
+        lent = [f"lent-{number}" for number in range(_RECLAIMS)]
         create_all(client, (objects.node(name, "offline", cpu=_LARGER_THAN_ANY_ONLINE_NODE) for name in lent))
-        files.write_stack(Path(folder))
+        files.write_stack(Path(folder), maxDrainsPerRun=1)
         project = Project(Path(folder), sandbox, stack=files.STACK)
-        # No controller would replace an evicted pod.
         project.slackwater("pause")
-        project.up()
-        watch = Watch(project, Path(folder, "watch.log"))
+        watch = Watch(project, Path(folder, "watch.log"), f"--period={_PERIOD}s")
         try:
-            watch.wait_for_a_reconcile()
-            seconds = [_seconds_to_reclaim(client, name) for name in lent]
+            _measure(project, client, watch, lent)
+        except BaseException:
+            print(watch.log)
+            raise
         finally:
             watch.stop()
-    work = f"reclaim, slowest of {_TRIALS} (median {statistics.median(seconds):.1f} s)"
-    compare(work, max(seconds), "the target", _TARGET_SECONDS, unit="s", at_most=1)
 
 
-def _seconds_to_reclaim(client: Client, node: str) -> float:
-    """There is no scheduler, so this refuses the pod and later binds it."""
+def _measure(project: Project, client: Client, watch: Watch, lent: list[str]) -> None:
+    memory = _Memory(process := psutil.Process(watch.process.pid))
+    for _ in range(2):
+        watch.wait_for_a_reconcile(seconds=900)
+    lists, spent, began = _lists(client), sum(process.cpu_times()[:2]), time.monotonic()
+    watch.wait_for_a_reconcile()
+    cores = (sum(process.cpu_times()[:2]) - spent) / (time.monotonic() - began)
+    lists = _lists(client) - lists
+    print(f"{'MISSED' if lists else 'met':7}an idle period with its full run: {lists:g} lists, {cores:.2f} cores")
+
+    def is_online(node: Node) -> bool:
+        return node.metadata.labels[f"{TIDE}node-type"] == "online"
+
+    _report("a node is relabelled", [_seconds_to_serve(client, name, is_online) for name in lent])
+    project.slackwater("resume")
+    drains: list[float] = []
+    for _ in range(_DRAINS):
+        # No controller replaces an evicted pod, so the drain lasts until it is stopped.
+        fenced = eventually(lambda: [node.name for node in client.list(NODES) if is_fenced(node)], seconds=300)[0]
+        time.sleep(10)
+        drains.append(_seconds_to_serve(client, fenced, lambda node: not is_fenced(node)))
+    _report("a drain's fence is off", drains)
+    compare("peak memory of the watcher", memory.own, "the target", 1024, unit="MiB", at_most=1)
+    compare("with Pulumi and its providers", memory.total, "the target", 1024, unit="MiB", at_most=1)
+
+
+def _seconds_to_serve(client: Client, node: str, is_served: Callable[[Node], bool]) -> float:
+    """There is no scheduler, so this refuses a pod that only one node suits, and later binds it."""
     name = f"needs-{node}"
-    pod = objects.pod(name, cpu=_LARGER_THAN_ANY_ONLINE_NODE, namespace="team-00")
+    pod = objects.pod(name, cpu="100m", namespace="team-00")
     pod["spec"]["nodeSelector"][objects.HOSTNAME] = node
     create_all(client, [pod])
     began = time.monotonic()
-    eventually(lambda: client.get(NODES, node).metadata.labels[f"{TIDE}node-type"] == "online")
+    while not is_served(client.get(NODES, node)):
+        assert time.monotonic() < began + 120, f"{node} was not given to its pod"
+        time.sleep(0.02)
     seconds = time.monotonic() - began
     binding = {"metadata": {"name": name}, "target": {"name": node}}
     client.create(PODS.path(name, namespace="team-00", subresource="binding"), binding)
-    # Long enough for the update to end and for the sentry's second look.
-    time.sleep(2 * seconds)
+    time.sleep(3)
     return seconds
+
+
+def _report(work: str, seconds: list[float]) -> None:
+    work = f"{work}, slowest of {len(seconds)} (median {statistics.median(seconds):.2f} s)"
+    compare(work, max(seconds), "the target", 1, unit="s", at_most=1)
+
+
+def _lists(client: Client) -> float:
+    """Count the lists that the API server has answered, of the kinds that grow with the cluster."""
+    families = text_string_to_metric_families(client.request("GET", "/metrics").decode())
+    samples = next(family.samples for family in families if family.name == "apiserver_request")
+    return sum(each.value for each in samples if each.labels["verb"] == "LIST" and each.labels["resource"] in _LISTED)
+
+
+class _Memory:
+    """The highest resident set, in MiB, of a process alone and with its children."""
+
+    def __init__(self, process: psutil.Process) -> None:
+        self.own = self.total = 0.0
+        threading.Thread(target=self._sample, args=[process], daemon=True).start()
+
+    def _sample(self, process: psutil.Process) -> None:
+        while process.is_running():
+            with contextlib.suppress(psutil.Error):
+                sizes = [each.memory_info().rss / 2**20 for each in (process, *process.children(recursive=True))]
+                self.own, self.total = max(self.own, sizes[0]), max(self.total, sum(sizes))
+            time.sleep(0.25)
 
 
 if __name__ == "__main__":

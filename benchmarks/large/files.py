@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from benchmarks.large import nodes, pods
 from benchmarks.large.layout import App, Machine, lay_out
+from benchmarks.large.metadata import NOW
 
 STACK = "large"
 CLUSTER = "east"
@@ -67,19 +68,19 @@ def declared(apps: list[App]) -> list[App]:
     return [app for app in apps if app.kind == "Deployment"][::10]
 
 
-def items(machines: list[Machine], apps: list[App]) -> Iterator[dict]:
+def items(machines: list[Machine], apps: list[App], *, now: str = NOW) -> Iterator[dict]:
     yield from map(nodes.node, machines)
     yield from (pods.pod(app, index) for app in apps for index in range(len(app.hosts)))
     yield from (pods.budget(app) for app in apps if app.budget)
     yield from (pods.running_deployment(app) for app in apps if app.kind == "Deployment")
-    yield from map(nodes.node_metric, machines)
+    yield from (nodes.node_metric(machine, now=now) for machine in machines)
     yield from map(nodes.cnr, machines)
 
 
-def write_stack(folder: Path, *, federated: Sequence[App] = ()) -> None:
+def write_stack(folder: Path, *, federated: Sequence[App] = (), **rails: object) -> None:
     """One cluster with a pool of all its nodes, Mid and Katalyst's plugin, and the guard rails off."""
     cluster = {"manifests": ["cluster.yaml"], "resourcePlugins": ["node.katalyst.kubewharf.io"]}
-    fleet = {"clusters": {CLUSTER: cluster}, "workloads": ["workloads.yaml"], "tide": _RAILS_OFF}
+    fleet = {"clusters": {CLUSTER: cluster}, "workloads": ["workloads.yaml"], "tide": _RAILS_OFF | rails}
     deployments = [pods.deployment(app) for app in federated]
     for deployment in deployments:
         deployment["metadata"]["labels"] = {"kubeadmiral.io/cluster-propagation-policy-name": "by-capacity"}

@@ -32,21 +32,24 @@ def download(connection: Connection, kinds: Iterable[Kind]) -> float:
 
 def patch(connection: Connection, patches: Sequence[tuple[str, dict]]) -> float:
     """Seconds to send each merge patch to its path, as many at once as the provider does."""
-    return _send_all(connection, "PATCH", "application/merge-patch+json", patches)
+    return _send_all(connection, "PATCH", patches)
 
 
 def create(connection: Connection, objects: Sequence[tuple[str, dict]]) -> float:
-    return _send_all(connection, "POST", "application/json", objects)
+    return _send_all(connection, "POST", objects)
 
 
-def _send_all(connection: Connection, method: str, content_type: str, requests: Sequence[tuple[str, dict]]) -> float:
+def send(connection: Connection, method: str, path: str, body: dict | bytes) -> None:
+    content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
     headers = connection.headers | {"Content-Type": content_type}
-    bodies = [(connection.server + path, msgspec.json.encode(body)) for path, body in requests]
+    content = body if isinstance(body, bytes) else msgspec.json.encode(body)
+    answer = connection.pool.request(method, connection.server + path, body=content, headers=headers)
+    assert answer.status in (200, 201), answer.data
 
-    def send(request: tuple[str, bytes]) -> int:
-        return connection.pool.request(method, request[0], body=request[1], headers=headers).status
 
+def _send_all(connection: Connection, method: str, requests: Sequence[tuple[str, dict]]) -> float:
+    encoded = [(path, msgspec.json.encode(body)) for path, body in requests]
     started = time.perf_counter()
     with ThreadPoolExecutor(CONNECTIONS) as threads:
-        assert set(threads.map(send, bodies)) <= {200, 201}
+        list(threads.map(lambda request: send(connection, method, *request), encoded))
     return time.perf_counter() - started

@@ -4,6 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+import grpc
+import msgspec
+from google.protobuf import any_pb2
+
 from benchmarks.large.files import CLUSTER, items
 from benchmarks.large.layout import App, Machine
 from slackwater.federation.katalyst import CNRS
@@ -33,9 +37,37 @@ def api_server() -> Iterator[Sandbox]:
 
 def populate(client: Client, machines: list[Machine], apps: list[App]) -> None:
     print(f"Creating {len(machines):,} nodes and {sum(len(app.hosts) for app in apps):,} pods", flush=True)
-    namespaces = {app.namespace for app in apps} - {"kube-system"}
-    create_all(client, ({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": n}} for n in namespaces))
+    _create_namespaces(client, {app.namespace for app in apps})
     create_all(client, items(machines, apps))
+
+
+def load_into_etcd(sandbox: Sandbox, items: Iterable[dict]) -> None:
+    """Store the objects while the API server is stopped, which is many times quicker than creating them."""
+    sandbox.stop_api_server(CLUSTER)
+    namespaces, items = set(), iter(items)
+    with grpc.insecure_channel(f"unix:{next(sandbox.directory.glob('*/*-etcd:0'))}") as channel:
+        # A PutRequest begins with two fields of bytes, as this well-known message does.
+        put = channel.unary_unary("/etcdserverpb.KV/Put", request_serializer=any_pb2.Any.SerializeToString)
+        while batch := list(islice(items, 500)):
+            namespaces.update(item["metadata"].get("namespace", "default") for item in batch)
+            requests = (any_pb2.Any(type_url=_etcd_key(item), value=msgspec.json.encode(item)) for item in batch)
+            for answer in [put.future(request) for request in requests]:
+                answer.result()
+    sandbox.start_api_server(CLUSTER)
+    _create_namespaces(sandbox.client(CLUSTER), namespaces)
+
+
+def _etcd_key(item: dict) -> str:
+    kind, metadata = _KINDS[item["kind"]], item["metadata"]
+    folder = {NODES: "minions", NODE_METRICS: f"{kind.group}/{kind.plural}", CNRS: f"{kind.group}/{kind.plural}"}
+    return "/".join(
+        filter(None, ["/registry", folder.get(kind, kind.plural), metadata.get("namespace"), metadata["name"]])
+    )
+
+
+def _create_namespaces(client: Client, names: set[str]) -> None:
+    new = names - {"kube-system", "default"}
+    create_all(client, ({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in new))
 
 
 def create_all(client: Client, objects: Iterable[dict]) -> None:

@@ -150,7 +150,7 @@ class Reclaimer:
             for line in lines:
                 log.info(line)
             self._shared.wrote()
-            write_reclaim_only(live.client, pools.values(), mid, LogReporter())
+            write_reclaim_only(live.client, pools.values(), mid, LogReporter(), live)
             metrics.DIRECT.labels(self._name).inc()
             del self._due_since[task]
             result = "ok"

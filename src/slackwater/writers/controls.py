@@ -13,6 +13,7 @@ from slackwater.tide.model.marks import NodeRoleMark, is_fenced, marked_pools
 from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import Action, PoolPlan, RolesGoal, Step
 from slackwater.tide.model.roles import Role
+from slackwater.writers.live import LiveCluster
 from slackwater.writers.mid import apply_mid
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import Reporter
@@ -61,14 +62,17 @@ def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
     return sorted(reclaimed)
 
 
-def write_reclaim_only(client: Client, pools: Iterable[PoolPlan], mid: MidPlan | None, reporter: Reporter) -> None:
+def write_reclaim_only(
+    client: Client, pools: Iterable[PoolPlan], mid: MidPlan | None, reporter: Reporter, live: LiveCluster | None = None
+) -> None:
     """Apply a reclaim-only plan with the provider's own writers, so that the next update finds no drift.
 
     One pool's failure is raised only after the other pools and Mid have been written.
     """
     try:
         concurrently(
-            lambda goal: apply_roles(client, goal, reporter), [pool.goal for pool in pools if pool.goal.pending]
+            lambda goal: apply_roles(client, goal, reporter, live=live),
+            [pool.goal for pool in pools if pool.goal.pending],
         )
     finally:
         if mid:

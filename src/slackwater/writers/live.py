@@ -5,7 +5,7 @@ Under `watch`, one of these for each cluster serves the reclaimer, the drains an
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from slackwater.kube.api.cache import ClusterCache
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.informer import Listener
-from slackwater.kube.nodes import NODES
+from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.state import ClusterState
@@ -52,6 +52,12 @@ class LiveCluster:
             for _ in range(updates):
                 index.update(*self._updates.popleft())
             return planner(index.state(objects), index)
+
+    def nodes(self, names: Iterable[str]) -> list[Node]:
+        return list(filter(None, map(self.cache.informer(NODES).objects.get, names)))
+
+    def pods_on(self, nodes: Collection[str]) -> ClusterState:
+        return ClusterState({PODS: [pod for pod in self.cache.objects([PODS])[PODS] if pod.spec.node_name in nodes]})
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:

@@ -3,8 +3,8 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -28,9 +28,14 @@ class PatchResult:
     gone: list[str]
 
 
-def patch_nodes(client: Client, names: Collection[str], edit: Callable[[Node], NodePatch | None]) -> PatchResult:
-    """Patch each node with what `edit` returns, or skip it on `None`. `edit` runs again after each conflict."""
-    cache, edited = NodeCache(client, names), PatchResult({}, {}, [])
+def patch_nodes(
+    client: Client, names: Collection[str], edit: Callable[[Node], NodePatch | None], *, known: Iterable[Node] = ()
+) -> PatchResult:
+    """Patch each node with what `edit` returns, or skip it on `None`. `edit` runs again after each conflict.
+
+    The `known` nodes are not read first. Their taints must all be ours, since a `Node` omits some fields of a taint.
+    """
+    cache, edited = NodeCache(client, names, known), PatchResult({}, {}, [])
     outcomes = concurrently(lambda name: retrying_conflicts(lambda: _edit(cache, name, edit), attempts=_TRIES), names)
     for name, (node, done) in zip(names, outcomes, strict=True):
         if node is None:
@@ -66,6 +71,11 @@ class CachedNode(Object):
     metadata: ManagedMetadata
     spec: _VerbatimSpec = _VerbatimSpec()
     status: NodeStatus = NodeStatus()
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        spec = _VerbatimSpec(taints=tuple(msgspec.to_builtins(node.spec.taints)))
+        return cls(metadata=node.metadata, spec=spec, status=node.status)
 
     def as_node(self) -> Node:
         spec = msgspec.convert(self.spec, NodeSpec, from_attributes=True)
@@ -109,9 +119,11 @@ class NodeCache:
     a resourceVersion conflict and a read.
     """
 
-    def __init__(self, client: Client, names: Collection[str]) -> None:
-        """Load the nodes. A small set is always read again, and never waits for another writer's list."""
+    def __init__(self, client: Client, names: Collection[str], known: Iterable[Node] = ()) -> None:
+        """Load the other nodes. A small set is always read again, and never waits for another writer's list."""
         self._client, self._store = client, _stores.setdefault(client, _Store())
+        self._known = {node.name: CachedNode.of(node) for node in known}
+        names = [name for name in names if name not in self._known]
         if len(names) < LIST_FROM:
             self._read(names)
             return
@@ -119,6 +131,8 @@ class NodeCache:
             self._read([name for name in names if not self._store.is_fresh(name)])
 
     def newest(self, name: str) -> CachedNode | None:
+        if known := self._known.pop(name, None):
+            return known
         entry = self._store.get(name)
         return entry.copy if entry and entry.is_trusted else self._client.get(_CACHED_NODES, name)
 

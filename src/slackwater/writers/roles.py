@@ -47,16 +47,21 @@ def apply_roles(
     neighbours: Collection[str] = (),
     live: LiveCluster | None = None,
 ) -> RolesGoal:
-    """Return the goal as it was achieved. `neighbours` are the contexts whose demand also ends a drain."""
+    """Return the goal as it was achieved. `neighbours` are the contexts whose demand also ends a drain.
+
+    With the watcher's `live` cluster, a reclaim reads nothing before it writes.
+    """
     if not goal.pending:
         return goal
-    if _run_by_katalyst(client, goal.pool.name):
+    if _run_by_katalyst(client, goal.pool.name, live):
         raise SlackwaterError(f"cluster {client.context}: Katalyst's controller now runs the pool {goal.pool.name}")
     roles: Roles = dict(goal.roles)
     if reclaims := [step for step in goal.pending if step.action is Action.RECLAIM]:
         reporter.progress(f"reclaiming {listed([step.node for step in reclaims])}")
-        end_offline_work = partial(_end_offline_work, client, goal, reclaims, reporter)
-        roles |= _write(client, goal, reclaims, reporter, then=end_offline_work)
+        end_offline_work = partial(_end_offline_work, client, goal, reclaims, reporter, live)
+        cached = live.nodes([step.node for step in reclaims]) if live else ()
+        known = [node for node in cached if all(taint in goal.pool.keys.taints for taint in node.spec.taints)]
+        roles |= _write(client, goal, reclaims, reporter, known=known, then=end_offline_work)
     if writes := [step for step in goal.pending if step.action not in (Action.RECLAIM, Action.DRAIN)]:
         reporter.progress(f"writing the roles of {counted(len(writes), 'node')}")
         roles |= _write(client, goal, writes, reporter)
@@ -95,9 +100,13 @@ def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
     record_events(client, (NodeEvent(node, "Released", message) for node in released.values()), reporter)
 
 
-def _end_offline_work(client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter, roles: Roles) -> None:
+def _end_offline_work(
+    client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter, live: LiveCluster | None, roles: Roles
+) -> None:
+    """A pod that lands too late to be seen here is ended by the next reclaim, if its room is needed."""
     online = {step.node: step for step in steps if (role := roles[step.node]) and role.serves_online}
-    state, grace = read_pods_on(client, online), goal.pool.rails.at(datetime.now(UTC)).reclaim_grace
+    state = live.pods_on(online) if live else read_pods_on(client, online)
+    grace = goal.pool.rails.at(datetime.now(UTC)).reclaim_grace
     unmarked: dict[str, str] = {}
 
     def end(pod: Pod) -> None:
@@ -120,6 +129,7 @@ def _write(
     steps: Sequence[Step],
     reporter: Reporter,
     *,
+    known: Sequence[Node] = (),
     then: Callable[[Roles], None] | None = None,
 ) -> Roles:
     """Patch the nodes and return their roles. `then` runs before the Events are recorded, which is less urgent."""
@@ -139,7 +149,7 @@ def _write(
         reporter.warn(f"{node.name} goes without its taint, which would delete {listed([pod.key for pod in lost])}")
         return patch_for(node, replace(step, tainted=False), goal, now=now) if role and role.serves_online else None
 
-    edited = patch_nodes(client, list(by_node), edit)
+    edited = patch_nodes(client, list(by_node), edit, known=known)
     roles: Roles = {
         **{name: goal.roles.get(name) for name in edited.written},
         **{name: current_role(node, goal.pool) for name, node in edited.declined.items()},
@@ -188,9 +198,9 @@ def _make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
     record_events(client, (NodeEvent(node, "MadeRoom", steps[name].reason) for name, node in noted.items()), reporter)
 
 
-def _run_by_katalyst(client: Client, pool: str) -> bool:
-    live = client.get(TIDE_POOLS, pool)
-    return live is not None and FINALIZER in live.metadata.finalizers
+def _run_by_katalyst(client: Client, pool: str, live: LiveCluster | None = None) -> bool:
+    found = live.cache.informer(TIDE_POOLS).objects.get(pool) if live else client.get(TIDE_POOLS, pool)
+    return found is not None and FINALIZER in found.metadata.finalizers
 
 
 def _is_in_pool(node: Node, goal: RolesGoal) -> bool:
