@@ -27,7 +27,7 @@ from testkit.project import TIDE, Project, eventually
 from testkit.watching import Watch
 
 _RECLAIMS, _DRAINS = 5, 2
-_PERIOD = 30
+_PERIOD = 20
 _LARGER_THAN_ANY_ONLINE_NODE = 96
 _LISTED = {"nodes", "pods", "poddisruptionbudgets", "deployments", "nodemetrics", "customnoderesources", EVENTS.plural}
 
@@ -111,7 +111,7 @@ def _lists(client: Client) -> float:
 
 
 class _Memory:
-    """The highest resident set, in MiB, of a process alone and with its children."""
+    """The most MiB that a process held alone, and with its children. Mapped program files are not counted."""
 
     def __init__(self, process: psutil.Process) -> None:
         self.own = self.total = 0.0
@@ -120,7 +120,8 @@ class _Memory:
     def _sample(self, process: psutil.Process) -> None:
         while process.is_running():
             with contextlib.suppress(psutil.Error):
-                sizes = [each.memory_info().rss / 2**20 for each in (process, *process.children(recursive=True))]
+                usage = (each.memory_info() for each in (process, *process.children(recursive=True)))
+                sizes = [(each.rss - each.shared) / 2**20 for each in usage]
                 self.own, self.total = max(self.own, sizes[0]), max(self.total, sum(sizes))
             time.sleep(0.25)
 
