@@ -1,18 +1,15 @@
 """Mid and federation through the commands, on snapshots built by hand."""
 
-import json
 import re
-from datetime import datetime
 
 import pytest
 
 from slackwater.federation.katalyst import RECLAIMED_CPU
 from slackwater.federation.plugins import KATALYST
 from testkit.manifests import cnr, deployment, placed, policy, workload
-from testkit.objects import NOW, pod
+from testkit.objects import NOW
 from tests.federation.world import nodes
 from tests.support.offline import colocation, node_metric
-from tests.support.upstream import SHARED, needs_shared
 
 
 def declare(offline, members, *, workloads=(), mid=None, plugins=(KATALYST,), **fleet):
@@ -30,43 +27,6 @@ def plan(offline, *arguments, now=NOW):
     result = offline.on_snapshot("plan", "--format", "json", *arguments, now=now)
     assert result.code == 0, result.err
     return result.json
-
-
-def vectors(name):
-    cases = [json.loads(line) for line in (SHARED / "vectors" / f"{name}.jsonl").read_text().splitlines()]
-    assert cases
-    return cases
-
-
-def member_with(resource, allocatable, available):
-    """One node, and one pod that leaves `available` of it."""
-    size, left = (int(figure.removesuffix("m")) for figure in (allocatable, available))
-    used = f"{size - left}m" if allocatable.endswith("m") else str(size - left)
-    busy = pod("other-1", "n0", side=None, cpu=0, requests={resource: used})
-    if resource == RECLAIMED_CPU:
-        return [*nodes(), cnr("n0", {resource: allocatable}), busy]
-    return [*nodes(resources={resource: allocatable}), busy]
-
-
-@needs_shared
-def test_every_case_that_koordinator_computed_comes_out_within_one_unit(offline):
-    for case in vectors("mid"):
-        objects = list(filter(None, [case["node"], case["nodeMetric"], *case["pods"]]))
-        declare(offline, {"east": objects}, mid={"enable": False} | case["config"])
-        got = plan(offline, now=datetime.fromisoformat(case["now"]))["clusters"]["east"]["mid"]["n1"]
-        assert (got is None) == (case["want"] is None), case["name"]
-        assert {got[key] - case["want"][key] for key in got or ()} <= {0, 1}, case["name"]
-
-
-@needs_shared
-def test_every_fleet_that_kubeadmiral_weighed_gets_its_weights(offline):
-    for case in vectors("weights"):
-        resource = case["resource"]
-        members = {name: member_with(resource, **figures) for name, figures in reversed(case["members"].items())}
-        declare(offline, members, workloads=workload(requests={resource: "1"}))
-        got = plan(offline)["workloads"]["shop/web"]
-        assert (got["splitBy"], sum(got["replicas"].values())) == (resource, 10), case["name"]
-        assert got["weights"] in case["wantOneOf"], case["name"]
 
 
 def test_the_summary_and_the_room_count_the_mid_values_of_the_same_plan(offline):

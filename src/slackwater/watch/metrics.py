@@ -18,7 +18,7 @@ from slackwater.tide.model.roles import Role
 _MOST_MESSAGES, _LONGEST_MESSAGE = 10, 400
 
 LEADER = Gauge("slackwater_leader", "1 while this copy holds the Lease.")
-RUNS = Counter("slackwater_runs", "Full runs and reclaim-only updates, by result.", ["kind", "result"])
+RUNS = Counter("slackwater_runs", "Full runs and written reclaim-only plans, by result.", ["kind", "result"])
 LAST_SUCCESS = Gauge("slackwater_last_success_timestamp_seconds", "When the whole stack was last reconciled.")
 REJECTED = Gauge("slackwater_declaration_rejected", "1 while the newest declaration is broken, forbidden or too old.")
 LOCKED = Gauge("slackwater_stack_locked", "1 if the last update found the stack locked.")

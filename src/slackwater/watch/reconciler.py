@@ -43,7 +43,7 @@ class Reconciler:
         deps: Dependencies,
     ) -> None:
         self.good = first
-        """The last revision that passed every check. Reclaim-only updates use it."""
+        """The last revision that passed every check. Reclaims use it."""
         self.state_is_behind = threading.Event()
         """Pulumi's state lacks something that was done, so the next update runs even if the plan is empty."""
         self._source, self._election, self._organization, self._deps = source, election, organization, deps
