@@ -25,8 +25,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _PAUSE_WHILE_DOWN = 1.0
 # So many broken watches in a row mean that something swallows them. Lists then keep the copy current.
 _BREAKS_BEFORE_A_LIST = 2
-# A watch that ends this much later than asked was read too slowly to prove anything.
-_LATENESS = 1.0
+# A watch that ends this much earlier than asked was cut. One that ends this much later was read too slowly.
+_EARLINESS, _LATENESS = 0.1, 1.0
 _MAY_NOT_WATCH = (HTTPStatus.FORBIDDEN, HTTPStatus.METHOD_NOT_ALLOWED)
 
 Listener = Callable[[Kind[Any], str, Any, Any], None]
@@ -118,22 +118,34 @@ class Informer(Generic[ObjectT]):
         seconds = self.seconds
         try:
             self._follow(seconds)
-            if seconds - 0.1 <= (lasted := self._clock.monotonic() - began) and not self._restart.is_set():
-                self.current_at, self._breaks = began if lasted <= seconds + _LATENESS else self.current_at, 0
-                return 0
         except ClusterError as error:
-            if error.status == HTTPStatus.NOT_FOUND and self._version == "":  # its CRD is still not installed
-                self.current_at = began
-                return seconds
-            if error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND, *_MAY_NOT_WATCH):
-                self._version = None
-                return seconds if error.status in _MAY_NOT_WATCH else _FIRST_PAUSE
+            return self._refused(error.status, began, seconds)
         except Exception:  # a connection that breaks within an event, or within a TLS record, can raise anything
-            pass
-        if not self._restart.is_set():
+            return self._broken()
+        lasted = self._clock.monotonic() - began
+        if lasted < seconds - _EARLINESS or self._restart.is_set():
+            return self._broken()
+        if lasted <= seconds + _LATENESS:
+            self.current_at = began
+        self._breaks = 0
+        return 0
+
+    def _refused(self, status: int | None, began: float, seconds: int) -> float:
+        if status == HTTPStatus.NOT_FOUND and self._version == "":  # its CRD is still not installed
+            self.current_at = began
+            return seconds
+        if status not in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND, *_MAY_NOT_WATCH):
+            return self._broken()
+        self._version = None  # the next step lists
+        return seconds if status in _MAY_NOT_WATCH else _FIRST_PAUSE
+
+    def _broken(self) -> float:
+        if not self._restart.is_set():  # a watch that we broke off is no fault
             self._breaks += 1
-            self._version = None if self._breaks >= _BREAKS_BEFORE_A_LIST else self._version
-        return 0 if self._breaks < _BREAKS_BEFORE_A_LIST else _FIRST_PAUSE
+        if self._breaks < _BREAKS_BEFORE_A_LIST:
+            return 0
+        self._version = None
+        return _FIRST_PAUSE
 
     def _follow(self, seconds: int) -> None:
         kind = self._kind
