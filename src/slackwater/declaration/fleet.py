@@ -11,6 +11,7 @@ from slackwater.declaration.colocation import Colocation, read_colocation
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
 from slackwater.declaration.model import Cluster, Declaration, Part, health_check_period
 from slackwater.declaration.pools import Pool, check_pools_together, read_pool
+from slackwater.declaration.prometheus import read_prometheus
 from slackwater.declaration.units import parse_duration
 from slackwater.declaration.workloads import Workload, read_workloads
 from slackwater.declaration.yaml.documents import DeclarationError, Document, KeyPath, read_documents
@@ -94,6 +95,9 @@ class _FleetReader:
             pools=self._pools([*path, "pools"], written.get("pools", {}), manifests["TideNodePool"], rails),
             colocation=_colocation(manifests["ConfigMap"]),
             take_over_mid=written.get("takeOverMid", False),
+            prometheus=read_prometheus(self.fleet, [*path, "prometheus"], folder=self.folder)
+            if "prometheus" in written
+            else None,
         )
 
     def _pools(

@@ -5,6 +5,7 @@ from enum import StrEnum
 from slackwater.declaration.colocation import Colocation
 from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.declaration.pools import Pool
+from slackwater.declaration.prometheus import Prometheus
 from slackwater.declaration.workloads import Workload
 from slackwater.value import Value
 
@@ -27,6 +28,7 @@ class Cluster(Value):
     colocation: Colocation | None = None
     take_over_mid: bool = False
     """Take over the Mid resources from koord-manager."""
+    prometheus: Prometheus | None = None
 
 
 class Declaration(Value):

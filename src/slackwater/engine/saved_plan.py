@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slackwater.changes import Target, digest
-from slackwater.declaration.model import Declaration
+from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.plan.model import Plan
 from slackwater.report.messages import field_name
@@ -108,9 +108,14 @@ def declaration_digests(declaration: Declaration) -> dict[str, str]:
     return {
         "the fleet's settings": digest(settings),
         **{f"observeOnly for {part}": "on" for part in declaration.observe_only},
-        **{f"the cluster {cluster.name}": digest(cluster) for cluster in declaration.clusters},
+        **{f"the cluster {cluster.name}": _cluster_digest(cluster) for cluster in declaration.clusters},
         **{f"the workload {workload.key}": digest(workload) for workload in declaration.workloads},
     }
+
+
+def _cluster_digest(cluster: Cluster) -> str:
+    """Leave out where the history is read: applying a saved plan does not read it."""
+    return digest({key: value for key, value in msgspec.to_builtins(cluster).items() if key != "prometheus"})
 
 
 def _with_manifests(plan: Plan, manifests: dict[str, dict[str, Any]]) -> Plan:

@@ -81,8 +81,8 @@ def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
         return path, error.message
     quoted = error.validator == "type" and isinstance(instance, str) and _NUMBER_OR_BOOLEAN.fullmatch(instance)
     unquote = "; leave out the quotes" if quoted and rule in ("integer", "number", "boolean") else ""
-    # A value under `env` may be a secret, so never show it.
-    return path, f"must be {expected}" + ("" if "env" in path else f", not {_describe(instance)}{unquote}")
+    may_be_secret = "env" in path or (path[:1], path[2:3]) == (["clusters"], ["prometheus"])
+    return path, f"must be {expected}" + ("" if may_be_secret else f", not {_describe(instance)}{unquote}")
 
 
 def _describe(value: object) -> str:
