@@ -37,7 +37,8 @@ API_FAULTS = {
     "503": (120, _ANY, lambda _: proxy.answer(503, "the server is shutting down")),
     "reset connection": (120, _ANY, lambda _: proxy.reset),
     "slow answer": (120, _ANY, lambda chance: proxy.slow(chance.choice([0.3, 1, 2, 6]))),
-    "lost answer": (100, _WRITES, lambda _: proxy.lose_the_answer),
+    "lost answer": (60, _WRITES, lambda _: proxy.lose_the_answer),
+    "504 after the write": (40, _WRITES, lambda _: proxy.time_out_after_acting),
 }
 WATCHER_FAULTS = {
     "SIGTERM of the leader": (4, terminate),

@@ -2,8 +2,10 @@
 
 import re
 import threading
+import time
 from collections import defaultdict
 from contextlib import suppress
+from itertools import groupby
 from statistics import median
 from typing import NamedTuple
 
@@ -30,7 +32,7 @@ class Watchers:
         (scratch := project.sandbox.directory / "tmp").mkdir()
         self._environment = {"KUBECONFIG": str(kubeconfig), "TMPDIR": str(scratch)}
         self.running, self._started, self._have_led, self._offspring = [], [], set(), set()
-        self._samples = defaultdict(lambda: defaultdict(list))
+        self._samples = defaultdict(list)
         self._changing = threading.Lock()
 
     def __enter__(self):
@@ -89,7 +91,7 @@ class Watchers:
     def unexpected_errors(self):
         return [line for watch in self._started for line in _UNEXPECTED.findall(watch.log)]
 
-    def sample(self, day):
+    def sample(self):
         """A replica that begins to lead loads more code and caches, so its samples start a new series."""
         with self._changing:
             for watch in self.running:
@@ -99,19 +101,25 @@ class Watchers:
                 process = psutil.Process(watch.process.pid)
                 name = f"watcher {self._started.index(watch) + 1}, {'leader' if watch in self._have_led else 'standby'}"
                 usage = Usage(process.memory_info().rss / 2**20, process.num_threads(), process.num_fds())
-                self._samples[name][day].append(usage)
+                self._samples[name].append((time.monotonic(), usage))
 
-    def daily_usage(self):
-        """Each series' medians, day by day."""
-        return {
-            name: [Usage(*map(median, zip(*samples, strict=True))) for samples in days.values()]
-            for name, days in self._samples.items()
-        }
+    def usage(self):
+        """Each series' medians, minute by minute."""
+        return {name: list(_by_minute(samples)) for name, samples in self._samples.items()}
 
     def _note_offspring(self, watch):
         children = psutil.Process(watch.process.pid).children(recursive=True)
         self._offspring.update(children)
         return children
+
+
+def _by_minute(samples):
+    for _, minute in groupby(samples, key=lambda sample: (sample[0] - samples[0][0]) // 60):
+        yield medians(usage for _, usage in minute)
+
+
+def medians(usages):
+    return Usage(*map(median, zip(*usages, strict=True)))
 
 
 def _leads(watch):

@@ -7,7 +7,7 @@ import os
 import random
 import time
 from contextlib import suppress
-from statistics import median
+from operator import sub
 
 import pytest
 
@@ -19,7 +19,7 @@ from tests.e2e import soak_audit
 from tests.e2e.day import ADD_ONS, NIGHT, PEAK, TYPICAL, Day, objects_of
 from tests.e2e.soak_audit import Audit
 from tests.e2e.soak_faults import Injector, draw
-from tests.e2e.soak_watchers import Usage, Watchers
+from tests.e2e.soak_watchers import Usage, Watchers, medians
 from tests.support import charts
 from tests.support.proxy import Proxy
 
@@ -27,13 +27,13 @@ ON_REQUEST = int(os.environ.get("SLACKWATER_SOAK", "0"))
 FAULTS, CLUSTER = (ON_REQUEST, "typical") if ON_REQUEST else (16, "small")
 SEED = int(os.environ.get("SLACKWATER_SOAK_SEED", "1"))
 
-RAILS = {"cooldown": "2s", "maxDrainsPerRun": "50%", "drainTimeout": "60s", "evictable": [{"namespaces": ADD_ONS}]}
+RAILS = {"cooldown": "2s", "maxDrainsPerRun": "25%", "drainTimeout": "60s", "evictable": [{"namespaces": ADD_ONS}]}
 OFFLINE = {"nodeSelector": {KEYS.offline_label.key: "offline"}, "tolerations": [toleration(LENT_TAINT)]}
 # It only keeps a broken run from hanging, and exceeds the watcher's longest back-off.
 DEADLINE_SECONDS = 420
-LONGEST_NIGHT_SECONDS = 60
-# A series' first day is partial, and its second warms it up.
-WARM_UP_DAYS, FEWEST_MEASURED_DAYS = 2, 2
+LONGEST_NIGHT_SECONDS = 100
+# The warm-up takes in two mornings, when a watcher holds the most.
+WARM_UP_MINUTES, FEWEST_MEASURED_MINUTES = 4, 4
 FAULTS_THAT_SHOW_GROWTH = 1000
 TOLERATED_GROWTH = Usage(mebibytes=8, threads=3, descriptors=6)
 
@@ -57,7 +57,7 @@ class Soak:
     def _night(self, injector):
         """It ends at a seeded number of lent nodes, so that some mornings break into a drain."""
         audit = self._audit
-        goal, loans = self._chance.uniform(0.3, 0.7) * self._nodes, audit.moves["loans"]
+        goal, loans = self._chance.uniform(0.4, 0.7) * self._nodes, audit.moves["loans"]
         self._scale(NIGHT)
         dawn = time.monotonic() + LONGEST_NIGHT_SECONDS
         self._until(lambda: audit.moves["loans"] > loans, injector, lambda: "no node was lent all night")
@@ -87,7 +87,7 @@ class Soak:
             assert time.monotonic() < deadline, f"day {self.days}: {complaint()}"
             injector.is_done()
             self._audit.check()
-            self._watchers.sample(self.days)
+            self._watchers.sample()
             time.sleep(0.5)
 
     def _online_pods_on_lent_nodes(self):
@@ -118,11 +118,10 @@ def _listed(counts):
     return ", ".join(f"{name}: {count}" for name, count in sorted(counts.items()))
 
 
-def growth(days):
-    """The medians of the later half of the days after the warm-up, less those of the earlier half."""
-    measured = days[WARM_UP_DAYS:]
-    half = len(measured) // 2
-    return Usage(*(median(values[-half:]) - median(values[:half]) for values in zip(*measured, strict=True)))
+def growth(minutes):
+    """The medians of the later half, less those of the earlier half."""
+    half = len(minutes) // 2
+    return Usage(*map(sub, medians(minutes[-half:]), medians(minutes[:half])))
 
 
 def report(soak, injector, audit, watchers, seconds):
@@ -130,8 +129,8 @@ def report(soak, injector, audit, watchers, seconds):
     print(f"by kind: {_listed(injector.landed)}\nby target: {_listed(injector.hit)}")
     print(f"during: {_listed(injector.during)}\nmoves: {_listed(audit.moves)}")
     print("seconds of each morning:", *(f"{each:.0f}" for each in soak.mornings))
-    for name, days in watchers.daily_usage().items():
-        print(f"{name}, daily MiB/threads/descriptors:", *("{:.1f}/{:g}/{:g}".format(*each) for each in days))
+    for name, minutes in watchers.usage().items():
+        print(f"{name}, MiB/threads/descriptors:", *("{:.1f}/{:g}/{:g}".format(*each) for each in minutes))
 
 
 def recover(watchers):
@@ -189,8 +188,8 @@ def test_days_of_kills_and_api_faults_break_no_invariant(day, tmp_path):
         assert all(audit.moves[each] for each in ("loans", "reclaims", "evictions"))
         assert not watchers.unexpected_errors()
         assert not [process.cmdline() for process in watchers.orphans()]
-        series = watchers.daily_usage().items()
-        grown = {name: growth(days) for name, days in series if len(days) >= WARM_UP_DAYS + FEWEST_MEASURED_DAYS}
+        warm = {name: minutes[WARM_UP_MINUTES:] for name, minutes in watchers.usage().items()}
+        grown = {name: growth(minutes) for name, minutes in warm.items() if len(minutes) >= FEWEST_MEASURED_MINUTES}
         print(f"growth: {grown}")
         assert FAULTS < FAULTS_THAT_SHOW_GROWTH or any("leader" in name for name in grown)
         for name, usage in grown.items():

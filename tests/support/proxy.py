@@ -171,6 +171,11 @@ def lose_the_answer(exchange):
     reset(exchange)
 
 
+def time_out_after_acting(exchange):
+    exchange.ask_upstream().read()
+    answer(504, "Timeout: request did not complete within the allotted timeout")(exchange)
+
+
 def cut_short(exchange):
     content = exchange.ask_upstream().read()
     exchange.begin(200, {"Content-Length": len(content)})
