@@ -8,20 +8,18 @@ from slackwater.declaration.workloads import Workload
 from slackwater.declaration.yaml.validation import suggestion
 from slackwater.doctor.findings import Check, Finding
 from slackwater.federation.capacity.template import Replica
-from slackwater.kube.nodes import Node
 from slackwater.kube.pods import Pod
-from slackwater.kube.selectors import has_labels
+from slackwater.kube.selectors import LabelIndex
 from slackwater.kube.state import ClusterState
-from slackwater.kube.workloads import WorkloadName, workload_of
+from slackwater.kube.workloads import WorkloadName
 from slackwater.plan.planner import shared_nodes
 from slackwater.text import listed
-from slackwater.tide.model.marks import selects_any
 from slackwater.tide.tolerations import mismatches
 
 
 def check_selectors(cluster: Cluster, state: ClusterState) -> Iterator[Finding]:
     for pool in cluster.pools:
-        if not selects_any(pool, state.nodes):
+        if not state.nodes_with(pool.node_selector):
             yield Check.POOLS.fault(
                 f"the pool {pool.name} selects no node", _selector_remedy(pool.node_selector, state)
             )
@@ -45,17 +43,17 @@ def _selector_remedy(selector: dict[str, str], state: ClusterState) -> str:
 
 def check_tolerations(pool: Pool, state: ClusterState, declared: Sequence[Workload]) -> Iterator[Finding]:
     """Check the pods on the pool's nodes, pending pods, and the workloads that may be placed here."""
-    nodes = [node for node in state.nodes if has_labels(node.metadata.labels, pool.node_selector)]
-    pods = [(workload_of(pod), pod) for node in nodes for pod in state.pods_on(node.name)]
-    coming = [(workload_of(pod), pod) for pod in state.pods_on("")]
-    coming += [(WorkloadName("Deployment", each.namespace, each.name), Replica(each).pod) for each in declared]
-    pods += [(workload, pod) for workload, pod in coming if _may_run_in(pod, nodes, pool)]
-    for each in mismatches(pool, pods):
+    nodes = state.nodes_with(pool.node_selector)
+    labels = LabelIndex(nodes)
+    pods = [pod for node in nodes for pod in state.pods_on(node.name)]
+    pods += (pod for pod in state.pods_on("") if _may_run_in(pod, labels, pool))
+    templates = ((WorkloadName("Deployment", each.namespace, each.name), Replica(each).pod) for each in declared)
+    for each in mismatches(pool, pods, [(name, pod) for name, pod in templates if _may_run_in(pod, labels, pool)]):
         yield (Check.TOLERATIONS.fault if each.harmful else Check.TOLERATIONS.advice)(each.problem, each.remedy)
 
 
-def _may_run_in(pod: Pod, nodes: Sequence[Node], pool: Pool) -> bool:
+def _may_run_in(pod: Pod, nodes: LabelIndex, pool: Pool) -> bool:
     """Match the pod's node selector, ignoring the labels that depend on a node's role."""
     roles = (pool.keys.online_label.key, pool.keys.offline_label.key, pool.keys.tide_label.key)
     selector = {key: value for key, value in pod.spec.node_selector.items() if not key.startswith((TIDE, *roles))}
-    return any(has_labels(node.metadata.labels, selector) for node in nodes)
+    return bool(nodes.having(selector))

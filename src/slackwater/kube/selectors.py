@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from slackwater.kube.objects import View
+from slackwater.kube.objects import Object, View
+from slackwater.text import grouped
 
 _Label = str | tuple[str, str]  # A key with any value, or a key and its value.
 _ValueT = TypeVar("_ValueT")
@@ -68,6 +69,22 @@ class NodeSelector(View):
 
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return wanted.items() <= labels.items()
+
+
+class LabelIndex:
+    """Finds the objects that have some labels, without trying them all for each selector."""
+
+    def __init__(self, objects: Sequence[Object]) -> None:
+        self._labels = [each.metadata.labels for each in objects]
+        self._by_value: dict[str, dict[str | None, list[int]]] = {}
+
+    def having(self, wanted: Mapping[str, str]) -> list[int]:
+        """Return their positions, in order."""
+        for key in wanted.keys() - self._by_value.keys():
+            self._by_value[key] = grouped((labels.get(key), index) for index, labels in enumerate(self._labels))
+        shelves: list[Sequence[int]] = [self._by_value[key].get(value, ()) for key, value in wanted.items()]
+        shortlist = min(shelves, key=len, default=range(len(self._labels)))
+        return [index for index in shortlist if len(wanted) == 1 or has_labels(self._labels[index], wanted)]
 
 
 class SelectorIndex(Generic[_ValueT]):

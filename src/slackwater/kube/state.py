@@ -1,7 +1,6 @@
 """The objects that were read from the clusters, which are all that the planners know of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -11,6 +10,7 @@ from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind, Object, ObjectT
 from slackwater.kube.pod_groups import PodGroup, group_pods
 from slackwater.kube.pods import PODS, Pod
+from slackwater.kube.selectors import LabelIndex
 
 
 class ClusterState:
@@ -23,17 +23,27 @@ class ClusterState:
         self.objects: Mapping[Kind[Any], Sequence[Any]] = {
             kind: sorted(items, key=order) for kind, items in objects.items()
         }
+        self._by_key: dict[Kind[Any], Mapping[str, Any]] = {}
 
     def all(self, kind: Kind[ObjectT]) -> Sequence[ObjectT]:
         return self.objects.get(kind, ())
 
-    def by_key(self, kind: Kind[ObjectT]) -> dict[str, ObjectT]:
+    def by_key(self, kind: Kind[ObjectT]) -> Mapping[str, ObjectT]:
         """The objects by `name`, or by `namespace/name` where they have a namespace."""
-        return {item.key: item for item in self.all(kind)}
+        if kind not in self._by_key:
+            self._by_key[kind] = {item.key: item for item in self.all(kind)}
+        return self._by_key[kind]
 
     @property
     def nodes(self) -> Sequence[Node]:
         return self.all(NODES)
+
+    def nodes_with(self, labels: Mapping[str, str]) -> list[Node]:
+        return [self.nodes[index] for index in self._node_labels.having(labels)]
+
+    @cached_property
+    def _node_labels(self) -> LabelIndex:
+        return LabelIndex(self.nodes)
 
     @cached_property
     def pods(self) -> Sequence[Pod]:
@@ -46,12 +56,13 @@ class ClusterState:
 
     def changed(self, nodes: Mapping[str, Node], places: Mapping[str, str | None]) -> "ClusterState":
         """Return a copy with these nodes replaced, and each pod in `places` on its new node, or gone for `None`."""
-        later = copy(self)
-        later.objects = {**self.objects, NODES: [nodes.get(node.name, node) for node in self.nodes]}
+        objects = {**self.objects, NODES: [nodes.get(node.name, node) for node in self.nodes]}
+        groups = self.pod_groups
         if places:
-            groups = [moved for group in self.pod_groups if (moved := group.moved(places)).pods]
-            later = ClusterState({**later.objects, PODS: (pod for group in groups for pod in group.pods)})
-            later.unhealthy, later.pod_groups = self.unhealthy, groups  # Grouping them again would be slow.
+            groups = [moved for group in groups if (moved := group.moved(places)).pods]
+            objects[PODS] = [pod for group in groups for pod in group.pods]
+        later = ClusterState(objects, unhealthy=self.unhealthy)
+        later.pod_groups = groups  # Grouping them again would be slow.
         return later
 
     def pods_on(self, node: str) -> Sequence[Pod]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, Self
 
@@ -86,10 +86,7 @@ class Allocation:
 
     def room(self, shape: Shape, free: Numbers | None = None) -> Numbers:
         """Return how many such pods each node has the resources for, not rounded down."""
-        free, rows = self._visible_free(shape, free), self.pod_index.rows
-        rooms = (free[rows[name]] / asked for name, asked in shape.requests.items() if asked)
-        room: Numbers = reduce(np.minimum, rooms)
-        return room
+        return self.pod_index.room(shape, self._visible_free(shape, free))
 
     def open_to(self, shape: Shape) -> Mask:
         return self.nodes.filter_result(shape).admitted & self.taking
@@ -134,8 +131,8 @@ class Allocation:
 
     def _visible_free(self, shape: Shape, free: Numbers | None) -> Numbers:
         """Return the free resources as the pod's own scheduler sees them."""
-        free, reserved = self.free if free is None else free, self.pod_index.reserved
-        return free - reserved if reserved is not None and shape.spec.scheduler_name == "koord-scheduler" else free
+        free, withheld = self.free if free is None else free, self.pod_index.withheld_from(shape)
+        return free if withheld is None else free - withheld
 
     def _filters(self, shape: Shape, free: Numbers) -> Iterator[tuple[str, Mask]]:
         passed = self.nodes.filter_result(shape)

@@ -10,9 +10,9 @@ Codes = NDArray[np.intp]
 Numbers = NDArray[np.float64]  # Floats are exact up to 8 PiB, and cannot overflow on an absurd request.
 
 
-def mask_of(indices: Sequence[int], size: int) -> Mask:
+def mask_of(indices: Codes | Sequence[int], size: int) -> Mask:
     mask = np.zeros(size, dtype=np.bool_)
-    mask[list(indices)] = True
+    mask[np.asarray(indices, dtype=np.intp)] = True
     return mask
 
 

@@ -1,12 +1,13 @@
 """Simulates scheduling for the pods of one shape: each in turn goes to the highest-scoring node that it fits."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
 from slackwater.scheduling.allocation import Allocation
-from slackwater.scheduling.arrays import Codes, Numbers, sum_by
+from slackwater.scheduling.arrays import Codes, Numbers
 from slackwater.scheduling.pod_constraints import AvoidPredicate, Predicate
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.shapes import ZONE, Shape
@@ -15,6 +16,7 @@ NOWHERE = -1
 
 _FULL = -np.inf  # The score of a node that the pod does not fit.
 _CACHED_PENALTIES = 64
+_FEW_PODS = 4  # So many are quicker to move one by one than as an array of all nodes.
 _SPREAD_WEIGHT = 2
 # maxSkew - 1 of the scheduler's default spread constraints.
 _HOST_SLACK, _ZONE_SLACK = 2, 4
@@ -84,80 +86,98 @@ def _choose(
 
 
 def _apply_moves(allocation: Allocation, shape: Shape, sources: Sequence[int], targets: Sequence[int]) -> None:
-    # Indices are shifted by one, so that UNBOUND and NOWHERE fall into a first slot that is dropped.
-    signs = np.ones(2 * len(sources))
-    signs[: len(sources)] = -1
-    arrivals = sum_by(np.array([*sources, *targets], dtype=np.intp) + 1, allocation.nodes.size + 1, signs)[1:]
-    free = allocation.free
-    free -= allocation.pod_index.requests[:, shape.index, None] * arrivals
-    for tally in allocation.pod_index.rules.of(shape).counted_in:
+    request, tallies = allocation.pod_index.requests[:, shape.index], allocation.pod_index.rules.of(shape).counted_in
+    if len(sources) <= _FEW_PODS and not tallies:
+        by_node = allocation.free.T
+        for source, target in zip(sources, targets, strict=True):
+            if source != UNBOUND:
+                np.add(left := by_node[source], request, left)
+            if target != NOWHERE:
+                np.subtract(left := by_node[target], request, left)
+        return
+    # UNBOUND and NOWHERE fall into a last slot, which is dropped.
+    arrivals = np.zeros(allocation.nodes.size + 1)
+    np.subtract.at(arrivals, sources, 1)
+    np.add.at(arrivals, targets, 1)
+    arrivals = arrivals[:-1]
+    np.subtract(allocation.free, request[:, None] * arrivals, allocation.free)
+    for tally in tallies:
         allocation.tallies[tally] = allocation.tallies[tally] + arrivals
 
 
-class LeastAllocated:
+class _FreeShares:
+    """The free shares of CPU and memory that each of `nodes` has with one more pod of the shape on it."""
+
+    def __init__(self, allocation: Allocation, shape: Shape, nodes: Codes) -> None:
+        pod_index, free = allocation.pod_index, allocation.free
+        self._cpu_asked = pod_index.requests.item(-2, shape.index)
+        self._memory_asked = pod_index.requests.item(-1, shape.index)
+        self._cpu_size, self._memory_size = pod_index.allocatable[-2][nodes], pod_index.allocatable[-1][nodes]
+        self._cpu = (free[-2][nodes] - self._cpu_asked) / self._cpu_size
+        self._memory = (free[-1][nodes] - self._memory_asked) / self._memory_size
+
+    def _steps(self, position: int) -> tuple[float, float]:
+        """Return the shares that each further pod takes."""
+        return self._cpu_asked / self._cpu_size.item(position), self._memory_asked / self._memory_size.item(position)
+
+
+class LeastAllocated(_FreeShares):
     """Scores nodes by their free shares of CPU and memory with the pod on them."""
 
     def __init__(self, allocation: Allocation, shape: Shape, nodes: Codes) -> None:
-        free, steps = _free_shares(allocation, shape)
-        self.scores, self._steps = (free[0] + free[1])[nodes], (steps[0] + steps[1])[nodes]
+        super().__init__(allocation, shape, nodes)
+        self.scores: Numbers = self._cpu + self._memory
 
     def for_next_pod(self, scores: Numbers) -> Numbers:
         return scores
 
     def record(self, position: int) -> None:
-        self.scores[position] = self.scores.item(position) - self._steps.item(position)
+        cpu, memory = self._steps(position)
+        self.scores[position] = self.scores.item(position) - (cpu + memory)
 
 
-class DefaultProfile:
+class DefaultProfile(_FreeShares):
     """Also prefers balanced nodes and spreads a workload over hosts and zones, as kube-scheduler does by default.
 
     For each pod, `siblings` yields its workload's pods by node, which this updates, or `None` if it is not spread.
     """
 
-    def __init__(self, allocation: Allocation, shape: Shape, nodes: Codes, siblings: Iterable[Numbers | None]) -> None:
-        free, steps = _free_shares(allocation, shape)
-        self._free, self._steps, self._nodes = free[:, nodes], steps[:, nodes], nodes
+    def __init__(self, allocation: Allocation, shape: Shape, nodes: Codes, siblings: Iterator[Numbers | None]) -> None:
+        super().__init__(allocation, shape, nodes)
         # The mean of the two shares, less half the gap between them.
-        self.scores: Numbers = np.minimum(*self._free)
-        self._siblings, self._zones = iter(siblings), allocation.nodes.domains(ZONE)
-        self._zone_of = self._zones.codes[nodes]
+        self.scores: Numbers = np.minimum(self._cpu, self._memory)
+        self._nodes, self._siblings, self._zones = nodes, siblings, allocation.nodes.domains(ZONE)
         self._counts: Numbers | None = None
 
     def for_next_pod(self, scores: Numbers) -> Numbers:
         """Subtract the spread penalty. `scores` has `_FULL` for the nodes that the pod does not fit."""
         if (counts := next(self._siblings)) is not self._counts and counts is not None:
             self._count(counts)
-        self._counts, fitting = counts, scores > _FULL
-        if counts is None or not (hosts := int(np.count_nonzero(fitting))):
+        self._counts = counts
+        if counts is None or not (hosts := int(np.count_nonzero(fitting := scores > _FULL))):
             return scores
-        skew = self._on_host * _weight(hosts) + self._in_zone
-        worst = skew * fitting
+        skew = self._on_host * _weight(hosts) + self._in_zone[self._zone_of]
+        worst = skew if hosts == len(skew) else skew[fitting]
         adjusted: Numbers = scores - skew * (_SPREAD_WEIGHT / worst.item(worst.argmax()))
         return adjusted
 
     def record(self, position: int) -> None:
-        cpu = self._free[0, position] = self._free.item(0, position) - self._steps.item(0, position)
-        memory = self._free[1, position] = self._free.item(1, position) - self._steps.item(1, position)
-        self.scores[position] = min(cpu, memory)
+        cpu_step, memory_step = self._steps(position)
+        cpu = self._cpu[position] = self._cpu.item(position) - cpu_step
+        memory = self._memory[position] = self._memory.item(position) - memory_step
+        self.scores[position] = cpu if cpu < memory else memory
         if self._counts is not None:
-            self._counts[self._nodes.item(position)] += 1
-            self._on_host[position] += 1
+            self._counts[self._nodes.item(position)] = self._on_host[position] = self._on_host.item(position) + 1
             if zone := self._zone_of.item(position):
-                self._in_zone[self._zone_of == zone] += self._zone_weight
+                self._in_zone[zone] = self._in_zone.item(zone) + self._zone_weight
 
     def _count(self, counts: Numbers) -> None:
-        codes, values = self._zones.codes, self._zones.values
-        self._zone_weight = _weight(len(values) - 1)
-        by_zone = sum_by(codes, len(values), counts) * self._zone_weight + _ZONE_SLACK
-        by_zone[0] = 0
-        self._on_host, self._in_zone = counts[self._nodes], by_zone[self._zone_of] + _HOST_SLACK
+        self._zone_weight = _weight(len(self._zones.values) - 1)
+        self._in_zone = self._zones.total(counts) * self._zone_weight + _ZONE_SLACK + _HOST_SLACK
+        self._in_zone[0] = _HOST_SLACK
+        self._on_host, self._zone_of = counts[self._nodes], self._zones.codes[self._nodes]
 
 
+@cache
 def _weight(domains: int) -> float:
     return round(math.log(domains + 2), 6)
-
-
-def _free_shares(allocation: Allocation, shape: Shape) -> tuple[Numbers, Numbers]:
-    """Return each node's free shares of CPU and memory with one such pod on it, and what each further pod takes."""
-    request, sizes = allocation.pod_index.requests[-2:, shape.index, None], allocation.pod_index.allocatable[-2:]
-    return (allocation.free[-2:] - request) / sizes, request / sizes

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from slackwater.kube.pod_groups import PodGroup, portable_spec
 from slackwater.kube.pods import Pod, effective_requests, resized
 from slackwater.kube.quantity import Amounts, amounts
 from slackwater.kube.state import ClusterState
-from slackwater.scheduling.arrays import Numbers
+from slackwater.scheduling.arrays import Codes, Numbers
 from slackwater.scheduling.pod_constraints import ConstraintIndex
 from slackwater.scheduling.shapes import Shape, watched_label_keys
 from slackwater.scheduling.volumes import Storage
@@ -61,6 +62,26 @@ class PodIndex:
         # What koord-scheduler withholds from its pods on each node.
         reserved = list(map(_koordinator_reservation, state.nodes))
         self.reserved = self._matrix(reserved, unset=dict.fromkeys(_SCORED, 0)) if any(reserved) else None
+
+    def room(self, shape: Shape, free: Numbers) -> Numbers:
+        """Return how many such pods each column of `free` has the resources for, not rounded down."""
+        room: Numbers = free[self.rows["pods"]].copy()
+        for name, asked in shape.requests.items():
+            if asked and name != "pods":
+                np.minimum(room, free[self.rows[name]] / float(asked), out=room)
+        return room
+
+    def withheld_from(self, shape: Shape) -> Numbers | None:
+        """Return what the pod's own scheduler keeps back on each node, if anything."""
+        return self.reserved if shape.spec.scheduler_name == "koord-scheduler" else None
+
+    @cached_property
+    def node_sizes(self) -> tuple[Codes, Codes]:
+        """One node of each distinct size, and for every node the position of its size among those."""
+        figures = self.allocatable if self.reserved is None else np.vstack([self.allocatable, self.reserved])
+        firsts: dict[tuple[float, ...], int] = {}
+        same_as = [firsts.setdefault(size, node) for node, size in enumerate(zip(*figures.tolist(), strict=True))]
+        return np.unique(np.array(same_as, dtype=np.intp), return_inverse=True)
 
     def rows_of(self, sums: Sequence[Amounts]) -> Numbers:
         """Lay out sums of `as_scheduled` requests, with a column for each."""

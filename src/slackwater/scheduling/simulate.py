@@ -1,9 +1,10 @@
 """Simulates a drain: the order in which pods are evicted, and where the scheduler puts their replacements."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -14,6 +15,7 @@ from slackwater.scheduling.arrays import Mask, Numbers, sum_by
 from slackwater.scheduling.placement import NOWHERE, place
 from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod, hard_spreads
+from slackwater.text import grouped
 
 _CONSTRAINED_ROOM = 4
 _GPU_WEIGHT = 1.2
@@ -34,9 +36,10 @@ class Placement:
             for pod, source, target in zip(group.pods, group.nodes, targets, strict=True):
                 yield group.shape, pod, source, target
 
-    def arrivals(self, node: int) -> list[ShapedPod]:
-        pairs = ((group, targets) for group, targets in zip(self.groups, self.targets, strict=True) if node in targets)
-        return [(group.shape, pod) for group, to in pairs for pod, at in zip(group.pods, to, strict=True) if at == node]
+    @cached_property
+    def arrivals(self) -> Mapping[int, list[ShapedPod]]:
+        """The pods that land on each node that gets any."""
+        return grouped((target, (shape, pod)) for shape, pod, _, target in self.landings())
 
     def stranded(self) -> list[ShapeGroup]:
         return [
@@ -47,8 +50,8 @@ class Placement:
 
     def placed(self) -> list[ShapeGroup]:
         pairs = zip(self.groups, self.targets, strict=True)
-        parts = (_subset(group, [target != NOWHERE for target in targets]) for group, targets in pairs)
-        return [part for part in parts if part.pods]
+        some = ((group, targets) for group, targets in pairs if targets.count(NOWHERE) < len(targets))
+        return [_subset(group, [target != NOWHERE for target in targets]) for group, targets in some]
 
 
 def simulate(allocation: Allocation, groups: Sequence[ShapeGroup]) -> Placement:
@@ -64,9 +67,7 @@ class EvictionOrder:
     """
 
     def __init__(self, allocation: Allocation) -> None:
-        self._allocation = allocation
-        self._with_any_gpus = allocation.pod_index.allocatable.copy()
-        self._with_any_gpus[allocation.pod_index.gpu_rows] = np.inf
+        self._pod_index, self._nodes = allocation.pod_index, allocation.nodes
         self._rooms: dict[Shape, Numbers] = {}
 
     def groups(self, by_node: Iterable[tuple[int, Sequence[ShapedPod]]], *, staying: Mask) -> list[ShapeGroup]:
@@ -77,21 +78,30 @@ class EvictionOrder:
                     group = groups[shape] = ShapeGroup(shape, [], [])
                 group.pods.append(pod)
                 group.nodes.append(node)
-        weights = staying.astype(np.float64)
+        admitting: dict[bytes, Numbers] = {}
 
         def ease(shape: Shape) -> tuple[bool, float, int]:
-            return bool(shape.spec.attracting_terms), self._room(shape).dot(weights), shape.index
+            if (counts := admitting.get(shape.node_rules)) is None:
+                examples, size_of = self._pod_index.node_sizes
+                nodes = staying & self._nodes.filter_result(shape).admitted
+                counts = admitting[shape.node_rules] = sum_by(size_of[nodes], len(examples))
+            return bool(shape.spec.attracting_terms), float(self._room(shape).dot(counts)), shape.index
 
         return [groups[shape] for shape in sorted(groups, key=ease)]
 
     def _room(self, shape: Shape) -> Numbers:
+        """Return how many such pods an empty node of each size holds."""
         if shape not in self._rooms:
-            allocation, pod_index = self._allocation, self._allocation.pod_index
-            feasible = allocation.room(shape, pod_index.allocatable) >= 1
-            feasible &= allocation.nodes.filter_result(shape).admitted
+            pod_index, (examples, _) = self._pod_index, self._pod_index.node_sizes
+            sizes = pod_index.allocatable.take(examples, axis=1)
+            if (withheld := pod_index.withheld_from(shape)) is not None:
+                sizes -= withheld.take(examples, axis=1)
+            room = pod_index.room(shape, sizes)
+            feasible = room >= 1
             # Other pods use up the CPU and memory that go with a GPU, so a pod that needs one counts as larger.
-            gpus = pod_index.requests[pod_index.gpu_rows, shape.index].sum()
-            room = allocation.room(shape, self._with_any_gpus) / (1 + _GPU_WEIGHT * gpus)
+            if gpus := sum(pod_index.requests.item(row, shape.index) for row in pod_index.gpu_rows):
+                sizes[pod_index.gpu_rows] = np.inf
+                room = pod_index.room(shape, sizes) / (1 + _GPU_WEIGHT * gpus)
             # A constraint on other pods leaves few nodes to choose from, however small the pod is.
             room = np.minimum(room, _CONSTRAINED_ROOM) if pod_index.rules.of(shape).tests else room
             # In 64ths, which add up exactly, so that the order is the same on every processor.
@@ -104,48 +114,49 @@ class Siblings:
 
     def __init__(self, pod_index: PodIndex) -> None:
         self._nodes: dict[Workload, list[int]] = defaultdict(list)
-        self._workloads: dict[int, Workload] = {}
+        self._workloads: dict[int, Workload] = {}  # By the `id` of a pod.
         for group in pod_index.groups:
+            self._workloads |= dict.fromkeys(map(id, group.pods), workload := _workload(group.pods[0]))
             if not group.shape.terminating:
-                self._nodes[self._workload(group.pods[0])] += group.nodes
+                self._nodes[workload] += group.nodes
 
     def after(self, placement: Placement) -> "Siblings":
         """Return a copy with the placed pods added. The nodes that they left take no pods, so no longer count."""
         later = copy(self)
         later._nodes = defaultdict(list, {workload: nodes.copy() for workload, nodes in self._nodes.items()})
         for _, pod, _, target in placement.landings():
-            later._nodes[self._workload(pod)].append(target)
+            later._nodes[self._workloads[id(pod)]].append(target)
         return later
 
     def simulate(self, allocation: Allocation, groups: Sequence[ShapeGroup]) -> Placement:
         """Like the function `simulate`, but with the scheduler's default profile, and one workload at a time."""
         counts: dict[Workload, Numbers] = {}
+        taking = allocation.taking.astype(np.float64)
 
-        def counted(pods: Sequence[Pod]) -> Iterator[Numbers | None]:
-            for workload in map(self._workload, pods):
-                if workload and workload not in counts and len(nodes := self._nodes[workload]) > 1:
-                    bound = [node for node in nodes if node != UNBOUND]
-                    counts[workload] = sum_by(bound, allocation.nodes.size) * allocation.taking
-                yield counts.get(workload)
+        def counted(workload: Workload) -> Numbers | None:
+            if workload and workload not in counts and len(nodes := self._nodes[workload]) > 1:
+                bound = [node for node in nodes if node != UNBOUND] if UNBOUND in nodes else nodes
+                counts[workload] = sum_by(bound, len(taking)) * taking
+            return counts.get(workload)
 
-        groups = [self._by_workload(group) for group in groups]
-        targets = [place(allocation, each.shape, each.nodes, counted(each.pods)) for each in groups]
-        return Placement(allocation, groups, targets)
+        ordered, targets = [], []
+        for group in groups:
+            workloads = [self._workloads[id(pod)] for pod in group.pods]
+            if workloads.count(workloads[0]) < len(workloads):
+                order = sorted(range(len(workloads)), key=workloads.__getitem__)
+                group = ShapeGroup(group.shape, [group.pods[at] for at in order], [group.nodes[at] for at in order])
+                workloads.sort()
+            ordered.append(group)
+            targets.append(place(allocation, group.shape, group.nodes, map(counted, workloads)))
+        return Placement(allocation, ordered, targets)
 
-    def _by_workload(self, group: ShapeGroup) -> ShapeGroup:
-        order = sorted(range(len(group.pods)), key=lambda index: self._workload(group.pods[index]))
-        return ShapeGroup(group.shape, [group.pods[index] for index in order], [group.nodes[index] for index in order])
 
-    def _workload(self, pod: Pod) -> Workload:
-        """Return the pod's controller, or () if the default topology spread does not apply to it."""
-        if id(pod) not in self._workloads:
-            owner, spreads = pod.metadata.controller, pod.spec.topology_spread_constraints
-            # A pod's own constraints replace the default ones. Soft ones are assumed to resemble the default.
-            is_spread = (
-                owner and owner.kind in _SPREAD_BY_DEFAULT and not 0 < len(spreads) == len(hard_spreads(pod.spec))
-            )
-            self._workloads[id(pod)] = (pod.metadata.namespace, owner.kind, owner.name) if owner and is_spread else ()
-        return self._workloads[id(pod)]
+def _workload(pod: Pod) -> Workload:
+    """Return the pod's controller, or () if the default topology spread does not apply to it."""
+    owner, spreads = pod.metadata.controller, pod.spec.topology_spread_constraints
+    # A pod's own constraints replace the default ones. Soft ones are assumed to resemble the default.
+    is_spread = owner and owner.kind in _SPREAD_BY_DEFAULT and not 0 < len(spreads) == len(hard_spreads(pod.spec))
+    return (pod.metadata.namespace, owner.kind, owner.name) if owner and is_spread else ()
 
 
 def _subset(group: ShapeGroup, kept: list[bool]) -> ShapeGroup:

@@ -22,7 +22,7 @@ from slackwater.tide.reclaim.simulation import ReclaimSimulation, to_be_ended
 from slackwater.tide.state.context import PlanningContext, index_pods
 from slackwater.tide.state.index import ClusterIndex, planning_context
 from slackwater.tide.state.pending import could_take, pod_names, unbound
-from slackwater.tide.state.pools import PoolNode, read_pool_state
+from slackwater.tide.state.pools import PoolNode, PoolReader, read_pool_state
 from slackwater.tide.state.projection import is_mislabelled, planned_allocation
 
 
@@ -95,7 +95,7 @@ def recheck_room(state: ClusterState, goal: RolesGoal, *, now: datetime) -> dict
     """By node, the pods that `makes_room` names, if a fresh plan evicts the same and their places are free now."""
     pool = read_pool_state(goal.pool, state.nodes, stack=goal.stack, now=now)
     simulation = ReclaimSimulation(PlanningContext(state, index_pods(state), [pool], now=now))
-    make_room(simulation, simulation.after(()), may_reclaim=False)
+    make_room(simulation, simulation.before, may_reclaim=False)
     planned = {pod for step in goal.pending for pod in step.makes_room}
     return {
         each.name: [pod for pod in state.pods_on(each.name) if pod.key in each.evicts]
@@ -121,7 +121,7 @@ def room_needed(
     # Making the context also brings an index up to date, which is better done before a pod waits.
     if not (index or has_demand(state)):
         return None
-    pools = [read_pool_state(each, state.nodes, stack=stack, now=now) for each in declared]
+    pools = list(map(PoolReader(state.nodes, stack=stack, now=now).read, declared))
     return room_needed_in(planning_context(state, pools, index, now=now), fenced)
 
 

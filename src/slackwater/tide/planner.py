@@ -22,7 +22,7 @@ from slackwater.tide.reclaim.choose import reclaim
 from slackwater.tide.reclaim_only import plan_reclaims
 from slackwater.tide.reserves import settle_reserves
 from slackwater.tide.state.context import PlanningContext, index_pods
-from slackwater.tide.state.pools import read_pool_state
+from slackwater.tide.state.pools import PoolReader
 
 OPTIONAL_KINDS: tuple[Kind[Any], ...] = (DAEMON_SETS, STORAGE_CLASSES, CSI_NODES)
 """A reclaim is better with these, and is made without them if they cannot be read."""
@@ -54,9 +54,9 @@ def plan_tide(
     if not ordered:
         return plans
     pod_index = index_pods(state)
-    pools = []
+    reader, pools = PoolReader(state.nodes, stack=stack, now=now), []
     for declared in ordered:
-        pool = read_pool_state(declared, state.nodes, stack=stack, now=now, removed=declared in removed)
+        pool = reader.read(declared, removed=declared in removed)
         if refused := pool_refusal(declared.name, state, stack=stack, now=now):
             plans[declared.name] = refused_plan(pool, refused, stack=stack, removed=declared in removed)
         else:

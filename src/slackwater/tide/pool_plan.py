@@ -9,8 +9,6 @@ from msgspec.structs import replace
 from slackwater.changes import Cause, Change, Refusal, Target
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.kube.workloads import workload_of
-from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.text import listed
 from slackwater.tide.model.marks import NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import node_changes, patch_for
@@ -149,15 +147,8 @@ def _taint_warnings(context: PlanningContext, pool: PoolState) -> Iterator[str]:
 
 def _toleration_warnings(context: PlanningContext, pool: PoolState) -> Iterator[str]:
     """Warn of workloads that the pool's taints keep out. Only a plan that lends mentions the harmless cases."""
-    pool_nodes, lends = context.mask(pool.pool_nodes), any(each.drained for each in pool.pool_nodes)
-
-    def may_run_here(group: ShapeGroup) -> bool:
-        if group.nodes[0] != UNBOUND:
-            return bool(pool_nodes[group.nodes].any())
-        sides = (context.all_online, context.live.away)
-        return any((side.filter_result(group.shape).selected & pool_nodes).any() for side in sides)
-
-    pods = (group.pods[0] for group in context.pod_index.groups if not group.shape.terminating and may_run_here(group))
-    for each in mismatches(pool.declared, ((workload_of(pod), pod) for pod in pods)):
+    lends = any(each.drained for each in pool.pool_nodes)
+    pods = (group.pods[0] for group in context.groups_of[pool])
+    for each in mismatches(pool.declared, pods):
         if each.harmful or lends:
             yield f"{each.problem}; {each.remedy}"

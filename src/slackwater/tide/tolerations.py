@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
 
 from slackwater.declaration.pools import Pool, is_daemon, is_offline, requires
 from slackwater.kube.pods import Pod
 from slackwater.kube.taints import Taint, tolerates_forever
-from slackwater.kube.workloads import WorkloadName
+from slackwater.kube.workloads import WorkloadName, workload_of
 from slackwater.text import listed
 from slackwater.tide.model.pods import deleted_by, is_evictable, is_static
 
@@ -19,13 +20,13 @@ class Mismatch:
     """Pods will wait, or nodes stay held, until it is fixed."""
 
 
-def mismatches(pool: Pool, pods: Iterable[tuple[WorkloadName, Pod]]) -> list[Mismatch]:
-    """`pods` are examples of the workloads that run, or may run, on the pool's nodes."""
+def mismatches(pool: Pool, pods: Iterable[Pod], templates: Iterable[tuple[WorkloadName, Pod]] = ()) -> list[Mismatch]:
+    """`pods` are examples of the workloads that run, or may run, on the pool's nodes. `templates` have no owner."""
     keys, lent, reclaimed = pool.keys, pool.keys.evict_online_taint, pool.keys.evict_offline_taint
     found: dict[str, set[str]] = {"deleted": set(), "missed": set(), "offline": set(), "online": set()}
-    for workload, pod in pods:
+    for workload, pod in (*zip(repeat(None), pods), *templates):
         if not is_static(pod) and (kind := _kind_of_mismatch(pod, pool)):
-            found[kind].add(str(workload))
+            found[kind].add(str(workload or workload_of(pod)))
 
     watermark = "evictStrategy.watermark in the pool's manifest"
     owners = {kind: listed(sorted(names), most=5) for kind, names in found.items()}

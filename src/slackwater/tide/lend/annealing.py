@@ -46,9 +46,8 @@ _POLISH_DRAWS, _PATIENCE = 512, 40
 def prices(simulation: LoanSimulation, bounds: LoanBounds, nodes: Codes) -> Iterator[Numbers]:
     """Yield prices without end. They are whole numbers, so that sums do not depend on the processor."""
     costs: dict[str | None, Numbers] = {}
-    for bound in bounds.rows:
-        if bound.cost[nodes].sum() > bound.most:
-            costs[bound.resource] = costs.get(bound.resource, 0) + _normalised(bound.cost.astype(np.float64), nodes)
+    for resource, cost in bounds.shares(nodes):
+        costs[resource] = costs.get(resource, 0) + cost
     rows = [_normalised(cost, nodes) for cost in (_cost_in_pods(simulation), *costs.values())]
     rng = Random(0)
     weights = [1.0] * len(rows)
@@ -159,7 +158,7 @@ class _Exchanger:
             return difference
 
         gain = change(context.capacity).round(12)
-        usable = (change(bounds.cost) <= bounds.left(lent.nonzero()[0].tolist())[:, None]).all(axis=0)
+        usable = bounds.exchanges_allowed(lent.nonzero()[0].tolist(), ins, outs)
         usable &= (np.diff(ins, axis=0) != 0).all(axis=0) & (np.diff(outs, axis=0) != 0).all(axis=0)
         if only_better:
             usable &= (gain > 0) | ((gain == 0) & (change(context.evictions) < 0))

@@ -1,22 +1,26 @@
-"""Linear bounds on lending, such as `minOnlineNodes`. They are cheap, so they filter sets before any is simulated."""
+"""Linear bounds on lending, such as `minOnlineNodes`. They are cheap, so they filter sets before any is simulated.
+
+A bound of one pool or zone concerns only its nodes. So a `Layer` holds the bounds of one kind for all pools side by
+side, and the work grows with the nodes alone.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from operator import le
+from typing import NamedTuple
 
 import numpy as np
 
-from slackwater.scheduling.arrays import Codes, Mask, Numbers
+from slackwater.scheduling.allocation import Batch
+from slackwater.scheduling.arrays import Codes, Mask, Numbers, sum_by
 from slackwater.scheduling.shapes import ZONE
-from slackwater.text import counted
+from slackwater.text import counted, grouped
 from slackwater.tide.lend.simulation import LoanSimulation
 from slackwater.tide.model.roles import Role
+from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolState
 
 
-@dataclass(frozen=True, kw_only=True)
-class LoanBound:
-    cost: Numbers | Mask
-    """What lending each node uses up."""
+class LoanBound(NamedTuple):
     most: float
     reason: str
     resource: str | None = None
@@ -25,63 +29,118 @@ class LoanBound:
     """A loan that it forbids now stays forbidden after the plan."""
 
 
+class Layer(NamedTuple):
+    cost: Numbers | Mask
+    """What lending each node uses up of its bound."""
+    codes: Codes
+    """The position of each node's bound in `bounds`, or their number for a node that has none."""
+    bounds: Sequence[LoanBound]
+
+
+_UNBOUNDED = LoanBound(np.inf, "")
+
+
 class LoanBounds:
     def __init__(self, simulation: LoanSimulation, *, counts_only: bool = False, one_run: bool = False) -> None:
         """Bound the whole goal, and with `one_run` also the drains of a single run."""
-        pools = simulation.context.pools
-        self.rows = [row for pool in pools for row in _of_counts(simulation, pool)]
+        layers = [_of_online_nodes(simulation), _of_zones(simulation)]
         if one_run:
-            self.rows += [_of_one_run(simulation, pool) for pool in pools]
+            layers.append(_of_one_run(simulation.context))
         if not counts_only:
-            self.rows += [*(row for pool in pools for row in _of_headroom(simulation, pool)), *_of_room(simulation)]
-        self.cost = np.array([row.cost for row in self.rows], dtype=np.float64)
+            layers += [*_of_headroom(simulation), *_of_room(simulation)]
+        self.rows = [bound for layer in layers for bound in (*layer.bounds, _UNBOUNDED)]
+        starts = np.cumsum([0, *(len(layer.bounds) + 1 for layer in layers[:-1])])
+        self._row_of = np.array([layer.codes for layer in layers]) + starts[:, None]
+        self._cost = np.array([layer.cost for layer in layers], dtype=np.float64)
         # Half a unit of slack keeps rounding from refusing an exact fit.
-        self.most = np.array([max(row.most, 0) + 0.5 for row in self.rows])
+        self._most = np.array([max(row.most, 0) + 0.5 for row in self.rows])
+        self._lasting = np.array([row.lasting for row in self.rows])
 
     def left(self, nodes: Sequence[int]) -> Numbers:
-        left: Numbers = self.most - self.cost[:, list(nodes)].sum(axis=1)
+        """What remains of each of `rows` once the nodes are lent."""
+        left: Numbers = self._most - self._used(np.asarray(nodes, dtype=np.intp))
         return left
 
     def allowing(self, chosen: Sequence[int], nodes: Codes, *, lasting_only: bool = False) -> Codes:
         """Those of `nodes` that could each be lent on top of `chosen`."""
-        rows = [row.lasting or not lasting_only for row in self.rows]
-        allowed: Codes = nodes[(self.cost[:, nodes] <= self.left(chosen)[:, None])[rows].all(axis=0)]
+        left = np.where(self._lasting | (not lasting_only), self.left(chosen), np.inf)
+        allowed: Codes = nodes[(self._cost[:, nodes] <= left[self._row_of[:, nodes]]).all(axis=0)]
         return allowed
 
     def fill(self, chosen: Sequence[int], nodes: Codes | Sequence[int]) -> list[int]:
         """Take nodes in order on top of `chosen`, passing over those that a bound forbids."""
-        order, taken = np.asarray(nodes, dtype=np.intp), list[int]()
-        while len(order := self.allowing([*chosen, *taken], order)):
-            within = (self.cost[:, order].cumsum(axis=1) <= self.left([*chosen, *taken])[:, None]).all(axis=0)
-            count = int(within.sum())
-            taken += order[:count].tolist()
-            order = order[count:]
+        order, left = np.asarray(nodes, dtype=np.intp), self.left(chosen)
+        if (left < 0).any():
+            return []
+        rows, costs = self._row_of[:, order], self._cost[:, order]
+        tight = (self._used(order) > left)[rows].any(axis=1)
+        remaining, taken = left.tolist(), []
+        for node, its_rows, its_costs in zip(
+            order.tolist(), rows[tight].T.tolist(), costs[tight].T.tolist(), strict=True
+        ):
+            if all(map(le, its_costs, map(remaining.__getitem__, its_rows))):
+                taken.append(node)
+                for row, cost in zip(its_rows, its_costs, strict=True):
+                    remaining[row] -= cost
         return taken
 
+    def exchanges_allowed(self, chosen: Sequence[int], ins: Codes, outs: Codes) -> Mask:
+        """For each column, whether the nodes of `ins` could be lent in place of those of `outs`."""
+        nodes = np.concatenate([ins, outs])
+        rows, costs = self._row_of[:, nodes], self._cost[:, nodes]
+        costs[:, len(ins) :] *= -1
+        taking = rows[:, : len(ins)]
+        change = (costs[:, None] * (taking[:, :, None] == rows[:, None])).sum(axis=2)
+        allowed: Mask = np.asarray((change <= self.left(chosen)[taking]).all(axis=(0, 1)))
+        return allowed
+
+    def shares(self, nodes: Codes) -> Iterator[tuple[str | None, Numbers]]:
+        """Yield each layer that keeps some of `nodes` from being lent: its resource, and what each node costs in it.
+
+        A cost is a share of what all of `nodes` would use up of that bound.
+        """
+        used = self._used(nodes)
+        is_tight = used > np.array([row.most for row in self.rows])
+        for rows, cost in zip(self._row_of, self._cost, strict=True):
+            if len(tight := rows[is_tight[rows]]):
+                yield self.rows[tight[0]].resource, cost / np.where(used > 0, used, 1)[rows] * is_tight[rows]
+
     def broken_by(self, node: int, left: Numbers) -> LoanBound | None:
-        return next((self.rows[row] for row in np.flatnonzero(self.cost[:, node] > left)), None)
+        rows = self._row_of[:, node]
+        return next((self.rows[row] for row in rows[self._cost[:, node] > left[rows]]), None)
+
+    def _used(self, nodes: Codes) -> Numbers:
+        return sum_by(self._row_of.take(nodes, axis=1).ravel(), len(self.rows), self._cost.take(nodes, axis=1).ravel())
 
 
-def _of_counts(simulation: LoanSimulation, pool: PoolState) -> Iterator[LoanBound]:
-    context, rails = simulation.context, pool.rails
-    tide = context.mask(pool.having(Role.ONLINE)) & simulation.serving & simulation.allocation.taking
-    rule = pool.rail("minOnlineNodes", rails.min_online_nodes)
-    reason = f"{rule} keeps {counted(pool.min_online, 'tide node')} online"
-    yield LoanBound(cost=tide, most=tide.sum() - pool.min_online, reason=reason)
-
-    online = simulation.online[pool] & ~simulation.allocation.absent
-    busy = context.mask(each for each in pool.pool_nodes if simulation.reschedulable[each.index])
-    zones = simulation.allocation.nodes.domains(ZONE)
-    for code in np.unique(zones.codes[online & busy & (zones.codes > 0)]) if rails.survive_node_loss else ():
-        nodes = online & simulation.serving & (zones.codes == code)
-        rule = pool.rail("surviveNodeLoss", "true")
-        reason = f"it is the last online node of the zone {zones.values[code]}, which {rule} keeps for its online pods"
-        yield LoanBound(cost=nodes, most=nodes.sum() - 1, reason=reason, lasting=False)
+def _of_online_nodes(simulation: LoanSimulation) -> Layer:
+    context, bounds = simulation.context, []
+    tide = context.having(Role.ONLINE) & simulation.serving & simulation.allocation.taking
+    for pool, count in zip(context.pools, context.by_pool(tide.astype(np.float64)), strict=True):
+        rule = pool.rail("minOnlineNodes", pool.rails.min_online_nodes)
+        bounds.append(
+            LoanBound(count - pool.min_online, f"{rule} keeps {counted(pool.min_online, 'tide node')} online")
+        )
+    return Layer(tide, context.pool_codes, bounds)
 
 
-def _of_one_run(simulation: LoanSimulation, pool: PoolState) -> LoanBound:
-    drains = simulation.context.mask(pool.pool_nodes) & (simulation.context.evictions > 0)
-    return LoanBound(cost=drains, most=pool.drain_budget, reason=budget_rule(pool))
+def _of_zones(simulation: LoanSimulation) -> Layer:
+    context, zones = simulation.context, simulation.allocation.nodes.domains(ZONE)
+    online = simulation.online & ~simulation.allocation.absent
+    serving, parts = online & simulation.serving, zones.split(context.pool_codes, len(context.pools) + 1)
+    busy = context.mask(each for node, each in context.pool_nodes.items() if simulation.reschedulable[node])
+    counts, bounds = parts.total(serving.astype(np.float64)), [_UNBOUNDED] * len(parts.values)
+    for code in np.unique(parts.codes[online & busy & (zones.codes > 0)]).tolist():
+        if (pool := context.pools[parts.clusters[code]]).rails.survive_node_loss:
+            zone, rule = parts.values[code], pool.rail("surviveNodeLoss", "true")
+            reason = f"it is the last online node of the zone {zone}, which {rule} keeps for its online pods"
+            bounds[code] = LoanBound(counts[code] - 1, reason, lasting=False)
+    return Layer(serving, parts.codes, bounds)
+
+
+def _of_one_run(context: PlanningContext) -> Layer:
+    bounds = [LoanBound(pool.drain_budget, budget_rule(pool)) for pool in context.pools]
+    return Layer(context.evictions > 0, context.pool_codes, bounds)
 
 
 def budget_rule(pool: PoolState) -> str:
@@ -89,29 +148,51 @@ def budget_rule(pool: PoolState) -> str:
     return f"{rule} allows {counted(pool.drain_budget, 'drain')} in one run"
 
 
-def _of_headroom(simulation: LoanSimulation, pool: PoolState) -> Iterator[LoanBound]:
-    context, allocation, online = simulation.context, simulation.allocation, simulation.online[pool]
-    # A pod that other nodes admit may leave the pool, so it is not sure to use up the pool's room.
-    leaving = allocation.requested(
-        [each for each in context.reschedulable if (allocation.open_to(each[0]) & ~online).any()]
-    )
-    share = pool.rails.headroom.amount / 100
-    cost = np.maximum(allocation.free, 0) * (online & simulation.serving) + context.online_work - (1 + share) * leaving
-    room = simulation.meter.read(pool, allocation, online=online)
-    rule = f" and {pool.rail('headroom', pool.rails.headroom)}" if share else ""
+def _of_headroom(simulation: LoanSimulation) -> Iterator[Layer]:
+    context, allocation, online = simulation.context, simulation.allocation, simulation.online
+    rooms = simulation.meter.read(allocation, online=online)
+    share = np.array([*(pool.rails.headroom.amount / 100 for pool in context.pools), 0])[context.pool_codes]
+    whole = np.maximum(allocation.free, 0) * (online & simulation.serving) + context.online_work
+    to_other_pools, out_of_all = _leaving(simulation)
+    cost = whole - (1 + share) * (to_other_pools + out_of_all)
+    least_share = min(pool.rails.headroom.amount for pool in context.pools) / 100
+    shared_cost = whole - (1 + share) * out_of_all - (share - least_share) * to_other_pools
     for position, row in enumerate(context.rows):
-        resource = context.pod_index.resources[row]
-        yield LoanBound(
-            cost=np.maximum(cost[row], 0) * context.mask(pool.pool_nodes),
-            most=room.spare[position] - room.wanted[position],
-            reason=f"the pool's other online nodes have too little {resource} for its online pods{rule}",
-            resource=resource,
-            # Pods that leave the pool take their share of the headroom along, which this sum does not credit.
-            lasting=not (cost[row] < 0)[online].any(),
-        )
+        resource, bounds = context.pod_index.resources[row], []
+        # Pods that leave the pool take their share of the headroom along, which this sum does not credit.
+        uncredited = set(context.pools_with(online & (cost[row] < 0)))
+        for pool, room in rooms.items():
+            rule = f" and {pool.rail('headroom', pool.rails.headroom)}" if pool.rails.headroom.amount else ""
+            reason = f"the pool's other online nodes have too little {resource} for its online pods{rule}"
+            bounds.append(
+                LoanBound(room.spare[position] - room.wanted[position], reason, resource, pool not in uncredited)
+            )
+        yield Layer(np.maximum(cost[row], 0), context.pool_codes, bounds)
+        if least_share and to_other_pools.any():
+            # A pod that goes to another pool uses up that pool's room.
+            reason = f"the other online nodes of all pools have too little {resource} for the online pods and headroom"
+            most = sum(max(bound.most, 0) for bound in bounds)
+            bound = LoanBound(most, reason, resource, lasting=not (shared_cost[row] < 0)[online].any())
+            yield Layer(np.maximum(shared_cost[row], 0), np.zeros_like(context.pool_codes), [bound])
 
 
-def _of_room(simulation: LoanSimulation) -> Iterator[LoanBound]:
+def _leaving(simulation: LoanSimulation) -> tuple[Numbers, Numbers]:
+    """The requests, by node, of the pods that other pools admit, and of those that nodes outside all pools admit."""
+    context, allocation = simulation.context, simulation.allocation
+    to_other_pools, out_of_all = list[Batch](), list[Batch]()
+    for batches in grouped((batch[0].node_rules, batch) for batch in context.reschedulable).values():
+        admitting = allocation.open_to(batches[0][0])
+        if (admitting & ~simulation.online).any():
+            out_of_all += batches
+        elif len(pools := context.pools_with(admitting)) > 1:
+            to_other_pools += batches
+        elif pools:
+            for shape, nodes in batches:
+                to_other_pools.append((shape, [node for node in nodes if context.pool_of[node] is not pools[0]]))
+    return allocation.requested(to_other_pools), allocation.requested(out_of_all)
+
+
+def _of_room(simulation: LoanSimulation) -> Iterator[Layer]:
     context, allocation = simulation.context, simulation.allocation
     receivers = np.zeros(context.size, dtype=np.bool_)
     unbound = np.zeros(len(allocation.free))
@@ -123,9 +204,5 @@ def _of_room(simulation: LoanSimulation) -> Iterator[LoanBound]:
     for row, resource in enumerate(context.pod_index.resources):
         if context.online_work[row].any() or unbound[row]:
             reason = f"the other nodes have too little room ({resource}) for the online pods"
-            yield LoanBound(
-                cost=room[row] + context.online_work[row],
-                most=room[row].sum() - unbound[row],
-                reason=reason,
-                resource=resource,
-            )
+            bound = LoanBound(room[row].sum() - unbound[row], reason, resource)
+            yield Layer(room[row] + context.online_work[row], np.zeros_like(context.pool_codes), [bound])

@@ -15,6 +15,7 @@ from slackwater.scheduling.arrays import Codes, mask_of
 from slackwater.scheduling.placement import NOWHERE, place
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.shapes import Shape
+from slackwater.text import grouped
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.state.context import PlanningContext
@@ -23,6 +24,7 @@ LEAST_GAIN = 0.03
 """As a share of the capacity that is lent already."""
 _SMALL_POOL = 20
 _EXCHANGES = 8
+_GROWING_MARGIN = 0.25
 
 
 class CandidateSets:
@@ -84,7 +86,8 @@ def shrink(
     It drops the nodes of stranded pods, or else the `roomiest` for them, which leaves slack for the rest.
     """
     kept, dropped = list(added), dict[int, Outcome]()
-    # Each round of a large set is expensive, so it sheds more than it must, and twice as much each time.
+    # Each round of a large set is expensive, so it sheds more than it must, and twice as much each time. So does a
+    # small set once the work budget is spent.
     margin = len(kept) / 400
     while kept:
         outcome = simulation.attempt([*base.nodes, *kept])
@@ -92,10 +95,12 @@ def shrink(
             return outcome, dropped
         culprits = _nodes_to_keep(outcome, kept, roomiest=roomiest)
         rest = [node for node in kept if node not in culprits]
-        shed = int(margin) if culprits else max(int(margin), 1)
-        dropped |= dict.fromkeys([*culprits, *rest[max(len(rest) - shed, 0) :]], outcome)
+        dropped |= dict.fromkeys(
+            [*culprits, *_shed(simulation.context, outcome, rest, margin, least=not culprits)], outcome
+        )
         kept = [node for node in kept if node not in dropped]
-        margin *= 2 if margin >= 0.25 else 1
+        if margin >= _GROWING_MARGIN or not simulation.work_budget:
+            margin = max(2 * margin, _GROWING_MARGIN)
     return base, dropped
 
 
@@ -133,6 +138,16 @@ def best_stable(sets: CandidateSets) -> Outcome:
         elif sets.simulation.work_budget:
             return outcome
     return sets.best
+
+
+def _shed(context: PlanningContext, failed: Outcome, nodes: Sequence[int], margin: float, *, least: int) -> list[int]:
+    """The last `margin` of the nodes. Where guard rails broke, each of those pools gives its part, all in one round."""
+    by_pool = grouped((context.pool_of[node], node) for node in nodes) if failed.broken_rails else {}
+    parts: list[Sequence[int]] = [by_pool[pool] for pool in failed.broken_rails if pool in by_pool]
+    # A pool that lends none of the nodes is short because of the pods that it receives, from any of them.
+    parts = parts or [nodes]
+    total = max(sum(map(len, parts)), 1)
+    return [node for part in parts for node in part[::-1][: max(int(margin * (len(part) / total)), least)]]
 
 
 def _nodes_to_keep(outcome: Outcome, added: Sequence[int], *, roomiest: bool) -> dict[int, None]:

@@ -3,11 +3,10 @@
 Drains that repair a taint or fill the offline reserve come first, and then the loans.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 
-from slackwater.kube.pods import Pod
 from slackwater.scheduling.pod_index import UNBOUND
+from slackwater.scheduling.shapes import ShapedPod
 from slackwater.text import listed
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import LEAST_GAIN, add_in_order, is_negligible, shrink
@@ -45,8 +44,9 @@ def lend(context: PlanningContext, *, budgeted: bool) -> None:
         possible = add_in_order(simulation, bounds, goal, _emptiest_first(context, withheld))
         outcome = first_step(simulation, goal, first=set(required.nodes), budgeted=budgeted)
 
+    lendable = set(possible.nodes)
     for pool in (pool for pool in context.pools if pool.pool_nodes):
-        pool.outlook = outlook(context, pool, bounds, lendable=possible.nodes)
+        pool.outlook = outlook(context, pool, bounds, lendable=lendable)
     _record_loans(context, outcome)
     held = [each for each in candidates if not (each.drained or each.hold)]
     _explain_holds(simulation, bounds, goal, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND)
@@ -81,7 +81,7 @@ def _required_drains(
     context = simulation.context
     repairs = [each for each in candidates if not (each.is_online or each.hold)]
     outcome = add_in_order(simulation, bounds, outcome, _emptiest_first(context, repairs))
-    for pool in context.pools:
+    for pool in (pool for pool in context.pools if offline_shortfall(pool) > 0):
         online = _emptiest_first(context, [each for each in pool.having(Role.ONLINE) if not each.hold])
         outcome = add_in_order(simulation, bounds, outcome, online, most=offline_shortfall(pool))
     return outcome
@@ -155,9 +155,7 @@ def _explain_holds(
     otherwise: str,
 ) -> None:
     """Record why each of `pool_nodes` cannot be lent on top of the `goal`, of which this run lends `outcome`."""
-    arrivals: dict[int, list[Pod]] = defaultdict(list)
-    for _, pod, _, target in outcome.placement.landings():
-        arrivals[target].append(pod)
+    arrivals = outcome.placement.arrivals
     left = bounds.left(goal.nodes)
     simulation.work_budget = WorkBudget(_BUDGET_FOR_EXPLAINING)
     is_affordable = simulation.work_budget.affords(goal.placement, times=30)
@@ -178,9 +176,9 @@ def _explain_holds(
 
 def _evicted_names(context: PlanningContext, node: int) -> str:
     node_pods = context.node_pods[node]
-    return _first_names([pod for _, pod in (*node_pods.reschedulable, *node_pods.displaced)])
+    return _first_names([*node_pods.reschedulable, *node_pods.displaced])
 
 
-def _first_names(pods: Sequence[Pod]) -> str:
+def _first_names(pods: Sequence[ShapedPod]) -> str:
     """List the pods, without building the keys that are not shown."""
-    return listed([pod.key for pod in pods[:_NAMES]] + [""] * (len(pods) - _NAMES), most=_NAMES)
+    return listed([pod.key for _, pod in pods[:_NAMES]] + [""] * (len(pods) - _NAMES), most=_NAMES)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from slackwater.kube.pods import Pod
 from slackwater.kube.workloads import WorkloadName, workload_of
@@ -18,12 +18,12 @@ _NAMING_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/component", "app"
 _VOLATILE_LABELS = ("hash", "version", "chart", "revision", "pod-name", "index", "uid")
 
 
-def outlook(context: PlanningContext, pool: PoolState, bounds: LoanBounds, *, lendable: Sequence[int]) -> Outlook:
+def outlook(context: PlanningContext, pool: PoolState, bounds: LoanBounds, *, lendable: Set[int]) -> Outlook:
     """Call this before the loans are recorded."""
     offline = len(pool.having(Role.OFFLINE, Role.RESERVE_OFFLINE))
     online = [each.index for each in pool.having(Role.ONLINE) if context.live.nodes.in_service[each.index]]
     spare = bounds.fill([], sorted(online, key=lambda node: context.capacity[node]))
-    possible = len(set(lendable).intersection(online))
+    possible = sum(node in lendable for node in online)
     return Outlook(
         idle=offline + max(len(spare), possible), lendable=offline + possible, blockers=_blockers(context, online)
     )

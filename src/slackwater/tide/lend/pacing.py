@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from slackwater.scheduling.arrays import Mask, mask_of
-from slackwater.scheduling.simulate import simulate
+from slackwater.scheduling.arrays import Codes, Mask, mask_of
+from slackwater.scheduling.placement import NOWHERE, place
+from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.tide.lend.bounds import LoanBounds, budget_rule
 from slackwater.tide.lend.candidates import add_in_order
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
@@ -81,23 +82,49 @@ class OfflineDemand:
     def __init__(self, context: PlanningContext) -> None:
         self._allocation = context.live.copy(nodes=context.live.away, absent=np.ones(context.size, dtype=np.bool_))
         self._waiting = unbound(self._allocation, context.pending.offline)
+        shapes = [group.shape for group in self._waiting]
+        self._counts = np.array([len(group.pods) for group in self._waiting], dtype=np.intp)
+        self._requests = context.pod_index.requests[:-2, [shape.index for shape in shapes]]
+        self._is_constrained = np.array([bool(context.pod_index.rules.of(shape).tests) for shape in shapes], np.bool_)
+        online = {node for node, each in context.pool_nodes.items() if each.is_online}
+        self._online = mask_of(list(online), context.size)
         if self._waiting:
-            online = {node for node, each in context.pool_nodes.items() if each.is_online}
             evicted = ((shape, [node for node in nodes if node in online]) for shape, nodes in context.reschedulable)
             self._allocation.shift(evicted, -1)
             self.lend(context.pool_nodes.keys() - online)
 
     def takers(self) -> Mask:
-        """The nodes that could take one of the pods, once drained."""
+        """The online nodes that could take one of the pods, once drained."""
         takers = np.zeros_like(self._allocation.absent)
         allocation = self._allocation.copy(absent=takers.copy())
         for group in self._waiting:
             takers |= allocation.fits(group.shape)
-        return takers
+            if takers[self._online].all():
+                break
+        return takers & self._online
 
     def lend(self, nodes: Iterable[int]) -> bool:
         """Return whether that gives any waiting pod a place."""
-        absent = self._allocation.absent & ~mask_of(list(nodes), len(self._allocation.absent))
-        placed = simulate(self._allocation.copy(absent=absent), self._waiting)
-        self._allocation, self._waiting = placed.allocation, placed.stranded()
-        return bool(placed.placed())
+        added = mask_of(list(nodes), len(self._allocation.absent))
+        self._allocation = allocation = self._allocation.copy(absent=self._allocation.absent & ~added)
+        waited, queue = self._counts.sum(), self._hopeful(self._counts.nonzero()[0], added)
+        while len(queue):
+            first, queue = queue[0], queue[1:]
+            sources = [UNBOUND] * self._counts[first]
+            self._counts[first] = place(allocation, self._waiting[first].shape, sources).count(NOWHERE)
+            if self._counts[first] < len(sources):
+                queue = self._hopeful(queue, added)
+        return bool(self._counts.sum() < waited)
+
+    def _hopeful(self, groups: Codes, added: Mask) -> Codes:
+        """Those of the groups that may fit now, since a long queue is too slow to try pod by pod for every node.
+
+        A pod that fitted no earlier node needs an `added` one, unless it was other pods that kept it out.
+        """
+        free, requests = self._allocation.free[:-2], self._requests[:, groups]
+        on_added, on_any = (
+            (requests <= free.max(axis=1, where=nodes, initial=0)[:, None]).all(axis=0)
+            for nodes in (added, self._allocation.taking)
+        )
+        hopeful: Codes = groups[on_added | (on_any & self._is_constrained[groups])]
+        return hopeful

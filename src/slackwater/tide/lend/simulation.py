@@ -1,8 +1,8 @@
 """Simulate a set of loans: would every evicted pod be scheduled, with `headroom` and `surviveNodeLoss` kept?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
@@ -13,6 +13,7 @@ from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.simulate import EvictionOrder, Placement, Siblings, simulate
+from slackwater.tide.lend.node_loss import NodeLoss
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import HeadroomMeter, describe_shortfall
@@ -24,9 +25,6 @@ from slackwater.tide.state.work_budget import WorkBudget
 _MOST_PODS_BY_PROFILE = 4000
 """The default profile costs four times as much to simulate. More pods than this are small, and pack well anyway."""
 
-_LOSSES_TRIED = 16
-"""Where several nodes are the largest, how many are lost in turn, the busiest first."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
@@ -35,11 +33,12 @@ class Outcome:
     nodes: tuple[int, ...]
     placement: Placement
     stranded: Sequence[ShapeGroup] = ()
-    broken_rail: str | None = None
+    broken_rails: Mapping[PoolState, str] = field(default_factory=dict)
+    """For each pool whose guard rails it breaks, the first."""
 
     @property
     def works(self) -> bool:
-        return not (self.stranded or self.broken_rail)
+        return not (self.stranded or self.broken_rails)
 
 
 class LoanSimulation:
@@ -50,30 +49,32 @@ class LoanSimulation:
         deleting = np.array([node.is_being_deleted for node in context.state.nodes], dtype=np.bool_)
         allocation = allocation.copy(fenced=allocation.fenced | context.offline_nodes() | deleting)
         self.context, self.allocation, self.started = context, allocation, started
+        self._is_urgent = any(each.ends_offline_work for each in context.pool_nodes.values())
         self.reset_budget(1)
         self.siblings = Siblings(context.pod_index)
         self.order = EvictionOrder(allocation)
         self.reschedulable = {node: each.reschedulable for node, each in context.node_pods.items()}
         self.serving = serving(context, allocation.nodes)
         self.meter = HeadroomMeter(context, allocation, serving=self.serving)
-        self.online = {pool: context.mask(pool.having(Role.ONLINE, Role.RESERVE_ONLINE)) for pool in context.pools}
+        self.online = context.having(Role.ONLINE, Role.RESERVE_ONLINE)
+        self._node_loss = NodeLoss(context, self.order)
         pending = unbound(allocation, [*context.pending.online, *_pods_of_deleted_nodes(context, deleting)])
         queue = simulate(allocation.copy(), pending)
         self.unbound = queue.placed()
         """The unbound pods, and those of nodes that are being deleted, that have a place now, and must keep one."""
         self.frozen: dict[PoolState, str] = {}
         """The pools that may lend nothing, and why."""
-        for group in queue.stranded():
-            takers = could_take(context, queue.allocation, group.shape)
-            for pool in context.pools if not is_daemon(group.pods[0]) else ():
-                if (takers & could_be_online(context, pool)).any():
-                    pods = _described(group.pods[0], pod_names(group))
-                    self.frozen.setdefault(pool, f"the pool has no room for {pods}")
+        usable = could_be_online(context)
+        for group in (each for each in queue.stranded() if not is_daemon(each.pods[0])):
+            for pool in context.pools_with(could_take(context, queue.allocation, group.shape) & usable):
+                if pool not in self.frozen:
+                    self.frozen[pool] = f"the pool has no room for {_described(group.pods[0], pod_names(group))}"
 
     def reset_budget(self, share: float) -> None:
         """Give the next phase this share of a search's work budget, or a tenth of that if a reclaim is waiting."""
-        is_urgent = any(each.ends_offline_work for each in self.context.pool_nodes.values())
-        self.work_budget = WorkBudget.for_search(len(self.context.state.pods), share=share / 10 if is_urgent else share)
+        self.work_budget = WorkBudget.for_search(
+            len(self.context.state.pods), share=share / 10 if self._is_urgent else share
+        )
 
     def attempt(self, nodes: Sequence[int]) -> Outcome:
         lent = mask_of(nodes, self.context.size)
@@ -83,13 +84,13 @@ class LoanSimulation:
         for placed in self._placements(allocation, groups):
             if stranded := placed.stranded():
                 return Outcome(nodes=tuple(nodes), placement=placed, stranded=stranded)
-        broken = None if self.started else next(_broken_rails(self, placed, nodes), None)
-        return Outcome(nodes=tuple(nodes), placement=placed, broken_rail=broken)
+        broken = {} if self.started else dict(self._broken_rails(placed, lent))
+        return Outcome(nodes=tuple(nodes), placement=placed, broken_rails=broken)
 
     def obstacle(self, outcome: Outcome, node: int) -> str:
         """Why the outcome fails, by one of the node's own pods if possible."""
-        if outcome.broken_rail:
-            return outcome.broken_rail
+        if broken := outcome.broken_rails:
+            return broken.get(self.context.pool_of[node]) or next(iter(broken.values()))
         allocation = outcome.placement.allocation
         stranded = (
             (group.shape, *each) for group in outcome.stranded for each in zip(group.pods, group.nodes, strict=True)
@@ -131,6 +132,26 @@ class LoanSimulation:
             self.work_budget.spend(groups, nodes=self.context.size)
             yield simulate(allocation, groups)
 
+    def _broken_rails(self, placed: Placement, lent: Mask) -> Iterator[tuple[PoolState, str]]:
+        """A pool that only receives pods must keep its headroom too, or its next plan would reclaim."""
+        context, online = self.context, self.online & placed.allocation.taking
+        lenders, serving = set(context.pools_with(lent)), online & self.serving
+        has_headroom = any(pool.rails.headroom.amount for pool in context.pools)
+        rooms = self.meter.read(placed.allocation, online=online) if has_headroom else {}
+        short = {pool: room for pool, room in rooms.items() if room.lacking.any()}
+        receivers = set[PoolState]()
+        if short.keys() - lenders:
+            targets = [target for _, _, source, target in placed.landings() if source != UNBOUND]
+            receivers.update(context.pools_with(online & mask_of(targets, context.size)))
+        for pool in context.pools:
+            if pool in short and (pool in lenders or pool in receivers):
+                where = "" if pool in lenders else f"in the pool {pool.name} "
+                yield pool, f"{where}only {describe_shortfall(context, pool, short[pool])}"
+            elif pool in lenders and pool.rails.survive_node_loss:
+                nodes = context.members[pool][serving[context.members[pool]]]
+                if broken := self._node_loss.check(pool, nodes, placed, self.reschedulable, self.work_budget):
+                    yield pool, broken
+
 
 def _pods_of_deleted_nodes(context: PlanningContext, deleting: Mask) -> Iterator[ShapeGroup]:
     """The online pods that will need a place once their nodes have been deleted."""
@@ -148,42 +169,3 @@ def _pods_of_deleted_nodes(context: PlanningContext, deleting: Mask) -> Iterator
 
 def _described(pod: Pod, names: str) -> str:
     return f"{names} (on a node that is being deleted)" if pod.spec.node_name else f"the unbound {names}"
-
-
-def _broken_rails(simulation: LoanSimulation, placed: Placement, lent: Sequence[int]) -> Iterator[str]:
-    """A pool that only receives pods must keep its headroom too, or its next plan would reclaim."""
-    context, allocation = simulation.context, placed.allocation
-    lenders = {context.pool_of[node] for node in lent}
-    for pool in context.pools:
-        online = simulation.online[pool] & allocation.taking
-        room = simulation.meter.read(pool, allocation, online=online) if pool.rails.headroom.amount else None
-        if room and room.lacking.any():
-            if pool in lenders:
-                yield f"only {describe_shortfall(context, pool, room)}"
-            elif any(source != UNBOUND and online[target] for _, _, source, target in placed.landings()):
-                yield f"in the pool {pool.name} only {describe_shortfall(context, pool, room)}"
-        if pool.rails.survive_node_loss and pool in lenders:
-            for node in _largest(context, allocation, online & simulation.serving):
-                if pod := _stranded_by_loss(simulation, node, placed):
-                    name, rule = context.pod_index.node_names[node], pool.rail("surviveNodeLoss", "true")
-                    yield f"{pod.key} would have no place if {name} were then lost, against {rule}"
-
-
-def _largest(context: PlanningContext, allocation: Allocation, online: Mask) -> list[int]:
-    capacity = np.where(online, context.capacity, 0)
-    nodes = np.flatnonzero(online & (capacity == capacity.max()))
-    idle = (allocation.free[-2:, nodes] / context.pod_index.allocatable[-2:, nodes]).min(axis=0)
-    return [int(node) for node in nodes[idle.argsort(kind="stable")[:_LOSSES_TRIED]]]
-
-
-def _stranded_by_loss(simulation: LoanSimulation, node: int, placed: Placement) -> Pod | None:
-    """A pod that would find no place if the node were lost. One that no other node admits is ignored."""
-    allocation = placed.allocation.copy(absent=~placed.allocation.taking | mask_of([node], simulation.context.size))
-    pods = [*simulation.reschedulable[node], *placed.arrivals(node)]
-    groups = simulation.order.groups([(node, pods)], staying=allocation.taking)
-    groups = [group for group in groups if np.count_nonzero(allocation.nodes.filter_result(group.shape).admitted) > 1]
-    simulation.work_budget.spend(groups, nodes=simulation.context.size)
-    allocation.shift(((group.shape, group.nodes) for group in groups), -1)
-    pending = [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
-    stranded = simulate(allocation, pending).stranded()
-    return stranded[0].pods[0] if stranded else None

@@ -101,7 +101,7 @@ def by_its_marks(pool: Pool) -> Pool:
 
 def has_lost_its_nodes(pool: Pool, state: ClusterState, *, stack: str) -> bool:
     """Its selector matches nothing while nodes carry its mark, which is far more often a typo than a wish."""
-    return not selects_any(pool, state.nodes) and any(
+    return not state.nodes_with(pool.node_selector) and any(
         each.name == pool.name for each in marked_pools(state, stack=stack)
     )
 

@@ -1,6 +1,7 @@
 """Refuse a pool that Katalyst's tide controller or another stack manages. Two writers would fight."""
 
 from datetime import datetime
+from weakref import WeakKeyDictionary
 
 from slackwater.changes import Conflict, Refusal
 from slackwater.declaration.pools import TIDE
@@ -13,6 +14,9 @@ from slackwater.tide.model.pool_object import PoolMark
 
 FINALIZER = f"{TIDE}finalizer"
 
+# Every pool asks for Katalyst's controllers, and finding them takes a pass over the pods.
+_FOUND: WeakKeyDictionary[ClusterState, list[tuple[Pod, Container]]] = WeakKeyDictionary()
+
 
 def pool_refusal(pool: str, state: ClusterState, *, stack: str, now: datetime) -> Refusal | None:
     return katalyst_refusal(pool, state, now=now) or _other_stacks_claim(pool, state, stack=stack)
@@ -22,7 +26,9 @@ def katalyst_refusal(pool: str, state: ClusterState, *, now: datetime) -> Refusa
     """Refuse a pool that Katalyst's tide controller runs, or would claim."""
     live = state.by_key(TIDE_POOLS)
     claimed = [name for name, item in live.items() if FINALIZER in item.metadata.finalizers]
-    controllers = [found for group in state.pod_groups for found in _controllers(group.example)]
+    if state not in _FOUND:
+        _FOUND[state] = [found for group in state.pod_groups for found in _controllers(group.example)]
+    controllers = _FOUND[state]
     running = [(pod, container) for pod, container in controllers if _runs_tide(container)]
     signs = [(Conflict.KATALYST_RUNS_POOL, "")] if pool in claimed else []
     signs += [(Conflict.KATALYST_POD, pod.key) for pod, _ in running]

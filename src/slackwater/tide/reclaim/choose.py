@@ -8,6 +8,7 @@ from math import comb
 import numpy as np
 
 from slackwater.declaration.units import format_duration
+from slackwater.scheduling.arrays import mask_of
 from slackwater.text import listed
 from slackwater.tide.model.pods import seconds_left
 from slackwater.tide.model.roles import Role
@@ -25,7 +26,7 @@ _FEW_COMBINATIONS = 512
 
 def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> None:
     simulation = ReclaimSimulation(context)
-    shortfall = simulation.after(())
+    shortfall = simulation.before
     # Add nodes greedily, for the pods first, until no more would help.
     while more := (
         simulation.nodes_for(shortfall.placement, taken=shortfall.reclaimed)
@@ -35,8 +36,8 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
     shortfall = _minimize_loss(simulation, _drop_surplus(simulation, shortfall))
     _record(simulation, shortfall)
     reclaim_for_unschedulable(simulation)
-    for group in make_room(simulation, shortfall) if may_evict_online_pods else shortfall.placement.stranded():
-        warn_of_unserved(context, shortfall.placement.allocation, group)
+    unserved = make_room(simulation, shortfall) if may_evict_online_pods else shortfall.placement.stranded()
+    warn_of_unserved(context, shortfall.placement.allocation, unserved)
     warn_of_obstructed(context)
     note_long_waits(context)
     for pool in context.pools:
@@ -48,9 +49,12 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
 def _nodes_for_guard_rails(simulation: ReclaimSimulation, shortfall: Shortfall) -> list[int]:
     """The lent nodes that `minOnlineNodes` and `headroom` still ask for."""
     offer, opened = np.maximum(simulation.allocation.free[simulation.context.rows], 0), []
-    for pool, tide in simulation.tide.items():
-        available = tide & simulation.serving & shortfall.placement.allocation.absent
+    lent = simulation.lent & simulation.serving & shortfall.placement.allocation.absent
+    for pool in simulation.context.pools_with(lent):
         room, nodes = shortfall.headroom[pool].lacking, shortfall.nodes[pool]
+        if not (nodes or room.any()):
+            continue
+        available = lent & mask_of(simulation.context.members[pool], len(lent))
         while (useful := available if nodes > 0 else available & offer[room > 0].any(axis=0)).any():
             opened.append(simulation.cheapest(useful, offer=offer, wanted=room))
             available[opened[-1]] = False
@@ -122,12 +126,11 @@ def _needed_by_pods(simulation: ReclaimSimulation, shortfall: Shortfall) -> set[
 
 def _record(simulation: ReclaimSimulation, shortfall: Shortfall) -> None:
     context = simulation.context
-    arrivals: dict[int, list[str]] = {}
-    for _, pod, _, target in shortfall.placement.landings():
-        arrivals.setdefault(target, []).append(pod.key)
-    before = simulation.after(())
+    arrivals = {node: [pod.key for _, pod in pods] for node, pods in shortfall.placement.arrivals.items()}
+    before = simulation.before
     # What would still be lacking with only the nodes that pods wait for.
-    rest = simulation.after([node for node in shortfall.reclaimed if node in arrivals])
+    receiving = tuple(node for node in shortfall.reclaimed if node in arrivals)
+    rest = shortfall if receiving == shortfall.reclaimed else simulation.after(receiving)
     waiting = listed([pod.key for group in simulation.waiting for pod in group.pods])
     urgent = _needed_by_pods(simulation, shortfall) if before.pods > shortfall.pods else ()
     for node in shortfall.reclaimed:

@@ -66,7 +66,7 @@ class Shortfall:
     nodes: dict[PoolState, int]
     """How far each pool is below `minOnlineNodes`."""
 
-    @property
+    @cached_property
     def pods(self) -> int:
         return sum(len(group.pods) for group in self.placement.stranded())
 
@@ -97,8 +97,12 @@ class ReclaimSimulation:
         self.serving = serving(context, self.allocation.nodes)
         self._meter = HeadroomMeter(context, self.allocation, serving=self.serving)
         self.waiting = unbound(self.allocation, context.pending.demand)
-        self.tide = {pool: context.mask(pool.having(Role.ONLINE, Role.OFFLINE)) for pool in context.pools}
-        self._reserved = {pool: context.mask(pool.having(Role.RESERVE_ONLINE)) for pool in context.pools}
+        self._tide, self._reserved = context.having(Role.ONLINE, Role.OFFLINE), context.having(Role.RESERVE_ONLINE)
+
+    @cached_property
+    def before(self) -> Shortfall:
+        """What is lacking if nothing is reclaimed."""
+        return self.after(())
 
     @cached_property
     def losses(self) -> dict[int, Loss]:
@@ -118,11 +122,10 @@ class ReclaimSimulation:
         placed = simulate(allocation, self.waiting)
         if any_stay:
             (allocation := allocation.copy()).add(self.context.outgoing, -1, staying)
-        rooms, short = {}, {}
-        for pool, tide in self.tide.items():
-            online = tide & ~absent
-            rooms[pool] = self._meter.read(pool, allocation, online=online | self._reserved[pool])
-            short[pool] = max(pool.min_online - int(np.count_nonzero(online & self.serving)), 0)
+        online = self._tide & ~absent
+        rooms = self._meter.read(allocation, online=online | self._reserved)
+        counts = self.context.by_pool((online & self.serving).astype(np.float64)).tolist()
+        short = {pool: max(pool.min_online - int(count), 0) for pool, count in zip(rooms, counts, strict=True)}
         return Shortfall(reclaimed=tuple(reclaimed), placement=placed, headroom=rooms, nodes=short)
 
     def opened(self, allocation: Allocation, nodes: Collection[int]) -> Allocation:

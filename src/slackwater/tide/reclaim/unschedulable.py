@@ -21,10 +21,9 @@ _MOST_IN_VAIN = 15
 
 def reclaim_for_unschedulable(simulation: ReclaimSimulation) -> None:
     """Call this once the reclaims that the model asks for are recorded."""
-    now = simulation.context.now
-    for group in simulation.after(()).placement.placed():
-        pods = (pod for each in simulation.waiting if each.shape is group.shape for pod in each.pods)
-        since = min(refused_since(pod, now) for pod in pods)
+    now, waiting = simulation.context.now, {group.shape: group.pods for group in simulation.waiting}
+    for group in simulation.before.placement.placed():
+        since = min(refused_since(pod, now) for pod in waiting[group.shape])
         if now - since >= timedelta(seconds=SECONDS_TO_BIND):
             _try_nodes(simulation, group, since)
 

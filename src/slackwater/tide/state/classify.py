@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import compress, repeat
 
+import msgspec
 import numpy as np
 
 from slackwater.declaration.pools import is_daemon, is_offline, requires
@@ -32,15 +33,18 @@ def classify_pods(
 ) -> dict[str, list[Batch]]:
     """Fill in each `PoolNode.pods`. Return all those pods together, keyed by the field of `NodePods`.
 
-    For speed, a group of identical pods is classified once for all nodes with the same `setting`.
+    For speed, a group of identical pods is classified once for all nodes with the same `setting`. Pools with
+    the same keys and guard rails share their settings.
     """
     node_pods = {each.index: NodePods() for pool in pools for each in pool.pool_nodes}
     settings: dict[tuple[PoolState, bool, bool], int] = {}
     setting_of = np.full(len(pod_index.node_names) + 1, -1)  # the last is for UNBOUND
+    alike: dict[bytes, PoolState] = {}
     for pool in pools:
+        example = alike.setdefault(msgspec.json.encode((pool.keys, pool.rails)), pool)
         for pool_node in pool.pool_nodes:
             pool_node.pods = node_pods[pool_node.index]
-            setting = pool, pool_node.was_offline, pool_node.has_offline_taint
+            setting = example, pool_node.was_offline, pool_node.has_offline_taint
             setting_of[pool_node.index] = settings.setdefault(setting, len(settings))
     by_code, batches = list(settings), defaultdict[str, list[Batch]](list)
     for group in pod_index.groups:

@@ -13,7 +13,7 @@ from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import DAEMON_SETS
 from slackwater.scheduling.allocation import Allocation, Batch, Load
-from slackwater.scheduling.arrays import Mask, Numbers, mask_of
+from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of, sum_by
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup
 from slackwater.scheduling.volumes import ATTACHMENTS
@@ -21,6 +21,7 @@ from slackwater.text import counted
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import FENCE, Reclaim
 from slackwater.tide.model.pods import belongs_to_node, is_detached, is_overdue, wants_room
+from slackwater.tide.model.roles import Role
 from slackwater.tide.state.classify import classify_pods
 from slackwater.tide.state.node_pods import EvictionBlockers, Hold, node_hold
 from slackwater.tide.state.pools import PoolNode, PoolState
@@ -55,6 +56,12 @@ class PlanningContext:
         self.pause = describe_pause(state)
         self.pool_nodes = {each.index: each for pool in pools for each in pool.pool_nodes}
         self.pool_of = {node: each.pool for node, each in self.pool_nodes.items()}
+        self.members = {pool: np.array([each.index for each in pool.pool_nodes], dtype=np.intp) for pool in pools}
+        self.pool_codes: Codes = np.full(self.size, len(pools), dtype=np.intp)
+        """The position of each node's pool in `pools`, or their number for a node that is in none."""
+        for code, nodes in enumerate(self.members.values()):
+            self.pool_codes[nodes] = code
+        self.keys = {pool.keys for pool in pools}
         batches = classify_pods(pools, pod_index, EvictionBlockers(state, pod_index, now=now, started=started), now=now)
         self.node_pods = {node: each.pods for node, each in self.pool_nodes.items()}
         self.pending = PendingPods(state, pod_index, pools, now=now)
@@ -99,6 +106,23 @@ class PlanningContext:
         return self._all_on_side(online=True)
 
     @cached_property
+    def groups_of(self) -> dict[PoolState, list[ShapeGroup]]:
+        """By pool, the pods that run on its nodes, or are unbound and select some of them on either side."""
+        found: dict[PoolState, list[ShapeGroup]] = {pool: [] for pool in self.pools}
+        codes, selected = self.pool_codes.tolist(), dict[bytes, list[PoolState]]()
+        for group in (each for each in self.pod_index.groups if not each.shape.terminating):
+            if group.nodes[0] != UNBOUND:
+                pools = [self.pools[code] for code in set(map(codes.__getitem__, group.nodes)) - {len(self.pools)}]
+            elif (rules := group.shape.node_rules) in selected:
+                pools = selected[rules]
+            else:
+                online, offline = (side.filter_result(group.shape) for side in (self.all_online, self.live.away))
+                pools = selected[rules] = self.pools_with(online.selected | offline.selected)
+            for pool in pools:
+                found[pool].append(group)
+        return found
+
+    @cached_property
     def detached(self) -> dict[str, list[Pod]]:
         """By node, the pods that a drain has taken out of their ReplicaSets."""
         found: dict[str, list[Pod]] = {}
@@ -109,11 +133,23 @@ class PlanningContext:
     def mask(self, pool_nodes: Iterable[PoolNode]) -> Mask:
         return mask_of([each.index for each in pool_nodes], self.size)
 
+    def having(self, *roles: Role) -> Mask:
+        return self.mask(each for each in self.pool_nodes.values() if each.role in roles)
+
+    def by_pool(self, by_node: Numbers) -> Numbers:
+        """Sum a figure over each pool's nodes."""
+        return sum_by(self.pool_codes, len(self.pools) + 1, by_node)[:-1]
+
+    def pools_with(self, nodes: Mask) -> list[PoolState]:
+        """The pools that have any of the nodes."""
+        counts = np.bincount(self.pool_codes[nodes])[: len(self.pools)]
+        return [self.pools[code] for code in counts.nonzero()[0].tolist()]
+
     def offline_nodes(self) -> Mask:
         return self.mask(each for each in self.pool_nodes.values() if not each.is_online)
 
     def is_online_pod(self, pod: Pod) -> bool:
-        return not (belongs_to_node(pod) or any(is_offline(pod, pool.keys) for pool in self.pools))
+        return not (belongs_to_node(pod) or any(is_offline(pod, keys) for keys in self.keys))
 
     def share_of_pool(self, amounts: Numbers) -> Numbers:
         """Each node's amounts as a share of its pool's CPU, memory and GPUs, averaged over those that the pool has."""
@@ -187,10 +223,10 @@ class PlanningContext:
         rows, sizes = self.pod_index.rows, self.pod_index.allocatable
         kinds = [rows["cpu"]], [rows["memory"]], self.pod_index.gpu_rows
         weights = np.zeros_like(sizes)
-        for nodes in (self.mask(pool.pool_nodes) for pool in self.pools):
-            present = [(kind, total) for kind in kinds if (total := sizes[kind][:, nodes].sum())]
-            for kind, total in present:
-                weights[np.ix_(kind, np.flatnonzero(nodes).tolist())] = 1 / total / len(present)
+        totals = np.array([self.by_pool(sizes[kind].sum(axis=0)) for kind in kinds])
+        present = np.count_nonzero(totals, axis=0).clip(min=1)
+        for kind, total in zip(kinds, totals, strict=True):
+            weights[kind] = np.append(1 / np.where(total > 0, total, np.inf) / present, 0)[self.pool_codes]
         return weights
 
 
@@ -213,6 +249,7 @@ class PendingPods:
         self.obstructed: list[tuple[ShapeGroup, str]] = []
         """Online pods that no node can take, and why."""
         offline_nodes = {each.name for pool in pools for each in pool.pool_nodes if not each.is_online}
+        every_keys = {pool.keys for pool in pools}
 
         def has_nomination(pod: Pod) -> bool:
             node = pod.status.nominated_node_name
@@ -221,7 +258,7 @@ class PendingPods:
 
         for group in (each for each in pod_index.groups if each.nodes[0] == UNBOUND and not each.shape.terminating):
             pod = group.pods[0]
-            if any(is_offline(pod, pool.keys) for pool in pools):
+            if any(is_offline(pod, keys) for keys in every_keys):
                 self.offline += [group] if pod.refusal and not pod_index.storage.needs(pod).obstacle else []
             elif has_nomination(pod):
                 self.nominated.append((group, pod_index.node_index[pod.status.nominated_node_name]))

@@ -27,13 +27,17 @@ class HeadroomMeter:
     """Reads allocations that differ from `start` only in where online pods are. Only `serving` nodes offer room."""
 
     def __init__(self, context: PlanningContext, start: Allocation, *, serving: Mask) -> None:
-        self._rows, self._serving = context.rows, serving
+        self._context, self._serving = context, serving
         self._for_online_work = (start.free + context.online_work)[context.rows]
 
-    def read(self, pool: PoolState, allocation: Allocation, *, online: Mask) -> Headroom:
-        free = allocation.free[self._rows]
-        wanted = [pool.rails.headroom.rounded_up(int(taken)) for taken in (self._for_online_work - free) @ online]
-        return Headroom(np.maximum(free, 0) @ (online & self._serving), np.array(wanted, dtype=np.float64))
+    def read(self, allocation: Allocation, *, online: Mask) -> dict[PoolState, Headroom]:
+        context, free = self._context, allocation.free[self._context.rows]
+        taken = np.array([context.by_pool(row) for row in (self._for_online_work - free) * online]).T.tolist()
+        spare = np.array([context.by_pool(row) for row in np.maximum(free, 0) * (online & self._serving)]).T
+        return {
+            pool: Headroom(room, np.array([pool.rails.headroom.rounded_up(int(each)) for each in used], np.float64))
+            for pool, room, used in zip(context.pools, spare, taken, strict=True)
+        }
 
 
 def describe_shortfall(context: PlanningContext, pool: PoolState, room: Headroom) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
-from slackwater.scheduling.arrays import Mask
+from slackwater.scheduling.arrays import Mask, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.simulate import EvictionOrder
@@ -37,25 +37,26 @@ def could_take(context: PlanningContext, allocation: Allocation, shape: Shape) -
     return allocation.copy(fenced=none, absent=none).fits(shape, context.pod_index.allocatable - context.fixed)
 
 
-def could_be_online(context: PlanningContext, pool: PoolState) -> Mask:
-    return context.mask(pool.having(Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE))
+def could_be_online(context: PlanningContext) -> Mask:
+    return context.having(Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE)
 
 
 def pod_names(group: ShapeGroup) -> str:
     return listed([pod.key for pod in group.pods])
 
 
-def warn_of_unserved(context: PlanningContext, allocation: Allocation, group: ShapeGroup) -> None:
-    """Tell the pools that a waiting pod selects why no reclaim helps it."""
-    takers = could_take(context, allocation, group.shape)
-    for pool in _pools_to_warn(context, group):
-        nodes = could_be_online(context, pool)
-        if (takers & nodes).any():
-            cause = "the pool has no room, and no node is left to reclaim that would help"
-        else:
-            emptied = context.pod_index.allocatable - context.fixed
-            cause = f"no node of the pool could take it: {allocation.why_not(group.shape, nodes, emptied)}"
-        pool.warnings.append(f"{pod_names(group)} must go on waiting, as {cause}")
+def warn_of_unserved(context: PlanningContext, allocation: Allocation, groups: Iterable[ShapeGroup]) -> None:
+    """Tell the pools that waiting pods select why no reclaim helps them."""
+    usable, emptied = could_be_online(context), context.pod_index.allocatable - context.fixed
+    for group in groups:
+        able, names = set(context.pools_with(could_take(context, allocation, group.shape) & usable)), pod_names(group)
+        for pool in _pools_to_warn(context, group):
+            if pool in able:
+                cause = "the pool has no room, and no node is left to reclaim that would help"
+            else:
+                nodes = usable & mask_of(context.members[pool], context.size)
+                cause = f"no node of the pool could take it: {allocation.why_not(group.shape, nodes, emptied)}"
+            pool.warnings.append(f"{names} must go on waiting, as {cause}")
 
 
 def warn_of_obstructed(context: PlanningContext) -> None:
@@ -66,25 +67,27 @@ def warn_of_obstructed(context: PlanningContext) -> None:
 
 def note_long_waits(context: PlanningContext) -> None:
     """Find the pods that may be waiting because of us: the pool could take them, and has offline or tainted nodes."""
-    for group in context.pending.demand:
-        pods = [pod for pod in group.pods if context.now - refused_since(pod, context.now) >= _LONG_WAIT]
-        if not pods:
-            continue
+    overdue = [
+        (group.shape, pods)
+        for group in context.pending.demand
+        if (pods := [pod for pod in group.pods if context.now - refused_since(pod, context.now) >= _LONG_WAIT])
+    ]
+    if not overdue:
+        return
+    pool_nodes, reclaimed = context.pool_nodes.values(), context.live.copy(nodes=context.all_online)
+    lenders = {each.pool for each in pool_nodes if each.was_offline}
+    in_lenders = context.mask(each for each in pool_nodes if each.pool in lenders)
+    tainted = context.mask(each for each in pool_nodes if each.pool.keys.evict_offline_taint in each.node.spec.taints)
+    for shape, pods in overdue:
         first = min(pods, key=lambda pod: refused_since(pod, context.now))
-        takers = could_take(context, context.live.copy(nodes=context.all_online), group.shape)
-        closed = takers & ~context.live.nodes.filter_result(group.shape).admitted
-        for pool in context.pools:
-            offline = context.mask(each for each in pool.pool_nodes if each.was_offline)
-            tainted = context.mask(
-                each for each in pool.pool_nodes if pool.keys.evict_offline_taint in each.node.spec.taints
-            )
-            if (offline.any() and (takers & context.mask(pool.pool_nodes)).any()) or (closed & tainted).any():
-                since, message = refused_since(first, context.now), first.refusal.message if first.refusal else ""
-                pool.waiting.append(Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message))
+        since, message = refused_since(first, context.now), first.refusal.message if first.refusal else ""
+        waiting = Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message)
+        closed = tainted & ~context.live.nodes.filter_result(shape).admitted
+        for pool in context.pools_with(could_take(context, reclaimed, shape) & (in_lenders | closed)):
+            pool.waiting.append(waiting)
 
 
 def _pools_to_warn(context: PlanningContext, group: ShapeGroup) -> list[PoolState]:
     """The pools that the pods select. If there is none, all pools, provided that the pods are labelled online."""
-    nodes = context.all_online.filter_result(group.shape).selected
-    selected = [pool for pool in context.pools if (nodes & context.mask(pool.pool_nodes)).any()]
+    selected = context.pools_with(context.all_online.filter_result(group.shape).selected)
     return selected or [pool for pool in context.pools if pool.pool_nodes and is_labelled_online(group.pods[0])]

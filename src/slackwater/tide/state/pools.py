@@ -8,8 +8,8 @@ from weakref import ref
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.nodes import Node
-from slackwater.kube.selectors import has_labels
-from slackwater.text import listed
+from slackwater.kube.selectors import LabelIndex
+from slackwater.text import grouped, listed
 from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, current_role, recorded_owner
 from slackwater.tide.model.plan import Outlook, Waiting
 from slackwater.tide.model.roles import POOL_LABEL, Role
@@ -150,18 +150,24 @@ class PoolState:
         return f"{key} ({value}, in the window {windows[-1].name})" if windows else f"{key} ({value})"
 
 
-def read_pool_state(
-    declared: Pool, nodes: Sequence[Node], *, stack: str, now: datetime, removed: bool = False
-) -> PoolState:
-    """Find the pool's nodes. One that joins starts online, which evicts nothing."""
-    windows = [window.name for window in declared.rails.open_windows(now)]
-    pool = PoolState(declared=declared, rails=declared.rails.at(now), windows=windows)
-    taken: dict[str, list[str]] = {}
-    for index, node in enumerate(nodes):
-        mark = NodeRoleMark.read(node)
-        owner = _owner(node, mark, stack=stack)
-        if not removed and has_labels(node.metadata.labels, declared.node_selector):
-            pool.selected += 1
+class PoolReader:
+    """Reads a cluster's nodes once, for any number of pools."""
+
+    def __init__(self, nodes: Sequence[Node], *, stack: str, now: datetime) -> None:
+        self._nodes, self._stack, self._now = nodes, stack, now
+        self._labels = LabelIndex(nodes)
+        self._marks = list(map(NodeRoleMark.read, nodes))
+        self._owners = [_owner(node, mark, stack=stack) for node, mark in zip(nodes, self._marks, strict=True)]
+        self._owned = grouped(zip(self._owners, range(len(nodes)), strict=True))
+
+    def read(self, declared: Pool, *, removed: bool = False) -> PoolState:
+        """Find the pool's nodes. One that joins starts online, which evicts nothing."""
+        stack, selected = self._stack, [] if removed else self._labels.having(declared.node_selector)
+        windows = [window.name for window in declared.rails.open_windows(self._now)]
+        pool = PoolState(declared=declared, rails=declared.rails.at(self._now), windows=windows, selected=len(selected))
+        taken: dict[str, list[str]] = {}
+        for index in selected:
+            node, mark, owner = self._nodes[index], self._marks[index], self._owners[index]
             if _may_take(owner, declared, stack=stack):
                 was = current_role(node, declared)
                 role = was or Role.ONLINE
@@ -171,12 +177,17 @@ def read_pool_state(
             elif owner:
                 whose = f"the pool {owner[1]}" if owner[0] == stack else f"the stack {owner[0]} (annotation {MARK})"
                 taken.setdefault(whose, []).append(node.name)
-        elif owner == (stack, declared.name):
-            pool.leavers.append(node)
-    pool.warnings += [f"not taken, as they belong to {whose}: {listed(names)}" for whose, names in taken.items()]
-    if not (removed or pool.selected):
-        pool.warnings.append(f"the nodeSelector of the pool {declared.name} matches no node")
-    return pool
+        leaving = set(self._owned.get((stack, declared.name), ())).difference(selected)
+        pool.leavers = [self._nodes[index] for index in sorted(leaving)]
+        pool.warnings += [f"not taken, as they belong to {whose}: {listed(names)}" for whose, names in taken.items()]
+        if not (removed or pool.selected):
+            pool.warnings.append(f"the nodeSelector of the pool {declared.name} matches no node")
+        return pool
+
+
+def read_pool_state(declared: Pool, nodes: Sequence[Node], *, stack: str, now: datetime) -> PoolState:
+    """Read a single pool. Several should share a `PoolReader`."""
+    return PoolReader(nodes, stack=stack, now=now).read(declared)
 
 
 def belongs_elsewhere(node: Node, pool: Pool, *, stack: str) -> bool:

@@ -1,0 +1,88 @@
+"""Check the `surviveNodeLoss` guard rail: would the pods of a pool's largest node find places if it were lost?"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from slackwater.kube.pods import Pod
+from slackwater.scheduling.allocation import Allocation
+from slackwater.scheduling.arrays import Codes, Mask, mask_of
+from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
+from slackwater.scheduling.shapes import Shape, ShapedPod
+from slackwater.scheduling.simulate import EvictionOrder, Placement, simulate
+from slackwater.tide.state.context import PlanningContext
+from slackwater.tide.state.pools import PoolState
+from slackwater.tide.state.work_budget import WorkBudget
+
+_LOSSES_TRIED = 16
+"""Where several nodes are the largest, how many are lost in turn, the busiest first."""
+
+_Losses = Mapping[int, Sequence[ShapedPod]]
+"""The nodes to lose, each with the pods that it runs."""
+
+
+class NodeLoss:
+    """Simulates losses, unless there is plainly room or nothing that bears on them has changed since the last check."""
+
+    def __init__(self, context: PlanningContext, order: EvictionOrder) -> None:
+        self._context, self._order = context, order
+        self._last: dict[PoolState, tuple[object, str | None]] = {}
+
+    def check(
+        self, pool: PoolState, online: Codes, placed: Placement, running: _Losses, work_budget: WorkBudget
+    ) -> str | None:
+        """Say how the rail is broken once the `placed` pods have joined those `running` on the `online` nodes."""
+        allocation, situation = placed.allocation, None
+        losses = {node: [*running[node], *placed.arrivals.get(node, ())] for node in self._largest(allocation, online)}
+        if not (shapes := list({shape: None for pods in losses.values() for shape, _ in pods})):
+            return None
+        work_budget.charge(100 + sum(map(len, losses.values())) + self._context.size // 10)
+        if not any(allocation.pod_index.rules.of(shape).tests for shape in shapes):
+            open_to = [allocation.open_to(shape) for shape in {each.node_rules: each for each in shapes}.values()]
+            if _has_seats(allocation, losses, shapes, np.logical_and.reduce(open_to)):
+                return None
+            nodes = np.flatnonzero(np.logical_or.reduce(open_to))
+            pods = [(node, [id(pod) for _, pod in pods]) for node, pods in losses.items()]
+            situation = pods, nodes.tobytes(), allocation.free.take(nodes, axis=1).tobytes()
+        if situation is None or pool not in self._last or self._last[pool][0] != situation:
+            self._last[pool] = situation, self._simulate(pool, allocation, losses, work_budget)
+        return self._last[pool][1]
+
+    def _largest(self, allocation: Allocation, online: Codes) -> list[int]:
+        capacity = self._context.capacity[online]
+        nodes = online[capacity == capacity.max(initial=0)]
+        idle = (allocation.free[-2:, nodes] / allocation.pod_index.allocatable[-2:, nodes]).min(axis=0)
+        return [int(node) for node in nodes[idle.argsort(kind="stable")[:_LOSSES_TRIED]]]
+
+    def _simulate(
+        self, pool: PoolState, allocation: Allocation, losses: _Losses, work_budget: WorkBudget
+    ) -> str | None:
+        for node, pods in losses.items():
+            if pod := self._stranded(allocation, node, pods, work_budget):
+                name, rule = allocation.pod_index.node_names[node], pool.rail("surviveNodeLoss", "true")
+                return f"{pod.key} would have no place if {name} were then lost, against {rule}"
+        return None
+
+    def _stranded(
+        self, before: Allocation, node: int, pods: Sequence[ShapedPod], work_budget: WorkBudget
+    ) -> Pod | None:
+        """A pod that would find no place if the node were lost. One that no other node admits is ignored."""
+        allocation = before.copy(absent=~before.taking | mask_of([node], self._context.size))
+        groups = self._order.groups([(node, pods)], staying=allocation.taking)
+        groups = [each for each in groups if np.count_nonzero(allocation.nodes.filter_result(each.shape).admitted) > 1]
+        work_budget.spend(groups, nodes=self._context.size)
+        allocation.shift(((group.shape, group.nodes) for group in groups), -1)
+        pending = [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
+        stranded = simulate(allocation, pending).stranded()
+        return stranded[0].pods[0] if stranded else None
+
+
+def _has_seats(allocation: Allocation, losses: _Losses, shapes: Sequence[Shape], admitting: Mask) -> bool:
+    """Whether each node's pods would fit on the others, in any order, even if all were as large as the largest."""
+    pod_index = allocation.pod_index
+    largest = pod_index.requests[:-2, [shape.index for shape in shapes]].max(axis=1)
+    free = allocation.free if pod_index.reserved is None else allocation.free - pod_index.reserved
+    rows = largest.nonzero()[0]
+    seats = np.floor((free[rows] / largest[rows, None]).min(axis=0)).clip(min=0) * admitting
+    total = seats.sum()
+    return all(total - seats[node] >= len(pods) for node, pods in losses.items())
