@@ -10,6 +10,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgspec
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -18,6 +19,7 @@ from benchmarks.large.layout import lay_out
 from benchmarks.live.server import api_server, create_all, load_into_etcd
 from benchmarks.measuring import compare, compile_sources
 from slackwater.kube.api.client import Client
+from slackwater.kube.api.informer import WatchEvent
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.pods import PODS
 from slackwater.tide.model.marks import is_fenced
@@ -68,31 +70,39 @@ def _measure(project: Project, client: Client, watch: Watch, lent: list[str]) ->
     def is_online(node: Node) -> bool:
         return node.metadata.labels[f"{TIDE}node-type"] == "online"
 
-    _report("a node is relabelled", [_seconds_to_serve(client, name, is_online) for name in lent])
+    _report("a node is relabelled", [_seconds_to_serve(client, [name], is_online) for name in lent])
     project.slackwater("resume")
     drains: list[float] = []
-    for _ in range(_DRAINS):
+    for count in range(1, _DRAINS + 1):
         # No controller replaces an evicted pod, so the drain lasts until it is stopped.
-        fenced = eventually(lambda: [node.name for node in client.list(NODES) if is_fenced(node)], seconds=300)[0]
-        time.sleep(10)
+        eventually(
+            lambda count=count: watch.log.count("fencing") == count and _is_draining(watch), seconds=600, every=1
+        )
+        fenced = [node.name for node in client.list(NODES) if is_fenced(node)]
         drains.append(_seconds_to_serve(client, fenced, lambda node: not is_fenced(node)))
-    _report("a drain's fence is off", drains)
+    _report(f"a drain takes off the first of its {len(fenced):,} fences", drains)
     compare("peak memory of the watcher", memory.own, "the target", 1024, unit="MiB", at_most=1)
     compare("with Pulumi and its providers", memory.total, "the target", 1024, unit="MiB", at_most=1)
 
 
-def _seconds_to_serve(client: Client, node: str, is_served: Callable[[Node], bool]) -> float:
-    """There is no scheduler, so this refuses a pod that only one node suits, and later binds it."""
-    name = f"needs-{node}"
+def _is_draining(watch: Watch) -> bool:
+    return "draining" in watch.log.rpartition("fencing")[2]
+
+
+def _seconds_to_serve(client: Client, nodes: list[str], is_served: Callable[[Node], bool]) -> float:
+    """There is no scheduler, so this refuses a pod that only the first node suits, and later binds it."""
+    name = f"needs-{nodes[0]}-{int(time.time())}"
     pod = objects.pod(name, cpu="100m", namespace="team-00")
-    pod["spec"]["nodeSelector"][objects.HOSTNAME] = node
+    pod["spec"]["nodeSelector"][objects.HOSTNAME] = nodes[0]
+    version = client.get_json(f"{NODES.path()}?limit=1")["metadata"]["resourceVersion"]
     create_all(client, [pod])
-    began = time.monotonic()
-    while not is_served(client.get(NODES, node)):
-        assert time.monotonic() < began + 120, f"{node} was not given to its pod"
-        time.sleep(0.02)
+    began, events = time.monotonic(), client.watch(NODES.path(), query={"resourceVersion": version}, seconds=120)
+    changed = (msgspec.json.decode(msgspec.json.decode(line, type=WatchEvent).object, type=Node) for line in events)
+    next(node for node in changed if node.name in nodes and is_served(node))
     seconds = time.monotonic() - began
-    binding = {"metadata": {"name": name}, "target": {"name": node}}
+    events.close()
+    eventually(lambda: is_served(client.get(NODES, nodes[0])), seconds=120)
+    binding = {"metadata": {"name": name}, "target": {"name": nodes[0]}}
     client.create(PODS.path(name, namespace="team-00", subresource="binding"), binding)
     time.sleep(3)
     return seconds

@@ -215,7 +215,9 @@ class DemandMonitor:
                 self.demand = self._live.plan(self._check)
                 with self._unfencing:
                     if self.demand and self._is_running:
-                        patch_nodes(self._live.client, [*self._fences.up, *self._fences.ahead], unfence_patch)
+                        nodes = [*self._fences.up, *self._fences.ahead]
+                        known = self._live.known_nodes(nodes, self._goal.pool)
+                        patch_nodes(self._live.client, nodes, unfence_patch, known=known)
             self._woken.wait(_INDEX_REFRESH_SECONDS)
             self._woken.clear()
 

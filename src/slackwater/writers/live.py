@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+from slackwater.declaration.pools import Pool
 from slackwater.kube.api.cache import ClusterCache
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.informer import Listener
@@ -17,6 +18,7 @@ from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.state import ClusterState
+from slackwater.tide.model.marks import FENCE_TAINT
 from slackwater.tide.model.pods import may_be_demand
 from slackwater.tide.planner import LOAN_KINDS, OPTIONAL_KINDS, TIDE_KINDS
 from slackwater.tide.state.index import ClusterIndex
@@ -53,8 +55,10 @@ class LiveCluster:
                 index.update(*self._updates.popleft())
             return planner(index.state(objects), index)
 
-    def nodes(self, names: Iterable[str]) -> list[Node]:
-        return list(filter(None, map(self.cache.informer(NODES).objects.get, names)))
+    def known_nodes(self, names: Iterable[str], pool: Pool) -> list[Node]:
+        """Return those of the nodes that `patch_nodes` need not read, since all their taints are ours."""
+        nodes, ours = map(self.cache.informer(NODES).objects.get, names), {FENCE_TAINT, *pool.keys.taints}
+        return [node for node in nodes if node and ours.issuperset(node.spec.taints)]
 
     def pods_on(self, nodes: Collection[str]) -> ClusterState:
         return ClusterState({PODS: [pod for pod in self.cache.objects([PODS])[PODS] if pod.spec.node_name in nodes]})

@@ -59,12 +59,12 @@ def apply_roles(
     if reclaims := [step for step in goal.pending if step.action is Action.RECLAIM]:
         reporter.progress(f"reclaiming {listed([step.node for step in reclaims])}")
         end_offline_work = partial(_end_offline_work, client, goal, reclaims, reporter, live)
-        cached = live.nodes([step.node for step in reclaims]) if live else ()
-        known = [node for node in cached if all(taint in goal.pool.keys.taints for taint in node.spec.taints)]
+        known = live.known_nodes((step.node for step in reclaims), goal.pool) if live else ()
         roles |= _write(client, goal, reclaims, reporter, known=known, then=end_offline_work)
     if writes := [step for step in goal.pending if step.action not in (Action.RECLAIM, Action.DRAIN)]:
         reporter.progress(f"writing the roles of {counted(len(writes), 'node')}")
-        roles |= _write(client, goal, writes, reporter)
+        fenced = (step.node for step in writes if step.action is Action.UNFENCE)
+        roles |= _write(client, goal, writes, reporter, known=live.known_nodes(fenced, goal.pool) if live else ())
     left_over = read_pods_on(client, [step.node for step in goal.pending if step.reattach]).pods
     concurrently(partial(reattach, client), filter(is_detached, left_over))
     _make_room(client, goal, reporter)
