@@ -1,6 +1,7 @@
 import pytest
 
-from slackwater.kube.selectors import LabelSelector, Requirement
+from slackwater.kube.selectors import LabelIndex, LabelSelector, Requirement
+from testkit.objects import node, state_of
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,20 @@ def test_a_label_selector_needs_all_its_parts_and_an_empty_one_matches_everythin
         True,
     ]
     assert LabelSelector().matches({})
+
+
+@pytest.mark.parametrize(
+    ("wanted", "found"),
+    [
+        ({}, [0, 1, 2]),
+        ({"pool": "a"}, [0, 2]),
+        ({"pool": "a", "disk": "ssd"}, [2]),
+        ({"disk": ""}, []),
+        ({"x": "y"}, []),
+    ],
+)
+def test_a_label_index_finds_the_objects_with_all_the_labels(wanted, found):
+    ssd = {"disk": "ssd"}
+    nodes = [node("n0", pool="a"), node("n1", pool="b", labels=ssd), node("n2", pool="a", labels=ssd)]
+
+    assert LabelIndex(state_of(nodes).nodes).having(wanted) == found

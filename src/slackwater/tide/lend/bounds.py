@@ -151,6 +151,7 @@ def budget_rule(pool: PoolState) -> str:
 def _of_headroom(simulation: LoanSimulation) -> Iterator[Layer]:
     context, allocation, online = simulation.context, simulation.allocation, simulation.online
     rooms = simulation.meter.read(allocation, online=online)
+    waiting = _waiting(simulation)
     share = np.array([*(pool.rails.headroom.amount / 100 for pool in context.pools), 0])[context.pool_codes]
     whole = np.maximum(allocation.free, 0) * (online & simulation.serving) + context.online_work
     to_other_pools, out_of_all = _leaving(simulation)
@@ -161,17 +162,19 @@ def _of_headroom(simulation: LoanSimulation) -> Iterator[Layer]:
         resource, bounds = context.pod_index.resources[row], []
         # Pods that leave the pool take their share of the headroom along, which this sum does not credit.
         uncredited = set(context.pools_with(online & (cost[row] < 0)))
+        surplus = 0.0
         for pool, room in rooms.items():
+            most = room.spare[position] - room.wanted[position]
+            surplus += max(most, 0)
+            most -= waiting[pool][row] * (1 + pool.rails.headroom.amount / 100)
             rule = f" and {pool.rail('headroom', pool.rails.headroom)}" if pool.rails.headroom.amount else ""
             reason = f"the pool's other online nodes have too little {resource} for its online pods{rule}"
-            bounds.append(
-                LoanBound(room.spare[position] - room.wanted[position], reason, resource, pool not in uncredited)
-            )
+            bounds.append(LoanBound(most, reason, resource, pool not in uncredited))
         yield Layer(np.maximum(cost[row], 0), context.pool_codes, bounds)
         if least_share and to_other_pools.any():
             # A pod that goes to another pool uses up that pool's room.
             reason = f"the other online nodes of all pools have too little {resource} for the online pods and headroom"
-            most = sum(max(bound.most, 0) for bound in bounds)
+            most = surplus - sum(each[row] for each in waiting.values()) * (1 + least_share)
             bound = LoanBound(most, reason, resource, lasting=not (shared_cost[row] < 0)[online].any())
             yield Layer(np.maximum(shared_cost[row], 0), np.zeros_like(context.pool_codes), [bound])
 
@@ -190,6 +193,19 @@ def _leaving(simulation: LoanSimulation) -> tuple[Numbers, Numbers]:
             for shape, nodes in batches:
                 to_other_pools.append((shape, [node for node in nodes if context.pool_of[node] is not pools[0]]))
     return allocation.requested(to_other_pools), allocation.requested(out_of_all)
+
+
+def _waiting(simulation: LoanSimulation) -> dict[PoolState | None, Numbers]:
+    """The requests of the unbound pods that are sure to take a pool's spare room. Under `None`, of several pools'."""
+    context, requests = simulation.context, simulation.context.pod_index.requests
+    waiting: dict[PoolState | None, Numbers] = {pool: np.zeros(len(requests)) for pool in (*context.pools, None)}
+    for groups in grouped((group.shape.node_rules, group) for group in simulation.unbound).values():
+        admitting = simulation.allocation.open_to(groups[0].shape)
+        if not (admitting & ~(simulation.online & simulation.serving)).any():
+            pools = context.pools_with(admitting)
+            for group in groups:
+                waiting[pools[0] if len(pools) == 1 else None] += requests[:, group.shape.index] * len(group.pods)
+    return waiting
 
 
 def _of_room(simulation: LoanSimulation) -> Iterator[Layer]:

@@ -84,7 +84,7 @@ class OfflineDemand:
         self._waiting = unbound(self._allocation, context.pending.offline)
         shapes = [group.shape for group in self._waiting]
         self._counts = np.array([len(group.pods) for group in self._waiting], dtype=np.intp)
-        self._requests = context.pod_index.requests[:-2, [shape.index for shape in shapes]]
+        self._requests = context.pod_index.requests[:-2].take([shape.index for shape in shapes], axis=1)
         self._is_constrained = np.array([bool(context.pod_index.rules.of(shape).tests) for shape in shapes], np.bool_)
         online = {node for node, each in context.pool_nodes.items() if each.is_online}
         self._online = mask_of(list(online), context.size)
@@ -121,10 +121,12 @@ class OfflineDemand:
 
         A pod that fitted no earlier node needs an `added` one, unless it was other pods that kept it out.
         """
-        free, requests = self._allocation.free[:-2], self._requests[:, groups]
-        on_added, on_any = (
-            (requests <= free.max(axis=1, where=nodes, initial=0)[:, None]).all(axis=0)
-            for nodes in (added, self._allocation.taking)
-        )
-        hopeful: Codes = groups[on_added | (on_any & self._is_constrained[groups])]
-        return hopeful
+        free, requests = self._allocation.free[:-2], self._requests.take(groups, axis=1)
+
+        def fit(nodes: Mask) -> Mask:
+            return np.asarray((requests <= free[:, nodes].max(axis=1, initial=0)[:, None]).all(axis=0))
+
+        may_fit, is_constrained = fit(added), self._is_constrained[groups]
+        if is_constrained.any():
+            may_fit |= is_constrained & fit(self._allocation.taking)
+        return groups[may_fit]

@@ -18,6 +18,7 @@ _NEAR = 0.99
 """A set with this share of the capacity that the bounds allow is not worth annealing."""
 _FAR, _REFILLS = 0.93, 3
 """A set with less than this share is refilled with other nodes, even if the work budget is spent."""
+_MANY_NODES, _FEW_PODS_A_NODE = 120, 3.5
 
 
 def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candidates: Sequence[int]) -> Outcome:
@@ -39,7 +40,7 @@ def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candid
         sets.suggest([*base.nodes, *some] for size in sizes for some in combinations(sets.nodes.tolist(), size))
         sets.descend(sets.nodes)
     else:
-        _explore(sets, simulation)
+        _explore(sets, simulation, one_works=bool(simulation.work_budget))
         simulation.reset_budget(0.08)
     return best_stable(sets) if simulation.work_budget.affords(sets.best.placement) else sets.best
 
@@ -52,8 +53,11 @@ def _pinned(simulation: LoanSimulation) -> Iterator[int]:
             yield from (node for node in nodes if admitting[node] == count)
 
 
-def _explore(sets: CandidateSets, simulation: LoanSimulation) -> None:
-    """Fill greedily in several orders, shrink the fullest set until it works, then anneal and polish it."""
+def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool) -> None:
+    """Fill greedily in several orders, shrink the fullest set until it works, then anneal and polish it.
+
+    `one_works` says that some node is known to be lendable alone.
+    """
     nodes, capacity = sets.nodes, simulation.context.capacity
     guesses = list(islice(prices(simulation, sets.bounds, nodes), _PRICES))
     priced = [cheapest_first(nodes, price, capacity) for price in guesses]
@@ -66,10 +70,19 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation) -> None:
     for _ in range(_REFILLS):
         if sets.value(sets.best.nodes)[0] < most * _FAR:
             rest = sets.descend(rest, sets.best)
-    simulation.reset_budget(0.8)
+    is_hopeless = sets.best is sets.base and not one_works
+    simulation.reset_budget(0.8 * _effort(sets) * (0.1 if is_hopeless else 1))
     can_improve = sets.value(sets.best.nodes)[0] < most * _NEAR
-    if can_improve and simulation.work_budget.affords(sets.best.placement, times=_PRICES):
+    # Annealing gains nothing unless it can try exchanging a good part of the loans.
+    steps = max(_PRICES, len(sets.best.nodes) // 2)
+    if can_improve and simulation.work_budget.affords(sets.best.placement, times=steps):
         Annealing(sets).run(list(zip(guesses, fills[2:], strict=True)))
     simulation.reset_budget(0.05)
     if simulation.work_budget.affords(sets.best.placement):
         Annealing(sets).polish(guesses[0])
+
+
+def _effort(sets: CandidateSets) -> float:
+    """The share of the work budget that annealing is worth. It gains the most among many nodes with few pods each."""
+    nodes, pods = len(sets.candidates), float(sets.simulation.context.evictions[sets.candidates].sum())
+    return min(nodes / _MANY_NODES, 1) * min(_FEW_PODS_A_NODE * nodes / max(pods, 1), 1)
