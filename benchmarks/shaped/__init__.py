@@ -1,0 +1,1 @@
+"""Clusters of many shapes, for `benchmarks.shapes`."""
