@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.clock import Clock
 from slackwater.kube.kinds import BUDGETS
+from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod, PodStatus
 from slackwater.kube.state import ClusterState
-from slackwater.kube.workloads import REPLICA_SETS, TEMPLATE_HASH
+from slackwater.kube.workloads import DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, TEMPLATE_HASH, WorkloadName, workload_of
 from slackwater.tide.drain_check import Eviction
 from slackwater.tide.model.pods import DETACHED, is_detached, is_overdue
 
@@ -152,6 +153,9 @@ class Evictor:
                 raise
             if error.status not in POD_GONE:
                 self._refusals[eviction.pod.metadata.uid] = self._refusal(eviction, error)
+            # A server that reports a timeout or an error of its own may have evicted the pod all the same.
+            if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR and eviction.place and eviction.overlap is None:
+                self._replacements.doubt(eviction.pod)
             return False
         self._refusals.pop(eviction.pod.metadata.uid, None)
         self._unseen.append((eviction.pod, write is evict))
@@ -195,6 +199,7 @@ class Replacements:
     def __init__(self) -> None:
         self.pending: list[PendingReplacement] = []
         self._evicted: dict[str, list[Pod]] = defaultdict(list)
+        self._doubted: dict[str, Pod] = {}
         self._old_uids: dict[str, set[str]] = {}
         self._pods: dict[str, list[Pod]] = {}
         self._serving: Counter[str] = Counter()
@@ -207,24 +212,33 @@ class Replacements:
         self._serving = Counter(_controller(pod) for pod in state.pods if _serves(pod))
         terminating = (pod for pod in state.pods if pod.metadata.deletion_timestamp)
         stopping = {pod.metadata.uid for pod in terminating if not is_overdue(pod, now)}
-        self.pending = []
+        self._settle_doubts()
+        self.pending, replicas = [], _replicas(state)
         for controller, evicted in self._evicted.items():
             new = [pod for pod in self._pods[controller] if pod.metadata.uid not in self._old_uids[controller]]
             done = sum(_serves(pod) or pod.status.phase == "Succeeded" for pod in new)
-            starting = (pod for pod in new if not (_serves(pod) or pod.finished or pod.metadata.deletion_timestamp))
-            self.pending += [
-                PendingReplacement(pod, next(starting, None), pod.metadata.uid in stopping) for pod in evicted[done:]
-            ]
+            starting = (pod for pod in new if _is_active(pod) and not _serves(pod))
+            # A workload that has been scaled down makes fewer replacements, or none.
+            to_come = replicas.get(workload_of(evicted[0]), math.inf) - sum(map(_is_active, self._pods[controller]))
+            for pod in evicted[done:]:
+                replacement = next(starting, None)
+                to_come -= replacement is None
+                if replacement or to_come >= 0:
+                    self.pending.append(PendingReplacement(pod, replacement, pod.metadata.uid in stopping))
         self._awaiting_replacement = {_controller(each.evicted) for each in self.pending}
 
     def expect(self, evicted: Pod) -> None:
-        controller = _controller(evicted)
-        if controller not in self._old_uids:
-            self._old_uids[controller] = {pod.metadata.uid for pod in self._pods[controller]}
+        controller = self._note_old_pods(evicted)
+        self._doubted.pop(evicted.metadata.uid, None)
         self._evicted[controller].append(evicted)
         self._serving[controller] -= _serves(evicted)
         self._awaiting_replacement.add(controller)
         self.pending.append(PendingReplacement(evicted, None))
+
+    def doubt(self, pod: Pod) -> None:
+        """Note an eviction that may have been made. If the pod goes, its replacement is awaited like any other."""
+        self._note_old_pods(pod)
+        self._doubted[pod.metadata.uid] = pod
 
     def is_last_ready(self, pod: Pod) -> bool:
         """Whether evicting the pod now would take its workload down, which may have no PodDisruptionBudget."""
@@ -235,6 +249,30 @@ class Replacements:
         """Add a placeholder pod for each replacement that does not exist yet, since it needs room too."""
         placeholders = [_placeholder(each.evicted) for each in self.pending if each.replacement is None]
         return ClusterState({**state.objects, PODS: [*state.all(PODS), *placeholders]}) if placeholders else state
+
+    def _note_old_pods(self, evicted: Pod) -> str:
+        controller = _controller(evicted)
+        if controller not in self._old_uids:
+            self._old_uids[controller] = {pod.metadata.uid for pod in self._pods[controller]}
+        return controller
+
+    def _settle_doubts(self) -> None:
+        for uid, pod in list(self._doubted.items()):
+            if not any(each.metadata.uid == uid and _is_active(each) for each in self._pods[_controller(pod)]):
+                self._evicted[_controller(pod)].append(self._doubted.pop(uid))
+
+
+def _replicas(state: ClusterState) -> dict[WorkloadName, int]:
+    kinds: tuple[Kind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
+    return {
+        WorkloadName(kind.name, each.metadata.namespace, each.name): each.spec.replicas
+        for kind in kinds
+        for each in state.all(kind)
+    }
+
+
+def _is_active(pod: Pod) -> bool:
+    return not (pod.finished or pod.metadata.deletion_timestamp)
 
 
 def _controller(pod: Pod) -> str:
