@@ -1,10 +1,13 @@
-"""Recovers from a killed Pulumi run: abandoned locks and torn state files.
+"""Recovers from a killed Pulumi run: abandoned locks, torn state files and orphaned plugins.
 
 Locks in file and bucket backends name their holder, and never expire.
 """
 
+import os
 import re
+import signal
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
@@ -45,6 +48,17 @@ def is_locked(messages: str) -> bool:
 def read_locks(messages: str) -> list[Lock]:
     holders = _HOLDER.finditer(messages.partition(_LOCKED)[2])
     return [Lock(each["user"], each["host"], int(each["pid"]), each["since"]) for each in holders]
+
+
+def end_session(leader: int) -> None:
+    """Kill what is left of the session that an engine led.
+
+    An engine that is killed does not stop its plugins, and most never notice. Each has a process group of its own.
+    """
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGKILL)
 
 
 def remove_torn_attributes(backend: Backend) -> bool:

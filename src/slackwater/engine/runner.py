@@ -14,7 +14,7 @@ import msgspec
 from slackwater import toolchain
 from slackwater.engine.backend import find_backend, message_for, prune_history
 from slackwater.engine.handoff import Handoff, offer
-from slackwater.engine.recovery import TORN, Lock, is_locked, read_locks, remove_torn_attributes
+from slackwater.engine.recovery import TORN, Lock, end_session, is_locked, read_locks, remove_torn_attributes
 from slackwater.errors import SlackwaterError
 from slackwater.report.preview import Preview, read_events
 
@@ -138,7 +138,11 @@ class Engine:
             text=True,
             start_new_session=unattended,
         ) as pulumi:
-            output, messages = self._wait(pulumi, stdin)
+            try:
+                output, messages = self._wait(pulumi, stdin)
+            finally:
+                if unattended and pulumi.poll() != 0:
+                    end_session(pulumi.pid)
         if TORN in messages and remove_torn_attributes(find_backend(self.project, environment)):
             return self._run(stack, arguments, variables=variables, stdin=stdin, stdout=stdout)
         return subprocess.CompletedProcess(pulumi.args, pulumi.returncode, output, messages)
