@@ -5,3 +5,6 @@
 
 Both give a `History` (`kube/history.py`), so the planners read no network.
 """
+
+STAND_INS = "SLACKWATER_SANDBOX_PROMETHEUS"
+"""The variable in which a sandbox maps each declared URL to a server of its own, as JSON."""

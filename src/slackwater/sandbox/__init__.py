@@ -3,9 +3,19 @@
 `stack` turns a stack's declaration into the clusters of `description`. `Sandbox` claims a private `folder`, starts each
 `control_plane` through `processes`, creates the first `objects`, and waits for `settling`. The `keeper` process runs
 the `agents` in place of real nodes, and cleans up if its parent dies. `environment` points commands at the sandbox.
+`prometheus` serves a made-up history to a cluster that declares one.
 """
 
-from slackwater.sandbox.description import KATALYST_AGENT, KOORDLET, START_AFTER, STOP_AFTER, Cluster, Host, node
+from slackwater.sandbox.description import (
+    KATALYST_AGENT,
+    KOORDLET,
+    START_AFTER,
+    STOP_AFTER,
+    Cluster,
+    Host,
+    Prometheus,
+    node,
+)
 from slackwater.sandbox.folder import remove as down
 from slackwater.sandbox.sandbox import Sandbox
 from slackwater.sandbox.stack import describe, start, up
@@ -17,6 +27,7 @@ __all__ = [
     "STOP_AFTER",
     "Cluster",
     "Host",
+    "Prometheus",
     "Sandbox",
     "describe",
     "down",

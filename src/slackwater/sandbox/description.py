@@ -1,7 +1,7 @@
 """Describes the clusters and nodes of a sandbox, and the annotations that steer its agents."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from slackwater.kube.objects import PREFIX
@@ -19,6 +19,17 @@ STOP_AFTER = f"{_OURS}stop-after"
 
 
 @dataclass(frozen=True)
+class Prometheus:
+    """A made-up history of a cluster. Clusters that give the same URL share a server."""
+
+    url: str
+    """As in fleet.yaml."""
+    workloads: Mapping[str, int]
+    """Each Deployment's `namespace/name`, and its replicas at night."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Cluster:
     """A cluster that schedules and runs pods."""
 
@@ -29,6 +40,7 @@ class Cluster:
     node_metrics: bool = False
     """Install the NodeMetric CRD, and run koordlet on those of `nodes` that do not opt out."""
     pool_crd: bool = False
+    prometheus: Prometheus | None = None
 
 
 @dataclass(frozen=True)

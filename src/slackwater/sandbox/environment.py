@@ -14,6 +14,7 @@ from ruamel.yaml.error import YAMLError
 
 from slackwater import toolchain
 from slackwater.errors import SlackwaterError
+from slackwater.history import STAND_INS
 from slackwater.sandbox.folder import Folder
 
 _ENGINE = "pulumi-engine"
@@ -41,7 +42,7 @@ exec {engine} "$@"
 """
 
 
-def install(folder: Folder) -> dict[str, str]:
+def install(folder: Folder, *, prometheus_urls: Mapping[str, str]) -> dict[str, str]:
     """Set up Pulumi and write the `env` file. Return this process's environment as if it had sourced that file."""
     _install_pulumi(folder)
     variables = {
@@ -54,6 +55,7 @@ def install(folder: Folder) -> dict[str, str]:
         "PULUMI_CONFIG_PASSPHRASE": "sandbox",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+        STAND_INS: json.dumps(prometheus_urls),
     }
     path = os.pathsep.join([str(folder.bin), str(toolchain.scripts_folder())])
     lines = [

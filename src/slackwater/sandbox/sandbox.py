@@ -9,7 +9,7 @@ from typing import Self
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client
 from slackwater.kube.objects import NAMESPACES
-from slackwater.sandbox import environment, objects
+from slackwater.sandbox import environment, objects, prometheus
 from slackwater.sandbox.control_plane import ControlPlane, kubeconfig
 from slackwater.sandbox.description import Cluster, Host
 from slackwater.sandbox.folder import create, remove
@@ -37,6 +37,9 @@ class Sandbox:
             self._planes = {context: ControlPlane(context, number=n) for n, context in enumerate(contexts, 1)}
             self._start()
             self._populate()
+            histories = [cluster.prometheus for cluster in clusters if cluster.prometheus]
+            self.prometheus_urls = prometheus.start_all(histories, self._servers, run=self._folder.run)
+            """Where the sandbox serves each declared URL."""
         except BaseException:
             self.down()
             raise
@@ -53,7 +56,7 @@ class Sandbox:
     @cached_property
     def environment(self) -> Mapping[str, str]:
         """A whole environment in which programs work on the sandbox. Its first use sets up Pulumi."""
-        return environment.install(self._folder)
+        return environment.install(self._folder, prometheus_urls=self.prometheus_urls)
 
     def select_stack(self, stack: str, *, project_dir: Path) -> None:
         """Create the stack in the sandbox's backend, and select it for that project. Writes nothing in the project."""

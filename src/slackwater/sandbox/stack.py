@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from slackwater.sandbox.description import Cluster, Host, node
+from slackwater.sandbox.description import Cluster, Host, Prometheus, node
 from slackwater.sandbox.sandbox import Sandbox
 from slackwater.toolchain import sandbox_pulumi
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:  # the keeper process imports this package, and has no use for
 
 _NODES_IN_A_POOL = 6
 _NODES_WITHOUT_A_POOL = 3
+_WORKLOADS_OF_A_BARE_STACK = {"default/web": 6}
 _ZONES = ("zone-a", "zone-b")
 _KATALYST_PLUGIN = "node.katalyst.kubewharf.io"
 
@@ -45,11 +47,20 @@ def describe(declaration: model.Declaration) -> tuple[list[Cluster], Host | None
             nodes=_nodes(cluster),
             cnrs=_KATALYST_PLUGIN in cluster.resource_plugins,
             node_metrics=cluster.colocation is not None,
+            prometheus=_prometheus(cluster, declaration),
         )
         for cluster in declaration.clusters
     ]
     members = {cluster.name: cluster.context for cluster in declaration.clusters}
     return clusters, Host(declaration.host_context, members) if declaration.host_context else None
+
+
+def _prometheus(cluster: model.Cluster, declaration: model.Declaration) -> Prometheus | None:
+    if cluster.prometheus is None:
+        return None
+    counts = {each.key: 1 if each.replicas is None else each.replicas for each in declaration.workloads}
+    shares = {key: math.ceil(count / len(declaration.clusters)) for key, count in counts.items()}
+    return Prometheus(cluster.prometheus.url, shares or _WORKLOADS_OF_A_BARE_STACK, cluster.prometheus.selector)
 
 
 def _nodes(cluster: model.Cluster) -> list[dict[str, Any]]:

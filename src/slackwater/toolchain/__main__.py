@@ -4,7 +4,13 @@ import argparse
 import sys
 
 from slackwater.errors import SlackwaterError
-from slackwater.toolchain.programs import control_plane_programs, current_engine_folder, pinned_engine, sandbox_pulumi
+from slackwater.toolchain.programs import (
+    control_plane_programs,
+    current_engine_folder,
+    pinned_engine,
+    prometheus_program,
+    sandbox_pulumi,
+)
 
 
 def main() -> None:
@@ -16,7 +22,7 @@ def main() -> None:
         if arguments.current_engine or arguments.pinned_engine:
             print(current_engine_folder() if arguments.current_engine else pinned_engine().parent)
             return
-        for path in (*control_plane_programs().values(), *sandbox_pulumi()):
+        for path in (*control_plane_programs().values(), prometheus_program(), *sandbox_pulumi()):
             print(f"{path.name:27} {path}")
     except SlackwaterError as error:
         sys.exit(f"error: {error}")

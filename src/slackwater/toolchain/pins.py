@@ -39,6 +39,11 @@ CONTROL_PLANE = (
         programs=("kubectl",),
     ),
 )
+PROMETHEUS = Package(
+    url=f"{_CHANNEL}/prometheus-2.34.0-ha8f183a_0.tar.bz2",
+    sha256="8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
+    programs=("prometheus",),
+)
 
 # Only the tests fetch this, to check the workflows that `init` writes.
 ACTIONLINT = Package(

@@ -45,6 +45,13 @@ def control_plane_programs() -> Mapping[str, Path]:
     return {name: folder / name for name in names}
 
 
+def prometheus_program() -> Path:
+    """The server that holds a sandbox's history."""
+    if not _has_pinned_builds():
+        return _on_path(["prometheus"])["prometheus"]
+    return fetch.fetch("prometheus", (pins.PROMETHEUS,)) / "prometheus"
+
+
 def plugin_path(pulumi_home: Path) -> Path:
     """Where an engine with this home looks for the provider."""
     return pulumi_home / "plugins" / _NAME / _PROGRAM

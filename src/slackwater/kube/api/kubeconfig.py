@@ -117,7 +117,7 @@ def connect(name: str, *, kubeconfig: str | None, connections: int, was_refused:
         if server.startswith("https:"):
             options |= {"ssl_context": _tls(context.configuration)}
             options |= {"server_hostname": context.cluster.get("tls-server-name") or None}
-        pool = _proxy_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
+        pool = proxy_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
         compress = not (local or context.cluster.get("disable-compression"))
         return Connection(server, pool, _headers(context, compress=compress), _renew_at(context), _expiry(context))
 
@@ -164,7 +164,7 @@ def _tls(configuration: Any) -> ssl.SSLContext:
     return tls
 
 
-def _proxy_pool(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
+def proxy_pool(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
     url = parse_url(proxy if "://" in proxy else f"http://{proxy}")
     if url.scheme in ("socks5", "socks5h"):
         # The `h` has the proxy resolve the server's name.
