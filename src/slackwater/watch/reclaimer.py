@@ -29,6 +29,7 @@ from slackwater.tide.state.index import ClusterIndex
 from slackwater.watch import metrics
 from slackwater.watch.clusters import Clusters, Identities
 from slackwater.watch.log import LogReporter
+from slackwater.watch.savings import Savings
 from slackwater.watch.work_queue import Task, WorkQueue
 from slackwater.writers.controls import write_reclaim_only
 from slackwater.writers.live import RECLAIM_KINDS, LiveCluster, is_new_demand
@@ -199,6 +200,16 @@ class Reclaimer:
         if live is not self._live:
             self._listening.close()
             self._listening.enter_context(live.listening(self._hear))
+            shared = self._shared
+            savings = Savings(
+                self._name,
+                live,
+                stack=shared.declaration().stack,
+                queue=shared.queue,
+                clock=self._clock,
+                is_leader=shared.is_leader,
+            )
+            self._listening.callback(savings.close)
             self._live = live
 
     def _declared(self) -> Cluster | None:

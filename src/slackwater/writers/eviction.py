@@ -24,6 +24,8 @@ from slackwater.tide.model.pods import DETACHED, is_detached, is_overdue
 POD_GONE = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 # A StatefulSet replaces a pod only once it has stopped. Later waves go ahead, leaving room for it.
 _SECONDS_TO_BIND = 5.0
+RECLAIMED = "ReclaimedBySlackwater"
+"""The reason in the DisruptionTarget condition of a pod that a reclaim ends."""
 # Counted from when the evicted pod has gone, since its replacement may need its host port, volume or zone.
 _SECONDS_UNSCHEDULABLE = 10.0
 
@@ -322,7 +324,7 @@ def mark_disrupted(client: Client, pod: Pod) -> None:
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
-        "reason": "ReclaimedBySlackwater",
+        "reason": RECLAIMED,
         "message": "Slackwater is reclaiming the node for online work",
         "lastTransitionTime": datetime.now(UTC).replace(microsecond=0),
     }
