@@ -29,7 +29,12 @@ def serving(folder, lines, *flags):
     backfill = ["tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=2000h", "samples", "data"]
     subprocess.run([require_program("promtool"), *backfill], cwd=folder, check=True, capture_output=True)
     servers, address = Servers(folder), f"127.0.0.1:{free_port()}"
-    own = ["--config.file=config", "--storage.tsdb.retention.time=10y", f"--web.listen-address={address}"]
+    own = [
+        "--config.file=config",
+        "--storage.tsdb.path=data",
+        "--storage.tsdb.retention.time=10y",
+        f"--web.listen-address={address}",
+    ]
     try:
         servers.start("prometheus", [prometheus_program(), *own, *flags])
         servers.wait_until(lambda: is_ready(f"http://{address}"), what="Prometheus")

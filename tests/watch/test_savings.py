@@ -6,7 +6,8 @@ from prometheus_client import REGISTRY
 from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
-from slackwater.tide.model.marks import FENCE
+from slackwater.tide.model.marks import FENCE, Fence
+from slackwater.tide.model.roles import Role
 from slackwater.watch import savings
 from testkit.objects import NOW, ago, daemon, node, pod, with_status
 from tests.support.offline import marked
@@ -79,6 +80,16 @@ def test_only_the_evictions_of_a_drain_count_and_each_once(watch):
     assert evictions() == (0, 0)
 
     disrupt(watch, "drained-1", "n1", "EvictionByEvictionAPI")
+
+    assert evictions() == (1, 0)
+
+
+def test_the_first_drain_of_a_node_counts_although_it_has_no_mark(watch):
+    watch.run()
+    fence = Fence(stack="prod", pool="general", to_role=Role.OFFLINE, since=NOW)
+    watch.cluster.add(node("new", annotations={FENCE: fence.encode()}))
+
+    disrupt(watch, "drained-1", "new", "EvictionByEvictionAPI")
 
     assert evictions() == (1, 0)
 

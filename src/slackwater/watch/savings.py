@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import prometheus_client
@@ -19,7 +19,7 @@ from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod, effective_requests
 from slackwater.kube.quantity import from_milli, milli
-from slackwater.tide.model.marks import NodeRoleMark, is_fenced
+from slackwater.tide.model.marks import NodeRoleMark, is_fenced, recorded_owner
 from slackwater.tide.model.pods import belongs_to_node, may_be_demand
 from slackwater.tide.model.roles import Role
 from slackwater.watch.work_queue import WorkQueue
@@ -45,7 +45,10 @@ _TIME_TO_MAKE_ROOM = timedelta(minutes=1)
 @dataclass(frozen=True)
 class _PoolNode:
     node: Node
-    mark: NodeRoleMark
+    pool: str
+    keys: PoolKeys
+    is_lent: bool = False
+    made_room_at: datetime | None = None
 
 
 class Savings:
@@ -95,12 +98,12 @@ class Savings:
             self._queue.add(self._tick, after=_TICK_SECONDS)
             self._add_time()
             seconds, self._last_tick = self._since - self._last_tick, self._since
-            lent = [name for name, each in self._nodes.items() if each.mark.role is Role.OFFLINE]
+            lent = [name for name, each in self._nodes.items() if each.is_lent]
         requested: defaultdict[str, float] = defaultdict(float)
         for name in lent:
             with self._cache.lock:  # for one node at a time, so that no reclaim waits for the whole pass
                 if name not in self._shares and (each := self._nodes.get(name)):
-                    self._shares[name] = each.mark.pool, self._requested_share(each)
+                    self._shares[name] = each.pool, self._requested_share(each)
                 if found := self._shares.get(name):
                     requested[found[0]] += found[1]
         with self._cache.lock:
@@ -135,13 +138,22 @@ class Savings:
 
     def _note_node(self, name: str, node: Node | None) -> None:
         self._shares.pop(name, None)
-        if (old := self._nodes.pop(name, None)) and old.mark.role is Role.OFFLINE:
-            self._lent[old.mark.pool] -= 1
-        if node and (mark := NodeRoleMark.read(node)) and mark.stack == self._stack:
-            if mark.pool not in self._keys:
-                self._start_at_zero(mark.pool)
-            self._nodes[name], self._keys[mark.pool] = _PoolNode(node, mark), mark.keys
-            self._lent[mark.pool] += mark.role is Role.OFFLINE
+        if old := self._nodes.pop(name, None):
+            self._lent[old.pool] -= old.is_lent
+        if node and (new := self._pool_node(node)):
+            if new.pool not in self._keys:
+                self._start_at_zero(new.pool)
+            self._nodes[name], self._keys[new.pool] = new, new.keys
+            self._lent[new.pool] += new.is_lent
+
+    def _pool_node(self, node: Node) -> _PoolNode | None:
+        mark = NodeRoleMark.read(node)
+        if not (owner := recorded_owner(node, mark)) or owner[0] != self._stack:
+            return None
+        if mark:
+            return _PoolNode(node, mark.pool, mark.keys, mark.role is Role.OFFLINE, mark.made_room_at)
+        # During its first drain, a node has a fence and no mark yet.
+        return _PoolNode(node, owner[1], self._keys.get(owner[1], PoolKeys()))
 
     def _start_at_zero(self, pool: str) -> None:
         """`increase()` misses what a counter holds when it is first scraped."""
@@ -170,7 +182,7 @@ class Savings:
             return
         conditions = pod.status.conditions
         reasons = {each.reason for each in conditions if (each.type, each.status) == ("DisruptionTarget", "True")}
-        made_room_at = host.mark.made_room_at
+        made_room_at = host.made_room_at
         makes_room = made_room_at is not None and self._clock.now() - made_room_at < _TIME_TO_MAKE_ROOM
         is_ours = (
             RECLAIMED in reasons
@@ -179,14 +191,14 @@ class Savings:
             or ("DeletionByTaintManager" in reasons and host.node.ready)
         )
         if is_ours and self._is_leader() and not belongs_to_node(pod):
-            side = "offline" if is_offline(pod, host.mark.keys) else "online"
-            EVICTIONS.labels(self._cluster, host.mark.pool, side).inc()
+            side = "offline" if is_offline(pod, host.keys) else "online"
+            EVICTIONS.labels(self._cluster, host.pool, side).inc()
 
     def _requested_share(self, host: _PoolNode) -> float:
         """Return the largest share of any one resource that the node's offline pods request."""
         requests = Counter[str]()
         for pod in self._pods.get(host.node.name, {}).values():
-            if is_offline(pod, host.mark.keys) and not (pod.finished or belongs_to_node(pod)):
+            if is_offline(pod, host.keys) and not (pod.finished or belongs_to_node(pod)):
                 requests.update(effective_requests(pod.spec))
         sizes = {name: from_milli(name, milli(host.node.status.allocatable.get(name, 0))) for name in requests}
         return min(1.0, max((requests[name] / size for name, size in sizes.items() if size > 0), default=0.0))
