@@ -102,9 +102,9 @@ def large_pods(size: int) -> Shaped:
     return Shaped(builder.shaped.items, rails=NO_GUARD_RAILS)
 
 
-def affinity(size: int) -> Shaped:
+def affinity(size: int, *, pools: int = 1) -> Shaped:
     """Every workload avoids its own hosts, spreads over the zones, or stays in the zones of another workload."""
-    builder = Builder(size)
+    builder = Builder(size, pools=pools)
     for number in _workloads(size):
         rules = (
             {"affinity": objects.pod_affinity(app_of(number), anti=True)},
@@ -113,6 +113,10 @@ def affinity(size: int) -> Shaped:
         )
         builder.run(number, builder.usual_size(), among=builder.online, **rules[number % 10 % 3])
     return builder.shaped
+
+
+def pools_with_affinity(size: int) -> Shaped:
+    return affinity(size, pools=max(size // _NODES_PER_POOL, 1))
 
 
 def tight_gpus(size: int) -> Shaped:
@@ -148,6 +152,7 @@ SHAPES: dict[str, Callable[[int], Shaped]] = {
         all_different,
         large_pods,
         affinity,
+        pools_with_affinity,
         tight_gpus,
         job_queue,
     )

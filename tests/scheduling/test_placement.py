@@ -1,13 +1,16 @@
 """Where pods land, one after another. Single verdicts are checked against the real scheduler in tests/e2e."""
 
+from random import Random
+
 import numpy as np
 import pytest
 
 from slackwater.scheduling.allocation import Allocation
+from slackwater.scheduling.arrays import mask_of
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.placement import NOWHERE, place
 from slackwater.scheduling.pod_index import UNBOUND, PodIndex
-from testkit.objects import ZONE, node, pod, pod_affinity, spread, state_of
+from testkit.objects import HOSTNAME, ZONE, node, pod, pod_affinity, spread, state_of
 
 NODES = [node("a1", cpu=16), node("a2"), node("b1", zone="b", cpu=4)]
 
@@ -55,3 +58,28 @@ def test_pods_that_differ_only_in_age_are_judged_once():
         each["status"]["conditions"][0]["lastTransitionTime"] = f"2026-01-0{number + 1}T00:00:00Z"
 
     assert len(PodIndex(state_of([*NODES, *pods])).groups) == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_pod_with_sure_places_fits_after_a_lost_node_and_any_arrivals(seed):
+    chance, apps = Random(seed), ["web", "db", "api", "log", "ads", "pay"]
+
+    def rule():
+        app, key = chance.choice(apps), chance.choice([HOSTNAME, ZONE, ZONE])
+        affinities = ({"affinity": pod_affinity(app, key, anti=anti)} for anti in (True, False))
+        return chance.choice([{}, *affinities, {"topologySpreadConstraints": spread(app, key, minDomains=seed % 4)}])
+
+    nodes = [node(f"n{n:02}", zone=chance.choice("ab"), cpu=chance.choice([4, 8])) for n in range(12)]
+    options = {app: {"side": None, "cpu": chance.choice([1, 3])} | rule() for app in apps}
+    pods = [pod(f"{app}-{n}", f"n{chance.randrange(12):02}", **options[app]) for app in apps for n in range(3)]
+    state = state_of([*nodes, *pods])
+    pod_index = PodIndex(state)
+    live = Allocation.of(pod_index, NodeTable(state.nodes))
+
+    for shape in pod_index.shapes:
+        for lost in range(12) if (places := live.sure_places(shape)) > 1 else ():
+            after = live.copy(absent=mask_of([lost], 12))
+            after.shift(((group.shape, [lost] * group.nodes.count(lost)) for group in pod_index.groups), -1)
+            for _ in range(places - 2):
+                after.shift([(chance.choice(pod_index.shapes), [int(after.fits(shape).argmax())])], +1)
+            assert after.fits(shape).any()

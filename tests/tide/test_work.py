@@ -4,7 +4,7 @@ import pytest
 
 from slackwater.tide.lend import node_loss, pacing
 from slackwater.tide.lend.simulation import LoanSimulation
-from testkit.objects import node, pod
+from testkit.objects import node, pod, pod_affinity
 from testkit.tide import held, moves, plan, plan_all, pool
 
 
@@ -57,6 +57,14 @@ def test_a_node_loss_is_not_simulated_where_there_is_plainly_room(calls):
     items = [node(f"n{n}", "online") for n in range(6)] + [pod(f"web-{n}", f"n{n}") for n in range(6)]
 
     assert len(plan(items, survive_node_loss=True, min_online_nodes=2).moves) == 4
+    assert not losses
+
+
+def test_a_node_loss_is_not_simulated_where_each_pod_has_nodes_to_spare(calls):
+    losses, apart = calls(node_loss, "simulate"), pod_affinity("web", anti=True)
+    items = [node(f"n{n}", "online") for n in range(8)] + [pod(f"web-{n}", f"n{n}", affinity=apart) for n in range(3)]
+
+    assert len(plan(items, survive_node_loss=True, min_online_nodes=5).moves) == 3
     assert not losses
 
 

@@ -120,6 +120,28 @@ class Allocation:
             mask &= predicate.passing()
         return mask
 
+    def sure_places(self, shape: Shape) -> int:
+        """Return a number of nodes for the pod, which each other pod's arrival, or the loss of one node, lowers by 1.
+
+        While it is above 0, the pod fits somewhere. It is 0 where the pod's constraints allow no such promise.
+        """
+        mask, spreads = self.open_to(shape) & (self.room(shape) >= 1), []
+        for rule in self.pod_index.rules.of(shape).tests:
+            tally = self.tallies[rule.tally]
+            if isinstance(rule, Avoid):
+                predicate = AvoidPredicate(rule, self.nodes, tally)
+                mask &= predicate.passing() & predicate.is_per_node
+            elif isinstance(rule, Affinity):
+                for domains in map(self.nodes.domains, rule.topology_keys):
+                    mask &= (domains.codes > 0) & (domains.total(np.sign(tally)) > 1)[domains.codes]
+            else:
+                spreads.append(rule.constraint)
+        if not spreads:
+            return int(np.count_nonzero(mask))
+        # The emptiest domain always passes one constraint, but any domain may turn out to be the emptiest.
+        counts = self.nodes.domains(spreads[0].topology_key).total(mask.astype(np.float64))[1:]
+        return int(counts.min()) if len(spreads) == 1 and len(counts) >= (spreads[0].min_domains or 1) else 0
+
     def why_not(self, shape: Shape, among: Mask, free: Numbers | None = None) -> str:
         """Count the nodes by the first filter that they fail, like the scheduler's FailedScheduling event."""
         failures: Counter[str] = Counter()

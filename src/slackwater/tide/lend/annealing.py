@@ -81,8 +81,10 @@ class Annealing:
     def run(self, starts: Sequence[tuple[Numbers, Sequence[int]]]) -> None:
         """Start from the best of these sets, each with the price that led to it, and pass through sets that fail."""
         penalty, capacity, nodes = _FIRST_PENALTY, self._context.capacity, self._sets.nodes
-        tried = ((price, mask_of(chosen, len(capacity))) for price, chosen in starts if self._work_budget.left > 0.7)
-        if not (ranked := sorted(tried, key=lambda each: -self._score(each[1], penalty))[:_PRICES_KEPT]):
+        masks = ((price, mask_of(chosen, len(capacity))) for price, chosen in starts if self._work_budget.left > 0.7)
+        # Each is scored before the next is taken, so that the work budget can stop this.
+        tried = [(self._score(lent, penalty), price, lent) for price, lent in masks]
+        if not (ranked := [each[1:] for each in sorted(tried, key=lambda each: -each[0])[:_PRICES_KEPT]]):
             return
         best_price, lent = ranked[0]
         steps = _STEPS_PER_LOAN * int(lent.sum())

@@ -27,6 +27,8 @@ class NodeLoss:
     def __init__(self, context: PlanningContext, order: EvictionOrder) -> None:
         self._context, self._order = context, order
         self._last: dict[PoolState, tuple[object, str | None]] = {}
+        self._counted: Allocation | None = None
+        self._places: dict[Shape, int] = {}
 
     def check(
         self, pool: PoolState, online: Codes, placed: Placement, running: _Losses, work_budget: WorkBudget
@@ -58,10 +60,26 @@ class NodeLoss:
         self, pool: PoolState, allocation: Allocation, losses: _Losses, work_budget: WorkBudget
     ) -> str | None:
         for node, pods in losses.items():
+            if self._are_sure_of_places(allocation, pods, work_budget):
+                continue
             if pod := self._stranded(allocation, node, pods, work_budget):
                 name, rule = allocation.pod_index.node_names[node], pool.rail("surviveNodeLoss", "true")
                 return f"{pod.key} would have no place if {name} were then lost, against {rule}"
         return None
+
+    def _are_sure_of_places(self, allocation: Allocation, pods: Sequence[ShapedPod], work_budget: WorkBudget) -> bool:
+        """The answer for a shape serves every node and pool, so many pools cost little more than one."""
+        if np.count_nonzero(allocation.taking) <= len(pods):
+            return False
+        if self._counted is not allocation:
+            self._counted, self._places = allocation, {}
+        for shape, _ in pods:
+            if shape not in self._places:
+                self._places[shape] = allocation.sure_places(shape)
+                work_budget.charge(30 + self._context.size // 60)
+            if self._places[shape] <= len(pods):
+                return False
+        return True
 
     def _stranded(
         self, before: Allocation, node: int, pods: Sequence[ShapedPod], work_budget: WorkBudget

@@ -18,7 +18,7 @@ _NEAR = 0.99
 """A set with this share of the capacity that the bounds allow is not worth annealing."""
 _FAR, _REFILLS = 0.93, 3
 """A set with less than this share is refilled with other nodes, even if the work budget is spent."""
-_MANY_NODES, _FEW_PODS_A_NODE = 120, 3.5
+_MANY_NODES, _FEW_PODS_A_NODE = 120, 4
 
 
 def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candidates: Sequence[int]) -> Outcome:
@@ -85,4 +85,4 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool
 def _effort(sets: CandidateSets) -> float:
     """The share of the work budget that annealing is worth. It gains the most among many nodes with few pods each."""
     nodes, pods = len(sets.candidates), float(sets.simulation.context.evictions[sets.candidates].sum())
-    return min(nodes / _MANY_NODES, 1) * min(_FEW_PODS_A_NODE * nodes / max(pods, 1), 1)
+    return min(nodes / _MANY_NODES, 1) * min(_FEW_PODS_A_NODE * nodes / max(pods, 1), 1) ** 2
