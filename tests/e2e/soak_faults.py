@@ -143,18 +143,18 @@ class Injector:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while self._activity() == "neither" and time.monotonic() < deadline and not self._stopped.wait(0.1):
             pass
-        pause = chance.uniform(0, 2)
+        pause, age = chance.uniform(0, 2), chance.uniform(0, 3)
         while not self._stopped.wait(pause):
             activity, pause = self._activity(), 0.3
-            if self._try(kind):
+            if self._try(kind, age):
                 self._count(kind, activity, "processes")
                 return
 
-    def _try(self, kind):
+    def _try(self, kind, age):
         if kind in WATCHER_FAULTS:
             return self._watchers.replace_leader(WATCHER_FAULTS[kind][1])
         if kind in PULUMI_FAULTS:
-            return self._watchers.kill_child(PULUMI_FAULTS[kind][1])
+            return self._watchers.kill_child(PULUMI_FAULTS[kind][1], age=age)
         self._restart_api_server()
         return True
 

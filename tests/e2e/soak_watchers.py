@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
+from datetime import datetime
 from itertools import groupby
 from statistics import median
 from typing import NamedTuple
@@ -65,14 +66,23 @@ class Watchers:
         self.start()
         return True
 
-    def kill_child(self, is_victim):
-        """Return whether a replica had a descendant with such a command line."""
-        for watch in self.running:
-            for process in self._note_offspring(watch):
-                with suppress(psutil.NoSuchProcess):
-                    if is_victim(process.cmdline()):
-                        process.kill()
-                        return True
+    def kill_child(self, is_victim, *, age):
+        """Return whether the leader had a descendant with such a command line, at least so many seconds old.
+
+        A retry is spared. Kills that lay in wait for each one would push the back-off to minutes, with nothing moving.
+        """
+        if not (leader := self.leader()):
+            return False
+        for process in self._note_offspring(leader):
+            with suppress(psutil.NoSuchProcess):
+                if (
+                    is_victim(process.cmdline())
+                    and time.time() - process.create_time() >= age
+                    and not _is_retrying(leader)
+                ):
+                    self._note_offspring(leader)
+                    process.kill()
+                    return True
         return False
 
     def stop(self):
@@ -104,7 +114,7 @@ class Watchers:
                 self._samples[name].append((time.monotonic(), usage))
 
     def usage(self):
-        """Each series' medians, minute by minute."""
+        """Each series' baseline, minute by minute."""
         return {name: list(_by_minute(samples)) for name, samples in self._samples.items()}
 
     def _note_offspring(self, watch):
@@ -115,15 +125,26 @@ class Watchers:
 
 def _by_minute(samples):
     for _, minute in groupby(samples, key=lambda sample: (sample[0] - samples[0][0]) // 60):
-        yield medians(usage for _, usage in minute)
+        yield baseline(usage for _, usage in minute)
 
 
-def medians(usages):
-    return Usage(*map(median, zip(*usages, strict=True)))
+def baseline(usages):
+    """An update takes threads and descriptors for a while, so a leak of those shows in their lowest count."""
+    mebibytes, threads, descriptors = zip(*usages, strict=True)
+    return Usage(median(mebibytes), min(threads), min(descriptors))
 
 
 def _leads(watch):
     return re.findall(r"Z (leading|standing by)$", watch.log, re.MULTILINE)[-1:] == ["leading"]
+
+
+def _is_retrying(watch):
+    failures = re.findall(r"^(\S+) trying again in", watch.log, re.MULTILINE)
+    return bool(failures) and last_success(watch) < datetime.fromisoformat(failures[-1]).timestamp() + 1
+
+
+def last_success(watch):
+    return watch.metric("slackwater_last_success_timestamp_seconds")
 
 
 def terminate(watch):

@@ -11,7 +11,7 @@ from operator import sub
 
 import pytest
 
-from slackwater.kube.api.client import ClusterError
+from slackwater.kube.api.client import CONNECTIONS, ClusterError
 from slackwater.sandbox import Cluster, Sandbox
 from testkit.objects import KEYS, LENT_TAINT, toleration
 from testkit.project import Project, eventually, pool_manifest
@@ -19,7 +19,7 @@ from tests.e2e import soak_audit
 from tests.e2e.day import ADD_ONS, NIGHT, PEAK, TYPICAL, Day, objects_of
 from tests.e2e.soak_audit import Audit
 from tests.e2e.soak_faults import Injector, draw
-from tests.e2e.soak_watchers import Usage, Watchers, medians
+from tests.e2e.soak_watchers import Usage, Watchers, baseline, last_success
 from tests.support import charts
 from tests.support.proxy import Proxy
 
@@ -35,7 +35,8 @@ LONGEST_NIGHT_SECONDS = 100
 # The warm-up takes in two mornings, when a watcher holds the most.
 WARM_UP_MINUTES, FEWEST_MEASURED_MINUTES = 4, 4
 FAULTS_THAT_SHOW_GROWTH = 1000
-TOLERATED_GROWTH = Usage(mebibytes=8, threads=3, descriptors=6)
+# A client's pool keeps the connections of its busiest moment, up to a limit.
+TOLERATED_GROWTH = Usage(mebibytes=8, threads=3, descriptors=CONNECTIONS)
 
 
 class Soak:
@@ -119,9 +120,9 @@ def _listed(counts):
 
 
 def growth(minutes):
-    """The medians of the later half, less those of the earlier half."""
+    """The baseline of the later half, less that of the earlier half."""
     half = len(minutes) // 2
-    return Usage(*map(sub, medians(minutes[-half:]), medians(minutes[:half])))
+    return Usage(*map(sub, baseline(minutes[-half:]), baseline(minutes[:half])))
 
 
 def report(soak, injector, audit, watchers, seconds):
@@ -136,12 +137,9 @@ def report(soak, injector, audit, watchers, seconds):
 def recover(watchers):
     """Wait for a full run that began after the last fault, and succeeded."""
 
-    def successes():
-        return max(watch.metric("slackwater_last_success_timestamp_seconds") for watch in watchers.running)
-
     for _ in range(2):
         now = time.time()
-        eventually(lambda now=now: successes() > now, seconds=DEADLINE_SECONDS, every=0.3)
+        eventually(lambda now=now: max(map(last_success, watchers.running)) > now, seconds=DEADLINE_SECONDS, every=0.3)
 
 
 @pytest.fixture
