@@ -56,7 +56,7 @@ def _pinned(simulation: LoanSimulation) -> Iterator[int]:
 def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool) -> None:
     """Fill greedily in several orders, shrink the fullest set until it works, then anneal and polish it.
 
-    `one_works` says that some node is known to be lendable alone.
+    `one_works` says that some node is known to be lendable alone. Annealing needs that, or some set that works.
     """
     nodes, capacity = sets.nodes, simulation.context.capacity
     guesses = list(islice(prices(simulation, sets.bounds, nodes), _PRICES))
@@ -70,8 +70,9 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool
     for _ in range(_REFILLS):
         if sets.value(sets.best.nodes)[0] < most * _FAR:
             rest = sets.descend(rest, sets.best)
-    is_hopeless = sets.best is sets.base and not one_works
-    simulation.reset_budget(0.8 * _effort(sets) * (0.1 if is_hopeless else 1))
+    if sets.best is sets.base and not one_works:
+        return
+    simulation.reset_budget(0.8 * _effort(sets))
     can_improve = sets.value(sets.best.nodes)[0] < most * _NEAR
     # Annealing gains nothing unless it can try exchanging a good part of the loans.
     steps = max(_PRICES, len(sets.best.nodes) // 2)
