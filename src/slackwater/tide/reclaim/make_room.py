@@ -63,6 +63,8 @@ class _RoomMaker:
     def serve(self, group: ShapeGroup) -> list[Pod]:
         """Make room for as many of the pods as possible, and return the rest."""
         context, pods = self._context, group.pods
+        if not self._work_budget:
+            return pods
         since = min(refused_since(pod, context.now) for pod in pods)
         suitable = could_take(context, self._allocation, group.shape)
         # Where nothing was ever lent, the pods are where the scheduler put them.
@@ -71,11 +73,8 @@ class _RoomMaker:
         tried = {each for each in takers if each.mark and each.mark.made_room_at and each.mark.made_room_at >= since}
         if any(pod.metadata.deletion_timestamp for each in tried for pod in context.state.pods_on(each.name)):
             return pods
-        nodes = [each.index for each in takers if each not in tried and _is_usable(each)]
+        nodes = self._roomiest(group.shape, [each.index for each in takers if each not in tried and _is_usable(each)])
         while pods and self._work_budget:
-            nodes = [node for node in nodes if self._may_drain(context.pool_nodes[node])]
-            room = self._allocation.room(group.shape)
-            nodes.sort(key=lambda node: -room[node])
             compared, nodes = nodes[:_NODES_COMPARED], nodes[_NODES_COMPARED:]
             rooms = [found for node in compared if (found := self._try(node, group.shape, len(pods)))]
             if not (rooms or nodes):
@@ -83,8 +82,13 @@ class _RoomMaker:
             if rooms:
                 best = min(rooms, key=lambda each: (len(each.evicted) / each.served, len(each.reclaimed)))
                 self._record(best, pods[: best.served])
-                pods, nodes = pods[best.served :], [*nodes, *(each.node for each in rooms)]
+                pods, nodes = pods[best.served :], self._roomiest(group.shape, [*nodes, *(each.node for each in rooms)])
         return pods
+
+    def _roomiest(self, shape: Shape, nodes: Sequence[int]) -> list[int]:
+        """Those of the nodes that may still be drained, the one with the most room for the pod first."""
+        room, pool_nodes = self._allocation.room(shape).tolist(), self._context.pool_nodes
+        return sorted((node for node in nodes if self._may_drain(pool_nodes[node])), key=lambda node: -room[node])
 
     def _may_drain(self, pool_node: PoolNode) -> bool:
         return self._drains_left[pool_node.pool] > 0 and not pool_node.evicts
