@@ -1,31 +1,55 @@
 """Reads a stack's snapshot, from its clusters or from a folder, and saves one."""
 
 import json
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.yaml.documents import read_text
 from slackwater.errors import SlackwaterError
 from slackwater.federation.members.member import member_kinds
 from slackwater.federation.model.kinds import HOST_KINDS
+from slackwater.history.csv_file import read_csv, write_csv
+from slackwater.history.reader import HistoryReader
 from slackwater.kube.api.client import Client, ClientFactory
 from slackwater.kube.api.read import Reader, read_cluster, read_state
 from slackwater.kube.files import load_state, save_state
-from slackwater.kube.objects import Kind
+from slackwater.kube.history import History
+from slackwater.kube.objects import Kind, Time
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.mid.planner import MID_KINDS
+from slackwater.tide.drain_check import has_demand
 from slackwater.tide.planner import TIDE_KINDS
 
-_HOST_FILE = "_host.json"
+_HOST_FILE, _HEADER_FILE, _HISTORY_FILE = "_host.json", "_snapshot.json", "_history.csv"
 CONCURRENT_READS = 64
 
 
-def read_live(declaration: Declaration, *, reader: Reader = read_state, clients: ClientFactory = Client) -> Snapshot:
+class _Header(msgspec.Struct):
+    time: Time
+    faults: dict[str, str] = {}
+    """Why a cluster's history could not be read."""
+
+
+def read_live(
+    declaration: Declaration,
+    *,
+    reader: Reader = read_state,
+    clients: ClientFactory = Client,
+    history: Callable[[], HistoryReader] | None = HistoryReader,
+) -> Snapshot:
     """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
+    histories, began = history() if history else HistoryReader(), time.monotonic()
+    for cluster in declaration.clusters if history else ():
+        histories.start(cluster)
     read = partial(read_cluster, health_timeout=declaration.health_timeout, reader=reader, clients=clients)
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
@@ -39,6 +63,9 @@ def read_live(declaration: Declaration, *, reader: Reader = read_state, clients:
     if not snapshot.reachable:
         causes = (f"{name}: {fault.cause}" for name, fault in snapshot.unreachable.items())
         raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
+    is_urgent = cache(lambda: any(map(has_demand, snapshot.reachable.values())))
+    for name, state in snapshot.reachable.items():
+        state.history = histories.latest(name, since=began, is_urgent=is_urgent)
     return snapshot
 
 
@@ -53,7 +80,20 @@ def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
         for cluster in declaration.clusters
     }
     host = load("the host", _HOST_FILE, HOST_KINDS) if declaration.host_context else None
-    return Snapshot(clusters=clusters, host=host)
+    header, saved = _load_header(folder / _HEADER_FILE), folder / _HISTORY_FILE
+    snapshot = Snapshot(clusters=clusters, host=host, taken_at=header.time if header else None)
+    histories = read_csv(saved, list(clusters), may_lack_them=True).clusters if saved.is_file() else {}
+    for name, state in snapshot.reachable.items():
+        state.history = histories.get(name) or (header.faults.get(name) if header else None)
+    return snapshot
+
+
+def _load_header(path: Path) -> _Header | None:
+    """A snapshot that kubectl or an earlier release made has none."""
+    try:
+        return msgspec.json.decode(read_text(path, str(path)), type=_Header) if path.is_file() else None
+    except msgspec.DecodeError as error:
+        raise SlackwaterError(f"{path}:1: {error}") from error
 
 
 def locate(value: object, folder: Path) -> str:
@@ -66,12 +106,18 @@ def locate(value: object, folder: Path) -> str:
     return str(folder)
 
 
-def save_snapshot(snapshot: Snapshot, folder: Path) -> None:
+def save_snapshot(snapshot: Snapshot, folder: Path, *, now: datetime) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, state in snapshot.clusters.items():
         save_state(folder / f"{name}.json", state)
     if snapshot.host is not None:
         save_state(folder / _HOST_FILE, snapshot.host)
+    read = {name: state.history for name, state in snapshot.reachable.items()}
+    faults = {name: fault for name, fault in read.items() if isinstance(fault, str)}
+    (folder / _HEADER_FILE).write_bytes(msgspec.json.encode(_Header(now, faults)) + b"\n")
+    (folder / _HISTORY_FILE).unlink(missing_ok=True)
+    if histories := {name: history for name, history in read.items() if isinstance(history, History)}:
+        write_csv(folder / _HISTORY_FILE, histories)
 
 
 def kinds_to_read(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:

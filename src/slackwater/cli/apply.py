@@ -70,7 +70,7 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
 
 def _reclaim_only(engine: Engine, review: Review, declaration: Declaration, *, ask: bool) -> None:
     """A policy violation must not block reclaims. Plan them again, because the other writes will not happen."""
-    snapshot = read_live(declaration) if review.mandatory_violations() else None
+    snapshot = read_live(declaration, history=None) if review.mandatory_violations() else None
     if not (snapshot and (due := reclaim_only_if_due(declaration, snapshot, datetime.now(UTC)))):
         tell("Nothing was applied.")
         return

@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
         # Suggest no similar name, because it would be that of a live member.
         raise SlackwaterError(f"there is nothing to forget: no member {member!r} is declared or left in the state")
     rest = without_member(declaration, traces)
-    planned = plan(rest, read_live(rest), inputs.moment(arguments))
+    planned = plan(rest, read_live(rest, history=None), inputs.moment(arguments))
     print(*map(printable, _preview(traces, planned)), sep="\n", flush=True)
     if not arguments.yes:
         confirm(f"Forget {member}?", otherwise="nothing was forgotten")

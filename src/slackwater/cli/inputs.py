@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from slackwater.cli.messages import tell
+from slackwater.declaration.git import declaration_at
 from slackwater.declaration.model import Declaration
 from slackwater.declaration.project import load_declaration
+from slackwater.declaration.yaml.documents import DeclarationError
 from slackwater.errors import SlackwaterError
 from slackwater.kube.quantity import QuantityError
 from slackwater.kube.state import Snapshot
@@ -27,7 +30,8 @@ class Inputs(NamedTuple):
 
 def read_inputs(arguments: Namespace) -> Inputs:
     declaration = read_declaration(arguments)
-    return Inputs(declaration, read_snapshot(arguments, declaration), moment(arguments))
+    snapshot = read_snapshot(arguments, declaration)
+    return Inputs(declaration, snapshot, moment(arguments, snapshot))
 
 
 def make_plan(arguments: Namespace, inputs: Inputs) -> Plan:
@@ -53,5 +57,16 @@ def read_snapshot(arguments: Namespace, declaration: Declaration) -> Snapshot:
     return load_snapshot(declaration, folder) if folder else read_live(declaration)
 
 
-def moment(arguments: Namespace) -> datetime:
-    return vars(arguments).get("now") or datetime.now(UTC)
+def base_declaration(arguments: Namespace, head: Declaration, *, without: str) -> Declaration | None:
+    """Load the stack at `--base`. `without` says what follows if that is broken."""
+    try:
+        base = declaration_at(Path(), arguments.base, stack=head.stack)
+    except DeclarationError as error:
+        # The change under review may be the one that fixes it.
+        tell(f"warning: the base cannot be planned, {without}: {error}")
+        return None
+    return msgspec.structs.replace(base, **overrides(arguments)) if base else Declaration(stack=head.stack, clusters=())
+
+
+def moment(arguments: Namespace, snapshot: Snapshot | None = None) -> datetime:
+    return vars(arguments).get("now") or (snapshot and snapshot.taken_at) or datetime.now(UTC)

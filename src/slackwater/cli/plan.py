@@ -3,13 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from slackwater.cli import inputs
 from slackwater.cli.messages import tell, tell_faults
-from slackwater.declaration.git import declaration_at
-from slackwater.declaration.model import Declaration
-from slackwater.declaration.yaml.documents import DeclarationError
 from slackwater.engine.handoff import Handoff
 from slackwater.engine.saved_plan import save_plan
 from slackwater.kube.state import Snapshot
@@ -23,9 +18,10 @@ from slackwater.report.text import render_text
 
 def run(arguments: Namespace) -> int:
     declaration = inputs.read_declaration(arguments)
-    base = _base_declaration(arguments, declaration) if arguments.base else None
+    without = "so causes are not told apart"
+    base = inputs.base_declaration(arguments, declaration, without=without) if arguments.base else None
     snapshot = inputs.read_snapshot(arguments, with_base_plugins(declaration, base) if base else declaration)
-    planned = inputs.make_plan(arguments, inputs.Inputs(declaration, snapshot, inputs.moment(arguments)))
+    planned = inputs.make_plan(arguments, inputs.Inputs(declaration, snapshot, inputs.moment(arguments, snapshot)))
     base_plan = plan_base(base, snapshot, planned.now) if base else None
     preview = _preview(arguments, Handoff(declaration, planned))
     review = Review(planned, base=base_plan, preview=preview)
@@ -38,16 +34,6 @@ def run(arguments: Namespace) -> int:
             tell("--no-preview plans without Pulumi, its login and its stack.")
         return 1
     return 2 if arguments.detailed_exitcode and review.changed else 0
-
-
-def _base_declaration(arguments: Namespace, head: Declaration) -> Declaration | None:
-    try:
-        base = declaration_at(Path(), arguments.base, stack=head.stack)
-    except DeclarationError as error:
-        # The change under review may be the one that fixes it.
-        tell(f"warning: the base cannot be planned, so causes are not told apart: {error}")
-        return None
-    return replace(base, **inputs.overrides(arguments)) if base else Declaration(stack=head.stack, clusters=())
 
 
 def _preview(arguments: Namespace, handoff: Handoff) -> Preview | None:

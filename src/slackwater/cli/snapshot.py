@@ -9,8 +9,8 @@ from slackwater.snapshot import save_snapshot
 
 
 def run(arguments: Namespace) -> int:
-    snapshot = read_inputs(arguments).snapshot
-    save_snapshot(snapshot, arguments.folder)
+    _, snapshot, now = read_inputs(arguments)
+    save_snapshot(snapshot, arguments.folder, now=now)
     states = {**snapshot.clusters, "the host": snapshot.host}
     faults = {name: state for name, state in states.items() if isinstance(state, Unreachable)}
     tell_all("warning", (f"{name} is saved as unreachable: {fault.cause}" for name, fault in faults.items()))

@@ -8,13 +8,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
-from slackwater.declaration.units import Share, parse_duration
+from slackwater.declaration.units import Share, format_duration, parse_duration
 from slackwater.declaration.yaml.documents import Document, KeyPath
 from slackwater.kube.objects import Object
 from slackwater.kube.selectors import LabelSelector
 from slackwater.value import Value
 
 DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_LONGEST_LEAD = 4 * 3600
 
 
 class Window(Value):
@@ -49,6 +50,12 @@ class PodRule(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return in_namespace and self.selector.matches(pod.metadata.labels)
 
 
+class Forecast(Value):
+    lead: float = 300.0
+    """Seconds."""
+    confidence: float = 0.95
+
+
 class GuardRails(Value, omit_defaults=True):
     min_online_nodes: int = 1
     headroom: Share = Share(10, percent=True)
@@ -65,13 +72,18 @@ class GuardRails(Value, omit_defaults=True):
     lend: Literal["always", "onDemand"] = "always"
     reclaim_grace: float = 120.0
     """Seconds."""
+    forecast: Forecast | None = Forecast()
+    """It has an effect only where there is a history."""
     windows: tuple[Window, ...] = ()
+
+    @property
+    def may_forecast(self) -> bool:
+        return any(rails.forecast for rails in self._in_each_window())
 
     @property
     def may_move_sole_replicas(self) -> bool:
         """True if the rails, in any window, allow evicting a workload's only pod. Ignores pod annotations."""
-        every = (self, *(_overridden(self, window.overrides) for window in self.windows))
-        return any(rails.evict_sole_replicas or rails.evictable for rails in every)
+        return any(rails.evict_sole_replicas or rails.evictable for rails in self._in_each_window())
 
     def open_windows(self, now: datetime) -> list[Window]:
         return [window for window in self.windows if window.covers(now)]
@@ -82,6 +94,16 @@ class GuardRails(Value, omit_defaults=True):
         for window in self.open_windows(now):
             rails = _overridden(rails, window.overrides)
         return rails
+
+    def _in_each_window(self) -> tuple["GuardRails", ...]:
+        return self, *(_overridden(self, window.overrides) for window in self.windows)
+
+
+def _forecast(written: Mapping[str, Any] | bool) -> Forecast | None:
+    if isinstance(written, bool):
+        return Forecast() if written else None
+    confidence = Share.parse(written.get("confidence", "95%")).amount / 100
+    return Forecast(lead=parse_duration(written.get("lead", "5m")), confidence=confidence)
 
 
 def _pod_rule(entry: Mapping[str, Any]) -> PodRule:
@@ -105,6 +127,7 @@ _RAILS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "evictable": ("evictable", lambda written: tuple(map(_pod_rule, written))),
     "protected": ("protected", lambda written: tuple(map(_pod_rule, written))),
     "lend": ("lend", str),
+    "forecast": ("forecast", _forecast),
     "reclaimGrace": ("reclaim_grace", parse_duration),
 }
 
@@ -112,6 +135,7 @@ _RAILS: dict[str, tuple[str, Callable[[Any], object]]] = {
 def read_guard_rails(document: Document, path: KeyPath, written: Mapping[str, Any], *, base: GuardRails) -> GuardRails:
     """Apply the validated settings `written`, found at `path`, on top of `base`."""
     rails = _overridden(base, written)
+    _check_lead(document, path, rails)
     if "windows" not in written:
         return rails
     windows = enumerate(written["windows"] or ())
@@ -126,6 +150,7 @@ def read_window(document: Document, path: KeyPath, written: Mapping[str, Any]) -
     except (ZoneInfoNotFoundError, ValueError, OSError) as error:
         message = f"{written['timeZone']!r} is not a time zone; use an IANA name, such as Europe/Berlin or UTC"
         raise document.error([*path, "timeZone"], message) from error
+    _check_lead(document, path, _overridden(GuardRails(), written))
     return Window(
         name=written["name"],
         days=tuple(written.get("days", DAYS)),
@@ -134,6 +159,11 @@ def read_window(document: Document, path: KeyPath, written: Mapping[str, Any]) -
         time_zone=written["timeZone"],
         overrides={key: value for key, value in written.items() if key in _RAILS},
     )
+
+
+def _check_lead(document: Document, path: KeyPath, rails: GuardRails) -> None:
+    if rails.forecast and not 60 <= rails.forecast.lead <= _LONGEST_LEAD:
+        raise document.error([*path, "forecast", "lead"], f"must be from 1m to {format_duration(_LONGEST_LEAD)}")
 
 
 def _overridden(base: GuardRails, written: Mapping[str, Any]) -> GuardRails:

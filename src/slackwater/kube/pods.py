@@ -193,6 +193,12 @@ class Pod(Object):
     def ready(self) -> bool:
         return any((each.type, each.status) == ("Ready", "True") for each in self.status.conditions)
 
+    def replica(self) -> "Pod":
+        """Return a further pod of the same workload. It has no node, and is not tied to this pod's volumes."""
+        volumes = tuple(each for each in self.spec.volumes if not (each.persistent_volume_claim or each.ephemeral))
+        metadata = replace(self.metadata, deletion_timestamp=None)
+        return Pod(metadata=metadata, spec=replace(self.spec, node_name="", volumes=volumes))
+
     @property
     def refusal(self) -> Condition | None:
         """The condition by which the scheduler says that it found no node for the pod."""

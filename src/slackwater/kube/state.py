@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
+from slackwater.kube.history import History
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind, Object, ObjectT
 from slackwater.kube.pod_groups import PodGroup, group_pods
@@ -16,7 +18,15 @@ from slackwater.kube.selectors import LabelIndex
 class ClusterState:
     """One cluster's objects, in order of namespace and name whatever order they were read in."""
 
-    def __init__(self, objects: Mapping[Kind[Any], Iterable[Object]], *, unhealthy: str | None = None) -> None:
+    def __init__(
+        self,
+        objects: Mapping[Kind[Any], Iterable[Object]],
+        *,
+        unhealthy: str | None = None,
+        history: History | str | None = None,
+    ) -> None:
+        self.history = history
+        """The workloads' past replica counts, or why they could not be read."""
         self.unhealthy = unhealthy
         """The error from `/healthz`, if it failed although the objects could be read."""
         order = attrgetter("metadata.namespace", "metadata.name")
@@ -97,6 +107,8 @@ class Snapshot:
 
     clusters: Mapping[str, ClusterState | Unreachable]
     host: ClusterState | Unreachable | None = None
+    taken_at: datetime | None = None
+    """Set on one that was saved with its time."""
 
     @cached_property
     def reachable(self) -> dict[str, ClusterState]:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple, Self
 
-from slackwater.kube.objects import Kind, ManagedMetadata, Metadata, Object, View
+import msgspec
+
+from slackwater.kube.objects import Kind, ManagedMetadata, Metadata, Object, Owner, View
 from slackwater.kube.pods import Pod, PodSpec, Resources
 
 TEMPLATE_HASH = "pod-template-hash"
@@ -65,6 +67,15 @@ class Deployment(Object):
     metadata: ManagedMetadata
     spec: DeploymentSpec = DeploymentSpec()
     status: DeploymentStatus = DeploymentStatus()
+
+    def pod(self) -> Pod:
+        """Return a pod with the template's requests and node selector, which are all that the view has of it."""
+        spec = msgspec.convert(self.spec.template.spec, PodSpec, from_attributes=True)
+        owner = Owner(kind="ReplicaSet", name=f"{self.name}-new", controller=True)
+        metadata = Metadata(
+            name=self.name, namespace=self.metadata.namespace, labels={TEMPLATE_HASH: "new"}, owner_references=(owner,)
+        )
+        return Pod(metadata=metadata, spec=spec)
 
 
 class _Pin(View):

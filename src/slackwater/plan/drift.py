@@ -113,7 +113,7 @@ def _pools_in_need_since(then: datetime, cluster: Cluster, state: ClusterState, 
 
 
 def _without_margins(rails: GuardRails) -> GuardRails:
-    return replace(rails, min_online_nodes=0, headroom=Share(0, percent=True), windows=())
+    return replace(rails, min_online_nodes=0, headroom=Share(0, percent=True), forecast=None, windows=())
 
 
 def _as_of(then: datetime, node: Node) -> Node:

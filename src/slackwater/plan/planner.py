@@ -11,13 +11,13 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation.model.plan import FederationPlan, MemberPlan
 from slackwater.federation.planner import plan_federation
 from slackwater.kube.nodes import NODES
-from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState, Snapshot, if_healthy
 from slackwater.mid.plan import MidPlan
 from slackwater.mid.planner import plan_mid, withdrawals
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.policy.facts import gather_facts
 from slackwater.policy.rules import judge
+from slackwater.text import grouped
 from slackwater.tide.model.leases import describe_pause, is_watched
 from slackwater.tide.model.marks import lending_pools
 from slackwater.tide.model.plan import PoolPlan, is_loan
@@ -129,7 +129,7 @@ def due_withdrawals(declaration: Declaration, cluster: Cluster, state: ClusterSt
 
 
 def _plan_pools(declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime) -> dict[str, PoolPlan]:
-    _refuse_shared_nodes(cluster, state)
+    refuse_shared_nodes(cluster, state)
     if Part.TIDE in declaration.observe_only:
         whole = plan_tide(cluster, state, stack=declaration.stack, now=now, budgeted=False)
         return whole | due_reclaims(declaration, cluster, state, now)
@@ -174,14 +174,12 @@ def _cluster_warnings(state: ClusterState, pools: dict[str, PoolPlan], *, stack:
 
 def shared_nodes(cluster: Cluster, state: ClusterState) -> dict[str, list[str]]:
     """Return each node that several pools select, with the pools' names."""
-    selecting = (
-        (node.name, [pool.name for pool in cluster.pools if has_labels(node.metadata.labels, pool.node_selector)])
-        for node in (state.nodes if len(cluster.pools) > 1 else ())
-    )
-    return {node: pools for node, pools in selecting if len(pools) > 1}
+    pools = cluster.pools if len(cluster.pools) > 1 else ()
+    selecting = grouped((node.name, pool.name) for pool in pools for node in state.nodes_with(pool.node_selector))
+    return {node: names for node, names in sorted(selecting.items()) if len(names) > 1}
 
 
-def _refuse_shared_nodes(cluster: Cluster, state: ClusterState) -> None:
+def refuse_shared_nodes(cluster: Cluster, state: ClusterState) -> None:
     for node, pools in shared_nodes(cluster, state).items():
         raise SlackwaterError(
             f"cluster {cluster.name}: the pools {' and '.join(pools)} select the same node, {node}; "

@@ -79,6 +79,7 @@ def _cluster(cluster: ClusterPlan) -> dict[str, Any]:
                 "moves": pool.moves,
                 "held": pool.held,
                 "outlook": pool.outlook,
+                **({"forecast": pool.rise} if pool.rise else {}),
                 "waiting": pool.waiting,
             }
             for name, pool in cluster.pools.items()

@@ -13,6 +13,7 @@ from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.workloads import DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
+from slackwater.tide.forecast.demand import forecast
 from slackwater.tide.lend.choose import lend
 from slackwater.tide.model.marks import compare_with_marks, has_lost_its_nodes
 from slackwater.tide.model.ownership import pool_refusal
@@ -41,11 +42,12 @@ TIDE_KINDS: tuple[Kind[Any], ...] = (
 
 
 def plan_tide(
-    cluster: Cluster, state: ClusterState, *, stack: str, now: datetime, budgeted: bool = True
+    cluster: Cluster, state: ClusterState, *, stack: str, now: datetime, budgeted: bool = True, explained: bool = True
 ) -> dict[str, PoolPlan]:
     """Plan each declared pool, and each that this stack applied and no longer declares.
 
-    No node may match two pools' selectors. Unless `budgeted`, the plan ignores `maxDrainsPerRun`.
+    No node may match two pools' selectors. Unless `budgeted`, the plan ignores `maxDrainsPerRun`. Unless
+    `explained`, it makes the same moves, but does not work out why the other nodes stay.
     """
     current, removed = compare_with_marks(cluster.pools, state, stack=stack)
     lost = tuple(each for each in current if has_lost_its_nodes(each, state, stack=stack))
@@ -66,10 +68,11 @@ def plan_tide(
         pool.leavers = [node for node in pool.leavers if node.name not in taken]
     context = PlanningContext(state, pod_index, pools, now=now)
     if context.pool_nodes:
+        forecast(context)
         for pool in pools:
             settle_reserves(context, pool)
         reclaim(context)
-        lend(context, budgeted=budgeted)
+        lend(context, budgeted=budgeted, explained=explained)
     for pool in pools:
         plans[pool.name] = pool_plan(context, pool, stack=stack, removed=pool.declared in removed)
     return dict(sorted(plans.items()))

@@ -56,6 +56,7 @@ def pool_plan(
         warnings=(*pool.warnings, *(_taint_warnings(context, pool) if only is None else ())),
         waiting=tuple(pool.waiting),
         outlook=pool.outlook,
+        rise=pool.rise,
         removed=removed,
         goal=replace(goal, pending=tuple(sorted(pending, key=lambda step: actions.index(step.action)))),
     )

@@ -23,7 +23,7 @@ from slackwater.tide.reclaim.choose import reclaim
 from slackwater.tide.reserves import settle_reserves_for_online_work
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.index import ClusterIndex, planning_context
-from slackwater.tide.state.pools import PoolState, read_pool_state
+from slackwater.tide.state.pools import PoolReader, PoolState
 from slackwater.tide.state.projection import is_mislabelled
 
 
@@ -36,10 +36,11 @@ def plan_reclaims(
     plans: dict[str, PoolPlan] = {}
     nodes: dict[PoolState, list[Node]] = {}
     errors: dict[str, str] = {}
+    reader = PoolReader(state.nodes, stack=stack, now=now)
     for declared in compare_with_marks(cluster.pools, state, stack=stack)[0]:
         if has_lost_its_nodes(declared, state, stack=stack):
             errors[declared.name], declared = _selector_error(declared), by_its_marks(declared)
-        pool = read_pool_state(declared, state.nodes, stack=stack, now=now)
+        pool = reader.read(declared)
         if refused := katalyst_refusal(declared.name, state, now=now):
             plans[declared.name] = refused_plan(pool, refused, stack=stack, removed=False)
         else:

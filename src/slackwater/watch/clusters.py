@@ -8,6 +8,7 @@ from slackwater.declaration.model import Declaration
 from slackwater.engine.identity import recorded_ids, require_own_cluster
 from slackwater.engine.runner import Engine
 from slackwater.errors import SlackwaterError
+from slackwater.history.reader import HistoryReader
 from slackwater.kube.api.client import Client
 from slackwater.kube.api.clock import Clock
 from slackwater.kube.state import ClusterState, Snapshot
@@ -22,7 +23,7 @@ class Clusters:
     """Safe to share between threads."""
 
     def __init__(self, deps: Dependencies) -> None:
-        self._deps = deps
+        self._deps, self._histories = deps, HistoryReader()
         self._live: dict[str, LiveCluster] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -38,6 +39,7 @@ class Clusters:
             declaration,
             clients=self._current_client,
             reader=lambda client, kinds: self.get(client.context).cache.read(kinds),
+            history=lambda: self._histories,
         )
 
     def keep_only(self, contexts: Collection[str]) -> None:

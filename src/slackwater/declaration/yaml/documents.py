@@ -75,7 +75,7 @@ class Document:
 def read_documents(path: Path) -> list[Document]:
     """Return the file's non-empty documents, with each `kind: List` expanded."""
     source = os.path.relpath(path)
-    text = _read_text(path, source)
+    text = read_text(path, source)
     if not text.strip():
         # A failed export leaves an empty file. Accepting it would delete everything that the file declared.
         raise DeclarationError(f"{source}:1: the file is empty; one that is meant to declare nothing holds a comment")
@@ -90,12 +90,12 @@ def read_documents(path: Path) -> list[Document]:
     return [item for document in documents for item in _items(document)]
 
 
-def _read_text(path: Path, source: str) -> str:
+def read_text(path: Path, source: str, *, most_bytes: int = _MAX_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(_MAX_BYTES + 1)
-        if len(content) > _MAX_BYTES:
-            raise DeclarationError(f"{source}:1: the file is larger than {_MAX_BYTES // 2**20} MiB")
+            content = file.read(most_bytes + 1)
+        if len(content) > most_bytes:
+            raise DeclarationError(f"{source}:1: the file is larger than {most_bytes // 2**20} MiB")
         return content.decode(json.detect_encoding(content))
     except OSError as error:
         raise DeclarationError(f"{source}: {error.strerror}") from error

@@ -12,6 +12,7 @@ from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.model.pods import Surges, belongs_to_node, wants_room
 from slackwater.tide.model.roles import Role
+from slackwater.tide.state.headroom import readable
 from slackwater.tide.state.node_pods import EvictionBlockers
 
 
@@ -29,6 +30,9 @@ def explain_node(plan: PoolPlan, node: str) -> list[str]:
             lines.append(f"evicts {pod}, which fits on {place}" if place else f"evicts the offline pod {pod}")
     else:
         lines = [f"stays {plan.nodes[node]}: {held or _why_it_stays(plan, plan.nodes[node])}"]
+    if plan.rise and node in plan.nodes:
+        amounts = ", ".join(f"{readable(name, amount)} of {name}" for name, amount in plan.rise.amounts.items())
+        lines.append(f"{plan.rise} is that the pool's online pods ask for at most this much more: {amounts}")
     lines += [f"is also held: {hold}" for each in plan.held if each.node == node for hold in each.more]
     for other in plan.moves:
         lines += [f"receives {pod} from {other.node}" for pod, place in other.evicts.items() if place == node]

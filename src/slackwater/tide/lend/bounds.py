@@ -168,6 +168,7 @@ def _of_headroom(simulation: LoanSimulation) -> Iterator[Layer]:
             surplus += max(most, 0)
             most -= waiting[pool][row] * (1 + pool.rails.headroom.amount / 100)
             rule = f" and {pool.rail('headroom', pool.rails.headroom)}" if pool.rails.headroom.amount else ""
+            rule += " and the forecast" if pool.rise else ""
             reason = f"the pool's other online nodes have too little {resource} for its online pods{rule}"
             bounds.append(LoanBound(most, reason, resource, pool not in uncredited))
         yield Layer(np.maximum(cost[row], 0), context.pool_codes, bounds)

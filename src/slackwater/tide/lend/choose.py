@@ -27,7 +27,7 @@ _BUDGET_FOR_EXPLAINING = 200_000
 _NAMES = 3
 
 
-def lend(context: PlanningContext, *, budgeted: bool) -> None:
+def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) -> None:
     """Choose the whole goal, and then this run's part of it. Only a `budgeted` run keeps to `maxDrainsPerRun`."""
     simulation = LoanSimulation(context, planned_allocation(context))
     candidates = _candidates(context, simulation)
@@ -45,11 +45,14 @@ def lend(context: PlanningContext, *, budgeted: bool) -> None:
         outcome = first_step(simulation, goal, first=set(required.nodes), budgeted=budgeted)
 
     lendable = set(possible.nodes)
-    for pool in (pool for pool in context.pools if pool.pool_nodes):
+    for pool in (pool for pool in context.pools if pool.pool_nodes and explained):
         pool.outlook = outlook(context, pool, bounds, lendable=lendable)
     _record_loans(context, outcome)
     held = [each for each in candidates if not (each.drained or each.hold)]
-    _explain_holds(simulation, bounds, goal, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND)
+    if explained:
+        _explain_holds(simulation, bounds, goal, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND)
+    for pool_node in held:
+        pool_node.hold = pool_node.hold or _NOT_FOUND
     for pool in context.pools:
         _finish_reserve(context, pool)
     # The fingerprint leaves out offline pods, which are what an `onDemand` pool waits for.

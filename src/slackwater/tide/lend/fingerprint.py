@@ -13,7 +13,7 @@ from slackwater.tide.lend.simulation import Outcome
 from slackwater.tide.model.marks import FENCE
 from slackwater.tide.model.roles import Role, label_keys
 from slackwater.tide.state.context import PlanningContext
-from slackwater.tide.state.pools import PoolNode
+from slackwater.tide.state.pools import PoolNode, PoolState
 
 AT_REST = "neither the pods nor the nodes have changed since the last loans, and a settled pool is not drained again"
 
@@ -32,7 +32,16 @@ def fingerprint(context: PlanningContext, outcome: Outcome) -> str:
     pool_nodes = [_pool_node(context, context.pool_nodes[node], receivers) for node in sorted(context.pool_nodes)]
     nodes = [_node(node, ours) for node in context.state.nodes]
     sizes = context.pod_index.allocatable[[*context.rows, context.pod_index.rows["pods"]]].tolist()
-    return digest(([(pool.declared, pool.windows) for pool in context.pools], pool_nodes, nodes, sizes, _work(context)))
+    pools = [(pool.declared, pool.windows, *_forecast_nodes(context, pool)) for pool in context.pools]
+    return digest((pools, pool_nodes, nodes, sizes, _work(context)))
+
+
+def _forecast_nodes(context: PlanningContext, pool: PoolState) -> list[int]:
+    """The forecast differs each minute, so it counts only in whole nodes."""
+    if not pool.rise:
+        return []
+    sizes = context.pod_index.allocatable[:, context.mask(pool.pool_nodes)].max(axis=1).clip(min=1)
+    return [int(amount // sizes[context.pod_index.rows[name]]) for name, amount in pool.rise.amounts.items()]
 
 
 def _node(node: Node, ours: Collection[str]) -> object:

@@ -136,7 +136,7 @@ class LoanSimulation:
         """A pool that only receives pods must keep its headroom too, or its next plan would reclaim."""
         context, online = self.context, self.online & placed.allocation.taking
         lenders, serving = set(context.pools_with(lent)), online & self.serving
-        has_headroom = any(pool.rails.headroom.amount for pool in context.pools)
+        has_headroom = any(pool.rails.headroom.amount or pool.rise for pool in context.pools)
         rooms = self.meter.read(placed.allocation, online=online) if has_headroom else {}
         short = {pool: room for pool, room in rooms.items() if room.lacking.any()}
         receivers = set[PoolState]()

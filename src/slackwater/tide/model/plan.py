@@ -7,6 +7,7 @@ import msgspec
 
 from slackwater.changes import Change, Refusal, Target
 from slackwater.declaration.pools import Pool
+from slackwater.declaration.units import format_duration
 from slackwater.text import listed
 from slackwater.tide.model.roles import Role
 from slackwater.value import Value
@@ -54,6 +55,17 @@ class Outlook(Value):
     """The nodes that can be offline, over however many runs."""
     blockers: tuple[Blocker, ...] = ()
     """Those that would free the most nodes first."""
+
+
+class Rise(Value):
+    """The forecast: online pods' requests are to rise by no more than this within `lead` seconds."""
+
+    lead: float
+    confidence: float
+    amounts: dict[str, int] = msgspec.field(name="rise")
+
+    def __str__(self) -> str:
+        return f"the forecast for the next {format_duration(self.lead)}, at {self.confidence * 100:g}%,"
 
 
 class Waiting(Value):
@@ -134,6 +146,7 @@ class PoolPlan(Value):
     warnings: tuple[str, ...] = ()
     waiting: tuple[Waiting, ...] = ()
     outlook: Outlook | None = None
+    rise: Rise | None = None
     refusal: Refusal | str | None = None
     """Why nothing may move. It is text only in a plan that an earlier release saved."""
     removed: bool = False

@@ -90,6 +90,7 @@ class PlanningContext:
         extended = {pod_index.rows[name] for shape in shapes for name in shape.requests if _is_extended(name)}
         self.rows = [pod_index.rows["cpu"], pod_index.rows["memory"], *sorted({*pod_index.gpu_rows, *extended})]
         """The resources that headroom is measured in."""
+        self.headroom_resources = [pod_index.resources[row] for row in self.rows]
         self.weights = self._weights()
         """What a unit of each resource, on each node, is as a share of that node's pool."""
         self.capacity = self.share_of_pool(pod_index.allocatable)

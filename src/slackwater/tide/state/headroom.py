@@ -1,12 +1,15 @@
-"""Measure a pool's spare online capacity against the `headroom` guard rail."""
+"""Measure a pool's spare online capacity against the `headroom` guard rail and the forecast."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from slackwater.declaration.guard_rails import GuardRails
 from slackwater.kube.quantity import format_amount
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, Numbers
+from slackwater.tide.model.plan import Rise
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolState
 
@@ -35,18 +38,26 @@ class HeadroomMeter:
         taken = np.array([context.by_pool(row) for row in (self._for_online_work - free) * online]).T.tolist()
         spare = np.array([context.by_pool(row) for row in np.maximum(free, 0) * (online & self._serving)]).T
         return {
-            pool: Headroom(room, np.array([pool.rails.headroom.rounded_up(int(each)) for each in used], np.float64))
+            pool: Headroom(room, wanted_room(pool.rails, used, pool.rise, context.headroom_resources))
             for pool, room, used in zip(context.pools, spare, taken, strict=True)
         }
 
 
+def wanted_room(rails: GuardRails, taken: Iterable[float], rise: Rise | None, resources: Sequence[str]) -> Numbers:
+    """The forecast only ever adds room, so `headroom` is the floor."""
+    pairs = zip(taken, map((rise.amounts if rise else {}).get, resources), strict=True)
+    return np.array([max(rails.headroom.rounded_up(int(used)), more or 0) for used, more in pairs], np.float64)
+
+
 def describe_shortfall(context: PlanningContext, pool: PoolState, room: Headroom) -> str:
     position = int(np.flatnonzero(room.lacking)[0])
-    resource = context.pod_index.resources[context.rows[position]]
-    spare, wanted = (_readable(resource, figures[position]) for figures in (room.spare, room.wanted))
-    return f"{spare} of {resource} would be spare, and {pool.rail('headroom', pool.rails.headroom)} asks for {wanted}"
+    resource = context.headroom_resources[position]
+    spare, wanted = (readable(resource, figures[position]) for figures in (room.spare, room.wanted))
+    is_forecast = pool.rise and pool.rise.amounts.get(resource) == room.wanted[position]
+    rule = pool.rise if is_forecast else pool.rail("headroom", pool.rails.headroom)
+    return f"{spare} of {resource} would be spare, and {rule} asks for {wanted}"
 
 
-def _readable(resource: str, amount: float) -> str:
+def readable(resource: str, amount: float) -> str:
     mebibyte = 2**20 if resource == "memory" else 1
     return format_amount(resource, -int(-amount // mebibyte) * mebibyte)

@@ -80,7 +80,8 @@ class ClusterIndex:
         """Make a context that can plan reclaims, and no loan. Get `state` from the method of that name."""
         summaries = self._summarise(state.nodes, pools, now)
         # A queue of batch Jobs can be very long, and has no bearing on a reclaim.
-        pods = [pod for pod in state.pods if is_daemon(pod) or not any(is_offline(pod, pool.keys) for pool in pools)]
+        keys = {pool.keys for pool in pools}
+        pods = [pod for pod in state.pods if is_daemon(pod) or not any(is_offline(pod, each) for each in keys)]
         waiting = [group.example for group in group_pods(pod for pod in pods if not pod.spec.node_name)]
         examples: dict[bytes, Pod] = {}
         for summary in summaries:

@@ -11,7 +11,7 @@ from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import LabelIndex
 from slackwater.text import grouped, listed
 from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, current_role, recorded_owner
-from slackwater.tide.model.plan import Outlook, Waiting
+from slackwater.tide.model.plan import Outlook, Rise, Waiting
 from slackwater.tide.model.roles import POOL_LABEL, Role
 from slackwater.tide.state.node_pods import NodePods
 
@@ -111,6 +111,7 @@ class PoolState:
     frozen: str | None = None
     """Why the pool lends nothing for now."""
     outlook: Outlook | None = None
+    rise: Rise | None = None
 
     @property
     def name(self) -> str:
