@@ -1,4 +1,4 @@
-"""A day of demand under `watch`, compressed: what is lent, against hindsight, and what that costs online pods."""
+"""A compressed day under `watch`: what is lent, against hindsight and a backtest, and what that costs online pods."""
 
 import argparse
 import contextlib
@@ -9,9 +9,11 @@ import threading
 import time
 from pathlib import Path
 
+from benchmarks.measuring import compare
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import Cluster, Sandbox
+from testkit.history import history_csv
 from testkit.project import Project, pool_manifest
 from testkit.tide_cluster import TideCluster
 from testkit.watching import Watch
@@ -64,10 +66,12 @@ def main() -> None:
         watch = Watch(project, Path(folder, "watch.log"), "--period=1s")
         try:
             watch.wait_for_a_reconcile()
+            project.slackwater("snapshot", "snapshot")
             ledger = _Ledger(east.client)
             lent = sum(_mean_lent(east, replicas, seconds=hour) for replicas in _DEMAND)
         finally:
             watch.stop()
+        predicted = _backtest(project)
     most = sum(_NODES - _nodes_for(replicas) for replicas in _DEMAND)
     waits = [seconds for seconds in ledger.waits.values() if seconds > 1]
     print(f"node-hours lent: {lent:.0f}; the most that hindsight allows: {most}; {lent / most:.0%}")
@@ -76,6 +80,20 @@ def main() -> None:
         f"{sum(waits):.0f} s in all, {max(waits, default=0):.1f} s at most"
     )
     print(f"evictions: {len(ledger.evicted['web'])} online pods, {len(ledger.evicted['batch'])} offline pods")
+    print(
+        f"its backtest: {predicted['nodeHoursLent']:.0f} node-hours; {predicted['onlineEvictions']} online pods evicted"
+    )
+    error = abs(predicted["nodeHoursLent"] / lent - 1) * 100
+    compare("the backtest's error", error, "the target", 5, unit="%", at_most=1)
+
+
+def _backtest(project: Project) -> dict:
+    """The same day at its true speed. The sandbox's offline pods stop at once."""
+    counts = [replicas for replicas in _DEMAND for _ in range(60)]
+    (project.path / "history.csv").write_text(history_csv({"web": counts}, namespace="default"))
+    project.write("fleet.yaml", {"clusters": {"east": {"manifests": ["pools.yaml"]}}})
+    options = "--snapshot=snapshot", "--history=history.csv", "--delay=0s", "--format=json"
+    return json.loads(project.slackwater("backtest", *options).stdout)["pools"]["east/general"]
 
 
 def _nodes_for(replicas: int) -> int:

@@ -7,6 +7,7 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.keys import Keys
 
+from testkit.history import history_csv
 from testkit.objects import node, pod
 from tests.support.offline import node_metric, web
 from tests.support.programs import require_program
@@ -100,6 +101,23 @@ def test_violations_and_drift_lead_the_page(offline, show):
     assert "would lend n2" in each(show(), "main > :first-child")[0]
     offline.write("snapshot/east.json", {"unreachable": "timed out"})
     assert each(show(), "section.fault p") == ["timed out"]
+
+
+def test_a_backtest_draws_demand_online_nodes_and_waits(offline, browser):
+    offline.snapshot([*(node(f"n{number}", "online") for number in range(10)), pod("web-1", "n0")])
+    offline.write("history.csv", history_csv({"web": [*[8] * 30, *[40] * 30]}))
+    options = "--snapshot=snapshot", "--history=history.csv", "--format=html"
+    offline.write("page.html", offline.run("backtest", *options).out)
+
+    browser.get((offline.path / "page.html").as_uri())
+
+    def covers(shape, x, y):
+        return each(browser, f"path.{shape}", f"e.isPointInFill(new DOMPoint({x}, {y}))") == [True]
+
+    assert [covers("online", x, 60) for x in (25, 75)] == [covers("spare", x, 60) for x in (25, 75)] == [False, True]
+    assert [covers("waits", x, 50) for x in (45, 55, 65)] == [False, True, False]
+    assert "Monday 2030-01-07 00:30 UTC: up to 32 pods waited, for 5 minutes" in each(browser, "li")
+    assert browser.get_log("browser") == []
 
 
 def test_five_thousand_nodes_fit_one_screen_and_one_can_be_found(offline, show):

@@ -31,7 +31,7 @@ def test_a_short_section_stays_whole_and_every_cut_line_is_counted(sections):
 
     report = document(["summary"], blocks, command="plan")
 
-    assert len(report.encode()) <= 65_000
+    assert len(report.encode()) <= 59_000
     assert "keep me" in report
     assert f"{400 * sections - report.count('é' * 80):,} lines of detail" in report
 

@@ -77,7 +77,7 @@ def test_a_fork_gets_a_plan_from_a_snapshot_with_no_credentials(offline):
     assert run_step(step) == (0, "The files are valid. There is no snapshot to plan against; see README.md.\n")
 
     offline.write("snapshots/prod/east.json", {"items": [node("n1", "online"), node("n2", "offline")]})
-    offline.write("snapshots/prod/time", f"{NOW:%FT%TZ}\n")
+    offline.write("snapshots/prod/_snapshot.json", {"time": f"{NOW:%FT%TZ}"})
     code, summary = run_step(step)
     assert (code, "| Caused by this change | 0 | 1 | 0 | 0 | 0 |" in summary) == (0, True)
 

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import NoReturn
 
@@ -62,6 +62,19 @@ def build_parser() -> ArgumentParser:
     _add_source(drift)
     _add_overrides(drift)
     drift.add_argument("--format", choices=_FORMATS, default="text")
+
+    backtest = command("backtest", "Replay past demand through the planner. Needs only read access.")
+    _add_snapshot(backtest)
+    backtest.add_argument("--history", metavar="FILE", type=Path, help="a CSV of replica counts, instead of Prometheus")
+    backtest.add_argument("--time-zone", metavar="ZONE", type=_zone, help="of the file's times that name none")
+    backtest.add_argument("--from", dest="start", metavar="RFC3339", type=_timestamp, help="the first minute to replay")
+    backtest.add_argument(
+        "--delay", metavar="5m", type=_duration, default=300.0, help="until a reclaimed node takes pods"
+    )
+    backtest.add_argument("--base", metavar="REF", help="also replay the declaration at this git ref")
+    backtest.add_argument("--if-changed", action="store_true", help="do nothing with no history, or the base's pools")
+    backtest.add_argument("--price", metavar="NUMBER", type=_price, help="of a node-hour, in any currency")
+    backtest.add_argument("--format", choices=_FORMATS, default="text")
 
     watch = command("watch", "Keep reconciling, and reclaim nodes as soon as online pods need them.")
     watch.add_argument("--ref", help="follow this git ref instead of reading the working folder")
@@ -132,9 +145,15 @@ def _add_stack(parser: ArgumentParser, default: object = None) -> None:
     )
 
 
-def _add_source(parser: ArgumentParser) -> None:
+def _add_snapshot(parser: ArgumentParser) -> None:
     parser.add_argument("--snapshot", metavar="DIR", type=Path, help="read these files instead of the clusters")
-    parser.add_argument("--now", metavar="RFC3339", type=_timestamp, help="plan as of this time")
+
+
+def _add_source(parser: ArgumentParser) -> None:
+    _add_snapshot(parser)
+    parser.add_argument(
+        "--now", metavar="RFC3339", type=_timestamp, help="plan as of this time; default: the snapshot's"
+    )
 
 
 def _add_rebalance(parser: ArgumentParser) -> None:
@@ -178,6 +197,22 @@ def _address(text: str) -> tuple[str, int]:
     if not (colon and port.isascii() and port.isdigit() and int(port) < 2**16):
         raise ArgumentTypeError(f"must be a host and a port, such as :9464 or [::1]:9464, not {text!r}")
     return host.strip("[]"), int(port)
+
+
+def _price(text: str) -> float:
+    whole, _, cents = text.partition(".")
+    if not ((whole + cents).isascii() and (whole + cents).isdigit() and len(whole) < 10):
+        raise ArgumentTypeError(f"must be a number, such as 0.35, not {text!r}")
+    return float(text)
+
+
+def _zone(text: str) -> tzinfo:
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+    try:
+        return ZoneInfo(text)
+    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+        raise ArgumentTypeError(f"must be an IANA name, such as Europe/Berlin, not {text!r}") from error
 
 
 def _boolean(text: str) -> bool:

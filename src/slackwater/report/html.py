@@ -5,10 +5,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
-
-import jinja2
 
 from slackwater.kube.nodes import NODES
 from slackwater.kube.quantity import Amounts, amounts
@@ -17,16 +14,15 @@ from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import ClusterPlan
 from slackwater.report.effects import ALWAYS_SHOWN, Tally, advertised_words, mid_steps, mid_words, tally_of
-from slackwater.report.messages import describe_refusal, describe_violation, eviction_lines, plan_errors, plan_warnings
+from slackwater.report.messages import describe_violation, eviction_lines, plan_errors, plan_warnings
 from slackwater.report.outlook import blocker_lines, outlooks_of
 from slackwater.report.review import REMOVED, Review
-from slackwater.text import counted, printable
+from slackwater.report.templates import PAGE, render_page
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.projection import project
 
 _OUTSIDE = "outside"
-_PAGE = Path(__file__).with_name("page")
 _ORDER = (Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE, Role.RESERVE_OFFLINE, _OUTSIDE)
 
 
@@ -56,21 +52,14 @@ class Grid(NamedTuple):
 
 def render_html(review: Review, snapshot: Snapshot, *, findings: Mapping[str, Sequence[str]]) -> str:
     """Render the page. `findings` are titled lists of lines, shown above the pictures."""
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_PAGE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"counted": counted, "describe_refusal": describe_refusal, "printable": printable}
-    script, plan, total = (_PAGE / "page.js").read_text(encoding="utf-8"), review.plan, tally_of(review.done)
+    script, plan, total = (PAGE / "page.js").read_text(encoding="utf-8"), review.plan, tally_of(review.done)
     faults = {
         REMOVED: review.removals(),
         "Policy violations": list(map(describe_violation, plan.violations)),
         "Errors": plan_errors(plan),
     }
-    return templates.get_template("page.html").render(
+    return render_page(
+        "page.html",
         plan=plan,
         outcome=review.headline,
         figures={each.label: f"{total[each]:,}" for each in Tally if total[each] or each in ALWAYS_SHOWN},
@@ -84,7 +73,6 @@ def render_html(review: Review, snapshot: Snapshot, *, findings: Mapping[str, Se
             for name, cluster in plan.clusters.items()
             if (state := snapshot.reachable.get(name))
         },
-        style=(_PAGE / "page.css").read_text(encoding="utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -17,8 +17,8 @@ from slackwater.report.outlook import blocker_lines, outlook_title, outlooks_of
 from slackwater.report.review import PREVENTED, REMOVED, Review
 from slackwater.text import counted, grouped, printable
 
-# GitHub allows 65,536 characters. Counting bytes is safer, and the rest is left for the comment's marker.
-MAX_BYTES = 65_000
+# GitHub allows 65,536 characters. Counting bytes is safer, and the rest is left for a backtest and a marker.
+MAX_BYTES = 59_000
 _LONGEST_LINE = 600
 _MOST_BLOCKS = 60
 _CUT_NOTE_BYTES = 400
@@ -61,10 +61,10 @@ def code(text: str) -> str:
     return f"{fence} {_line(text)} {fence}" if "`" in text else f"`{_line(text)}`"
 
 
-def document(summary: Sequence[str], blocks: Sequence[Block], *, command: str) -> str:
+def document(summary: Sequence[str], blocks: Sequence[Block], *, command: str, most_bytes: int = MAX_BYTES) -> str:
     """Join the summary and the blocks. Short blocks stay whole, and long ones share the room that is left."""
     blocks = [block for block in blocks if block.lines]
-    room = MAX_BYTES - _CUT_NOTE_BYTES - sum(len(part.encode()) + 2 for part in summary)
+    room = most_bytes - _CUT_NOTE_BYTES - sum(len(part.encode()) + 2 for part in summary)
     shown: list[Block] = []
     for block in blocks[:_MOST_BLOCKS]:
         frame = len(block.render(0)[0].encode()) + 2

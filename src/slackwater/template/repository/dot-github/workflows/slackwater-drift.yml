@@ -36,13 +36,12 @@ jobs:
           git-token: ${{ secrets.SLACKWATER_GIT_TOKEN }}
       - name: Check
         run: slackwater drift --stack="$STACK" --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
-      # Whoever can open a pull request can read the cache, and so the names and labels of all nodes and pods.
+      # Whoever can open a pull request can read the cache, and so the names and labels of all nodes and pods,
+      # and their past replica counts.
       - name: Take a snapshot for the previews of forks
         id: snapshot
         if: ${{ !cancelled() && (github.event.repository.private || vars.PUBLISH_SNAPSHOTS == 'true') }}
-        run: |
-          slackwater snapshot --stack="$STACK" "snapshots/$STACK"
-          date -u +%FT%TZ > "snapshots/$STACK/time"
+        run: slackwater snapshot --stack="$STACK" "snapshots/$STACK"
       - if: ${{ !cancelled() && steps.snapshot.outcome == 'success' }}
         uses: actions/cache/save@v5
         with:

@@ -50,6 +50,12 @@ jobs:
           PULUMI_ACCESS_TOKEN: ${{ secrets.READ_PULUMI_ACCESS_TOKEN }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
         run: slackwater plan --stack="${PULUMI_ORG:+$PULUMI_ORG/}$STACK" --base HEAD^1 --format markdown > plan.md
+      # A Prometheus that is down must not block a merge. If it needs a credential, add that to `env` here and above.
+      - name: Backtest
+        continue-on-error: true
+        run: |
+          echo >> plan.md
+          slackwater backtest --stack="$STACK" --base HEAD^1 --if-changed --format markdown >> plan.md
       - name: Comment
         if: ${{ !cancelled() && steps.plan.outcome != 'skipped' }}
         env:
@@ -91,7 +97,7 @@ jobs:
         run: |
           if [ -d "snapshots/$STACK" ]; then
             slackwater plan --stack="$STACK" --base HEAD^1 --format markdown \
-              --snapshot "snapshots/$STACK" --now "$(cat "snapshots/$STACK/time")" | tee -a "$GITHUB_STEP_SUMMARY"
+              --snapshot "snapshots/$STACK" | tee -a "$GITHUB_STEP_SUMMARY"
           else
             slackwater validate --stack="$STACK"
             echo "The files are valid. There is no snapshot to plan against; see README.md." >> "$GITHUB_STEP_SUMMARY"

@@ -1,0 +1,237 @@
+"""A simulated cluster: it scales workloads, schedules their pods, and carries out the planner's plans."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import chain, count, repeat
+from operator import attrgetter
+
+import numpy as np
+from msgspec.structs import replace
+
+from slackwater.declaration.pools import Pool
+from slackwater.kube.history import History
+from slackwater.kube.kinds import LEASES
+from slackwater.kube.nodes import NODES, Node
+from slackwater.kube.objects import Condition
+from slackwater.kube.pods import PODS, Pod, PodStatus
+from slackwater.kube.selectors import has_labels
+from slackwater.kube.state import ClusterState
+from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.kube.workloads import workload_of
+from slackwater.scheduling.allocation import Allocation
+from slackwater.scheduling.arrays import Numbers, mask_of
+from slackwater.scheduling.node_filters import NodeTable
+from slackwater.scheduling.placement import NOWHERE, place
+from slackwater.scheduling.pod_index import UNBOUND, PodIndex
+from slackwater.scheduling.shapes import Shape
+from slackwater.text import grouped
+from slackwater.tide.forecast.demand import pod_templates
+from slackwater.tide.model.marks import MARK, NodeRoleMark
+from slackwater.tide.model.node_patch import patch_for
+from slackwater.tide.model.plan import Action, PoolPlan, is_reclaim
+from slackwater.tide.model.pods import belongs_to_node, is_detached, wants_room
+from slackwater.tide.model.roles import POOL_LABEL
+from slackwater.tide.state.context import PlanningContext
+
+_RUNNING = PodStatus(phase="Running", conditions=(Condition(type="Ready", status="True"),))
+
+
+@dataclass(eq=False)
+class _Workload:
+    template: Pod
+    shape: Shape
+    counts: Numbers
+    """Of its bound pods, by node."""
+    replicas: defaultdict[int, list["_Replica"]] = field(default_factory=lambda: defaultdict(list))
+    """By node, or `UNBOUND`, the oldest first."""
+    size: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class _Replica:
+    pod: Pod
+    shape: Shape
+    workload: _Workload
+    is_online: bool
+    node: int = UNBOUND
+    serial: int = 0
+    """Rises with the time at which it came to its node."""
+    changed_at: datetime | None = None
+    """Set while `pod` does not show its node yet. Most pods never reach the planner, so that is put off."""
+
+
+def without_past(state: ClusterState) -> ClusterState:
+    """Remove what belongs to the snapshot's own moment: cooldowns, a pause, other owners and pods on their way out."""
+
+    def cooled(node: Node) -> Node:
+        if not (mark := NodeRoleMark.read(node)):
+            return node
+        mark = replace(mark, moved_at=None, online_since=None, reclaim=None, made_room_at=None, fingerprint="")
+        annotations = node.metadata.annotations | {MARK: mark.encode()}
+        return replace(node, metadata=replace(node.metadata, annotations=annotations))
+
+    pods = (pod for pod in state.pods if not (pod.metadata.deletion_timestamp or is_detached(pod)))
+    return ClusterState({**state.objects, NODES: map(cooled, state.nodes), PODS: pods, LEASES: (), TIDE_POOLS: ()})
+
+
+class SimulatedCluster:
+    def __init__(self, context: PlanningContext, history: History) -> None:
+        state, self._history, self._context = context.state, history, context
+        self._nodes, templates = list(state.nodes), pod_templates(state, history)
+        self.pod_index = pod_index = PodIndex(state, templates=list(templates.values()))
+        self._allocation = Allocation.of(pod_index, NodeTable(state.nodes))
+        self.online_work = np.zeros_like(pod_index.allocatable)
+        """The requests of the online pods that can move, by resource and node."""
+        self.scaled = {
+            name: self._new_workload(pod, shape)
+            for (name, pod), shape in zip(templates.items(), pod_index.template_shapes, strict=True)
+        }
+        self._replicas: dict[str, _Replica] = {}
+        self._queued: dict[_Workload, None] = {}
+        self._usable_at: dict[int, datetime] = {}
+        self._serials = count()
+        for group in pod_index.groups:
+            pod, name = group.pods[0], workload_of(group.pods[0])
+            is_scaled = name.key in self.scaled and name.kind == workload_of(self.scaled[name.key].template).kind
+            workload = self.scaled[name.key] if is_scaled else self._new_workload(pod, group.shape)
+            for pod, node in zip(group.pods, group.nodes, strict=True):
+                self._put(self._add(pod, group.shape, workload), node, None)
+
+    def state(self) -> ClusterState:
+        for replica in self._replicas.values():
+            if replica.changed_at:
+                replica.pod, replica.changed_at = self._as_seen(replica, replica.changed_at), None
+        pods = (replica.pod for replica in self._replicas.values())
+        return ClusterState({**self._context.state.objects, NODES: self._nodes, PODS: pods}, history=self._history)
+
+    def waiting(self) -> Counter[Shape]:
+        """Count the online pods that have no node."""
+        unbound = (each for workload in self._queued for each in workload.replicas[UNBOUND])
+        return Counter(each.shape for each in unbound if each.is_online)
+
+    def count_lent(self, pool: Pool) -> int:
+        lent = {POOL_LABEL: pool.name, pool.keys.offline_label.key: pool.keys.offline_label.value}
+        return sum(has_labels(node.metadata.labels, lent) for node in self._nodes)
+
+    def scale(self, name: str, replicas: int, now: datetime) -> None:
+        workload = self.scaled[name]
+        while workload.size < replicas:
+            template = workload.template
+            metadata = replace(template.metadata, name=f"{name.partition('/')[2]}-{next(self._serials):08x}", uid="")
+            self._put(self._add(replace(template, metadata=metadata), workload.shape, workload), UNBOUND, now)
+        ended = _first_to_go(workload, workload.size - replicas) if workload.size > replicas else []
+        self._shift([(each.shape, each.node) for each in ended], -1)
+        for replica in ended:
+            self._remove(replica)
+
+    def schedule(self, now: datetime) -> None:
+        if any(usable_at <= now for usable_at in self._usable_at.values()):
+            self._usable_at = {node: usable_at for node, usable_at in self._usable_at.items() if usable_at > now}
+            self._allocation = self._allocation.copy(fenced=mask_of(list(self._usable_at), len(self._nodes)))
+        for workload in self._queued:
+            for shape, replicas in grouped((each.shape, each) for each in workload.replicas[UNBOUND]).items():
+                targets = place(self._allocation, shape, [UNBOUND] * len(replicas), repeat(workload.counts.copy()))
+                for replica, node in zip(replicas, targets, strict=True):
+                    if node != NOWHERE:
+                        self._take(replica)
+                        self._put(replica, node, now)
+        self._queued = {workload: None for workload in self._queued if workload.replicas[UNBOUND]}
+
+    def apply(self, plans: Mapping[str, PoolPlan], now: datetime, *, delay: float) -> dict[str, Counter[bool]]:
+        """Return each pool's evictions, by whether the pod is online. A reclaimed node takes pods after `delay`."""
+        index, moves = self.pod_index.node_index, [move for plan in plans.values() for move in plan.moves]
+        for move in filter(is_reclaim, moves) if delay else ():
+            self._usable_at[index[move.node]] = now + timedelta(seconds=delay)
+        # A real drain would find that room still taken, and give up.
+        may_drain = not any(index[to] in self._usable_at for move in moves for to in move.evicts.values() if to)
+        evictions: dict[str, Counter[bool]] = {}
+        for name, plan in plans.items():
+            steps = [
+                step for step in plan.goal.pending if may_drain or not (step.action is Action.DRAIN or step.makes_room)
+            ]
+            for step in steps:
+                node = self._nodes[index[step.node]]
+                patch = patch_for(node, replace(step, frees_in=int(delay)), plan.goal, now=now)
+                self._nodes[index[step.node]] = patch.applied_to(node)
+            written = {step.node for step in steps}
+            places = {pod: to for move in plan.moves if move.node in written for pod, to in move.evicts.items()}
+            evictions[name] = Counter(to is not None for to in places.values())
+            self._evict(places, now)
+        if any(plan.goal.pending for plan in plans.values()):
+            fenced = mask_of(list(self._usable_at), len(self._nodes))
+            self._allocation = self._allocation.copy(nodes=NodeTable(self._nodes), fenced=fenced)
+        return evictions
+
+    def _evict(self, places: Mapping[str, str | None], now: datetime) -> None:
+        """An online pod goes where the plan found room for it. An offline pod's replacement waits for a node."""
+        replicas = [self._replicas[key] for key in places]
+        self._shift([(each.shape, each.node) for each in replicas], -1)
+        for replica, target in zip(replicas, places.values(), strict=True):
+            if replica.pod.metadata.controller:
+                self._take(replica)
+                self._put(replica, self.pod_index.node_index[target] if target else UNBOUND, now)
+            else:
+                self._remove(replica)
+        self._shift([(each.shape, each.node) for each in replicas], +1)
+
+    def _new_workload(self, template: Pod, shape: Shape) -> _Workload:
+        return _Workload(template, shape, np.zeros(len(self._nodes)))
+
+    def _add(self, pod: Pod, shape: Shape, workload: _Workload) -> _Replica:
+        is_online = self._context.is_online_pod(pod) and (bool(pod.spec.node_name) or wants_room(pod))
+        self._replicas[pod.key] = replica = _Replica(pod, shape, workload, is_online)
+        workload.size += 1
+        return replica
+
+    def _remove(self, replica: _Replica) -> None:
+        self._take(replica)
+        del self._replicas[replica.pod.key]
+        replica.workload.size -= 1
+
+    def _put(self, replica: _Replica, node: int, now: datetime | None) -> None:
+        replica.node, replica.changed_at, replica.serial = node, now, next(self._serials)
+        replica.workload.replicas[node].append(replica)
+        if node != UNBOUND:
+            self._count(replica, +1)
+        elif not (belongs_to_node(replica.pod) or replica.pod.spec.scheduling_gates):
+            self._queued[replica.workload] = None
+
+    def _take(self, replica: _Replica) -> None:
+        replica.workload.replicas[replica.node].remove(replica)
+        if replica.node != UNBOUND:
+            self._count(replica, -1)
+        replica.node = UNBOUND
+
+    def _count(self, replica: _Replica, change: int) -> None:
+        replica.workload.counts[replica.node] += change
+        if replica.is_online:
+            self.online_work[:, replica.node] += change * self.pod_index.requests[:, replica.shape.index]
+
+    def _shift(self, pods: Iterable[tuple[Shape, int]], change: int) -> None:
+        batches: Sequence[tuple[Shape, Sequence[int]]] = list(
+            grouped(each for each in pods if each[1] != UNBOUND).items()
+        )
+        if batches:
+            self._allocation.shift(batches, change)
+
+    def _as_seen(self, replica: _Replica, since: datetime) -> Pod:
+        pod, is_bound = replica.pod, replica.node != UNBOUND
+        spec = replace(pod.spec, node_name=self.pod_index.node_names[replica.node] if is_bound else "")
+        if is_bound:
+            return replace(pod, spec=spec, status=replace(_RUNNING, start_time=since))
+        refusal = Condition(type="PodScheduled", status="False", reason="Unschedulable", last_transition_time=since)
+        return replace(pod, spec=spec, status=PodStatus(phase="Pending", conditions=(refusal,)))
+
+
+def _first_to_go(workload: _Workload, wanted: int) -> list[_Replica]:
+    """As a ReplicaSet chooses: unbound pods, then those that share their node with the most others, then the newest."""
+    chosen = workload.replicas[UNBOUND][::-1][:wanted]
+    for level in np.unique(workload.counts)[::-1]:
+        if len(chosen) == wanted:
+            break
+        nodes = np.flatnonzero(workload.counts == level).tolist()
+        replicas = chain.from_iterable(map(workload.replicas.__getitem__, nodes))
+        chosen += sorted(replicas, key=attrgetter("serial"), reverse=True)[: wanted - len(chosen)]
+    return chosen

@@ -1,0 +1,142 @@
+"""Runs one cluster through its history, and records each minute."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+
+import numpy as np
+
+from slackwater.backtest.cluster import SimulatedCluster, without_past
+from slackwater.backtest.result import PoolResult
+from slackwater.backtest.triggers import Triggers
+from slackwater.declaration.model import Cluster
+from slackwater.declaration.pools import is_offline
+from slackwater.kube.history import MINUTE, UNKNOWN, History, Integers
+from slackwater.kube.state import ClusterState
+from slackwater.plan.planner import refuse_shared_nodes
+from slackwater.scheduling.arrays import Numbers
+from slackwater.scheduling.shapes import Shape
+from slackwater.tide.lend.pacing import is_on_demand
+from slackwater.tide.planner import plan_tide
+from slackwater.tide.state.context import PlanningContext, index_pods
+from slackwater.tide.state.pools import PoolReader
+
+
+class Replay:
+    """`start` is in Unix seconds."""
+
+    def __init__(
+        self, cluster: Cluster, state: ClusterState, history: History, *, stack: str, start: int, delay: float
+    ) -> None:
+        refuse_shared_nodes(cluster, state)
+        self._declared, self._stack, self._delay = cluster, stack, delay
+        self.times = np.arange(start, history.end + 1, MINUTE)
+        self._start, state = datetime.fromtimestamp(start, UTC), without_past(state)
+        pools = list(map(PoolReader(state.nodes, stack=stack, now=self._start).read, cluster.pools))
+        self._context = context = PlanningContext(state, index_pods(state), pools, now=self._start)
+        self._cluster = SimulatedCluster(context, history)
+        self.unknown = sorted(history.series.keys() - self._cluster.scaled.keys())
+        """The workloads that are left out, since the cluster does not show their pods' shape."""
+        self._changes = _changes(history, list(self._cluster.scaled), self.times)
+        self._rows = [self._cluster.pod_index.rows[resource] for resource in context.headroom_resources]
+        self._pools = {pool.name: _PoolRecord(Triggers(context, pool, history), len(self.times)) for pool in pools}
+        has_offline_work = any(is_offline(group.example, pool.keys) for group in state.pod_groups for pool in pools)
+        self.warnings = [
+            f"{cluster.name}/{pool.name} has `lend: onDemand` and no offline pod, so it lends only empty nodes; "
+            "`lend: always` shows what it could lend"
+            for pool in pools
+            if is_on_demand(pool) and not has_offline_work
+        ]
+        self._homes: dict[Shape, str | None] = {}
+
+    def run(self, progress: Callable[[], None] = lambda: None, *, every_minute: bool = False) -> dict[str, PoolResult]:
+        """With `every_minute`, the planner runs whatever the triggers say."""
+        waiting = Counter[Shape]()
+        for minute, seconds in enumerate(self.times.tolist()):
+            now = datetime.fromtimestamp(seconds, UTC)
+            for workload, replicas in self._changes.get(minute, ()):
+                self._cluster.scale(workload, replicas, now)
+            self._cluster.schedule(now)
+            earlier, waiting = waiting, self._cluster.waiting()
+            self._measure(minute, waiting)
+            due = [
+                each.triggers.are_met(each.taken[minute], now, pods_wait=bool(each.waiting[minute]))
+                for each in self._pools.values()
+            ]
+            if any(due) or every_minute or waiting - earlier:
+                # The snapshot's roles were not made for the first minute's demand, so that waits for no node.
+                self._plan(minute, now, delay=self._delay if minute else 0)
+                self._cluster.schedule(now)
+                self._measure(minute, waiting := self._cluster.waiting())
+            progress()
+        return {f"{self._declared.name}/{name}": each.result(self._start) for name, each in self._pools.items()}
+
+    def _plan(self, minute: int, now: datetime, *, delay: float) -> None:
+        plans = plan_tide(self._declared, self._cluster.state(), stack=self._stack, now=now, explained=False)
+        if not minute:
+            self.warnings += [
+                f"{self._declared.name}, at first: {each}" for plan in plans.values() for each in plan.warnings
+            ]
+        evictions = self._cluster.apply(plans, now, delay=delay)
+        for name, record in self._pools.items():
+            record.triggers.note(plans[name], now)
+            record.evictions += evictions[name]
+            record.lent[minute:] = self._cluster.count_lent(plans[name].goal.pool)
+
+    def _measure(self, minute: int, waiting: Mapping[Shape, int]) -> None:
+        work, requests = self._cluster.online_work[self._rows], self._cluster.pod_index.requests
+        for name, record in self._pools.items():
+            ours = [(shape, pods) for shape, pods in waiting.items() if self._home(shape) == name]
+            record.waiting[minute] = sum(pods for _, pods in ours)
+            asked = (pods * requests[self._rows, shape.index] for shape, pods in ours)
+            record.taken[minute] = sum(asked, work @ record.triggers.nodes)
+
+    def _home(self, shape: Shape) -> str | None:
+        """The first pool that could take such a pod. One that none could does not wait because of a loan."""
+        if shape not in self._homes:
+            admitted = self._context.all_online.filter_result(shape).admitted
+            asked = self._cluster.pod_index.requests[self._rows, shape.index, None]
+            suited = (
+                name
+                for name, each in self._pools.items()
+                if (admitted & each.triggers.nodes & (asked <= each.triggers.room).all(axis=0)).any()
+            )
+            self._homes[shape] = next(suited, None)
+        return self._homes[shape]
+
+
+class _PoolRecord:
+    def __init__(self, triggers: Triggers, minutes: int) -> None:
+        self.triggers, self.evictions = triggers, Counter[bool]()
+        self.lent, self.waiting = np.zeros((2, minutes), dtype=np.int64)
+        self.taken = np.zeros((minutes, len(triggers.room)))
+
+    def result(self, start: datetime) -> PoolResult:
+        room, nodes = self.triggers.room, int(self.triggers.nodes.sum())
+        needed = np.max([_nodes_needed(*each) for each in zip(room, self.taken.T, strict=True)], axis=0)
+        return PoolResult(
+            start=start,
+            nodes=nodes,
+            lent=self.lent,
+            possible=np.maximum(nodes - needed, self.lent),
+            waiting=self.waiting,
+            demand=(self.taken / np.maximum(room.sum(axis=1), 1)).max(axis=1) * nodes,
+            online_evictions=self.evictions[True],
+            offline_evictions=self.evictions[False],
+        )
+
+
+def _nodes_needed(room: Numbers, taken: Numbers) -> Integers:
+    """For each minute, how many of the largest nodes hold what is taken of one resource."""
+    return np.searchsorted(np.cumsum([0, *sorted(room, reverse=True)]), taken - 0.5)
+
+
+def _changes(history: History, workloads: list[str], times: Integers) -> dict[int, list[tuple[str, int]]]:
+    """By minute, the new counts. Those that fall come first, since they make room."""
+    changes: dict[int, list[tuple[int, str, int]]] = defaultdict(list)
+    for workload in workloads:
+        counts = history.series[workload].at(times)
+        steps = np.diff(counts, prepend=UNKNOWN)
+        for minute in np.flatnonzero(steps).tolist():
+            changes[minute].append((steps.item(minute), workload, counts.item(minute)))
+    return {minute: [(workload, count) for _, workload, count in sorted(each)] for minute, each in changes.items()}

@@ -1,0 +1,74 @@
+"""Tells the minutes in which a plan could move one of a pool's nodes. The planner alone decides what does move.
+
+Sums of requests show when the guard rails surely allow no loan and ask for no reclaim. Where the planner has declined
+a loan that the sums allow, it is asked again once a little more room is spare, or after ten minutes.
+"""
+
+import math
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from slackwater.declaration.guard_rails import GuardRails
+from slackwater.kube.history import History
+from slackwater.scheduling.arrays import Numbers
+from slackwater.tide.forecast.demand import Demand
+from slackwater.tide.model.plan import Action, PoolPlan, Rise
+from slackwater.tide.model.roles import Role
+from slackwater.tide.state.context import PlanningContext
+from slackwater.tide.state.headroom import wanted_room
+from slackwater.tide.state.pools import PoolState
+from slackwater.tide.state.projection import serving
+
+_PATIENCE = timedelta(minutes=10)
+_MORE_SPARE = 0.0025
+"""As a share of the pool."""
+# For what no sum shows, such as an exchange in the online reserve.
+_LONGEST_PAUSE = timedelta(hours=6)
+
+
+class Triggers:
+    def __init__(self, context: PlanningContext, pool: PoolState, history: History) -> None:
+        self._declared, self._demand = pool.declared.rails, Demand(context, pool, history)
+        self._index, self._resources = context.pod_index.node_index, context.headroom_resources
+        self.nodes = context.mask(pool.pool_nodes)
+        usable = np.maximum(context.pod_index.allocatable - context.fixed, 0)[context.rows]
+        self.room = usable * (self.nodes & serving(context, context.all_online))
+        """What each node offers online pods, by resource."""
+        self._total = np.maximum(self.room.sum(axis=1), 1)
+        elsewhere = (context.all_online.filter_result(shape).admitted & ~self.nodes for shape in context.online_shapes)
+        self._pods_can_leave = any(nodes.any() for nodes in elsewhere)
+        self._online_room, self._lendable, self._has_lent = self._total, self.room[:, :0], False
+        self._rails: GuardRails | None = None
+        self._planned_at = self._reclaimed_at = context.now - timedelta(days=365)
+        self._slack, self._declined_loan, self._declined_reclaim = 0.0, -math.inf, math.inf
+        self._is_cooling = False
+
+    def are_met(self, taken: Numbers, now: datetime, *, pods_wait: bool) -> bool:
+        """`taken` is what the pool's online pods request, bound or not. Call this once for each minute."""
+        rails = self._declared.at(now) if self._declared.windows else self._declared
+        has_new_rails, self._rails = rails != self._rails, rails
+        rise = self._demand.rise(rails.forecast, now)
+        wanted = wanted_room(rails, taken, rise if isinstance(rise, Rise) else None, self._resources)
+        excess = self._online_room - taken - wanted
+        self._slack = float((excess / self._total).min(initial=math.inf, where=taken + wanted > 0))
+        self._is_cooling = (now - self._reclaimed_at).total_seconds() < rails.cooldown
+        is_overdue = now - self._planned_at >= _PATIENCE
+        if has_new_rails or now - self._planned_at >= _LONGEST_PAUSE or (pods_wait and is_overdue):
+            return True
+        if self._slack < 0 and self._has_lent:
+            return self._slack < self._declined_reclaim or is_overdue
+        if self._is_cooling or not (self._slack > self._declined_loan or is_overdue):
+            return False
+        return bool(((self._lendable <= excess[:, None] + 1) | self._pods_can_leave).all(axis=0).any())
+
+    def note(self, plan: PoolPlan, now: datetime) -> None:
+        """Take in the plan of the minute that was last asked about."""
+        online = [self._index[node] for node, role in plan.nodes.items() if role.serves_online]
+        lendable = [self._index[node] for node, role in plan.nodes.items() if role is Role.ONLINE]
+        self._online_room, self._lendable = self.room[:, online].sum(axis=1), self.room[:, lendable]
+        self._has_lent, self._planned_at = Role.OFFLINE in plan.nodes.values(), now
+        if any(step.action is Action.RECLAIM for step in plan.goal.pending):
+            self._reclaimed_at = now
+        self._declined_loan = -math.inf if plan.moves or self._is_cooling else self._slack + _MORE_SPARE
+        self._declined_reclaim = math.inf if plan.moves else self._slack

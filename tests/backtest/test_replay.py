@@ -1,0 +1,95 @@
+"""Ten nodes of 8 CPUs, and `web`, whose pods take one CPU each."""
+
+import numpy as np
+import pytest
+
+from slackwater.backtest.replay import Replay
+from slackwater.declaration.project import load_declaration
+from slackwater.history.csv_file import read_csv
+from slackwater.snapshot import load_snapshot
+from testkit import objects
+from testkit.history import START, add_to_snapshot, rhythm, write_project
+from testkit.project import NO_GUARD_RAILS
+
+
+@pytest.fixture
+def replay(tmp_path):
+    def replay(counts, *, rails=NO_GUARD_RAILS, delay=0, first=0, others=(), every_minute=False, name="web"):
+        write_project(tmp_path, nodes=10, cores=8, workloads={name: (1, np.array(counts))}, rails=rails)
+        add_to_snapshot(tmp_path, *others)
+        declaration = load_declaration(tmp_path, "test")
+        state = load_snapshot(declaration, tmp_path / "snapshot").reachable["east"]
+        history, start = read_csv(tmp_path / "history.csv", ["east"]).clusters["east"], START.timestamp() + 60 * first
+        run = Replay(declaration.clusters[0], state, history, stack="test", start=int(start), delay=delay)
+        return run.run(every_minute=every_minute)["east/general"]
+
+    return replay
+
+
+def test_without_guard_rails_or_a_delay_it_lends_all_that_is_possible(replay):
+    result = replay([8, 8, 9, 40, 80, 16, 0], rails=NO_GUARD_RAILS | {"minOnlineNodes": 0})
+
+    assert result.lent.tolist() == result.possible.tolist() == [9, 9, 8, 5, 0, 8, 10]
+    assert (result.pod_minutes_waited, result.node_hours_lent) == (0, 49 / 60)
+
+
+def test_pods_wait_out_the_delay_and_no_further_node_is_reclaimed_for_them(replay):
+    result = replay([8, *[20] * 14], delay=12 * 60)
+
+    assert result.waiting.tolist() == [0, *[12] * 12, 0, 0]
+    assert result.lent.tolist() == [9, *[7] * 14]
+    assert result.waits() == [(result.time(1), 12, 12, 144)]
+
+
+def test_the_cooldown_and_the_drain_budget_pace_the_loans(replay):
+    result = replay([*[40] * 6, 64, *[56] * 4], rails=NO_GUARD_RAILS | {"cooldown": "3m", "maxDrainsPerRun": 1})
+
+    assert result.lent.tolist() == [1, 2, 3, 4, 5, 5, 2, 2, 2, 3, 3]
+    assert result.online_evictions >= 4
+
+
+def test_a_window_brings_nodes_back_with_no_change_in_demand(replay):
+    window = {"name": "peak", "start": "00:03", "end": "00:05", "timeZone": "UTC", "minOnlineNodes": 6}
+
+    assert replay([8] * 7, rails=NO_GUARD_RAILS | {"windows": [window]}).lent.tolist() == [9, 9, 9, 4, 4, 9, 9]
+
+
+def test_other_pods_hold_their_nodes_and_an_ended_offline_pod_comes_back(replay):
+    others = [objects.anchor("n0009"), objects.pod("batch-1", side="offline", cpu=8)]
+
+    result = replay([8, 80, 8, 80], others=others)
+
+    assert (result.lent.tolist(), result.offline_evictions) == ([9, 0, 9, 0], 2)
+
+
+def test_a_pod_that_no_node_could_take_is_not_counted_as_waiting(replay):
+    assert replay([8, 8], others=[objects.pod("huge-1", cpu=64)]).pod_minutes_waited == 0
+
+
+def test_the_triggers_skip_no_minute_in_which_the_planner_would_move(replay):
+    counts = np.ceil(rhythm(1, np.random.default_rng(1), noise=0.05)[::12] * 60).astype(int)
+
+    some, every = (replay(counts, rails={}, delay=120, every_minute=each) for each in (False, True))
+
+    assert len(set(every.lent.tolist())) > 4
+    assert (some.lent.tolist(), some.waiting.tolist()) == (every.lent.tolist(), every.waiting.tolist())
+
+
+def mornings(last):
+    """Each day's load jumps at 08:00. The last day, which ends at 08:30, goes on as `last` from 08:00."""
+    day = [*[16] * 480, *[56] * 120, *[16] * 840]
+    return [*day * 4, *day[:480], *[last] * 30]
+
+
+def test_the_forecast_reclaims_before_the_morning_and_cannot_see_the_future(replay):
+    options = {"delay": 300, "first": 4 * 1440 + 450}
+
+    blind, usual, quiet = (
+        replay(mornings(last), rails={"forecast": is_on}, **options)
+        for last, is_on in ((56, False), (56, True), (16, True))
+    )
+
+    assert blind.pod_minutes_waited > 100
+    assert usual.pod_minutes_waited < blind.pod_minutes_waited / 2
+    assert (usual.lent <= blind.lent).all()
+    assert usual.lent[:30].tolist() == quiet.lent[:30].tolist()
