@@ -1,5 +1,6 @@
 """Starts the watcher's tasks, and schedules its full runs."""
 
+import gc
 import logging
 import threading
 from collections.abc import Callable
@@ -71,6 +72,7 @@ class Watcher:
         self.hold_round()
         self._start_reclaimers()
         self.queue.add(self._keep_house)
+        self.queue.add(self._collect_garbage, after=_HOUSEKEEPING_SECONDS)
         self.queue.add(self._full_run)
 
     def run(self) -> None:
@@ -160,6 +162,11 @@ class Watcher:
         with logging_errors():
             metrics.record_expiries(self._all_contexts(), self._deps.new_client)
         self._reconciler.prune_history()
+
+    def _collect_garbage(self) -> None:
+        """The collector is tuned to run seldom, and each failed request leaves a cycle that holds its buffers."""
+        self.queue.add(self._collect_garbage, after=_HOUSEKEEPING_SECONDS)
+        gc.collect()
 
     def _start_reclaimers(self) -> None:
         wanted = {(each.name, each.context) for each in self._declaration().clusters if each.pools or each.colocation}
