@@ -4,6 +4,7 @@ from datetime import timedelta
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from slackwater.declaration.model import Cluster
 from slackwater.kube.pods import DO_NOT_DISRUPT, PODS
@@ -119,3 +120,13 @@ def test_attachments_count_though_the_pods_that_hold_them_are_only_summed():
     items += [pod("zzz-0", "n1"), *mounting("db", "n1"), *mounting("queue")]
 
     assert [move.node for move in Follower().plan(items, pool()).moves] == ["n2"]
+
+
+def test_a_drain_and_the_reclaimer_share_its_summaries(monkeypatch):
+    follower, declared, items = Follower(), pool(), [node("n1", "online"), pod("web-1", "n1")]
+    follower.plan(items, declared)
+    monkeypatch.delattr("slackwater.tide.state.index._summarise_node")
+
+    as_the_provider_has_it = replace(declared, manifest={"kind": "other"})
+
+    assert follower.plan(items, as_the_provider_has_it).nodes == {"n1": "online"}

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from slackwater.changes import digest
 from slackwater.declaration.pools import is_daemon, is_offline
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import Kind, Object
@@ -109,7 +110,8 @@ class ClusterIndex:
     def _summarise(self, nodes: Sequence[Node], pools: Sequence[PoolState], now: datetime) -> list[_NodeSummary]:
         """Bring every node's summary up to date, and forget those of deleted nodes."""
         pool_nodes = {each.index: each for pool in pools for each in pool.pool_nodes}
-        settings = {pool: (pool.declared.digest, pool.windows) for pool in pools}
+        # Not the whole pool: a drain's copy lacks the manifest, and must share the reclaimer's summaries.
+        settings = {pool: digest((pool.keys, pool.rails)) for pool in pools}
         summaries = {}
         for index, node in enumerate(nodes):
             pool_node, summary = pool_nodes.get(index), self._summaries.get(name := node.metadata.name)
