@@ -124,7 +124,12 @@ def test_a_snapshot_gives_the_plan_that_the_clusters_give(project, east, tmp_pat
 
     assert project.plan("--snapshot", tmp_path, "--now", now) == project.plan("--now", now)
     assert "Pool general" in project.slackwater("plan", "--snapshot", tmp_path).stdout
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["_host.json", "east.json", "west.json"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == [
+        "_host.json",
+        "_snapshot.json",
+        "east.json",
+        "west.json",
+    ]
 
 
 def test_hand_edits_show_in_the_preview_and_are_repaired(project, east, host):

@@ -1,6 +1,7 @@
 """Roles and Mid on a pool that is large enough for its writers to list the nodes, and to share what they have seen."""
 
 import re
+from itertools import takewhile
 
 import pytest
 
@@ -15,6 +16,10 @@ from tests.support.proxy import Proxy
 
 NAMES = [f"n{number:02}" for number in range(LIST_FROM + 10)]
 THEIRS = {"key": "example.com/maintenance", "effect": "PreferNoSchedule"}
+
+
+def listing(plural):
+    return rf"GET /api/v1/{plural}\?(?!.*watch=true)"
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +39,8 @@ def applied(tmp_path_factory):
             meddled.update(tainted=tainted, unfenced=unfenced, deleted=deleted)
             exchange.relay()
 
-        # The plan and the drain's first round have listed the pods; the third list is the last check before the switch.
-        proxy.fail(r"GET /api/v1/pods\?", meddle, after=2, times=1)
+        # The plan and the drain's cache have listed the pods; the third list is the last check before the switch.
+        proxy.fail(listing("pods"), meddle, after=2, times=1)
         Project(folder, sandbox, fault_cluster.FILES).up(env={"KUBECONFIG": str(proxy.kubeconfig)})
         yield client, proxy, meddled
 
@@ -68,9 +73,8 @@ def test_a_node_whose_fence_was_taken_off_is_not_switched(applied):
 
 def test_the_switch_goes_by_the_answers_to_earlier_writes(applied):
     _, proxy, meddled = applied
-    last_check = [index for index, asked in enumerate(proxy.requests) if asked.startswith("GET /api/v1/pods?")][2]
-    next_round = [index for index, asked in enumerate(proxy.requests) if asked.startswith("GET /api/v1/nodes?")]
-    switch = proxy.requests[last_check : min(index for index in next_round if index > last_check)]
+    last_check = [index for index, asked in enumerate(proxy.requests) if re.match(listing("pods"), asked)][2]
+    switch = takewhile(lambda asked: not re.match(listing("nodes"), asked), proxy.requests[last_check:])
     written = {found[1] for asked in switch if (found := re.match(r"PATCH /api/v1/nodes/(\w+)\?", asked))}
 
     assert written >= {*nodes_of_type(applied[0], "offline"), *meddled.values()}
