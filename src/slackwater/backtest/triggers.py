@@ -46,7 +46,7 @@ class Triggers:
 
     def are_met(self, taken: Numbers, now: datetime, *, pods_wait: bool) -> bool:
         """`taken` is what the pool's online pods request, bound or not. Call this once for each minute."""
-        rails = self._declared.at(now) if self._declared.windows else self._declared
+        rails = self._declared.at(now)
         has_new_rails, self._rails = rails != self._rails, rails
         rise = self._demand.rise(rails.forecast, now)
         wanted = wanted_room(rails, taken, rise if isinstance(rise, Rise) else None, self._resources)

@@ -18,7 +18,7 @@ from slackwater.history.reader import SECONDS_KEPT, SECONDS_TO_READ
 from slackwater.kube.history import History
 from slackwater.kube.state import Snapshot
 from slackwater.report.backtest.summary import render_json, render_markdown, render_text
-from slackwater.snapshot import read_live
+from slackwater.snapshot import load_snapshot, read_live
 from slackwater.text import listed
 
 _WEEK = 7 * 86400
@@ -34,8 +34,14 @@ def run(arguments: Namespace) -> int:
         return 0
     if not lenders:
         raise SlackwaterError(f"the stack {declaration.stack} declares no pool, so there is nothing to backtest")
-    warnings: list[str] = []
-    snapshot, histories = _read(arguments, declaration, warnings)
+    # The file is read first, so that a mistake in it shows at once.
+    names = [each.name for each in declaration.clusters]
+    file = read_csv(arguments.history, names, zone=arguments.time_zone) if arguments.history else None
+    snapshot = (
+        load_snapshot(declaration, arguments.snapshot) if arguments.snapshot else read_live(declaration, history=None)
+    )
+    histories = file.clusters if file else _histories(declaration, snapshot, arguments.start)
+    warnings = list(file.warnings) if file else []
     warnings += [
         f"{name} is left out, as it is unreachable: {each.cause}" for name, each in snapshot.unreachable.items()
     ]
@@ -69,16 +75,10 @@ def _pools(declaration: Declaration) -> object:
     return {cluster.name: cluster.pools for cluster in declaration.clusters if cluster.pools}
 
 
-def _read(arguments: Namespace, declaration: Declaration, warnings: list[str]) -> tuple[Snapshot, dict[str, History]]:
-    """A file of counts is read first, so that a mistake in it shows at once."""
+def _histories(declaration: Declaration, snapshot: Snapshot, first: datetime | None) -> dict[str, History]:
+    """Take each cluster's history from the snapshot, or else from its Prometheus."""
     histories: dict[str, History] = {}
-    if arguments.history:
-        file = read_csv(arguments.history, [each.name for each in declaration.clusters], zone=arguments.time_zone)
-        histories, warnings[:] = file.clusters, file.warnings
-    snapshot = (
-        inputs.read_snapshot(arguments, declaration) if arguments.snapshot else read_live(declaration, history=None)
-    )
-    for cluster in (each for each in declaration.clusters if each.name in snapshot.reachable and not arguments.history):
+    for cluster in (each for each in declaration.clusters if each.name in snapshot.reachable):
         if isinstance(saved := snapshot.reachable[cluster.name].history, History):
             histories[cluster.name] = saved
         elif cluster.prometheus:
@@ -87,10 +87,10 @@ def _read(arguments: Namespace, declaration: Declaration, warnings: list[str]) -
             tell(f"Reading the history of {cluster.name}")
             end = int(time.time())
             # The forecast needs the days before the first minute too.
-            start = min(end - SECONDS_KEPT, int(arguments.start.timestamp()) - _WEEK if arguments.start else end)
+            start = min(end - SECONDS_KEPT, int(first.timestamp()) - _WEEK if first else end)
             start = max(start, end - MOST_DAYS * 86400)
             histories[cluster.name] = read_history(cluster.prometheus, start=start, end=end, timeout=SECONDS_TO_READ)
-    return snapshot, {name: history for name, history in histories.items() if history.series}
+    return {name: history for name, history in histories.items() if history.series}
 
 
 def _replays(
