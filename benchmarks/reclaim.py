@@ -5,6 +5,7 @@ import json
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -23,7 +24,8 @@ from testkit.watching import Watch
 
 _NODES = 100
 # How many pods come at once: the number of trials, and the target.
-_CASES = {1: (9, 3), 20: (3, 1.5)}
+_CASES = {1: (9, 3), 20: (4, 1.5)}
+_ROUNDS = 2
 _CORES = 8
 
 
@@ -35,17 +37,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Sandbox([Cluster("east")]) as sandbox:
         project = Project(Path(folder), sandbox, {"fleet.yaml": fleet(cooldown="1h"), "pools.yaml": pool_manifest()})
         east = _LentCluster(sandbox)
-        east.lend_all(grace)
-        floor = east.trials(east.bare_reclaim)
-        east.lend_all(grace)
-        watch = Watch(project, Path(folder, "watch.log"), "--period=1h")
-        try:
-            watch.wait_for_a_reconcile()
-            ours = east.trials(lambda _: [])
-        finally:
-            watch.stop()
-    for count, (trials, target) in _CASES.items():
-        work = f"{count} at once, median of {trials} (at most {max(ours[count]):.2f} s)"
+        floor, ours = defaultdict(list), defaultdict(list)
+        for _ in range(_ROUNDS):  # in turns, since a shared machine's speed drifts
+            east.lend_all(grace)
+            east.trials(east.bare_reclaim, floor)
+            east.lend_all(grace)
+            watch = Watch(project, Path(folder, "watch.log"), "--period=1h")
+            try:
+                watch.wait_for_a_reconcile()
+                east.trials(lambda _: [], ours)
+            finally:
+                watch.stop()
+    for count, (_, target) in _CASES.items():
+        work = f"{count} at once, median of {len(ours[count])} (at most {max(ours[count]):.2f} s)"
         medians = statistics.median(ours[count]), statistics.median(floor[count])
         compare(work, medians[0], "the bare requests", medians[1], unit="s", at_most=target)
 
@@ -64,11 +68,9 @@ class _LentCluster(TideCluster):
         self.run("web", 1, cpu=_CORES)
         self.run("batch", _NODES - 1, cpu=_CORES - 1, side="offline", terminationGracePeriodSeconds=grace)
 
-    def trials(self, reclaim: Callable[[int], list[Callable[[], None]]]) -> dict[int, list[float]]:
-        return {
-            count: [self._seconds_to_bind(count, reclaim(count)) for _ in range(trials)]
-            for count, (trials, _) in _CASES.items()
-        }
+    def trials(self, reclaim: Callable[[int], list[Callable[[], None]]], seconds: dict[int, list[float]]) -> None:
+        for count, (trials, _) in _CASES.items():
+            seconds[count] += [self._seconds_to_bind(count, reclaim(count)) for _ in range(trials)]
 
     def bare_reclaim(self, count: int) -> list[Callable[[], None]]:
         """One patch for each node and one deletion for each offline pod, with nothing read or checked."""
@@ -77,8 +79,11 @@ class _LentCluster(TideCluster):
         patch = {"metadata": {"labels": labels}, "spec": {"taints": None}}
         requests = []
         for pod in self.running("batch")[:count]:
-            requests.append(partial(self._send, "PATCH", NODES.path(pod.spec.node_name), patch))
-            requests.append(partial(self._send, "DELETE", PODS.path(pod.name, namespace="default"), {}))
+            relabel = partial(self._send, "PATCH", NODES.path(pod.spec.node_name), patch)
+            delete = partial(self._send, "DELETE", PODS.path(pod.name, namespace="default"), {})
+            # With no grace period, the pod's replacement could take the node before it is relabelled.
+            is_slow = pod.spec.termination_grace_period_seconds > 0
+            requests += [relabel, delete] if is_slow else [partial(_in_turn, relabel, delete)]
         return requests
 
     def _seconds_to_bind(self, count: int, others: Sequence[Callable[[], None]]) -> float:
@@ -98,7 +103,12 @@ class _LentCluster(TideCluster):
 
     def _events(self, app: str) -> Iterator[dict]:
         query = {"labelSelector": f"app={app}", "resourceVersion": "0"}
-        return (json.loads(line)["object"] for line in self.client.watch(PODS.path(), query=query, seconds=120))
+        return (json.loads(line)["object"] for line in self.client.watch(PODS.path(), query=query, seconds=20))
+
+
+def _in_turn(*requests: Callable[[], None]) -> None:
+    for request in requests:
+        request()
 
 
 def _until_bound(pods: Iterator[dict], count: int) -> float:

@@ -125,6 +125,17 @@ def test_a_waiting_pod_gets_one_node_at_once_and_the_next_full_run_records_it(wa
     assert (watch.lent, watch.engine.runs) == (["n3"], ["full"])
 
 
+def test_a_reclaims_event_is_posted_only_after_the_burst(watch):
+    watch.add_demand()
+    assert (watch.lent, watch.cluster.all("events")) == (["n3"], [])
+
+    watch.run(3)
+
+    assert [(each["involvedObject"]["name"], each["reason"]) for each in watch.cluster.all("events")] == [
+        ("n2", "Reclaimed")
+    ]
+
+
 def test_a_reclaim_does_not_wait_for_a_full_run(start):
     watch, lent_meanwhile = start(), []
     watch.engine.error = UpdateError("it failed, so it runs again in five seconds")

@@ -83,6 +83,8 @@ class Watcher:
             self.queue.run(self._deps.start_thread)
         finally:
             self._stopping.set()
+            for reclaimer in list(self._reclaimers.values()):
+                reclaimer.record_events()
             with self._running:  # a drain needs the caches to take its fences off
                 self._clusters.keep_only(())
             self._done.set()

@@ -5,7 +5,9 @@ next update records what was written.
 """
 
 import logging
-from collections.abc import Callable, Mapping
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +35,7 @@ from slackwater.watch.savings import Savings
 from slackwater.watch.work_queue import Task, WorkQueue
 from slackwater.writers.controls import write_reclaim_only
 from slackwater.writers.live import RECLAIM_KINDS, LiveCluster, is_new_demand
+from slackwater.writers.progress import NodeEvent, record_events
 
 STANDBY_PATIENCE = 5.0
 """The seconds for which a copy that does not lead leaves a reclaim to the leader."""
@@ -40,6 +43,8 @@ STANDBY_PATIENCE = 5.0
 _RECHECK_SECONDS = 5.0
 _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 10.0
 _SECONDS_TO_SEE_A_WRITE = 0.5
+# Events would compete with the rest of a burst's reclaims, and with the scheduler's bindings.
+_SECONDS_BEFORE_EVENTS = 2.0
 # After other events than a new waiting pod, a check waits at least so many seconds, and so many times its own cost.
 _REST_WHILE_PODS_WAIT, _REST_OTHERWISE = (0.05, 1), (2.0, 20)
 _MID_KINDS = (NODES, NODE_METRICS, LEASES)
@@ -71,6 +76,7 @@ class Reclaimer:
         self._live: LiveCluster | None = None
         self._pods_wait, self._cost, self._failures, self._next_full_check = False, 0.0, 0, 0.0
         self._long_waits, self._news = set[str](), set[str]()
+        self._events, self._recording = deque[NodeEvent](), threading.Lock()
         self._stopped, self._listening = False, ExitStack()
         metrics.DUE.labels(name).set_function(self._seconds_due)
         metrics.DIRECT.labels(name)
@@ -79,6 +85,7 @@ class Reclaimer:
 
     def stop(self) -> None:
         self._stopped = True
+        self.record_events()
         self._listening.close()
         metrics.forget_cluster(self._name)
 
@@ -106,6 +113,17 @@ class Reclaimer:
         state = live.cache.read((*_MID_KINDS, NAMESPACES))
         mid = due_withdrawals(declaration, cluster, state, self._clock.now())
         self._write(self.withdraw, live, state, {}, mid)
+
+    def record_events(self) -> None:
+        """Post the Events of the reclaims that have been written."""
+        with self._recording:
+            if self._live and self._events:
+                events = [self._events.popleft() for _ in range(len(self._events))]
+                record_events(self._live.client, events, LogReporter())
+
+    def _record_later(self, events: Iterable[NodeEvent]) -> None:
+        self._events.extend(events)
+        self._shared.queue.add(self.record_events, after=_SECONDS_BEFORE_EVENTS)
 
     def _reclaim(self, cluster: Cluster) -> None:
         declaration, began = self._shared.declaration(), self._clock.monotonic()
@@ -151,7 +169,7 @@ class Reclaimer:
             for line in lines:
                 log.info(line)
             self._shared.wrote()
-            write_reclaim_only(live.client, pools.values(), mid, LogReporter(), live)
+            write_reclaim_only(live.client, pools.values(), mid, LogReporter(), live, self._record_later)
             metrics.DIRECT.labels(self._name).inc()
             del self._due_since[task]
             result = "ok"

@@ -16,7 +16,7 @@ from slackwater.tide.model.roles import Role
 from slackwater.writers.live import LiveCluster
 from slackwater.writers.mid import apply_mid
 from slackwater.writers.node_patches import patch_nodes
-from slackwater.writers.progress import Reporter
+from slackwater.writers.progress import Recorder, Reporter
 from slackwater.writers.roles import apply_roles
 
 _PAUSE = LEASES.path(PAUSE_LEASE, namespace=OUR_NAMESPACE)
@@ -63,7 +63,12 @@ def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
 
 
 def write_reclaim_only(
-    client: Client, pools: Iterable[PoolPlan], mid: MidPlan | None, reporter: Reporter, live: LiveCluster | None = None
+    client: Client,
+    pools: Iterable[PoolPlan],
+    mid: MidPlan | None,
+    reporter: Reporter,
+    live: LiveCluster | None = None,
+    record: Recorder | None = None,
 ) -> None:
     """Apply a reclaim-only plan with the provider's own writers, so that the next update finds no drift.
 
@@ -71,7 +76,7 @@ def write_reclaim_only(
     """
     try:
         concurrently(
-            lambda goal: apply_roles(client, goal, reporter, live=live),
+            lambda goal: apply_roles(client, goal, reporter, live=live, record=record),
             [pool.goal for pool in pools if pool.goal.pending],
         )
     finally:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
@@ -35,6 +35,9 @@ class NodeEvent(NamedTuple):
     reason: str
     message: str
     type: str = "Normal"
+
+
+Recorder = Callable[[Iterable[NodeEvent]], None]
 
 
 def move_event(node: Node, step: Step, goal: RolesGoal) -> NodeEvent:

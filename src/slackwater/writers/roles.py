@@ -34,7 +34,7 @@ from slackwater.writers.eviction import (
 )
 from slackwater.writers.live import LiveCluster, live_cluster
 from slackwater.writers.node_patches import patch_nodes
-from slackwater.writers.progress import NodeEvent, Reporter, move_event, record_events
+from slackwater.writers.progress import NodeEvent, Recorder, Reporter, move_event, record_events
 
 Roles = dict[str, Role | None]
 
@@ -46,25 +46,28 @@ def apply_roles(
     *,
     neighbours: Collection[str] = (),
     live: LiveCluster | None = None,
+    record: Recorder | None = None,
 ) -> RolesGoal:
     """Return the goal as it was achieved. `neighbours` are the contexts whose demand also ends a drain.
 
-    With the watcher's `live` cluster, a reclaim reads nothing before it writes.
+    With the watcher's `live` cluster, a reclaim reads nothing before it writes. `record` takes the Events of reclaims
+    and plain writes, for a caller that posts them later.
     """
     if not goal.pending:
         return goal
     if _run_by_katalyst(client, goal.pool.name, live):
         raise SlackwaterError(f"cluster {client.context}: Katalyst's controller now runs the pool {goal.pool.name}")
     roles: Roles = dict(goal.roles)
+    write = partial(_write, client, goal, reporter, record or partial(record_events, client, reporter=reporter))
     if reclaims := [step for step in goal.pending if step.action is Action.RECLAIM]:
         reporter.progress(f"reclaiming {listed([step.node for step in reclaims])}")
         end_offline_work = partial(_end_offline_work, client, goal, reclaims, reporter, live)
         known = live.known_nodes((step.node for step in reclaims), goal.pool) if live else ()
-        roles |= _write(client, goal, reclaims, reporter, known=known, then=end_offline_work)
+        roles |= write(reclaims, known=known, then=end_offline_work)
     if writes := [step for step in goal.pending if step.action not in (Action.RECLAIM, Action.DRAIN)]:
         reporter.progress(f"writing the roles of {counted(len(writes), 'node')}")
         fenced = (step.node for step in writes if step.action is Action.UNFENCE)
-        roles |= _write(client, goal, writes, reporter, known=live.known_nodes(fenced, goal.pool) if live else ())
+        roles |= write(writes, known=live.known_nodes(fenced, goal.pool) if live else ())
     left_over = read_pods_on(client, [step.node for step in goal.pending if step.reattach]).pods
     concurrently(partial(reattach, client), filter(is_detached, left_over))
     _make_room(client, goal, reporter)
@@ -126,8 +129,9 @@ def _end_offline_work(
 def _write(
     client: Client,
     goal: RolesGoal,
-    steps: Sequence[Step],
     reporter: Reporter,
+    record: Recorder,
+    steps: Sequence[Step],
     *,
     known: Sequence[Node] = (),
     then: Callable[[Roles], None] | None = None,
@@ -160,8 +164,7 @@ def _write(
             then(roles)
     finally:
         written = ((node, by_node[name]) for name, node in edited.written.items())
-        events = (move_event(node, step, goal) for node, step in written if step.reason and not step.makes_room)
-        record_events(client, events, reporter)
+        record([move_event(node, step, goal) for node, step in written if step.reason and not step.makes_room])
     return roles
 
 

@@ -54,6 +54,15 @@ def test_every_pod_is_demand_unless_it_says_otherwise(options, is_demand):
     assert moves(planned) == ({"n1": "online"} if is_demand else {})
 
 
+@pytest.mark.parametrize(("options", "reclaimed"), [({}, 2), ({"cpu": 7}, 1), ({"priority": 100}, 1)])
+def test_a_pod_that_the_scheduler_has_not_tried_is_demand_if_it_has_refused_one_like_it(options, reclaimed):
+    untried = pod("new-2", **{"cpu": 8, **options}) | {"status": {"phase": "Pending"}}
+    lent = [node("n1", "offline"), node("n2", "offline"), node("n3", "offline")]
+
+    assert len(moves(plan([*FULL, *lent, pod("new-1", cpu=8), untried]))) == reclaimed
+    assert moves(plan([*FULL, *lent, untried])) == {}
+
+
 def test_a_gated_pod_takes_no_room():
     assert moves(plan([*FULL, node("n1", "online"), pod("job-1", side=None, schedulingGates=[{}])])) == {
         "n1": "offline"

@@ -241,8 +241,6 @@ class PendingPods:
     def __init__(self, state: ClusterState, pod_index: PodIndex, pools: Sequence[PoolState], *, now: datetime) -> None:
         self.online: list[ShapeGroup] = []
         """Online pods that need a node. A loan leaves them their room."""
-        self.demand: list[ShapeGroup] = []
-        """Those of them that are unschedulable. Nodes are reclaimed for these."""
         self.offline: list[ShapeGroup] = []
         """Unschedulable offline pods."""
         self.nominated: list[tuple[ShapeGroup, int]] = []
@@ -269,7 +267,10 @@ class PendingPods:
                 self.obstructed.append((group, obstacle))
             else:
                 self.online.append(group)
-                self.demand += [group] if pod.refusal else []
+        # The scheduler reports on a burst pod by pod, and will refuse the rest of those that are alike.
+        refused = {(group.shape, group.pods[0].spec.priority) for group in self.online if group.pods[0].refusal}
+        self.demand = [group for group in self.online if (group.shape, group.pods[0].spec.priority) in refused]
+        """Those of `online` that are unschedulable, or just like one that is. Nodes are reclaimed for these."""
 
 
 def index_pods(state: ClusterState) -> PodIndex:
