@@ -63,18 +63,31 @@ class LoanBounds:
 
     def allowing(self, chosen: Sequence[int], nodes: Codes, *, lasting_only: bool = False) -> Codes:
         """Those of `nodes` that could each be lent on top of `chosen`."""
-        left = np.where(self._lasting | (not lasting_only), self.left(chosen), np.inf)
-        allowed: Codes = nodes[(self._cost[:, nodes] <= left[self._row_of[:, nodes]]).all(axis=0)]
-        return allowed
+        return self._within(np.where(self._lasting | (not lasting_only), self.left(chosen), np.inf), nodes)
+
+    def most_nodes(self, chosen: Sequence[int], nodes: Codes) -> int:
+        """No more of `nodes` than this can be lent on top of `chosen`: each bound is spent on its cheapest nodes."""
+        rows, costs = self._row_of[:, nodes].ravel(), self._cost[:, nodes].ravel()
+        order = np.lexsort((costs, rows)).reshape(len(self._cost), -1)
+        rows, costs = rows[order], costs[order]
+        totals = costs.cumsum(axis=1)
+        of_earlier_bounds = (totals - costs).take(rows.ravel().searchsorted(rows))
+        return int((totals - of_earlier_bounds <= self.left(chosen)[rows]).sum(axis=1).min())
 
     def fill(self, chosen: Sequence[int], nodes: Codes | Sequence[int]) -> list[int]:
         """Take nodes in order on top of `chosen`, passing over those that a bound forbids."""
         order, left = np.asarray(nodes, dtype=np.intp), self.left(chosen)
         if (left < 0).any():
             return []
+        # Nodes are taken unchecked for as long as each bound could pay for all that its layer has taken.
+        limits = np.where(self._used(order) > left, left, np.inf)[self._row_of[:, order]]
+        sure = np.logical_and.accumulate((self._cost[:, order].cumsum(axis=1) <= limits).all(axis=0))
+        left -= self._used(order[sure])
+        taken: list[int] = order[sure].tolist()
+        order = self._within(left, order[~sure])
         rows, costs = self._row_of[:, order], self._cost[:, order]
         tight = (self._used(order) > left)[rows].any(axis=1)
-        remaining, taken = left.tolist(), []
+        remaining = left.tolist()
         for node, its_rows, its_costs in zip(
             order.tolist(), rows[tight].T.tolist(), costs[tight].T.tolist(), strict=True
         ):
@@ -108,6 +121,10 @@ class LoanBounds:
     def broken_by(self, node: int, left: Numbers) -> LoanBound | None:
         rows = self._row_of[:, node]
         return next((self.rows[row] for row in rows[self._cost[:, node] > left[rows]]), None)
+
+    def _within(self, left: Numbers, nodes: Codes) -> Codes:
+        allowed: Codes = nodes[(self._cost[:, nodes] <= left[self._row_of[:, nodes]]).all(axis=0)]
+        return allowed
 
     def _used(self, nodes: Codes) -> Numbers:
         return sum_by(self._row_of.take(nodes, axis=1).ravel(), len(self.rows), self._cost.take(nodes, axis=1).ravel())

@@ -6,6 +6,7 @@ the next plan also skips a negligible gain.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from heapq import heappop, heappush
 
 import numpy as np
@@ -41,6 +42,12 @@ class CandidateSets:
     def value(self, nodes: Sequence[int]) -> tuple[float, float]:
         context, chosen = self.simulation.context, list(nodes)
         return round(float(context.capacity[chosen].sum()), 9), -float(context.evictions[chosen].sum())
+
+    @cached_property
+    def ideal(self) -> tuple[float, float]:
+        """No set has a better `value`: that of as many nodes as the bounds allow, the largest and cheapest to drain."""
+        largest = self.nodes[np.argsort(-self.simulation.context.capacity[self.nodes], kind="stable")]
+        return self.value([*self.base.nodes, *largest[: self.bounds.most_nodes(self.base.nodes, largest)].tolist()])
 
     def others(self, chosen: Sequence[int], among: Codes) -> Codes:
         others: Codes = among[~mask_of(chosen, self.simulation.context.size)[among]]

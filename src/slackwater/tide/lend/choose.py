@@ -10,7 +10,7 @@ from slackwater.scheduling.shapes import ShapedPod
 from slackwater.text import listed
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import LEAST_GAIN, add_in_order, is_negligible, shrink
-from slackwater.tide.lend.fingerprint import AT_REST, fingerprint, is_at_rest
+from slackwater.tide.lend.fingerprint import AT_REST, Fingerprints
 from slackwater.tide.lend.outlook import outlook
 from slackwater.tide.lend.pacing import first_step, is_on_demand, withhold_drains
 from slackwater.tide.lend.search import search
@@ -29,13 +29,20 @@ _NAMES = 3
 
 def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) -> None:
     """Choose the whole goal, and then this run's part of it. Only a `budgeted` run keeps to `maxDrainsPerRun`."""
+    candidates, blocked = _candidates(context)
+    if not (candidates or explained):
+        _finish_reserves(context)
+        return
     simulation = LoanSimulation(context, planned_allocation(context))
-    candidates = _candidates(context, simulation)
+    for pool_node in candidates if simulation.frozen else ():
+        pool_node.hold = simulation.frozen.get(pool_node.pool)
+    candidates = [each for each in candidates if not each.hold]
+    fingerprints = Fingerprints(context, held=blocked)
     bounds = LoanBounds(simulation)
 
     # `outcome` is drained now, `goal` over all runs, and `possible` adds the withheld drains, for the outlook.
     outcome = goal = possible = simulation.attempt([])
-    at_rest = is_at_rest(context, outcome)
+    at_rest = bool(candidates) and fingerprints.is_at_rest(outcome)
     if not at_rest:
         withheld = withhold_drains(context, candidates, budgeted=budgeted)
         required = _required_drains(simulation, bounds, outcome, candidates)
@@ -53,28 +60,29 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
         _explain_holds(simulation, bounds, goal, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND)
     for pool_node in held:
         pool_node.hold = pool_node.hold or _NOT_FOUND
-    for pool in context.pools:
-        _finish_reserve(context, pool)
+    _finish_reserves(context)
     # The fingerprint leaves out offline pods, which are what an `onDemand` pool waits for.
     if outcome.nodes and outcome is goal and not any(map(is_on_demand, context.pools)):
-        expected = fingerprint(context, outcome)
+        expected = fingerprints.after(outcome)
         for node in outcome.nodes:
             context.pool_nodes[node].fingerprint = expected
 
 
-def _candidates(context: PlanningContext, simulation: LoanSimulation) -> list[PoolNode]:
-    """Return the nodes with no pod or condition that blocks a drain, and record the holds of the others."""
-    candidates = []
+def _candidates(context: PlanningContext) -> tuple[list[PoolNode], set[int]]:
+    """Return the nodes with no pod or condition that blocks a drain, and the others, whose holds this records."""
+    candidates, blocked = [], set()
     for pool_node in context.pool_nodes.values():
         if pool_node.role is not Role.ONLINE and not pool_node.needs_taint:
             continue
         if pool_node.is_free_to_taint:
             pool_node.drained = True
             continue
-        pool_node.hold = context.hold(pool_node) or simulation.frozen.get(pool_node.pool)
-        if not pool_node.hold:
+        pool_node.hold = context.hold(pool_node)
+        if pool_node.hold:
+            blocked.add(pool_node.index)
+        else:
             candidates.append(pool_node)
-    return candidates
+    return candidates, blocked
 
 
 def _required_drains(
@@ -114,6 +122,11 @@ def _best_loans(
 def _emptiest_first(context: PlanningContext, pool_nodes: list[PoolNode]) -> list[int]:
     nodes = [each.index for each in pool_nodes]
     return sorted(nodes, key=lambda node: (context.online_load[node], context.evictions[node], -node))
+
+
+def _finish_reserves(context: PlanningContext) -> None:
+    for pool in context.pools:
+        _finish_reserve(context, pool)
 
 
 def _finish_reserve(context: PlanningContext, pool: PoolState) -> None:

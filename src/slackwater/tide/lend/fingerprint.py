@@ -6,6 +6,9 @@ how the scheduler shuffled the pods, and would evict some of them again.
 
 from collections import Counter
 from collections.abc import Collection
+from functools import cached_property
+
+import msgspec
 
 from slackwater.changes import digest
 from slackwater.kube.nodes import Node
@@ -18,22 +21,48 @@ from slackwater.tide.state.pools import PoolNode, PoolState
 AT_REST = "neither the pods nor the nodes have changed since the last loans, and a settled pool is not drained again"
 
 
-def is_at_rest(context: PlanningContext, outcome: Outcome) -> bool:
-    """Whether the cluster is as the last loans left it. Pass an `outcome` that lends nothing."""
-    recorded = {each.mark.fingerprint for each in context.pool_nodes.values() if each.mark} - {""}
-    return bool(recorded) and fingerprint(context, outcome) in recorded
+class Fingerprints:
+    """`held` are the nodes that may not be drained, whatever room there is elsewhere."""
 
+    def __init__(self, context: PlanningContext, *, held: Collection[int]) -> None:
+        self._context, self._held = context, held
 
-def fingerprint(context: PlanningContext, outcome: Outcome) -> str:
-    """Hash the cluster as it will be after this plan."""
-    keys = [pool.keys for pool in context.pools]
-    ours = {FENCE}.union(*map(label_keys, keys), *(each.taint_keys for each in keys))
-    receivers = {target for targets in outcome.placement.targets for target in targets}
-    pool_nodes = [_pool_node(context, context.pool_nodes[node], receivers) for node in sorted(context.pool_nodes)]
-    nodes = [_node(node, ours) for node in context.state.nodes]
-    sizes = context.pod_index.allocatable[[*context.rows, context.pod_index.rows["pods"]]].tolist()
-    pools = [(pool.declared, pool.windows, *_forecast_nodes(context, pool)) for pool in context.pools]
-    return digest((pools, pool_nodes, nodes, sizes, _work(context)))
+    def is_at_rest(self, outcome: Outcome) -> bool:
+        """Whether the cluster is as the last loans left it. Pass an `outcome` that lends nothing."""
+        recorded = {each.mark.fingerprint for each in self._context.pool_nodes.values() if each.mark} - {""}
+        return bool(recorded) and self.after(outcome) in recorded
+
+    def after(self, outcome: Outcome) -> str:
+        """Hash the cluster as it will be after this plan."""
+        context = self._context
+        receivers = {target for targets in outcome.placement.targets for target in targets}
+        pool_nodes = [self._pool_node(context.pool_nodes[node], receivers) for node in sorted(context.pool_nodes)]
+        pools = [(pool.declared, pool.windows, *_forecast_nodes(context, pool)) for pool in context.pools]
+        return digest((pools, pool_nodes, *self._unchanged_by_loans))
+
+    @cached_property
+    def _unchanged_by_loans(self) -> list[msgspec.Raw]:
+        context, keys = self._context, [pool.keys for pool in self._context.pools]
+        ours = {FENCE}.union(*map(label_keys, keys), *(each.taint_keys for each in keys))
+        nodes = [_node(node, ours) for node in context.state.nodes]
+        sizes = context.pod_index.allocatable[[*context.rows, context.pod_index.rows["pods"]]].tolist()
+        return [msgspec.Raw(msgspec.json.encode(each, order="sorted")) for each in (nodes, sizes, _work(context))]
+
+    @cached_property
+    def _taken(self) -> list[list[list[float]]]:
+        """By node, the requests that stay on it: with its offline work, and without."""
+        context = self._context
+        return [each[context.rows].T.tolist() for each in (context.fixed + context.offline_work, context.fixed)]
+
+    def _pool_node(self, pool_node: PoolNode, receivers: Collection[int]) -> object:
+        node = pool_node.index
+        if not pool_node.is_online:
+            lacks_taint = not pool_node.drained and pool_node.needs_taint
+            return pool_node.role, lacks_taint, lacks_taint and node in self._held
+        is_cleared = pool_node.ends_offline_work
+        is_held = bool(pool_node.pool.rails.cooldown) if is_cleared else node in self._held
+        is_busy = node in receivers or bool(pool_node.pods.reschedulable)
+        return pool_node.role, pool_node.role is Role.ONLINE and is_held, is_busy, self._taken[is_cleared][node]
 
 
 def _forecast_nodes(context: PlanningContext, pool: PoolState) -> list[int]:
@@ -48,18 +77,6 @@ def _node(node: Node, ours: Collection[str]) -> object:
     labels = {key: value for key, value in node.metadata.labels.items() if key not in ours}
     taints = [taint for taint in node.spec.taints if taint.key not in ours]
     return node.name, labels, taints, node.ready, node.spec.unschedulable
-
-
-def _pool_node(context: PlanningContext, pool_node: PoolNode, receivers: Collection[int]) -> object:
-    node = pool_node.index
-    if not pool_node.is_online:
-        lacks_taint = pool_node.needs_taint and not pool_node.drained
-        return pool_node.role, lacks_taint, lacks_taint and bool(context.hold(pool_node))
-    is_held = bool(pool_node.pool.rails.cooldown if pool_node.ends_offline_work else context.hold(pool_node))
-    offline_work = 0 if pool_node.ends_offline_work else context.offline_work[context.rows, node]
-    taken = context.fixed[context.rows, node] + offline_work
-    is_busy = node in receivers or bool(pool_node.pods.reschedulable)
-    return pool_node.role, pool_node.role is Role.ONLINE and is_held, is_busy, taken.tolist()
 
 
 def _work(context: PlanningContext) -> Counter[str]:

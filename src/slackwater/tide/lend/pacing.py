@@ -22,10 +22,10 @@ def is_on_demand(pool: PoolState) -> bool:
 def withhold_drains(context: PlanningContext, candidates: Sequence[PoolNode], *, budgeted: bool) -> list[PoolNode]:
     """Hold the candidates that no run would drain as things are, and return them."""
     wanted = OfflineDemand(context).takers() if any(map(is_on_demand, context.pools)) else None
-    withheld = []
+    withheld, spent = [], {pool for pool in context.pools if budgeted and not pool.drain_budget}
     for pool_node in (each for each in candidates if each.pods.evictions):
         pool = pool_node.pool
-        if budgeted and not pool.drain_budget:
+        if pool in spent:
             pool_node.hold = budget_rule(pool)
         elif wanted is not None and is_on_demand(pool) and pool_node.is_online and not wanted[pool_node.index]:
             pool_node.hold = _no_demand(pool)
@@ -38,6 +38,8 @@ def first_step(simulation: LoanSimulation, goal: Outcome, *, first: Collection[i
 
     The rest of the goal takes no evicted pod, or the next run would evict that pod again.
     """
+    if not goal.nodes:
+        return goal
     context = simulation.context
 
     def cost(node: int) -> tuple[bool, float, int]:

@@ -59,13 +59,18 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool
     `one_works` says that some node is known to be lendable alone. Annealing needs that, or some set that works.
     """
     nodes, capacity = sets.nodes, simulation.context.capacity
+    # Where nodes are alike, the first order is often as good as any can be.
+    is_ideal = sets.value(first := sets.filled(sets.base.nodes, nodes)) >= sets.ideal
+    rest = sets.descend(nodes) if is_ideal else nodes
+    if sets.value(sets.best.nodes) >= sets.ideal or (is_ideal and _is_negligible(sets, first)):
+        return
     guesses = list(islice(prices(simulation, sets.bounds, nodes), _PRICES))
     priced = [cheapest_first(nodes, price, capacity) for price in guesses]
     orders = [nodes, nodes[np.argsort(-capacity[nodes], kind="stable")], *priced]
     fills = [sets.filled(sets.base.nodes, order) for order in orders]
     fullest = max(range(len(fills)), key=lambda index: sets.value(fills[index]))
-    most, rest = sets.value(fills[fullest])[0], sets.descend(orders[fullest])
-    if is_negligible(simulation.context, fills[fullest], candidates=len(sets.candidates)):
+    most, rest = sets.value(fills[fullest])[0], rest if is_ideal else sets.descend(orders[fullest])
+    if _is_negligible(sets, fills[fullest]):
         return
     for _ in range(_REFILLS):
         if sets.value(sets.best.nodes)[0] < most * _FAR:
@@ -81,6 +86,10 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool
     simulation.reset_budget(0.05)
     if simulation.work_budget.affords(sets.best.placement):
         Annealing(sets).polish(guesses[0])
+
+
+def _is_negligible(sets: CandidateSets, loans: Sequence[int]) -> bool:
+    return is_negligible(sets.simulation.context, loans, candidates=len(sets.candidates))
 
 
 def _effort(sets: CandidateSets) -> float:
