@@ -72,7 +72,7 @@ class Replay:
         return {f"{self._declared.name}/{name}": each.result(self._start) for name, each in self._pools.items()}
 
     def _plan(self, minute: int, now: datetime, *, delay: float) -> None:
-        plans = plan_tide(self._declared, self._cluster.state(), stack=self._stack, now=now, explained=False)
+        plans = plan_tide(self._declared, self._cluster.state(), stack=self._stack, now=now, explained=not minute)
         if not minute:
             self.warnings += [
                 f"{self._declared.name}, at first: {each}" for plan in plans.values() for each in plan.warnings

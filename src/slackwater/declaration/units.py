@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 import msgspec
 
@@ -22,18 +23,23 @@ class Share(msgspec.Struct, frozen=True):
         return cls(float(text.removesuffix("%")), percent=text.endswith("%"))
 
     def rounded_up(self, total: int) -> int:
-        return math.ceil(self._of(total))
+        return -self._floor(total, sign=-1)
 
     def rounded_down(self, total: int) -> int:
-        return math.floor(self._of(total))
+        return self._floor(total, sign=1)
 
-    def _of(self, total: int) -> Fraction:
-        # Avoid floating point, in which 7% of 100 is more than 7.
-        exact = Fraction(str(self.amount))
-        return exact * total / 100 if self.percent else exact
+    def _floor(self, total: int, *, sign: int) -> int:
+        above, below = _as_ratio(self.amount)
+        return sign * above * total // (100 * below) if self.percent else sign * above // below
 
     def __str__(self) -> str:
         return f"{self.amount:g}{'%' if self.percent else ''}"
+
+
+@lru_cache
+def _as_ratio(amount: float) -> tuple[int, int]:
+    """Integers avoid floating point, in which 7% of 100 is more than 7."""
+    return Fraction(str(amount)).as_integer_ratio()
 
 
 def parse_duration(written: str | int) -> float:

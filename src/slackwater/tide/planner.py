@@ -74,5 +74,5 @@ def plan_tide(
         reclaim(context)
         lend(context, budgeted=budgeted, explained=explained)
     for pool in pools:
-        plans[pool.name] = pool_plan(context, pool, stack=stack, removed=pool.declared in removed)
+        plans[pool.name] = pool_plan(context, pool, stack=stack, removed=pool.declared in removed, explained=explained)
     return dict(sorted(plans.items()))

@@ -22,9 +22,15 @@ from slackwater.tide.tolerations import mismatches
 
 
 def pool_plan(
-    context: PlanningContext, pool: PoolState, *, stack: str, removed: bool, only: list[PoolNode] | None = None
+    context: PlanningContext,
+    pool: PoolState,
+    *,
+    stack: str,
+    removed: bool,
+    only: list[PoolNode] | None = None,
+    explained: bool = True,
 ) -> PoolPlan:
-    """With `only`, the plan leaves out the pool's other nodes and the warnings about its taints."""
+    """With `only`, the plan leaves out the other nodes. Unless `explained`, it has no holds or warnings of taints."""
     cause = Cause.DEMAND if not removed and _is_applied(context, pool) else Cause.DECLARATION
     if only is not None:
         pool = copy(pool)
@@ -45,7 +51,7 @@ def pool_plan(
     actions = list(Action)
     held = (
         Held(node=each.name, reason=hold, more=tuple(each.pods.hold_lines[HOLDS_NAMED:]))
-        for each in pool.pool_nodes
+        for each in (pool.pool_nodes if explained else ())
         if (hold := _described_hold(each))
     )
     return PoolPlan(
@@ -53,7 +59,7 @@ def pool_plan(
         moves=tuple(moves[node] for node in sorted(moves)),
         held=tuple(held),
         changes=tuple(changes),
-        warnings=(*pool.warnings, *(_taint_warnings(context, pool) if only is None else ())),
+        warnings=(*pool.warnings, *(_taint_warnings(context, pool) if explained else ())),
         waiting=tuple(pool.waiting),
         outlook=pool.outlook,
         rise=pool.rise,
@@ -73,7 +79,7 @@ def _steps(context: PlanningContext, pool: PoolState) -> Iterator[tuple[Node, St
     for node in pool.leavers:
         role = current_role(node, pool.declared)
         yield node, Step(node=node.name, role=role, action=Action.RELEASE, keep_online_label=keep)
-    for pool_node in pool.pool_nodes:
+    for pool_node in (each for each in pool.pool_nodes if not each.needs_no_patch or _has_more_to_do(context, each)):
         if pool_node.drained:
             action = Action.DRAIN
         elif pool_node.needs_taint:
@@ -93,6 +99,12 @@ def _steps(context: PlanningContext, pool: PoolState) -> Iterator[tuple[Node, St
             makes_room=tuple(pool_node.evicts) if pool_node.makes_room else (),
         )
         yield pool_node.node, step
+
+
+def _has_more_to_do(context: PlanningContext, pool_node: PoolNode) -> bool:
+    """Whether it may need a step though its role stays."""
+    has_flag = pool_node.cleared or pool_node.makes_room or pool_node.next_loan
+    return has_flag or bool(pool_node.fingerprint) or pool_node.name in context.detached
 
 
 def _pod_change(node: Node, pod: str, old: str, new: str) -> Change:

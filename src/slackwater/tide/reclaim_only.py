@@ -99,7 +99,7 @@ def _pool_plan(
     if len(roles) < len(nodes):
         roles = {node.name: role for node in nodes if (role := current_role(node, pool.declared))}
     written = [each for each in pool.pool_nodes if each.ends_offline_work or repairs.get(each.name) is Action.WRITE]
-    plan = pool_plan(context, pool, stack=stack, removed=False, only=written)
+    plan = pool_plan(context, pool, stack=stack, removed=False, only=written, explained=False)
     steps = {step.node: replace(step, reattach=False) for step in plan.goal.pending}
     for node in (node.name for node in nodes if node.name in repairs) if repairs else ():
         steps.setdefault(node, Step(node=node, role=roles.get(node), action=Action.UNFENCE))

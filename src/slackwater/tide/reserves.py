@@ -35,12 +35,14 @@ def _settle_online(context: PlanningContext, pool: PoolState) -> None:
         lendability = not _has_lasting_hold(pool_node), not pool_node.pods.holds, -context.online_load[node]
         return readiness, lost_work, lendability, pool_node.was is not None, node
 
-    rule = f"reserve.online ({pool.declared.reserve_online}) asks for {counted(pool.online_reserve, 'node')}"
-    reserved = sorted(pool.having(Role.RESERVE_ONLINE), key=fitness)
-    others = sorted(pool.having(Role.ONLINE, Role.OFFLINE, Role.RESERVE_OFFLINE), key=fitness)
-    for pool_node in reserved[pool.online_reserve :]:
+    reserved, size = sorted(pool.having(Role.RESERVE_ONLINE), key=fitness), pool.online_reserve
+    if not (reserved or size):
+        return
+    rule = f"reserve.online ({pool.declared.reserve_online}) asks for {counted(size, 'node')}"
+    others = pool.having(Role.ONLINE, Role.OFFLINE, Role.RESERVE_OFFLINE) if len(reserved) < size else []
+    for pool_node in reserved[size:]:
         pool_node.becomes(Role.ONLINE, f"{rule}, so it becomes a tide node")
-    for pool_node in others[: max(pool.online_reserve - len(reserved), 0)]:
+    for pool_node in sorted(others, key=fitness)[: size - len(reserved)]:
         pool_node.becomes(Role.RESERVE_ONLINE, rule)
 
     if not context.pause and len(pool.having(Role.ONLINE)) > pool.min_online:
@@ -49,10 +51,13 @@ def _settle_online(context: PlanningContext, pool: PoolState) -> None:
 
 def _reserve_held_nodes(pool: PoolState, rule: str) -> None:
     """Exchange nodes of the online reserve that could be lent for tide nodes that could not."""
-    usable = [each for each in pool.pool_nodes if each.role is each.was and not node_hold(each.node)]
-    held = [each for each in usable if each.role is Role.ONLINE and _has_lasting_hold(each)]
-    lendable = [each for each in usable if each.role is Role.RESERVE_ONLINE and not each.pods.holds]
-    for taken, freed in zip(held, lendable, strict=False):
+
+    def is_usable(pool_node: PoolNode) -> bool:
+        return pool_node.role is pool_node.was and not node_hold(pool_node.node)
+
+    held = [each for each in pool.having(Role.ONLINE) if each.pods.holds and _has_lasting_hold(each)]
+    lendable = [each for each in pool.having(Role.RESERVE_ONLINE) if not each.pods.holds]
+    for taken, freed in zip(filter(is_usable, held), filter(is_usable, lendable), strict=False):
         taken.becomes(Role.RESERVE_ONLINE, f"{rule}, and this one could not be lent anyway")
         freed.becomes(Role.ONLINE, f"{taken.name}, which could not be lent anyway, takes its place in the reserve")
 

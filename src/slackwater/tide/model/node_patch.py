@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import filterfalse
 
 from msgspec import structs
 
@@ -28,17 +29,15 @@ class NodePatch:
         return bool(self.labels or self.annotations or self.remove_taints or self.add_taints)
 
     def labels_after(self, node: Node) -> dict[str, str]:
-        return {key: value for key, value in (node.metadata.labels | self.labels).items() if value is not None}
+        return _merged(node.metadata.labels, self.labels)
 
     def applied_to(self, node: Node) -> Node:
-        annotations = {
-            key: text for key, text in (node.metadata.annotations | self.annotations).items() if text is not None
-        }
+        annotations = _merged(node.metadata.annotations, self.annotations)
         metadata = structs.replace(node.metadata, labels=self.labels_after(node), annotations=annotations)
         return structs.replace(node, metadata=metadata, spec=structs.replace(node.spec, taints=self.taints_after(node)))
 
     def taints_after(self, node: Node) -> tuple[Taint, ...]:
-        return (*(taint for taint in node.spec.taints if taint not in self.remove_taints), *self.add_taints)
+        return (*filterfalse(self.remove_taints.__contains__, node.spec.taints), *self.add_taints)
 
 
 def patch_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodePatch:
@@ -107,6 +106,31 @@ def labels_and_taints_patch(
     return _patch(node, owned=[pool.keys, mark.keys] if mark else [pool.keys], labels=labels, taints=taints)
 
 
+class InOrder:
+    """Tells whether a node has just what its role's patch would give it, far faster than making that patch."""
+
+    def __init__(self, pool: Pool, *, stack: str) -> None:
+        self._owner, self._keys = (stack, pool.name), pool.keys
+        self._label_keys, self._taint_keys = list(label_keys(pool.keys)), {FENCE, *pool.keys.taint_keys}
+        self._wanted = {
+            role: (labels, list(map(labels.get, self._label_keys)), role_taints(role, pool.keys))
+            for role in Role
+            for labels in [role_labels(role, pool=pool.name, keys=pool.keys)]
+        }
+
+    def __call__(self, node: Node, mark: NodeRoleMark) -> bool:
+        labels, values, taints = self._wanted[mark.role]
+        # An online node has its taint only once it has been reclaimed.
+        taints = taints if mark.taints or not mark.role.serves_online else ()
+        live = node.spec.taints
+        return (
+            ((mark.stack, mark.pool), mark.keys, mark.labels, mark.taints) == (self._owner, self._keys, labels, taints)
+            and list(map(node.metadata.labels.get, self._label_keys)) == values
+            and (live == taints or tuple(each for each in live if each.key in self._taint_keys) == taints)
+            and FENCE not in node.metadata.annotations
+        )
+
+
 def release_patch(node: Node, *, keys: PoolKeys, keep_online_label: bool) -> NodePatch:
     """Take off everything of the pool's. It adds no taint, so it evicts nothing."""
     applied = mark.keys if (mark := NodeRoleMark.read(node)) else keys
@@ -160,6 +184,16 @@ def _patch(
         remove_taints=tuple(taint for taint in node.spec.taints if taint.key in our_taints and taint not in taints),
         add_taints=tuple(taint for taint in taints if taint not in node.spec.taints),
     )
+
+
+def _merged(live: dict[str, str], patch: dict[str, str | None]) -> dict[str, str]:
+    merged = live.copy()
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = value
+    return merged
 
 
 def _taint_text(taints: tuple[Taint, ...], key: str) -> str | None:

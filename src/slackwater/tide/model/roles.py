@@ -17,13 +17,8 @@ class Role(StrEnum):
     ONLINE = "online"
     OFFLINE = "offline"
 
-    @property
-    def serves_online(self) -> bool:
-        return self in (Role.ONLINE, Role.RESERVE_ONLINE)
-
-    @property
-    def is_reserve(self) -> bool:
-        return self in (Role.RESERVE_ONLINE, Role.RESERVE_OFFLINE)
+    def __init__(self, name: str) -> None:
+        self.serves_online, self.is_reserve = name.endswith("online"), name.startswith("reserve")
 
 
 def role_labels(role: Role, *, pool: str, keys: PoolKeys) -> dict[str, str]:

@@ -37,8 +37,13 @@ class Loss(NamedTuple):
     nodes: int = 0
 
 
+_ONLY_THE_NODE = Loss(nodes=1)
+
+
 def loss_of(context: PlanningContext, node: int) -> Loss:
-    cost = context.node_pods[node].reclaim_cost(context.pool_of[node].rails, context.now)
+    if not ((pods := context.node_pods[node]).offline or pods.stopping):
+        return _ONLY_THE_NODE
+    cost = pods.reclaim_cost(context.pool_of[node].rails, context.now)
     rows, since = context.pod_index.rows, (context.now - cost.at).total_seconds()
     known = ((rows[name], figures) for name, figures in cost.work.items() if name in rows)
     work = sum(context.weights.item(row, node) * (done + rate * since) for row, (done, rate) in known)
@@ -110,8 +115,10 @@ class ReclaimSimulation:
 
     @cached_property
     def _loss_table(self) -> Numbers:
-        """A row for each field of `Loss`."""
-        return np.array([self.losses.get(node, Loss()) for node in range(self.context.size)]).T
+        """A row for each field of `Loss`. Only the candidates' columns are set."""
+        table = np.zeros((len(Loss._fields), self.context.size))
+        table[:, list(self.losses)] = list(zip(*self.losses.values(), strict=True))
+        return table
 
     def after(self, reclaimed: Sequence[int]) -> Shortfall:
         absent = self.lent & ~mask_of(reclaimed, self.context.size)

@@ -55,7 +55,7 @@ class PlanningContext:
         self.size = len(state.nodes)
         self.pause = describe_pause(state)
         self.pool_nodes = {each.index: each for pool in pools for each in pool.pool_nodes}
-        self.pool_of = {node: each.pool for node, each in self.pool_nodes.items()}
+        self.pool_of = {each.index: pool for pool in pools for each in pool.pool_nodes}
         self.members = {pool: np.array([each.index for each in pool.pool_nodes], dtype=np.intp) for pool in pools}
         self.pool_codes: Codes = np.full(self.size, len(pools), dtype=np.intp)
         """The position of each node's pool in `pools`, or their number for a node that is in none."""
@@ -98,7 +98,7 @@ class PlanningContext:
         self.online_load = self.share_of_pool(self.online_work)
         self.offline_load = self.share_of_pool(self.offline_work)
         for pool in pools:
-            latest = max((each.last_reclaim.at for each in pool.pool_nodes if each.last_reclaim), default=None)
+            latest = max((last.at for each in pool.pool_nodes if (last := each.last_reclaim)), default=None)
             pool.frozen = self._cooldown(pool, latest, "a node of the pool was reclaimed")
 
     @cached_property
@@ -135,7 +135,7 @@ class PlanningContext:
         return mask_of([each.index for each in pool_nodes], self.size)
 
     def having(self, *roles: Role) -> Mask:
-        return self.mask(each for each in self.pool_nodes.values() if each.role in roles)
+        return mask_of([node for node, each in self.pool_nodes.items() if each.role in roles], self.size)
 
     def by_pool(self, by_node: Numbers) -> Numbers:
         """Sum a figure over each pool's nodes."""
@@ -147,7 +147,7 @@ class PlanningContext:
         return [self.pools[code] for code in counts.nonzero()[0].tolist()]
 
     def offline_nodes(self) -> Mask:
-        return self.mask(each for each in self.pool_nodes.values() if not each.is_online)
+        return self.having(Role.OFFLINE, Role.RESERVE_OFFLINE)
 
     def is_online_pod(self, pod: Pod) -> bool:
         return not (belongs_to_node(pod) or any(is_offline(pod, keys) for keys in self.keys))
@@ -169,7 +169,7 @@ class PlanningContext:
         """Why the node may not be drained, whatever room there is elsewhere."""
         if self.pause:
             return self.pause
-        if holds := pool_node.pods.hold_lines:
+        if holds := pool_node.pods.holds and pool_node.pods.hold_lines:
             more = f"; and {counted(len(holds) - HOLDS_NAMED, 'more pod')}" if len(holds) > HOLDS_NAMED else ""
             return "; ".join(holds[:HOLDS_NAMED]) + more
         if cause := node_hold(pool_node.node):
@@ -212,12 +212,16 @@ class PlanningContext:
         overrides = {}
         for pool in self.pools:
             keys = pool.keys
-            ours, sides = {FENCE, *keys.taint_keys}, (keys.online_label.key, keys.offline_label.key)
-            label, added = (keys.online_label, ()) if online else (keys.offline_label, (keys.evict_online_taint,))
+            ours, added = {FENCE, *keys.taint_keys}, () if online else (keys.evict_online_taint,)
+            sides = keys.online_label, keys.offline_label
+            label, other = sides if online else sides[::-1]
             for pool_node in pool.pool_nodes:
-                labels = {key: value for key, value in pool_node.node.metadata.labels.items() if key not in sides}
-                taints = (taint for taint in pool_node.node.spec.taints if taint.key not in ours)
-                overrides[pool_node.index] = labels | {label.key: label.value}, (*taints, *added)
+                labels, taints = pool_node.node.metadata.labels.copy(), pool_node.node.spec.taints
+                labels.pop(other.key, None)
+                labels[label.key] = label.value
+                if taints:
+                    taints = tuple([taint for taint in taints if taint.key not in ours])
+                overrides[pool_node.index] = labels, taints + added
         return NodeTable(self.state.nodes, overrides)
 
     def _weights(self) -> Numbers:

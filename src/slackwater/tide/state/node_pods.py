@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
+
+import msgspec
 
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import PoolKeys, is_daemon
@@ -63,19 +65,18 @@ class ReclaimCost(NamedTuple):
     at: datetime
 
 
-@dataclass(kw_only=True, slots=True)
-class NodePods:
-    reschedulable: list[ShapedPod] = field(default_factory=list)
+class NodePods(msgspec.Struct, kw_only=True):
+    reschedulable: list[ShapedPod] = []
     """Online pods. A loan must find another node for each."""
-    displaced: list[ShapedPod] = field(default_factory=list)
+    displaced: list[ShapedPod] = []
     """Offline pods that a lent node's taint would delete. A loan evicts them, and finds them no place."""
-    offline: list[Pod] = field(default_factory=list)
+    offline: list[Pod] = []
     """Pods that a reclaim deletes, or whose grace period it shortens."""
-    stopping: list[Pod] = field(default_factory=list)
+    stopping: list[Pod] = []
     """Other terminating pods that are due within `reclaimGrace`."""
-    without_toleration: list[Pod] = field(default_factory=list)
+    without_toleration: list[Pod] = []
     """Pods that are not offline, but that a reclaimed node's NoExecute taint would delete."""
-    holds: list[tuple[Pod, Hold]] = field(default_factory=list)
+    holds: list[tuple[Pod, Hold]] = []
     cost: ReclaimCost | None = None
     """Set where a `ClusterIndex` knows it already."""
 
@@ -105,7 +106,7 @@ class NodePods:
 
     @property
     def hold_lines(self) -> list[str]:
-        return sorted(f"{pod.key} {hold.cause}" for pod, hold in self.holds)
+        return sorted([f"{pod.key} {hold.cause}" for pod, hold in self.holds])
 
 
 class EvictionBlockers:

@@ -5,25 +5,34 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from weakref import ref
 
+import msgspec
+
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import LabelIndex
 from slackwater.text import grouped, listed
 from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, current_role, recorded_owner
+from slackwater.tide.model.node_patch import InOrder
 from slackwater.tide.model.plan import Outlook, Rise, Waiting
 from slackwater.tide.model.roles import POOL_LABEL, Role
 from slackwater.tide.state.node_pods import NodePods
 
 
-@dataclass(kw_only=True, eq=False)
-class PoolNode:
+class PoolNode(msgspec.Struct, kw_only=True, eq=False):
     pool_ref: "ref[PoolState]"
     """Weak, because a cycle would keep each plan's pods in the watcher's memory until a full garbage collection."""
     node: Node
+    name: str
     index: int
     mark: NodeRoleMark | None
-    pods: NodePods = field(default_factory=NodePods)
+    was_in_order: bool
+    """Its labels, taints and mark are just those of the role that it `was` in."""
+    was_offline: bool
+    has_offline_taint: bool
+    lacks_fatal_taint: bool
+    """The pool's taint for offline nodes is NoExecute, and the node does not have it."""
+    pods: NodePods = msgspec.field(default_factory=NodePods)
     """Filled in when the `PlanningContext` is made."""
     was: Role | None
     """The role before this plan, or `None` if the node is joining the pool."""
@@ -40,7 +49,7 @@ class PoolNode:
     next_loan: bool = False
     fingerprint: str = ""
     """This and the four flags above are explained in `Step`, which they become."""
-    evicts: dict[str, str | None] = field(default_factory=dict)
+    evicts: dict[str, str | None] = {}
 
     @property
     def pool(self) -> "PoolState":
@@ -49,35 +58,27 @@ class PoolNode:
         return pool
 
     @property
-    def name(self) -> str:
-        return self.node.name
-
-    @property
     def is_online(self) -> bool:
         """As planned so far. The online reserve counts."""
         return self.role.serves_online
 
     @property
-    def was_offline(self) -> bool:
-        return self.was is not None and not self.was.serves_online
+    def needs_no_patch(self) -> bool:
+        """So it is for most nodes in most plans, which can then skip them."""
+        return self.was_in_order and self.role is self.was
 
     @property
     def is_reclaimed(self) -> bool:
-        return self.was_offline and self.is_online
+        return self.was_offline and self.role.serves_online
 
     @property
     def ends_offline_work(self) -> bool:
-        return self.is_reclaimed or self.cleared
-
-    @property
-    def has_offline_taint(self) -> bool:
-        return self.pool.keys.evict_online_taint in self.node.spec.taints
+        return self.cleared or (self.was_offline and self.role.serves_online)
 
     @property
     def needs_taint(self) -> bool:
         """Offline, but without the pool's NoExecute taint. Adding that deletes pods, so it takes a drain."""
-        taint = self.pool.keys.evict_online_taint
-        return not self.is_online and taint.effect == "NoExecute" and taint not in self.node.spec.taints
+        return self.lacks_fatal_taint and not self.role.serves_online
 
     @property
     def is_free_to_taint(self) -> bool:
@@ -167,13 +168,26 @@ class PoolReader:
         windows = [window.name for window in declared.rails.open_windows(self._now)]
         pool = PoolState(declared=declared, rails=declared.rails.at(self._now), windows=windows, selected=len(selected))
         taken: dict[str, list[str]] = {}
+        is_in_order, taint, pool_ref = InOrder(declared, stack=stack), declared.keys.evict_online_taint, ref(pool)
         for index in selected:
             node, mark, owner = self._nodes[index], self._marks[index], self._owners[index]
             if _may_take(owner, declared, stack=stack):
-                was = current_role(node, declared)
-                role = was or Role.ONLINE
-                pool_node = PoolNode(pool_ref=ref(pool), node=node, index=index, mark=mark, was=was, role=role)
-                pool_node.reason = "" if was else "it matches the pool's nodeSelector"
+                was = mark.role if mark else current_role(node, declared)
+                has_taint = taint in node.spec.taints
+                pool_node = PoolNode(
+                    pool_ref=pool_ref,
+                    node=node,
+                    name=node.metadata.name,
+                    index=index,
+                    mark=mark,
+                    was=was,
+                    was_in_order=mark is not None and is_in_order(node, mark),
+                    was_offline=was is not None and not was.serves_online,
+                    has_offline_taint=has_taint,
+                    lacks_fatal_taint=taint.effect == "NoExecute" and not has_taint,
+                    role=was or Role.ONLINE,
+                    reason="" if was else "it matches the pool's nodeSelector",
+                )
                 pool.pool_nodes.append(pool_node)
             elif owner:
                 whose = f"the pool {owner[1]}" if owner[0] == stack else f"the stack {owner[0]} (annotation {MARK})"

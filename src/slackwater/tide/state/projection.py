@@ -1,10 +1,10 @@
 """Predict the nodes' labels, taints and pods after a plan, whether it is finished or still being made."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
+from msgspec.structs import replace
 
 from slackwater.declaration.pools import Pool, is_offline
 from slackwater.kube.nodes import NODES, Node
@@ -24,8 +24,9 @@ from slackwater.tide.state.pools import PoolNode, PoolState
 
 def is_taint_withheld(pool_node: PoolNode) -> bool:
     """Whether an online node's taint is skipped because it would delete a pod that is not offline."""
-    is_missing = pool_node.is_online and pool_node.pool.keys.evict_offline_taint not in pool_node.node.spec.taints
-    return is_missing and _wants_taint(pool_node) and bool(pool_node.pods.without_toleration)
+    if not (pool_node.pods.without_toleration and pool_node.is_online):
+        return False
+    return pool_node.pool.keys.evict_offline_taint not in pool_node.node.spec.taints and _wants_taint(pool_node)
 
 
 def is_tainted(pool_node: PoolNode) -> bool:
@@ -34,7 +35,7 @@ def is_tainted(pool_node: PoolNode) -> bool:
 
 def is_mislabelled(pool_node: PoolNode) -> bool:
     """Whether an online node has the wrong labels or taints, being new or edited. A fence does not count."""
-    if not pool_node.is_online:
+    if pool_node.needs_no_patch or not pool_node.is_online:
         return False
     patch = _role_patch(pool_node)
     return bool(patch.labels or patch.add_taints or any(taint.key != FENCE for taint in patch.remove_taints))
@@ -42,8 +43,9 @@ def is_mislabelled(pool_node: PoolNode) -> bool:
 
 def keeps_online_label(context: PlanningContext, pool: PoolState) -> bool:
     """Whether the nodes that leave stay labelled online, as no other node of the pool would be."""
-    stays_online = pool.having(Role.ONLINE, Role.RESERVE_ONLINE)
-    return bool(pool.leavers) and not stays_online and needs_online_label(context.state, pool.keys)
+    if not pool.leavers or pool.having(Role.ONLINE, Role.RESERVE_ONLINE):
+        return False
+    return needs_online_label(context.state, pool.keys)
 
 
 def planned_allocation(context: PlanningContext, *, reclaiming: Collection[PoolNode] = ()) -> Allocation:
@@ -54,17 +56,26 @@ def planned_allocation(context: PlanningContext, *, reclaiming: Collection[PoolN
         for node in pool.leavers:
             patch = release_patch(node, keys=pool.keys, keep_online_label=keep)
             overrides[context.pod_index.node_index[node.name]] = _after(node, patch)
-    for index, pool_node in context.pool_nodes.items():
-        if pool_node in reclaiming and not pool_node.is_online:
-            pool_node = replace(pool_node, role=Role.ONLINE)
-        patch = unfence_patch(pool_node.node) if pool_node.needs_taint else _role_patch(pool_node)
-        overrides[index] = _after(pool_node.node, patch)
-    untainted = (each for each in context.pool_nodes.values() if each.needs_taint and each not in reclaiming)
-    allocation = context.live.copy(nodes=NodeTable(context.state.nodes, overrides), fenced=context.mask(untainted))
-    ending = context.mask(each for each in context.pool_nodes.values() if each in reclaiming or each.ends_offline_work)
+    changing = [
+        each for each in context.pool_nodes.values() if each in reclaiming or each.cleared or not each.needs_no_patch
+    ]
+    # A reclaim simulates every lent node. Those that are in order share one patch.
+    patches: dict[object, NodePatch] = {}
+    for each in changing:
+        role = Role.ONLINE if each in reclaiming and not each.is_online else each.role
+        is_plain = each.was_in_order and each.was_offline and not each.pods.without_toleration
+        if (way := (each.pool_ref, each.was, role) if is_plain else each) not in patches:
+            planned = replace(each, role=role)
+            patches[way] = unfence_patch(each.node) if planned.needs_taint else _role_patch(planned)
+        overrides[each.index] = _after(each.node, patches[way])
+    nodes = NodeTable(context.state.nodes, overrides) if overrides else context.live.nodes
+    untainted = context.mask(each for each in changing if each.needs_taint and each not in reclaiming)
+    allocation = context.live.copy(nodes=nodes, fenced=untainted)
+    ending = context.mask(each for each in changing if each in reclaiming or each.ends_offline_work)
     allocation.add(context.outgoing, -1, ending)
-    back = {index for index, each in context.pool_nodes.items() if each.is_reclaimed or each in reclaiming}
-    allocation.shift(((shape, [node for node in nodes if node in back]) for shape, nodes in context.returning), +1)
+    if context.returning:
+        back = {each.index for each in changing if each.is_reclaimed or each in reclaiming}
+        allocation.shift(((shape, [node for node in on if node in back]) for shape, on in context.returning), +1)
     return allocation
 
 
