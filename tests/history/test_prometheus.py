@@ -182,7 +182,7 @@ def test_many_workloads_are_read_in_shorter_parts(read, answers, monkeypatch, mo
 
 @pytest.mark.parametrize(("until", "since"), [(35, 36), (42, 35), (43, 44), (9, 30)])
 def test_two_reads_join_into_what_one_would_give(read, until, since):
-    joined = extended(read("gaps", 0, until), read("gaps", since))
+    joined = extended(read("gaps", 0, until), read("gaps", since), keep=86400)
 
     assert (joined.start, joined.end, changes(joined)) == (START, START + 59 * 60, changes(read("gaps")))
 

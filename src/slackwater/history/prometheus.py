@@ -53,7 +53,7 @@ def read_history(settings: Prometheus, *, start: int, end: int, timeout: float) 
     return result.result()
 
 
-def extended(history: History, newer: History, *, keep: int = 15 * 24 * 60 * MINUTE) -> History:
+def extended(history: History, newer: History, *, keep: int) -> History:
     """Join a later read to a history, and drop what is over `keep` seconds old. Where they overlap, `newer` holds."""
     start = max(min(history.start, newer.start), newer.end - keep)
     series = {}
