@@ -44,6 +44,17 @@ def test_a_file_as_people_save_it_gives_the_same_counts(read, text):
     assert (file.clusters["east"].start, file.clusters["east"].end, file.warnings) == (THREE, THREE + 300, [])
 
 
+def test_a_panel_with_grafanas_default_legend_is_read_by_its_labels(read):
+    def panel(*clusters):
+        name = '"kube_deployment_spec_replicas{{cluster=""{}"", deployment=""web"", job=""a/b"", namespace=""shop""}}"'
+        return f"Time,{','.join(map(name.format, clusters))}\n{THREE},4,{'5' * (len(clusters) > 1)}\n"
+
+    assert samples(read(panel("prod-1"))) == {"shop/web": [(0, 4)]}
+    assert samples(read(panel("east", "east"))) == {"shop/web": [(0, 5)]}
+    assert samples(read(panel("east", "west"))) == {"shop/web": [(0, 4)]}
+    assert samples(read(panel("east", "west"), ["east", "west"]), "west") == {"shop/web": [(0, 5)]}
+
+
 def test_utf_16_is_read(read):
     assert samples(read(CLEAN, encoding="utf-16")) == samples(read(CLEAN))
 
@@ -65,6 +76,7 @@ def test_a_time_without_a_zone_is_utc_with_a_warning_or_of_the_given_zone(read):
         ("47498.125,east,shop/web,4", "a spreadsheet's day number"),
         ("2032-01-15T03:00:00Z,east,shop/web,4", "longer than 366 days"),
         (f"{THREE},East,shop/web,4", "the stack has no cluster 'East'"),
+        (f"{THREE},\uff45ast,shop/web,4", "the stack has no cluster"),
         (f"{THREE},east,web,4", "a workload is namespace/name"),
         (f"{THREE},east,shop/web,1.000", "whole number"),
         (f"{THREE},east,shop/web,2.5", "whole number"),

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from slackwater.declaration.yaml.documents import read_text
 from slackwater.errors import SlackwaterError
+from slackwater.history.prometheus_scrapes import workload_key
 from slackwater.kube.history import History, Series
 from slackwater.text import listed
 
@@ -21,9 +23,10 @@ MOST_DAYS = 366
 
 _MOST_BYTES = 256 * 2**20
 _ALIASES = {"timestamp": "time", "value": "replicas"}
-_GAPS = ("", "null", "NaN")
+_GAPS = ("", "null", "undefined", "NaN")
 _LINES_BEFORE_THE_HEADER = 20
 _WORKLOAD = re.compile(r"[a-z0-9][-a-z0-9]*/[a-z0-9][-a-z0-9.]*")
+_LABEL = re.compile(r'(\w+)="([^"]*)"')
 # A spreadsheet may add zero decimals. Three of them could as well be thousands.
 _COUNT = re.compile(r"(\d+)(?:[.,](?!000$)0+)?", re.ASCII)
 _UNIX_TIME = re.compile(r"(\d{1,10})(?:[.,]\d+)?|(\d{10})\d{3}", re.ASCII)
@@ -100,8 +103,9 @@ def _sampler(header: Sequence[str], clusters: Sequence[str]) -> Callable[[list[s
     if repeated := [name for name in COLUMNS if names.count(name) > 1]:
         raise ValueError(f"the header has the column {repeated[0]} twice")
     at = {name: names.index(name) for name in COLUMNS if name in names}
-    wide = {} if "workload" in at else {cell: index for index, cell in enumerate(header) if "/" in cell}
-    needed = ["time", *(["cluster"] if len(clusters) > 1 else []), *([] if wide else ["workload", "replicas"])]
+    wide = {} if "workload" in at else _series_columns(header, clusters)
+    needs_cluster = len(clusters) > 1 and not (wide and all(cluster for _, cluster, _ in wide))
+    needed = ["time", *(["cluster"] if needs_cluster else []), *([] if wide else ["workload", "replicas"])]
     if missing := [name for name in needed if name not in at]:
         raise ValueError(f"the header has no column {missing[0]}; the columns must be {', '.join(COLUMNS)}")
     least = max(at.values()) + 1
@@ -110,14 +114,32 @@ def _sampler(header: Sequence[str], clusters: Sequence[str]) -> Callable[[list[s
         if len(cells) < least or any(cells[len(header) :]):
             raise ValueError(f"the row has {len(cells)} cells, and the header has {len(header)}")
         time, cluster = cells[at["time"]], cells[at["cluster"]] if "cluster" in at else clusters[0]
-        if cluster not in clusters and (not cluster or re.sub(r"\W+$", "", cluster.lower()) in clusters):
+        if cluster not in clusters and (not cluster or _tidied(cluster) in clusters):
             raise ValueError(f"the stack has no cluster {cluster!r}; it has {listed(clusters)}")
         if wide:
-            yield from ((time, cluster, name, cells[index]) for name, index in wide.items() if index < len(cells))
+            yield from ((time, own or cluster, name, cells[index]) for index, own, name in wide if index < len(cells))
         else:
             yield time, cluster, cells[at["workload"]], cells[at["replicas"]]
 
     return samples
+
+
+def _series_columns(header: Sequence[str], clusters: Sequence[str]) -> list[tuple[int, str, str]]:
+    """Each series' position, its cluster if it names one, and its workload. Grafana's default name is the labels."""
+    found = []
+    for index, cell in enumerate(header):
+        labels = dict(_LABEL.findall(cell))
+        if kind := next((kind for kind in ("deployment", "statefulset", "replicaset") if kind in labels), None):
+            found.append((index, labels.get("cluster", ""), workload_key(labels, kind)))
+        elif "/" in cell:
+            found.append((index, "", cell))
+    # Prometheus need not call a lone cluster what the stack does.
+    is_lone = len(clusters) == len({cluster for _, cluster, _ in found}) == 1
+    return [(index, "" if is_lone else cluster, workload) for index, cluster, workload in found]
+
+
+def _tidied(name: str) -> str:
+    return re.sub(r"\W+$", "", unicodedata.normalize("NFKC", name).lower())
 
 
 @cache
