@@ -10,6 +10,7 @@ import msgspec
 import pytest
 
 from slackwater.kube.pods import SAFE_TO_EVICT
+from slackwater.tide.model.plan import is_reclaim, serves_demand
 from slackwater.tide.model.roles import POOL_LABEL
 from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import KEYS, node, pod
@@ -71,7 +72,9 @@ def test_a_protected_pods_node_is_never_lent_and_every_online_tide_node_has_a_re
     assert all(
         move.to_role.serves_online and kept.isdisjoint(move.evicts) for move in planned.moves if move.node in protected
     )
-    assert all(held(planned)[node] for node, role in planned.nodes.items() if role == "online")
+    reasons = held(planned) | {move.node: move.reason for move in planned.moves if serves_demand(move)}
+    assert all(reasons[node] for node, role in planned.nodes.items() if role == "online")
+    assert not any(move.node in held(planned) for move in planned.moves if is_reclaim(move))
     assert all(move.reason for move in planned.moves)
 
 

@@ -52,7 +52,7 @@ def pool_plan(
     held = (
         Held(node=each.name, reason=hold, more=tuple(each.pods.hold_lines[HOLDS_NAMED:]))
         for each in (pool.pool_nodes if explained else ())
-        if (hold := _described_hold(each))
+        if not each.ends_offline_work and (hold := _described_hold(each))
     )
     return PoolPlan(
         nodes=roles,

@@ -24,10 +24,9 @@ def explain_node(plan: PoolPlan, node: str) -> list[str]:
     held = next((held.reason for held in plan.held if held.node == node), None)
     if move:
         lines = [f"{move.from_role or 'outside the pool'} -> {move.to_role or 'outside the pool'}: {move.reason}"]
-        # Skip a hold that only repeats the reason for the move.
-        lines += [f"is not lent: {held}"] if held and move.reason not in held else []
+        lines += [f"is not lent: {held}"] if held else []
         for pod, place in move.evicts.items():
-            lines.append(f"evicts {pod}, which fits on {place}" if place else f"evicts the offline pod {pod}")
+            lines.append(f"evicts {pod}, which fits on {place}" if place else f"ends the offline pod {pod}")
     else:
         lines = [f"stays {plan.nodes[node]}: {held or _why_it_stays(plan, plan.nodes[node])}"]
     if plan.rise and node in plan.nodes:
