@@ -14,9 +14,13 @@ from testkit.project import NO_GUARD_RAILS
 
 @pytest.fixture
 def replay(tmp_path):
-    def replay(counts, *, rails=NO_GUARD_RAILS, delay=0, first=0, others=(), every_minute=False, name="web"):
-        write_project(tmp_path, nodes=10, cores=8, workloads={name: (1, np.array(counts))}, rails=rails)
+    def replay(counts, *, rails=NO_GUARD_RAILS, delay=0, first=0, others=(), every_minute=False, kind=None):
+        write_project(tmp_path, nodes=10, cores=8, workloads={"web": (1, np.array(counts))}, rails=rails)
         add_to_snapshot(tmp_path, *others)
+        if kind:
+            file = tmp_path / "snapshot/east.json"
+            file.write_text(file.read_text().replace("ReplicaSet", kind))
+            add_to_snapshot(tmp_path, objects.controller(kind, "web"))
         declaration = load_declaration(tmp_path, "test")
         state = load_snapshot(declaration, tmp_path / "snapshot").reachable["east"]
         history, start = read_csv(tmp_path / "history.csv", ["east"]).clusters["east"], START.timestamp() + 60 * first
@@ -38,7 +42,13 @@ def test_pods_wait_out_the_delay_and_no_further_node_is_reclaimed_for_them(repla
 
     assert result.waiting.tolist() == [0, *[12] * 12, 0, 0]
     assert result.lent.tolist() == [9, *[7] * 14]
-    assert result.waits() == [(result.time(1), 12, 12, 144)]
+    assert result.waits() == [(result.time(1), 12, 12, 144, 12)]
+
+
+def test_on_a_long_ramp_each_pod_waits_only_for_the_delay(replay):
+    (wait,) = replay([8, *range(16, 73, 8), 72, 72, 72], delay=3 * 60).waits()
+
+    assert (wait.minutes, wait.most_pods, wait.longest) == (10, 24, 3)
 
 
 def test_the_cooldown_and_the_drain_budget_pace_the_loans(replay):
@@ -46,6 +56,15 @@ def test_the_cooldown_and_the_drain_budget_pace_the_loans(replay):
 
     assert result.lent.tolist() == [1, 2, 3, 4, 5, 5, 2, 2, 2, 3, 3]
     assert result.online_evictions >= 4
+
+
+@pytest.mark.parametrize(("kind", "empties_nodes"), [(None, False), ("ReplicaSet", True), ("StatefulSet", True)])
+def test_a_workload_shrinks_as_its_controller_would(replay, kind, empties_nodes):
+    """The newest pods are on the reclaimed nodes. Only a ReplicaSet with an owner thins the fullest nodes first."""
+    before, after = (replay([*[24] * 10, 44, 44, last], kind=kind) for last in (44, 24))
+
+    assert (before.lent[-1], after.lent[-1]) == (4, 7)
+    assert (after.online_evictions == before.online_evictions) == empties_nodes
 
 
 def test_a_window_brings_nodes_back_with_no_change_in_demand(replay):

@@ -1,11 +1,12 @@
 """A simulated cluster: it scales workloads, schedules their pods, and carries out the planner's plans."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from heapq import nlargest
 from itertools import chain, count, repeat
-from operator import attrgetter
+from random import Random
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from slackwater.kube.pods import PODS, Pod, PodStatus
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.kube.workloads import workload_of
+from slackwater.kube.workloads import REPLICA_SETS, STATEFUL_SETS, workload_of
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Numbers, mask_of
 from slackwater.scheduling.node_filters import NodeTable
@@ -56,8 +57,9 @@ class _Replica:
     workload: _Workload
     is_online: bool
     node: int = UNBOUND
-    serial: int = 0
-    """Rises with the time at which it came to its node."""
+    came_at: int = 0
+    """When it came to its node or began to wait, in Unix seconds. The snapshot's pods are older than any other."""
+    uid: float = 0
     changed_at: datetime | None = None
     """Set while `pod` does not show its node yet. Most pods never reach the planner, so that is put off."""
 
@@ -91,7 +93,7 @@ class SimulatedCluster:
         self._replicas: dict[str, _Replica] = {}
         self._queued: dict[_Workload, None] = {}
         self._usable_at: dict[int, datetime] = {}
-        self._serials = count()
+        self._serials, self._chance = count(), Random(0)
         for group in pod_index.groups:
             pod, name = group.pods[0], workload_of(group.pods[0])
             is_scaled = name.key in self.scaled and name.kind == workload_of(self.scaled[name.key].template).kind
@@ -108,8 +110,11 @@ class SimulatedCluster:
 
     def waiting(self) -> Counter[Shape]:
         """Count the online pods that have no node."""
-        unbound = (each for workload in self._queued for each in workload.replicas[UNBOUND])
-        return Counter(each.shape for each in unbound if each.is_online)
+        return Counter(each.shape for each in self._waiting())
+
+    def waiting_since(self, shapes: Collection[Shape]) -> int:
+        """When the first pod of these shapes began to wait, in Unix seconds."""
+        return min(each.came_at for each in self._waiting() if each.shape in shapes)
 
     def count_lent(self, pool: Pool) -> int:
         lent = {POOL_LABEL: pool.name, pool.keys.offline_label.key: pool.keys.offline_label.value}
@@ -121,7 +126,8 @@ class SimulatedCluster:
             template = workload.template
             metadata = replace(template.metadata, name=f"{name.partition('/')[2]}-{next(self._serials):08x}", uid="")
             self._put(self._add(replace(template, metadata=metadata), workload.shape, workload), UNBOUND, now)
-        ended = _first_to_go(workload, workload.size - replicas) if workload.size > replicas else []
+        surplus = workload.size - replicas
+        ended = _first_to_go(workload, surplus, self._context.state, now) if surplus else []
         self._shift([(each.shape, each.node) for each in ended], -1)
         for replica in ended:
             self._remove(replica)
@@ -164,6 +170,9 @@ class SimulatedCluster:
             self._allocation = self._allocation.copy(nodes=NodeTable(self._nodes), fenced=fenced)
         return evictions
 
+    def _waiting(self) -> Iterator[_Replica]:
+        return (each for workload in self._queued for each in workload.replicas[UNBOUND] if each.is_online)
+
     def _evict(self, places: Mapping[str, str | None], now: datetime) -> None:
         """An online pod goes where the plan found room for it. An offline pod's replacement waits for a node."""
         replicas = [self._replicas[key] for key in places]
@@ -191,7 +200,8 @@ class SimulatedCluster:
         replica.workload.size -= 1
 
     def _put(self, replica: _Replica, node: int, now: datetime | None) -> None:
-        replica.node, replica.changed_at, replica.serial = node, now, next(self._serials)
+        replica.node, replica.changed_at = node, now
+        replica.came_at, replica.uid = int(now.timestamp()) if now else 0, self._chance.random()
         replica.workload.replicas[node].append(replica)
         if node != UNBOUND:
             self._count(replica, +1)
@@ -225,13 +235,25 @@ class SimulatedCluster:
         return replace(pod, spec=spec, status=PodStatus(phase="Pending", conditions=(refusal,)))
 
 
-def _first_to_go(workload: _Workload, wanted: int) -> list[_Replica]:
-    """As a ReplicaSet chooses: unbound pods, then those that share their node with the most others, then the newest."""
+def _first_to_go(workload: _Workload, wanted: int, state: ClusterState, now: datetime) -> list[_Replica]:
+    """Choose as the workload's controller does. That decides how many pods the next loans must evict."""
+    name, seconds = workload_of(workload.template), int(now.timestamp())
+
+    def age(replica: _Replica) -> float:
+        # A ReplicaSet compares ages by their power of two in nanoseconds, and then compares UIDs.
+        return ((seconds - replica.came_at) * 10**9).bit_length() + replica.uid
+
+    if name.kind == STATEFUL_SETS.name:
+        every = chain.from_iterable(workload.replicas.values())
+        return nlargest(wanted, every, key=lambda each: (len(each.pod.name), each.pod.name))  # the highest ordinals
+    # Only a ReplicaSet that has an owner starts with the nodes that have the most of its pods.
+    own = state.by_key(REPLICA_SETS).get(name.key) if name.kind == REPLICA_SETS.name else None
+    ranks = np.sign(workload.counts) if own and not own.metadata.controller else workload.counts
     chosen = workload.replicas[UNBOUND][::-1][:wanted]
-    for level in np.unique(workload.counts)[::-1]:
+    for rank in np.unique(ranks)[::-1]:
         if len(chosen) == wanted:
             break
-        nodes = np.flatnonzero(workload.counts == level).tolist()
+        nodes = np.flatnonzero(ranks == rank).tolist()
         replicas = chain.from_iterable(map(workload.replicas.__getitem__, nodes))
-        chosen += sorted(replicas, key=attrgetter("serial"), reverse=True)[: wanted - len(chosen)]
+        chosen += sorted(replicas, key=age)[: wanted - len(chosen)]
     return chosen

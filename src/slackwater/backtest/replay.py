@@ -86,9 +86,12 @@ class Replay:
     def _measure(self, minute: int, waiting: Mapping[Shape, int]) -> None:
         work, requests = self._cluster.online_work[self._rows], self._cluster.pod_index.requests
         for name, record in self._pools.items():
-            ours = [(shape, pods) for shape, pods in waiting.items() if self._home(shape) == name]
-            record.waiting[minute] = sum(pods for _, pods in ours)
-            asked = (pods * requests[self._rows, shape.index] for shape, pods in ours)
+            ours = {shape: pods for shape, pods in waiting.items() if self._home(shape) == name}
+            record.waiting[minute] = sum(ours.values())
+            if ours:
+                waited = (self.times[minute] - self._cluster.waiting_since(ours)) // MINUTE
+                record.longest_wait[minute] = min(waited, minute) + 1
+            asked = (pods * requests[self._rows, shape.index] for shape, pods in ours.items())
             record.taken[minute] = sum(asked, work @ record.triggers.nodes)
 
     def _home(self, shape: Shape) -> str | None:
@@ -108,7 +111,7 @@ class Replay:
 class _PoolRecord:
     def __init__(self, triggers: Triggers, minutes: int) -> None:
         self.triggers, self.evictions = triggers, Counter[bool]()
-        self.lent, self.waiting = np.zeros((2, minutes), dtype=np.int64)
+        self.lent, self.waiting, self.longest_wait = np.zeros((3, minutes), dtype=np.int64)
         self.taken = np.zeros((minutes, len(triggers.room)))
 
     def result(self, start: datetime) -> PoolResult:
@@ -120,6 +123,7 @@ class _PoolRecord:
             lent=self.lent,
             possible=np.maximum(nodes - needed, self.lent),
             waiting=self.waiting,
+            longest_wait=np.where(self.waiting, self.longest_wait, 0),
             demand=(self.taken / np.maximum(room.sum(axis=1), 1)).max(axis=1) * nodes,
             online_evictions=self.evictions[True],
             offline_evictions=self.evictions[False],

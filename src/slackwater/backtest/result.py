@@ -17,6 +17,8 @@ class Wait(NamedTuple):
     minutes: int
     most_pods: int
     pod_minutes: int
+    longest: int
+    """The minutes that any one pod waited, at most."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,6 +31,8 @@ class PoolResult:
     possible: Integers
     """The nodes that could be lent with perfect packing and no guard rails."""
     waiting: Integers
+    longest_wait: Integers
+    """For how many minutes the first of those pods has waited, this one included."""
     demand: Numbers
     """What the online pods request, in average nodes of the pool."""
     online_evictions: int
@@ -52,9 +56,11 @@ class PoolResult:
     def waits(self) -> list[Wait]:
         """The worst first."""
         edges = np.flatnonzero(np.diff(self.waiting > 0, prepend=False, append=False)).reshape(-1, 2).tolist()
-        spans = ((first, self.waiting[first:last]) for first, last in edges)
-        waits = (Wait(self.time(first), len(pods), int(pods.max()), int(pods.sum())) for first, pods in spans)
-        return sorted(waits, key=lambda wait: -wait.pod_minutes)
+        return sorted((self._wait(*each) for each in edges), key=lambda wait: -wait.pod_minutes)
+
+    def _wait(self, first: int, last: int) -> Wait:
+        pods, longest = self.waiting[first:last], self.longest_wait[first:last].max()
+        return Wait(self.time(first), len(pods), int(pods.max()), int(pods.sum()), int(longest))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,7 +46,8 @@ def figures(backtest: Backtest, pools: Mapping[str, PoolResult]) -> dict[str, st
 def worst_moments(result: PoolResult) -> list[str]:
     def describe(wait: Wait) -> str:
         pods = f"up to {wait.most_pods:,} pods" if wait.most_pods > 1 else "1 pod"
-        return f"{wait.start:%A %Y-%m-%d %H:%M} UTC: {pods} waited, for {counted(wait.minutes, 'minute')}"
+        each = f", none of them for more than {wait.longest:,}" if wait.longest < wait.minutes else ""
+        return f"{wait.start:%A %Y-%m-%d %H:%M} UTC: {pods} waited, for {counted(wait.minutes, 'minute')}{each}"
 
     return list(map(describe, result.waits()[:_WORST_MOMENTS]))
 
@@ -104,12 +105,14 @@ def _pool_json(result: PoolResult, price: float | None) -> dict[str, object]:
         "podMinutesWaited": result.pod_minutes_waited,
         "onlineEvictions": result.online_evictions,
         "offlineEvictions": result.offline_evictions,
-        "worstMoments": [
-            {"time": wait.start, "minutes": wait.minutes, "pods": wait.most_pods, "podMinutes": wait.pod_minutes}
-            for wait in result.waits()[:_WORST_MOMENTS]
-        ],
+        "worstMoments": list(map(_wait_json, result.waits()[:_WORST_MOMENTS])),
         "timeline": [{"time": result.time(at), "lent": lent, "waiting": waiting} for at, (lent, waiting) in minutes],
     }
+
+
+def _wait_json(wait: Wait) -> dict[str, object]:
+    sizes = {"pods": wait.most_pods, "podMinutes": wait.pod_minutes, "longestWait": wait.longest}
+    return {"time": wait.start, "minutes": wait.minutes, **sizes}
 
 
 def _sections(backtest: Backtest) -> Iterator[tuple[str, list[str]]]:
@@ -120,13 +123,14 @@ def _sections(backtest: Backtest) -> Iterator[tuple[str, list[str]]]:
         before = {label: "" if backtest.base is None else f"{theirs[label]} -> " for label in ours}
         moments = worst_moments(backtest.pools[name]) if name in backtest.pools else []
         title = f"{name}, {counted((base | backtest.pools)[name].nodes, 'node')}"
+        title += "" if backtest.base is None else ": base -> this"
         yield title, [*(f"{label}: {before[label]}{figure}" for label, figure in ours.items()), *moments]
     yield "Warnings", list(backtest.warnings)
     yield "It assumes", assumptions(backtest)
 
 
 def _how_long(wait: Wait) -> str:
-    return f"{counted(wait.minutes, 'minute')} on {wait.start:%A at %H:%M} UTC"
+    return f"{counted(wait.longest, 'minute')} on {wait.start:%A at %H:%M} UTC"
 
 
 def _total(pools: Mapping[str, PoolResult], figure: Callable[[PoolResult], float]) -> float:
