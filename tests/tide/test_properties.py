@@ -18,7 +18,10 @@ from testkit.tide import STACK, applied, held, plan, plan_all, pool
 from tests.support.offline import marked
 from tests.tide.random_fleets import in_service, name, objections, random_fleet
 
-pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SLACKWATER_FLEETS", 120))), scope="module")
+# In two pools, 837 swaps a node of the online reserve one plan late, and 962 postpones a loan to make room.
+SEEDS = sorted({*range(int(os.environ.get("SLACKWATER_FLEETS", 120))), 837, 962})
+
+pytestmark = pytest.mark.parametrize("seed", SEEDS, scope="module")
 
 
 @cache
@@ -28,9 +31,18 @@ def planned_fleet(seed):
 
 
 def is_settled(first, second):
-    """Pods that were moved aside for a waiting pod may have used up headroom, which the next plan restores."""
+    """Whether the second plan moves nothing, but for the exceptions that docs/tide.md lists under Stability."""
     made_room = any(step.makes_room for each in first for step in each.goal.pending)
-    return all(made_room and move.to_role == "online" for each in second for move in each.moves)
+
+    def is_excepted(move, before):
+        is_postponed = "to make room" in held(before).get(move.node, "")
+        is_swap = {move.from_role, move.to_role} == {"online", "reserve-online"} and not move.evicts
+        return (
+            (made_room and move.to_role == "online") or is_postponed or (is_swap and any(map(is_reclaim, before.moves)))
+        )
+
+    pairs = zip(first, second, strict=True)
+    return all(is_excepted(move, before) for before, after in pairs for move in after.moves)
 
 
 def test_no_pod_is_put_where_it_does_not_fit_or_left_under_a_taint(seed):

@@ -3,6 +3,7 @@
 import pytest
 
 from slackwater.tide.lend import node_loss, pacing
+from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.simulation import LoanSimulation
 from testkit.objects import node, pod, pod_affinity
 from testkit.tide import held, moves, plan, plan_all, pool
@@ -93,6 +94,25 @@ def test_a_queue_of_jobs_is_not_tried_again_for_every_node(calls):
 
     assert len(moves(plan([*online, *jobs], lend="onDemand"))) == 17
     assert len(placed) == 17
+
+
+def test_the_search_ends_at_a_set_that_none_can_beat(calls):
+    attempts, exchanges = calls(LoanSimulation, "attempt"), calls(LoanBounds, "exchanges_allowed")
+    nodes = [node(f"n{n:02}", "online") for n in range(40)]
+    planned = plan([*nodes, *(pod(f"web-{n}", f"n{n % 40:02}") for n in range(100))])
+
+    assert set(moves(planned)) == {f"n{n:02}" for n in range(13, 40)}
+    assert [len(nodes) for _, nodes in attempts[:3]] == [0, 1, 27]
+    assert not exchanges
+
+
+def test_no_loss_is_checked_for_a_set_that_leaves_a_pool_without_headroom(calls):
+    placed, checks = calls(LoanSimulation, "_broken_rails"), calls(node_loss.NodeLoss, "check")
+    plan_all(pools_of(4, apart=False), *(pool(f"p{n}", headroom="100%", survive_node_loss=True) for n in range(4)))
+
+    checked = {id(placement) for _, _, _, placement, *_ in checks}
+    lending = [placement for _, placement, lent in placed if lent.any()]
+    assert 0 < len(checked) < len(lending)
 
 
 def test_a_small_pool_is_annealed_briefly(calls):

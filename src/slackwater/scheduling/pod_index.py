@@ -1,6 +1,6 @@
 """Sorts a cluster's pod groups into shapes, and lays out requests and allocatable as arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -70,6 +70,12 @@ class PodIndex:
             if asked and name != "pods":
                 np.minimum(room, free[self.rows[name]] / float(asked), out=room)
         return room
+
+    def total(self, groups: Iterable[ShapeGroup]) -> Numbers:
+        """Sum the pods' requests."""
+        return sum(
+            (self.requests[:, each.shape.index] * len(each.pods) for each in groups), np.zeros(len(self.requests))
+        )
 
     def withheld_from(self, shape: Shape) -> Numbers | None:
         """Return what the pod's own scheduler keeps back on each node, if anything."""

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from slackwater.tide.lend import search
 from testkit import trace_pools
-from testkit.objects import HOSTNAME, node, pod
+from testkit.objects import HOSTNAME, node, pod, pod_affinity
 from testkit.tide import applied, held, moves, plan
 
 
@@ -14,6 +15,23 @@ def test_a_tight_gpu_pool_is_packed_near_its_totals_and_then_left_alone():
 
     assert lent > 0.4
     assert not plan(applied(fleet.items(), planned)).moves
+
+
+def test_a_pool_whose_large_pods_must_survive_a_loss_is_filled_in_another_order():
+    fleet = trace_pools.build(Path("absent"), load=0.7, seed=1, nodes=100)
+    planned = plan(fleet.items(), headroom="10%", survive_node_loss=True)
+    lent = sum(share for index, share in enumerate(fleet.capacity) if trace_pools.node_name(index) in moves(planned))
+
+    assert lent > 0.4  # The fullest order alone gives 0.3.
+
+
+def test_a_few_candidates_are_polished_when_their_sets_are_too_many_to_try(monkeypatch):
+    monkeypatch.setattr(search, "_FOR_SEARCHING", 0.001)
+    # Only three nodes can go, since each pod of `apart` needs a node of its own. The empty ones are the smallest.
+    items = [node(f"n{n}", "online", cpu=8 + n) for n in range(10)]
+    items += [pod(f"apart-{n}", f"n{n}", affinity=pod_affinity("apart", anti=True)) for n in range(3, 10)]
+
+    assert set(moves(plan(items))) == {"n7", "n8", "n9"}
 
 
 def test_nodes_whose_pods_cannot_leave_do_not_spoil_the_rest():

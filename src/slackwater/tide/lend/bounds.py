@@ -56,7 +56,7 @@ class LoanBounds:
         self._most = np.array([max(row.most, 0) + 0.5 for row in self.rows])
         self._lasting = np.array([row.lasting for row in self.rows])
 
-    def left(self, nodes: Sequence[int]) -> Numbers:
+    def left(self, nodes: Codes | Sequence[int]) -> Numbers:
         """What remains of each of `rows` once the nodes are lent."""
         left: Numbers = self._most - self._used(np.asarray(nodes, dtype=np.intp))
         return left
@@ -97,10 +97,10 @@ class LoanBounds:
                     remaining[row] -= cost
         return taken
 
-    def exchanges_allowed(self, chosen: Sequence[int], ins: Codes, outs: Codes) -> Mask:
+    def exchanges_allowed(self, chosen: Codes, ins: Codes, outs: Codes) -> Mask:
         """For each column, whether the nodes of `ins` could be lent in place of those of `outs`."""
         nodes = np.concatenate([ins, outs])
-        rows, costs = self._row_of[:, nodes], self._cost[:, nodes]
+        rows, costs = self._row_of.take(nodes, axis=1), self._cost.take(nodes, axis=1)
         costs[:, len(ins) :] *= -1
         taking = rows[:, : len(ins)]
         change = (costs[:, None] * (taking[:, :, None] == rows[:, None])).sum(axis=2)
@@ -221,19 +221,16 @@ def _waiting(simulation: LoanSimulation) -> dict[PoolState | None, Numbers]:
         admitting = simulation.allocation.open_to(groups[0].shape)
         if not (admitting & ~(simulation.online & simulation.serving)).any():
             pools = context.pools_with(admitting)
-            for group in groups:
-                waiting[pools[0] if len(pools) == 1 else None] += requests[:, group.shape.index] * len(group.pods)
+            waiting[pools[0] if len(pools) == 1 else None] += context.pod_index.total(groups)
     return waiting
 
 
 def _of_room(simulation: LoanSimulation) -> Iterator[Layer]:
     context, allocation = simulation.context, simulation.allocation
     receivers = np.zeros(context.size, dtype=np.bool_)
-    unbound = np.zeros(len(allocation.free))
+    unbound = context.pod_index.total(simulation.unbound)
     for shape in (*context.online_shapes, *(group.shape for group in simulation.unbound)):
         receivers |= allocation.open_to(shape)
-    for group in simulation.unbound:
-        unbound += context.pod_index.requests[:, group.shape.index] * len(group.pods)
     room = np.maximum(allocation.free, 0) * receivers
     for row, resource in enumerate(context.pod_index.resources):
         if context.online_work[row].any() or unbound[row]:

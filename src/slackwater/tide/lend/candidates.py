@@ -5,6 +5,7 @@ alone, so a set is stable if no node could be after it. A large pool may have no
 the next plan also skips a negligible gain.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from heapq import heappop, heappush
@@ -26,6 +27,7 @@ LEAST_GAIN = 0.03
 _SMALL_POOL = 20
 _EXCHANGES = 8
 _GROWING_MARGIN = 0.25
+_CLIMBING_STEP = 0.01
 
 
 class CandidateSets:
@@ -35,7 +37,7 @@ class CandidateSets:
         self.simulation, self.bounds, self.base, self.candidates = simulation, bounds, base, candidates
         self.nodes = bounds.allowing(base.nodes, candidates)
         """The candidates that no bound rules out, the cheapest to drain first."""
-        self.best = base
+        self.best, self.best_value = base, self.value(base.nodes)
         self._queue: list[tuple[float, float, int, Sequence[int]]] = []
         self._seen: set[frozenset[int]] = set()
 
@@ -45,9 +47,13 @@ class CandidateSets:
 
     @cached_property
     def ideal(self) -> tuple[float, float]:
-        """No set has a better `value`: that of as many nodes as the bounds allow, the largest and cheapest to drain."""
-        largest = self.nodes[np.argsort(-self.simulation.context.capacity[self.nodes], kind="stable")]
-        return self.value([*self.base.nodes, *largest[: self.bounds.most_nodes(self.base.nodes, largest)].tolist()])
+        """A `value` that no set beats: as many nodes as the bounds allow, all the largest and the cheapest to drain."""
+        count = self.bounds.most_nodes(self.base.nodes, self.nodes)
+        return self.value([*self.base.nodes, *self.largest_first[:count].tolist()])
+
+    @cached_property
+    def largest_first(self) -> Codes:
+        return self.nodes[np.argsort(-self.simulation.context.capacity[self.nodes], kind="stable")]
 
     def others(self, chosen: Sequence[int], among: Codes) -> Codes:
         others: Codes = among[~mask_of(chosen, self.simulation.context.size)[among]]
@@ -63,9 +69,25 @@ class CandidateSets:
         self.add(shrink(self.simulation, start, added)[0])
         return self.others(added, order)
 
+    def climb(self, nodes: Sequence[int]) -> None:
+        """If a start of `nodes` that beats the best set works, bisect for the longest. Else it costs one simulation."""
+
+        def fails(length: int) -> bool:
+            if not self.simulation.work_budget:
+                return True
+            self.add(outcome := self.simulation.attempt(nodes[:length]))
+            return not outcome.works
+
+        totals = self.simulation.context.capacity[list(nodes)].cumsum().round(9)
+        shortest = int(totals.searchsorted(self.best_value[0] * (1 + _CLIMBING_STEP), side="right")) + 1
+        lengths = range(shortest, len(nodes) + 1, int(len(nodes) * _CLIMBING_STEP) + 1)
+        if lengths and not fails(shortest):
+            bisect_left(lengths, True, lo=1, key=fails)
+
     def add(self, outcome: Outcome) -> None:
         if outcome.works:
-            self.best = max(self.best, outcome, key=lambda each: self.value(each.nodes))
+            if (value := self.value(outcome.nodes)) > self.best_value:
+                self.best, self.best_value = outcome, value
             self.suggest([outcome.nodes])
 
     def suggest(self, sets: Iterable[Sequence[int]]) -> None:

@@ -1,12 +1,12 @@
 """Check the `surviveNodeLoss` guard rail: would the pods of a pool's largest node find places if it were lost?"""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
-from slackwater.scheduling.arrays import Codes, Mask, mask_of
+from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod
 from slackwater.scheduling.simulate import EvictionOrder, Placement, simulate
@@ -21,18 +21,29 @@ _Losses = Mapping[int, Sequence[ShapedPod]]
 """The nodes to lose, each with the pods that it runs."""
 
 
+class Breach(NamedTuple):
+    """How a set of loans breaks a guard rail."""
+
+    reason: str
+    lacking: Numbers
+    """The room that it lacks, by resource."""
+    lost: int = UNBOUND
+    """The node whose loss would not be survived, if that is the rail."""
+
+
 class NodeLoss:
     """Simulates losses, unless there is plainly room or nothing that bears on them has changed since the last check."""
 
     def __init__(self, context: PlanningContext, order: EvictionOrder) -> None:
         self._context, self._order = context, order
-        self._last: dict[PoolState, tuple[object, str | None]] = {}
+        self._last: dict[PoolState, tuple[object, Breach | None]] = {}
+        self._fatal: set[int] = set()
         self._counted: Allocation | None = None
         self._places: dict[Shape, int] = {}
 
     def check(
         self, pool: PoolState, online: Codes, placed: Placement, running: _Losses, work_budget: WorkBudget
-    ) -> str | None:
+    ) -> Breach | None:
         """Say how the rail is broken once the `placed` pods have joined those `running` on the `online` nodes."""
         allocation, situation = placed.allocation, None
         losses = {node: [*running[node], *placed.arrivals.get(node, ())] for node in self._largest(allocation, online)}
@@ -58,13 +69,16 @@ class NodeLoss:
 
     def _simulate(
         self, pool: PoolState, allocation: Allocation, losses: _Losses, work_budget: WorkBudget
-    ) -> str | None:
-        for node, pods in losses.items():
+    ) -> Breach | None:
+        # A loss that broke the rail for an earlier set is likely to again, which saves simulating the others.
+        for node, pods in sorted(losses.items(), key=lambda each: each[0] not in self._fatal):
             if self._are_sure_of_places(allocation, pods, work_budget):
                 continue
-            if pod := self._stranded(allocation, node, pods, work_budget):
+            if stranded := self._stranded(allocation, node, pods, work_budget):
+                self._fatal.add(node)
                 name, rule = allocation.pod_index.node_names[node], pool.rail("surviveNodeLoss", "true")
-                return f"{pod.key} would have no place if {name} were then lost, against {rule}"
+                reason = f"{stranded[0].pods[0].key} would have no place if {name} were then lost, against {rule}"
+                return Breach(reason, allocation.pod_index.total(stranded), node)
         return None
 
     def _are_sure_of_places(self, allocation: Allocation, pods: Sequence[ShapedPod], work_budget: WorkBudget) -> bool:
@@ -83,16 +97,15 @@ class NodeLoss:
 
     def _stranded(
         self, before: Allocation, node: int, pods: Sequence[ShapedPod], work_budget: WorkBudget
-    ) -> Pod | None:
-        """A pod that would find no place if the node were lost. One that no other node admits is ignored."""
+    ) -> list[ShapeGroup]:
+        """The pods that would find no place if the node were lost. One that no other node admits is ignored."""
         allocation = before.copy(absent=~before.taking | mask_of([node], self._context.size))
         groups = self._order.groups([(node, pods)], staying=allocation.taking)
         groups = [each for each in groups if np.count_nonzero(allocation.nodes.filter_result(each.shape).admitted) > 1]
         work_budget.spend(groups, nodes=self._context.size)
         allocation.shift(((group.shape, group.nodes) for group in groups), -1)
         pending = [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
-        stranded = simulate(allocation, pending).stranded()
-        return stranded[0].pods[0] if stranded else None
+        return simulate(allocation, pending).stranded()
 
 
 def _has_seats(allocation: Allocation, losses: _Losses, shapes: Sequence[Shape], admitting: Mask) -> bool:

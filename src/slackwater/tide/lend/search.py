@@ -5,6 +5,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
+from slackwater.scheduling.arrays import Codes
 from slackwater.tide.lend.annealing import Annealing, cheapest_first, prices
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import CandidateSets, best_stable, is_negligible, is_stuck
@@ -17,8 +18,19 @@ _PRICES = 24
 _NEAR = 0.99
 """A set with this share of the capacity that the bounds allow is not worth annealing."""
 _FAR, _REFILLS = 0.93, 3
-"""A set with less than this share is refilled with other nodes, even if the work budget is spent."""
-_MANY_NODES, _FEW_PODS_A_NODE = 120, 4
+"""Below this share, other orders are tried, and the set is refilled even if the work budget is spent."""
+_MANY_NODES, _FEW_PODS_A_NODE = 150, 4
+
+# Each step gets its own share of the work budget, so that none can starve a later one. The whole is about 4 s. Starting
+# the program takes 0.3 s, and a hard pool of 100 nodes should take at most 4 times that. So the main search gets a
+# fifth, and the steps around it, which usually end early, get a few percent.
+_FOR_FIRST_SET = 0.05
+"""To find a node that can be lent alone, and to shrink the first set. After that, shrinking takes larger steps."""
+_FOR_OTHER_ORDERS = 0.4
+"""Only a very large pool reaches this, since most orders cost one simulation."""
+_FOR_SEARCHING = 0.2
+"""To anneal, or to try every set. Three times as much lends about 0.1% of a pool more."""
+_FOR_POLISHING, _FOR_STABILITY = 0.02, 0.04
 
 
 def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candidates: Sequence[int]) -> Outcome:
@@ -31,17 +43,13 @@ def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candid
 
     ordered = sorted(set(candidates) - set(_pinned(simulation)), key=drain_cost)
     sets = CandidateSets(simulation, bounds, base, np.array(ordered, dtype=np.intp))
-    simulation.reset_budget(0.05)
+    simulation.reset_budget(_FOR_FIRST_SET)
     if is_stuck(simulation, base.nodes, sets.nodes):
         return base
     if len(sets.nodes) <= _FEW:
-        simulation.reset_budget(0.8)
-        sizes = range(1, len(sets.nodes) + 1)
-        sets.suggest([*base.nodes, *some] for size in sizes for some in combinations(sets.nodes.tolist(), size))
-        sets.descend(sets.nodes)
-    else:
-        _explore(sets, simulation, one_works=bool(simulation.work_budget))
-        simulation.reset_budget(0.08)
+        return _best_of_all(sets, simulation)
+    _explore(sets, simulation, one_works=bool(simulation.work_budget))
+    simulation.reset_budget(_FOR_STABILITY)
     return best_stable(sets) if simulation.work_budget.affords(sets.best.placement) else sets.best
 
 
@@ -53,6 +61,20 @@ def _pinned(simulation: LoanSimulation) -> Iterator[int]:
             yield from (node for node in nodes if admitting[node] == count)
 
 
+def _best_of_all(sets: CandidateSets, simulation: LoanSimulation) -> Outcome:
+    """Try the sets from best to worst. If that takes too long, polish a greedy one."""
+    simulation.reset_budget(_FOR_SEARCHING)
+    sizes = range(1, len(sets.nodes) + 1)
+    sets.suggest([*sets.base.nodes, *some] for size in sizes for some in combinations(sets.nodes.tolist(), size))
+    sets.descend(sets.nodes)
+    outcome = best_stable(sets)
+    if simulation.work_budget:
+        return outcome
+    simulation.reset_budget(_FOR_POLISHING)
+    Annealing(sets).polish()
+    return sets.best
+
+
 def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool) -> None:
     """Fill greedily in several orders, shrink the fullest set until it works, then anneal and polish it.
 
@@ -62,30 +84,42 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool
     # Where nodes are alike, the first order is often as good as any can be.
     is_ideal = sets.value(first := sets.filled(sets.base.nodes, nodes)) >= sets.ideal
     rest = sets.descend(nodes) if is_ideal else nodes
-    if sets.value(sets.best.nodes) >= sets.ideal or (is_ideal and _is_negligible(sets, first)):
+    if sets.best_value >= sets.ideal or (is_ideal and _is_negligible(sets, first)):
         return
-    guesses = list(islice(prices(simulation, sets.bounds, nodes), _PRICES))
-    priced = [cheapest_first(nodes, price, capacity) for price in guesses]
-    orders = [nodes, nodes[np.argsort(-capacity[nodes], kind="stable")], *priced]
-    fills = [sets.filled(sets.base.nodes, order) for order in orders]
+    priced = (cheapest_first(nodes, each, capacity) for each in islice(prices(simulation, sets.bounds, nodes), _PRICES))
+    orders = [nodes, sets.largest_first, *priced]
+    fills = [first, *(sets.filled(sets.base.nodes, order) for order in orders[1:])]
     fullest = max(range(len(fills)), key=lambda index: sets.value(fills[index]))
     most, rest = sets.value(fills[fullest])[0], rest if is_ideal else sets.descend(orders[fullest])
     if _is_negligible(sets, fills[fullest]):
         return
-    for _ in range(_REFILLS):
-        if sets.value(sets.best.nodes)[0] < most * _FAR:
-            rest = sets.descend(rest, sets.best)
+    if sets.best_value[0] < most * _FAR:
+        _try_other_nodes(sets, simulation, fills, rest, enough=most * _FAR)
     if sets.best is sets.base and not one_works:
         return
-    simulation.reset_budget(0.8 * _effort(sets))
-    can_improve = sets.value(sets.best.nodes)[0] < most * _NEAR
+    annealing = Annealing(sets)
+    simulation.reset_budget(_FOR_SEARCHING * _effort(sets))
     # Annealing gains nothing unless it can try exchanging a good part of the loans.
     steps = max(_PRICES, len(sets.best.nodes) // 2)
-    if can_improve and simulation.work_budget.affords(sets.best.placement, times=steps):
-        Annealing(sets).run(list(zip(guesses, fills[2:], strict=True)))
-    simulation.reset_budget(0.05)
+    if sets.best_value[0] < most * _NEAR and simulation.work_budget.affords(sets.best.placement, times=steps):
+        annealing.run(fills[2:])
+    simulation.reset_budget(_FOR_POLISHING)
     if simulation.work_budget.affords(sets.best.placement):
-        Annealing(sets).polish(guesses[0])
+        annealing.polish()
+
+
+def _try_other_nodes(
+    sets: CandidateSets, simulation: LoanSimulation, fills: Sequence[Sequence[int]], untried: Codes, *, enough: float
+) -> None:
+    """The totals were far too hopeful, as when a large pod must survive its node's loss. So another order may win."""
+    for_first_set = simulation.work_budget
+    simulation.reset_budget(_FOR_OTHER_ORDERS * _effort(sets))
+    for fill in dict.fromkeys(map(tuple, fills)):
+        sets.climb(fill)
+    simulation.work_budget = for_first_set
+    for _ in range(_REFILLS):
+        if sets.best_value[0] < enough:
+            untried = sets.descend(sets.others(sets.best.nodes, untried), sets.best)
 
 
 def _is_negligible(sets: CandidateSets, loans: Sequence[int]) -> bool:

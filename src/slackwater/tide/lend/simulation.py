@@ -1,8 +1,8 @@
 """Simulate a set of loans: would every evicted pod be scheduled, with `headroom` and `surviveNodeLoss` kept?"""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -10,10 +10,10 @@ import numpy as np
 from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
-from slackwater.scheduling.arrays import Mask, mask_of
+from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.simulate import EvictionOrder, Placement, Siblings, simulate
-from slackwater.tide.lend.node_loss import NodeLoss
+from slackwater.tide.lend.node_loss import Breach, NodeLoss
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import HeadroomMeter, describe_shortfall
@@ -33,12 +33,18 @@ class Outcome:
     nodes: tuple[int, ...]
     placement: Placement
     stranded: Sequence[ShapeGroup] = ()
-    broken_rails: Mapping[PoolState, str] = field(default_factory=dict)
+    broken_rails: Mapping[PoolState, Breach] = field(default_factory=dict)
     """For each pool whose guard rails it breaks, the first."""
 
     @property
     def works(self) -> bool:
         return not (self.stranded or self.broken_rails)
+
+    @property
+    def lacking(self) -> Numbers:
+        """The room that it lacks, by resource."""
+        stranded = self.placement.allocation.pod_index.total(self.stranded)
+        return sum((each.lacking for each in self.broken_rails.values()), stranded)
 
 
 class LoanSimulation:
@@ -77,20 +83,29 @@ class LoanSimulation:
         )
 
     def attempt(self, nodes: Sequence[int]) -> Outcome:
-        lent = mask_of(nodes, self.context.size)
+        """Schedule by plain scoring, check the guard rails, and schedule by kube-scheduler's default profile.
+
+        A plan must pass all three, the cheapest first, and shows the first. A started drain needs only the last, which
+        is the likeliest.
+        """
+        nodes, lent = tuple(nodes), mask_of(nodes, self.context.size)
         allocation = self.allocation.copy(fenced=self.allocation.fenced | lent)
         evicted = ((node, self.reschedulable[node]) for node in sorted(nodes))
         groups = [*self.unbound, *self.order.groups(evicted, staying=allocation.taking)]
-        for placed in self._placements(allocation, groups):
-            if stranded := placed.stranded():
-                return Outcome(nodes=tuple(nodes), placement=placed, stranded=stranded)
-        broken = {} if self.started else dict(self._broken_rails(placed, lent))
-        return Outcome(nodes=tuple(nodes), placement=placed, broken_rails=broken)
+        is_small = sum(len(group.pods) for group in groups) <= _MOST_PODS_BY_PROFILE
+        outcome = self._schedule(nodes, allocation.copy(), groups, by_profile=is_small and self.started)
+        if self.started or not outcome.works:
+            return outcome
+        if broken := self._broken_rails(outcome.placement, lent):
+            return replace(outcome, broken_rails=broken)
+        if is_small and not (by_profile := self._schedule(nodes, allocation, groups, by_profile=True)).works:
+            return by_profile
+        return outcome
 
     def obstacle(self, outcome: Outcome, node: int) -> str:
         """Why the outcome fails, by one of the node's own pods if possible."""
         if broken := outcome.broken_rails:
-            return broken.get(self.context.pool_of[node]) or next(iter(broken.values()))
+            return (broken.get(self.context.pool_of[node]) or next(iter(broken.values()))).reason
         allocation = outcome.placement.allocation
         stranded = (
             (group.shape, *each) for group in outcome.stranded for each in zip(group.pods, group.nodes, strict=True)
@@ -119,23 +134,24 @@ class LoanSimulation:
         later.reschedulable = reschedulable
         return later
 
-    def _placements(self, allocation: Allocation, groups: Sequence[ShapeGroup]) -> Iterator[Placement]:
-        """Schedule by kube-scheduler's default profile, then by plain scoring.
+    def _schedule(
+        self, nodes: tuple[int, ...], allocation: Allocation, groups: Sequence[ShapeGroup], *, by_profile: bool
+    ) -> Outcome:
+        self.work_budget.spend(groups, nodes=self.context.size, by_profile=by_profile)
+        placed = self.siblings.simulate(allocation, groups) if by_profile else simulate(allocation, groups)
+        return Outcome(nodes=nodes, placement=placed, stranded=placed.stranded())
 
-        A plan must work under both, and shows the second. A started drain needs only the first, which is likelier.
-        """
-        is_small = sum(len(group.pods) for group in groups) <= _MOST_PODS_BY_PROFILE
-        if is_small:
-            self.work_budget.spend(groups, nodes=self.context.size, by_profile=True)
-            yield self.siblings.simulate(allocation.copy(), groups)
-        if not (is_small and self.started):
-            self.work_budget.spend(groups, nodes=self.context.size)
-            yield simulate(allocation, groups)
+    def _broken_rails(self, placed: Placement, lent: Mask) -> dict[PoolState, Breach]:
+        """Losses are slow to simulate, so they are left out once any pool lacks headroom."""
+        online, lenders = self.online & placed.allocation.taking, self.context.pools_with(lent)
+        short = dict(self._short_of_headroom(placed, online, set(lenders)))
+        return short or dict(self._unsafe_from_loss(placed, online & self.serving, lenders))
 
-    def _broken_rails(self, placed: Placement, lent: Mask) -> Iterator[tuple[PoolState, str]]:
+    def _short_of_headroom(
+        self, placed: Placement, online: Mask, lenders: Set[PoolState]
+    ) -> Iterator[tuple[PoolState, Breach]]:
         """A pool that only receives pods must keep its headroom too, or its next plan would reclaim."""
-        context, online = self.context, self.online & placed.allocation.taking
-        lenders, serving = set(context.pools_with(lent)), online & self.serving
+        context = self.context
         has_headroom = any(pool.rails.headroom.amount or pool.rise for pool in context.pools)
         rooms = self.meter.read(placed.allocation, online=online) if has_headroom else {}
         short = {pool: room for pool, room in rooms.items() if room.lacking.any()}
@@ -143,14 +159,20 @@ class LoanSimulation:
         if short.keys() - lenders:
             targets = [target for _, _, source, target in placed.landings() if source != UNBOUND]
             receivers.update(context.pools_with(online & mask_of(targets, context.size)))
-        for pool in context.pools:
-            if pool in short and (pool in lenders or pool in receivers):
+        for pool, room in short.items():
+            if pool in lenders or pool in receivers:
                 where = "" if pool in lenders else f"in the pool {pool.name} "
-                yield pool, f"{where}only {describe_shortfall(context, pool, short[pool])}"
-            elif pool in lenders and pool.rails.survive_node_loss:
-                nodes = context.members[pool][serving[context.members[pool]]]
-                if broken := self._node_loss.check(pool, nodes, placed, self.reschedulable, self.work_budget):
-                    yield pool, broken
+                lacking = np.zeros(len(self.allocation.free))
+                lacking[context.rows] = room.lacking
+                yield pool, Breach(f"{where}only {describe_shortfall(context, pool, room)}", lacking)
+
+    def _unsafe_from_loss(
+        self, placed: Placement, serving: Mask, lenders: Sequence[PoolState]
+    ) -> Iterator[tuple[PoolState, Breach]]:
+        for pool in (pool for pool in lenders if pool.rails.survive_node_loss):
+            nodes = self.context.members[pool][serving[self.context.members[pool]]]
+            if breach := self._node_loss.check(pool, nodes, placed, self.reschedulable, self.work_budget):
+                yield pool, breach
 
 
 def _pods_of_deleted_nodes(context: PlanningContext, deleting: Mask) -> Iterator[ShapeGroup]:
