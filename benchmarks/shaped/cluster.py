@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 
@@ -42,18 +43,23 @@ class Shaped:
 
 
 class Builder:
-    """Adds workloads to nodes of 16 CPUs and 64 GiB. Each pod goes to the least allocated of a few nodes."""
+    """Adds workloads to nodes. Each pod goes to the least allocated of a few nodes."""
 
-    def __init__(self, size: int, *, pools: int = 1, lent: int = 0) -> None:
-        """The last `lent` nodes are offline."""
+    def __init__(
+        self, size: int, *, pools: int = 1, lent: int = 0, types: Sequence[tuple[int, int]] = ((16, 64),)
+    ) -> None:
+        """The last `lent` nodes are offline. The nodes take turns among the `types`, in CPUs and GiB."""
         self.chance, self.online, self.lent = Random(0), range(size - lent), range(size - lent, size)
         names = ["general"] if pools == 1 else [f"pool-{number}" for number in range(pools)]
         self.shaped = Shaped(pools=names)
-        self._sizes = np.array([(16_000, 65_536, 0, 110)] * size)
+        sizes = list(islice(cycle(types), size))
+        self._sizes = np.array([(cpus * 1000, gibibytes * 1024, 0, 110) for cpus, gibibytes in sizes])
         self._free = self._sizes.copy()
-        for node in range(size):
+        for node, (cpus, gibibytes) in enumerate(sizes):
             role, pool = "online" if node in self.online else "offline", names[node % pools]
-            self.add(objects.node(name_of(node), role, cpu=16, memory="64Gi", pool=pool, zone=ZONES[node % 3]))
+            self.add(
+                objects.node(name_of(node), role, cpu=cpus, memory=f"{gibibytes}Gi", pool=pool, zone=ZONES[node % 3])
+            )
 
     def add(self, *items: Json) -> None:
         self.shaped.items += items

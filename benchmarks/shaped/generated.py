@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.shaped.cluster import Builder, Shaped, app_of
+from benchmarks.shaped.cluster import Builder, Shaped, app_of, name_of
 from testkit import objects, trace_pools
 from testkit.project import NO_GUARD_RAILS
 
 _PODS_PER_NODE = 15
 _NODES_PER_POOL = 20
 _LARGEST_FLEET = 1000
+_FREE_NODES = 10
 
 
 def plain(size: int) -> Shaped:
@@ -106,12 +107,7 @@ def affinity(size: int, *, pools: int = 1) -> Shaped:
     """Every workload avoids its own hosts, spreads over the zones, or stays in the zones of another workload."""
     builder = Builder(size, pools=pools)
     for number in _workloads(size):
-        rules = (
-            {"affinity": objects.pod_affinity(app_of(number), anti=True)},
-            {"topologySpreadConstraints": objects.spread(app_of(number), maxSkew=2)},
-            {"affinity": objects.pod_affinity(app_of(number - number % 10), objects.ZONE)},
-        )
-        builder.run(number, builder.usual_size(), among=builder.online, **rules[number % 10 % 3])
+        builder.run(number, builder.usual_size(), among=builder.online, **_constraint(number))
     return builder.shaped
 
 
@@ -120,11 +116,48 @@ def pools_with_affinity(size: int) -> Shaped:
 
 
 def tight_gpus(size: int) -> Shaped:
-    """A few large pods a node take 70% of the GPUs."""
+    """A few large pods a node take 70% of the GPUs.
+
+    No pod has one of the largest nodes to itself, or the pool would not survive that node's loss, and lend nothing.
+    """
     parts = [min(size - start, _LARGEST_FLEET) for start in range(0, size, _LARGEST_FLEET)]
     fleets = [trace_pools.build(Path("absent"), load=0.7, seed=1 + seed, nodes=part) for seed, part in enumerate(parts)]
+    sizes = np.vstack([fleet.sizes for fleet in fleets])
+    is_largest = (sizes == sizes.max(axis=0)).all(axis=1)
     pods = [(asked, at * _LARGEST_FLEET + node) for at, fleet in enumerate(fleets) for asked, node in fleet.pods]
-    return Shaped(trace_pools.Fleet(np.vstack([fleet.sizes for fleet in fleets]), pods).items())
+    pods = [(asked, node) for asked, node in pods if not (is_largest[node] and asked[2] == sizes[node, 2])]
+    return Shaped(trace_pools.Fleet(sizes, pods).items())
+
+
+def mixed_nodes(size: int) -> Shaped:
+    """The nodes are of 15 types, as an autoscaler picks them, and the workloads have affinity."""
+    builder = Builder(size, types=[(cpus, cpus * ratio) for ratio in (2, 4, 8) for cpus in (4, 8, 16, 32, 48)])
+    for number in _workloads(size):
+        builder.run(number, builder.usual_size(), among=builder.online, **_constraint(number))
+    return builder.shaped
+
+
+def nearly_full(size: int) -> Shaped:
+    """It is the peak: pods of odd sizes, in workloads of 10, take 80% of the CPU."""
+    builder = Builder(size)
+    for number in _workloads(size):
+        millicores, mebibytes = builder.odd_size()
+        builder.run(number, (2 * millicores, 4 * mebibytes), among=builder.online)
+    return builder.shaped
+
+
+def mostly_held(size: int) -> Shaped:
+    """A pod with no controller holds all but ten nodes. The others' pods must each find a node that has no sibling."""
+    builder = Builder(size)
+    for number in _workloads(size):
+        builder.run(number, builder.odd_size(), among=builder.online)
+    apart = {"affinity": objects.pod_affinity(app_of(-1), anti=True)}
+    for node in builder.online:
+        if node >= _FREE_NODES:
+            builder.add(objects.pod(f"bare-{node}", name_of(node), side=None, cpu="10m", owner=None))
+        if node < size - _FREE_NODES // 2:
+            builder.add(objects.pod(f"{app_of(-1)}-{node}", name_of(node), side=None, **apart))
+    return builder.shaped
 
 
 def job_queue(size: int) -> Shaped:
@@ -154,6 +187,9 @@ SHAPES: dict[str, Callable[[int], Shaped]] = {
         affinity,
         pools_with_affinity,
         tight_gpus,
+        mixed_nodes,
+        nearly_full,
+        mostly_held,
         job_queue,
     )
 }
@@ -161,6 +197,15 @@ SHAPES: dict[str, Callable[[int], Shaped]] = {
 
 def _workloads(size: int) -> range:
     return range(size * _PODS_PER_NODE // 10)
+
+
+def _constraint(number: int) -> objects.Json:
+    rules = (
+        {"affinity": objects.pod_affinity(app_of(number), anti=True)},
+        {"topologySpreadConstraints": objects.spread(app_of(number), maxSkew=2)},
+        {"affinity": objects.pod_affinity(app_of(number - number % 10), objects.ZONE)},
+    )
+    return rules[number % 10 % 3]
 
 
 def _with_workloads(builder: Builder) -> Builder:
