@@ -4,10 +4,10 @@ import argparse
 import csv
 import gzip
 import json
+import math
 import statistics
 import tempfile
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class Score(NamedTuple):
     waited: int
     lent: float
     """In percent of the pool."""
+    cpu_seconds_a_week: float
 
 
 def main() -> None:
@@ -43,35 +44,40 @@ def main() -> None:
     loads = {
         name: load[: arguments.days * 1440] for name, load in _loads().items() if name in (arguments.series or [name])
     }
-    rails = {"without": {"forecast": False}, "with": {}, "lowered": {"headroom": "0%"}}
-    with ThreadPoolExecutor(2) as threads:
-        scores = {
-            (name, kind): threads.submit(_backtest, load, each)
-            for name, load in loads.items()
-            for kind, each in rails.items()
-            if name in _PERIODIC or kind != "lowered"
-        }
-        for name, load in loads.items():
-            found = (
-                f"{kind}: {each.result().waited:,} and {each.result().lent:.1f}%"
-                for (of, kind), each in scores.items()
-                if of == name
-            )
-            print(
-                f"{name}: pod-minutes waited and nodes lent {'; '.join(found)}; exceeded {_exceeded(load):.1%}",
-                flush=True,
-            )
-    _report({key: each.result() for key, each in scores.items()}, [name for name in _PERIODIC if name in loads])
+    scores = {}
+    for name, load in loads.items():
+        scores[name] = _scores(load, is_periodic=name in _PERIODIC)
+        found = (f"{kind}: {each.waited:,} and {each.lent:.1f}%" for kind, each in scores[name].items())
+        print(
+            f"{name}: pod-minutes waited and nodes lent {'; '.join(found)}; exceeded {_exceeded(load):.1%}", flush=True
+        )
+    _report(scores, [name for name in _PERIODIC if name in loads])
+    exceeded = [100 * _exceeded(load) for load in loads.values()]
+    compare("the bound is exceeded, at least", min(exceeded), "a point", 1, unit="%", at_least=3)
+    compare("the bound is exceeded, at most", max(exceeded), "a point", 1, unit="%", at_most=7)
+    slowest, name = max((each.cpu_seconds_a_week, name) for name, kinds in scores.items() for each in kinds.values())
+    compare(f"CPU time for a week of {name}, the slowest", slowest, "the target", 30, unit="s", at_most=1)
 
 
-def _report(scores: dict[tuple[str, str], Score], periodic: list[str]) -> None:
+def _scores(load: np.ndarray, *, is_periodic: bool) -> dict[str, Score]:
+    scores = {"without": _backtest(load, {"forecast": False}), "with": _backtest(load, {})}
+    if is_periodic:
+        scores["lowered"] = _backtest(load, {"headroom": "0%"})
+        # Where the forecast lends less even with no headroom, equal lending takes more headroom without it.
+        if (lost := scores["without"].lent - scores["lowered"].lent) > 0:
+            headroom = 10 + math.ceil(110 * lost / (100 - scores["without"].lent))
+            scores[f"without, at {headroom}%"] = _backtest(load, {"forecast": False, "headroom": f"{headroom}%"})
+    return scores
+
+
+def _report(scores: dict[str, dict[str, Score]], periodic: list[str]) -> None:
     def times_less(name: str, kind: str) -> float:
-        return max(scores[name, "without"].waited, 1) / max(scores[name, kind].waited, 1)
+        return max(scores[name]["without"].waited, 1) / max(scores[name][kind].waited, 1)
 
     def points_lost(name: str, kind: str) -> float:
-        return scores[name, "without"].lent - scores[name, kind].lent
+        return scores[name]["without"].lent - scores[name][kind].lent
 
-    worst = min(times_less(name, "with") for name, _ in scores)
+    worst = min(times_less(name, "with") for name in scores)
     compare("times less waiting, for the worst series", worst, "no change", 1, unit="", at_least=1)
     for kind, least, most in (("with", 5, 3), ("lowered", 2, 0.25)) if periodic else ():
         gain, cost = (
@@ -108,9 +114,9 @@ def _backtest(load: np.ndarray, rails: dict) -> Score:
     pool = json.loads(timed.output)["pools"]["east/general"]
     # Pods beyond the whole pool would wait without Slackwater too.
     unavoidable = int(np.maximum(load[_DAYS_BEFORE * 1440 :] - _NODES * _CORES, 0).sum())
-    return Score(
-        pool["podMinutesWaited"] - unavoidable, pool["nodeHoursLent"] * 60 / len(pool["timeline"]) / _NODES * 100
-    )
+    minutes = len(pool["timeline"])
+    lent = pool["nodeHoursLent"] * 60 / minutes / _NODES * 100
+    return Score(pool["podMinutesWaited"] - unavoidable, lent, timed.cpu_seconds * 7 * 1440 / minutes)
 
 
 def _exceeded(load: np.ndarray) -> float:
