@@ -58,7 +58,7 @@ def _choose(
     predicates: Sequence[Predicate],
     sources: Sequence[int],
 ) -> list[int]:
-    targets = []
+    targets, seats = [], room.data
     # The predicates return to the same few states, and expanding a state to all nodes is expensive.
     penalties: dict[tuple[bytes, ...], Numbers] = {}
     for source in sources:
@@ -79,7 +79,7 @@ def _choose(
         for predicate in predicates:
             predicate.count(node, +1)
         scorer.record(best)
-        room[node] = left = room.item(node) - 1
+        seats[node] = left = seats[node] - 1
         if left < 1:
             scorer.scores[best] = _FULL
     return targets
@@ -97,8 +97,10 @@ def _apply_moves(allocation: Allocation, shape: Shape, sources: Sequence[int], t
         return
     # UNBOUND and NOWHERE fall into a last slot, which is dropped.
     arrivals = np.zeros(allocation.nodes.size + 1)
-    np.subtract.at(arrivals, sources, 1)
-    np.add.at(arrivals, targets, 1)
+    counts = arrivals.data  # An array's memoryview is quicker to index than the array.
+    for source, target in zip(sources, targets, strict=True):
+        counts[source] -= 1
+        counts[target] += 1
     arrivals = arrivals[:-1]
     np.subtract(allocation.free, request[:, None] * arrivals, allocation.free)
     for tally in tallies:
@@ -127,13 +129,14 @@ class LeastAllocated(_FreeShares):
     def __init__(self, allocation: Allocation, shape: Shape, nodes: Codes) -> None:
         super().__init__(allocation, shape, nodes)
         self.scores: Numbers = self._cpu + self._memory
+        self._scores = self.scores.data
 
     def for_next_pod(self, scores: Numbers) -> Numbers:
         return scores
 
     def record(self, position: int) -> None:
         cpu, memory = self._steps(position)
-        self.scores[position] = self.scores.item(position) - (cpu + memory)
+        self._scores[position] -= cpu + memory
 
 
 class DefaultProfile(_FreeShares):

@@ -21,15 +21,15 @@ _FAR, _REFILLS = 0.93, 3
 """Below this share, other orders are tried, and the set is refilled even if the work budget is spent."""
 _MANY_NODES, _FEW_PODS_A_NODE = 150, 4
 
-# Each step gets its own share of the work budget, so that none can starve a later one. The whole is about 4 s. Starting
-# the program takes 0.3 s, and a hard pool of 100 nodes should take at most 4 times that. So the main search gets a
-# fifth, and the steps around it, which usually end early, get a few percent.
+# Each step gets its own share of the work budget, so that none can starve a later one. The whole takes about 3.5 s. A
+# plain pool of 150 nodes is planned in 0.25 s, and a hard one may take 4 times as long. That leaves the main search a
+# sixth, and the steps around it, which usually end early, a few percent each.
 _FOR_FIRST_SET = 0.05
 """To find a node that can be lent alone, and to shrink the first set. After that, shrinking takes larger steps."""
 _FOR_OTHER_ORDERS = 0.4
 """Only a very large pool reaches this, since most orders cost one simulation."""
-_FOR_SEARCHING = 0.2
-"""To anneal, or to try every set. Three times as much lends about 0.1% of a pool more."""
+_FOR_SEARCHING = 0.17
+"""To anneal, or to try every set. With 0.6, annealing lends about 0.3% of a tight pool more."""
 _FOR_POLISHING, _FOR_STABILITY = 0.02, 0.04
 
 
