@@ -2,9 +2,9 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,24 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation.members.member import member_kinds
 from slackwater.federation.model.kinds import HOST_KINDS
 from slackwater.history.csv_file import read_csv, write_csv
-from slackwater.history.reader import HistoryReader
+from slackwater.history.reader import HistoryReader, UsageReader
+from slackwater.history.usage_file import read_usage, write_usage
 from slackwater.kube.api.client import Client, ClientFactory
 from slackwater.kube.api.read import Reader, read_cluster, read_state
 from slackwater.kube.files import load_state, save_state
 from slackwater.kube.history import History
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.kube.objects import Kind, Time
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.mid.planner import MID_KINDS
 from slackwater.tide.drain_check import has_demand
+from slackwater.tide.model.leases import watch_lease
+from slackwater.tide.model.marks import lending_pools
 from slackwater.tide.planner import TIDE_KINDS
+from slackwater.tide.reclaim_only import plan_reclaims
 
-_HOST_FILE, _HEADER_FILE, _HISTORY_FILE = "_host.json", "_snapshot.json", "_history.csv"
+_HOST_FILE, _HEADER_FILE, _HISTORY_FILE, _USAGE_FILE = "_host.json", "_snapshot.json", "_history.csv", "_usage.json"
 CONCURRENT_READS = 64
 
 
@@ -44,12 +49,45 @@ def read_live(
     *,
     reader: Reader = read_state,
     clients: ClientFactory = Client,
-    history: Callable[[], HistoryReader] | None = HistoryReader,
+    history: HistoryReader | None = None,
+    usage: UsageReader | None = None,
 ) -> Snapshot:
-    """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error."""
-    histories, began = history() if history else HistoryReader(), time.monotonic()
-    for cluster in declaration.clusters if history else ():
-        histories.start(cluster)
+    """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error.
+
+    Pass readers of Prometheus to keep what they have read from one call to the next.
+    """
+    history, usage = history or HistoryReader(), usage or UsageReader()
+    for cluster in declaration.clusters:
+        history.start(cluster)
+        usage.start(cluster)
+    while True:
+        began = time.monotonic()
+        snapshot = _read_clusters(declaration, reader, clients)
+        # A large cluster's week takes minutes. Reading the clusters again keeps the plan fresh, and shows new demand.
+        if _add_what_prometheus_has(declaration, snapshot, history, usage, since=began):
+            return snapshot
+
+
+def _add_what_prometheus_has(
+    declaration: Declaration, snapshot: Snapshot, history: HistoryReader, usage: UsageReader, *, since: float
+) -> bool:
+    """Wait for half a minute at most, and not if a reclaim is due. Return whether the plan is to go ahead."""
+    states = snapshot.reachable
+    # A pod that waits for Mid is demand too, so demand alone must not cut short the read that would serve it.
+    is_due = cache(lambda: _is_reclaim_due(declaration, snapshot))
+    is_urgent = cache(lambda: any(map(has_demand, states.values())) or is_due())
+    is_complete = True
+    for cluster in (each for each in declaration.clusters if each.name in states):
+        state = states[cluster.name]
+        state.history = history.latest(cluster.name, since=since, is_urgent=is_urgent)
+        is_complete &= usage.wait(cluster, since=since, is_urgent=is_due)
+        if found := usage.latest(cluster):
+            lease = state.by_key(LEASES).get(f"{OUR_NAMESPACE}/{watch_lease(declaration.stack)}")
+            state.usage = msgspec.structs.replace(found, watched_at=lease.spec.renew_time if lease else None)
+    return is_complete
+
+
+def _read_clusters(declaration: Declaration, reader: Reader, clients: ClientFactory) -> Snapshot:
     read = partial(read_cluster, health_timeout=declaration.health_timeout, reader=reader, clients=clients)
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
@@ -63,10 +101,20 @@ def read_live(
     if not snapshot.reachable:
         causes = (f"{name}: {fault.cause}" for name, fault in snapshot.unreachable.items())
         raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
-    is_urgent = cache(lambda: any(map(has_demand, snapshot.reachable.values())))
-    for name, state in snapshot.reachable.items():
-        state.history = histories.latest(name, since=began, is_urgent=is_urgent)
     return snapshot
+
+
+def _is_reclaim_due(declaration: Declaration, snapshot: Snapshot) -> bool:
+    for cluster in declaration.clusters:
+        if state := snapshot.reachable.get(cluster.name):
+            lending = lending_pools(state, stack=declaration.stack)
+            lender = msgspec.structs.replace(
+                cluster, pools=tuple(each for each in cluster.pools if each.name in lending)
+            )
+            plans = plan_reclaims(lender, state, stack=declaration.stack, now=datetime.now(UTC))
+            if any(pool.goal.pending for pool in plans.values()):
+                return True
+    return False
 
 
 def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
@@ -83,8 +131,10 @@ def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
     header, saved = _load_header(folder / _HEADER_FILE), folder / _HISTORY_FILE
     snapshot = Snapshot(clusters=clusters, host=host, taken_at=header.time if header else None)
     histories = read_csv(saved, list(clusters), may_lack_them=True).clusters if saved.is_file() else {}
+    usages = read_usage(folder / _USAGE_FILE) if (folder / _USAGE_FILE).is_file() else {}
     for name, state in snapshot.reachable.items():
         state.history = histories.get(name) or (header.faults.get(name) if header else None)
+        state.usage = usages.get(name)
     return snapshot
 
 
@@ -118,6 +168,9 @@ def save_snapshot(snapshot: Snapshot, folder: Path, *, now: datetime) -> None:
     (folder / _HISTORY_FILE).unlink(missing_ok=True)
     if histories := {name: history for name, history in read.items() if isinstance(history, History)}:
         write_csv(folder / _HISTORY_FILE, histories)
+    (folder / _USAGE_FILE).unlink(missing_ok=True)
+    if usages := {name: state.usage for name, state in snapshot.reachable.items() if state.usage}:
+        write_usage(folder / _USAGE_FILE, usages)
 
 
 def kinds_to_read(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:

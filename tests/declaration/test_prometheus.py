@@ -65,3 +65,25 @@ def test_a_fault_names_its_line_and_shows_no_value(load, settings, message):
         load(settings)
 
     assert "hunter2" not in str(raised.value)
+
+
+def test_mid_comes_from_koordlet_unless_the_cluster_says_otherwise(load):
+    usual = load("{url: 'http://p'}").clusters[0]
+    other = load("{url: 'http://p'}\n    midSource: prometheus\n    midEvictionThreshold: 70%").clusters[0]
+
+    assert (usual.mid_source, usual.mid_eviction_percent) == ("koordlet", 85)
+    assert (other.mid_source, other.mid_eviction_percent) == ("prometheus", 70)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("\n    midSource: prometheus", "fleet.yaml:4: .*also needs `prometheus`"),
+        ("\n    midSource: Prometheus", "fleet.yaml:4: .*prometheus"),
+        ("\n    midEvictionThreshold: 70%", "fleet.yaml:4: .*only with `midSource: prometheus`"),
+        ("\n    midEvictionThreshold: 0.7", "fleet.yaml:4: .*a whole percentage from 10% to 99%"),
+    ],
+)
+def test_mid_settings_that_cannot_work_are_refused(load, settings, message):
+    with pytest.raises(DeclarationError, match=message):
+        load(settings)

@@ -14,7 +14,7 @@ from slackwater.cli.messages import tell
 from slackwater.declaration.model import Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.history.csv_file import MOST_DAYS, read_csv
-from slackwater.history.reader import SECONDS_KEPT, SECONDS_TO_READ
+from slackwater.history.reader import SECONDS_KEPT, SECONDS_TO_READ, NoHistory, NoUsage
 from slackwater.kube.history import History
 from slackwater.kube.state import Snapshot
 from slackwater.report.backtest.summary import render_json, render_markdown, render_text
@@ -38,7 +38,9 @@ def run(arguments: Namespace) -> int:
     names = [each.name for each in declaration.clusters]
     file = read_csv(arguments.history, names, zone=arguments.time_zone) if arguments.history else None
     snapshot = (
-        load_snapshot(declaration, arguments.snapshot) if arguments.snapshot else read_live(declaration, history=None)
+        load_snapshot(declaration, arguments.snapshot)
+        if arguments.snapshot
+        else read_live(declaration, history=NoHistory(), usage=NoUsage())
     )
     histories = file.clusters if file else _histories(declaration, snapshot, arguments.start)
     warnings = list(file.warnings) if file else []

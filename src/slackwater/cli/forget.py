@@ -11,6 +11,7 @@ from slackwater.engine.forget import Traces, erase, find_traces, without_member
 from slackwater.engine.runner import Engine
 from slackwater.errors import SlackwaterError
 from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.history.reader import NoHistory, NoUsage
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
 from slackwater.report.messages import workload_errors
@@ -26,7 +27,7 @@ def run(arguments: Namespace) -> int:
         # Suggest no similar name, because it would be that of a live member.
         raise SlackwaterError(f"there is nothing to forget: no member {member!r} is declared or left in the state")
     rest = without_member(declaration, traces)
-    planned = plan(rest, read_live(rest, history=None), inputs.moment(arguments))
+    planned = plan(rest, read_live(rest, history=NoHistory(), usage=NoUsage()), inputs.moment(arguments))
     print(*map(printable, _preview(traces, planned)), sep="\n", flush=True)
     if not arguments.yes:
         confirm(f"Forget {member}?", otherwise="nothing was forgotten")

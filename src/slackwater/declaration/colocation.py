@@ -1,6 +1,7 @@
 """Reads the Mid settings from Koordinator's `slo-controller-config` ConfigMap."""
 
 from collections.abc import Mapping
+from enum import StrEnum
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,14 @@ from slackwater.kube.selectors import LabelSelector
 from slackwater.value import Value
 
 _KEY = "colocation-config"
+DEFAULT_EVICTION_PERCENT = 85
+
+
+class MidSource(StrEnum):
+    """Where the nodes' usage and the predicted peaks come from."""
+
+    KOORDLET = "koordlet"
+    PROMETHEUS = "prometheus"
 
 
 class Strategy(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -31,6 +40,12 @@ class Strategy(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def static(self) -> bool:
         return self.mode == "static"
+
+    def cap_percent(self, resource: str) -> int:
+        return self.cpu_cap_percent if resource == "cpu" else self.memory_cap_percent
+
+    def cap(self, resource: str, capacity: int) -> int:
+        return capacity * self.cap_percent(resource) // 100
 
     def overridden(self, written: Mapping[str, Any]) -> "Strategy":
         """Return a copy with validated settings, under Koordinator's names, applied on top."""

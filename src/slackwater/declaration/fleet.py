@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from slackwater.declaration.colocation import Colocation, read_colocation
+from slackwater.declaration.colocation import DEFAULT_EVICTION_PERCENT, Colocation, MidSource, read_colocation
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
 from slackwater.declaration.model import Cluster, Declaration, Part, health_check_period
 from slackwater.declaration.pools import Pool, check_pools_together, read_pool
@@ -87,6 +87,11 @@ class _FleetReader:
             if document.kind not in manifests:
                 raise document.wrong_kind("a cluster's manifest is a TideNodePool or a ConfigMap")
             manifests[document.kind].append(document)
+        source, threshold = MidSource(written.get("midSource", MidSource.KOORDLET)), written.get("midEvictionThreshold")
+        if source is MidSource.PROMETHEUS and "prometheus" not in written:
+            raise self.fleet.error([*path, "midSource"], "the cluster also needs `prometheus`, with its `url`")
+        if threshold and source is MidSource.KOORDLET:
+            raise self.fleet.error([*path, "midEvictionThreshold"], "it applies only with `midSource: prometheus`")
         return Cluster(
             name=name,
             context=written.get("context", name),
@@ -98,6 +103,8 @@ class _FleetReader:
             prometheus=read_prometheus(self.fleet, [*path, "prometheus"], folder=self.folder)
             if "prometheus" in written
             else None,
+            mid_source=source,
+            mid_eviction_percent=int(threshold.removesuffix("%")) if threshold else DEFAULT_EVICTION_PERCENT,
         )
 
     def _pools(

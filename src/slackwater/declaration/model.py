@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from slackwater.declaration.colocation import Colocation
+from slackwater.declaration.colocation import DEFAULT_EVICTION_PERCENT, Colocation, MidSource
 from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.prometheus import Prometheus
@@ -29,6 +29,13 @@ class Cluster(Value):
     take_over_mid: bool = False
     """Take over the Mid resources from koord-manager."""
     prometheus: Prometheus | None = None
+    mid_source: MidSource = MidSource.KOORDLET
+    mid_eviction_percent: int = DEFAULT_EVICTION_PERCENT
+    """The share of a node's memory above which Mid pods are evicted, if Mid comes from Prometheus."""
+
+    @property
+    def has_mid_from_prometheus(self) -> bool:
+        return self.colocation is not None and self.mid_source is MidSource.PROMETHEUS
 
 
 class Declaration(Value):

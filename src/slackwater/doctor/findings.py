@@ -16,6 +16,7 @@ class Check(StrEnum):
     CREDENTIALS = "credentials"
     CRDS = "crds"
     METRICS = "metrics"
+    MID_PODS = "mid-pods"
     POOLS = "pools"
     TOLERATIONS = "tolerations"
     WRITERS = "writers"

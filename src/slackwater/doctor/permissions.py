@@ -80,6 +80,10 @@ def to_watch(stack: str, kinds: Iterable[Kind[Any]]) -> Iterator[Permission]:
     yield from _rule(LEASES, ["patch", "delete"], namespace=OUR_NAMESPACE, name=PAUSE_LEASE)
 
 
+def to_evict_mid_pods() -> list[Permission]:
+    return [*_rule(PODS, ["create"], subresource="eviction"), *_rule(EVENTS, ["create"])]
+
+
 def to_install_pool_crd() -> list[Permission]:
     return _rule(TIDE_POOL_CRDS, ["create", "patch", "delete"], name=POOL_CRD["metadata"]["name"])
 

@@ -1,4 +1,4 @@
-"""Checks what a stack relies on: CRDs, usable NodeMetrics, and credentials that do not expire.
+"""Checks what a stack relies on: CRDs, each node's measurements, and credentials that do not expire.
 
 The planners read a missing CRD as an empty list, so they would not report it.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor.findings import Check, Finding
+from slackwater.doctor.mid import SCRAPE_REMEDY
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.federation.plugins import running_plugins
 from slackwater.kube.api.client import Client
@@ -29,10 +30,12 @@ def serves(client: Client, kind: Kind[Any]) -> bool:
 def check_member_crds(client: Client, declaration: Declaration, cluster: Cluster) -> Iterator[Finding]:
     if cluster.pools and not serves(client, TIDE_POOLS):
         yield Check.CRDS.advice(_absent(TIDE_POOLS), "none is needed: the first apply installs the CRD")
-    if cluster.colocation and cluster.colocation.strategy.enable and not serves(client, NODE_METRICS):
+    needs_koordlet = cluster.colocation and cluster.colocation.strategy.enable and not cluster.has_mid_from_prometheus
+    if needs_koordlet and not serves(client, NODE_METRICS):
         yield Check.CRDS.fault(
             f"{_absent(NODE_METRICS)}, so no node will offer Mid",
-            "install Koordinator's CRDs, koord-manager and koordlet, or take the ConfigMap out of `manifests`",
+            "install Koordinator's CRDs, koord-manager and koordlet; set `midSource: prometheus`; or take the "
+            "ConfigMap out of `manifests`",
         )
     for name, plugin in running_plugins(declaration, cluster).items():
         for kind in (kind for kind in plugin.kinds if not serves(client, kind)):
@@ -54,6 +57,11 @@ def _absent(kind: Kind[Any]) -> str:
 
 
 def check_metrics(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> Iterator[Finding]:
+    usage, cure = state.usage, "see that koordlet runs and reports there"
+    if cluster.has_mid_from_prometheus:
+        if not usage or usage.fault or usage.missing or not usage.peaks:
+            return  # mid.py names a fault of the whole cluster once
+        cure = SCRAPE_REMEDY
     decider = Decider(cluster, state, stack=stack, now=now)
     by_reason: dict[str, list[str]] = {}
     # A node that is not Ready is expected to report nothing.
@@ -64,7 +72,7 @@ def check_metrics(cluster: Cluster, state: ClusterState, *, stack: str, now: dat
     for reason, nodes in by_reason.items():
         yield Check.METRICS.fault(
             f"a node offers no Mid while {reason}, as on {listed(nodes)}",
-            'see that koordlet runs and reports there, or opt those nodes out with "enable": false in `nodeConfigs`',
+            f'{cure}, or opt those nodes out with "enable": false in `nodeConfigs`',
         )
 
 

@@ -11,6 +11,7 @@ from slackwater.doctor import conflicts, permissions
 from slackwater.doctor.autoscalers import check_autoscaler, check_karpenter, with_karpenter_pools
 from slackwater.doctor.controllers import CONTROLLERS
 from slackwater.doctor.findings import Check, Finding, Severity
+from slackwater.doctor.mid import check_mid_from_prometheus
 from slackwater.doctor.permissions import check_permissions
 from slackwater.doctor.pools import check_selectors, check_tolerations
 from slackwater.doctor.prerequisites import check_expiry, check_host_crds, check_member_crds, check_metrics, serves
@@ -18,6 +19,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation.model.kinds import HOST_KINDS
 from slackwater.federation.model.plan import FederationPlan
 from slackwater.federation.planner import plan_federation
+from slackwater.history.reader import UsageReader
 from slackwater.kube.api.client import Client
 from slackwater.kube.api.read import health_problem, read_cluster
 from slackwater.kube.objects import NAMESPACES, Kind
@@ -95,6 +97,7 @@ def _inspect_member(
 ) -> Iterator[Finding]:
     placed_here = [each for each in declaration.workloads if cluster.name in federation.workloads[each.key].weights]
     yield from check_metrics(cluster, state, stack=declaration.stack, now=now)
+    yield from check_mid_from_prometheus(cluster, state)
     yield from check_selectors(cluster, state)
     for pool in cluster.pools:
         yield from check_tolerations(pool, state, placed_here)
@@ -121,9 +124,10 @@ def _probe(declaration: Declaration, cluster: Cluster | None, applying: bool, no
         probe.findings += unreadable
         if applying:
             probe.findings += check_permissions(client, _needed_to_apply(client, declaration, cluster), purpose="apply")
-        if applying and cluster and cluster.pools:
+        if applying and cluster and (cluster.pools or cluster.has_mid_from_prometheus):
             # Only advice, since the watcher may have credentials of its own.
-            wanted = permissions.to_watch(declaration.stack, kinds)
+            wanted = [*permissions.to_watch(declaration.stack, kinds)]
+            wanted += permissions.to_evict_mid_pods() if cluster.has_mid_from_prometheus else []
             probe.findings += check_permissions(client, wanted, purpose="watch or pause", severity=Severity.ADVICE)
         probe.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
         if not unreadable:
@@ -131,6 +135,7 @@ def _probe(declaration: Declaration, cluster: Cluster | None, applying: bool, no
             if isinstance(probe.state, Unreachable):
                 raise SlackwaterError(probe.state.cause)
             probe.state = with_karpenter_pools(client, probe.state)
+            probe.state.usage = UsageReader().whole(cluster) if cluster else None
     except SlackwaterError as error:
         remedy = f"see that `kubectl --context {context} get --raw /healthz` answers ok, and run this again"
         probe.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))

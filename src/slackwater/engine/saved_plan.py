@@ -114,8 +114,9 @@ def declaration_digests(declaration: Declaration) -> dict[str, str]:
 
 
 def _cluster_digest(cluster: Cluster) -> str:
-    """Leave out where the history is read: applying a saved plan does not read it."""
-    return digest({key: value for key, value in msgspec.to_builtins(cluster).items() if key != "prometheus"})
+    """Leave out where the history is read, unless Mid comes from there: a saved plan's moves do not depend on it."""
+    left_out = () if cluster.has_mid_from_prometheus else ("prometheus", "midSource", "midEvictionPercent")
+    return digest({key: value for key, value in msgspec.to_builtins(cluster).items() if key not in left_out})
 
 
 def _with_manifests(plan: Plan, manifests: dict[str, dict[str, Any]]) -> Plan:

@@ -1,9 +1,11 @@
-"""Reads the replica counts of the past, for the forecast and the backtest.
+"""Reads the past: replica counts for the forecast and the backtest, and usage for Mid.
 
 - `prometheus` asks a cluster's Prometheus, Thanos or Mimir for what kube-state-metrics exported.
 - `csv_file` reads and writes the same counts as a CSV file, which is also how a snapshot keeps them.
+- `usage` asks the same server for what cAdvisor measured, and `usage_file` keeps that in a snapshot.
+- `reader` makes both kinds of read in the background.
 
-Both give a `History` (`kube/history.py`), so the planners read no network.
+They give a `History` (`kube/history.py`) or a `Usage` (`kube/usage.py`), so the planners read no network.
 """
 
 STAND_INS = "SLACKWATER_SANDBOX_PROMETHEUS"

@@ -33,8 +33,7 @@ _HINTS: dict[int, str] = {
 
 
 class PrometheusError(SlackwaterError):
-    def __init__(self, settings: Prometheus, cause: str) -> None:
-        super().__init__(f"cannot read the history from {settings.url}: {cause}")
+    pass
 
 
 class TooLargeError(PrometheusError):
@@ -60,8 +59,9 @@ class _Answer(msgspec.Struct):
 
 
 class Api:
-    def __init__(self, settings: Prometheus, *, timeout: float) -> None:
+    def __init__(self, settings: Prometheus, *, timeout: float, subject: str = "the history") -> None:
         self.settings, self._deadline = settings, time.monotonic() + timeout
+        self._failure = f"cannot read {subject} from {settings.url}"
         self.too_slow = self.error(f"it did not answer in full within {timeout:g} s")
         self._secrets: list[str] = []
         stand_in = json.loads(os.environ.get(STAND_INS) or "{}").get(settings.url)
@@ -71,8 +71,14 @@ class Api:
             self._headers[server.tenant_header] = server.tenant
         self._pool = self._connect(server)
 
-    def error(self, cause: str) -> PrometheusError:
-        return PrometheusError(self.settings, cause)
+    def error(self, cause: str, kind: type[PrometheusError] = PrometheusError) -> PrometheusError:
+        return kind(f"{self._failure}: {cause}")
+
+    def select(self, metric: str, *matchers: str) -> str:
+        """Return a selector of this cluster's series. PromQL reads JSON's escapes, except for surrogate pairs."""
+        own = sorted(self.settings.selector.items())
+        labels = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in own)
+        return f"{metric}{{{','.join([*labels, *matchers])}}}"
 
     def close(self) -> None:
         self._pool.clear()
@@ -81,7 +87,10 @@ class Api:
         return self._ask("query", {"query": query, "time": str(when)})
 
     def each_minute(self, query: str, first: int, last: int) -> list[Result]:
-        return self._ask("query_range", {"query": query, "start": str(first), "end": str(last), "step": str(MINUTE)})
+        return self.each(MINUTE, query, first, last)
+
+    def each(self, step: int, query: str, first: int, last: int) -> list[Result]:
+        return self._ask("query_range", {"query": query, "start": str(first), "end": str(last), "step": str(step)})
 
     def _ask(self, endpoint: str, fields: dict[str, str]) -> list[Result]:
         status, body = self._request(endpoint, fields)
@@ -92,9 +101,9 @@ class Api:
             if status == HTTPStatus.OK:
                 raise self.error("the answer is not from Prometheus's API; is this a login page?") from None
         if status != HTTPStatus.OK or answer.status != "success" or answer.data is None:
-            is_large = re.search(r"too many samples|exceeded.* (chunks|samples|memory)", answer.error)
+            is_large = re.search(r"too many samples|query timed out|exceeded.* (chunks|samples|memory)", answer.error)
             cause = f"HTTP {status}: {self._quote(answer.error)}{_HINTS.get(status, '')}"
-            raise (TooLargeError if is_large else PrometheusError)(self.settings, cause)
+            raise self.error(cause, TooLargeError if is_large else PrometheusError)
         if answer.warnings:
             raise self.error(f"the answer may be partial: {self._quote('; '.join(answer.warnings))}")
         return answer.data.result or []

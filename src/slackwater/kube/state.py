@@ -13,6 +13,7 @@ from slackwater.kube.objects import Kind, Object, ObjectT
 from slackwater.kube.pod_groups import PodGroup, group_pods
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.selectors import LabelIndex
+from slackwater.kube.usage import Usage
 
 
 class ClusterState:
@@ -24,9 +25,12 @@ class ClusterState:
         *,
         unhealthy: str | None = None,
         history: History | str | None = None,
+        usage: Usage | None = None,
     ) -> None:
         self.history = history
         """The workloads' past replica counts, or why they could not be read."""
+        self.usage = usage
+        """What Prometheus has measured, if it was read for Mid."""
         self.unhealthy = unhealthy
         """The error from `/healthz`, if it failed although the objects could be read."""
         order = attrgetter("metadata.namespace", "metadata.name")

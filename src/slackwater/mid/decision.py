@@ -1,10 +1,12 @@
 """Decides whether a node's Mid values are written, kept, or left to another owner."""
 
+from collections.abc import Callable
 from datetime import datetime
 from fractions import Fraction
 from functools import cache, cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from slackwater.changes import Cause, Conflict, Refusal, digest
 from slackwater.declaration.colocation import Colocation, Strategy
@@ -12,14 +14,18 @@ from slackwater.declaration.model import Cluster
 from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
-from slackwater.mid.formula import NoOffer, Offer, make_offer
-from slackwater.mid.marks import KOORDINATOR, Fields, MidMark, MidValues, Published, fields_of
-from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES
+from slackwater.kube.usage import Usage
+from slackwater.mid.formula import DISABLED_FOR_NODE, NoOffer, Offer, capacity_of, make_offer
+from slackwater.mid.marks import KOORDINATOR, Fields, FromPrometheus, MidMark, MidValues, Published, fields_of
+from slackwater.mid.measurements import Load, Measurements, Outlook, offer_reading, spare_reading
+from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES, Reading
 from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.plan import MidWrite
 from slackwater.mid.pods import MidPods
+from slackwater.mid.shortage import Shortage, memory_shortage, offer_shortage
 
 _DISABLED = NoOffer("`enable` is false for the cluster", disabled=True)
+_Read = Callable[[Load, Outlook, int], Reading]
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +47,15 @@ class Decider:
         self._digest = digest(cluster.colocation)
         self._metrics = state.by_key(NODE_METRICS)
         self.published = {node.name: Published.on(node) for node in state.nodes}
+        self.measurements: Measurements | None = None
+        self._source, self._vouched_at = None, None
+        if cluster.has_mid_from_prometheus:
+            self._digest = digest((cluster.colocation, cluster.mid_source, cluster.mid_eviction_percent))
+            self._source = FromPrometheus(
+                read_at=now.replace(microsecond=0), eviction_percent=cluster.mid_eviction_percent
+            )
+            self._vouched_at = self._last_vouched(state.usage)
+            self.measurements = Measurements(state.usage, self.pods, vouched_at=self._vouched_at, now=now)
 
     @cached_property
     def applied_digests(self) -> set[str]:
@@ -49,6 +64,29 @@ class Decider:
     def decide(self, node: str) -> Decision:
         live, colocation = self.published[node], self._cluster.colocation
         return self._declared(colocation, live) if colocation else self._undeclared(live)
+
+    def shortage(self, decision: Decision) -> Shortage | None:
+        """Say whether Mid pods must leave the node. One that has opted out keeps them until its memory runs short."""
+        node = decision.live.node
+        if not (self.measurements and self.pods.holding_mid(node.name)) or decision.refusal:
+            return None
+        percent, strategy = self._cluster.mid_eviction_percent, self.strategy_of(node)
+        if not isinstance(load := self.measurements.load(node, strategy), Load):
+            return None
+        if pressing := memory_shortage(load, percent=percent, now=self._now):
+            return pressing
+        return offer_shortage(load, spare, now=self._now) if (spare := self.spare(decision)) else None
+
+    def spare(self, decision: Decision) -> Offer | None:
+        """Return what the node would offer if it had no Mid pod."""
+        if not (self.measurements and isinstance(offer := decision.offer, Offer)):
+            return None
+        percent = self._cluster.mid_eviction_percent
+        found = self._measured(self.measurements, decision.live.node, offer.strategy, spare_reading, percent)
+        return found if isinstance(found, Offer) else None
+
+    def strategy_of(self, node: Node) -> Strategy:
+        return read_overrides(node).over(declared_for(node, self._cluster.colocation or Colocation())[0])
 
     def _undeclared(self, live: Published) -> Decision:
         offer = NoOffer("git declares no slo-controller-config for this cluster", disabled=True)
@@ -70,12 +108,17 @@ class Decider:
         skipped = read_overrides(live.node).skipped if enabled else ()
         if refusal := self._refusal(live):
             return Decision(live=live, offer=offer, values=live.values, refusal=refusal, skipped=skipped)
+        if isinstance(offer, NoOffer) and offer.keeps_values:
+            return replace(self._kept(live, offer), skipped=skipped)
         taking_over = live.held_by_koordinator
+        is_new_source = live.mark is not None and (live.mark.prometheus is None) != (self._source is None)
         if taking_over:
             reason = f"its keys are taken over from {KOORDINATOR}"
         elif live.edited:
             reason = "its values were changed after Slackwater wrote them"
-        elif not (reason := _reason_to_write(offer, live.fields)):
+        elif is_new_source and live.fields:
+            reason = "midSource has changed"
+        elif not (reason := _reason_to_write(offer, live.fields) or self._reason_to_renew(live)):
             kept = "its live values are within resourceDiffThreshold" if live.fields else "it advertises none already"
             return Decision(live=live, offer=offer, values=live.values, reason=kept, skipped=skipped)
         mark = MidMark(
@@ -85,20 +128,73 @@ class Decider:
             settings=declared,
             values=_values(offer),
             took_over=taking_over or live.taken_before,
+            prometheus=self._source,
         )
+        is_declared = taking_over or is_new_source or self._caused_by_git(live, offer)
         return Decision(
             live=live,
             offer=offer,
             values=mark.values,
             reason=reason,
             write=MidWrite(node=live.node.name, mark=mark),
-            cause=Cause.DECLARATION if taking_over or self._caused_by_git(live, offer) else Cause.DEMAND,
+            cause=Cause.DECLARATION if is_declared else Cause.DEMAND,
             skipped=skipped,
         )
 
-    def _offer(self, node: Node, declared: Strategy) -> Offer | NoOffer:
-        overrides, metric = read_overrides(node), self._metrics.get(node.name)
-        return make_offer(node, self.pods, metric, overrides.reservation, overrides.over(declared), now=self._now)
+    def _kept(self, live: Published, offer: NoOffer) -> Decision:
+        """Through a blip a node keeps what was last written, though an edit is still undone and the cap still holds."""
+        kept = Decision(live=live, offer=offer, values=live.values, reason="its values stay until Prometheus is read")
+        if not live.mark or live.held_by_koordinator:
+            return kept
+        strategy, capacity, values = self.strategy_of(live.node), capacity_of(live.node), live.mark.values
+        if values:
+            values = MidValues(*(min(getattr(values, name), strategy.cap(name, capacity[name])) for name in RESOURCES))
+        if fields_of(values) == live.fields:
+            return kept
+        write = MidWrite(node=live.node.name, mark=replace(live.mark, values=values))
+        reason = "its last values are restored, within the cap"
+        return replace(kept, values=values, reason=reason, write=write, cause=Cause.DECLARATION)
+
+    def _offer(self, node: Node, declared: Strategy, source: FromPrometheus | None = None) -> Offer | NoOffer:
+        overrides = read_overrides(node)
+        strategy = overrides.over(declared)
+        if self.measurements:
+            percent = source.eviction_percent if source else self._cluster.mid_eviction_percent
+            return self._measured(self.measurements, node, strategy, offer_reading, percent)
+        return make_offer(node, self.pods, self._metrics.get(node.name), overrides.reservation, strategy, now=self._now)
+
+    def _measured(
+        self, measurements: Measurements, node: Node, strategy: Strategy, read: _Read, percent: int
+    ) -> Offer | NoOffer:
+        if not strategy.enable:
+            return DISABLED_FOR_NODE
+        if isinstance(load := measurements.load(node, strategy), NoOffer):
+            return load
+        if isinstance(outlook := measurements.outlook(load, strategy), NoOffer):
+            return outlook
+        return Offer(node, self.pods, read(load, outlook, percent), read_overrides(node).reservation, strategy)
+
+    def _last_vouched(self, usage: Usage | None) -> datetime | None:
+        """A watcher vouches for the values while it runs, since it would withdraw those that had gone stale."""
+        marks = (live.mark for live in self.published.values() if live.mark and live.mark.stack == self._stack)
+        times = [mark.prometheus.read_at for mark in marks if mark.prometheus and mark.values]
+        watched_at = usage and (self._now if usage.reading_since else usage.watched_at)
+        return max([*times, watched_at] if watched_at else times, default=None)
+
+    def _reason_to_renew(self, live: Published) -> str:
+        is_due = self._vouched_at is not None and live.node.name == self._node_to_renew
+        return "no watcher runs, so its mark records that Prometheus still answers" if is_due else ""
+
+    @cached_property
+    def _node_to_renew(self) -> str | None:
+        """One mark speaks for the cluster. Without it, a blip after hours of steady values would look long."""
+        age = (self._now - (self._vouched_at or self._now)).total_seconds()
+        for name, live in self.published.items():
+            strategy = self.strategy_of(live.node)
+            is_due = live.mark and live.mark.values and age > strategy.degrade_minutes * 60 / 2
+            if is_due and not self._refusal(live) and isinstance(self._offer(live.node, strategy), Offer):
+                return name
+        return None
 
     def _refusal(self, live: Published) -> Refusal | None:
         if other := live.other_stack(self._stack):
@@ -116,7 +212,7 @@ class Decider:
             return self._digest not in self.applied_digests
         if live.mark.digest == self._digest:
             return False
-        applied, former = fields_of(live.mark.values), self._offer(live.node, live.mark.settings)
+        applied, former = fields_of(live.mark.values), self._offer(live.node, live.mark.settings, live.mark.prometheus)
         only_now_due = _reason_to_write(offer, applied) and not _reason_to_write(former, applied)
         return bool(only_now_due or _reason_to_write(offer, fields_of(_values(former))))
 

@@ -14,9 +14,13 @@ from slackwater.mid.pods import MidPods
 @dataclass(frozen=True)
 class NoOffer:
     reason: str
-    disabled: bool = False  # By the settings. Otherwise the NodeMetric is at fault.
+    disabled: bool = False  # By the settings. Otherwise the measurements are at fault.
     unreadable: bool = False
     stale_since: datetime | None = None
+    keeps_values: bool = False  # The fault may be a blip, so what the node advertises stays.
+
+
+DISABLED_FOR_NODE = NoOffer("`enable` is false for this node", disabled=True)
 
 
 class Offer:
@@ -25,9 +29,13 @@ class Offer:
     def __init__(self, node: Node, pods: MidPods, reading: Reading, reservation: Amounts, strategy: Strategy) -> None:
         self._node, self._pods, self._reservation = node, pods, reservation
         self.reading, self.strategy = reading, strategy
-        self.capacity = {"cpu": 0, "memory": 0} | cpu_and_memory(node.status.capacity)
+        self.capacity = capacity_of(node)
         self.usage_known = reading.node_usage.keys() >= self.capacity.keys()
-        self.values = MidValues(*(min(self.uncapped(resource), self.cap(resource)) for resource in RESOURCES))
+        self.values = MidValues(*map(self.value, RESOURCES))
+
+    def value(self, resource: str) -> int:
+        cap = self.cap(resource)
+        return min(self.uncapped(resource), cap, self.reading.room.get(resource, cap))
 
     def requests(self, resource: str) -> int:
         return self._pods.high_priority_requests(self._node.name, resource)
@@ -59,18 +67,19 @@ class Offer:
             return self.capacity[resource] * self.static_percent(resource) // 100
         return max(0, min(self.reclaimable(resource), self.unused(resource))) + self.unallocated_share(resource)
 
-    def cap_percent(self, resource: str) -> int:
-        return self.strategy.cpu_cap_percent if resource == "cpu" else self.strategy.memory_cap_percent
-
     def cap(self, resource: str) -> int:
-        return self.capacity[resource] * self.cap_percent(resource) // 100
+        return self.strategy.cap(resource, self.capacity[resource])
+
+
+def capacity_of(node: Node) -> Amounts:
+    return {"cpu": 0, "memory": 0} | cpu_and_memory(node.status.capacity)
 
 
 def make_offer(
     node: Node, pods: MidPods, metric: NodeMetric | None, reservation: Amounts, strategy: Strategy, *, now: datetime
 ) -> Offer | NoOffer:
     if not strategy.enable:
-        return NoOffer("`enable` is false for this node", disabled=True)
+        return DISABLED_FOR_NODE
     if metric is None:
         return NoOffer("it has no NodeMetric")
     try:
@@ -79,9 +88,15 @@ def make_offer(
         return NoOffer(f"its NodeMetric is unreadable: {error}", unreadable=True)
     if reading.updated is None:
         return NoOffer("its NodeMetric has no status.updateTime")
-    if (now - reading.updated).total_seconds() > strategy.degrade_minutes * 60:
-        return NoOffer(
-            f"its NodeMetric is stale: more than {strategy.degrade_minutes} minutes old (degradeTimeMinutes)",
-            stale_since=reading.updated + timedelta(minutes=strategy.degrade_minutes),
-        )
-    return Offer(node, pods, reading, reservation, strategy)
+    return if_stale("its NodeMetric", reading.updated, strategy, now) or Offer(
+        node, pods, reading, reservation, strategy
+    )
+
+
+def if_stale(subject: str, updated: datetime, strategy: Strategy, now: datetime) -> NoOffer | None:
+    if (now - updated).total_seconds() <= strategy.degrade_minutes * 60:
+        return None
+    return NoOffer(
+        f"{subject} is stale: more than {strategy.degrade_minutes} minutes old (degradeTimeMinutes)",
+        stale_since=updated + timedelta(minutes=strategy.degrade_minutes),
+    )

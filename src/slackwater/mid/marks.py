@@ -7,8 +7,9 @@ import msgspec
 from slackwater.declaration.colocation import Strategy
 from slackwater.kube.marks import Mark
 from slackwater.kube.nodes import Node
-from slackwater.kube.objects import PREFIX
+from slackwater.kube.objects import PREFIX, Time
 from slackwater.kube.quantity import Amounts, whole
+from slackwater.value import Value
 
 MID_CPU = "kubernetes.io/mid-cpu"
 MID_MEMORY = "kubernetes.io/mid-memory"
@@ -30,6 +31,12 @@ class MidValues(msgspec.Struct, frozen=True):
         return {MID_CPU: self.cpu, MID_MEMORY: self.memory}
 
 
+class FromPrometheus(Value):
+    read_at: Time
+    """When Prometheus answered. It lets a later command tell a blip from an outage."""
+    eviction_percent: int
+
+
 class MidMark(Mark, omit_defaults=True):
     """What was last written to a node. It outlives a withdrawal, so that a take-over is not forgotten."""
 
@@ -41,6 +48,7 @@ class MidMark(Mark, omit_defaults=True):
     settings: Strategy = Strategy()  # As git declared them, to tell a change in git from one in the metrics.
     values: MidValues | None = None
     took_over: bool = False
+    prometheus: FromPrometheus | None = None
 
 
 class Published(msgspec.Struct, frozen=True):

@@ -59,6 +59,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     reclaimable: Amounts
     node_usage: Amounts
     system_usage: Amounts  # Includes the host applications of Prod priority.
+    room: Amounts = {}  # The most that can be offered without causing evictions. Koordlet sets no such bound.
 
 
 def read_metric(metric: NodeMetric) -> Reading:

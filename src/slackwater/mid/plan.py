@@ -7,6 +7,7 @@ import msgspec
 from slackwater.changes import Change, Refusal
 from slackwater.kube.quantity import Amounts
 from slackwater.mid.marks import MidMark, MidValues
+from slackwater.mid.shortage import Shortage
 from slackwater.value import Value
 
 
@@ -27,10 +28,16 @@ class MidPlan(Value):
     warnings: tuple[str, ...]
     refusals: dict[str, Refusal] = {}  # The nodes whose Mid values have another owner.
     removed: bool  # Git no longer declares the settings, so the plan removes what this stack wrote.
-    stale_since: dict[str, datetime]  # When each withdrawal for a stale NodeMetric became due.
+    stale_since: dict[str, datetime]  # When each withdrawal for stale measurements became due.
     is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
     """The plan only withdraws, so policy does not check it, and it is applied even under observeOnly."""
     goal: MidGoal
+    shortages: dict[str, Shortage] = {}
+    """The nodes from which `watch` is to evict Mid pods. No apply does that."""
+    cuts: dict[str, MidWrite] = {}
+    """For those nodes, the lower values that keep a victim's replacement from landing there again."""
+    unmeasured: tuple[str, ...] = ()
+    """The Ready nodes for which Prometheus gives no offer."""
 
     def amounts(self) -> dict[str, Amounts]:
         return {node: values.amounts() if values else {} for node, values in self.nodes.items()}

@@ -19,8 +19,9 @@ from slackwater.mid.decision import Decider, Decision
 from slackwater.mid.formula import NoOffer
 from slackwater.mid.marks import KEYS, MAPS, MARK, MidValues, Published, fields_of
 from slackwater.mid.node_metrics import NODE_METRICS
-from slackwater.mid.plan import MidGoal, MidPlan
+from slackwater.mid.plan import MidGoal, MidPlan, MidWrite
 from slackwater.mid.pods import MidPods
+from slackwater.mid.shortage import Lack, Shortage
 from slackwater.text import listed
 
 MID_KINDS: tuple[Kind[Any], ...] = (NODES, PODS, NODE_METRICS, LEASES)
@@ -37,11 +38,12 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
     decisions = {node: decider.decide(node) for node in decider.published}
     written = {node: decision for node, decision in decisions.items() if decision.write}
     owned = {node: each.values for node, each in decisions.items() if each.values and not (each.refusal or removed)}
+    shortages = {node: found for node, each in decisions.items() if (found := decider.shortage(each))}
     return MidPlan(
         nodes={node: decision.values for node, decision in decisions.items()},
         changes=tuple(change for decision in written.values() for change in _changes(decision)),
         warnings=by_message(
-            (node, each) for node in decisions for each in node_warnings(decisions[node], decider.pods)
+            (node, each) for node in decisions for each in node_warnings(decisions[node], decider, shortages.get(node))
         ),
         refusals={node: each.refusal for node, each in decisions.items() if each.refusal},
         removed=removed,
@@ -51,6 +53,9 @@ def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime
             if isinstance(decision.offer, NoOffer) and decision.offer.stale_since and decision.live.fields
         },
         goal=MidGoal(stack=stack, nodes=owned, pending=tuple(each.write for each in written.values() if each.write)),
+        shortages=shortages,
+        cuts={node: cut for node, each in shortages.items() if (cut := _cut(decisions[node], each))},
+        unmeasured=tuple(node for node, each in decisions.items() if decider.measurements and _is_unmeasured(each)),
     )
 
 
@@ -70,18 +75,29 @@ def withdrawals(plan: MidPlan, state: ClusterState, *, only_marked: bool = False
     return replace(plan, nodes=plan.nodes | left, changes=changes, is_reclaim_only=True, goal=goal)
 
 
-def node_warnings(decision: Decision, pods: MidPods) -> Iterator[str]:
+def own_shortages(plan: MidPlan, state: ClusterState, *, only_marked: bool) -> dict[str, Shortage]:
+    """As for withdrawals, `only_marked` leaves out the nodes to which the stack has never written."""
+    nodes = state.by_key(NODES)
+    return {node: each for node, each in plan.shortages.items() if not only_marked or Published.on(nodes[node]).mark}
+
+
+def node_warnings(decision: Decision, decider: Decider, shortage: Shortage | None) -> Iterator[str]:
     """Yield the warnings for one node."""
     yield from decision.skipped
-    offer, live = decision.offer, decision.live
+    offer, live, pods = decision.offer, decision.live, decider.pods
     if live.mark is None and MARK in live.node.metadata.annotations:
         yield f"the annotation {MARK} is unreadable, so the node's Mid values are taken as they are"
     if decision.refusal:
         return
-    if decision.values:
-        yield from _overcommitted(decision.values, live.node.name, pods)
+    if shortage:
+        victims = listed(shortage.victims())
+        yield f"{shortage.reason}, " + (f"so `watch` evicts {victims}" if victims else "but no Mid pod may be evicted")
+    if isinstance(offer, NoOffer) and offer.keeps_values:
+        yield f"Mid stays as it is for now, as {offer.reason}"
+    elif decision.values:
+        yield from () if decider.measurements else _overcommitted(decision.values, live.node.name, pods)
     elif isinstance(offer, NoOffer) and live.fields:
-        at_risk = ", ".join(pod.key for pod in pods.at_risk(live.node.name))
+        at_risk = "" if decider.measurements else ", ".join(pod.key for pod in pods.at_risk(live.node.name))
         yield f"Mid is withdrawn, as {offer.reason}" + (f"; koordlet may then evict {at_risk}" if at_risk else "")
     elif isinstance(offer, NoOffer) and offer.unreadable:
         yield f"no Mid is offered, as {offer.reason}"
@@ -93,6 +109,21 @@ def by_message(flagged: Iterable[tuple[str, str]]) -> tuple[str, ...]:
     for node, message in flagged:
         nodes_of.setdefault(message, []).append(node)
     return tuple(f"{_named(nodes)}: {message}" for message, nodes in nodes_of.items())
+
+
+def _is_unmeasured(decision: Decision) -> bool:
+    offer = decision.offer
+    return isinstance(offer, NoOffer) and not (offer.disabled or decision.refusal) and decision.live.node.ready
+
+
+def _cut(decision: Decision, shortage: Shortage) -> MidWrite | None:
+    """Only ever lower the values, since this is written without Pulumi and its policy."""
+    live, planned = decision.live, MidValues(0, 0) if shortage.lack is Lack.MEMORY else decision.values
+    mark = live.mark or (decision.write.mark if decision.write else None)
+    if not (mark and live.values and planned) or live.held_by_koordinator:
+        return None
+    lower = MidValues(min(live.values.cpu, planned.cpu), min(live.values.memory, planned.memory))
+    return MidWrite(node=live.node.name, mark=replace(mark, values=lower)) if lower != live.values else None
 
 
 def _overcommitted(advertised: MidValues, node: str, pods: MidPods) -> Iterator[str]:

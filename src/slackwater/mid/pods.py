@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from slackwater.kube.pods import Pod, Resources
-from slackwater.kube.quantity import milli
+from slackwater.kube.quantity import Amounts, milli
 from slackwater.kube.state import ClusterState
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.node_metrics import RESOURCES
 
 _PROD, _MID, _BATCH, _FREE = "koord-prod", "koord-mid", "koord-batch", "koord-free"
+CLASS_LABEL = "koordinator.sh/priority-class"
+PROD_PRIORITY = 9000
 _BY_THOUSAND = {9: _PROD, 7: _MID, 5: _BATCH, 3: _FREE}
 _BY_QOS = {"BE": _BATCH, "LSE": _PROD, "LSR": _PROD, "LS": _PROD, "SYSTEM": _PROD}
 
@@ -24,15 +26,28 @@ class MidPods:
     def holding_mid(self, node: str) -> Sequence[Pod]:
         return self._holders.get(node, ())
 
+    def others(self, node: str) -> list[Pod]:
+        """Return the pods that ask for no Mid. Without koordlet they all count as production, whatever their class."""
+        holders = {pod.key for pod in self.holding_mid(node)}
+        return [pod for pod in self._state.pods_on(node) if pod.key not in holders]
+
+    def requests(self, pod: Pod) -> Amounts:
+        return self._requests[id(pod)]
+
+    @cached_property
+    def _requests(self) -> dict[int, Amounts]:
+        groups = ((group.pods, group.requests) for group in self._state.pod_groups)
+        return {id(pod): requests for pods, requests in groups for pod in pods}
+
     def at_risk(self, node: str) -> list[Pod]:
         """Return the pods that koordlet may evict when Mid is withdrawn."""
-        return [pod for pod in self._state.pods_on(node) if _asks_for_mid(pod) or priority_class(pod) == _MID]
+        return [pod for pod in self._state.pods_on(node) if asks_for_mid(pod) or priority_class(pod) == _MID]
 
     @cached_property
     def _holders(self) -> dict[str, list[Pod]]:
         holders: dict[str, list[Pod]] = {}
         for group in self._state.pod_groups:
-            for pod in group.pods if _asks_for_mid(group.example) else ():
+            for pod in group.pods if asks_for_mid(group.example) else ():
                 holders.setdefault(pod.spec.node_name, []).append(pod)
         return holders
 
@@ -51,10 +66,16 @@ class MidPods:
 def priority_class(pod: Pod) -> str:
     labels = pod.metadata.labels
     # Even an invalid label takes precedence over spec.priority.
-    named = labels.get("koordinator.sh/priority-class", _BY_THOUSAND.get((pod.spec.priority or 0) // 1000))
+    named = labels.get(CLASS_LABEL, _BY_THOUSAND.get((pod.spec.priority or 0) // 1000))
     if named in (_PROD, _MID, _BATCH, _FREE):
         return named
     return _BY_QOS.get(labels.get("koordinator.sh/qosClass", "")) or (_BATCH if _best_effort(pod) else _PROD)
+
+
+def is_marked_production(pod: Pod) -> bool:
+    """Whether its label or its priority says so. A pod that merely has limits is Prod to Koordinator, but not here."""
+    label = pod.metadata.labels.get(CLASS_LABEL)
+    return label == _PROD or (label not in (_MID, _BATCH, _FREE) and (pod.spec.priority or 0) >= PROD_PRIORITY)
 
 
 def _best_effort(pod: Pod) -> bool:
@@ -66,7 +87,7 @@ def _best_effort(pod: Pod) -> bool:
     return not any(milli(quantities.get(resource, 0)) > 0 for quantities in asked for resource in RESOURCES)
 
 
-def _asks_for_mid(pod: Pod) -> bool:
+def asks_for_mid(pod: Pod) -> bool:
     for container in pod.spec.containers + pod.spec.init_containers:
         requests, limits = container.resources.requests, container.resources.limits
         if MID_CPU in requests or MID_MEMORY in requests or MID_CPU in limits or MID_MEMORY in limits:

@@ -18,6 +18,7 @@ from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.plan.model import Plan
 from slackwater.text import listed
+from slackwater.tide.model.leases import is_watched
 from slackwater.tide.model.marks import NodeRoleMark
 from slackwater.tide.model.node_patch import labels_and_taints_patch, node_changes
 from slackwater.tide.model.plan import serves_demand
@@ -41,7 +42,7 @@ class Drift(msgspec.Struct, frozen=True, kw_only=True):
     moved: list[Finding]
     """Changes caused by demand or metrics. They are not drift: the next run applies them."""
     unchecked: list[str]
-    """The clusters that are down or unhealthy."""
+    """The clusters that are down or unhealthy, or whose usage was not read."""
 
     @property
     def drifted(self) -> bool:
@@ -53,9 +54,14 @@ def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drif
     for name, change in plan.changes():
         findings[change.cause].append(Finding(name, change))
     overdue: list[str] = []
+    unread: list[str] = []
     for cluster in declaration.clusters:
         if state := snapshot.reachable.get(cluster.name):
-            late = (*_late_reclaims(cluster, state, plan), *_late_withdrawals(cluster, plan))
+            late = [*_late_reclaims(cluster, state, plan), *_late_withdrawals(cluster, plan)]
+            # A watcher has its own view of Prometheus, and evicts within a minute.
+            if not is_watched(state, stack=plan.stack, now=plan.now):
+                late += _late_evictions(cluster, plan)
+                unread += _unread_usage(cluster, state, plan)
             overdue += [f"{cluster.name}: {line}" for line in late]
             findings[Cause.EDIT] += _unrepaired_edits(cluster.name, state, plan.written)
     return Drift(
@@ -65,7 +71,7 @@ def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drif
         overdue=overdue,
         waiting=list(plan.written.long_waits()),
         moved=findings[Cause.DEMAND],
-        unchecked=[*plan.unread(refused=False), *_unhealthy(snapshot)],
+        unchecked=[*plan.unread(refused=False), *_unhealthy(snapshot), *unread],
     )
 
 
@@ -141,6 +147,20 @@ def _late_withdrawals(cluster: Cluster, plan: Plan) -> Iterator[str]:
         for change in mid.changes
         if change.cause is Cause.DEMAND and change.key in (MID_CPU, MID_MEMORY) and change.new is None
     }
-    # Nothing records when a NodeMetric was deleted, so such a withdrawal always counts as overdue.
+    # Nothing records when a NodeMetric or a series was deleted, so such a withdrawal always counts as overdue.
     if late := sorted(node for node in withdrawn if node not in mid.stale_since or mid.stale_since[node] < deadline):
         yield f"the withdrawal of Mid from {listed(late)} is overdue: there are no fresh metrics"
+
+
+def _late_evictions(cluster: Cluster, plan: Plan) -> Iterator[str]:
+    mid = plan.written.clusters[cluster.name].mid
+    for node, shortage in mid.shortages.items() if mid else ():
+        if victims := shortage.victims():
+            yield f"no watcher is alive to evict {listed(victims)} from {node}: {shortage.reason}"
+
+
+def _unread_usage(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterator[str]:
+    is_needed = cluster.has_mid_from_prometheus and plan.written.clusters[cluster.name].mid
+    if is_needed and not (state.usage and state.usage.peaks and not state.usage.fault):
+        fault = (state.usage and state.usage.fault) or "its usage was not read from Prometheus"
+        yield f"Mid in {cluster.name} was not checked: {fault}"

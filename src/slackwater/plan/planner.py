@@ -88,6 +88,11 @@ def _plan_cluster(
     written = whole.written(observed).pools
     unreleased = [name for name, pool in pools.items() if pool.removed and name not in written]
     warnings = tuple(_cluster_warnings(state, written, stack=stack, now=now))
+    offers = cluster.has_mid_from_prometheus and Part.MID not in observed and mid and mid.goal.nodes
+    if offers and not is_watched(state, stack=stack, now=now):
+        warnings += (
+            "Mid comes from Prometheus, and no `slackwater watch` is alive to evict Mid pods from a full node",
+        )
     return replace(whole, warnings=warnings, errors=tuple(_unreleased_pool_errors(state, unreleased, stack)))
 
 
@@ -124,8 +129,7 @@ def due_reclaims(
 
 
 def due_withdrawals(declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime) -> MidPlan | None:
-    whole = plan_mid(cluster, state, stack=declaration.stack, now=now)
-    return _withdrawals(declaration, whole, state) if whole and not whole.removed else None
+    return withdrawals_of(declaration, plan_mid(cluster, state, stack=declaration.stack, now=now), state)
 
 
 def _plan_pools(declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime) -> dict[str, PoolPlan]:
@@ -141,11 +145,13 @@ def _plan_pools(declaration: Declaration, cluster: Cluster, state: ClusterState,
 def _plan_mid(declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime) -> MidPlan | None:
     whole = plan_mid(cluster, state, stack=declaration.stack, now=now)
     if whole and not whole.removed and (state.unhealthy or Part.MID in declaration.observe_only):
-        return _withdrawals(declaration, whole, state) or whole
+        return withdrawals_of(declaration, whole, state) or whole
     return whole
 
 
-def _withdrawals(declaration: Declaration, whole: MidPlan, state: ClusterState) -> MidPlan | None:
+def withdrawals_of(declaration: Declaration, whole: MidPlan | None, state: ClusterState) -> MidPlan | None:
+    if whole is None or whole.removed:
+        return None
     is_observed = Part.MID in declaration.observe_only
     due = withdrawals(whole, state, only_marked=is_observed)
     return due if due.goal.pending or not is_observed else None

@@ -3,14 +3,16 @@
 `stack` turns a stack's declaration into the clusters of `description`. `Sandbox` claims a private `folder`, starts each
 `control_plane` through `processes`, creates the first `objects`, and waits for `settling`. The `keeper` process runs
 the `agents` in place of real nodes, and cleans up if its parent dies. `environment` points commands at the sandbox.
-`prometheus` serves a made-up history to a cluster that declares one.
+`prometheus` serves a made-up history to a cluster that declares one, which it takes by `remote_write`.
 """
 
 from slackwater.sandbox.description import (
+    CADVISOR,
     KATALYST_AGENT,
     KOORDLET,
     START_AFTER,
     STOP_AFTER,
+    USAGE,
     Cluster,
     Host,
     Prometheus,
@@ -21,10 +23,12 @@ from slackwater.sandbox.sandbox import Sandbox
 from slackwater.sandbox.stack import describe, start, up
 
 __all__ = [
+    "CADVISOR",
     "KATALYST_AGENT",
     "KOORDLET",
     "START_AFTER",
     "STOP_AFTER",
+    "USAGE",
     "Cluster",
     "Host",
     "Prometheus",

@@ -12,6 +12,10 @@ KOORDLET = f"{_OURS}koordlet"
 """On a node: while it is "true", the node's NodeMetric is kept fresh."""
 KATALYST_AGENT = f"{_OURS}katalyst-agent"
 """On a node: while it is "true", the node's CNR is kept fresh."""
+CADVISOR = f"{_OURS}cadvisor"
+"""On a node: while it is "false", neither the node nor its pods are scraped."""
+USAGE = {"cpu": f"{_OURS}cpu-usage", "memory": f"{_OURS}memory-usage"}
+"""On a pod: the quantities that cAdvisor reports for it."""
 START_AFTER = f"{_OURS}start-after"
 """On a pod: seconds from its binding until it runs, or "never"."""
 STOP_AFTER = f"{_OURS}stop-after"
@@ -27,6 +31,8 @@ class Prometheus:
     workloads: Mapping[str, int]
     """Each Deployment's `namespace/name`, and its replicas at night."""
     labels: Mapping[str, str] = field(default_factory=dict)
+    usage: bool = False
+    """Also keep what cAdvisor and kube-state-metrics would report of the cluster's nodes and pods."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import ObjectT
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import processes
+from slackwater.sandbox.agents.cadvisor import Cadvisor
 from slackwater.sandbox.agents.kubelet import Kubelet
 from slackwater.sandbox.agents.metrics import Reporter, reports
 from slackwater.sandbox.folder import Folder, remove
@@ -28,7 +29,7 @@ _WATCH_SECONDS = 300
 def main(root: str, *contexts: str) -> None:
     folder = Folder(Path(root))
     for context in contexts:
-        _start_agents(Client(context, kubeconfig=str(folder.kubeconfig)))
+        _start_agents(Client(context, kubeconfig=str(folder.kubeconfig)), folder.run)
     told_to_stay = sys.stdin.read()
     if not told_to_stay:
         remove(folder.root)
@@ -40,16 +41,17 @@ def main(root: str, *contexts: str) -> None:
     processes.end(servers)
 
 
-def _start_agents(client: Client) -> None:
-    wake_kubelet, wake_reporter = threading.Event(), threading.Event()
-    pods = Informer(client, PODS, partial(_wake, [wake_kubelet, wake_reporter]), seconds=_WATCH_SECONDS)
-    nodes = Informer(client, NODES, partial(_wake, [wake_reporter]), seconds=_WATCH_SECONDS)
-    kubelet, reporter = Kubelet(client), Reporter(client)
+def _start_agents(client: Client, run: Path) -> None:
+    wake_kubelet, wake_reporter, wake_cadvisor = threading.Event(), threading.Event(), threading.Event()
+    pods = Informer(client, PODS, partial(_wake, [wake_kubelet, wake_reporter, wake_cadvisor]), seconds=_WATCH_SECONDS)
+    nodes = Informer(client, NODES, partial(_wake, [wake_reporter, wake_cadvisor]), seconds=_WATCH_SECONDS)
+    kubelet, reporter, cadvisor = Kubelet(client), Reporter(client), Cadvisor(client.context, run)
     for job in (
         pods.run,
         nodes.run,
         partial(_repeat, lambda: kubelet.step(_copy(pods)), wake=wake_kubelet, rest=0.05),
         partial(_repeat, lambda: reporter.step(reports(_copy(nodes), _copy(pods))), wake=wake_reporter, rest=0.2),
+        partial(_repeat, lambda: cadvisor.step(_copy(nodes), _copy(pods)), wake=wake_cadvisor, rest=0.5),
     ):
         threading.Thread(target=job, daemon=True).start()
 

@@ -1,32 +1,32 @@
 """Runs a real Prometheus that holds a made-up history of replica counts.
 
 One PromQL formula gives a workload's count at any time. Prometheus evaluates it over the past, which is written back
-by remote write, and a recording rule goes on from there. promtool could write the past, but conda-forge has none.
+by remote write, and a recording rule goes on from there.
 """
 
 import json
 import socket
-import struct
 import sys
 import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import urllib3
 
-from slackwater.errors import SlackwaterError
+from slackwater.kube.usage import MEMORY_SERIES
 from slackwater.sandbox.description import Prometheus
 from slackwater.sandbox.processes import Servers
+from slackwater.sandbox.remote_write import TIMEOUT, Series, call, write
 from slackwater.toolchain import prometheus_program
 
 _METRIC = "kube_deployment_spec_replicas"
 _DAY = 86_400
 _DAYS = 15
 _STEP = 120  # so that 15 days fit into one query
-_TIMEOUT = 60
 
 
 def start_all(wanted: Iterable[Prometheus], servers: Servers, *, run: Path) -> dict[str, str]:
@@ -51,8 +51,13 @@ def start_all(wanted: Iterable[Prometheus], servers: Servers, *, run: Path) -> d
 
 def is_ready(url: str) -> bool:
     with suppress(urllib3.exceptions.HTTPError):
-        return urllib3.request("GET", f"{url}/-/ready", retries=False, timeout=_TIMEOUT).status == 200
+        return urllib3.request("GET", f"{url}/-/ready", retries=False, timeout=TIMEOUT).status == 200
     return False
+
+
+def has_usage(url: str) -> bool:
+    answer = call("GET", f"{url}/api/v1/query", fields={"query": f"count({MEMORY_SERIES})"})
+    return bool(json.loads(answer)["data"]["result"])
 
 
 def free_port(port: int = 0) -> int | None:
@@ -99,35 +104,8 @@ def _start(name: str, url: str, series: Sequence[tuple[dict[str, str], str]], se
     now = int(time.time()) // 60 * 60
     for labels, formula in series:
         fields = {"query": formula, "start": str(now - _DAYS * _DAY), "end": str(now), "step": str(_STEP)}
-        (result,) = json.loads(_call("GET", f"{url}/api/v1/query_range", fields=fields))["data"]["result"]
-        _call("POST", f"{url}/api/v1/write", body=_write_request({"__name__": _METRIC, **labels}, result["values"]))
+        (result,) = json.loads(call("GET", f"{url}/api/v1/query_range", fields=fields))["data"]["result"]
+        write(url, [Series({"__name__": _METRIC, **labels}, *np.array(result["values"], float).T)])
     # The rules start only now, since a series takes its samples in order.
     (run / f"{name}.json").write_text(json.dumps({"rule_files": [f"{name}-rules.json"]}))
-    _call("POST", f"{url}/-/reload")
-
-
-def _call(method: str, url: str, *, fields: Mapping[str, str] | None = None, body: bytes | None = None) -> bytes:
-    headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"} if body else {}
-    try:
-        response = urllib3.request(method, url, fields=fields, body=body, headers=headers, timeout=_TIMEOUT)
-    except urllib3.exceptions.HTTPError as error:
-        raise SlackwaterError(f"the sandbox's Prometheus did not answer: {error}") from error
-    if response.status >= 300:
-        raise SlackwaterError(f"the sandbox's Prometheus refused {url}: {response.data.decode(errors='replace')}")
-    return response.data
-
-
-def _write_request(labels: Mapping[str, str], samples: Iterable[tuple[int, str]]) -> bytes:
-    """Encode one series for remote write: a protobuf WriteRequest, as a snappy block of one uncompressed literal."""
-    pairs = (_field(1, name.encode()) + _field(2, value.encode()) for name, value in sorted(labels.items()) if value)
-    points = (b"\x09" + struct.pack("<d", float(value)) + b"\x10" + _varint(at * 1000) for at, value in samples)
-    message = _field(1, b"".join([*(_field(1, pair) for pair in pairs), *(_field(2, point) for point in points)]))
-    return _varint(len(message)) + b"\xfc" + struct.pack("<I", len(message) - 1) + message
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+    call("POST", f"{url}/-/reload")

@@ -6,10 +6,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
+import msgspec
+
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client
 from slackwater.kube.objects import NAMESPACES
 from slackwater.sandbox import environment, objects, prometheus
+from slackwater.sandbox.agents.cadvisor import TARGETS_FILE, Target
 from slackwater.sandbox.control_plane import ControlPlane, kubeconfig
 from slackwater.sandbox.description import Cluster, Host
 from slackwater.sandbox.folder import create, remove
@@ -40,6 +43,7 @@ class Sandbox:
             histories = [cluster.prometheus for cluster in clusters if cluster.prometheus]
             self.prometheus_urls = prometheus.start_all(histories, self._servers, run=self._folder.run)
             """Where the sandbox serves each declared URL."""
+            self._start_scrapes()
         except BaseException:
             self.down()
             raise
@@ -76,6 +80,11 @@ class Sandbox:
         self._run(plane, "kube-apiserver", plane.api_server())
         self._wait_until_ready(context)
 
+    def stop_prometheus(self) -> None:
+        """End every Prometheus for good."""
+        for number in range(1, len(self._clusters) + 1):
+            self._servers.stop(f"prometheus-{number}")
+
     def leave_running(self) -> None:
         """Let the sandbox outlive this process."""
         self._servers.leave_running()
@@ -111,6 +120,17 @@ class Sandbox:
             for member, context in self._host.members.items():
                 objects.join_member(self.client(self._host.context), member, url=self._planes[context].url)
         self.settle()
+
+    def _start_scrapes(self) -> None:
+        targets = {
+            context: Target(url, dict(wanted.labels))
+            for context, cluster in self._clusters.items()
+            if (wanted := cluster.prometheus) and wanted.usage and (url := self.prometheus_urls.get(wanted.url))
+        }
+        (draft := self._folder.run / f"{TARGETS_FILE}.new").write_bytes(msgspec.json.encode(targets))
+        draft.rename(self._folder.run / TARGETS_FILE)
+        for context in (context for context in targets if self._clusters[context].nodes):
+            self._servers.wait_until(partial(prometheus.has_usage, targets[context].url), what="the first scrape")
 
     def _run(self, plane: ControlPlane, program: str, flags: list[str]) -> None:
         self._servers.start(f"{plane.name}-{program}", [self._programs[program], *flags])

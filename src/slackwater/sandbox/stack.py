@@ -46,7 +46,7 @@ def describe(declaration: model.Declaration) -> tuple[list[Cluster], Host | None
             cluster.context,
             nodes=_nodes(cluster),
             cnrs=_KATALYST_PLUGIN in cluster.resource_plugins,
-            node_metrics=cluster.colocation is not None,
+            node_metrics=cluster.colocation is not None and not cluster.has_mid_from_prometheus,
             prometheus=_prometheus(cluster, declaration),
         )
         for cluster in declaration.clusters
@@ -60,7 +60,8 @@ def _prometheus(cluster: model.Cluster, declaration: model.Declaration) -> Prome
         return None
     counts = {each.key: 1 if each.replicas is None else each.replicas for each in declaration.workloads}
     shares = {key: math.ceil(count / len(declaration.clusters)) for key, count in counts.items()}
-    return Prometheus(cluster.prometheus.url, shares or _WORKLOADS_OF_A_BARE_STACK, cluster.prometheus.selector)
+    settings, usage = cluster.prometheus, cluster.has_mid_from_prometheus
+    return Prometheus(settings.url, shares or _WORKLOADS_OF_A_BARE_STACK, settings.selector, usage)
 
 
 def _nodes(cluster: model.Cluster) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ class Clusters:
     """Safe to share between threads."""
 
     def __init__(self, deps: Dependencies) -> None:
-        self._deps, self._histories = deps, HistoryReader()
+        self._deps, self._histories, self.usage = deps, HistoryReader(), deps.usage()
         self._live: dict[str, LiveCluster] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -39,7 +39,8 @@ class Clusters:
             declaration,
             clients=self._current_client,
             reader=lambda client, kinds: self.get(client.context).cache.read(kinds),
-            history=lambda: self._histories,
+            history=self._histories,
+            usage=self.usage,
         )
 
     def keep_only(self, contexts: Collection[str]) -> None:

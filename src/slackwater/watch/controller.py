@@ -192,4 +192,6 @@ class Watcher:
     def _contexts(self) -> list[str]:
         """The clusters that hold the Lease."""
         clusters = self._declaration().clusters
-        return [each.context for each in clusters if each.pools] or [each.context for each in clusters]
+        lenders = [each.context for each in clusters if each.pools] or [each.context for each in clusters]
+        # Mid's come last, so that a change of midSource does not change which cluster decides the election.
+        return list(dict.fromkeys([*lenders, *(each.context for each in clusters if each.has_mid_from_prometheus)]))

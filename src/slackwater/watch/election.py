@@ -1,7 +1,7 @@
 """Leader election among the watchers of a stack.
 
-The leader holds a Lease in every cluster that lends, which also tells a plan that the cluster is watched. The first
-cluster in the list that answers decides who leads, so the election survives the loss of any one cluster.
+The leader holds a Lease in every cluster that lends or has Mid from Prometheus, which also tells a plan that the
+cluster is watched. The first in the list that answers decides who leads, so the election survives the loss of any one.
 """
 
 import os

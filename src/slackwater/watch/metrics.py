@@ -35,6 +35,11 @@ EXPIRY = Gauge(
     "slackwater_credential_expiry_timestamp_seconds", "When a credential that does not renew expires.", ["context"]
 )
 NODES = Gauge("slackwater_nodes", "Nodes by role, as last read.", ["cluster", "pool", "role"])
+MID_EVICTIONS = Counter("slackwater_mid_evictions", "Mid pods that this copy has evicted.", ["cluster", "reason"])
+MID_SHORT = Gauge("slackwater_mid_short_nodes", "Nodes whose Mid pods must give way.", ["cluster", "reason"])
+MID_UNMEASURED = Gauge(
+    "slackwater_mid_unmeasured_nodes", "Ready nodes for which Prometheus gives no Mid offer.", ["cluster"]
+)
 
 
 def record_cluster(name: str, state: ClusterState, pools: Mapping[str, PoolPlan]) -> None:
@@ -60,5 +65,5 @@ def record_expiries(contexts: Iterable[str], clients: ClientFactory) -> None:
 
 
 def forget_cluster(name: str) -> None:
-    for metric in (DUE, DIRECT, REACHABLE, PAUSED, WAITING, NODES):
+    for metric in (DUE, DIRECT, REACHABLE, PAUSED, WAITING, NODES, MID_EVICTIONS, MID_SHORT, MID_UNMEASURED):
         metric.remove_by_labels({"cluster": name})

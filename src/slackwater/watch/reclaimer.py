@@ -5,6 +5,7 @@ next update records what was written.
 """
 
 import logging
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +13,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from slackwater.declaration.model import Cluster, Declaration
+from msgspec.structs import replace
+
+from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.clock import Clock
 from slackwater.kube.kinds import LEASES
@@ -22,7 +25,9 @@ from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.mid.plan import MidPlan
-from slackwater.plan.planner import due_reclaims, due_withdrawals
+from slackwater.mid.planner import own_shortages, plan_mid
+from slackwater.mid.shortage import Lack
+from slackwater.plan.planner import due_reclaims, withdrawals_of
 from slackwater.plan.reclaim_only import due_lines
 from slackwater.tide.drain_check import has_demand
 from slackwater.tide.model.marks import selects_any
@@ -31,6 +36,7 @@ from slackwater.tide.state.index import ClusterIndex
 from slackwater.watch import metrics
 from slackwater.watch.clusters import Clusters, Identities
 from slackwater.watch.log import LogReporter
+from slackwater.watch.mid_guard import SECONDS_BETWEEN_READS, MidGuard
 from slackwater.watch.savings import Savings
 from slackwater.watch.work_queue import Task, WorkQueue
 from slackwater.writers.controls import write_reclaim_only
@@ -47,7 +53,7 @@ _SECONDS_TO_SEE_A_WRITE = 0.5
 _SECONDS_BEFORE_EVENTS = 2.0
 # After other events than a new waiting pod, a check waits at least so many seconds, and so many times its own cost.
 _REST_WHILE_PODS_WAIT, _REST_OTHERWISE = (0.05, 1), (2.0, 20)
-_MID_KINDS = (NODES, NODE_METRICS, LEASES)
+_MID_KINDS = (NODES, LEASES, NAMESPACES)
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +84,7 @@ class Reclaimer:
         self._long_waits, self._news = set[str](), set[str]()
         self._events, self._recording = deque[NodeEvent](), threading.Lock()
         self._stopped, self._listening = False, ExitStack()
+        self._guard = MidGuard(name, shared.clock)
         metrics.DUE.labels(name).set_function(self._seconds_due)
         metrics.DIRECT.labels(name)
         shared.queue.add(self.reclaim)
@@ -102,17 +109,29 @@ class Reclaimer:
                 raise
 
     def withdraw(self) -> None:
-        """Withdraw Mid from the nodes whose NodeMetrics have gone stale."""
+        """Withdraw Mid from the nodes whose measurements have gone stale, and evict where no koordlet would."""
         if not (cluster := self._declared()):
             return
-        self._shared.queue.add(self.withdraw, after=self._shared.period)
+        shared, is_guarded = self._shared, cluster.has_mid_from_prometheus
+        shared.queue.add(self.withdraw, after=min(shared.period, SECONDS_BETWEEN_READS if is_guarded else math.inf))
+        if not is_guarded:
+            self._guard.rest()
         if not cluster.colocation:
             return
-        live, declaration = self._shared.clusters.get(self._context), self._shared.declaration()
-        # A cache that had fallen behind would make every NodeMetric look stale.
-        state = live.cache.read((*_MID_KINDS, NAMESPACES))
-        mid = due_withdrawals(declaration, cluster, state, self._clock.now())
-        self._write(self.withdraw, live, state, {}, mid)
+        # This task has its own thread, so no reclaim waits for Prometheus.
+        usage = shared.clusters.usage.fresh(cluster)
+        live, declaration = shared.clusters.get(self._context), shared.declaration()
+        # A cache that had fallen behind would make every NodeMetric look stale, and hide the last evictions.
+        state = live.cache.read((*_MID_KINDS, PODS if is_guarded else NODE_METRICS))
+        state.usage = usage
+        mid = plan_mid(cluster, state, stack=declaration.stack, now=self._clock.now())
+        # A standby that cannot reach Prometheus must not undo the work of a leader that can.
+        is_blind = usage and usage.fault and not shared.is_leader()
+        try:
+            self._write(self.withdraw, live, state, {}, None if is_blind else withdrawals_of(declaration, mid, state))
+        finally:
+            if mid and is_guarded:
+                self._relieve(live, state, mid, is_observed=Part.MID in declaration.observe_only)
 
     def record_events(self) -> None:
         """Post the Events of the reclaims that have been written."""
@@ -120,6 +139,19 @@ class Reclaimer:
             if self._live and self._events:
                 events = [self._events.popleft() for _ in range(len(self._events))]
                 record_events(self._live.client, events, LogReporter())
+
+    def _relieve(self, live: LiveCluster, state: ClusterState, mid: MidPlan, *, is_observed: bool) -> None:
+        shortages, patience = own_shortages(mid, state, only_marked=is_observed), 0.0
+        if not self._shared.is_leader():
+            # The leader may remember more history, and so predict otherwise. It also reads at other moments.
+            shortages = {node: each for node, each in shortages.items() if each.lack is Lack.MEMORY}
+            patience = SECONDS_BETWEEN_READS + STANDBY_PATIENCE
+        cuts, due = self._guard.check(mid, shortages, state.usage, patience=patience)
+        if cuts or due:
+            self._shared.identities.require(self._name, state)
+            if cuts:
+                self._shared.wrote()
+            self._guard.relieve(live.client, state, replace(mid.goal, pending=cuts), due)
 
     def _record_later(self, events: Iterable[NodeEvent]) -> None:
         self._events.extend(events)
@@ -218,6 +250,7 @@ class Reclaimer:
         if live is not self._live:
             self._listening.close()
             self._listening.enter_context(live.listening(self._hear))
+            self._listening.enter_context(live.listening(self._guard.hear))
             shared = self._shared
             savings = Savings(
                 self._name,

@@ -298,14 +298,16 @@ def _as_terminating(pod: Pod, now: datetime) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, deletion_timestamp=now))
 
 
-def evict(client: Client, pod: Pod) -> None:
+def evict(client: Client, pod: Pod, *, longest_grace: int | None = None) -> None:
     """Call the Eviction API once. A refusal raises `ClusterError`, with status 429 for a PodDisruptionBudget."""
     namespace = pod.metadata.namespace
+    is_cut = longest_grace is not None and pod.spec.termination_grace_period_seconds > longest_grace
+    grace = {"gracePeriodSeconds": longest_grace} if is_cut else {}
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.name, "namespace": namespace},
-        "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
+        "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}, **grace},
     }
     # The client's retries would sleep while a PodDisruptionBudget is closed, and the drain would miss new demand.
     client.request("POST", PODS.path(pod.name, namespace=namespace, subresource="eviction"), body=eviction, retry=False)

@@ -16,7 +16,7 @@ from slackwater.sandbox.agents.kubelet import timestamp
 from slackwater.sandbox.description import KATALYST_AGENT, KOORDLET
 from slackwater.sandbox.objects import CNRS, NODE_METRICS
 
-_SYSTEM_USAGE = {"cpu": 250, "memory": 2**30}
+SYSTEM_USAGE = {"cpu": 250, "memory": 2**30}
 _KATALYST = "resource.katalyst.kubewharf.io/"
 _REFRESH_SECONDS = 60.0
 _MANAGER = "sandbox-agent"
@@ -46,14 +46,14 @@ def reports(nodes: Sequence[Node], pods: Sequence[Pod]) -> list[Report]:
 
 def _usage(requested: Counter[str]) -> Amounts:
     """Pods use half of what they ask for."""
-    return {resource: system + requested[resource] // 2 for resource, system in _SYSTEM_USAGE.items()}
+    return {resource: system + requested[resource] // 2 for resource, system in SYSTEM_USAGE.items()}
 
 
 def _node_metric(size: Amounts, requested: Counter[str]) -> dict[str, Any]:
     # An eighth of the node is always reclaimable, so that an empty node offers something too.
-    reclaimable = {resource: size.get(resource, 0) // 8 + requested[resource] // 4 for resource in _SYSTEM_USAGE}
+    reclaimable = {resource: size.get(resource, 0) // 8 + requested[resource] // 4 for resource in SYSTEM_USAGE}
     return {
-        "nodeMetric": {"nodeUsage": _resources(_usage(requested)), "systemUsage": _resources(_SYSTEM_USAGE)},
+        "nodeMetric": {"nodeUsage": _resources(_usage(requested)), "systemUsage": _resources(SYSTEM_USAGE)},
         "prodReclaimableMetric": {"resource": _resources(reclaimable)},
     }
 

@@ -31,6 +31,20 @@ groups:
         annotations:
           summary: No watcher can read {{ $labels.cluster }}, so its lent nodes cannot be reclaimed
           description: Check its API server and the watcher's credentials. If it will not return, run `slackwater forget`.
+      - alert: SlackwaterMidEvictionOverdue
+        expr: max by (stack, cluster, reason) (slackwater_mid_short_nodes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes in {{ $labels.cluster }} cannot hold their Mid pods, and evictions have not helped
+          description: The leader's log names each refused eviction. `slackwater plan` names the nodes, and `slackwater doctor` the pods that are never evicted.
+      - alert: SlackwaterMidUnmeasured
+        expr: min by (stack, cluster) (slackwater_mid_unmeasured_nodes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus gives no usage for nodes in {{ $labels.cluster }}, so they offer no Mid and nothing guards their Mid pods
+          description: "`slackwater doctor` names the nodes and the missing series. The watcher's log says if it cannot reach Prometheus."
       - alert: SlackwaterCredentialExpiring
         expr: min by (stack, context) (slackwater_credential_expiry_timestamp_seconds) - time() < 7 * 86400
         labels: {severity: warning}

@@ -75,7 +75,7 @@ kind: ClusterRole
 metadata:
   name: slackwater-write
 rules:
-  # Tide pools and Mid
+  # Tide pools and Mid. With Mid from Prometheus, `watch` also needs the rules for evictions and Events.
   - apiGroups: [""]
     resources: [nodes, nodes/status]
     verbs: [patch]

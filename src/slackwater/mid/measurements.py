@@ -1,0 +1,194 @@
+"""Turns what Prometheus measured into what koordlet would report of a node, or says why that cannot be done."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from slackwater.declaration.colocation import Strategy
+from slackwater.kube.nodes import Node
+from slackwater.kube.pods import Pod
+from slackwater.kube.quantity import Amounts
+from slackwater.kube.usage import HOURS, OWNER_SERIES, WHOLE_NODE, Sample, Usage, history_key, moved_on
+from slackwater.mid.formula import NoOffer, capacity_of, if_stale
+from slackwater.mid.node_metrics import RESOURCES, Reading, cpu_and_memory
+from slackwater.mid.pods import MidPods
+from slackwater.mid.prediction import Numbers, Prediction, filled, has_history, predict
+
+RELIEF_PERCENT = 5
+"""Evictions go on, and offers stop, this many points under the threshold."""
+# A scrape, and then a second one for the CPU's rate.
+_TIME_TO_BE_MEASURED = timedelta(minutes=5)
+_SECONDS_PEAKS_LAST = 900
+_SECONDS_BETWEEN_SCRAPES = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    """A node's pods, with those of their samples that are not stale."""
+
+    node: Node
+    time: datetime
+    production: Sequence[Pod]
+    mid: Sequence[Pod]
+    samples: Mapping[str, Sample]
+
+    def of(self, pods: Iterable[Pod]) -> Amounts:
+        found = [sample for pod in pods if (sample := self.samples.get(pod.key))]
+        return {"cpu": sum(each.cpu for each in found), "memory": sum(each.memory for each in found)}
+
+    def with_system(self, pods: Iterable[Pod]) -> Amounts:
+        """Add the kubelet's reservation, which stands for what runs outside pods and is not theirs to use."""
+        capacity, allocatable = capacity_of(self.node), cpu_and_memory(self.node.status.allocatable)
+        used = self.of(pods)
+        return {name: used[name] + max(0, capacity[name] - allocatable.get(name, 0)) for name in RESOURCES}
+
+    def total(self) -> Amounts:
+        """The root cgroup counts where it shows more. Helm's kube-prometheus-stack drops its series."""
+        used, root = self.with_system([*self.production, *self.mid]), self.samples.get(WHOLE_NODE, Sample(0, 0, 0))
+        return {"cpu": max(used["cpu"], root.cpu), "memory": max(used["memory"], root.memory)}
+
+    def memory_at(self, percent: int) -> int:
+        return capacity_of(self.node)["memory"] * percent // 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outlook:
+    """What a node's production pods request, and are expected to use."""
+
+    requests: Amounts
+    prediction: Prediction
+    """For the pods whose workloads have a history."""
+    unknown: Amounts
+    """For the others: their requests, or their usage if that is more."""
+
+    def peak(self) -> Amounts:
+        return dict(zip(RESOURCES, map(math.ceil, self.prediction.peak().round(3)), strict=True))
+
+    def reclaimable(self) -> Amounts:
+        return {name: max(0, self.requests[name] - peak - self.unknown[name]) for name, peak in self.peak().items()}
+
+
+class Measurements:
+    def __init__(self, usage: Usage | None, pods: MidPods, *, vouched_at: datetime | None, now: datetime) -> None:
+        """`vouched_at` is when another command, or a watcher, last found the advertised values to be founded."""
+        self._usage, self._pods, self._vouched_at, self._now = usage, pods, vouched_at, now
+        self._hours: dict[str, Numbers | None] = {}
+        self._loads: dict[tuple[str, int], Load | NoOffer] = {}
+        self._outlooks: dict[tuple[str, int], Outlook] = {}
+
+    def load(self, node: Node, strategy: Strategy) -> Load | NoOffer:
+        if (key := (node.name, strategy.degrade_minutes)) not in self._loads:
+            self._loads[key] = self._load(node, strategy)
+        return self._loads[key]
+
+    def outlook(self, load: Load, strategy: Strategy) -> Outlook | NoOffer:
+        usage = self._usage
+        if not (usage and usage.peaks and self._now.timestamp() - usage.peaks.end <= _SECONDS_PEAKS_LAST):
+            return self._unread(strategy)
+        if load.production and not usage.owners_at:
+            return NoOffer(f"Prometheus has no {OWNER_SERIES}", unreadable=True)
+        if load.production and (stale := if_stale(OWNER_SERIES, _time(usage.owners_at), strategy, self._now)):
+            return stale
+        if (key := (load.node.name, strategy.degrade_minutes)) not in self._outlooks:
+            self._outlooks[key] = self._outlook(load)
+        return self._outlooks[key]
+
+    def hours_of(self, pod: Pod, load: Load) -> Numbers | None:
+        """Return `None` for a pod that counts at its request: it has no history, or is no longer measured."""
+        if pod.key not in load.samples and _should_be_measured(pod, load.time):
+            return None
+        if (key := history_key(pod)) not in self._hours:
+            peaks = self._usage.peaks if self._usage else None
+            found = peaks.workloads.get(key) if peaks else None
+            hourly = (
+                None if not peaks or found is None else moved_on(found, since=peaks.end, until=self._now.timestamp())
+            )
+            self._hours[key] = filled(hourly) if hourly is not None and has_history(hourly) else None
+        return self._hours[key]
+
+    def _load(self, node: Node, strategy: Strategy) -> Load | NoOffer:
+        if not self._usage or self._usage.samples is None:
+            return self._unread(strategy)
+        if not (known := self._usage.samples.get(node.name)):
+            lacking = [each for each in self._usage.missing if each != OWNER_SERIES]
+            reason = f"Prometheus has no {' and no '.join(lacking) or 'recent CPU and memory usage for it'}"
+            return NoOffer(self._usage.fault or reason, unreadable=True)
+        newest = max(sample.time for sample in known.values())
+        if stale := if_stale("its usage in Prometheus", _time(newest), strategy, self._now):
+            return stale
+        oldest = self._now.timestamp() - strategy.degrade_minutes * 60
+        samples = {key: sample for key, sample in known.items() if sample.time >= oldest}
+        if WHOLE_NODE in samples and samples[WHOLE_NODE].time < newest - _SECONDS_BETWEEN_SCRAPES:
+            del samples[WHOLE_NODE]
+        production, mid = self._pods.others(node.name), self._pods.holding_mid(node.name)
+        expected = [pod for pod in (*production, *mid) if pod.key in known or _should_be_measured(pod, _time(newest))]
+        if 2 * sum(pod.key not in samples for pod in expected) > len(expected):
+            return NoOffer("Prometheus has no recent usage for most of its pods", unreadable=True)
+        return Load(node=node, time=_time(newest), production=production, mid=mid, samples=samples)
+
+    def _outlook(self, load: Load) -> Outlook:
+        requests, unknown = dict.fromkeys(RESOURCES, 0), dict.fromkeys(RESOURCES, 0)
+        hours, known = np.zeros((2, HOURS)), []
+        for pod in load.production:
+            own, asked = self.hours_of(pod, load), self._pods.requests(pod)
+            for name in RESOURCES:
+                requests[name] += asked.get(name, 0)
+            if own is None:
+                for name, used in load.of([pod]).items():
+                    unknown[name] += max(asked.get(name, 0), used)
+            else:
+                hours += own
+                known.append(pod)
+        current = np.array(list(load.of(known).values()), np.float64)
+        return Outlook(requests=requests, prediction=predict(hours, current), unknown=unknown)
+
+    def _unread(self, strategy: Strategy) -> NoOffer:
+        """Prometheus has not answered. That is a blip until nobody has heard from it for degradeTimeMinutes."""
+        if not (usage := self._usage):
+            return NoOffer("the usage was not read from Prometheus", keeps_values=True)
+        since = self._vouched_at
+        if usage.reading_since:
+            since = max(usage.reading_since, _time(usage.peaks.end if usage.peaks else 0))
+        reason = usage.fault or "Prometheus has not answered in full yet"
+        if since is None:
+            return NoOffer(reason, unreadable=True)
+        if stale := if_stale("Prometheus's last answer", since, strategy, self._now):
+            return replace(stale, reason=f"{stale.reason}, and {reason}", unreadable=True)
+        return NoOffer(reason, keeps_values=True)
+
+
+def offer_reading(load: Load, outlook: Outlook, eviction_percent: int) -> Reading:
+    """The node as it is, with its Mid pods at work. Above the threshold it has no room for another."""
+    total, mid, production = load.total(), load.of(load.mid), load.of(load.production)
+    others = total["memory"] - mid["memory"]
+    room = {"memory": max(0, load.memory_at(eviction_percent - RELIEF_PERCENT) - others)}
+    return Reading(
+        updated=load.time,
+        reclaimable=outlook.reclaimable(),
+        node_usage=total,
+        system_usage={name: total[name] - mid[name] - production[name] for name in RESOURCES},
+        room=dict.fromkeys(RESOURCES, 0) if total["memory"] > load.memory_at(eviction_percent) else room,
+    )
+
+
+def spare_reading(load: Load, outlook: Outlook, eviction_percent: int) -> Reading:
+    """The node without its Mid pods, since what they use themselves is no reason to evict them.
+
+    The root cgroup is left out too: its CPU rate holds an evicted pod's share for minutes.
+    """
+    samples = {pod.key: load.samples[pod.key] for pod in load.production if pod.key in load.samples}
+    bare = Load(node=load.node, time=load.time, production=load.production, mid=(), samples=samples)
+    return offer_reading(bare, outlook, eviction_percent)
+
+
+def _should_be_measured(pod: Pod, scraped: datetime) -> bool:
+    started = pod.status.start_time
+    is_running = pod.status.phase == "Running" and not pod.metadata.deletion_timestamp
+    return is_running and started is not None and started < scraped - _TIME_TO_BE_MEASURED
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

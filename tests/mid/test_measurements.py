@@ -1,0 +1,234 @@
+"""Mid from Prometheus: what a node offers, when it keeps or loses that, and which Mid pods must go."""
+
+import math
+from datetime import timedelta
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from slackwater.changes import Cause
+from slackwater.declaration.colocation import MidSource
+from slackwater.kube.pods import SAFE_TO_EVICT
+from slackwater.kube.usage import CPU_SERIES, Usage
+from slackwater.mid.marks import MID_CPU, MidValues
+from slackwater.mid.planner import plan_mid
+from slackwater.mid.prediction import MARGIN_PERCENT
+from testkit.objects import NOW
+from tests.mid import builders
+from tests.mid.builders import applied, edited
+from tests.support.usage import GI, hours, mid_pod, node, production, usage
+
+WEB = production("web-1", 80)
+STEADY = [(WEB, hours(20))]
+DOWN = Usage(fault="it is down")
+
+
+def plan(measured, *objects, minutes_later=0, source=MidSource.PROMETHEUS, **settings):
+    cluster = replace(builders.cluster(**settings), mid_source=source)
+    state = builders.state(*objects, *([] if any(each["kind"] == "Node" for each in objects) else [node()]))
+    state.usage = measured
+    return plan_mid(cluster, state, stack="prod", now=NOW + timedelta(minutes=minutes_later))
+
+
+def cores(*arguments, **options):
+    values = plan(*arguments, **options).nodes["n1"]
+    return values and values.cpu / 1000
+
+
+def left_of(requests, peak):
+    return pytest.approx(requests - peak * (1 + MARGIN_PERCENT / 100), abs=0.002)
+
+
+@pytest.fixture
+def published():
+    return applied(node(), plan(usage({"web-1": 20}, STEADY), WEB))
+
+
+def test_the_offer_is_the_requests_less_the_predicted_peak_and_obeys_the_settings():
+    measured = usage({"web-1": 20}, STEADY)
+
+    assert cores(measured, WEB) == left_of(80, 20)
+    assert cores(measured, WEB, midCPUThresholdPercent=30) == 30
+    assert cores(measured, WEB, midUnallocatedPercent=50) == left_of(90, 20)
+    assert cores(usage({"web-1": 20, "": 70}, STEADY), WEB) == 30
+    assert (
+        cores(measured, WEB, node(annotations={"node.koordinator.sh/colocation-strategy": '{"enable":false}'})) is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("history", "now", "peak"),
+    [
+        (hours(20, at={24: 60}), 20, 60),  # at this hour yesterday
+        (hours(20, at={167: 60}), 20, 60),  # in the next hour, a week ago
+        (hours(20, at={1: 60}), 20, 60),
+        (hours(20), 60, 60),
+        (hours(20, at={36: 60}), 20, 30),  # at another hour, it counts for a quarter
+        (hours(20, at={12: 60}, known=25), 20, 60),  # with one day, the other six are assumed to be at their worst
+        (hours(20, at={0: math.nan, 36: 60}), 20, 30),  # the running hour is not
+    ],
+)
+def test_the_prediction(history, now, peak):
+    assert cores(usage({"web-1": now}, [(WEB, history)]), WEB) == left_of(80, peak)
+
+
+def test_workloads_that_peak_at_different_hours_share_their_room():
+    day, night = production("day-1", 40), production("night-1", 40)
+    history = [(day, hours(10, at={30: 30})), (night, hours(10, at={42: 30}))]
+
+    assert cores(usage({"day-1": 10, "night-1": 10}, history), day, night) == left_of(80, 25)
+
+
+def test_a_new_pod_has_its_workloads_history_and_one_without_any_counts_in_full():
+    rolled = production("web-b2-x", 80, owner="ReplicaSet", age=5)
+    earlier = [(production("web-a1-x", 80, owner="ReplicaSet"), hours(20))]
+    new, greedy = production("new-1", 10), production("greedy-1", 0)
+
+    assert cores(usage({"": 1}, earlier), rolled) == left_of(80, 20)
+    assert cores(usage({"web-1": 20}, [(WEB, hours(20, known=23))]), WEB) == 0
+    assert cores(usage({"web-1": 20, "new-1": 1}, STEADY), WEB, new) == left_of(80, 20)
+    assert cores(usage({"web-1": 20, "greedy-1": 5}, STEADY), WEB, greedy) == left_of(75, 20)
+    assert cores(usage({"web-1": 20}, [*STEADY, (new, hours(1))]), WEB, new) == left_of(80, 20)
+
+
+def test_no_memory_is_offered_whose_use_would_cause_an_eviction():
+    full = production("web-1", 100)
+
+    assert plan(usage({"web-1": 20}, STEADY), full).nodes["n1"].memory == 60 * GI
+    assert plan(usage({"web-1": 20, "": 86}, STEADY), full).nodes["n1"] == MidValues(0, 0)
+
+
+@pytest.mark.parametrize(
+    ("measured", "reason"),
+    [
+        (usage({"web-1": 20}, STEADY, age=16 * 60), "its usage in Prometheus is stale"),
+        (usage({}, STEADY), "no recent CPU and memory usage for it"),
+        (usage({}, STEADY, missing=(CPU_SERIES,)), f"no {CPU_SERIES}"),
+        (usage({"": 30}, STEADY), "no recent usage for most of its pods"),
+        (usage({"web-1": 20}, STEADY, owners_at=0), "no kube_pod_owner"),
+        (usage({"web-1": 20}, STEADY, owners_at=NOW.timestamp() - 16 * 60), "kube_pod_owner is stale"),
+    ],
+)
+def test_old_missing_or_partial_data_withdraws_mid_and_evicts_nothing(published, measured, reason):
+    planned = plan(measured, published, WEB, mid_pod("job-1", 50, age=0))
+
+    assert (planned.nodes, planned.shortages, planned.unmeasured) == ({"n1": None}, {}, ("n1",))
+    assert reason in planned.warnings[0]
+
+
+def test_a_node_that_is_late_or_a_prometheus_that_is_down_changes_nothing_until_it_is_stale(published):
+    assert plan(usage({"web-1": 20}, STEADY, age=14 * 60), published, WEB).changes == ()
+    for measured in (DOWN, usage({"web-1": 20}, peaks=None, now=NOW + timedelta(minutes=14))):
+        blip, outage = (plan(measured, published, WEB, minutes_later=each) for each in (14, 16))
+
+        assert (blip.changes, "Mid stays as it is" in blip.warnings[0]) == ((), True)
+        assert (outage.nodes, outage.stale_since) == ({"n1": None}, {"n1": NOW + timedelta(minutes=15)})
+    assert plan(None, published, WEB, minutes_later=999).changes == ()
+
+
+def test_a_command_that_cannot_reach_prometheus_trusts_a_watcher_but_the_watcher_not_itself(published):
+    lately, early = NOW + timedelta(minutes=59), NOW + timedelta(minutes=40)
+
+    assert cores(replace(DOWN, watched_at=lately), published, WEB, minutes_later=60)
+    assert cores(replace(DOWN, reading_since=lately), published, WEB, minutes_later=60)
+    assert cores(replace(DOWN, watched_at=lately, reading_since=early), published, WEB, minutes_later=60) is None
+
+
+def test_without_a_watcher_one_mark_is_renewed_so_that_a_later_blip_is_known_for_one(published):
+    def later(minutes, **fields):
+        measured = usage({"web-1": 20}, STEADY, now=NOW + timedelta(minutes=minutes), **fields)
+        return plan(measured, published, WEB, minutes_later=minutes)
+
+    assert later(7).changes == later(8, watched_at=NOW + timedelta(minutes=8)).changes == ()
+    assert [change.cause for change in later(8).changes] == [Cause.DEMAND]
+    assert plan(DOWN, applied(published, later(8)), WEB, minutes_later=20).changes == ()
+
+
+def test_an_edit_is_undone_and_a_lower_cap_holds_even_in_a_blip(published):
+    raised = edited(published, {MID_CPU: "99000"}, by="kubectl")
+
+    assert cores(DOWN, raised, WEB) == left_of(80, 20)
+    assert cores(DOWN, published, WEB, midCPUThresholdPercent=10) == 10
+
+
+def test_a_change_of_source_is_a_change_in_git_and_koordlets_marks_know_nothing_of_it(published):
+    metric = builders.metric(cpu="59", memory="59Gi", updateTime=NOW.isoformat())
+    back = plan(None, published, WEB, metric, source=MidSource.KOORDLET)
+
+    assert {change.cause for change in back.changes} == {Cause.DECLARATION}
+    assert "prometheus" not in back.goal.pending[0].mark.encode()
+
+
+def victims(used, *pods, history=STEADY, age=0, **settings):
+    shortage = plan(usage(used, history, age=age), WEB, *pods, **settings).shortages.get("n1")
+    return shortage and [key.removeprefix("shop/") for key in shortage.victims()]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"priority": -20}, {"priority": -10, "age": 1}),
+        ({"age": 60}, {"age": 600}),
+        ({"age": 600}, {"age": 60, "owner": None}),
+        ({"priority": 100}, {"annotations": {SAFE_TO_EVICT: "false"}}),
+        ({"priority": 100, "terminating": 3600}, {}),
+    ],
+)
+def test_above_the_threshold_the_least_valuable_pod_goes_and_no_more(first, second):
+    pods = mid_pod("a-1", 10, **second), mid_pod("b-1", 10, **first)
+    used = {"web-1": 20, "a-1": 10, "b-1": 10}
+
+    assert victims(used | {"": 85}, *pods) is None
+    assert victims(used | {"": 86}, *pods) == ["b-1"]
+    assert victims(used | {"": 91}, *pods) == ["b-1", "a-1"]
+    assert victims(used | {"": 91}, *pods, age=400) is None
+
+
+def test_a_pod_that_uses_more_than_it_holds_goes_first_even_with_no_root_cgroup():
+    pods = mid_pod("hog-1", 10), mid_pod("small-1", 10, age=1), mid_pod("tiny-1", 1, priority=-99)
+
+    assert victims({"web-1": 20, "hog-1": 58, "small-1": 10, "tiny-1": 1}, *pods) == ["hog-1"]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        production("x-1", 0, priority=-99),
+        production("x-1", 1, priority=7500, labels={"koordinator.sh/priority-class": "koord-mid"}),
+        mid_pod("x-1", 10, priority=9000),
+        mid_pod("x-1", 10, labels={"koordinator.sh/priority-class": "koord-prod"}),
+        mid_pod("x-1", 10, owner="DaemonSet"),
+    ],
+)
+def test_no_production_pod_is_ever_a_victim(other):
+    assert victims({"web-1": 20, "x-1": 70, "job-1": 1, "": 99}, other, mid_pod("job-1", 1)) == ["job-1"]
+
+
+def test_what_a_stopping_or_departed_pod_uses_counts_as_freed_unless_it_is_stuck():
+    used, staying = {"web-1": 20, "a-1": 10, "b-1": 10, "": 90}, mid_pod("a-1", 10)
+
+    assert victims(used, staying, mid_pod("b-1", 10, terminating=30)) is None
+    assert victims(used, staying) is None
+    assert victims(used, staying, mid_pod("b-1", 10, terminating=-120)) == ["a-1"]
+
+
+def test_pods_that_hold_more_than_the_node_can_spare_go_but_their_own_use_is_no_reason():
+    pods = [mid_pod(f"job-{n}", 14, age=n) for n in (1, 2, 3, 4)]
+    used = {f"job-{n}": 14 for n in (1, 2, 3, 4)}
+
+    assert plan(usage(used | {"web-1": 20}, STEADY), WEB, *pods).nodes["n1"].memory == 24 * GI
+    assert victims(used | {"web-1": 20}, *pods) is None
+    assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(26))]) is None  # within resourceDiffThreshold
+    assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(45))]) == ["job-1", "job-2"]
+    assert victims(used | {"web-1": 20}, *pods, midCPUThresholdPercent=3) == ["job-1"]
+
+
+def test_a_shortage_cuts_the_offer_and_survives_being_saved(published):
+    planned = plan(usage({"web-1": 20, "job-1": 70}, STEADY), published, WEB, mid_pod("job-1", 10))
+
+    assert planned.cuts["n1"].mark.values == MidValues(0, 0)
+    assert planned.warnings == (
+        "node n1: it uses 90% of its memory, above the threshold of 85%, so `watch` evicts shop/job-1",
+    )
+    assert msgspec.json.decode(msgspec.json.encode(planned), type=type(planned)) == planned
