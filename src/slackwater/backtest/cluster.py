@@ -16,7 +16,8 @@ from slackwater.kube.history import History
 from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Condition
-from slackwater.kube.pods import PODS, Pod, PodStatus
+from slackwater.kube.pod_groups import PodGroup, group_pods
+from slackwater.kube.pods import DO_NOT_DISRUPT, PODS, Pod, PodStatus
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
@@ -47,7 +48,8 @@ class _Workload:
     """Of its bound pods, by node."""
     replicas: defaultdict[int, list["_Replica"]] = field(default_factory=lambda: defaultdict(list))
     """By node, or `UNBOUND`, the oldest first."""
-    size: int = 0
+    members: dict["_Replica", None] = field(default_factory=dict)
+    """In the order in which they were made."""
 
 
 @dataclass(eq=False, slots=True)
@@ -56,6 +58,8 @@ class _Replica:
     shape: Shape
     workload: _Workload
     is_online: bool
+    is_plain_copy: bool = False
+    """It is a copy of the template, and has no protection that ends with its age."""
     node: int = UNBOUND
     came_at: int = 0
     """When it came to its node or began to wait, in Unix seconds. The snapshot's pods are older than any other."""
@@ -86,6 +90,7 @@ class SimulatedCluster:
         self._allocation = Allocation.of(pod_index, NodeTable(state.nodes))
         self.online_work = np.zeros_like(pod_index.allocatable)
         """The requests of the online pods that can move, by resource and node."""
+        self._workloads: list[_Workload] = []
         self.scaled = {
             name: self._new_workload(pod, shape)
             for (name, pod), shape in zip(templates.items(), pod_index.template_shapes, strict=True)
@@ -102,11 +107,24 @@ class SimulatedCluster:
                 self._put(self._add(pod, group.shape, workload), node, None)
 
     def state(self) -> ClusterState:
-        for replica in self._replicas.values():
-            if replica.changed_at:
-                replica.pod, replica.changed_at = self._as_seen(replica, replica.changed_at), None
-        pods = (replica.pod for replica in self._replicas.values())
-        return ClusterState({**self._context.state.objects, NODES: self._nodes, PODS: pods}, history=self._history)
+        """Grouping every pod anew would take a fifth of each plan, so the plain copies of a template skip that."""
+        others, groups = list[Pod](), list[PodGroup]()
+        for workload in self._workloads:
+            copies = PodGroup([], [])
+            for replica in workload.members:
+                if replica.changed_at:
+                    replica.pod, replica.changed_at = self._as_seen(replica, replica.changed_at), None
+                if replica.is_plain_copy and replica.node != UNBOUND:
+                    copies.pods.append(replica.pod)
+                    copies.nodes.append(replica.pod.spec.node_name)
+                else:
+                    others.append(replica.pod)
+            groups += [copies] if copies.pods else []
+        groups += group_pods(others)
+        pods = chain.from_iterable(group.pods for group in groups)
+        state = ClusterState({**self._context.state.objects, NODES: self._nodes, PODS: pods}, history=self._history)
+        state.pod_groups = groups
+        return state
 
     def waiting(self) -> Counter[Shape]:
         """Count the online pods that have no node."""
@@ -122,11 +140,13 @@ class SimulatedCluster:
 
     def scale(self, name: str, replicas: int, now: datetime) -> None:
         workload = self.scaled[name]
-        while workload.size < replicas:
+        while len(workload.members) < replicas:
             template = workload.template
             metadata = replace(template.metadata, name=f"{name.partition('/')[2]}-{next(self._serials):08x}", uid="")
-            self._put(self._add(replace(template, metadata=metadata), workload.shape, workload), UNBOUND, now)
-        surplus = workload.size - replicas
+            replica = self._add(replace(template, metadata=metadata), workload.shape, workload)
+            replica.is_plain_copy = DO_NOT_DISRUPT not in metadata.annotations
+            self._put(replica, UNBOUND, now)
+        surplus = len(workload.members) - replicas
         ended = _first_to_go(workload, surplus, self._context.state, now) if surplus else []
         self._shift([(each.shape, each.node) for each in ended], -1)
         for replica in ended:
@@ -186,18 +206,19 @@ class SimulatedCluster:
         self._shift([(each.shape, each.node) for each in replicas], +1)
 
     def _new_workload(self, template: Pod, shape: Shape) -> _Workload:
-        return _Workload(template, shape, np.zeros(len(self._nodes)))
+        self._workloads.append(_Workload(template, shape, np.zeros(len(self._nodes))))
+        return self._workloads[-1]
 
     def _add(self, pod: Pod, shape: Shape, workload: _Workload) -> _Replica:
         is_online = self._context.is_online_pod(pod) and (bool(pod.spec.node_name) or wants_room(pod))
         self._replicas[pod.key] = replica = _Replica(pod, shape, workload, is_online)
-        workload.size += 1
+        workload.members[replica] = None
         return replica
 
     def _remove(self, replica: _Replica) -> None:
         self._take(replica)
         del self._replicas[replica.pod.key]
-        replica.workload.size -= 1
+        del replica.workload.members[replica]
 
     def _put(self, replica: _Replica, node: int, now: datetime | None) -> None:
         replica.node, replica.changed_at = node, now
@@ -244,8 +265,8 @@ def _first_to_go(workload: _Workload, wanted: int, state: ClusterState, now: dat
         return ((seconds - replica.came_at) * 10**9).bit_length() + replica.uid
 
     if name.kind == STATEFUL_SETS.name:
-        every = chain.from_iterable(workload.replicas.values())
-        return nlargest(wanted, every, key=lambda each: (len(each.pod.name), each.pod.name))  # the highest ordinals
+        # The highest ordinals go first.
+        return nlargest(wanted, workload.members, key=lambda each: (len(each.pod.name), each.pod.name))
     # Only a ReplicaSet that has an owner starts with the nodes that have the most of its pods.
     own = state.by_key(REPLICA_SETS).get(name.key) if name.kind == REPLICA_SETS.name else None
     ranks = np.sign(workload.counts) if own and not own.metadata.controller else workload.counts

@@ -1,7 +1,8 @@
 """Tells the minutes in which a plan could move one of a pool's nodes. The planner alone decides what does move.
 
 Sums of requests show when the guard rails surely allow no loan and ask for no reclaim. Where the planner has declined
-a loan that the sums allow, it is asked again once a little more room is spare, or after ten minutes.
+a loan that the sums allow, it is asked again once a little more room is spare, or after ten minutes. In a large
+pool further refusals double both: one that is hard to pack refuses for hours, and those plans are the slowest.
 """
 
 import math
@@ -23,6 +24,7 @@ from slackwater.tide.state.projection import serving
 _PATIENCE = timedelta(minutes=10)
 _MORE_SPARE = 0.0025
 """As a share of the pool."""
+_LARGE_POOL, _MOST_BACK_OFF = 50, 4
 # For what no sum shows, such as an exchange in the online reserve.
 _LONGEST_PAUSE = timedelta(hours=6)
 
@@ -42,7 +44,7 @@ class Triggers:
         self._rails: GuardRails | None = None
         self._planned_at = self._reclaimed_at = context.now - timedelta(days=365)
         self._slack, self._declined_loan, self._declined_reclaim = 0.0, -math.inf, math.inf
-        self._is_cooling = False
+        self._is_cooling, self._back_off = False, 1
 
     def are_met(self, taken: Numbers, now: datetime, *, pods_wait: bool) -> bool:
         """`taken` is what the pool's online pods request, bound or not. Call this once for each minute."""
@@ -53,12 +55,12 @@ class Triggers:
         excess = self._online_room - taken - wanted
         self._slack = float((excess / self._total).min(initial=math.inf, where=taken + wanted > 0))
         self._is_cooling = (now - self._reclaimed_at).total_seconds() < rails.cooldown
-        is_overdue = now - self._planned_at >= _PATIENCE
-        if has_new_rails or now - self._planned_at >= _LONGEST_PAUSE or (pods_wait and is_overdue):
+        pause = now - self._planned_at
+        if has_new_rails or pause >= _LONGEST_PAUSE or (pods_wait and pause >= _PATIENCE):
             return True
         if self._slack < 0 and self._has_lent:
-            return self._slack < self._declined_reclaim or is_overdue
-        if self._is_cooling or not (self._slack > self._declined_loan or is_overdue):
+            return self._slack < self._declined_reclaim or pause >= _PATIENCE
+        if self._is_cooling or not (self._slack > self._declined_loan or pause >= _PATIENCE * self._back_off):
             return False
         return bool(((self._lendable <= excess[:, None] + 1) | self._pods_can_leave).all(axis=0).any())
 
@@ -70,5 +72,10 @@ class Triggers:
         self._has_lent, self._planned_at = Role.OFFLINE in plan.nodes.values(), now
         if any(step.action is Action.RECLAIM for step in plan.goal.pending):
             self._reclaimed_at = now
-        self._declined_loan = -math.inf if plan.moves or self._is_cooling else self._slack + _MORE_SPARE
+        if plan.moves or self._is_cooling:
+            self._declined_loan, self._back_off = -math.inf, 1
+        else:
+            if self._declined_loan > -math.inf and len(plan.nodes) >= _LARGE_POOL:
+                self._back_off = min(2 * self._back_off, _MOST_BACK_OFF)
+            self._declined_loan = self._slack + _MORE_SPARE * self._back_off
         self._declined_reclaim = math.inf if plan.moves else self._slack
