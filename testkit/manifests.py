@@ -79,3 +79,58 @@ def federated_cluster(name, *, taints=(), status=None, **metadata):
         "spec": {"taints": list(taints)},
         "status": status or {},
     }
+
+
+def manifest(kind, name="web", *, api_version="v1", namespace="shop", policy=None, annotations=None, **fields):
+    """An object of any kind. `policy` goes into its label."""
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
+    metadata |= {"labels": {POLICY_LABEL: policy}} if policy else {}
+    metadata |= {"annotations": annotations} if annotations else {}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def service(name="web", **options):
+    return manifest("Service", name, spec={"selector": {"app": name}, "ports": [{"port": 80}]}, **options)
+
+
+def job(name="encode", *, namespace="shop", policy=None, parallelism=1, **pod):
+    template = deployment(name, restartPolicy="Never", **pod)["spec"]["template"]
+    spec = {"parallelism": parallelism, "template": template}
+    return manifest("Job", name, api_version="batch/v1", namespace=namespace, policy=policy or name, spec=spec)
+
+
+def stateful_set(name="db", *, namespace="shop", policy=None, replicas=1, **pod):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    spec = deployment(name, replicas, **pod)["spec"] | {"serviceName": name}
+    spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
+    return manifest("StatefulSet", name, api_version="apps/v1", namespace=namespace, policy=policy or name, spec=spec)
+
+
+def mounts(**names):
+    """A pod's `volumes`, from a name for any of `configMap`, `secret` and `claim`."""
+    fields = {
+        "configMap": ("configMap", "name"),
+        "secret": ("secret", "secretName"),
+        "claim": ("persistentVolumeClaim", "claimName"),
+    }
+    return [{"name": kind.lower(), fields[kind][0]: {fields[kind][1]: name}} for kind, name in names.items()]
+
+
+def override_policy(*rules, name="web", namespace="shop", kind="OverridePolicy"):
+    """Each rule is the members that it targets, or its whole `targetClusters`, and its overriders."""
+    written = [
+        {"targetClusters": targets if isinstance(targets, dict) else {"clusters": targets}, "overriders": overriders}
+        for targets, overriders in rules
+    ]
+    spec = {"overrideRules": written}
+    return manifest(kind, name, api_version="core.kubeadmiral.io/v1alpha1", namespace=namespace, spec=spec)
+
+
+def overridden_by(name, document):
+    document["metadata"].setdefault("labels", {})["kubeadmiral.io/override-policy-name"] = name
+    return document
+
+
+def failing_over(after, document):
+    document["metadata"]["annotations"] = {"slackwater.dev/failover-after": after}
+    return document

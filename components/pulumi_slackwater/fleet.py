@@ -1,11 +1,13 @@
 """A whole stack."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import pulumi
 
+from pulumi_slackwater.applications import register_applications, with_own_resource
 from pulumi_slackwater.federated_workload import FederatedWorkload
 from pulumi_slackwater.kubernetes_objects import ClusterProvider
 from pulumi_slackwater.member_cluster import MemberCluster
@@ -18,6 +20,7 @@ from slackwater.declaration.model import Declaration, Part
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.handoff import Handoff, offered
 from slackwater.gc_tuning import reduce_gc
+from slackwater.kube.manifests import TEMPLATE_PATHS
 from slackwater.plan.model import Plan, written_declaration
 from slackwater.plan.namesakes import describe_strays, find_strays
 from slackwater.plan.reclaim_only import narrowed
@@ -34,7 +37,7 @@ class Fleet(pulumi.ComponentResource):
     mid: dict[str, MidAllocatable]
     """By cluster."""
     members: dict[str, MemberCluster]
-    workloads: dict[str, FederatedWorkload]
+    workloads: Mapping[str, FederatedWorkload]
     """By `namespace/name`."""
 
     def __init__(
@@ -62,8 +65,10 @@ class Fleet(pulumi.ComponentResource):
         self._add_pools(to_write, written, lenders=[each.context for each in declaration.clusters if each.pools])
         self._add_mid(to_write, written)
         self._add_members(to_write, planned)
-        self._add_workloads(to_write, planned)
-        for part in tuple(Part) if planned.forbidden else planned.observed:
+        kept = tuple(Part) if planned.forbidden else planned.observed
+        if not (Part.WORKLOADS in kept or planned.is_reclaim_only):
+            self._add_workloads(to_write, planned)
+        for part in kept:
             keep_observed(part, parent=self)
         self.register_outputs({})
 
@@ -109,15 +114,53 @@ class Fleet(pulumi.ComponentResource):
             )
 
     def _add_workloads(self, declaration: Declaration, whole: Plan) -> None:
-        members = list(self.members.values())
-        for each in declaration.workloads:
-            # New pods would land on nodes that are about to be lent, only to be evicted or to hold them.
-            written = whole.workloads[each.key].goal.pending
-            lending = [self.pools[name] for member in written for name in _lending(member, whole) if name in self.pools]
-            options = pulumi.ResourceOptions(parent=self, depends_on=lending)
-            self.workloads[each.key] = FederatedWorkload(
-                each.key, manifests=each, members=members, plan=whole, opts=options
+        members, own = list(self.members.values()), with_own_resource(declaration)
+        declared = {each.key: each for each in declaration.workloads}
+
+        def lending(written: Iterable[str]) -> list[pulumi.Resource]:
+            """New pods would land on nodes that are about to be lent, only to be evicted or to hold them."""
+            names = dict.fromkeys(name for member in dict.fromkeys(written) for name in _lending(member, whole))
+            return [self.pools[name] for name in names if name in self.pools]
+
+        with_pods = (each for each in whole.objects.values() if each.goal and each.goal.kind in TEMPLATE_PATHS)
+        written = [member for key in sorted(declared.keys() - own) for member in whole.workloads[key].goal.pending]
+        written += (member for each in with_pods for member in each.written)
+        shared = register_applications(declaration, whole, own=own, parent=self, depends_on=lending(written))
+
+        @cache
+        def component(key: str) -> FederatedWorkload:
+            followers = [shared] if shared and declaration.objects and key in own else []
+            options = pulumi.ResourceOptions(
+                parent=self, depends_on=[*lending(whole.workloads[key].goal.pending), *followers]
             )
+            return FederatedWorkload(
+                key,
+                manifests=declared[key],
+                members=members,
+                plan=whole,
+                shared=None if key in own else shared,
+                opts=options,
+            )
+
+        for key in sorted(own):
+            component(key)
+        self.workloads = _Components(declared, component)
+
+
+class _Components(Mapping[str, FederatedWorkload]):
+    """Registers a component only if the program asks for it, since each one makes Pulumi save its whole state."""
+
+    def __init__(self, keys: Collection[str], component: Callable[[str], FederatedWorkload]) -> None:
+        self._keys, self._component = keys, component
+
+    def __getitem__(self, key: str) -> FederatedWorkload:
+        return self._component(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 def _lending(cluster: str, whole: Plan) -> list[str]:

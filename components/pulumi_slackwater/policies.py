@@ -28,8 +28,10 @@ def _policy(rule: Rule, settings: Path, *, mandatory: bool) -> Policy:
     def validate(resource: ResourceValidationArgs, report: ReportViolation) -> None:
         if resource.resource_type.startswith("slackwater:") and FACTS in resource.props:
             stack = resource.urn.split("::")[0].removeprefix("urn:pulumi:")
-            facts = msgspec.json.decode(resource.props[FACTS], type=Facts)
-            for violation in judge([facts], _settings(settings, stack), datetime.now(UTC)):
+            facts = msgspec.json.decode(resource.props[FACTS], type=Facts | list[Facts])
+            for violation in judge(
+                facts if isinstance(facts, list) else [facts], _settings(settings, stack), datetime.now(UTC)
+            ):
                 if (violation.rule, violation.mandatory) == (rule.name, mandatory):
                     report(violation_message(violation), None)
 

@@ -3,11 +3,17 @@
 A resource's inputs are a goal from the plan; its state is the goal as it was really achieved.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from enum import StrEnum
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
+
+from slackwater.federation.model.plan import ApplicationsGoal
+from slackwater.kube.manifests import HIDDEN, conceal
 
 GoalT = TypeVar("GoalT", bound=msgspec.Struct)
 
@@ -18,11 +24,14 @@ class ResourceType(StrEnum):
     MID_RESOURCES = "slackwater:index:MidResources"
     MEMBER_STATUS = "slackwater:index:MemberStatus"
     DEPLOYMENTS = "slackwater:index:Deployments"
+    APPLICATIONS = "slackwater:index:Applications"
 
 
 # Pulumi does not display names that start with two underscores.
 PENDING = "__pending"
 """Input: the goal's `pending`, which says what needs a write now. It is JSON, as Pulumi is slow to copy a tree."""
+CIRCUMSTANCES = "__circumstances"
+"""Input: a `pending` that asks for no write, and so does not cause an update."""
 KEEP = "__keep"
 """Input: the cluster could not be read, so everything stays as it is in the state."""
 FACTS = "facts"
@@ -35,7 +44,8 @@ FAILURE = "failure"
 """State: why the last write failed."""
 CLUSTERS = "clusterIds"
 """Input and state: which cluster each of the stack's names stands for."""
-BOOKKEEPING = (PENDING, KEEP, FACTS, NEIGHBOURS, REPAIRS, FAILURE)
+BOOKKEEPING = (PENDING, CIRCUMSTANCES, KEEP, FACTS, NEIGHBOURS, REPAIRS, FAILURE)
+_ENTRIES, _SECRETS = ("objects", "workloads"), "secretValues"
 
 
 def encode_goal(goal: msgspec.Struct) -> dict[str, Any]:
@@ -50,15 +60,36 @@ def decode_goal(properties: Mapping[str, Any], goal: type[GoalT]) -> GoalT:
     return msgspec.convert({**properties, **pending}, goal)
 
 
-def conceal(data: Any, secret: Callable[[Any], object]) -> Any:
-    """Return `data` with each container's environment values passed through `secret`."""
-    if isinstance(data, list):
-        return [conceal(item, secret) for item in data]
-    if not isinstance(data, dict):
-        return data
-    concealed = {key: conceal(value, secret) for key, value in data.items()}
-    if isinstance(data.get("env"), list):
-        concealed["env"] = [
-            each | {"value": secret(each["value"])} if "value" in each else each for each in data["env"]
-        ]
-    return concealed
+def encode_applications(
+    goal: ApplicationsGoal, secret: Callable[[Any], object], *, is_due: bool = False
+) -> dict[str, Any]:
+    """Write each object as JSON, since Pulumi is slow to copy a tree, and all their secret values as one secret."""
+    fields = encode_goal(replace(goal, objects={}, workloads={}))
+    if PENDING in fields and not is_due:
+        fields[CIRCUMSTANCES] = fields.pop(PENDING)
+    secrets: dict[str, list[Any]] = defaultdict(list)
+
+    def hide(key: str, value: Any) -> str:
+        secrets[key].append(value)
+        return HIDDEN
+
+    for field in _ENTRIES:
+        for key, entry in msgspec.to_builtins(getattr(goal, field), order="deterministic").items():
+            fields[field][key] = msgspec.json.encode(conceal(entry, partial(hide, key))).decode()
+    return fields | (
+        {_SECRETS: secret(msgspec.json.encode(secrets, order="deterministic").decode())} if secrets else {}
+    )
+
+
+def decode_applications(properties: Mapping[str, Any]) -> ApplicationsGoal:
+    secrets = msgspec.json.decode(properties.get(_SECRETS, "{}"))
+
+    def decode(key: str, text: str) -> Any:
+        values = iter(secrets.get(key, ()))
+        return (
+            conceal(msgspec.json.decode(text), lambda _: next(values)) if key in secrets else msgspec.json.decode(text)
+        )
+
+    entries = {field: {key: decode(key, text) for key, text in properties[field].items()} for field in _ENTRIES}
+    pending = {PENDING: properties[CIRCUMSTANCES]} if CIRCUMSTANCES in properties else {}
+    return decode_goal({**properties, **entries, **pending}, ApplicationsGoal)

@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 import pulumi
 
-from pulumi_slackwater.protocol import CLUSTERS, FACTS, FAILURE, KEEP, REPAIRS, ResourceType, conceal, encode_goal
+from pulumi_slackwater.protocol import CLUSTERS, FACTS, FAILURE, KEEP, REPAIRS, ResourceType, encode_goal
 from pulumi_slackwater.run import fail_run_at_its_end, pins
 from pulumi_slackwater.state import aliases_of, in_state, name_in_state, outputs_of
 from slackwater.changes import Change
 from slackwater.declaration.model import Part
+from slackwater.kube.manifests import conceal
 from slackwater.policy.facts import Facts
 from slackwater.report.messages import describe_change
 from slackwater.text import grouped
@@ -18,7 +19,7 @@ from slackwater.text import grouped
 _RESOURCES_OF = {
     Part.TIDE: ("NodePool", [ResourceType.NODE_ROLES, ResourceType.POOL_STATUS]),
     Part.MID: ("MidAllocatable", [ResourceType.MID_RESOURCES]),
-    Part.WORKLOADS: ("FederatedWorkload", [ResourceType.DEPLOYMENTS]),
+    Part.WORKLOADS: ("FederatedWorkload", [ResourceType.APPLICATIONS, ResourceType.DEPLOYMENTS]),
     Part.MEMBERS: ("MemberCluster", [ResourceType.MEMBER_STATUS]),
 }
 

@@ -13,7 +13,7 @@ _MARKER = "slackwater"
 
 former_names: dict[str, str] = {}
 """The name in the state of each cluster that has a new key in fleet.yaml."""
-_MEMBER_TYPES = ("Deployments", "MemberStatus", "FederatedClusterPatch")
+_MEMBER_TYPES = ("Applications", "Deployments", "MemberStatus", "FederatedClusterPatch")
 """These are named after the member or the workload, so a new cluster key gives them no alias."""
 
 
@@ -40,12 +40,19 @@ def outputs_of(resource_type: str) -> Mapping[str, dict[str, Any]]:
     return _recorded().get(resource_type, {})
 
 
+def applications_in_state(field: str) -> set[str]:
+    """Return the keys of the "objects" or the "workloads" that have no resource of their own."""
+    return {key for outputs in outputs_of(ResourceType.APPLICATIONS).values() for key in outputs.get(field, ())}
+
+
 def applied_before() -> Recorded:
     workloads = outputs_of(ResourceType.DEPLOYMENTS).values()
     return Recorded(
         pools={each["pool"]["name"] for each in outputs_of(ResourceType.NODE_ROLES).values()},
         has_mid=bool(outputs_of(ResourceType.MID_RESOURCES)),
-        workloads={f"{each['namespace']}/{each['name']}" for each in workloads},
+        workloads={f"{each['namespace']}/{each['name']}" for each in workloads}
+        | applications_in_state("workloads")
+        | applications_in_state("objects"),
     )
 
 

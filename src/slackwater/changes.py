@@ -38,6 +38,8 @@ class Target(StrEnum):
     """A count that falls only as replicas become available in other members."""
     OWNER = auto()
     SPLIT = auto()
+    OBJECT = auto()
+    """A whole propagated object, which is created or deleted."""
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,6 +70,7 @@ class Conflict(StrEnum):
     MID_OWNED = auto()
     MID_REWRITTEN = auto()
     MID_DELETED = auto()
+    # Three conflicts over a propagated object, whatever its kind.
     DEPLOYMENT_STACK = auto()
     DEPLOYMENT_RECONCILER = auto()
     DEPLOYMENT_NOT_ADOPTED = auto()

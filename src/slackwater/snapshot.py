@@ -14,8 +14,9 @@ import msgspec
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.yaml.documents import read_text
 from slackwater.errors import SlackwaterError
+from slackwater.federation.members.inventory import declared_scopes
 from slackwater.federation.members.member import member_kinds
-from slackwater.federation.model.kinds import HOST_KINDS
+from slackwater.federation.model.kinds import HOST_KINDS, QUOTAS
 from slackwater.history.csv_file import read_csv, write_csv
 from slackwater.history.reader import HistoryReader, UsageReader
 from slackwater.history.usage_file import read_usage, write_usage
@@ -24,9 +25,11 @@ from slackwater.kube.api.read import Reader, read_cluster, read_state
 from slackwater.kube.files import load_state, save_state
 from slackwater.kube.history import History
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
+from slackwater.kube.listings import LISTINGS
 from slackwater.kube.objects import Kind, Time
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
+from slackwater.listings import list_saved_objects, with_listings
 from slackwater.mid.planner import MID_KINDS
 from slackwater.tide.drain_check import has_demand
 from slackwater.tide.model.leases import watch_lease
@@ -89,11 +92,12 @@ def _add_what_prometheus_has(
 
 def _read_clusters(declaration: Declaration, reader: Reader, clients: ClientFactory) -> Snapshot:
     read = partial(read_cluster, health_timeout=declaration.health_timeout, reader=reader, clients=clients)
+    read_member = with_listings(reader, declaration)
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
         host_read = threads.submit(read, host, HOST_KINDS) if host else None
         reads = {
-            each.name: threads.submit(read, each.context, kinds_to_read(declaration, each))
+            each.name: threads.submit(read, each.context, kinds_to_read(declaration, each), reader=read_member)
             for each in declaration.clusters
         }
     clusters = {name: future.result() for name, future in reads.items()}
@@ -124,12 +128,19 @@ def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
         return load_state(folder / file, kinds)
 
     clusters = {
-        cluster.name: load(f"the cluster {cluster.name}", f"{cluster.name}.json", kinds_to_read(declaration, cluster))
+        cluster.name: load(
+            f"the cluster {cluster.name}",
+            f"{cluster.name}.json",
+            (*kinds_to_read(declaration, cluster), QUOTAS, LISTINGS),
+        )
         for cluster in declaration.clusters
     }
     host = load("the host", _HOST_FILE, HOST_KINDS) if declaration.host_context else None
     header, saved = _load_header(folder / _HEADER_FILE), folder / _HISTORY_FILE
     snapshot = Snapshot(clusters=clusters, host=host, taken_at=header.time if header else None)
+    scopes = declared_scopes(declaration)
+    for name, state in snapshot.reachable.items():
+        list_saved_objects(folder / f"{name}.json", state, scopes, stack=declaration.stack)
     histories = read_csv(saved, list(clusters), may_lack_them=True).clusters if saved.is_file() else {}
     usages = read_usage(folder / _USAGE_FILE) if (folder / _USAGE_FILE).is_file() else {}
     for name, state in snapshot.reachable.items():

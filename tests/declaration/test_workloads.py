@@ -1,7 +1,7 @@
 import pytest
 
 from slackwater.declaration.propagation import Preferences
-from slackwater.declaration.workloads import read_workloads
+from slackwater.declaration.workloads import WorkloadFile, read_workloads
 from slackwater.declaration.yaml.documents import DeclarationError, read_documents
 
 SHOP = """\
@@ -45,7 +45,9 @@ def read(tmp_path, monkeypatch):
 
     def read(text, *, adopt=()):
         (tmp_path / "shop.yaml").write_text(text)
-        return read_workloads(read_documents(tmp_path / "shop.yaml"), members=["east", "west"], adopt=adopt)
+        return read_workloads(
+            [WorkloadFile(read_documents(tmp_path / "shop.yaml"))], members={"east": {}, "west": {}}, adopt=adopt
+        ).workloads
 
     return read
 
@@ -102,7 +104,6 @@ def test_what_kubectl_prints_reads_as_what_was_written(read):
         ("weight: 2", "weight: -2", 29, "whole number"),
         ("placement:", "placements:", 27, "did you mean 'placement'"),
         ("Divide", "Split", 26, "'Duplicate' or 'Divide'"),
-        ("kind: PropagationPolicy", "kind: OverridePolicy", 23, "not a OverridePolicy"),
         ("replicas: 4", "replicas: four", 9, "whole number"),
         ("replicas: 4", "replica: 4", 9, "did you mean 'replicas'"),
         ("resources:", "resource:", 19, "did you mean 'resources'"),
@@ -124,7 +125,6 @@ def test_a_fault_is_reported_with_its_file_and_line(read, old, new, line, words)
 @pytest.mark.parametrize(
     "field",
     [
-        "autoMigration: {}",
         "replicasStrategy: Binpack",
         "schedulingProfile: mine",
         "reschedulePolicy: {disableRescheduling: true}",

@@ -3,7 +3,7 @@ import pytest
 from slackwater.declaration.colocation import Colocation, Strategy
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.pools import Pool, PoolKeys
-from slackwater.declaration.workloads import read_workloads
+from slackwater.declaration.workloads import WorkloadFile, read_workloads
 from slackwater.declaration.yaml.documents import Document
 from slackwater.doctor.autoscalers import NODE_POOL_LABEL, NODE_POOLS, SCALE_DOWN_DISABLED
 from slackwater.doctor.findings import Severity
@@ -34,7 +34,9 @@ def findings(*objects, workloads=(), adopt=(), host=None, **settings):
         stack="test",
         clusters=(east,),
         host_context=None if host is None else "host",
-        workloads=read_workloads([Document(each, "shop.yaml") for each in workloads], members=None, adopt=adopt),
+        workloads=read_workloads(
+            [WorkloadFile([Document(each, "shop.yaml") for each in workloads])], members=None, adopt=adopt
+        ).workloads,
     )
     if not any(each["kind"] == "Node" for each in objects):
         objects = (*objects, PROTECTED, node_metric("n1"))

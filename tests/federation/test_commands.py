@@ -72,7 +72,7 @@ def test_explain_gives_a_nodes_formula_and_a_workloads_verdicts(offline):
         ({"plugins": ["node.katalyst.io"]}, "fleet.yaml", "node.katalyst.io"),
         ({"workloads": workload(rules=placed(north=1))}, "shop.yaml", "north"),
         ({"workloads": [deployment(), policy("other")]}, "shop.yaml", "propagation-policy-name"),
-        ({"workloads": workload(rules={"autoMigration": {}})}, "shop.yaml", "autoMigration"),
+        ({"workloads": workload(rules={"schedulingProfile": "a"})}, "shop.yaml", "schedulingProfile"),
         ({"mid": {"midCPUThresholdPercent": 101}}, "mid.yaml", "101"),
         ({"mid": {"midCpuThresholdPercent": 50}}, "mid.yaml", "midCpuThresholdPercent"),
         ({"mid": {"resourceDiffThreshold": float("nan")}}, "mid.yaml", "NaN"),

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from slackwater.declaration.workloads import read_workloads
+from slackwater.declaration.workloads import WorkloadFile, read_workloads
 from slackwater.declaration.yaml.documents import Document
 from slackwater.federation.capacity.nodes import CapacityTable
 from slackwater.federation.capacity.template import Replica
@@ -49,8 +49,10 @@ def test_the_capacity_of_each_member_is_what_the_simulation_places(seed):
     documents = workload(
         "web", requests={"cpu": "2"}, nodeSelector={"disk": "ssd"}, topologySpreadConstraints=constraints
     )
-    (declared,) = read_workloads([Document(each, "shop.yaml") for each in documents], members=None, adopt=())
-    replica = Replica(declared)
+    (declared,) = read_workloads(
+        [WorkloadFile([Document(each, "shop.yaml") for each in documents])], members=None, adopt=()
+    ).workloads
+    replica = Replica(declared.key, declared.manifest)
     states = {member: random_cluster(chance) for member in ("east", "north", "south", "west")}
     sizes = {name: {each.name: amounts(each.status.allocatable) for each in states[name].nodes} for name in states}
     held = {name: [each.spec.node_name for each in state.pods] for name, state in states.items()}

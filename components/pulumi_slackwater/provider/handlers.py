@@ -3,18 +3,28 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
 import grpc
 from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 
-from pulumi_slackwater.protocol import GoalT, ResourceType
-from slackwater.federation.model.plan import MemberGoal, WorkloadGoal
+from pulumi_slackwater.protocol import (
+    GoalT,
+    ResourceType,
+    decode_applications,
+    decode_goal,
+    encode_applications,
+    encode_goal,
+)
+from pulumi_slackwater.provider.properties import Secret
+from slackwater.federation.model.plan import ApplicationsGoal, MemberGoal, WorkloadGoal
 from slackwater.kube.api.client import client_for
+from slackwater.kube.manifests import conceal
 from slackwater.mid.plan import MidGoal
 from slackwater.tide.model.plan import RolesGoal
+from slackwater.writers.applications import apply_applications, remove_applications
 from slackwater.writers.delegation import WATCHER_SOCKET, delegate_roles
 from slackwater.writers.member import apply_member, release_member
 from slackwater.writers.mid import apply_mid, withdraw_mid
@@ -56,6 +66,21 @@ class Handler(Generic[GoalT]):
     """Takes the goal and what was last achieved, and returns what is achieved now."""
     remove: Callable[[GoalT, Operation], None]
 
+    def decode(self, properties: Mapping[str, Any]) -> GoalT:
+        return decode_goal(properties, self.goal)
+
+    def encode(self, achieved: GoalT) -> dict[str, Any]:
+        encoded: dict[str, Any] = conceal(encode_goal(achieved), Secret)
+        return encoded
+
+
+class _ApplicationsHandler(Handler[ApplicationsGoal]):
+    def decode(self, properties: Mapping[str, Any]) -> ApplicationsGoal:
+        return decode_applications(properties)
+
+    def encode(self, achieved: ApplicationsGoal) -> dict[str, Any]:
+        return encode_applications(achieved, Secret)
+
 
 def _apply_roles(goal: RolesGoal, _: RolesGoal | None, run: Operation) -> RolesGoal:
     if goal.drains and (socket := os.environ.get(WATCHER_SOCKET)):
@@ -93,5 +118,12 @@ HANDLERS: dict[str, Handler[Any]] = {
         WorkloadGoal,
         apply=lambda goal, previous, run: apply_workload(goal, previous=previous, progress=run.progress, warn=run.warn),
         remove=lambda goal, _: remove_workload(goal),
+    ),
+    ResourceType.APPLICATIONS: _ApplicationsHandler(
+        ApplicationsGoal,
+        apply=lambda goal, previous, run: apply_applications(
+            goal, previous=previous, progress=run.progress, warn=run.warn
+        ),
+        remove=lambda goal, run: remove_applications(goal, progress=run.progress, warn=run.warn),
     ),
 }

@@ -19,12 +19,9 @@ from pulumi_slackwater.protocol import (
     KEEP,
     NEIGHBOURS,
     PENDING,
-    conceal,
-    decode_goal,
-    encode_goal,
 )
 from pulumi_slackwater.provider.handlers import HANDLERS, Handler, Operation
-from pulumi_slackwater.provider.properties import Properties, Secret, detailed_diff, plain_map, wrapped_map
+from pulumi_slackwater.provider.properties import Properties, detailed_diff, plain_map, wrapped_map
 from slackwater.errors import PartlyWrittenError, SlackwaterError
 
 # A drain holds its thread for minutes, and a reclaim must never queue behind one.
@@ -64,7 +61,7 @@ class SlackwaterProvider(rpc.Provider):
     async def delete(self, request: rpc.DeleteRequest) -> None:
         handler, state = _handler(request.urn), plain_map(request.properties)
         await self._in_thread(check_pins, state.get(CLUSTERS, {}))
-        await self._in_thread(handler.remove, decode_goal(state, handler.goal), self._operation(request.urn, state))
+        await self._in_thread(handler.remove, handler.decode(state), self._operation(request.urn, state))
 
     async def cancel(self) -> None:
         self._cancelled.set()
@@ -79,8 +76,8 @@ class SlackwaterProvider(rpc.Provider):
         if preview:
             return state
         handler, inputs = _handler(urn), plain_map(news)
-        previous = decode_goal(plain_map(olds), handler.goal) if olds else None
-        goal = decode_goal(inputs, handler.goal)
+        previous = handler.decode(plain_map(olds)) if olds else None
+        goal = handler.decode(inputs)
         failure = {}
         try:
             achieved = await self._in_thread(handler.apply, goal, previous, self._operation(urn, inputs))
@@ -90,9 +87,9 @@ class SlackwaterProvider(rpc.Provider):
             # A failed step would stop the engine from starting others, another cluster's reclaim among them. So the
             # failure goes into the state, the program ends the run with it, and the next run tries again.
             return (olds or state) | wrapped_map({FAILURE: str(error)})
-        outputs = {key: value for key, value in encode_goal(achieved).items() if key != PENDING} | failure
+        outputs = {key: value for key, value in handler.encode(achieved).items() if key != PENDING} | failure
         location = {key: state[key] for key in ("context", CLUSTERS) if key in state}
-        return location | wrapped_map(conceal(outputs, Secret))
+        return location | wrapped_map(outputs)
 
     def _operation(self, urn: str, properties: dict[str, Any]) -> Operation:
         return Operation(

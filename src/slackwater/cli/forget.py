@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> int:
 def _preview(traces: Traces, planned: Plan) -> Iterator[str]:
     member = traces.member
     yield f"Forgetting {member} drops {counted(len(traces.resources), 'resource')} from Pulumi's state."
-    yield "It is not contacted: its Deployments, node labels, taints and Mid values stay as they are."
+    yield "It is not contacted: its Deployments and other objects, node labels, taints and Mid values stay as they are."
     for key in sorted({*traces.replicas, *planned.workloads}):
         workload = planned.workloads.get(key)
         changes = workload.changes if workload else ()
@@ -67,7 +67,11 @@ def _outcome(workload: WorkloadPlan | None) -> str:
 def _next_step(declaration: Declaration, rest: Declaration, member: str) -> str:
     places = ["`clusters`"] if rest.clusters != declaration.clusters else []
     places += ["`host`"] if rest.host_context != declaration.host_context else []
-    if placed := [each.key for each in declaration.workloads if member in each.policy.placement]:
+    if placed := [
+        each.key
+        for each in (*declaration.workloads, *declaration.objects)
+        if each.policy and member in each.policy.placement
+    ]:
         places.append(f"the placement of {listed(placed)}")
     if not places:
         return "The next apply moves its replicas."

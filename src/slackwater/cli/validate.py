@@ -19,6 +19,7 @@ def run(arguments: Namespace) -> int:
             counted(len(declaration.clusters), "cluster"),
             counted(sum(len(cluster.pools) for cluster in declaration.clusters), "pool"),
             counted(len(declaration.workloads), "workload"),
+            *([counted(len(declaration.objects), "other object")] if declaration.objects else []),
         )
         print(f"Stack {declaration.stack} is valid: {', '.join(contents)}")
     return 0

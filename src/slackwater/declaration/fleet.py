@@ -1,5 +1,6 @@
 """Reads fleet.yaml and the manifests that it lists."""
 
+import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,16 +14,17 @@ from slackwater.declaration.model import Cluster, Declaration, Part, health_chec
 from slackwater.declaration.pools import Pool, check_pools_together, read_pool
 from slackwater.declaration.prometheus import read_prometheus
 from slackwater.declaration.units import parse_duration
-from slackwater.declaration.workloads import Workload, read_workloads
-from slackwater.declaration.yaml.documents import DeclarationError, Document, KeyPath, read_documents
+from slackwater.declaration.workloads import Applications, WorkloadFile, adoption_names, read_workloads
+from slackwater.declaration.yaml.documents import DeclarationError, Document, Errors, KeyPath, read_documents
 from slackwater.declaration.yaml.validation import suggestion, validate
+from slackwater.kube.manifests import object_key
 
 # Searching the installed packages for this plugin would slow down every command.
 _BUILT_IN_PLUGIN = "node.katalyst.kubewharf.io"
 
 
 def read_fleet(path: Path, *, stack: str, plugin_names: Callable[[], Collection[str]]) -> Declaration:
-    """Read and validate a stack. The first error raises a `DeclarationError`."""
+    """Read and validate a stack, or raise a `DeclarationError`."""
     return _FleetReader(_read_fleet_file(path), path.parent, plugin_names).declaration(stack)
 
 
@@ -60,11 +62,13 @@ class _FleetReader:
         rails = read_guard_rails(self.fleet, ["tide"], written.get("tide", {}), base=GuardRails())
         clusters = tuple(self._cluster(name, rails) for name in sorted(written["clusters"]))
         self._check_contexts(clusters)
+        workloads, objects = self._applications()
         return Declaration(
             stack=stack,
             clusters=clusters,
             host_context=written.get("host", {}).get("context"),
-            workloads=self._workloads(),
+            workloads=workloads,
+            objects=objects,
             enable_katalyst_support=written.get("enableKatalystSupport", True),
             cluster_health_check_period=self._health_check_period(),
             observe_only=tuple(part for part in Part if part in written.get("observeOnly", ())),
@@ -121,23 +125,51 @@ class _FleetReader:
             pools[name] = msgspec.structs.replace(pools[name], rails=own_rails)
         return tuple(pools[name] for name in sorted(pools))
 
-    def _workloads(self) -> tuple[Workload, ...]:
-        written = self.fleet.data
-        documents = self._documents(["workloads"], written.get("workloads", []))
-        workloads = read_workloads(documents, members=written["clusters"], adopt=written.get("adopt", ()))
-        keys = {workload.key for workload in workloads}
-        for index, key in enumerate(written.get("adopt", ())):
-            if key not in keys:
-                raise self.fleet.error(["adopt", index], f"no workload {key!r} is declared; {suggestion(key, keys)}")
-        return workloads
+    def _applications(self) -> Applications:
+        written, errors = self.fleet.data, Errors()
+        files = []
+        for file, entry in self._workload_files().items():
+            with errors.collecting():
+                files.append(WorkloadFile(read_documents(file), entry))
+        errors.raise_any()
+        members = {name: cluster.get("labels", {}) for name, cluster in written["clusters"].items()}
+        found = read_workloads(files, members=members, adopt=written.get("adopt", ()))
+        keys = (object_key(each.kind, each.namespace, each.name) for each in (*found.workloads, *found.objects))
+        names = {name for key in keys for name in adoption_names(key)} if "adopt" in written else set()
+        self.fleet.refuse(
+            (["adopt", index], f"no workload {name!r} is declared; {suggestion(name, names)}")
+            for index, name in enumerate(written.get("adopt", ()))
+            if name not in names
+        )
+        return found
+
+    def _workload_files(self) -> dict[Path, Document]:
+        """Return each file with its entry. A file's own entry wins over that of its folder."""
+        listed: dict[Path, Document] = {}
+        in_folders: dict[Path, Document] = {}
+        for index, written in enumerate(self.fleet.data.get("workloads", ())):
+            path, is_name = ("workloads", index), isinstance(written, str)
+            name = written if is_name else written["path"]
+            entry = Document({}, "") if is_name else self.fleet.part("workloads", index)
+            if not (folder := self.folder / name).is_dir():
+                listed[Path(os.path.normpath(self._file(path, name)))] = entry
+            elif files := _manifests_in(Path(os.path.normpath(folder))):
+                in_folders |= dict.fromkeys(files, entry)
+            else:
+                # A failed export leaves an empty folder. Accepting it would delete everything that it declared.
+                raise self.fleet.error(path, f"the folder {name!r} has no .yaml, .yml or .json file")
+        return in_folders | listed
+
+    def _file(self, path: KeyPath, name: str) -> Path:
+        if not (file := self.folder / name).is_file():
+            nearby = (sibling.name for sibling in self.folder.iterdir() if sibling.name != "fleet.yaml")
+            raise self.fleet.error(path, f"there is no file {name!r}; {suggestion(name, nearby)}")
+        return file
 
     def _documents(self, path: KeyPath, names: list[str]) -> list[Document]:
         documents: list[Document] = []
         for index, name in enumerate(names):
-            file = self.folder / name
-            if not file.is_file():
-                nearby = (sibling.name for sibling in self.folder.glob("*.y*ml"))
-                raise self.fleet.error([*path, index], f"there is no file {name!r}; {suggestion(name, nearby)}")
+            file = self._file([*path, index], name)
             if file not in self.files:
                 self.files[file] = read_documents(file)
             documents += self.files[file]
@@ -149,6 +181,12 @@ class _FleetReader:
             if (first := names.setdefault(cluster.context, cluster.name)) != cluster.name:
                 message = f"the cluster {first!r} has the same context, {cluster.context!r}"
                 raise self.fleet.error(["clusters", cluster.name, "context"], message)
+
+
+def _manifests_in(folder: Path) -> list[Path]:
+    """Editors and git keep their own files under names that start with a dot."""
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in (".yaml", ".yml", ".json") and path.is_file())
+    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
 
 
 def _colocation(documents: list[Document]) -> Colocation | None:

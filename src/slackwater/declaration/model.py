@@ -6,7 +6,7 @@ from slackwater.declaration.colocation import DEFAULT_EVICTION_PERCENT, Colocati
 from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.prometheus import Prometheus
-from slackwater.declaration.workloads import Workload
+from slackwater.declaration.workloads import DeclaredObject, Workload
 from slackwater.value import Value
 
 
@@ -39,12 +39,13 @@ class Cluster(Value):
 
 
 class Declaration(Value):
-    """Clusters, pools and workloads are sorted by name."""
+    """Clusters, pools, workloads and objects are sorted by name."""
 
     stack: str = ""
     clusters: tuple[Cluster, ...]
     host_context: str | None = None
     workloads: tuple[Workload, ...] = ()
+    objects: tuple[DeclaredObject, ...] = ()
     enable_katalyst_support: bool = True
     cluster_health_check_period: float = 30.0
     """Seconds."""

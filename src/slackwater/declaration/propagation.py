@@ -5,11 +5,16 @@ from typing import Any
 
 import msgspec
 
-from slackwater.declaration.yaml.documents import Document, KeyPath
-from slackwater.declaration.yaml.validation import suggestion, validate
+from slackwater.declaration.units import parse_duration
+from slackwater.declaration.yaml.documents import Document, Fault, KeyPath
+from slackwater.declaration.yaml.validation import find_faults, suggestion
+from slackwater.kube.objects import PREFIX
 from slackwater.kube.selectors import NodeSelectorTerm
 from slackwater.kube.taints import Toleration
 from slackwater.value import Value
+
+FAILOVER_AFTER = f"{PREFIX}failover-after"
+"""An annotation of the policy, whose spec thus stays valid for KubeAdmiral."""
 
 
 class Preferences(Value, omit_defaults=True):
@@ -18,6 +23,13 @@ class Preferences(Value, omit_defaults=True):
     max_replicas: int | None = None
     priority: int = 0
     """Under `maxClusters`, members with a higher one are chosen first."""
+
+
+class AutoMigration(Value):
+    after: float
+    """The seconds for which a pod must have been unschedulable."""
+    keep: bool
+    """Leave the unschedulable replicas in their member, so that they take over again once they fit."""
 
 
 class Policy(Value, omit_defaults=True):
@@ -31,26 +43,49 @@ class Policy(Value, omit_defaults=True):
     tolerations: tuple[Toleration, ...] = ()
     max_clusters: int | None = None
     avoid_disruption: bool = True
+    auto_migration: AutoMigration | None = None
+    failover_after: float | None = None
+    """The seconds for which a member must have been unreachable."""
 
 
 def read_policy(document: Document, *, members: Collection[str] | None) -> Policy:
     document = document.without_nulls()
-    for path, instead in _retired_keys(document.data.get("spec")):
-        raise document.error(["spec", *path], f"KubeAdmiral has retired this key; {instead}")
-    validate(document, "propagation-policy")
-    spec = document.data["spec"]
-    for path, message in (*_unsupported(spec), *_placement_faults(spec, members), *_affinity_faults(spec)):
-        raise document.error(["spec", *path], message)
+    retired = _retired_keys(document.data.get("spec"))
+    document.refuse((["spec", *path], f"KubeAdmiral has retired this key; {instead}") for path, instead in retired)
+    document.refuse(find_faults(document.data, "propagation-policy"))
+    spec, annotations = document.data["spec"], document.data["metadata"].get("annotations", {})
+    faults = (*_unsupported(spec), *_placement_faults(spec, members), *affinity_faults(spec))
+    document.refuse((["spec", *path], message) for path, message in faults)
+    for key in (key for key in annotations if key.startswith(PREFIX) and key != FAILOVER_AFTER):
+        raise document.error(["metadata", "annotations", key], f"unknown key; did you mean {FAILOVER_AFTER!r}?")
     fields = {
         **spec,
         "divide": spec["schedulingMode"] == "Divide",
         "placement": {entry["cluster"]: entry.get("preferences", {}) for entry in spec.get("placement", ())},
         "avoidDisruption": _avoids_disruption(spec),
+        "autoMigration": _auto_migration(document, spec["autoMigration"]) if "autoMigration" in spec else None,
     }
+    if FAILOVER_AFTER in annotations:
+        fields["failoverAfter"] = _seconds(
+            document, ["metadata", "annotations", FAILOVER_AFTER], annotations[FAILOVER_AFTER]
+        )
     return msgspec.convert(fields, Policy, strict=False)
 
 
-def _retired_keys(spec: object) -> Iterator[tuple[KeyPath, str]]:
+def _auto_migration(document: Document, written: Mapping[str, Any]) -> dict[str, Any]:
+    path, wait = ["spec", "autoMigration", "when", "podUnschedulableFor"], written.get("when", {})
+    after = _seconds(document, path, wait.get("podUnschedulableFor", "1m"))
+    return {"after": after, "keep": written.get("keepUnschedulableReplicas", False)}
+
+
+def _seconds(document: Document, path: KeyPath, written: str) -> float:
+    try:
+        return parse_duration(written)
+    except ValueError as error:
+        raise document.error(path, str(error)) from error
+
+
+def _retired_keys(spec: object) -> Iterator[Fault]:
     """Find the keys of older KubeAdmiral releases. This runs before schema validation."""
     if not isinstance(spec, dict):
         return
@@ -67,9 +102,7 @@ def _avoids_disruption(spec: Mapping[str, Any]) -> bool:
     return bool(spec.get("reschedulePolicy", {}).get("replicaRescheduling", {}).get("avoidDisruption", True))
 
 
-def _unsupported(spec: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
-    if "autoMigration" in spec:
-        yield ["autoMigration"], "is not supported; `--rebalance` moves replicas that do not fit"
+def _unsupported(spec: Mapping[str, Any]) -> Iterator[Fault]:
     if spec.get("replicasStrategy", "Spread") != "Spread":
         yield ["replicasStrategy"], f"{spec['replicasStrategy']} is not supported; only Spread is"
     if spec.get("schedulingProfile"):
@@ -86,7 +119,7 @@ def _unsupported(spec: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
             yield path, "is not supported with avoidDisruption: false; `--rebalance` asks for a fresh split"
 
 
-def _placement_faults(spec: Mapping[str, Any], members: Collection[str] | None) -> Iterator[tuple[KeyPath, str]]:
+def _placement_faults(spec: Mapping[str, Any], members: Collection[str] | None) -> Iterator[Fault]:
     seen: set[str] = set()
     for index, entry in enumerate(spec.get("placement", ())):
         name, preferences = entry["cluster"], entry.get("preferences", {})
@@ -100,7 +133,7 @@ def _placement_faults(spec: Mapping[str, Any], members: Collection[str] | None) 
             yield ["placement", index, "preferences", "minReplicas"], f"{least} is more than maxReplicas, {most}"
 
 
-def _affinity_faults(spec: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
+def affinity_faults(spec: Mapping[str, Any]) -> Iterator[Fault]:
     for index, term in enumerate(spec.get("clusterAffinity", ())):
         for field, requirements in term.items():
             for position, requirement in enumerate(requirements):

@@ -1,189 +1,281 @@
-"""Reads Deployment manifests, and joins each to the propagation policy that its label names."""
+"""Reads the workload files, and joins each object in them to the policies that its labels, or its file, name."""
 
-import difflib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import msgspec
-
+from slackwater.declaration.manifests import FOLLOWERS, is_installed_by_helm, read_manifest, references_of
+from slackwater.declaration.overrides import OverrideError, OverrideRule, overridden, read_override_policy
 from slackwater.declaration.propagation import Policy, read_policy
-from slackwater.declaration.yaml.documents import Document, KeyPath
-from slackwater.declaration.yaml.validation import suggestion, validate
-from slackwater.kube.objects import PREFIX
-from slackwater.kube.pods import PodSpec
-from slackwater.kube.quantity import QuantityError, milli
-from slackwater.kube.selectors import LabelSelector
-from slackwater.kube.workloads import KUBEADMIRAL, TRACKING_KEYS
+from slackwater.declaration.yaml.documents import Document, Errors
+from slackwater.declaration.yaml.validation import suggestion
+from slackwater.kube.manifests import (
+    CLUSTER_SCOPED,
+    CRD,
+    FOLLOWER_VERSIONS,
+    Manifest,
+    Reference,
+    kind_name,
+    kind_of,
+    object_key,
+)
+from slackwater.kube.workloads import KUBEADMIRAL
 from slackwater.value import Value
 
+# As in KubeAdmiral, the namespaced propagation policy wins, and the cluster's overrides are applied first.
 _POLICY_LABELS = {
     "PropagationPolicy": f"{KUBEADMIRAL}propagation-policy-name",
     "ClusterPropagationPolicy": f"{KUBEADMIRAL}cluster-propagation-policy-name",
 }
-_BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "pulumi.com/")
-# With these keys, KubeAdmiral would override the Deployment's policy.
-_UNSUPPORTED = {
-    KUBEADMIRAL + name
-    for name in (
-        *("scheduling-mode", "sticky-cluster", "tolerations", "placements", "clusterSelector", "affinity"),
-        *("maxClusters", "no-scheduling", "no-federated-resource", "dry-run", "follows-object", "followers"),
-        *("migration-configuration", "override-policy-name", "cluster-override-policy-name"),
-    )
+_OVERRIDE_LABELS = {
+    "ClusterOverridePolicy": f"{KUBEADMIRAL}cluster-override-policy-name",
+    "OverridePolicy": f"{KUBEADMIRAL}override-policy-name",
 }
-_POD = ("spec", "template", "spec")
-# Most Kubernetes releases add pod fields, so only likely typos of the fields that affect a split are rejected.
-_POD_KEYS = ("initContainers", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName")
-_CONTAINER_KEYS = ("resources", "image", "ports", "restartPolicy")
+_DISABLE_FOLLOWING = f"{KUBEADMIRAL}disable-following"
 
-
-_Identity = tuple[str, str, str]
+_PolicyName = tuple[str, str, str]
 """Kind, namespace and name."""
 
 
-class Workload(Value):
+class Propagated(Value):
     namespace: str
+    """Empty for a kind that is known to be cluster-scoped."""
     name: str
+    manifest: Manifest
+    policy: Policy | None
+    """None if it goes only where the workloads that refer to it go."""
+    adopt: bool = False
+    """Take over an object of this name that already exists in a member."""
+    overrides: tuple[OverrideRule, ...] = ()
+    references: tuple[Reference, ...] = ()
+    leads: bool = True
+    """The declared objects among its `references` follow it."""
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.manifest)
+
+    @property
+    def key(self) -> str:
+        return object_key(self.kind, self.namespace, self.name)
+
+
+class Workload(Propagated):
+    """A Deployment. Its manifest has no `spec.replicas`, which differs from member to member."""
+
     replicas: int | None
     """None if the manifest gives no count. The live count is then kept."""
     policy: Policy
-    manifest: dict[str, Any]
-    """The Deployment to apply. It has no `spec.replicas`, which differs from member to member."""
-    adopt: bool = False
-    """Take over a Deployment of this name that already exists in a member."""
 
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
+class DeclaredObject(Propagated):
+    """An object of any other kind. Each member that gets it has a whole copy."""
+
+    follows: bool = True
+
+
+@dataclass(frozen=True)
+class WorkloadFile:
+    """The documents of an entry of `workloads`, and what that entry says of all of them."""
+
+    documents: Sequence[Document]
+    entry: Document = field(default_factory=lambda: Document({}, ""))
+
+    @property
+    def namespace(self) -> str:
+        return str(self.entry.data.get("namespace", "default"))
+
+
+class Applications(NamedTuple):
+    workloads: tuple[Workload, ...]
+    objects: tuple[DeclaredObject, ...]
+
+
 def read_workloads(
-    documents: Sequence[Document], *, members: Collection[str] | None, adopt: Collection[str]
-) -> tuple[Workload, ...]:
-    """Return the workloads sorted by key. With `members=None`, a placement may name any member."""
-    declared: dict[_Identity, Document] = {}
-    policies: dict[_Identity, Policy] = {}
-    deployments: list[tuple[Document, dict[str, Any]]] = []
-    for document in documents:
-        if document.kind == "Deployment":
-            deployments.append((document, _read_deployment(document)))
-        elif document.kind in _POLICY_LABELS:
-            policy = read_policy(document, members=members)
-            policies[_identity(document)] = policy
+    files: Sequence[WorkloadFile], *, members: Mapping[str, Mapping[str, str]] | None, adopt: Collection[str]
+) -> Applications:
+    """Raise all errors as one. `members` has each member's labels; with `None`, a policy may name any member."""
+    return _Reader(members, frozenset(adopt)).read(files)
+
+
+def adoption_names(key: str) -> tuple[str, ...]:
+    """Return the entries of `adopt` that mean the object. One without a kind means every kind of that name."""
+    return key, key.partition(" ")[2]
+
+
+class _Read(NamedTuple):
+    file: WorkloadFile
+    document: Document
+    manifest: Manifest
+
+
+class _Reader:
+    def __init__(self, members: Mapping[str, Mapping[str, str]] | None, adopt: Collection[str]) -> None:
+        self._members, self._adopt, self._errors = members, adopt, Errors()
+        self._declared: dict[str, Document] = {}
+        self._policies: dict[_PolicyName, Any] = {}
+        """A policy that has an error is `None`, so that the objects that name it report no second one."""
+        self._without_followers: set[_PolicyName] = set()
+
+    def read(self, files: Sequence[WorkloadFile]) -> Applications:
+        read: list[_Read] = []
+        for file in files:
+            for document in filter(is_installed_by_helm, file.documents):
+                with self._errors.collecting():
+                    if document.kind in _POLICY_LABELS or document.kind in _OVERRIDE_LABELS:
+                        self._read_policy(document, file)
+                    else:
+                        read.append(_Read(file, document, read_manifest(document, namespace=file.namespace)))
+        is_whole = not self._errors
+        cluster_scoped = CLUSTER_SCOPED | set(_custom_cluster_scoped(each.manifest for each in read))
+        followed: set[str] = set()
+        for each in read:
+            metadata, kind = each.manifest["metadata"], kind_of(each.manifest)
+            if kind in cluster_scoped:
+                del metadata["namespace"]
+            with self._errors.collecting():
+                self._declare(each.document, object_key(kind, metadata.get("namespace", ""), metadata["name"]))
+        references = [references_of(each.manifest) for each in read]
+        for each, found in zip(read, references, strict=True):
+            followed.update(object_key(one.kind, each.manifest["metadata"]["namespace"], one.name) for one in found)
+        joined: list[Workload | DeclaredObject] = []
+        for each, found in zip(read, references, strict=True):
+            with self._errors.collecting():
+                joined.append(self._join(each, found, followed, is_whole=is_whole))
+        self._errors.raise_any()
+        joined.sort(key=lambda each: each.key)
+        return Applications(
+            tuple(each for each in joined if isinstance(each, Workload)),
+            tuple(each for each in joined if isinstance(each, DeclaredObject)),
+        )
+
+    def _read_policy(self, document: Document, file: WorkloadFile) -> None:
+        kind, metadata = document.data["kind"], document.data.get("metadata")
+        metadata = metadata if isinstance(metadata, dict) else {}
+        name = kind, _scope(kind, str(metadata.get("namespace") or file.namespace)), str(metadata.get("name"))
+        self._policies.setdefault(name, None)
+        read = read_policy if kind in _POLICY_LABELS else read_override_policy
+        policy = read(document, members=self._members)
+        self._declare(document, object_key(*name))
+        self._policies[name] = policy
+        if document.data["spec"].get("disableFollowerScheduling"):
+            self._without_followers.add(name)
+
+    def _declare(self, document: Document, key: str) -> None:
+        if (first := self._declared.get(key)) is not None:
+            message = f"the {document.kind} {document.data['metadata']['name']!r} is already declared at "
+            raise document.error(["metadata", "name"], message + first.location())
+        self._declared[key] = document
+
+    def _join(
+        self, read: _Read, references: tuple[Reference, ...], followed: Collection[str], *, is_whole: bool
+    ) -> Workload | DeclaredObject:
+        document, manifest = read.document, read.manifest
+        kind, metadata = kind_of(manifest), manifest["metadata"]
+        namespace, name = metadata.get("namespace", ""), metadata["name"]
+        key = object_key(kind, namespace, name)
+        follows = metadata.get("annotations", {}).get(_DISABLE_FOLLOWING) != "true"
+        named = next(self._named_by_labels(read, _POLICY_LABELS), None)
+        of_file = self._named_by_file(read.file, "policy", _POLICY_LABELS)
+        if not named and not (follows and key in followed and of_file not in self._without_followers):
+            named = of_file
+        may_follow = kind != "Deployment" and (kind in (*FOLLOWER_VERSIONS, "Namespace") or key in followed)
+        if not (named or may_follow):
+            message = f"the {kind} {name!r} has no policy; name one in the label {' or '.join(_POLICY_LABELS.values())}"
+            raise document.error(["metadata", "labels"], f"{message}, or in the file's entry in fleet.yaml")
+        for each in references if is_whole else ():
+            if each.kind not in FOLLOWER_VERSIONS and object_key(each.kind, namespace, each.name) not in self._declared:
+                raise document.error(
+                    ["metadata", "annotations", FOLLOWERS], f"no {each.kind} {each.name!r} is declared"
+                )
+        overrides = [self._named_by_file(read.file, "overridePolicy", _OVERRIDE_LABELS)]
+        overrides = list(self._named_by_labels(read, _OVERRIDE_LABELS)) or overrides
+        common: dict[str, Any] = {
+            "namespace": namespace,
+            "name": name,
+            "policy": self._policies[named] if named else None,
+            "adopt": read.file.entry.data.get("adopt") or any(each in self._adopt for each in adoption_names(key)),
+            "overrides": tuple(rule for each in overrides if each for rule in self._policies[each] or ()),
+            "references": references,
+            "leads": named not in self._without_followers,
+        }
+        if kind == "Deployment":
+            spec = dict(manifest["spec"])
+            replicas = int(spec.pop("replicas")) if "replicas" in spec else None
+            joined: Workload | DeclaredObject = Workload(
+                manifest=manifest | {"spec": spec}, replicas=replicas, **common
+            )
         else:
-            raise document.wrong_kind("a workload file holds Deployments and their policies")
-        if (identity := _identity(document)) in declared:
-            message = f"the {document.kind} {identity[2]!r} is already declared at {declared[identity].location()}"
-            raise document.error(["metadata", "name"], message)
-        declared[identity] = document
-    workloads = (_workload(document, manifest, policies, adopt) for document, manifest in deployments)
-    return tuple(sorted(workloads, key=lambda workload: workload.key))
+            joined = DeclaredObject(manifest=manifest, follows=follows, **common)
+        self._try_overrides(document, joined)
+        return joined
 
+    def _named_by_labels(self, read: _Read, labels: Mapping[str, str]) -> Iterator[_PolicyName]:
+        metadata = read.manifest["metadata"]
+        for kind, label in labels.items():
+            if (name := metadata.get("labels", {}).get(label)) is None:
+                continue
+            # Kustomize puts one label on all that it prints, so an object without a namespace takes its file's.
+            scope = _scope(kind, metadata.get("namespace") or read.file.namespace)
+            if (kind, scope, name) in self._policies:
+                yield kind, scope, name
+            elif "namespace" not in metadata and (only := self._only(name, [kind])):
+                yield only
+            else:
+                known = [each[2] for each in self._policies if each[:2] == (kind, scope)]
+                where = f" in the namespace {scope!r}" if scope else ""
+                message = f"no {kind} {name!r} is declared{where}; {suggestion(name, known)}"
+                raise read.document.error(["metadata", "labels", label], message)
 
-def _identity(document: Document) -> _Identity:
-    kind, metadata = document.data["kind"], document.data["metadata"]
-    return kind, _scope(kind, metadata.get("namespace") or "default"), metadata["name"]
+    def _named_by_file(self, file: WorkloadFile, key: str, kinds: Collection[str]) -> _PolicyName | None:
+        if (name := file.entry.data.get(key)) is None:
+            return None
+        nearest = ((kind, _scope(kind, file.namespace), name) for kind in sorted(kinds, reverse=True))
+        if found := next(filter(self._policies.__contains__, nearest), None) or self._only(name, kinds):
+            return found
+        known = [each[2] for each in self._policies if each[0] in kinds]
+        if name in known:
+            raise file.entry.error([key], f"several namespaces have a policy {name!r}; choose one with `namespace`")
+        raise file.entry.error([key], f"no policy {name!r} is declared; {suggestion(name, known)}")
+
+    def _only(self, name: str, kinds: Collection[str]) -> _PolicyName | None:
+        found = [each for each in self._policies if each[0] in kinds and each[2] == name]
+        return found[0] if len(found) == 1 else None
+
+    def _try_overrides(self, document: Document, declared: Workload | DeclaredObject) -> None:
+        """The plan applies them again, when the host's labels are known too. Only here has an error a line."""
+        if not declared.overrides:
+            return
+        is_divided = isinstance(declared, Workload) and declared.policy and declared.policy.divide
+        if is_divided and any(rule.sets_replicas for rule in declared.overrides):
+            message = "an override of /spec/replicas is not supported where the policy divides the replicas"
+            raise document.error(["metadata", "name"], f"{message}; use minReplicas and maxReplicas")
+        tried = {
+            tuple(index for index, rule in enumerate(declared.overrides) if rule.targets(member, labels)): member
+            for member, labels in (self._members or {}).items()
+        }
+        for rules, member in tried.items():
+            try:
+                overridden(declared.manifest, map(declared.overrides.__getitem__, rules))
+            except OverrideError as error:
+                raise document.error(["metadata", "name"], f"its overrides for {member} fail: {error}") from error
 
 
 def _scope(kind: str, namespace: str) -> str:
-    return "" if kind == "ClusterPropagationPolicy" else namespace
+    return "" if kind.startswith("Cluster") else namespace
 
 
-def _workload(
-    document: Document, manifest: dict[str, Any], policies: Mapping[_Identity, Policy], adopt: Collection[str]
-) -> Workload:
-    namespace, name = manifest["metadata"]["namespace"], manifest["metadata"]["name"]
-    return Workload(
-        namespace=namespace,
-        name=name,
-        replicas=int(manifest["spec"]["replicas"]) if "replicas" in manifest["spec"] else None,
-        policy=_policy_of(document, manifest["metadata"], policies),
-        manifest=manifest | {"spec": {key: value for key, value in manifest["spec"].items() if key != "replicas"}},
-        adopt=f"{namespace}/{name}" in adopt,
-    )
+def defined_kind(manifest: Manifest) -> tuple[str, bool] | None:
+    """For a CustomResourceDefinition, return the kind that it defines and whether that is cluster-scoped."""
+    match manifest:
+        case {"spec": {"group": str(group), "names": {"kind": str(kind)}, "scope": scope}} if manifest["kind"] == CRD:
+            return kind_name(f"{group}/", kind), scope == "Cluster"
+    return None
 
 
-def _policy_of(document: Document, metadata: Mapping[str, Any], policies: Mapping[_Identity, Policy]) -> Policy:
-    # As in KubeAdmiral, the namespaced policy wins where both labels are set.
-    for kind, label in _POLICY_LABELS.items():
-        if (name := metadata.get("labels", {}).get(label)) is None:
-            continue
-        scope = _scope(kind, metadata["namespace"])
-        if (kind, scope, name) in policies:
-            return policies[kind, scope, name]
-        known = [identity[2] for identity in policies if identity[:2] == (kind, scope)]
-        where = f" in the namespace {scope!r}" if scope else ""
-        message = f"no {kind} {name!r} is declared{where}; {suggestion(name, known)}"
-        raise document.error(["metadata", "labels", label], message)
-    message = f"the Deployment {metadata['name']!r} has no policy; name one in the label "
-    raise document.error(["metadata", "labels"], message + " or ".join(_POLICY_LABELS.values()))
-
-
-def _read_deployment(document: Document) -> dict[str, Any]:
-    """Return the manifest with an explicit namespace, and without status or server-set metadata."""
-    document = document.without_nulls()
-    validate(document, "deployment")
-    manifest = document.data
-    pod = manifest["spec"]["template"]["spec"]
-    for path, message in (*_metadata_faults(manifest["metadata"]), *_pod_faults(pod), *_selector_faults(manifest)):
-        raise document.error(path, message)
-    _write_quantities_as_text(document, pod)
-    try:
-        msgspec.convert(pod, PodSpec)
-    except msgspec.ValidationError as error:
-        raise document.error(_POD, str(error)) from error
-    metadata = {"name": manifest["metadata"]["name"], "namespace": manifest["metadata"].get("namespace") or "default"}
-    metadata |= document.metadata_to_apply(ignore=_BOOKKEEPING)
-    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": manifest["spec"]}
-
-
-def _metadata_faults(metadata: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
-    for field in ("labels", "annotations"):
-        for key, value in metadata.get(field, {}).items():
-            if key in _UNSUPPORTED:
-                yield ["metadata", field, key], "is not supported; only the propagation policy decides the split"
-            if key in TRACKING_KEYS and value != "false":
-                yield ["metadata", field, key], f"says that {TRACKING_KEYS[key]} manages this Deployment; remove it"
-
-
-def _selector_faults(manifest: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
-    selector = msgspec.convert(manifest["spec"]["selector"], LabelSelector)
-    if selector == LabelSelector():
-        yield ["spec", "selector"], "is empty, so it would select every pod of the namespace"
-    if not selector.matches(manifest["spec"]["template"].get("metadata", {}).get("labels", {})):
-        yield ["spec", "selector"], "does not match the labels of the pod template"
-
-
-def _pod_faults(pod: Mapping[str, Any]) -> Iterator[tuple[KeyPath, str]]:
-    yield from _typos(_POD, pod, _POD_KEYS)
-    for path, container in _containers(pod):
-        yield from _typos(path, container, _CONTAINER_KEYS)
-        # A schema error would show the value, which may be a secret.
-        for index, variable in enumerate(container.get("env", ())):
-            if not isinstance(variable.get("value", ""), str):
-                yield [*path, "env", index, "value"], "must be text (put it in quotes)"
-
-
-def _typos(path: KeyPath, written: Mapping[str, Any], known: tuple[str, ...]) -> Iterator[tuple[KeyPath, str]]:
-    for key in written:
-        if key not in known and (close := difflib.get_close_matches(key, known, n=1, cutoff=0.85)):
-            yield [*path, key], f"unknown key; did you mean {close[0]!r}?"
-
-
-def _containers(pod: Mapping[str, Any]) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
-    for field in ("initContainers", "containers"):
-        yield from (([*_POD, field, index], container) for index, container in enumerate(pod.get(field, ())))
-
-
-def _write_quantities_as_text(document: Document, pod: dict[str, Any]) -> None:
-    resource_lists: list[tuple[KeyPath, dict[str, Any]]] = [([*_POD, "overhead"], pod.get("overhead", {}))]
-    for path, owner in ((_POD, pod), *_containers(pod)):
-        for field in ("requests", "limits"):
-            resource_lists.append(([*path, "resources", field], owner.get("resources", {}).get(field, {})))
-    for path, quantities in resource_lists:
-        for resource, quantity in quantities.items():
-            try:
-                if milli(quantity) < 0:
-                    raise document.error([*path, resource], "must not be negative")
-            except QuantityError as error:
-                raise document.error([*path, resource], str(error)) from error
-            quantities[resource] = str(quantity)
+def _custom_cluster_scoped(manifests: Iterable[Manifest]) -> Iterator[str]:
+    return (kind for kind, is_cluster_scoped in filter(None, map(defined_kind, manifests)) if is_cluster_scoped)

@@ -7,7 +7,8 @@ from slackwater.changes import Refusal
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor.controllers import find_controllers
 from slackwater.doctor.findings import Check, Finding
-from slackwater.federation.members.deployments import MemberDeployment, reconciler_of
+from slackwater.federation.members.deployments import MemberDeployment
+from slackwater.federation.members.ownership import reconciler_of
 from slackwater.federation.members.status import kept_up_by_kubeadmiral
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
@@ -63,6 +64,11 @@ def check_workload_writers(member: str, state: ClusterState, federation: Federat
         if refused := deployed.refusal(goal.stack, goal.split, adopt=goal.adopt):
             problem, remedy = problem_and_remedy(refused)
             yield Check.WRITERS.fault(f"{live.key}: {problem}", remedy)
+    for refused in (
+        each for planned in federation.objects.values() for each in planned.refusals if each.member == member
+    ):
+        problem, remedy = problem_and_remedy(refused)
+        yield Check.WRITERS.fault(f"{refused.workload}: {problem}", remedy)
 
 
 def check_host_writers(declaration: Declaration, host: ClusterState, *, now: datetime) -> Iterator[Finding]:

@@ -7,11 +7,14 @@ import msgspec
 
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor.findings import Check, Finding, Severity
-from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
+from slackwater.federation.members.inventory import declared_scopes, scopes_to_list
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS, QUOTAS
 from slackwater.federation.model.marks import NOTE_NAMESPACE
 from slackwater.kube.api.client import Client
+from slackwater.kube.api.discovery import Discovery
 from slackwater.kube.api.read import concurrently
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
+from slackwater.kube.listings import Scope
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
@@ -31,6 +34,13 @@ class Permission(NamedTuple):
     namespace: str
     name: str
     verb: str
+
+
+class Propagation(NamedTuple):
+    to_plan: list[Permission]
+    to_check: list[Permission]
+    """Without these, a plan only warns that it cannot see quotas, or what pods refer to."""
+    to_apply: list[Permission]
 
 
 def _rule(
@@ -66,10 +76,31 @@ def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Permission]
     ]
     for namespace in sorted({each.namespace for each in placeable}):
         yield from _rule(DEPLOYMENTS, _MANAGE, namespace=namespace)
-    if placeable:
+    if placeable or declaration.objects:
         yield from _rule(NAMESPACES, ["get", "create"])
-    if declaration.workloads and len(declaration.clusters) > 1:
+    if declaration.objects or (declaration.workloads and len(declaration.clusters) > 1):
         yield from _rule(NAMESPACES, ["patch"], name=NOTE_NAMESPACE)
+
+
+def to_propagate(client: Client, declaration: Declaration, cluster: Cluster) -> Propagation:
+    """The member's own discovery gives each kind's resource name. A kind that it does not serve is left out."""
+    discovery, own = Discovery(client), set[Scope]()
+    for each in declaration.objects:
+        if not (each.policy and each.policy.placement) or cluster.name in each.policy.placement:
+            own.add(Scope(each.manifest["apiVersion"], each.manifest["kind"], each.namespace))
+    declared = {scope.kind_name for scope in own}
+    listed = scopes_to_list(declared_scopes(declaration), None)
+
+    def rules(scopes: Iterable[Scope], *verbs: str) -> list[Permission]:
+        kinds = filter(None, map(discovery.find, scopes))
+        return [need for kind in kinds for need in _rule(kind, verbs, namespace=kind.namespace)]
+
+    quotas = to_read([QUOTAS]) if declaration.workloads or declaration.objects else []
+    return Propagation(
+        to_plan=rules((each for each in listed if each.kind_name in declared), "list"),
+        to_check=[*quotas, *rules((each for each in listed if each.kind_name not in declared), "list")],
+        to_apply=rules(sorted(own), *_MANAGE),
+    )
 
 
 def to_watch(stack: str, kinds: Iterable[Kind[Any]]) -> Iterator[Permission]:

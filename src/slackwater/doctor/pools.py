@@ -47,7 +47,10 @@ def check_tolerations(pool: Pool, state: ClusterState, declared: Sequence[Worklo
     labels = LabelIndex(nodes)
     pods = [pod for node in nodes for pod in state.pods_on(node.name)]
     pods += (pod for pod in state.pods_on("") if _may_run_in(pod, labels, pool))
-    templates = ((WorkloadName("Deployment", each.namespace, each.name), Replica(each).pod) for each in declared)
+    templates = (
+        (WorkloadName("Deployment", each.namespace, each.name), Replica(each.key, each.manifest).pod)
+        for each in declared
+    )
     for each in mismatches(pool, pods, [(name, pod) for name, pod in templates if _may_run_in(pod, labels, pool)]):
         yield (Check.TOLERATIONS.fault if each.harmful else Check.TOLERATIONS.advice)(each.problem, each.remedy)
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
-from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.model import Cluster, Declaration, Part
 from slackwater.doctor import conflicts, permissions
 from slackwater.doctor.autoscalers import check_autoscaler, check_karpenter, with_karpenter_pools
 from slackwater.doctor.controllers import CONTROLLERS
@@ -21,10 +22,11 @@ from slackwater.federation.model.plan import FederationPlan
 from slackwater.federation.planner import plan_federation
 from slackwater.history.reader import UsageReader
 from slackwater.kube.api.client import Client
-from slackwater.kube.api.read import health_problem, read_cluster
+from slackwater.kube.api.read import health_problem, read_cluster, read_state
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.listings import with_listings
 from slackwater.plan.model import written_declaration
 from slackwater.plan.planner import shared_nodes
 from slackwater.snapshot import CONCURRENT_READS, kinds_to_read
@@ -129,9 +131,11 @@ def _probe(declaration: Declaration, cluster: Cluster | None, applying: bool, no
             wanted = [*permissions.to_watch(declaration.stack, kinds)]
             wanted += permissions.to_evict_mid_pods() if cluster.has_mid_from_prometheus else []
             probe.findings += check_permissions(client, wanted, purpose="watch or pause", severity=Severity.ADVICE)
+        probe.findings += _check_propagation(client, declaration, cluster, applying=applying) if cluster else []
         probe.findings += check_member_crds(client, declaration, cluster) if cluster else check_host_crds(client)
         if not unreadable:
-            probe.state = read_cluster(context, kinds, health_timeout=declaration.health_timeout)
+            reader = with_listings(read_state, declaration) if cluster else read_state
+            probe.state = read_cluster(context, kinds, health_timeout=declaration.health_timeout, reader=reader)
             if isinstance(probe.state, Unreachable):
                 raise SlackwaterError(probe.state.cause)
             probe.state = with_karpenter_pools(client, probe.state)
@@ -140,6 +144,16 @@ def _probe(declaration: Declaration, cluster: Cluster | None, applying: bool, no
         remedy = f"see that `kubectl --context {context} get --raw /healthz` answers ok, and run this again"
         probe.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))
     return probe
+
+
+def _check_propagation(client: Client, declaration: Declaration, cluster: Cluster, *, applying: bool) -> list[Finding]:
+    needs, check = permissions.to_propagate(client, declaration, cluster), partial(check_permissions, client)
+    is_written = applying and Part.WORKLOADS not in declaration.observe_only
+    return [
+        *check(needs.to_plan, purpose="plan the stack's objects"),
+        *check(needs.to_check, purpose="see quotas, or what pods refer to", severity=Severity.ADVICE),
+        *check(needs.to_apply if is_written else (), purpose="apply the stack's objects"),
+    ]
 
 
 def _needed_to_apply(

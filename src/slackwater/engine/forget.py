@@ -1,17 +1,19 @@
 """Removes a member that will not return from a declaration and from an exported Pulumi state."""
 
+import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from slackwater.declaration.model import Declaration
-from slackwater.declaration.workloads import Workload
+from slackwater.declaration.workloads import DeclaredObject, Workload
 from slackwater.errors import SlackwaterError
 
 Json = dict[str, Any]
+_DeclaredT = TypeVar("_DeclaredT", Workload, DeclaredObject)
 
-_DEPLOYMENTS = "slackwater:index:Deployments"
+_DEPLOYMENTS, _APPLICATIONS = "slackwater:index:Deployments", "slackwater:index:Applications"
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,11 @@ class Traces:
 def find_traces(state: Json, declaration: Declaration, member: str) -> Traces:
     resources = _resources(state)
     workloads = {_name(each): each["outputs"] for each in resources if each["type"] == _DEPLOYMENTS}
+    shared = [each["outputs"] for each in resources if each["type"] == _APPLICATIONS]
+    workloads |= {key: json.loads(goal) for each in shared for key, goal in each["workloads"].items()}
     workloads = {key: goal for key, goal in workloads.items() if member in goal["contexts"]}
     contexts = {goal["contexts"][member] for goal in workloads.values()}
+    contexts |= {each["contexts"][member] for each in shared if member in each["contexts"]}
     contexts |= {cluster.context for cluster in declaration.clusters if cluster.name == member}
     named = (each for each in resources if _name(each).partition("/")[0] == member)
     contexts |= {context for each in named if (context := each.get("inputs", {}).get("context"))}
@@ -63,13 +68,16 @@ def without_member(declaration: Declaration, traces: Traces) -> Declaration:
         clusters=clusters,
         host_context=None if declaration.host_context in traces.contexts else declaration.host_context,
         workloads=tuple(_without_placement(workload, traces.member) for workload in declaration.workloads),
+        objects=tuple(_without_placement(each, traces.member) for each in declaration.objects),
     )
 
 
-def _without_placement(workload: Workload, member: str) -> Workload:
-    placement = {name: each for name, each in workload.policy.placement.items() if name != member}
+def _without_placement(declared: _DeclaredT, member: str) -> _DeclaredT:
+    policy = declared.policy
     # An empty placement would allow every member, which only the policy's author may decide.
-    return replace(workload, policy=replace(workload.policy, placement=placement)) if placement else workload
+    if policy and (placement := {name: each for name, each in policy.placement.items() if name != member}):
+        return replace(declared, policy=replace(policy, placement=placement))
+    return declared
 
 
 def _without(resource: Json, traces: Traces) -> Json:
@@ -79,9 +87,18 @@ def _without(resource: Json, traces: Traces) -> Json:
         if pins := resource.get(side, {}).get("clusterIds"):
             kept = {name: pin for name, pin in pins.items() if pin.partition(" at ")[2] not in traces.contexts}
             resource = resource | {side: resource[side] | {"clusterIds": kept}}
-    if resource["type"] != _DEPLOYMENTS:
-        return resource
-    return resource | {side: _goal_without(resource[side], traces.member) for side in ("inputs", "outputs")}
+    if without := {_DEPLOYMENTS: _goal_without, _APPLICATIONS: _applications_without}.get(resource["type"]):
+        return resource | {side: without(resource[side], traces.member) for side in ("inputs", "outputs")}
+    return resource
+
+
+def _applications_without(goal: Json, member: str) -> Json:
+    """A member that has no context is never contacted, so the objects may go on naming it."""
+    workloads = {key: json.dumps(_goal_without(json.loads(each), member)) for key, each in goal["workloads"].items()}
+    return goal | {
+        "workloads": workloads,
+        "contexts": {name: each for name, each in goal["contexts"].items() if name != member},
+    }
 
 
 def _goal_without(goal: Json, member: str) -> Json:

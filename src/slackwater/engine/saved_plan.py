@@ -1,7 +1,7 @@
 """Saves and loads the plan file that `plan --out` writes and `apply` reads."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +10,12 @@ from msgspec.structs import replace
 
 from slackwater.changes import Target, digest
 from slackwater.declaration.model import Cluster, Declaration
+from slackwater.declaration.workloads import Workload
 from slackwater.errors import SlackwaterError
+from slackwater.federation.model.marks import manifest_digest
+from slackwater.federation.model.plan import Variant
+from slackwater.federation.model.rendering import render
+from slackwater.kube.manifests import Manifest
 from slackwater.plan.model import Plan
 from slackwater.report.messages import field_name
 
@@ -45,7 +50,7 @@ class SavedPlan(_Header, frozen=True, kw_only=True):
     digests: dict[str, str]
     """A digest of each part of the declaration, so that an error can name the part that changed."""
     plan: Plan
-    """The plan without the Deployments' manifests, which hold environment values."""
+    """The plan without its manifests, which hold environment values and Secrets."""
     deletions: tuple[str, ...] = ()
     """What Pulumi's preview showed that it would delete."""
 
@@ -55,7 +60,12 @@ class SavedPlan(_Header, frozen=True, kw_only=True):
 
     def rejoined(self, declaration: Declaration) -> Plan:
         """Return the plan with its manifests. `declaration` must be the one that it was made from."""
-        return _with_manifests(self.plan, {workload.key: workload.manifest for workload in declaration.workloads})
+        declared = {each.key: each for each in (*declaration.workloads, *declaration.objects)}
+
+        def manifest(key: str, rules: tuple[int, ...]) -> Manifest:
+            return render(declared[key], rules, stack=declaration.stack).manifest if key in declared else {}
+
+        return _with_manifests(self.plan, manifest)
 
 
 def save_plan(
@@ -67,7 +77,7 @@ def save_plan(
         overrides=overrides,
         digests=declaration_digests(declaration),
         # `apply` judges the plan again, by the policy of that day.
-        plan=_with_manifests(replace(plan, violations=()), {}),
+        plan=_with_manifests(replace(plan, violations=()), lambda key, rules: {}),
         deletions=tuple(deletions),
     )
     content = msgspec.json.decode(msgspec.json.encode(saved))
@@ -109,7 +119,14 @@ def declaration_digests(declaration: Declaration) -> dict[str, str]:
         "the fleet's settings": digest(settings),
         **{f"observeOnly for {part}": "on" for part in declaration.observe_only},
         **{f"the cluster {cluster.name}": _cluster_digest(cluster) for cluster in declaration.clusters},
-        **{f"the workload {workload.key}": digest(workload) for workload in declaration.workloads},
+        **{
+            f"the workload {workload.key}": _workload_digest(workload, declaration.stack)
+            for workload in declaration.workloads
+        },
+        **{
+            f"the {each.key}": manifest_digest(msgspec.to_builtins(each), stack=declaration.stack)
+            for each in declaration.objects
+        },
     }
 
 
@@ -119,9 +136,31 @@ def _cluster_digest(cluster: Cluster) -> str:
     return digest({key: value for key, value in msgspec.to_builtins(cluster).items() if key not in left_out})
 
 
-def _with_manifests(plan: Plan, manifests: dict[str, dict[str, Any]]) -> Plan:
+def _workload_digest(workload: Workload, stack: str) -> str:
+    """Its references follow from its manifest. Without overrides, the digest is the one of format version 1."""
+    fields = {key: value for key, value in msgspec.to_builtins(workload).items() if key != "references"}
+    if workload.overrides:
+        return manifest_digest(fields, stack=stack)
+    return digest({key: value for key, value in fields.items() if key not in ("overrides", "leads")})
+
+
+def _with_manifests(plan: Plan, manifest: Callable[[str, tuple[int, ...]], Manifest]) -> Plan:
+    """`manifest` takes a key, and the override rules to apply."""
+
+    def variants(key: str, saved: tuple[Variant, ...] | None) -> tuple[Variant, ...] | None:
+        return saved and tuple(replace(each, manifest=manifest(key, each.rules)) for each in saved)
+
     workloads = {
-        key: replace(workload, goal=replace(workload.goal, deployment=manifests.get(key, {})))
-        for key, workload in plan.workloads.items()
+        key: replace(
+            each, goal=replace(each.goal, deployment=manifest(key, ()), variants=variants(key, each.goal.variants))
+        )
+        for key, each in plan.workloads.items()
     }
-    return replace(plan, workloads=workloads)
+    objects = {
+        key: replace(
+            each, goal=goal and replace(goal, manifest=manifest(key, ()), variants=variants(key, goal.variants))
+        )
+        for key, each in plan.objects.items()
+        for goal in [each.goal]
+    }
+    return replace(plan, workloads=workloads, objects=objects)

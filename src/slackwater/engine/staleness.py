@@ -8,13 +8,14 @@ from datetime import datetime
 
 from slackwater.changes import Cause, Target
 from slackwater.declaration.model import Declaration
-from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.federation.model.plan import PRESENT, ObjectPlan, WorkloadPlan
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
-from slackwater.report.messages import describe_refusal, workload_errors
+from slackwater.report.messages import describe_refusal, object_errors, workload_errors
+from slackwater.text import listed
 from slackwater.tide.drain_check import recheck
 from slackwater.tide.model.marks import current_role
 from slackwater.tide.model.plan import Action, PoolPlan
@@ -50,10 +51,25 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
             yield f"workload {key}: its split has changed since the plan"
         elif current and not workload.is_left_alone:
             yield from (f"workload {key}: {error}" for error in workload_errors(current))
+    for key, planned in applied.objects.items():
+        yield from (f"{key}: {reason}" for reason in _stale_object(planned, fresh.objects.get(key)))
+
+
+def _stale_object(planned: ObjectPlan, fresh: ObjectPlan | None) -> Iterator[str]:
+    if not (planned.goal and fresh and fresh.goal and planned.shared_changes):
+        return
+    yield from (error for error in object_errors(fresh) if error not in object_errors(planned))
+    # Free room moves all the time, so the member that was chosen for a new object need not be the best one now.
+    is_placed = not any(each.change.new == PRESENT for each in fresh.shared_changes)
+    if planned.goal.is_exclusive and is_placed and fresh.goal.members != planned.goal.members:
+        yield f"it has been placed in {listed(fresh.goal.members)} since the plan"
 
 
 def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
-    """True if a member's replica count has changed, other than by an autoscaler."""
+    """True if a member's replica count has changed, other than by an autoscaler, or a failover has ended."""
+    planned, due = workload.goal.split.stand_ins, fresh.goal.split.stand_ins
+    if planned and set(planned.failed).difference(due.failed if due else ()):
+        return True
     then, now = workload.reasoning.current, fresh.reasoning.current
     return any(then.get(member) != now.get(member) for member in {*then, *now} - set(fresh.reasoning.autoscaled))
 

@@ -120,13 +120,22 @@ class Kind(Generic[ObjectT]):
     """The two selectors narrow a live read to the objects that matter."""
     annotations: tuple[str, ...] = ()
     """Foreign annotations that planners read. Snapshots keep only these and ours: others can hold secrets."""
+    namespace: str = ""
+    """Narrows a live read to one namespace, for credentials that may read no other."""
+    metadata_only: bool = False
+    """The API server sends nothing but each object's metadata."""
 
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
+    def media_type(self, *, of_list: bool = False) -> str:
+        partial = f";as=PartialObjectMetadata{'List' if of_list else ''};g=meta.k8s.io;v=v1,application/json"
+        return f"application/json{partial if self.metadata_only else ''}"
+
     def path(self, name: str = "", *, namespace: str = "", subresource: str = "") -> str:
         root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+        namespace = namespace or self.namespace
         scope = f"namespaces/{namespace}" if namespace else ""
         return "/".join(part for part in (root, scope, self.plural, name, subresource) if part)
 

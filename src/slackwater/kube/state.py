@@ -15,6 +15,8 @@ from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.selectors import LabelIndex
 from slackwater.kube.usage import Usage
 
+_ORDER = attrgetter("metadata.namespace", "metadata.name")
+
 
 class ClusterState:
     """One cluster's objects, in order of namespace and name whatever order they were read in."""
@@ -33,14 +35,17 @@ class ClusterState:
         """What Prometheus has measured, if it was read for Mid."""
         self.unhealthy = unhealthy
         """The error from `/healthz`, if it failed although the objects could be read."""
-        order = attrgetter("metadata.namespace", "metadata.name")
         self.objects: Mapping[Kind[Any], Sequence[Any]] = {
-            kind: sorted(items, key=order) for kind, items in objects.items()
+            kind: sorted(items, key=_ORDER) for kind, items in objects.items()
         }
         self._by_key: dict[Kind[Any], Mapping[str, Any]] = {}
 
     def all(self, kind: Kind[ObjectT]) -> Sequence[ObjectT]:
         return self.objects.get(kind, ())
+
+    def add(self, kind: Kind[ObjectT], items: Iterable[ObjectT]) -> None:
+        """Add a kind that was read later, before any planner has the state."""
+        self.objects = {**self.objects, kind: sorted(items, key=_ORDER)}
 
     def by_key(self, kind: Kind[ObjectT]) -> Mapping[str, ObjectT]:
         """The objects by `name`, or by `namespace/name` where they have a namespace."""
@@ -98,11 +103,13 @@ class Unreachable:
     cause: str
     refused: bool = False
     """True if it is not simply down: the credentials or kubeconfig are wrong, or a read failed. This fails the run."""
+    answers: bool = False
+    """True if it could be read, and only its `/healthz` fails."""
 
 
 def if_healthy(state: ClusterState | Unreachable) -> ClusterState | Unreachable:
     """Treat a cluster whose `/healthz` fails as unreachable, for work that is not urgent."""
-    return Unreachable(state.unhealthy) if isinstance(state, ClusterState) and state.unhealthy else state
+    return Unreachable(state.unhealthy, answers=True) if isinstance(state, ClusterState) and state.unhealthy else state
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Iterator
 from datetime import datetime
 from functools import cached_property
+from itertools import product
 
 import msgspec
 from msgspec.structs import replace
 
 from slackwater.changes import Change
 from slackwater.declaration.model import Cluster, Declaration, Part
-from slackwater.federation.model.plan import MemberPlan, WorkloadPlan
+from slackwater.federation.model.marks import NOTE_NAMESPACE
+from slackwater.federation.model.plan import InventoryPlan, MemberPlan, ObjectPlan, WorkloadPlan
 from slackwater.kube.state import Unreachable
 from slackwater.mid.plan import MidPlan
 from slackwater.policy.facts import Facts
@@ -49,6 +51,8 @@ class Plan(Value, dict=True):
     now: datetime
     clusters: dict[str, ClusterPlan]
     workloads: dict[str, WorkloadPlan]
+    objects: dict[str, ObjectPlan] = {}
+    inventory: InventoryPlan = InventoryPlan()
     host_unreachable: Unreachable | None
     facts: dict[str, Facts] = {}
     """What the policy rules judge, by subject."""
@@ -70,8 +74,10 @@ class Plan(Value, dict=True):
     def written(self) -> "Plan":
         """The plan without the parts that `observeOnly` names. Reclaims and Mid withdrawals always stay."""
         clusters = {name: cluster.written(self.observed) for name, cluster in self.clusters.items()}
-        workloads = {} if Part.WORKLOADS in self.observed else self.workloads
-        return replace(self, clusters=clusters, workloads=workloads)
+        return replace(self.without_workloads() if Part.WORKLOADS in self.observed else self, clusters=clusters)
+
+    def without_workloads(self) -> "Plan":
+        return replace(self, workloads={}, objects={}, inventory=InventoryPlan())
 
     def changes(self) -> Iterator[tuple[str, Change]]:
         """Yield every change that will be written, with its cluster."""
@@ -79,6 +85,10 @@ class Plan(Value, dict=True):
             yield from ((name, change) for change in cluster.changes())
         for key, workload in self.written.workloads.items():
             yield from ((change.name, replace(change, name=key)) for change in workload.changes)
+        for key, planned in self.written.objects.items():
+            for each in planned.shared_changes:
+                yield from product(each.members, [replace(each.change, name=key.partition(" ")[2])])
+        yield from ((change.name, replace(change, name=NOTE_NAMESPACE)) for change in self.written.inventory.changes)
 
     def pools(self) -> dict[str, PoolPlan]:
         """Return every pool's plan, by `cluster/pool`."""
@@ -109,5 +119,6 @@ def written_declaration(declaration: Declaration, plan: Plan | None = None) -> D
         declaration,
         clusters=tuple(map(written, declaration.clusters)),
         workloads=() if Part.WORKLOADS in observed else declaration.workloads,
+        objects=() if Part.WORKLOADS in observed else declaration.objects,
         host_context=None if Part.MEMBERS in observed else declaration.host_context,
     )

@@ -38,6 +38,9 @@ def find_strays(plan: Plan, recorded: Recorded) -> Iterator[Stray]:
     for key, workload in plan.workloads.items():
         if workload.removed and key not in recorded.workloads:
             yield Stray(f"the workload {key}", False)
+    for key, planned in plan.objects.items():
+        if planned.goal is None and key not in recorded.workloads:
+            yield Stray(f"the {key}", False)
 
 
 def describe_strays(strays: Collection[Stray], *, stack: str) -> str:

@@ -61,13 +61,20 @@ def plan(
     federation = _plan_federation(declaration, snapshot, planned.written, rebalance=rebalance)
     names = (cluster.name for cluster in declaration.clusters)
     clusters = {name: replace(clusters[name], member=federation.members[name]) for name in names}
-    planned = replace(planned, clusters=clusters, workloads=federation.workloads)
+    planned = replace(
+        planned,
+        clusters=clusters,
+        workloads=federation.workloads,
+        objects=federation.objects,
+        inventory=federation.inventory,
+    )
     written = planned.written
     facts = gather_facts(
         readable,
         pools={name: cluster.pools for name, cluster in written.clusters.items()},
         mid={name: cluster.mid for name, cluster in written.clusters.items()},
         workloads=written.workloads,
+        objects=written.objects,
         settings=declaration.policy,
     )
     return replace(planned, facts=facts, violations=judge(facts.values(), declaration.policy, now))

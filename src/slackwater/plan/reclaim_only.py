@@ -22,13 +22,13 @@ from slackwater.tide.model.pool_object import PoolMark
 def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration:
     """Return only what a reclaim-only plan for these clusters depends on."""
     kept = tuple(replace(each, resource_plugins=()) for each in declaration.clusters if each.name in clusters)
-    return replace(declaration, clusters=kept, host_context=None, workloads=())
+    return replace(declaration, clusters=kept, host_context=None, workloads=(), objects=())
 
 
 def plan_reclaim_only(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
     """Make a reclaim-only plan. It has no violations, since no policy rule may block it."""
     plan = planner.plan(declaration, Snapshot(clusters=snapshot.clusters), now, reclaim_only=True)
-    return replace(plan, workloads={}, violations=(), is_reclaim_only=True)
+    return replace(plan.without_workloads(), violations=(), is_reclaim_only=True)
 
 
 def reclaim_only_if_due(declaration: Declaration, snapshot: Snapshot, now: datetime) -> tuple[Declaration, Plan] | None:

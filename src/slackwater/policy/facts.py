@@ -10,7 +10,7 @@ import msgspec
 from slackwater.changes import Cause
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.policy_settings import PolicySettings
-from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan, WorkloadPlan
 from slackwater.kube.nodes import NODES
 from slackwater.kube.quantity import amounts
 from slackwater.kube.state import ClusterState
@@ -70,6 +70,7 @@ def gather_facts(
     pools: Mapping[str, Mapping[str, PoolPlan]],
     mid: Mapping[str, MidPlan | None],
     workloads: Mapping[str, WorkloadPlan],
+    objects: Mapping[str, ObjectPlan],
     settings: PolicySettings,
 ) -> dict[str, Facts]:
     moves = (move for plans in pools.values() for plan in plans.values() for move in plan.moves)
@@ -85,6 +86,9 @@ def gather_facts(
     for key, workload in workloads.items():
         rolls_out = any(change.cause is Cause.DECLARATION for change in workload.changes)
         facts.append(WorkloadFacts(subject=workload_subject(key), rolls_out=rolls_out))
+    for key, planned in objects.items():
+        if any(each.change.cause is Cause.DECLARATION for each in planned.shared_changes):
+            facts.append(WorkloadFacts(subject=key, rolls_out=True))
     return {each.subject: each for each in facts}
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from slackwater.changes import Cause, Change, Target
-from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan, WorkloadPlan
 from slackwater.federation.rollout.diff import replica_steps
 from slackwater.kube.quantity import Amounts, whole
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
-from slackwater.report.messages import describe_change, move_lines
-from slackwater.report.preview import PreviewStep
+from slackwater.report.messages import describe_change, describe_shared_change, move_lines
+from slackwater.report.preview import ENTRY, PreviewStep
 from slackwater.text import counted, listed
 from slackwater.tide.model.plan import PoolPlan, is_loan, is_reclaim
 
@@ -23,6 +23,8 @@ class Tally(Enum):
 
     DELETED = ("workload", "deleted")
     LET_GO = ("workload", "released")
+    OBJECT_DELETED = ("object", "deleted")
+    OBJECT_RELEASED = ("object", "released")
     POOL_RELEASED = ("pool", "released")
     RELEASED = ("node", "released")
     MID_REMOVED = ("cluster", "cleared of Mid")
@@ -32,6 +34,7 @@ class Tally(Enum):
     MOVED = ("replica", "moved")
     ADDED = ("replica", "added")
     REMOVED = ("replica", "removed")
+    OBJECT_APPLIED = ("object", "applied")
     REPAIRED = ("hand edit", "repaired")
 
     @property
@@ -69,6 +72,9 @@ def effects_of(plan: Plan) -> list[Effect]:
         effects += _field_effects("Members", cluster.member.changes)
     for key, workload in plan.workloads.items():
         effects += _workload_effects(key, workload)
+    for key, planned in plan.objects.items():
+        effects += _object_effects(key, planned)
+    effects += _field_effects("Members", plan.inventory.changes, prefix="the record in ")
     return effects
 
 
@@ -86,6 +92,9 @@ def deletion_effects(plan: Plan, steps: Iterable[PreviewStep]) -> Iterator[Effec
         elif kind == "Deployments" and name not in plan.workloads:
             removal = f"Workload {name} has left git, and is deleted, or released where it was adopted"
             yield Effect("Workloads", (name, kind), (), {Tally.DELETED: 1}, removal=removal)
+        elif kind == ENTRY and name not in plan.objects and name not in plan.workloads:
+            removal = f"{name} has left git, and is deleted or released wherever it still is"
+            yield Effect("Objects", (name, kind), (), {Tally.OBJECT_DELETED: 1}, removal=removal)
 
 
 def tally_of(effects: Iterable[Effect]) -> Counter[Tally | str]:
@@ -193,6 +202,21 @@ def _removal_effects(key: str, workload: WorkloadPlan, deleted: dict[str, int]) 
     if released := _released(workload):
         removal = f"Workload {key} has left git, and is released: it goes on running in {listed(released)}"
         yield Effect("Workloads", (key, Tally.LET_GO), (), {Tally.LET_GO: 1}, removal=removal)
+
+
+def _object_effects(key: str, planned: ObjectPlan) -> Iterator[Effect]:
+    counted_in: set[Tally] = set()
+    for each in planned.shared_changes:
+        change, line = each.change, f"{key}: {describe_shared_change(each)}"
+        removal = {Target.OBJECT: Tally.OBJECT_DELETED, Target.OWNER: Tally.OBJECT_RELEASED}.get(change.target)
+        tally = (removal if change.new is None else None) or (
+            Tally.REPAIRED if _is_edit(change) else Tally.OBJECT_APPLIED
+        )
+        why = "is no longer needed everywhere" if planned.goal else "has left git"
+        said = f"{key} {why}: {describe_shared_change(each)}" if change.new is None and removal else ""
+        what = (key, change.target, change.key, change.new, each.members, planned.goal and planned.goal.digest)
+        yield Effect("Objects", what, (line,), {tally: tally not in counted_in}, drawn=False, removal=said)
+        counted_in.add(tally)
 
 
 def _released(workload: WorkloadPlan) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from slackwater.changes import Change
-from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan, WorkloadPlan
 from slackwater.plan.model import ClusterPlan
 from slackwater.report.messages import describe_breach, describe_violation, field_name, plan_warnings
 from slackwater.report.review import ANYWAY, CAUSED, PREVENTED, Review
@@ -24,6 +24,7 @@ def render_json(review: Review) -> str:
         "removals": review.removals(),
         "clusters": {name: _cluster(cluster) for name, cluster in plan.clusters.items()},
         "workloads": {key: _workload(workload) for key, workload in plan.workloads.items()},
+        "objects": {key: _object(planned) for key, planned in plan.objects.items()},
         "violations": [
             {
                 "rule": each.rule,
@@ -97,6 +98,17 @@ def _workload(workload: WorkloadPlan) -> dict[str, Any]:
         "replicas": _by_name(workload.replicas),
         "filtered": _by_name(workload.filtered),
         "changes": list(map(change_json, workload.changes)),
+    }
+
+
+def _object(planned: ObjectPlan) -> dict[str, Any]:
+    changes = [
+        msgspec.structs.asdict(change_json(each.change)) | {"members": each.members} for each in planned.shared_changes
+    ]
+    return {
+        "members": planned.goal.members if planned.goal else (),
+        "follows": planned.leaders,
+        "changes": [{key: value for key, value in each.items() if key != "name"} for each in changes],
     }
 
 

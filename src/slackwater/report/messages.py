@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from slackwater.changes import Cause, Change, Conflict, Refusal, Target
-from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan, SharedChange, WorkloadPlan
 from slackwater.mid.marks import KOORDINATOR
 from slackwater.mid.marks import MARK as MID_MARK
 from slackwater.mid.plan import MidPlan
@@ -42,6 +42,7 @@ _FIELDS = {
     Target.MIGRATED_REPLICAS: "replicas, as others become available",
     Target.OWNER: "owner",
     Target.SPLIT: "recorded split",
+    Target.OBJECT: "object",
 }
 STOP_MID_PLUGIN = (
     "patch koord-manager's Deployment to pass --noderesource-plugins=*,-MidResource, which its chart cannot set"
@@ -72,6 +73,20 @@ def change_lines(changes: Iterable[Change]) -> Iterator[str]:
     return (f"{change.name}: {describe_change(change)}" for change in changes)
 
 
+def shared_change_lines(plan: ObjectPlan) -> Iterator[str]:
+    return map(describe_shared_change, plan.shared_changes)
+
+
+def describe_shared_change(shared: SharedChange) -> str:
+    change, members = shared.change, listed(shared.members)
+    if change.target is Target.OBJECT:
+        again = ", where someone has deleted it" if change.cause is Cause.EDIT else ""
+        return f"{'create in' if change.new else 'delete from'} {members}{again}"
+    if change.target is Target.OWNER:
+        return f"{'adopt' if change.new else 'release'} in {members}"
+    return f"{members}: {describe_change(change)}"
+
+
 def move_lines(move: Move) -> list[str]:
     return [f"{move.node}: {move_direction(move)}: {move.reason}", *indented(eviction_lines(move))]
 
@@ -89,7 +104,8 @@ def describe_refusal(refusal: Refusal | str) -> str:
 
 
 def problem_and_remedy(refusal: Refusal) -> tuple[str, str]:
-    other, deployment = refusal.other, f"the Deployment in {refusal.member}"
+    kind, is_named, _ = refusal.workload.partition(" ")
+    other, deployment = refusal.other, f"the {kind if is_named else 'Deployment'} in {refusal.member}"
     would_claim = "Katalyst's tide controller would claim this pool"
     hand_over = f"{_stop_tide_controller(refusal.controllers)}, then remove the finalizer {FINALIZER}"
     unmark, take_over = f"remove the annotation {MID_MARK} from the node", "set takeOverMid in fleet.yaml"
@@ -195,6 +211,8 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
         yield from (f"{name}: {line}" for line in lines)
     for key, workload in plan.workloads.items():
         yield from (f"{key}: {warning}" for warning in workload.warnings)
+    for key, planned in plan.objects.items():
+        yield from (f"{key}: {warning}" for warning in planned.warnings)
 
 
 def mid_warnings(plan: MidPlan) -> list[str]:
@@ -205,6 +223,10 @@ def workload_errors(plan: WorkloadPlan) -> list[str]:
     return [*(f"{describe_refusal(each)}; the workload is left as it is" for each in plan.refusals), *plan.errors]
 
 
+def object_errors(plan: ObjectPlan) -> list[str]:
+    return [*map(describe_refusal, plan.refusals), *plan.errors]
+
+
 def _pool_and_workload_errors(plan: Plan) -> Iterator[str]:
     for name, cluster in plan.clusters.items():
         for pool_name, pool in cluster.pools.items():
@@ -212,3 +234,5 @@ def _pool_and_workload_errors(plan: Plan) -> Iterator[str]:
                 yield f"{name}: pool {pool_name}: {error}"
     for key, workload in plan.workloads.items():
         yield from (f"{key}: {error}" for error in workload_errors(workload))
+    for key, planned in plan.objects.items():
+        yield from (f"{key}: {error}" for error in object_errors(planned))

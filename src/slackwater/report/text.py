@@ -8,9 +8,16 @@ from slackwater.changes import Cause, Change, Target
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.kube.quantity import amounts
 from slackwater.mid.plan import MidPlan
-from slackwater.plan.model import ClusterPlan
+from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.report.effects import beside_moves, describe_mid_step, mid_steps, mid_words, split_words, summed_up
-from slackwater.report.messages import change_lines, describe_change, move_direction, move_lines, plan_warnings
+from slackwater.report.messages import (
+    change_lines,
+    describe_change,
+    move_direction,
+    move_lines,
+    plan_warnings,
+    shared_change_lines,
+)
 from slackwater.report.outlook import outlook_lines, outlooks_of
 from slackwater.report.review import CAUSED, Review
 from slackwater.text import counted, grouped, indented, listed, printable
@@ -33,6 +40,8 @@ def render_text(review: Review, *, detail: bool = False) -> str:
     lines += [""] if plan.workloads else []
     for key, workload in plan.workloads.items():
         lines += _workload(key, workload)
+    if objects := list(_objects(plan, detail=detail)):
+        lines += ["", *objects]
     if caused := review.findings().get(CAUSED):
         lines += ["", CAUSED, *indented(caused)]
     notes = [f"Pulumi deletes {each}" for each in (review.preview.deletions if review.preview else ())]
@@ -102,6 +111,20 @@ def _workload(key: str, workload: WorkloadPlan) -> Iterator[str]:
     yield f"Workload {key}: {split_words(workload)} ({'removed' if workload.removed else f'by {workload.split_by}'})"
     yield from (f"  {member}: left out by {name}" for member, name in workload.filtered.items())
     yield from indented(change_lines(workload.changes))
+
+
+def _objects(plan: Plan, *, detail: bool) -> Iterator[str]:
+    changing = [key for key, each in plan.objects.items() if each.shared_changes]
+    if plan.objects:
+        yield f"Other objects: {len(plan.objects):,}, of which {len(changing):,} change"
+    lines = ((line, key) for key in changing for line in shared_change_lines(plan.objects[key]))
+    for line, keys in grouped(lines).items():
+        yield from (
+            [f"  {listed(keys)}: {line}"]
+            if len(changing) > _MAX_DETAIL_LINES and not detail
+            else (f"  {key}: {line}" for key in keys)
+        )
+    yield from (f"The record in {line}" for line in change_lines(plan.inventory.changes))
 
 
 def _object_changes(changes: Sequence[Change]) -> Iterator[str]:

@@ -5,6 +5,7 @@ The Pulumi provider is a thin wrapper around these modules. `controls` and the w
 - `roles` applies a pool's node roles. To lend nodes it runs a `drain`, which taints them through `fences` and
   evicts their pods through `eviction`. `pool_object` writes the TideNodePool's status.
 - `mid` publishes Mid resources. All node writes go through `node_patches`, which handles resourceVersion conflicts.
-- `member` and `workloads` write federation's FederatedClusters and Deployments.
+- `member`, `workloads` and `objects` write federation's FederatedClusters, Deployments and other objects.
+  `applications` orders those writes, and asks `users` what is still needed.
 - `progress` reports to the user and records Events. `applied_commit` records the last commit applied.
 """

@@ -3,48 +3,55 @@
 One member's failure must not block the others, so failures are collected and raised together.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from http import HTTPStatus
-from typing import Any
 
 import msgspec
 
 from slackwater.errors import PartlyWrittenError, SlackwaterError
 from slackwater.federation.members.deployments import MemberDeployment
-from slackwater.federation.model.kinds import AUTOSCALERS
 from slackwater.federation.model.marks import NOTE_NAMESPACE, WORKLOAD_MARK, Note, note_key
 from slackwater.federation.model.plan import Split, WorkloadGoal
 from slackwater.federation.rollout.diff import next_mark
-from slackwater.federation.rollout.managed_fields import earlier_managers, is_ours, merged
 from slackwater.federation.rollout.migration import counts_now
-from slackwater.kube.api.client import Client, ClusterError, client_for, retrying_conflicts
-from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES
+from slackwater.kube.api.client import Client, client_for, retrying_conflicts
+from slackwater.kube.manifests import without_secrets
+from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.report.messages import describe_refusal
+from slackwater.writers.objects import create_namespace, has_autoscaler, probe, take_over_fields
 
-_HEALTH_TIMEOUT = 10
 # Short, because the stack is locked meanwhile. Each later run takes a migration as far as it can go.
-_MIGRATION_SECONDS = 15.0
+MIGRATION_SECONDS = 15.0
 _POLL_SECONDS = 0.5
 
 Report = Callable[[str], None]
 
 
 def apply_workload(
-    goal: WorkloadGoal, *, previous: WorkloadGoal | None, progress: Report, warn: Report | None = None
+    goal: WorkloadGoal,
+    *,
+    previous: WorkloadGoal | None,
+    progress: Report,
+    warn: Report | None = None,
+    deadline: float = math.inf,
 ) -> WorkloadGoal:
-    """Returns what is achieved. If a member's write fails the others are still written, and then this raises."""
+    """Returns what is achieved. If a member's write fails the others are still written, and then this raises.
+
+    It waits for a migration until the `deadline` at the latest.
+    """
     if goal.deployment and not goal.split.serial:
         return previous or goal
     if previous and goal.deployment:
         _refuse_uninformed_split(goal, previous)
     rollout = _Rollout(goal, previous, progress, warn or progress)
     rollout.write()
-    deadline = time.monotonic() + (_MIGRATION_SECONDS if previous is None or previous.split != goal.split else 0)
+    is_new = previous is None or previous.split != goal.split
+    deadline = min(deadline, time.monotonic() + (MIGRATION_SECONDS if is_new else 0))
     while rollout.migrate() and not rollout.failures and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     if rollout.failures:
@@ -192,14 +199,12 @@ class _MemberClient:
         return DEPLOYMENTS.path(self.goal.name, namespace=self.goal.namespace)
 
     def probe(self) -> None:
-        """Fail soon on a member that is down, where a read would wait and retry."""
-        self._client.request("GET", "/healthz", timeout=_HEALTH_TIMEOUT, retry=False)
+        probe(self._client)
 
     def read(self) -> MemberDeployment | None:
         if (live := self._client.get(DEPLOYMENTS, self.goal.name, namespace=self.goal.namespace)) is None:
             return None
-        autoscalers = self._client.list(AUTOSCALERS, namespace=self.goal.namespace)
-        targeted = any(autoscaler.deployment_key == self.goal.key for autoscaler in autoscalers)
+        targeted = has_autoscaler(self._client, DEPLOYMENTS.name, live.metadata)
         return MemberDeployment(member=self.member, live=live, has_autoscaler=targeted)
 
     def read_ours(self) -> MemberDeployment | None:
@@ -235,16 +240,16 @@ class _MemberClient:
     def apply(self, count: int) -> None:
         """Create or update the Deployment. Ownership is checked again, since the plan may be old."""
         goal, deployed = self.goal, self.read()
-        metadata = dict(goal.deployment["metadata"])
+        manifest, _ = goal.manifest_for(self.member)
+        metadata = dict(manifest["metadata"])
         if deployed is None:
-            self._create_namespace()
+            create_namespace(self._client, goal.namespace)
         elif refusal := deployed.refusal(goal.stack, goal.split, adopt=goal.adopt):
             raise SlackwaterError(describe_refusal(refusal))
         elif deployed.mark and deployed.mark.split.serial > goal.split.serial:
             raise SlackwaterError("it holds a later split than this plan knows of; plan again")
         else:
-            if earlier_managers(deployed.live.metadata.managed_fields):
-                self._take_over_fields(deployed)
+            if take_over_fields(self._client, self._path, deployed.live.metadata):
                 deployed = self.read() or deployed
             metadata["uid"] = deployed.live.metadata.uid
             if deployed.autoscaled:
@@ -252,33 +257,8 @@ class _MemberClient:
                 count, metadata["resourceVersion"] = deployed.desired_replicas, deployed.live.metadata.resource_version
         mark = next_mark(goal, self.member, deployed, count).encode()
         metadata["annotations"] = {**metadata.get("annotations", {}), WORKLOAD_MARK: mark}
-        spec = {**goal.deployment["spec"], "replicas": count}
-        self._client.apply(self._path, {**goal.deployment, "metadata": metadata, "spec": spec})
-
-    def _take_over_fields(self, deployed: MemberDeployment) -> None:
-        """Take over the managedFields of earlier managers, as kubectl does when it moves to server-side apply."""
-        metadata, live = deployed.live.metadata, self._client.get_json(self._path)
-        if live is None or live["metadata"]["resourceVersion"] != metadata.resource_version:
-            raise ClusterError(self.context, f"the Deployment {self.goal.key} keeps changing", HTTPStatus.CONFLICT)
-        taken = [*filter(is_ours, metadata.managed_fields), *earlier_managers(metadata.managed_fields)]
-        whole = zip(metadata.managed_fields, live["metadata"]["managedFields"], strict=True)
-        ours = {"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": DEPLOYMENTS.api_version}
-        entries = [
-            {**ours, "fieldsType": "FieldsV1", "fieldsV1": merged([each.fields() for each in taken])},
-            *(written for entry, written in whole if entry not in taken),
-        ]
-        patch = {"metadata": {"resourceVersion": metadata.resource_version, "managedFields": entries}}
-        self._client.merge_patch(self._path, patch)
-
-    def _create_namespace(self) -> None:
-        if self._client.get(NAMESPACES, self.goal.namespace):
-            return
-        try:
-            self._client.create(NAMESPACES.path(), {"metadata": {"name": self.goal.namespace}})
-        except ClusterError as error:
-            # Another workload's writer got there first.
-            if error.status != HTTPStatus.CONFLICT:
-                raise
+        spec = {**manifest["spec"], "replicas": count}
+        self._client.apply(self._path, {**manifest, "metadata": metadata, "spec": spec})
 
 
 @contextmanager
@@ -290,14 +270,5 @@ def _noting_failure(failures: dict[str, str], member: str) -> Iterator[None]:
 
 
 def _describe_failures(failures: Mapping[str, str], goal: WorkloadGoal) -> str:
-    message = f"{goal.key}: " + "; ".join(f"{member}: {failure}" for member, failure in sorted(failures.items()))
-    # The API server quotes the values that it rejects.
-    for value in sorted(_environment_values(goal.deployment), key=len, reverse=True):
-        message = message.replace(f'"{value}"', '"[secret]"')
-    return message
-
-
-def _environment_values(deployment: Mapping[str, Any]) -> Iterator[str]:
-    pod = deployment.get("spec", {}).get("template", {}).get("spec", {})
-    for container in (*pod.get("initContainers", ()), *pod.get("containers", ())):
-        yield from (variable["value"] for variable in container.get("env", ()) if variable.get("value"))
+    message = "; ".join(f"{member}: {failure}" for member, failure in sorted(failures.items()))
+    return f"{goal.key}: {without_secrets(message, [goal])}"

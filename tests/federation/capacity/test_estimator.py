@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from slackwater.federation.placement.weights import GPU
 from slackwater.plan import planner
-from testkit.manifests import placed
+from testkit.manifests import manifest, placed, workload
 from testkit.objects import HOSTNAME, NOW, ZONE, node, pod, pod_affinity, spread
 from testkit.tide import pool
 from tests.federation.world import World, nodes
@@ -147,3 +147,92 @@ def test_scaling_down_first_removes_replicas_that_have_no_room():
     world.apply()
     world.objects["west"] = []
     assert world.declare(6, placed(east=1, west=1)).web().replicas == {"east": 5, "west": 1}
+
+
+def summed(plan):
+    return {name: sum(each.replicas.get(name, 0) for each in plan.workloads.values()) for name in plan.members}
+
+
+@pytest.mark.parametrize("rules", [{}, placed(east=100, west=1)])
+def test_each_workload_is_placed_against_what_the_others_took(rules):
+    world = World(east=nodes(cpu=10), west=nodes(cpu=5))
+    world.documents = [each for n in range(15) for each in workload(f"w{n}", 1, requests={"cpu": "1"}, rules=rules)]
+    plan = world.plan()
+    assert summed(plan) == {"east": 10, "west": 5}
+    assert not any(each.warnings for each in plan.workloads.values())
+
+
+def test_small_workloads_spread_by_weight_long_before_a_member_is_full():
+    world = World(east=nodes(cpu=41), west=nodes(cpu=40))
+    world.documents = [each for n in range(10) for each in workload(f"w{n}", 1, requests={"cpu": "1"})]
+    assert min(summed(world.plan()).values()) >= 4
+
+
+def test_replicas_whose_pods_do_not_exist_yet_keep_their_room():
+    world = World(east=nodes(cpu=10), west=nodes(cpu=10)).declare(5, placed(east=1), requests=TWO_CORES)
+    world.apply()
+    world.documents += workload("api", 4, requests=TWO_CORES, rules=placed(east=100, west=1))
+    assert world.plan().workloads["shop/api"].replicas == {"west": 4}
+
+
+def quota(hard, used=None, **spec):
+    return manifest("ResourceQuota", "team", spec={"hard": hard, **spec}, status={"used": used or {}})
+
+
+def of_class(operator, *values):
+    return {"matchExpressions": [{"scopeName": "PriorityClass", "operator": operator, "values": list(values)}]}
+
+
+@pytest.mark.parametrize(
+    ("limit", "held"),
+    [
+        (quota({"requests.cpu": "5"}), 2),
+        (quota({"cpu": "8"}, {"cpu": "5500m"}), 1),
+        (quota({"limits.cpu": "6"}), 3),
+        (quota({"limits.memory": "4Gi"}), 4),
+        (quota({"pods": "4"}, {"pods": "9"}), 0),
+        (quota({"count/pods": "3"}), 3),
+        (quota({"services": "0", f"requests.{GPU}": "0"}), 5),
+        (quota({"pods": "1"}, scopes=["BestEffort"]), 5),
+        (quota({"pods": "1"}, scopes=["NotBestEffort", "NotTerminating"]), 1),
+        (quota({"pods": "1"}, scopeSelector=of_class("In", "batch")), 1),
+        (quota({"pods": "1"}, scopeSelector=of_class("NotIn", "batch")), 5),
+    ],
+)
+def test_a_member_gets_no_more_than_the_namespaces_quota_admits(limit, held):
+    world = World(east=[*nodes(), limit], west=nodes())
+    world.declare(10, placed(east=1, west=1), requests={"cpu": "2", "memory": "1Gi"}, priorityClassName="batch")
+    assert world.web().replicas.get("east", 0) == held
+
+
+def test_a_quota_is_shared_by_the_namespaces_workloads_and_counts_before_it_is_applied():
+    world = World().declare(4, placed(east=100, west=1))
+    world.documents += workload("api", 4, rules=placed(east=100, west=1))
+    world.documents += [manifest("ResourceQuota", "team", policy="web", spec={"hard": {"pods": 5}})]
+    assert summed(world.plan()) == {"east": 5, "west": 3}
+
+
+def test_a_workloads_own_pods_are_within_its_quota():
+    own = [pod(f"web-{index}", "n0", side=None) for index in range(3)]
+    world = World(east=[*nodes(), *own, quota({"pods": "4"}, {"pods": "3"})], west=nodes())
+    assert world.declare(10, placed(east=1, west=1)).web().replicas == {"east": 4, "west": 6}
+
+
+@pytest.mark.parametrize(("field", "held"), [("mismatchLabelKeys", 5), ("matchLabelKeys", 1)])
+def test_label_keys_are_merged_into_an_affinity_term_as_the_api_server_does(field, held):
+    term = {"labelSelector": {"matchExpressions": [{"key": "tenant", "operator": "Exists"}]}, field: ["tenant"]}
+    world = World(east=nodes(), west=nodes(10))
+    world.declare(10, placed(east=1, west=1), labels={"tenant": "t1"}, affinity=pod_affinity("web", anti=True, **term))
+    assert world.web().replicas["east"] == held
+
+
+def test_a_template_that_names_a_node_goes_to_the_member_that_has_it():
+    assert World(east=nodes(), west=nodes(prefix="w")).declare(4, nodeName="w0").web().replicas == {"west": 4}
+
+
+@pytest.mark.parametrize(
+    "options", [{"cpu": 1000}, {"cpu": 90, "nodeSelector": {"disk": "tape"}}, {"cpu": 90, "schedulingGates": [{}]}]
+)
+def test_a_pod_that_can_never_run_takes_nothing_from_a_members_weight(options):
+    plan = World(east=[*nodes(), pod("huge-1", side=None, **options)], west=nodes()).declare(10).web()
+    assert plan.replicas == {"east": 5, "west": 5}

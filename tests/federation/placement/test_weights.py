@@ -55,7 +55,7 @@ def test_the_workloads_own_pods_count_as_available_and_others_do_not():
 
 def test_figures_are_whole_units_rounded_up_and_never_negative():
     east = [*nodes(cpu=2), pod("api-1", "n0", side=None, cpu="1999m")]
-    north = [*nodes(cpu=2), pod("api-1", None, side=None, cpu=9)]
+    north = [*nodes(cpu=2), *(pod(f"api-{index}", None, side=None, cpu=2) for index in range(3))]
     plan = World(east=east, north=north, west=nodes(cpu=2)).declare().web()
     assert plan.reasoning.figures == {"east": (1, 2), "north": (0, 2), "west": (2, 2)}
 

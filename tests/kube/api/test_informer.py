@@ -30,7 +30,7 @@ class Scripted(FakeCluster):
         self.lists += 1
         return super().versioned_list(kind, keep)[0], "7"
 
-    def watch(self, path, *, query, seconds, opened):
+    def watch(self, path, *, query, seconds, opened, accept):
         self.versions.append(query["resourceVersion"])
         for step in self.script:
             if isinstance(step, Exception):

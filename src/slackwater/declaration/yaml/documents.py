@@ -2,8 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +17,47 @@ from slackwater.errors import SlackwaterError
 from slackwater.kube.objects import without_nulls
 
 KeyPath = Sequence[str | int]
+Fault = tuple[KeyPath, str]
 
 _MAX_BYTES = 16 * 2**20
+_MOST_ERRORS = 100
 
 
 class DeclarationError(SlackwaterError):
     """An error in the user's files. The message starts with `file:line:`."""
+
+
+class Errors:
+    """Collects errors, so that one run reports them all."""
+
+    def __init__(self) -> None:
+        self._lines: dict[str, None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except DeclarationError as error:
+            self._lines.update(dict.fromkeys(str(error).split("\n")))
+            if len(self._lines) > _MOST_ERRORS:
+                self.raise_any()
+
+    def raise_any(self) -> None:
+        if lines := sorted(self._lines, key=_position):
+            more = ["and more"] if len(lines) > _MOST_ERRORS else []
+            raise DeclarationError("\n".join([*lines[:_MOST_ERRORS], *more])) from None
+
+
+def _position(message: str) -> tuple[str, int]:
+    found = re.match(r"(.*?):(\d+): ", message)
+    return (found[1], int(found[2])) if found else ("~", 0)
+
+
+def dotted(path: KeyPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
 
 
 @dataclass(frozen=True)
@@ -45,8 +83,12 @@ class Document:
         return f"{self.source}:{_descend(self.tree, path)[0].line + 1}"
 
     def error(self, path: KeyPath, message: str) -> DeclarationError:
-        dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
-        return DeclarationError(": ".join(part for part in (self.location(path), dotted, message) if part))
+        return DeclarationError(": ".join(part for part in (self.location(path), dotted(path), message) if part))
+
+    def refuse(self, faults: Iterable[Fault]) -> None:
+        """Raise one error with a line for each fault, if there is any."""
+        if lines := [str(self.error(*fault)).replace("\n", "\\n") for fault in islice(faults, _MOST_ERRORS)]:
+            raise DeclarationError("\n".join(dict.fromkeys(lines)))
 
     def wrong_kind(self, expected: str) -> DeclarationError:
         found = f"a {self.kind}" if self.kind else "a document without a kind"

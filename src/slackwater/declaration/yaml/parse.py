@@ -107,7 +107,8 @@ class _Builder:
 
     def _alias(self, event: Any) -> Node:
         if event.anchor not in self._anchors:
-            raise _fault(event, f"found undefined alias {event.anchor!r}")
+            # The name is not shown, as it may be a password that starts with an asterisk.
+            raise _fault(event, "found undefined alias; if it is text, put it in quotes")
         if (node := self._anchors[event.anchor]) is None:
             raise _fault(event, "an alias refers to the value that holds it")
         self._aliased_values += node.size
@@ -174,7 +175,8 @@ def _scalar(event: Any) -> Any:
         with suppress(ValueError):
             if math.isfinite(number := float(digits)):
                 return number
-    name = event.tag.replace(_TAG, "!!") if event.tag else f"!!{kind}"
+    # A tag of one's own is not shown, as it may be a password that starts with an exclamation mark.
+    name = "a value with that tag" if event.tag and not event.tag.startswith(_TAG) else f"!!{kind}"
     raise _fault(event, f"cannot be read as {name}; if it is text, put it in quotes")
 
 

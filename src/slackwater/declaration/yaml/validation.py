@@ -1,4 +1,4 @@
-"""Validates documents against the JSON Schemas, and explains the first error.
+"""Validates documents against the JSON Schemas, and explains the errors.
 
 A schema may put `expected` beside its constraints: words that finish the sentence "must be ...".
 """
@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from slackwater.declaration.yaml.documents import Document, KeyPath
+from slackwater.declaration.yaml.documents import Document, Fault
 
 if TYPE_CHECKING:
     from jsonschema import Draft202012Validator, ValidationError
@@ -36,12 +36,18 @@ def validate(document: Document, schema: str) -> None:
         raise document.error(*fault)
 
 
-def find_fault(data: Any, schema: str) -> tuple[KeyPath, str] | None:
-    """Return the path and message of the first schema violation, if there is one."""
-    errors = _validator(schema).iter_errors(data)
+def find_faults(data: Any, schema: str) -> list[Fault]:
+    """Return every schema violation, with one for each value at most."""
+    errors = list(_validator(schema).iter_errors(data))
     # A misspelled key is both unknown and missing. Reporting it as unknown is more useful.
-    first = min(errors, key=lambda error: error.validator != "additionalProperties", default=None)
-    return _explain(first) if first else None
+    errors.sort(key=lambda error: error.validator != "additionalProperties")
+    first = {tuple(error.absolute_path): error for error in reversed(errors)}
+    return [_explain(error) for error in errors if first[tuple(error.absolute_path)] is error]
+
+
+def find_fault(data: Any, schema: str) -> Fault | None:
+    """Return the path and message of the first schema violation, if there is one."""
+    return next(iter(find_faults(data, schema)), None)
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
@@ -60,7 +66,7 @@ def _validator(schema: str) -> "Draft202012Validator":
     return Draft202012Validator(json.loads((SCHEMAS / f"{schema}.json").read_bytes()))
 
 
-def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
+def _explain(error: "ValidationError") -> Fault:
     path = list(error.absolute_path)
     schema: Any = error.schema
     instance: Any = error.instance
@@ -81,7 +87,7 @@ def _explain(error: "ValidationError") -> tuple[KeyPath, str]:
         return path, error.message
     quoted = error.validator == "type" and isinstance(instance, str) and _NUMBER_OR_BOOLEAN.fullmatch(instance)
     unquote = "; leave out the quotes" if quoted and rule in ("integer", "number", "boolean") else ""
-    may_be_secret = "env" in path or (path[:1], path[2:3]) == (["clusters"], ["prometheus"])
+    may_be_secret = "env" in path or "overriders" in path or (path[:1], path[2:3]) == (["clusters"], ["prometheus"])
     return path, f"must be {expected}" + ("" if may_be_secret else f", not {_describe(instance)}{unquote}")
 
 

@@ -1,6 +1,6 @@
 """Counts the replicas that fit in a member node by node, since cluster totals would hide fragmentation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Protocol
@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from slackwater.declaration.pools import is_offline
 from slackwater.federation.capacity.nodes import CapacityTable
+from slackwater.federation.capacity.quotas import Quotas
 from slackwater.federation.capacity.template import OwnPods, Replica, find_own_pods
 from slackwater.federation.members.member import Member
 from slackwater.kube.nodes import Node
+from slackwater.kube.pod_groups import PodGroup
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.state import ClusterState
 from slackwater.scheduling.allocation import Allocation
@@ -27,27 +29,45 @@ class Projection(Protocol):
 
 
 class Estimators:
-    """Each workload is measured against the pods that exist, not against the other workloads of the plan."""
+    """Each workload is measured against the pods that exist, and against the room that earlier ones have reserved."""
 
     def __init__(
-        self, members: Mapping[str, Member], replicas: Mapping[str, Replica], own_pods: OwnPods, project: Projection
+        self,
+        members: Mapping[str, Member],
+        replicas: Sequence[Replica],
+        own_pods: OwnPods,
+        project: Projection,
+        quotas: Quotas,
     ) -> None:
+        """`replicas` are those of the Deployments, with one for each set of overrides."""
         self._keys = {pool.keys for member in members.values() for pool in member.cluster.pools}
+        self._quotas = quotas
         self._for_offline = _ProjectedMembers(members, replicas, own_pods, partial(project, reclaimed=False))
         # Lent nodes are reclaimed for a pending online pod, so they count as its capacity.
         reclaimed = _ProjectedMembers(members, replicas, own_pods, partial(project, reclaimed=True))
         self._for_online = reclaimed if self._keys else self._for_offline
 
     def of(self, replica: Replica) -> "ReplicaEstimator":
-        offline = any(is_offline(replica.pod, keys) for keys in self._keys)
-        return ReplicaEstimator(self._for_offline if offline else self._for_online, replica)
+        return ReplicaEstimator(self._view(replica), replica, self._quotas)
+
+    def reserve(self, replica: Replica, *, unbound: Mapping[str, int], uncreated: Mapping[str, int]) -> None:
+        """Take room on the nodes for replicas that have none yet, and in the quotas for those that do not exist."""
+        self._quotas.take(replica, uncreated)
+        if unbound:
+            view = self._view(replica)
+            # Offline pods give way to online ones, and so take no room from them.
+            for each in [view] if view is self._for_offline else [view, self._for_offline]:
+                each.reservations.append((replica, unbound))
+
+    def _view(self, replica: Replica) -> "_ProjectedMembers":
+        return self._for_offline if any(is_offline(replica.pod, keys) for keys in self._keys) else self._for_online
 
 
 class ReplicaEstimator:
     """One workload's capacity. It tries the cheapest answer first: its own pods, then arrays, then a simulation."""
 
-    def __init__(self, members: "_ProjectedMembers", replica: Replica) -> None:
-        self._members, self._replica = members, replica
+    def __init__(self, members: "_ProjectedMembers", replica: Replica, quotas: Quotas) -> None:
+        self._members, self._replica, self._quotas = members, replica, quotas
         self._simulated: dict[str, tuple[int, int]] = {}
 
     def count(self, member: str, enough: int) -> int:
@@ -55,30 +75,52 @@ class ReplicaEstimator:
         held = len(self._held.get(member, ()))
         if held >= enough:
             return held
+        spare = int(min(self._spare[member], self._admitted(member) - held))
         if not self._replica.needs_simulation:
-            return held + self._spare[member]
-        wanted = min(self._spare[member], enough - held)
+            return held + spare
+        wanted = min(spare, enough - held)
         tried, placed = self._simulated.get(member, (0, 0))
         if tried == placed < wanted:
             _, placed = self._simulated[member] = wanted, self._members.simulate(member, self._replica, wanted)
         return held + placed
 
+    def count_afresh(self, member: str) -> int:
+        """Return how many replicas fit at most, once the workload's present pods have gone."""
+        return self._afresh[member]
+
+    def plenty(self, member: str) -> float:
+        """Return how many times over the member has what one pod asks for, on the nodes that could take it."""
+        return self._plenty[member]
+
+    def _admitted(self, member: str) -> float:
+        """The quotas have counted the pods that exist, bound or not."""
+        return self._quotas.spare(member, self._replica) + sum(len(each.pods) for each in self._own.get(member, ()))
+
     @cached_property
-    def _held(self) -> dict[str, list[str]]:
-        """By member, the node of each of the workload's own pods."""
+    def _own(self) -> dict[str, list[PodGroup]]:
+        found = self._members.own_pods.get(self._replica.key, {}) if self._replica.selector else {}
         return {
-            member: [
-                node
-                for group in groups
-                if not group.example.metadata.deletion_timestamp
-                for node in group.on(self._members.sizes[member])
-            ]
-            for member, groups in self._members.own_pods[self._replica.workload.key].items()
+            member: [group for group in groups if not group.example.metadata.deletion_timestamp]
+            for member, groups in found.items()
         }
 
     @cached_property
+    def _held(self) -> dict[str, list[str]]:
+        """By member, the node of each of the workload's own pods."""
+        sizes = self._members.sizes
+        return {name: [node for each in groups for node in each.on(sizes[name])] for name, groups in self._own.items()}
+
+    @cached_property
     def _spare(self) -> dict[str, int]:
-        return self._members.capacity.spare(self._replica, self._held)
+        return self._members.capacity().spare(self._replica, self._held)
+
+    @cached_property
+    def _afresh(self) -> dict[str, int]:
+        return self._members.capacity().spare(self._replica, {}, leaving=self._own)
+
+    @cached_property
+    def _plenty(self) -> dict[str, float]:
+        return self._members.capacity().plenty(self._replica)
 
 
 @dataclass
@@ -86,13 +128,14 @@ class _ProjectedMembers:
     """The reachable members as the plan leaves them. Each part is built on first use."""
 
     members: Mapping[str, Member]
-    replicas: Mapping[str, Replica]
+    replicas: Sequence[Replica]
     live_pods: OwnPods
     project: Callable[[str], ClusterState]
 
     def __post_init__(self) -> None:
         self.sizes = {name: member.summary.sizes for name, member in self.members.items() if member.summary}
-        self._allocations: dict[str, tuple[Allocation, dict[str, Shape]]] = {}
+        self.reservations: list[tuple[Replica, Mapping[str, int]]] = []
+        self._allocations: dict[str, tuple[Allocation, dict[Replica, Shape]]] = {}
 
     @cached_property
     def states(self) -> dict[str, ClusterState]:
@@ -103,8 +146,14 @@ class _ProjectedMembers:
         moved = any(state.pod_groups is not self.members[name].state.pod_groups for name, state in self.states.items())
         return find_own_pods(self.replicas, self.states) if moved else self.live_pods
 
-    @cached_property
     def capacity(self) -> CapacityTable:
+        for replica, counts in self.reservations:
+            self._table.take(replica, counts)
+        self.reservations.clear()
+        return self._table
+
+    @cached_property
+    def _table(self) -> CapacityTable:
         return CapacityTable(self.states, self.sizes)
 
     def simulate(self, member: str, replica: Replica, replicas: int) -> int:
@@ -112,17 +161,16 @@ class _ProjectedMembers:
         if member not in self._allocations:
             self._allocations[member] = self._allocate(member)
         allocation, shapes = self._allocations[member]
-        targets = place(allocation.copy(), shapes[replica.workload.key], [UNBOUND] * replicas)
+        targets = place(allocation.copy(), shapes[replica], [UNBOUND] * replicas)
         return sum(target != NOWHERE for target in targets)
 
-    def _allocate(self, member: str) -> tuple[Allocation, dict[str, Shape]]:
+    def _allocate(self, member: str) -> tuple[Allocation, dict[Replica, Shape]]:
         state, sizes = self.states[member], self.sizes[member]
         sized = {node.name: _resized(node, sizes.get(node.name, {"pods": 0})) for node in state.nodes}
-        pods = {
-            key: each.pod for key, each in self.replicas.items() if each.needs_simulation and each.may_go_to(member)
-        }
-        pod_index = PodIndex(state.changed(sized, {}), templates=list(pods.values()))
-        return Allocation.of(pod_index, NodeTable(state.nodes)), dict(zip(pods, pod_index.template_shapes, strict=True))
+        replicas = [each for each in self.replicas if each.needs_simulation and each.may_go_to(member)]
+        pod_index = PodIndex(state.changed(sized, {}), templates=[each.pod for each in replicas])
+        shapes = dict(zip(replicas, pod_index.template_shapes, strict=True))
+        return Allocation.of(pod_index, NodeTable(state.nodes)), shapes
 
 
 def _resized(node: Node, size: Amounts) -> Node:

@@ -1,35 +1,62 @@
 """A workload's pod template as the scheduler would see it, and the live pods that belong to the workload."""
 
+import copy
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from slackwater.declaration.workloads import Workload
+from slackwater.kube.manifests import Manifest, pod_template
 from slackwater.kube.objects import Metadata
 from slackwater.kube.pod_groups import PodGroup
-from slackwater.kube.pods import Pod, PodAffinityTerm, PodSpec, SpreadConstraint, effective_requests
+from slackwater.kube.pods import (
+    Container,
+    Pod,
+    PodAffinityTerm,
+    PodSpec,
+    Resources,
+    SpreadConstraint,
+    effective_requests,
+)
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.selectors import LabelSelector
 from slackwater.kube.state import ClusterState
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.scheduling.shapes import Shape, hard_spreads
 
 OwnPods = dict[str, dict[str, list[PodGroup]]]  # By workload, then by member.
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _Label = tuple[str, str] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Replica:
-    workload: Workload
+    key: str
+    manifest: Manifest
+    """Of any kind that runs pods."""
+    placement: Collection[str] = ()
+    """The only members that it may go to, if its policy lists any."""
+
+    @cached_property
+    def namespace(self) -> str:
+        return str(self.manifest["metadata"]["namespace"])
+
+    @cached_property
+    def template(self) -> Manifest:
+        return pod_template(self.manifest) or {}
 
     @cached_property
     def pod(self) -> Pod:
-        template = self.workload.manifest["spec"]["template"]
-        labels = template.get("metadata", {}).get("labels", {})
-        metadata = Metadata(name=self.workload.name, namespace=self.workload.namespace, labels=labels)
-        return Pod(metadata=metadata, spec=msgspec.convert(template["spec"] | {"nodeName": ""}, PodSpec))
+        """The pod as the API server would store it."""
+        labels, written = self.template.get("metadata", {}).get("labels", {}), self.template["spec"]
+        if "affinity" in written or written.get("nodeName"):
+            written = written | {"affinity": _admitted_affinity(written, labels), "nodeName": ""}
+        metadata = Metadata(name=self.manifest["metadata"]["name"], namespace=self.namespace, labels=labels)
+        return Pod(metadata=metadata, spec=msgspec.convert(written, PodSpec))
 
     @cached_property
     def requests(self) -> Amounts:
@@ -50,8 +77,25 @@ class Replica:
         )
 
     @cached_property
-    def selector(self) -> LabelSelector:
-        return msgspec.convert(self.workload.manifest["spec"]["selector"], LabelSelector)
+    def selector(self) -> LabelSelector | None:
+        """Only a Deployment's pods are looked for, since nothing else is measured once it runs."""
+        is_deployment = self.manifest["kind"] == DEPLOYMENTS.name
+        return msgspec.convert(self.manifest["spec"]["selector"], LabelSelector) if is_deployment else None
+
+    @cached_property
+    def quota_usage(self) -> dict[str, int]:
+        """What one pod counts for in a ResourceQuota, in thousandths."""
+
+        def by_limits(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+            return tuple(replace(each, resources=Resources(limits=each.resources.limits)) for each in containers)
+
+        spec = self.pod.spec
+        capped = replace(spec, containers=by_limits(spec.containers), init_containers=by_limits(spec.init_containers))
+        usage = {"pods": 1000, "count/pods": 1000}
+        for prefixes, figures in ((("", "requests."), self.requests), (("limits.",), effective_requests(capped))):
+            for name, amount in figures.items():
+                usage |= {prefix + name: amount if name == "cpu" else 1000 * amount for prefix in prefixes}
+        return usage
 
     @cached_property
     def one_per(self) -> str | None:
@@ -76,7 +120,7 @@ class Replica:
 
     @cached_property
     def needs_simulation(self) -> bool:
-        return bool(self._constraint_count) and not (self.one_per or self.spread)
+        return bool(self.selector and self._constraint_count) and not (self.one_per or self.spread)
 
     @cached_property
     def _constraint_count(self) -> int:
@@ -85,20 +129,35 @@ class Replica:
         return sum(map(len, (*terms, self.shape.host_ports, spec.claim_names)))
 
     def may_go_to(self, member: str) -> bool:
-        placement = self.workload.policy.placement
-        return not placement or member in placement
+        return not self.placement or member in self.placement
 
 
-def find_own_pods(replicas: Mapping[str, Replica], states: Mapping[str, ClusterState]) -> OwnPods:
+def _admitted_affinity(pod: Mapping[str, Any], labels: Mapping[str, str]) -> dict[str, Any]:
+    """Merge `matchLabelKeys` and `mismatchLabelKeys` into the selectors, and let `nodeName` select its node."""
+    affinity: dict[str, Any] = copy.deepcopy(pod.get("affinity", {}))
+    terms = (term for side in ("podAffinity", "podAntiAffinity") for term in affinity.get(side, {}).get(_REQUIRED, ()))
+    for term in (each for each in terms if "labelSelector" in each):
+        for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")):
+            for key in (key for key in term.get(field) or () if isinstance(key, str) and key in labels):
+                requirement = {"key": key, "operator": operator, "values": [labels[key]]}
+                term["labelSelector"].setdefault("matchExpressions", []).append(requirement)
+    if name := pod.get("nodeName"):
+        only = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
+        affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": [only]}}
+    return affinity
+
+
+def find_own_pods(replicas: Iterable[Replica], states: Mapping[str, ClusterState]) -> OwnPods:
     """Match pods by selector, since a snapshot need not list their owners."""
-    uses = Counter[_Label](label for each in replicas.values() for label in each.selector.match_labels.items())
+    selectors = {(each.key, each.namespace): each.selector for each in replicas if each.selector}
+    uses = Counter[_Label](label for each in selectors.values() for label in each.match_labels.items())
     # Index each selector by its rarest label, so that a pod is matched against few selectors.
     index: dict[str, dict[_Label, list[tuple[str, LabelSelector]]]] = defaultdict(lambda: defaultdict(list))
-    for key, replica in replicas.items():
-        rarest = min(replica.selector.match_labels.items(), key=uses.__getitem__, default=None)
-        index[replica.workload.namespace][rarest].append((key, replica.selector))
+    for (key, namespace), selector in selectors.items():
+        rarest = min(selector.match_labels.items(), key=uses.__getitem__, default=None)
+        index[namespace][rarest].append((key, selector))
 
-    found: OwnPods = {key: {} for key in replicas}
+    found: OwnPods = {key: {} for key, _ in selectors}
     for member, state in states.items():
         for group in state.pod_groups:
             metadata = group.example.metadata

@@ -3,21 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 
 import msgspec
 
-from slackwater.changes import Conflict, Refusal
+from slackwater.changes import Refusal
 from slackwater.federation.members.member import Member
-from slackwater.federation.model.kinds import AUTOSCALERS
+from slackwater.federation.members.ownership import Claims, reconciler_of
 from slackwater.federation.model.marks import NOTE_NAMESPACE, NOTE_PREFIX, Note, WorkloadMark
 from slackwater.federation.model.plan import Split
 from slackwater.kube.marks import decode_annotation
-from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, ManagedMetadata
-from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS, TRACKING_KEYS, Deployment
-
-_ARGO_LABEL = "app.kubernetes.io/instance"
-"""Argo CD's legacy tracking label. Helm charts set it too, so alone it proves nothing."""
+from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES
+from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS, Deployment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +29,9 @@ class MemberDeployment:
 
     @property
     def autoscaled(self) -> bool:
-        """True if something else controls `spec.replicas`."""
+        """True if something else controls `spec.replicas`. No autoscaler restarts what we have scaled to 0."""
+        if self.mark and not (self.mark.replicas or self.live.spec.replicas):
+            return False
         return self.has_autoscaler or self.live.metadata.annotations.get(RETAIN_REPLICAS) == "true"
 
     @property
@@ -56,12 +55,8 @@ class MemberDeployment:
 
     def refusal(self, stack: str, split: Split, *, adopt: bool) -> Refusal | None:
         """Return why we must not write to it, if someone else owns it."""
-        refuse = partial(Refusal, member=self.member, workload=self.live.key)
-        if self.reconciler:
-            return refuse(conflict=Conflict.DEPLOYMENT_RECONCILER, other=self.reconciler)
-        if self.mark and self.mark.stack != stack:
-            return refuse(conflict=Conflict.DEPLOYMENT_STACK, other=self.mark.stack)
-        return None if adopt or self.is_ours(stack, split) else refuse(conflict=Conflict.DEPLOYMENT_NOT_ADOPTED)
+        claims = Claims(self.reconciler, self.mark.stack if self.mark else None, self.is_ours(stack, split))
+        return claims.refusal(member=self.member, workload=self.live.key, adopt=adopt)
 
 
 @dataclass
@@ -86,12 +81,17 @@ class ObservedWorkload:
         names = {mark.member: name for name, mark in marks.items() if mark.member not in members}
         if names.keys().isdisjoint(last.shares):
             return last
+
+        def renamed(counts: Mapping[str, int]) -> dict[str, int]:
+            return dict(sorted((names.get(member, member), count) for member, count in counts.items()))
+
         return msgspec.structs.replace(
             last,
             serial=last.serial + 1,
-            shares=dict(sorted((names.get(member, member), count) for member, count in last.shares.items())),
-            receivers=dict(sorted((names.get(member, member), count) for member, count in last.receivers.items())),
+            shares=renamed(last.shares),
+            receivers=renamed(last.receivers),
             adopted=tuple(sorted(names.get(member, member) for member in last.adopted)),
+            stand_ins=last.stand_ins and msgspec.structs.replace(last.stand_ins, base=renamed(last.stand_ins.base)),
         )
 
 
@@ -99,22 +99,13 @@ def observe_workloads(members: Iterable[Member], *, stack: str) -> dict[str, Obs
     observed: dict[str, ObservedWorkload] = defaultdict(ObservedWorkload)
     for member in members:
         state = member.state
-        autoscaled = {autoscaler.deployment_key for autoscaler in state.all(AUTOSCALERS)}
         for live in state.all(DEPLOYMENTS):
-            deployed = MemberDeployment(member=member.name, live=live, has_autoscaler=live.key in autoscaled)
+            deployed = MemberDeployment(
+                member=member.name, live=live, has_autoscaler=(DEPLOYMENTS.name, live.key) in member.autoscaled
+            )
             observed[live.key].deployments[member.name] = deployed
         namespace = state.by_key(NAMESPACES).get(NOTE_NAMESPACE)
         for key, text in namespace.metadata.annotations.items() if namespace else ():
             if key.startswith(NOTE_PREFIX) and (note := decode_annotation(text, Note)) and note.stack == stack:
                 observed[note.workload].notes[member.name] = note.split
     return dict(observed)
-
-
-def reconciler_of(metadata: ManagedMetadata) -> str | None:
-    """Return the name of another reconciler that manages the object."""
-    for key, reconciler in TRACKING_KEYS.items():
-        if metadata.labels.get(key, metadata.annotations.get(key, "false")) != "false":
-            return reconciler
-    if _ARGO_LABEL in metadata.labels and any(each.manager.startswith("argocd") for each in metadata.managed_fields):
-        return "Argo CD"
-    return f"the {owner.kind} {owner.name}" if (owner := metadata.controller) else None

@@ -13,12 +13,12 @@ from slackwater.federation.model.marks import MemberMark
 from slackwater.federation.model.plan import Resources
 from slackwater.federation.plugins import ResourcePlugin, running_plugins
 from slackwater.kube.nodes import NODES, Node
-from slackwater.kube.objects import NAMESPACES, PREFIX, Kind
-from slackwater.kube.pod_groups import requested
+from slackwater.kube.objects import NAMESPACES, PREFIX, Kind, Object
+from slackwater.kube.pod_groups import PodGroup, requested
 from slackwater.kube.pods import PODS
 from slackwater.kube.quantity import Amounts, Quantities, QuantityError, amounts, format_amount
 from slackwater.kube.state import ClusterState, Unreachable
-from slackwater.kube.workloads import DEPLOYMENTS
+from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS
 
 _KUBELET_MAX_PODS = 110
 _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
@@ -31,6 +31,7 @@ class Summary:
     places: Collection[str]  # The nodes whose pods count: the schedulable ones, and "" for unbound pods.
     allocatable: Amounts
     available: Amounts
+    hopeless: list[PodGroup]  # Unbound pods that no node could ever take. They count in the status, but not in weights.
     by_plugin: dict[str, Amounts]
     warnings: tuple[str, ...]
 
@@ -74,6 +75,15 @@ class Member:
         """Empty if the snapshot lists no Namespaces, in which case any of them may exist."""
         return self.state.by_key(NAMESPACES)
 
+    @cached_property
+    def autoscaled(self) -> set[tuple[str, str]]:
+        """The kind and key of each object that a HorizontalPodAutoscaler scales."""
+        return {autoscaler.target for autoscaler in self.state.all(AUTOSCALERS)}
+
+    def is_autoscaled(self, kind: str, live: Object) -> bool:
+        is_targeted = bool(self.autoscaled) and (kind.partition(".")[0], live.key) in self.autoscaled
+        return is_targeted or live.metadata.annotations.get(RETAIN_REPLICAS) == "true"
+
 
 def member_kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
     """Deployments are read even when none is declared: one that has just left git must still be found."""
@@ -104,9 +114,25 @@ def summarise(
         places=places,
         allocatable=allocatable,
         available={resource: amount - taken.get(resource, 0) for resource, amount in allocatable.items()},
+        hopeless=_hopeless(state, sizes, cluster),
         by_plugin=by_plugin,
         warnings=tuple(warnings),
     )
+
+
+def _hopeless(state: ClusterState, sizes: Mapping[str, Amounts], cluster: Cluster) -> list[PodGroup]:
+    # A pool's nodes change their labels for the pods that wait.
+    changing = {key for pool in cluster.pools for key in (pool.keys.online_label.key, pool.keys.offline_label.key)}
+
+    def could_run(group: PodGroup) -> bool:
+        spec, requests = group.example.spec, group.requests.items()
+        selected = state.nodes_with({key: value for key, value in spec.node_selector.items() if key not in changing})
+        fitting = (sizes.get(node.name, {}) for node in selected)
+        return not spec.scheduling_gates and any(
+            all(size.get(name, 0) >= asked for name, asked in requests) for size in fitting
+        )
+
+    return [group for group in state.pod_groups if not group.nodes[0] and not could_run(group)]
 
 
 def _is_schedulable(node: Node, own_taints: Collection[str]) -> bool:

@@ -1,9 +1,13 @@
-"""What the federation planner returns. Goals go into Pulumi's state, so they hold no pods, times or reasons."""
+"""What the federation planner returns. Goals go into Pulumi's state, so they hold no pods or reasons."""
 
+from datetime import datetime
 from typing import Any
 
 from slackwater.changes import Change, Refusal
 from slackwater.value import Value
+
+PRESENT = "present"
+"""The value in a change to `Target.OBJECT`."""
 
 
 class Resources(Value):
@@ -25,6 +29,14 @@ class MemberGoal(Value):
     pending: tuple[str, ...] = ()  # The fields that need a write.
 
 
+class StandIns(Value):
+    """Says that part of a split stands in for replicas that are down or unschedulable."""
+
+    covered: tuple[str, ...]  # The members that have those replicas.
+    failed: tuple[str, ...]  # Those of them that have failed over.
+    base: dict[str, int]  # The shares without the stand-ins.
+
+
 class Split(Value):
     """A decision on where a workload's replicas go. Members keep a copy, and the highest serial is the current one."""
 
@@ -34,6 +46,7 @@ class Split(Value):
     shares: dict[str, int] = {}  # For each member that is to have the Deployment.
     receivers: dict[str, int] = {}  # The members that grow while another shrinks, and their earlier counts.
     adopted: tuple[str, ...] = ()  # The members whose Deployment existed before we managed it.
+    stand_ins: StandIns | None = None
 
 
 class Step(Value):
@@ -44,12 +57,26 @@ class Step(Value):
     note: bool = False  # The witness's copy of the split.
 
 
+class Variant(Value):
+    """The manifest of the members that some override rules target."""
+
+    members: tuple[str, ...]
+    rules: tuple[int, ...]
+    manifest: dict[str, Any]
+    digest: str
+
+
+def _variant_for(member: str, variants: tuple[Variant, ...] | None) -> Variant | None:
+    return next((each for each in variants if member in each.members), None) if variants else None
+
+
 class WorkloadGoal(Value):
     stack: str
     namespace: str
     name: str
     deployment: dict[str, Any] = {}  # The manifest without spec.replicas. Empty once it has left git.
     digest: str = ""
+    variants: tuple[Variant, ...] | None = None
     adopt: bool = False
     replicas: dict[str, int] = {}
     """The split's shares. A writer's result also includes replicas kept for a receiver that is not ready."""
@@ -61,6 +88,53 @@ class WorkloadGoal(Value):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def manifest_for(self, member: str) -> tuple[dict[str, Any], str]:
+        """Return the member's manifest and its digest."""
+        found = _variant_for(member, self.variants)
+        return (found.manifest, found.digest) if found else (self.deployment, self.digest)
+
+
+class ObjectGoal(Value, omit_defaults=True):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    manifest: dict[str, Any] = {}
+    digest: str
+    variants: tuple[Variant, ...] | None = None
+    adopt: bool = False
+    members: tuple[str, ...]
+    """Those that are to have it. A writer's result also includes those from which it could not be removed yet."""
+    is_exclusive: bool = False  # Its policy has `maxClusters`.
+    is_follower: bool = False
+
+    def manifest_for(self, member: str) -> tuple[dict[str, Any], str]:
+        """Return the member's manifest and its digest."""
+        found = _variant_for(member, self.variants)
+        return (found.manifest, found.digest) if found else (self.manifest, self.digest)
+
+
+class Writes(Value, omit_defaults=True):
+    """What needs a write now."""
+
+    objects: dict[str, tuple[str, ...]] = {}  # The members, by key.
+    workloads: dict[str, dict[str, Step]] = {}
+    inventories: tuple[str, ...] = ()
+    unreachable: tuple[str, ...] = ()
+    draining: tuple[tuple[str, str], ...] = ()
+    """Each member and namespace that a Deployment is leaving, if that has a Pulumi resource of its own."""
+
+
+class ApplicationsGoal(Value):
+    """Many objects and Deployments, which one writer applies in the order in which they need each other."""
+
+    stack: str
+    contexts: dict[str, str]
+    objects: dict[str, ObjectGoal] = {}
+    workloads: dict[str, WorkloadGoal] = {}
+    outages: dict[str, datetime] = {}
+    pending: Writes | None = None
 
 
 class MemberPatch(Value):
@@ -120,6 +194,37 @@ class WorkloadPlan(Value):
         return bool(self.refusals or self.errors)
 
 
+class SharedChange(Value):
+    """One change in several members, since an object may go to hundreds. The change itself names none."""
+
+    change: Change
+    members: tuple[str, ...]
+
+
+class ObjectPlan(Value, omit_defaults=True):
+    goal: ObjectGoal | None  # None once it has left git.
+    shared_changes: tuple[SharedChange, ...] = ()
+    warnings: tuple[str, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    errors: tuple[str, ...] = ()
+    filtered: dict[str, str] = {}
+    method: str
+    leaders: tuple[str, ...] = ()  # The workloads that it follows.
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        """The members that need a write."""
+        return tuple(sorted({member for each in self.shared_changes for member in each.members}))
+
+
+class InventoryPlan(Value):
+    outages: dict[str, datetime] = {}
+    pending: tuple[str, ...] = ()  # The members whose inventory is out of date.
+    changes: tuple[Change, ...] = ()  # Only those that no object's change explains.
+
+
 class FederationPlan(Value):
     members: dict[str, MemberPlan]
     workloads: dict[str, WorkloadPlan]
+    objects: dict[str, ObjectPlan] = {}
+    inventory: InventoryPlan = InventoryPlan()

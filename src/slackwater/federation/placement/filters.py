@@ -19,6 +19,7 @@ FILTERS = (PLACEMENT, AFFINITY, TAINTS, READY, TERMINATING, KATALYST_RESOURCES_E
 
 MAX_CLUSTERS = "MaxCluster"
 HOST_UNREACHABLE = "HostUnreachable"
+VOLUME = "Volume"
 
 _NOT_PLACED = Objection(filter=PLACEMENT, reason="the policy's placement does not list it")
 _NOT_SELECTED = Objection(filter=AFFINITY, reason="its labels do not match clusterSelector")

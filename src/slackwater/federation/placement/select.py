@@ -7,13 +7,14 @@ from slackwater.declaration.propagation import Preferences
 from slackwater.federation.katalyst import KATALYST_RESOURCES
 from slackwater.federation.model.plan import Objection
 from slackwater.federation.placement.context import PlacementContext, Weighed
-from slackwater.federation.placement.filters import AFFINITY, HOST_UNREACHABLE, MAX_CLUSTERS
+from slackwater.federation.placement.filters import AFFINITY, HOST_UNREACHABLE, MAX_CLUSTERS, PLACEMENT, VOLUME
 from slackwater.federation.placement.webster import tie_break
 
 _NO_PREFERENCES = Preferences()
 _TAINTS_UNKNOWN = Objection(
     filter=HOST_UNREACHABLE, reason="its taints and labels are on the host, which is unreachable"
 )
+_NO_VOLUME = Objection(filter=VOLUME, reason="the workload's data is in other members")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Choice:
 
 def choose(context: PlacementContext) -> Choice:
     member_set, policy = context.member_set, context.policy
-    needs_katalyst = member_set.katalyst and not KATALYST_RESOURCES.isdisjoint(context.replica.requests)
+    needs_katalyst = member_set.katalyst and not any(
+        KATALYST_RESOURCES.isdisjoint(each.requests) for each in context.replicas.values()
+    )
     objections: dict[str, tuple[Objection, ...]] = {}
     filtered: dict[str, str] = {}
     for name, found in member_set.objections(policy, needs_katalyst=needs_katalyst).items():
@@ -36,6 +39,9 @@ def choose(context: PlacementContext) -> Choice:
             objections[name] = found
             if excluding := _excluding(found, name, context):
                 filtered[name] = excluding.filter
+    if context.has_volume and context.last.basis == context.basis and context.current.keys() - filtered.keys():
+        for name in member_set.members.keys() - context.current.keys() - filtered.keys():
+            objections[name], filtered[name] = (_NO_VOLUME,), VOLUME
     chosen = [name for name in member_set.members if name not in filtered]
     if policy.max_clusters is not None and len(chosen) > policy.max_clusters:
         best = _top_ranked(context, chosen, policy.max_clusters, closed=objections)
@@ -55,6 +61,8 @@ def preferences_for(member: str, context: PlacementContext) -> Preferences:
 def most_for(member: str, context: PlacementContext, *, closed: bool) -> int:
     """Return the most replicas that a chosen member may have. A `closed` member may not grow."""
     policy, preferences, most = context.policy, preferences_for(member, context), context.total
+    if (overridden := context.renderings.of(member).replicas) is not None:
+        most = overridden
     if policy.divide and preferences.max_replicas is not None:
         most = min(most, preferences.max_replicas)
     if policy.divide and not preferences.weight and context.weights_are_given:
@@ -67,7 +75,9 @@ def _excluding(objections: tuple[Objection, ...], member: str, context: Placemen
         return objections[0]
     if member in context.member_set.unreachable:
         return None  # Its replicas cannot be removed, whatever the policy says now.
-    return next((each for each in objections if each.evicts), None)
+    # Only a placement that leaves the member out parts a workload from its data.
+    evicting = (each for each in objections if each.evicts and (each.filter == PLACEMENT or not context.has_volume))
+    return next(evicting, None)
 
 
 def _without_host(objections: tuple[Objection, ...], member: str, context: PlacementContext) -> tuple[Objection, ...]:

@@ -13,6 +13,9 @@ def share_out(context: PlacementContext, choice: Choice) -> Division:
     bounds = _bounds(context, choice)
     if not workload.policy.divide:
         kept_counts = context.current if workload.replicas is None else {}
+        kept_counts = {
+            name: count for name, count in kept_counts.items() if context.renderings.of(name).replicas is None
+        }
         return Division({member: kept_counts.get(member, each.most) for member, each in bounds.items()})
     division = divide(context.total, choice.weights, bounds, room=context.room, workload=workload.key)
     if not (context.may_rebalance and context.current):
@@ -72,7 +75,8 @@ def share_warnings(context: PlacementContext, choice: Choice, division: Division
 def _bounds(context: PlacementContext, choice: Choice) -> dict[str, ReplicaBounds]:
     # In a large fleet, most members have no bounds of their own.
     bounds = dict.fromkeys(choice.weights, ReplicaBounds(least=0, most=context.total))
-    for member in bounds.keys() & {*context.current, *context.policy.placement, *choice.objections}:
+    special = {*context.current, *context.policy.placement, *choice.objections}
+    for member in bounds.keys() & (bounds if context.workload.overrides else special):
         has = context.current.get(member, 0)
         if member in context.member_set.unreachable:
             bounds[member] = ReplicaBounds(least=has, most=has, fixed=True)

@@ -59,7 +59,7 @@ def next_mark(goal: WorkloadGoal, member: str, deployed: MemberDeployment | None
         stack=goal.stack,
         member=member,
         # A member that is leaving keeps its manifest: a rollout would disrupt the replicas that it still serves.
-        digest=deployed.mark.digest if deployed and deployed.mark and not stays else goal.digest,
+        digest=deployed.mark.digest if deployed and deployed.mark and not stays else goal.manifest_for(member)[1],
         replicas=goal.split.shares.get(member, 0) if deployed and deployed.autoscaled else count,
         adopted=deployed.was_adopted(goal.stack, goal.split) if deployed else False,
         split=goal.split,
@@ -100,7 +100,9 @@ def _updates(goal: WorkloadGoal, deployed: MemberDeployment, count: int | None, 
     elif mark.digest != wanted.digest:
         changes.append(_change(member, Target.FIELD, mark.digest, wanted.digest, Cause.DECLARATION, key="manifest"))
     elif share is not None:
-        changes += hand_edits(deployed, goal.deployment)
+        changes += hand_edits(
+            deployed.live.metadata, goal.manifest_for(member)[0], member=member, spec=deployed.live.spec
+        )
     if live != count and live != deployed.desired_replicas:
         editor = deployed.live.metadata.editor_of("spec", "replicas")
         changes.append(replace(_change(member, Target.REPLICAS, live, count, Cause.EDIT), manager=editor))

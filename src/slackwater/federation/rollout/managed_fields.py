@@ -1,4 +1,4 @@
-"""Reads a Deployment's managedFields to find manual edits and earlier field managers.
+"""Reads an object's managedFields to find manual edits and earlier field managers.
 
 Whoever changes or removes a field takes it from our field manager, so edits show without reading values, which may be
 secret. We take over the fields of earlier managers, since a field that they co-own would survive its removal from git.
@@ -10,15 +10,15 @@ from typing import Any
 import msgspec
 
 from slackwater.changes import Cause, Change, Target
-from slackwater.federation.members.deployments import MemberDeployment
-from slackwater.kube.objects import FIELD_MANAGER, ManagedFields
-from slackwater.kube.workloads import DEPLOYMENTS
+from slackwater.kube.objects import FIELD_MANAGER, ManagedFields, ManagedMetadata
+from slackwater.text import listed
 
 _Path = tuple[str | dict[str, Any], ...]  # Each step is a field's name, or a list item.
 
 _REPLICAS = ("f:spec", "f:replicas")
+_INSTALLERS = ("kubectl", "helm")
 _NEVER_MANAGED = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
-_MAY_BE_SECRET = ("env", "command", "args", "annotations", "httpHeaders")
+_MAY_BE_SECRET = ("env", "command", "args", "annotations", "httpHeaders", "data", "binaryData")
 _REPORTED_BY_ENTRY = ("metadata", "labels", "annotations", "env", "resources", "securityContext")
 """These are reported by their entries, which say more than the name, and the server adds some of them empty."""
 _DEFAULTED = {
@@ -34,19 +34,19 @@ def is_ours(entry: ManagedFields) -> bool:
 
 
 def earlier_managers(entries: Sequence[ManagedFields]) -> list[ManagedFields]:
-    """Return the managers that wrote the whole manifest, and kubectl commands that share a field with us.
+    """Return the managers that wrote the whole manifest, and kubectl or Helm commands that share a field with us.
 
     A controller that owns only its own fields, such as an autoscaler, is not included.
     """
     others = [each for each in entries if each.manager != FIELD_MANAGER and not each.subresource]
     ours: set[tuple[str, ...]] = set()
-    if any(each.manager.startswith("kubectl") for each in others):
+    if any(each.manager.startswith(_INSTALLERS) for each in others):
         ours = {leaf for each in filter(is_ours, entries) for leaf in _leaves(each.fields())} - {_REPLICAS}
     return [
         each
         for each in others
         if "f:selector" in each.fields().get("f:spec", {})
-        or (each.manager.startswith("kubectl") and not ours.isdisjoint(_leaves(each.fields())))
+        or (each.manager.startswith(_INSTALLERS) and not ours.isdisjoint(_leaves(each.fields())))
     ]
 
 
@@ -60,28 +60,43 @@ def merged(sets: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return union
 
 
-def hand_edits(deployed: MemberDeployment, manifest: Mapping[str, Any]) -> Iterator[Change]:
-    """`manifest` must be the one last applied. A snapshot without managedFields shows no edit."""
-    entries = deployed.live.metadata.managed_fields
+def hand_edits(
+    metadata: ManagedMetadata, manifest: Mapping[str, Any], *, member: str, spec: object = None
+) -> Iterator[Change]:
+    """`manifest` must be the one last applied. A snapshot without managedFields shows no edit.
+
+    `spec` is a view of the live one, from which the edited values are shown.
+    """
+    entries = metadata.managed_fields
     if not entries:
         return
     ours = next((each.fields() for each in entries if is_ours(each)), {})
     for path, declared in _not_owned(manifest, ours, ()):
-        spec = msgspec.to_builtins(deployed.live.spec)
-        viewed = {"metadata": {"labels": deployed.live.metadata.labels}, "spec": spec}
         editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
         editor = next(editors, None)
-        live = _scalar(_descend(viewed, path))
+        # An empty value leaves the field to a controller, as for a claim's volume or a webhook's CA.
+        if declared == "" and spec is None:
+            continue
+        live = _scalar(_descend({"metadata": {"labels": metadata.labels}, "spec": msgspec.to_builtins(spec)}, path))
         hidden = any(step in _MAY_BE_SECRET for step in path)
         yield Change(
-            kind=DEPLOYMENTS.name,
-            name=deployed.member,
+            kind=manifest["kind"],
+            name=member,
             target=Target.FIELD,
             key=_format_path(path),
             old=(None if hidden else live) or ("(another value)" if editor else None),
             new=(None if hidden else _scalar(declared)) or "(as declared)",
             cause=Cause.EDIT,
             manager=editor,
+        )
+
+
+def takeover_warnings(member: str, metadata: ManagedMetadata, manifest: Mapping[str, Any]) -> Iterator[str]:
+    for entry in earlier_managers(metadata.managed_fields):
+        lost = f", as with {listed(paths)}" if (paths := list(undeclared(entry.fields(), manifest))) else ""
+        yield (
+            f"in {member} it takes over the fields of {entry.manager}, "
+            f"and those that git does not declare are removed or go back to their defaults{lost}"
         )
 
 
@@ -153,6 +168,6 @@ def _scalar(value: Any) -> str | None:
 
 def _format_path(path: _Path) -> str:
     def name(item: Mapping[str, Any]) -> object:
-        return next((item[key] for key in ("name", "containerPort", "topologyKey", "ip") if key in item), "")
+        return next((item[key] for key in ("name", "containerPort", "port", "topologyKey", "ip") if key in item), "")
 
     return "".join(f".{step}" if isinstance(step, str) else f"[{name(step)}]" for step in path).removeprefix(".")

@@ -1,77 +1,99 @@
 """Plans one workload: its members, their shares, and the writes that follow."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
 
 from slackwater.changes import Cause
 from slackwater.federation.members.deployments import MemberDeployment
-from slackwater.federation.model.marks import manifest_digest
-from slackwater.federation.model.plan import Reasoning, Split, WorkloadGoal, WorkloadPlan
+from slackwater.federation.model.plan import Reasoning, Split, StandIns, WorkloadGoal, WorkloadPlan
 from slackwater.federation.placement.context import PlacementContext
 from slackwater.federation.placement.filters import TAINTS, TERMINATING
+from slackwater.federation.placement.followers import Followers
+from slackwater.federation.placement.relocation import relocate
 from slackwater.federation.placement.select import Choice, choose, preferences_for
 from slackwater.federation.placement.shares import method, share_out, share_warnings, unplaced
 from slackwater.federation.placement.webster import Division
 from slackwater.federation.rollout.diff import plan_steps, witness_of
-from slackwater.federation.rollout.managed_fields import earlier_managers, undeclared
+from slackwater.federation.rollout.managed_fields import takeover_warnings
 from slackwater.federation.rollout.migration import counts_now, receivers_of, shortfall
-from slackwater.text import listed
 
 
-def plan_workload(context: PlacementContext) -> WorkloadPlan:
+def plan_workload(context: PlacementContext, followers: Followers) -> WorkloadPlan:
     choice = choose(context)
     division = share_out(context, choice)
     error = unplaced(context, choice, division)
     plan = WorkloadPlan(
         split_by="weight" if context.weights_are_given else context.resource,
         weights=choice.weights,
-        replicas=dict(sorted(context.current.items())),
+        replicas=context.running,
         filtered=choice.filtered,
-        refusals=tuple(filter(None, map(context.refusal, choice.weights))),
+        refusals=tuple(filter(None, map(context.refusal, context.observed.deployments.keys() & choice.weights.keys()))),
         errors=(error,) if error else (),
         goal=_goal(context, context.last),
         reasoning=_reasoning(context, choice, division),
     )
     if plan.is_left_alone:
-        return plan
+        return replace(plan, refusals=tuple(sorted(plan.refusals, key=attrgetter("member"))))
 
-    found = context.observed.deployments
-    shares = {
+    found, renderings = context.observed.deployments, context.renderings
+    # A Deployment that is already on its way out is not taken back at 0 replicas.
+    existing = {*context.current, *(member for member, each in found.items() if not each.mark)}
+    base = {
         member: share
         for member, share in division.shares.items()
-        if share or member in found or member in context.current or not context.policy.divide
+        if share or member in existing or not context.policy.divide
     }
+    relocation = relocate(
+        context, choice, base, is_usable=lambda member: not followers.check(renderings, [member], running=found).errors
+    )
+    shares = relocation.totals
+    check = followers.check(renderings, shares, running=found)
+    if check.errors:
+        return replace(plan, errors=tuple(f"{each}, so it keeps what it has" for each in check.errors))
+
     deployments = context.ours | {member: found[member] for member in shares if member in found}
-    split = _next_split(context, shares, deployments)
+    split = _next_split(context, shares, relocation.stand_ins, deployments)
     goal, changes = plan_steps(
         replace(plan.goal, **_split_fields(context, split)),
         context.member_set,
         deployments=deployments,
         notes=context.observed.notes,
         last=context.last,
-        cause=_cause(context, choice, split, deployments),
+        cause=_cause(context, choice, split, deployments, is_relocated=relocation.follows_demand),
     )
     autoscaled = {
         member: each.desired_replicas for member, each in deployments.items() if each.autoscaled and member in shares
     }
     warnings = (
-        *share_warnings(context, choice, division),
+        *relocation.warnings,
+        *share_warnings(
+            context,
+            choice,
+            dataclasses.replace(
+                division,
+                shares=division.shares | relocation.shares | dict.fromkeys(base.keys() - relocation.shares.keys(), 0),
+            ),
+        ),
+        *check.warnings,
         *_migration_warnings(split, deployments),
         *_takeover_warnings(goal, deployments),
     )
-    return replace(plan, replicas=shares | autoscaled, changes=changes, warnings=warnings, goal=goal)
+    filtered = {member: name for member, name in choice.filtered.items() if member not in shares}
+    return replace(plan, replicas=shares | autoscaled, filtered=filtered, changes=changes, warnings=warnings, goal=goal)
 
 
 def _goal(context: PlacementContext, split: Split) -> WorkloadGoal:
-    workload, stack = context.workload, context.member_set.stack
+    workload = context.workload
     return WorkloadGoal(
-        stack=stack,
+        stack=context.member_set.stack,
         namespace=workload.namespace,
         name=workload.name,
         deployment=workload.manifest,
-        digest=manifest_digest(workload.manifest, stack=stack),
+        digest=context.renderings.plain.digest,
         adopt=workload.adopt,
         **_split_fields(context, split),
     )
@@ -80,11 +102,15 @@ def _goal(context: PlacementContext, split: Split) -> WorkloadGoal:
 def _split_fields(context: PlacementContext, split: Split) -> dict[str, Any]:
     witness = witness_of(split, context.workload.key, context.member_set.members)
     contexts = context.member_set.contexts(*split.shares, witness)
-    return {"replicas": split.shares, "split": split, "witness": witness, "contexts": contexts}
+    variants = context.renderings.variants(split.shares)
+    return {"replicas": split.shares, "split": split, "witness": witness, "contexts": contexts, "variants": variants}
 
 
 def _next_split(
-    context: PlacementContext, shares: dict[str, int], deployments: Mapping[str, MemberDeployment]
+    context: PlacementContext,
+    shares: dict[str, int],
+    stand_ins: StandIns | None,
+    deployments: Mapping[str, MemberDeployment],
 ) -> Split:
     last, stack = context.last, context.member_set.stack
     still_adopted = context.member_set.unreachable.intersection(last.adopted)
@@ -93,7 +119,7 @@ def _next_split(
         for member in shares
         if (deployments[member].was_adopted(stack, last) if member in deployments else member in still_adopted)
     )
-    split = replace(last, total=context.total, basis=context.basis, shares=shares, adopted=adopted)
+    split = replace(last, total=context.total, basis=context.basis, shares=shares, adopted=adopted, stand_ins=stand_ins)
     if split == last:
         return last
     # An autoscaler's count is not a surplus that its member could give up.
@@ -104,19 +130,27 @@ def _next_split(
     }
     scaled = replace(last, shares=last.shares | context.scaled)
     receivers = receivers_of(shares, last=scaled, desired_replicas=desired_replicas | context.scaled)
+    # Stand-ins go only as the replicas that they covered for prove to be available.
+    recovered = set(last.stand_ins.covered if last.stand_ins else ()) - set(stand_ins.covered if stand_ins else ())
+    receivers |= dict.fromkeys(sorted(recovered & shares.keys()), 0)
     return replace(split, serial=last.serial + 1, receivers=receivers)
 
 
 def _cause(
-    context: PlacementContext, choice: Choice, split: Split, deployments: Mapping[str, MemberDeployment]
+    context: PlacementContext,
+    choice: Choice,
+    split: Split,
+    deployments: Mapping[str, MemberDeployment],
+    *,
+    is_relocated: bool,
 ) -> Cause:
-    """A split changes because of git, unless a rebalance was requested or the host evicted a member."""
+    """A split changes because of git, unless a rebalance was requested or a member cannot run its replicas."""
     applied = [context.last, *(each.mark.split for each in deployments.values() if each.mark)]
     if any(map(context.is_redeclared, applied)):
         return Cause.DECLARATION
     evicted = any(choice.filtered.get(member) in (TAINTS, TERMINATING) for member in context.last.shares)
     stays = split == context.last or (context.scaled and split.shares == context.last.shares | context.scaled)
-    return Cause.DEMAND if stays or context.member_set.rebalance or evicted else Cause.DECLARATION
+    return Cause.DEMAND if stays or context.member_set.rebalance or evicted or is_relocated else Cause.DECLARATION
 
 
 def _migration_warnings(split: Split, deployments: Mapping[str, MemberDeployment]) -> Iterator[str]:
@@ -128,13 +162,8 @@ def _migration_warnings(split: Split, deployments: Mapping[str, MemberDeployment
 
 def _takeover_warnings(goal: WorkloadGoal, deployments: Mapping[str, MemberDeployment]) -> Iterator[str]:
     for member, step in goal.pending.items():
-        is_applied = step.deployment and member in deployments and member in goal.replicas
-        for entry in earlier_managers(deployments[member].live.metadata.managed_fields) if is_applied else ():
-            lost = f", as with {listed(paths)}" if (paths := list(undeclared(entry.fields(), goal.deployment))) else ""
-            yield (
-                f"in {member} it takes over the fields of {entry.manager}, "
-                f"and those that git does not declare are removed or go back to their defaults{lost}"
-            )
+        if step.deployment and member in deployments and member in goal.replicas:
+            yield from takeover_warnings(member, deployments[member].live.metadata, goal.manifest_for(member)[0])
 
 
 def _reasoning(context: PlacementContext, choice: Choice, division: Division) -> Reasoning:
@@ -153,6 +182,6 @@ def _reasoning(context: PlacementContext, choice: Choice, division: Division) ->
             if context.policy.divide and (each.min_replicas or each.max_replicas is not None)
         },
         room={member: room for member, room in division.room.items() if room < context.total},
-        current={member: autoscaled.get(member, count) for member, count in sorted(context.current.items())},
+        current={member: autoscaled.get(member, count) for member, count in context.running.items()},
         autoscaled=tuple(autoscaled),
     )

@@ -64,13 +64,21 @@ class Client:
         query: Mapping[str, str] | None = None,
         body: object = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
         timeout: float | None = None,
         retry: bool = True,
     ) -> bytes:
         """Send one request, or raise `ClusterError`. Throttling, server errors and resets are retried."""
         encoded = None if body is None else msgspec.json.encode(body)
         return self._transport.send(
-            method, path, query=query, body=encoded, content_type=content_type, timeout=timeout, retry=retry
+            method,
+            path,
+            query=query,
+            body=encoded,
+            content_type=content_type,
+            accept=accept,
+            timeout=timeout,
+            retry=retry,
         ).data
 
     def list(
@@ -91,7 +99,7 @@ class Client:
         return self._list(kind, kind.path(), query, keep)
 
     def get(self, kind: Kind[ObjectT], name: str, *, namespace: str = "") -> ObjectT | None:
-        found = self._unless_404("GET", path := kind.path(name, namespace=namespace))
+        found = self._unless_404("GET", path := kind.path(name, namespace=namespace), accept=kind.media_type())
         return None if found is None else self._decode(found, kind.view, path)
 
     def get_json(self, path: str) -> dict[str, Any] | None:
@@ -127,7 +135,8 @@ class Client:
 
     def delete(self, path: str, *, uid: str | None = None, grace: int | None = None) -> bool:
         """Delete an object, and say whether it was there."""
-        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}
+        # Without a propagation policy, a Job's pods would go on running.
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace, "propagationPolicy": "Background"}
         return self._unless_404("DELETE", path, body=options) is not None
 
     def watch(
@@ -136,6 +145,7 @@ class Client:
         *,
         query: Mapping[str, str] | None = None,
         seconds: int = 300,
+        accept: str = "application/json",
         opened: Callable[[Callable[[], None]], None] = lambda _: None,
     ) -> Iterator[bytes]:
         """Yield JSON events until the server ends the watch. By default, existing objects come first.
@@ -144,7 +154,7 @@ class Client:
         """
         query = {**(query or {}), "watch": "true", "timeoutSeconds": str(seconds)}
         response = self._transport.send(
-            "GET", path, query=query, timeout=seconds + _WATCH_GRACE, retry=False, stream=True
+            "GET", path, query=query, accept=accept, timeout=seconds + _WATCH_GRACE, retry=False, stream=True
         )
         try:
             opened(response.shutdown)
@@ -171,7 +181,8 @@ class Client:
         token = ""
         while True:
             try:
-                body = self.request("GET", path, query=query | {"limit": str(_PAGE_SIZE), "continue": token})
+                paged = query | {"limit": str(_PAGE_SIZE), "continue": token}
+                body = self.request("GET", path, query=paged, accept=kind.media_type(of_list=True))
             except ClusterError as error:
                 if error.status == HTTPStatus.NOT_FOUND and kind.custom and not token:
                     return [], ""

@@ -151,7 +151,8 @@ class Informer(Generic[ObjectT]):
         kind = self._kind
         query = {"fieldSelector": kind.field_selector, "labelSelector": kind.label_selector}
         query |= {"resourceVersion": self._version or "", "allowWatchBookmarks": "true"}
-        for line in self._client.watch(kind.path(), query=query, seconds=seconds, opened=self._opened):
+        path, accept = kind.path(), kind.media_type()
+        for line in self._client.watch(path, query=query, seconds=seconds, accept=accept, opened=self._opened):
             event = msgspec.json.decode(line, type=WatchEvent)
             if event.type == "ERROR":
                 raise ClusterError(self._client.context, f"the watch of {kind.plural} has expired", HTTPStatus.GONE)

@@ -105,6 +105,7 @@ class Transport:
         query: Mapping[str, str] | None = None,
         body: bytes | None = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
         stream: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         connection = self.connection
@@ -114,7 +115,7 @@ class Transport:
                 method,
                 f"{connection.server}{path}{'?' if parameters else ''}{parameters}",
                 body=body,
-                headers=connection.headers | {"Content-Type": content_type},
+                headers=connection.headers | {"Content-Type": content_type, "Accept": f"{accept}, */*"},
                 timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, read_timeout), read=read_timeout),
                 retries=False,
                 redirect=False,

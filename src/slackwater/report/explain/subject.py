@@ -11,12 +11,19 @@ from slackwater.kube.workloads import workload_of
 from slackwater.plan.model import Plan
 from slackwater.report.explain.federation import explain_workload
 from slackwater.report.explain.mid import explain_mid
+from slackwater.report.explain.objects import explain_object
 from slackwater.report.explain.tide import explain_node, explain_pods
 from slackwater.text import grouped, indented, printable
 
 
 def explain(subject: str, plan: Plan, *, declaration: Declaration, snapshot: Snapshot) -> str:
-    lines = (_workload if "/" in subject else _node)(subject, plan, declaration, snapshot)
+    keys = [key for key in plan.objects if subject in (key, key.partition(" ")[2])]
+    objects = [line for key in keys for line in (key, *indented(explain_object(plan.objects[key])))]
+    try:
+        lines = [*(_workload if "/" in subject else _node)(subject, plan, declaration, snapshot), *objects]
+    except SlackwaterError:
+        if not (lines := objects):
+            raise
     return "\n".join(map(printable, lines))
 
 
@@ -32,7 +39,7 @@ def _workload(key: str, plan: Plan, declaration: Declaration, snapshot: Snapshot
     ]
     found = grouped(((cluster, workload), pod) for cluster, workload, pod in pods if key in (workload.key, pod.key))
     if not found and key not in plan.workloads:
-        known = {*plan.workloads, *(workload.key for _, workload, _ in pods)}
+        known = {*plan.workloads, *plan.objects, *(workload.key for _, workload, _ in pods)}
         raise SlackwaterError(f"no workload {key!r} is declared, or has a pod; {suggestion(key, known)}")
     if key in plan.workloads:
         yield f"Workload {key}"

@@ -2,6 +2,7 @@
 #   slackwater-read   plan, with Pulumi's preview; drift, snapshot, explain and init --from-cluster
 #   slackwater-apply  those, and apply, pulumi up, pulumi destroy, watch, pause, resume, reclaim and doctor
 # Neither may read a Secret. A resource plugin of your own needs `list` and `watch` on what it reads.
+# A stack that propagates other kinds than Deployments needs rules for those too, which `slackwater doctor` prints.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -29,6 +30,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, persistentvolumes, persistentvolumeclaims]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [resourcequotas, serviceaccounts]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [slo-controller-config]

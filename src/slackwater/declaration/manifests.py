@@ -1,0 +1,251 @@
+"""Checks one manifest of a workload file, and returns it in the form that is applied.
+
+No message here shows a value of an environment variable, a ConfigMap or a Secret.
+"""
+
+import base64
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from slackwater.declaration.yaml.documents import Document, Fault, KeyPath
+from slackwater.declaration.yaml.validation import find_faults
+from slackwater.kube.manifests import (
+    CLAIM,
+    TEMPLATE_PATHS,
+    Manifest,
+    PodReferences,
+    Reference,
+    containers_of,
+    kind_name,
+    kind_of,
+    pod_template,
+)
+from slackwater.kube.objects import PREFIX
+from slackwater.kube.pods import PodSpec
+from slackwater.kube.quantity import QuantityError, milli
+from slackwater.kube.selectors import LabelSelector
+from slackwater.kube.workloads import KUBEADMIRAL, TRACKING_KEYS
+
+FOLLOWERS = f"{KUBEADMIRAL}followers"
+
+_BOOKKEEPING = (
+    *(PREFIX, "kubectl.kubernetes.io/last-applied-configuration", "deployment.kubernetes.io/", "pulumi.com/"),
+    *("pv.kubernetes.io/", "volume.kubernetes.io/selected-node", "deprecated.daemonset.template.generation"),
+)
+# With these keys, KubeAdmiral would override the object's policy.
+_UNSUPPORTED = {
+    KUBEADMIRAL + name
+    for name in (
+        *("scheduling-mode", "sticky-cluster", "tolerations", "placements", "clusterSelector", "affinity"),
+        *("maxClusters", "no-scheduling", "no-federated-resource", "dry-run", "follows-object"),
+        *("migration-configuration", "centralized-hpa-enabled"),
+    )
+}
+# Most Kubernetes releases add pod fields, so only likely typos of the fields that affect a split are rejected.
+_POD_KEYS = ("initContainers", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName")
+_CONTAINER_KEYS = ("resources", "image", "ports", "restartPolicy")
+_DNS_NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+# These go into the paths of requests. A Role's name may have a colon, and a Secret's may not.
+_FORMATS: dict[tuple[str, ...], tuple[re.Pattern[str], str]] = {
+    ("apiVersion",): (re.compile(rf"({_DNS_NAME}/)?[a-z0-9]+"), "an API version, such as v1 or batch/v1"),
+    ("kind",): (re.compile("[A-Z][A-Za-z0-9]*"), "a kind, such as ConfigMap"),
+    ("metadata", "name"): (re.compile(r"(?!\.+$)[-\w.:@]{1,253}", re.ASCII), "a name of letters, digits and -_.:@"),
+}
+_NAMESPACE = re.compile("([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?")
+_TEXT = "must be text (put it in quotes)"
+_JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name")
+
+
+class _Follower(msgspec.Struct):
+    kind: str
+    name: str
+    group: str = ""
+
+
+def read_manifest(document: Document, *, namespace: str) -> Manifest:
+    """Return the manifest with a namespace, and without status or what an API server has set."""
+    document = document.without_nulls()
+    written = document.data
+    document.refuse(find_faults(written, "deployment") if _is_deployment(written) else _header_faults(written))
+    document.refuse(content_faults(written))
+    if "uid" in written["metadata"]:
+        _drop_allocated_fields(written)
+    metadata = {"name": written["metadata"]["name"], "namespace": written["metadata"].get("namespace") or namespace}
+    metadata |= document.metadata_to_apply(ignore=_BOOKKEEPING)
+    return {key: value for key, value in written.items() if key != "status"} | {"metadata": metadata}
+
+
+def content_faults(manifest: Manifest) -> Iterator[Fault]:
+    """Also writes the pod's quantities as text, since Pulumi would pass a number on as a float."""
+    kind = kind_of(manifest)
+    yield from _metadata_faults(manifest)
+    if kind in ("Secret", "ConfigMap"):
+        yield from _data_faults(manifest, encoded="data" if kind == "Secret" else "binaryData")
+    if kind in TEMPLATE_PATHS:
+        yield from _pod_faults(manifest, (*TEMPLATE_PATHS[kind], "spec"))
+    if kind == "Deployment":
+        yield from _selector_faults(manifest)
+
+
+def references_of(manifest: Manifest) -> tuple[Reference, ...]:
+    """Return what the manifest's pods need, and the followers that its annotation names."""
+    if (template := pod_template(manifest)) is None:
+        return ()
+    needed = msgspec.convert(template["spec"], PodReferences).references()
+    named = (Reference(kind=kind_name(f"{each.group}/", each.kind), name=each.name) for each in _followers(manifest))
+    return tuple(dict.fromkeys([*needed, *named]))
+
+
+def with_string_data_encoded(manifest: Manifest) -> Manifest:
+    """The API server would move a Secret's `stringData` into `data`, where no edit or removal could be told."""
+    if manifest["kind"] != "Secret" or "stringData" not in manifest:
+        return manifest
+    encoded = {key: base64.b64encode(value.encode()).decode() for key, value in manifest["stringData"].items()}
+    rest = {key: value for key, value in manifest.items() if key != "stringData"}
+    return rest | {"data": manifest.get("data", {}) | encoded}
+
+
+def is_installed_by_helm(document: Document) -> bool:
+    """`helm template` also prints a chart's tests, and the hooks that run when it is deleted or rolled back."""
+    match document.data:
+        case {"metadata": {"annotations": {"helm.sh/hook": str(events)}}}:
+            return "install" in events or "upgrade" in events
+    return True
+
+
+def _is_deployment(written: Any) -> bool:
+    """Other groups have kinds of that name too. A missing or retired version is a fault of a Deployment."""
+    return (
+        isinstance(written, dict) and written.get("kind") == "Deployment" and "." not in str(written.get("apiVersion"))
+    )
+
+
+def _header_faults(written: Any) -> Iterator[Fault]:
+    """No JSON Schema is used here: it would take longer than planning the object."""
+    if not isinstance(written, dict) or "kind" not in written:
+        yield (), "a workload file holds Kubernetes manifests, and this document has no kind"
+        return
+    if written["kind"] == "Kustomization" and "kustomize.config" in str(written.get("apiVersion")):
+        yield ["kind"], "Slackwater does not run Kustomize; list a file with the output of `kubectl kustomize`"
+        return
+    metadata = written["metadata"] if isinstance(written.get("metadata"), dict) else {}
+    for path, (pattern, expected) in _FORMATS.items():
+        if (value := (metadata if len(path) > 1 else written).get(path[-1])) is None:
+            yield path[:-1], f"the key {path[-1]!r} is missing"
+        elif not (isinstance(value, str) and pattern.fullmatch(value)):
+            yield path, f"must be {expected}, not {value!r}"
+    if not (isinstance(namespace := metadata.get("namespace", ""), str) and _NAMESPACE.fullmatch(namespace)):
+        yield ["metadata", "namespace"], "must be a name of up to 63 lower-case letters, digits and '-'"
+    for field in ("labels", "annotations"):
+        yield from _text_faults(metadata, ["metadata", field])
+
+
+def _text_faults(parent: Mapping[str, Any], path: KeyPath) -> Iterator[Fault]:
+    if not isinstance(mapping := parent.get(str(path[-1]), {}), dict):
+        yield path, "must be a mapping"
+    else:
+        yield from (([*path, key], _TEXT) for key, value in mapping.items() if not isinstance(value, str))
+
+
+def _metadata_faults(manifest: Manifest) -> Iterator[Fault]:
+    for field in ("labels", "annotations"):
+        for key, value in manifest["metadata"].get(field, {}).items():
+            if key in _UNSUPPORTED:
+                yield ["metadata", field, key], "is not supported; only the propagation policy decides where it goes"
+            if key in TRACKING_KEYS and value != "false":
+                yield (
+                    ["metadata", field, key],
+                    f"says that {TRACKING_KEYS[key]} manages this {manifest['kind']}; remove it",
+                )
+    try:
+        if _followers(manifest) and kind_of(manifest) not in TEMPLATE_PATHS:
+            yield ["metadata", "annotations", FOLLOWERS], "is not supported on a kind that runs no pod"
+    except msgspec.DecodeError:
+        example = '[{"group": "networking.k8s.io", "kind": "Ingress", "name": "web"}]'
+        yield ["metadata", "annotations", FOLLOWERS], f"must be a JSON list, such as {example}"
+
+
+def _followers(manifest: Manifest) -> list[_Follower]:
+    text = manifest["metadata"].get("annotations", {}).get(FOLLOWERS)
+    return msgspec.json.decode(text, type=list[_Follower]) if text else []
+
+
+def _data_faults(manifest: Manifest, *, encoded: str) -> Iterator[Fault]:
+    faults = [fault for field in ("data", "stringData", "binaryData") for fault in _text_faults(manifest, [field])]
+    yield from faults
+    for key, value in () if faults else manifest.get(encoded, {}).items():
+        try:
+            base64.b64decode(value.replace("\n", "").replace("\r", ""), validate=True)
+        except ValueError:
+            yield [encoded, key], "must be base64" + ("; plain text goes under stringData" if encoded == "data" else "")
+
+
+def _selector_faults(manifest: Manifest) -> Iterator[Fault]:
+    selector = msgspec.convert(manifest["spec"]["selector"], LabelSelector)
+    if selector == LabelSelector():
+        yield ["spec", "selector"], "is empty, so it would select every pod of the namespace"
+    if not selector.matches(manifest["spec"]["template"].get("metadata", {}).get("labels", {})):
+        yield ["spec", "selector"], "does not match the labels of the pod template"
+
+
+def _pod_faults(manifest: Manifest, path: tuple[str, ...]) -> Iterator[Fault]:
+    pod: Any = manifest
+    for depth, step in enumerate(path):
+        if not isinstance(pod := pod.get(step), dict):
+            yield path[:depth], f"the key {step!r} is missing, or is not a mapping"
+            return
+    try:
+        msgspec.convert(pod, PodReferences)
+        msgspec.convert(pod, PodSpec)
+    except msgspec.ValidationError as error:
+        yield path, str(error)
+        return
+    yield from _typos(path, pod, _POD_KEYS)
+    yield from _quantity_faults([*path, "overhead"], pod.get("overhead", {}))
+    for where, owner in (((), pod), *containers_of(pod)):
+        yield from _typos([*path, *where], owner, _CONTAINER_KEYS if where else ())
+        for field in ("requests", "limits"):
+            yield from _quantity_faults([*path, *where, "resources", field], owner.get("resources", {}).get(field, {}))
+        for index, variable in enumerate(owner.get("env", ())):
+            if not isinstance(variable.get("value", ""), str):
+                yield [*path, *where, "env", index, "value"], _TEXT
+
+
+def _typos(path: KeyPath, written: Mapping[str, Any], known: tuple[str, ...]) -> Iterator[Fault]:
+    for key in written:
+        if key not in known and (meant := _close_match(key, known)):
+            yield [*path, key], f"unknown key; did you mean {meant!r}?"
+
+
+@lru_cache(maxsize=1024)
+def _close_match(key: str, known: tuple[str, ...]) -> str | None:
+    return next(iter(difflib.get_close_matches(key, known, n=1, cutoff=0.85)), None)
+
+
+def _quantity_faults(path: KeyPath, quantities: dict[str, Any]) -> Iterator[Fault]:
+    for resource, quantity in quantities.items():
+        try:
+            if milli(quantity) < 0:
+                yield [*path, resource], "must not be negative"
+        except QuantityError as error:
+            yield [*path, resource], str(error)
+        quantities[resource] = str(quantity)
+
+
+def _drop_allocated_fields(exported: Manifest) -> None:
+    """Drop what the cluster that an object was exported from has allocated to it. No other cluster would take it."""
+    kind, spec = kind_of(exported), exported.get("spec", {})
+    if kind == "Service" and spec.get("clusterIP") != "None":
+        for field in ("clusterIP", "clusterIPs", "healthCheckNodePort"):
+            spec.pop(field, None)
+    elif kind == CLAIM:
+        spec.pop("volumeName", None)
+    elif kind == "Job" and not spec.get("manualSelector"):
+        spec.pop("selector", None)
+        for label in _JOB_LABELS:
+            spec["template"].get("metadata", {}).get("labels", {}).pop(label, None)

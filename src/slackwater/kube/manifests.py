@@ -1,0 +1,207 @@
+"""What Slackwater knows of a manifest of any kind: its key, its pods, its secrets, and what its pods refer to."""
+
+import base64
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from slackwater.kube.objects import View
+from slackwater.kube.pods import ClaimReference
+from slackwater.value import Value
+
+Manifest = dict[str, Any]
+
+HIDDEN = "[secret]"
+_SHORTEST_BARE_SECRET = 6
+_NESTED = (dict, list, tuple)
+
+CLAIM, CRD = "PersistentVolumeClaim", "CustomResourceDefinition"
+TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job"), ("spec", "template")
+    ),
+    "CronJob": ("spec", "jobTemplate", "spec", "template"),
+    "Pod": (),
+}
+"""Where each kind that runs pods has its pod template."""
+RUN_ONCE = ("Job", "Pod")
+FOLLOWER_VERSIONS = {
+    **dict.fromkeys(("ConfigMap", "Secret", "ServiceAccount", CLAIM, "Service"), "v1"),
+    "Ingress": "networking.k8s.io/v1",
+}
+"""The kinds that KubeAdmiral lets follow a workload."""
+CLUSTER_SCOPED = frozenset(
+    {
+        *("APIService", "CSIDriver", "CSINode", "CertificateSigningRequest", "ClusterRole", "ClusterRoleBinding"),
+        *("ClusterTrustBundle", CRD, "DeviceClass", "FlowSchema", "GatewayClass", "IPAddress", "IngressClass"),
+        *("MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "MutatingWebhookConfiguration", "Namespace"),
+        *("Node", "PersistentVolume", "PriorityClass", "PriorityLevelConfiguration", "ResourceSlice", "RuntimeClass"),
+        *("ServiceCIDR", "StorageClass", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
+        *("ValidatingWebhookConfiguration", "VolumeAttachment", "VolumeAttributesClass"),
+    }
+)
+# Kubernetes puts these in every namespace.
+_EVERYWHERE = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+
+
+@cache
+def kind_name(api_version: str, kind: str) -> str:
+    """Qualify a custom kind with its group, as in `Certificate.cert-manager.io`, since groups may share a kind."""
+    group = api_version.rpartition("/")[0]
+    return kind if "." not in group or group.endswith(".k8s.io") else f"{kind}.{group}"
+
+
+def kind_of(manifest: Mapping[str, Any]) -> str:
+    return kind_name(manifest["apiVersion"], manifest["kind"])
+
+
+def object_key(kind: str, namespace: str, name: str) -> str:
+    return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
+
+
+def pod_template(manifest: Manifest) -> Manifest | None:
+    if (path := TEMPLATE_PATHS.get(kind_of(manifest))) is None:
+        return None
+    for step in path:
+        manifest = manifest[step]
+    return manifest
+
+
+def containers_of(pod: Mapping[str, Any]) -> Iterator[tuple[tuple[str, int], dict[str, Any]]]:
+    """Yield each container of a pod spec, with its path in the spec."""
+    for field in ("initContainers", "containers"):
+        yield from (((field, index), container) for index, container in enumerate(pod.get(field, ())))
+
+
+def conceal(data: Any, secret: Callable[[Any], object]) -> Any:
+    """Return `data` with each environment value, and each value of a Secret, passed through `secret`."""
+    if isinstance(data, list | tuple):
+        return [conceal(item, secret) for item in data]
+    if not isinstance(data, dict):
+        return data
+    concealed = {key: conceal(value, secret) if isinstance(value, _NESTED) else value for key, value in data.items()}
+    if isinstance(variables := concealed.get("env"), list):
+        concealed["env"] = [
+            each | {"value": secret(each["value"])} if isinstance(each, dict) and "value" in each else each
+            for each in variables
+        ]
+    if data.get("kind") == "Secret" and isinstance(data.get("data"), dict):
+        concealed["data"] = {key: secret(value) for key, value in data["data"].items()}
+    return concealed
+
+
+def without_secrets(message: str, holders: Iterable[object]) -> str:
+    """Hide the concealed values of `holders` in a message. API servers and webhooks quote what they reject."""
+    values: list[object] = []
+    conceal(msgspec.to_builtins(list(holders)), values.append)
+    texts = {value for value in values if isinstance(value, str) and value}
+    for value in list(texts):
+        with suppress(ValueError):
+            texts.add(base64.b64decode(value).decode().strip() or value)
+    for text in sorted(texts, key=len, reverse=True):
+        message = message.replace(f'"{text}"', f'"{HIDDEN}"')
+        # A short value is more likely a common word than a secret.
+        message = message.replace(text, HIDDEN) if len(text) >= _SHORTEST_BARE_SECRET else message
+    return message
+
+
+class Reference(Value, order=True):
+    """An object in the pod's own namespace."""
+
+    kind: str
+    name: str
+    optional: bool = False
+
+
+class _Named(View):
+    name: str = ""
+    optional: bool = False
+
+
+class _VariableSource(View):
+    config_map_key_ref: _Named | None = None
+    secret_key_ref: _Named | None = None
+
+
+class _Variable(View):
+    value_from: _VariableSource | None = None
+
+
+class _Variables(View):
+    config_map_ref: _Named | None = None
+    secret_ref: _Named | None = None
+
+
+class _Container(View):
+    env: tuple[_Variable, ...] = ()
+    env_from: tuple[_Variables, ...] = ()
+
+
+class _Projection(View):
+    config_map: _Named | None = None
+    secret: _Named | None = None
+
+
+class _VolumeSource(View):
+    """Each field is how some type of volume names what it needs."""
+
+    secret_name: str = ""
+    optional: bool = False
+    secret_ref: _Named | None = None
+    node_publish_secret_ref: _Named | None = None
+    sources: tuple[_Projection, ...] = ()
+
+
+class _Volume(View):
+    config_map: _Named | None = None
+    persistent_volume_claim: ClaimReference | None = None
+    secret: _VolumeSource | None = None
+    projected: _VolumeSource | None = None
+    csi: _VolumeSource | None = None
+    azure_file: _VolumeSource | None = None
+    cephfs: _VolumeSource | None = None
+    cinder: _VolumeSource | None = None
+    flex_volume: _VolumeSource | None = None
+    iscsi: _VolumeSource | None = None
+    rbd: _VolumeSource | None = None
+
+
+class PodReferences(View):
+    """The fields of a pod spec that name other objects."""
+
+    service_account_name: str = ""
+    service_account: str = ""
+    image_pull_secrets: tuple[_Named, ...] = ()
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+
+    def references(self) -> tuple[Reference, ...]:
+        optional: dict[tuple[str, str], bool] = {}
+        for kind, named in self._named():
+            if named and named.name:
+                is_optional = named.optional or (kind, named.name) in _EVERYWHERE
+                optional[kind, named.name] = is_optional and optional.get((kind, named.name), True)
+        return tuple(Reference(kind=kind, name=name, optional=optional[kind, name]) for kind, name in sorted(optional))
+
+    def _named(self) -> Iterator[tuple[str, _Named | None]]:
+        yield "ServiceAccount", _Named(name=self.service_account_name or self.service_account)
+        yield from (("Secret", each) for each in self.image_pull_secrets)
+        for container in (*self.init_containers, *self.containers):
+            for variables in container.env_from:
+                yield from (("ConfigMap", variables.config_map_ref), ("Secret", variables.secret_ref))
+            for source in (each.value_from for each in container.env if each.value_from):
+                yield from (("ConfigMap", source.config_map_key_ref), ("Secret", source.secret_key_ref))
+        for volume in self.volumes:
+            yield "ConfigMap", volume.config_map
+            if claim := volume.persistent_volume_claim:
+                yield CLAIM, _Named(name=claim.claim_name)
+            for each in (getattr(volume, field) for field in volume.__struct_fields__):
+                if isinstance(each, _VolumeSource):
+                    yield "Secret", _Named(name=each.secret_name, optional=each.optional)
+                    yield "Secret", each.secret_ref or each.node_publish_secret_ref
+                    for projection in each.sources:
+                        yield from (("ConfigMap", projection.config_map), ("Secret", projection.secret))

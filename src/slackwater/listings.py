@@ -1,0 +1,72 @@
+"""Adds to a member's state what only its workloads need: quotas, and the metadata of the kinds that are propagated.
+
+A read that is refused or fails affects only the objects that it is about, so nodes are still reclaimed.
+"""
+
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from slackwater.declaration.model import Declaration
+from slackwater.federation.members.inventory import declared_scopes, inventory_of, scopes_to_list
+from slackwater.federation.model.kinds import QUOTAS
+from slackwater.kube.api.client import Client, ClusterError
+from slackwater.kube.api.discovery import Discovery
+from slackwater.kube.api.read import Reader, concurrently
+from slackwater.kube.files import load_state
+from slackwater.kube.listings import LISTINGS, Listing, LiveObject, Scope, listing_of
+from slackwater.kube.objects import Kind
+from slackwater.kube.state import ClusterState
+
+
+def with_listings(reader: Reader, declaration: Declaration) -> Reader:
+    declared = declared_scopes(declaration)
+
+    def read(client: Client, kinds: Collection[Kind[Any]]) -> ClusterState:
+        with ThreadPoolExecutor(1) as thread:
+            quotas = thread.submit(reader, client, [QUOTAS]) if declaration.workloads or declaration.objects else None
+            state = reader(client, kinds)
+            listings = _read_listings(client, scopes_to_list(declared, inventory_of(state, declaration.stack)), reader)
+        try:
+            state.add(QUOTAS, quotas.result().all(QUOTAS) if quotas else ())
+        except ClusterError as error:
+            failed = replace(listing_of(Scope(QUOTAS.api_version, QUOTAS.name)), fault=error.cause)
+            listings = [failed, *(each for each in listings if each.key != failed.key)]
+        state.add(LISTINGS, listings)
+        return state
+
+    return read
+
+
+def list_saved_objects(file: Path, state: ClusterState, declared: Iterable[Scope], *, stack: str) -> None:
+    """A snapshot that kubectl made has the objects themselves, and does not say which kinds were asked for."""
+    if state.all(LISTINGS) or not (scopes := scopes_to_list(declared, inventory_of(state, stack))):
+        return
+    whole = {scope._replace(namespace="") for scope in scopes}
+    kinds = {each: Kind(api_version=each.api_version, name=each.kind, plural="", view=LiveObject) for each in whole}
+    if isinstance(saved := load_state(file, kinds.values()), ClusterState):
+        listings = (listing_of(scope, saved.all(kind)) for scope, kind in kinds.items())
+        state.add(LISTINGS, (replace(each, is_partial=not each.objects) for each in listings))
+
+
+def _read_listings(client: Client, scopes: Collection[Scope], reader: Reader) -> list[Listing]:
+    discovery = Discovery(client)
+
+    def discover(scope: Scope) -> None:
+        with suppress(ClusterError):  # `read` meets the same error
+            discovery.find(scope)
+
+    def read(scope: Scope) -> Listing:
+        try:
+            if (kind := discovery.find(scope)) is None:
+                return replace(listing_of(scope), is_served=False)
+            return listing_of(scope, reader(client, [kind]).all(kind))
+        except ClusterError as error:
+            return replace(listing_of(scope), fault=error.cause)
+
+    concurrently(discover, {scope.api_version: scope for scope in scopes}.values())
+    return concurrently(read, scopes)
