@@ -9,6 +9,7 @@ from slackwater.declaration.project import load_declaration
 from slackwater.engine.saved_plan import declaration_digests
 from slackwater.history import reader
 from slackwater.history import usage as queries
+from slackwater.history.prometheus_api import Api
 from slackwater.history.reader import NoHistory
 from slackwater.history.usage_file import write_usage
 from slackwater.kube.usage import Usage
@@ -90,6 +91,7 @@ def read(offline, monkeypatch):
         snapshot = read_live(declaration, clients=lambda _: cluster, reader=list_kinds, history=NoHistory())
         return snapshot.reachable["east"].usage, len(lists)
 
+    monkeypatch.setattr(Api, "at", lambda *_: [])
     monkeypatch.setattr(queries, "read_current", lambda *_, **__: queries.Current({}, 0, ()))
     monkeypatch.setattr(queries, "read_peaks", read_peaks)
     monkeypatch.setattr(reader, "_LATER_PATIENCE", 0.01)
@@ -102,6 +104,14 @@ def test_a_slow_week_is_awaited_even_while_a_pod_waits_for_mid(read):
     measured, lists = read(mid_pod("job-1", 1, on=None))
 
     assert (measured.peaks is not None, lists >= 3) == (True, True)
+
+
+def test_a_prometheus_that_answers_nothing_is_awaited_only_once(read, monkeypatch):
+    monkeypatch.setattr(Api, "at", lambda *_: threading.Event().wait(60))
+
+    measured, lists = read(mid_pod("job-1", 1, on=None))
+
+    assert (measured.samples, measured.peaks, lists) == (None, None, 1)
 
 
 def test_a_reclaim_does_not_wait_for_it(read):

@@ -170,7 +170,7 @@ def test_a_day_that_is_too_large_is_halved(api, monkeypatch):
     np.testing.assert_array_equal(*(each.workloads["shop/ReplicaSet/web"] for each in (week(api), whole)))
 
 
-def test_the_watchers_reader_sends_nine_queries_and_then_one_and_keeps_what_it_knows(url, asked, monkeypatch):
+def test_the_watchers_reader_sends_ten_queries_and_then_one_and_keeps_what_it_knows(url, asked, monkeypatch):
     reader, cluster = UsageReader(lasting=True), east(url)
     reader.start(cluster)
     while not (
@@ -178,10 +178,10 @@ def test_the_watchers_reader_sends_nine_queries_and_then_one_and_keeps_what_it_k
     ):
         assert not reader.latest(cluster).fault
         time.sleep(0.05)
-    assert len(asked) == 9
+    assert len(asked) == 10
 
     assert "shop/silent" in reader.fresh(cluster).samples["n2"]
-    assert ["last_over_time" in each["query"] for each in asked[9:]] == [False]
+    assert ["last_over_time" in each["query"] for each in asked[10:]] == [False]
 
     monkeypatch.setattr(Api, "_request", lambda *_: (503, b"starting"))
     failed = reader.fresh(cluster)

@@ -133,6 +133,7 @@ def test_a_command_that_cannot_reach_prometheus_trusts_a_watcher_but_the_watcher
     assert cores(replace(DOWN, watched_at=lately), published, WEB, minutes_later=60)
     assert cores(replace(DOWN, reading_since=lately), published, WEB, minutes_later=60)
     assert cores(replace(DOWN, watched_at=lately, reading_since=early), published, WEB, minutes_later=60) is None
+    assert cores(usage({"web-1": 20}, now=lately, peaks=None, reading_since=early), published, WEB, minutes_later=60)
 
 
 def test_without_a_watcher_one_mark_is_renewed_so_that_a_later_blip_is_known_for_one(published):

@@ -22,7 +22,7 @@ SECONDS_TO_READ = 1800
 # Scrapes arrive late, so each read goes over the last minutes again.
 _OVERLAP = 10 * MINUTE
 _FIRST_PATIENCE, _LATER_PATIENCE = 30.0, 1.0
-_SECONDS_FOR_CURRENT_USAGE, _SECONDS_FOR_PEAKS = 28, 900
+_SECONDS_FOR_CURRENT_USAGE = 120
 _SECONDS_BETWEEN_PEAKS = 120
 # Samples are kept beyond degradeTimeMinutes, so that `drift` can tell since when a withdrawal has been due.
 _MINUTES_BEYOND_STALE = 10
@@ -87,6 +87,7 @@ class _UsageSource:
         self._settings = settings
         self.created, self.asked_at, self.kept_seconds = datetime.now(UTC), 0.0, 0
         self.current, self.current_thread = Usage(), threading.Thread()
+        self.has_answered = False
         self.peaks: Peaks | None = None
         self.peaks_fault, self.peaks_thread = "", threading.Thread()
 
@@ -97,6 +98,9 @@ class _UsageSource:
         now, known = int(time.time()), self.current
         try:
             with closing(Api(self._settings, timeout=_SECONDS_FOR_CURRENT_USAGE, subject="the usage")) as api:
+                if not self.has_answered:
+                    api.at("vector(1)", now)  # tells a server that hangs from one that has much to do
+                    self.has_answered = True
                 new = read_current(api, now=now, look_back=self.kept_seconds if known.samples is None else 0)
         except SlackwaterError as error:
             self.current = replace(known, fault=str(error))
@@ -112,7 +116,7 @@ class _UsageSource:
         from slackwater.history.usage import read_peaks
 
         try:
-            with closing(Api(self._settings, timeout=_SECONDS_FOR_PEAKS, subject="the usage")) as api:
+            with closing(Api(self._settings, timeout=SECONDS_TO_READ, subject="the usage")) as api:
                 for peaks in read_peaks(api, self.peaks, now=int(time.time())):
                     self.peaks = peaks
             self.peaks_fault = ""
@@ -153,7 +157,7 @@ class UsageReader:
         if is_urgent():
             del self._sources[_key(cluster)]  # a read that is cut short says nothing of Prometheus's health
             return True
-        return source.current.samples is None or time.monotonic() > source.asked_at + _SECONDS_FOR_PEAKS
+        return not source.has_answered or time.monotonic() > source.asked_at + SECONDS_TO_READ
 
     def latest(self, cluster: Cluster) -> Usage | None:
         if not (source := self._source(cluster)):

@@ -149,6 +149,8 @@ class Measurements:
         """Prometheus has not answered. That is a blip until nobody has heard from it for degradeTimeMinutes."""
         if not (usage := self._usage):
             return NoOffer("the usage was not read from Prometheus", keeps_values=True)
+        if usage.reading_since and usage.samples is not None and not usage.fault:
+            return NoOffer("the watcher is still reading the week", keeps_values=True)
         since = self._vouched_at
         if usage.reading_since:
             since = max(usage.reading_since, _time(usage.peaks.end if usage.peaks else 0))

@@ -51,7 +51,7 @@ class Cadvisor:
     def __init__(self, context: str, run: Path) -> None:
         self._context, self._file = context, run / TARGETS_FILE
         self._cgroups: dict[str, _Cgroup] = {}
-        self._workloads: set[str] = set()
+        self._workloads: set[tuple[object, ...]] = set()
         self._ended: set[str] = set()
         self._scraped_at = 0.0
 
@@ -75,10 +75,12 @@ class Cadvisor:
         for name, node in scraped.items():
             labels = _kubelet_labels(name) | {"id": "/", "instance": node.metadata.uid}
             cgroups[node.metadata.uid] = _Cgroup(labels, None, dict(totals[name]))
-        for pod in (pod for pod in running if history_key(pod) not in self._workloads):
-            self._workloads.add(history_key(pod))
+        # By size too, since `kubectl create deployment` makes pods with no requests until those are set.
+        sizes = {(history_key(pod), *_usual(pod).values()): pod for pod in running}
+        for pod in (pod for key, pod in sizes.items() if key not in self._workloads):
             week = np.arange(now - HOURS * HOUR, now - _FIRST_SECONDS, 300).tolist()
             yield from _pod_cgroup(pod, f"before-{pod.metadata.uid}", _usual(pod)).series(week, since=week[0])
+        self._workloads.update(sizes)
         for uid, cgroup in cgroups.items():
             if known := self._cgroups.get(uid):
                 cgroup.cpu_seconds = known.cpu_seconds
