@@ -14,8 +14,8 @@ from testkit.project import NO_GUARD_RAILS
 
 @pytest.fixture
 def replay(tmp_path):
-    def replay(counts, *, rails=NO_GUARD_RAILS, delay=0, first=0, others=(), every_minute=False, kind=None):
-        write_project(tmp_path, nodes=10, cores=8, workloads={"web": (1, np.array(counts))}, rails=rails)
+    def replay(counts, *, rails=NO_GUARD_RAILS, delay=0, first=0, others=(), every_minute=False, kind=None, nodes=10):
+        write_project(tmp_path, nodes=nodes, cores=8, workloads={"web": (1, np.array(counts))}, rails=rails)
         add_to_snapshot(tmp_path, *others)
         if kind:
             file = tmp_path / "snapshot/east.json"
@@ -92,6 +92,15 @@ def test_the_triggers_skip_no_minute_in_which_the_planner_would_move(replay):
 
     assert len(set(every.lent.tolist())) > 4
     assert (some.lent.tolist(), some.waiting.tolist()) == (every.lent.tolist(), every.waiting.tolist())
+
+
+def test_a_large_pool_is_planned_less_often_and_lends_nearly_as_much(replay):
+    counts = np.ceil(rhythm(1, np.random.default_rng(1))[1200::2] * 400).astype(int)
+
+    some, every = (replay(counts, rails={}, nodes=60, every_minute=each) for each in (False, True))
+
+    assert np.ptp(every.lent) > 20
+    assert some.node_hours_lent == pytest.approx(every.node_hours_lent, rel=0.02)
 
 
 def mornings(last):

@@ -1,8 +1,8 @@
 """Tells the minutes in which a plan could move one of a pool's nodes. The planner alone decides what does move.
 
 Sums of requests show when the guard rails surely allow no loan and ask for no reclaim. Where the planner has declined
-a loan that the sums allow, it is asked again once a little more room is spare, or after ten minutes. In a large
-pool further refusals double both: one that is hard to pack refuses for hours, and those plans are the slowest.
+a loan that the sums allow, it is asked again once a little more room is spare, or after a while. A large pool is asked
+less often, and not right after a finished loan: one that is hard to pack declines for hours, each after a whole search.
 """
 
 import math
@@ -24,7 +24,7 @@ from slackwater.tide.state.projection import serving
 _PATIENCE = timedelta(minutes=10)
 _MORE_SPARE = 0.0025
 """As a share of the pool."""
-_LARGE_POOL, _MOST_BACK_OFF = 50, 4
+_LARGE_POOL, _TIMES_RARER = 50, 4
 # For what no sum shows, such as an exchange in the online reserve.
 _LONGEST_PAUSE = timedelta(hours=6)
 
@@ -44,7 +44,9 @@ class Triggers:
         self._rails: GuardRails | None = None
         self._planned_at = self._reclaimed_at = context.now - timedelta(days=365)
         self._slack, self._declined_loan, self._declined_reclaim = 0.0, -math.inf, math.inf
-        self._is_cooling, self._back_off = False, 1
+        self._is_cooling, self._is_large, self._needed = False, len(pool.pool_nodes) >= _LARGE_POOL, self._total
+        rarer = _TIMES_RARER if self._is_large else 1
+        self._more_spare, self._loan_patience = _MORE_SPARE * rarer, _PATIENCE * rarer
 
     def are_met(self, taken: Numbers, now: datetime, *, pods_wait: bool) -> bool:
         """`taken` is what the pool's online pods request, bound or not. Call this once for each minute."""
@@ -52,15 +54,15 @@ class Triggers:
         has_new_rails, self._rails = rails != self._rails, rails
         rise = self._demand.rise(rails.forecast, now)
         wanted = wanted_room(rails, taken, rise if isinstance(rise, Rise) else None, self._resources)
-        excess = self._online_room - taken - wanted
-        self._slack = float((excess / self._total).min(initial=math.inf, where=taken + wanted > 0))
+        self._needed = taken + wanted
+        self._slack = self._least_share(excess := self._online_room - self._needed)
         self._is_cooling = (now - self._reclaimed_at).total_seconds() < rails.cooldown
         pause = now - self._planned_at
         if has_new_rails or pause >= _LONGEST_PAUSE or (pods_wait and pause >= _PATIENCE):
             return True
         if self._slack < 0 and self._has_lent:
             return self._slack < self._declined_reclaim or pause >= _PATIENCE
-        if self._is_cooling or not (self._slack > self._declined_loan or pause >= _PATIENCE * self._back_off):
+        if self._is_cooling or not (self._slack > self._declined_loan or pause >= self._loan_patience):
             return False
         return bool(((self._lendable <= excess[:, None] + 1) | self._pods_can_leave).all(axis=0).any())
 
@@ -72,10 +74,11 @@ class Triggers:
         self._has_lent, self._planned_at = Role.OFFLINE in plan.nodes.values(), now
         if any(step.action is Action.RECLAIM for step in plan.goal.pending):
             self._reclaimed_at = now
-        if plan.moves or self._is_cooling:
-            self._declined_loan, self._back_off = -math.inf, 1
-        else:
-            if self._declined_loan > -math.inf and len(plan.nodes) >= _LARGE_POOL:
-                self._back_off = min(2 * self._back_off, _MOST_BACK_OFF)
-            self._declined_loan = self._slack + _MORE_SPARE * self._back_off
+        self._declined_loan = -math.inf if plan.moves or self._is_cooling else self._slack + self._more_spare
+        # A step has a fingerprint if the plan lends all that it could.
+        if self._is_large and any(step.fingerprint for step in plan.goal.pending):
+            self._declined_loan = self._least_share(self._online_room - self._needed) + self._more_spare
         self._declined_reclaim = math.inf if plan.moves else self._slack
+
+    def _least_share(self, excess: Numbers) -> float:
+        return float((excess / self._total).min(initial=math.inf, where=self._needed > 0))
