@@ -188,6 +188,14 @@ def test_the_watchers_reader_sends_ten_queries_and_then_one_and_keeps_what_it_kn
     assert (failed.fault, "n1" in failed.samples) == (f"cannot read the usage from {url}: HTTP 503: starting", True)
 
 
+def test_a_command_whose_week_took_long_reads_once_more_what_is_new(url, asked, monkeypatch):
+    monkeypatch.setattr("slackwater.history.reader._SECONDS_BETWEEN_PEAKS", 0)
+
+    assert UsageReader().whole(east(url)).peaks
+    assert len([each for each in asked if "timestamp" in each["query"]]) == 2
+    assert len(asked) in (12, 13)  # one more if an hour has just ended
+
+
 def test_a_prometheus_without_the_series_or_one_that_is_down_says_so(url):
     other = msgspec.structs.replace(east(url), prometheus=Prometheus(url=url, selector={"cluster": "north"}))
 

@@ -223,6 +223,7 @@ def test_pods_that_hold_more_than_the_node_can_spare_go_but_their_own_use_is_no_
     assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(26))]) is None  # within resourceDiffThreshold
     assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(45))]) == ["job-1", "job-2"]
     assert victims(used | {"web-1": 20}, *pods, midCPUThresholdPercent=3) == ["job-1"]
+    assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(20, known=2))]) is None
 
 
 def test_a_shortage_cuts_the_offer_and_survives_being_saved(published):

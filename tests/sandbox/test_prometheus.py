@@ -7,6 +7,7 @@ import urllib3
 
 from slackwater.declaration import model
 from slackwater.declaration import prometheus as declared
+from slackwater.declaration.colocation import Colocation, MidSource
 from slackwater.history.prometheus import read_history
 from slackwater.sandbox import Prometheus, describe
 from slackwater.sandbox.processes import Servers
@@ -51,6 +52,17 @@ def test_a_port_in_use_is_left_to_its_owner(start, capsys):
     with socket.create_server(("127.0.0.1", 0)) as own:
         assert start(Prometheus(f"http://localhost:{own.getsockname()[1]}", {})) == {}
     assert "is in use" in capsys.readouterr().err
+
+
+def test_a_cluster_with_mid_from_prometheus_gets_cadvisor_and_no_koordlet():
+    settings = declared.Prometheus(url="https://prometheus.invalid")
+    mid = {"colocation": Colocation(), "mid_source": MidSource.PROMETHEUS}
+
+    ((east,), _) = describe(
+        model.Declaration(clusters=(model.Cluster(name="e", context="e", prometheus=settings, **mid),))
+    )
+
+    assert (east.prometheus.usage, east.node_metrics) == (True, False)
 
 
 def test_only_a_cluster_that_declares_a_prometheus_gets_one():

@@ -87,9 +87,16 @@ class _UsageSource:
         self._settings = settings
         self.created, self.asked_at, self.kept_seconds = datetime.now(UTC), 0.0, 0
         self.current, self.current_thread = Usage(), threading.Thread()
-        self.has_answered = False
+        self.has_answered = self.has_caught_up = False
         self.peaks: Peaks | None = None
         self.peaks_fault, self.peaks_thread = "", threading.Thread()
+
+    def catch_up(self) -> None:
+        """Read what came while the week was read, or all that a long read gives would be stale."""
+        self.has_caught_up = True
+        self.current_thread = _running(self.current_thread, self.read_current)
+        if not self.peaks_fault:
+            self.peaks_thread = _running(self.peaks_thread, self.read_peaks)
 
     def read_current(self) -> None:
         from slackwater.history.prometheus_api import Api
@@ -152,12 +159,17 @@ class UsageReader:
         if not (source := self._source(cluster)):
             return True
         threads = [source.current_thread, source.peaks_thread]
-        if _wait(threads, since=since, is_hurried=lambda: self._lasting or is_urgent()) or self._lasting:
+        have_ended = _wait(threads, since=since, is_hurried=lambda: self._lasting or is_urgent())
+        waited = time.monotonic() - source.asked_at
+        if self._lasting or (have_ended and (source.has_caught_up or waited < _SECONDS_BETWEEN_PEAKS)):
             return True
+        if have_ended:
+            source.catch_up()
+            return False
         if is_urgent():
             del self._sources[_key(cluster)]  # a read that is cut short says nothing of Prometheus's health
             return True
-        return not source.has_answered or time.monotonic() > source.asked_at + SECONDS_TO_READ
+        return not source.has_answered or waited > 2 * SECONDS_TO_READ
 
     def latest(self, cluster: Cluster) -> Usage | None:
         if not (source := self._source(cluster)):

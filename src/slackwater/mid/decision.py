@@ -17,7 +17,7 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.usage import Usage
 from slackwater.mid.formula import DISABLED_FOR_NODE, NoOffer, Offer, capacity_of, make_offer
 from slackwater.mid.marks import KOORDINATOR, Fields, FromPrometheus, MidMark, MidValues, Published, fields_of
-from slackwater.mid.measurements import Load, Measurements, Outlook, offer_reading, spare_reading
+from slackwater.mid.measurements import Estimate, Load, Measurements, offer_reading, spare_reading
 from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES, Reading
 from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.plan import MidWrite
@@ -25,7 +25,7 @@ from slackwater.mid.pods import MidPods
 from slackwater.mid.shortage import Shortage, memory_shortage, offer_shortage
 
 _DISABLED = NoOffer("`enable` is false for the cluster", disabled=True)
-_Read = Callable[[Load, Outlook, int], Reading]
+_Read = Callable[[Load, Estimate, int], Reading]
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,6 +75,9 @@ class Decider:
             return None
         if pressing := memory_shortage(load, percent=percent, now=self._now):
             return pressing
+        # A Prometheus that has lost its data lowers every offer to nothing, though no node is fuller for that.
+        if not (strategy.static or self.measurements.has_any_history):
+            return None
         return offer_shortage(load, spare, now=self._now) if (spare := self.spare(decision)) else None
 
     def spare(self, decision: Decision) -> Offer | None:
@@ -170,9 +173,9 @@ class Decider:
             return DISABLED_FOR_NODE
         if isinstance(load := measurements.load(node, strategy), NoOffer):
             return load
-        if isinstance(outlook := measurements.outlook(load, strategy), NoOffer):
-            return outlook
-        return Offer(node, self.pods, read(load, outlook, percent), read_overrides(node).reservation, strategy)
+        if isinstance(estimate := measurements.estimate(load, strategy), NoOffer):
+            return estimate
+        return Offer(node, self.pods, read(load, estimate, percent), read_overrides(node).reservation, strategy)
 
     def _last_vouched(self, usage: Usage | None) -> datetime | None:
         """A watcher vouches for the values while it runs, since it would withdraw those that had gone stale."""

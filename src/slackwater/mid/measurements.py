@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Load:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outlook:
+class Estimate:
     """What a node's production pods request, and are expected to use."""
 
     requests: Amounts
@@ -77,14 +78,14 @@ class Measurements:
         self._usage, self._pods, self._vouched_at, self._now = usage, pods, vouched_at, now
         self._hours: dict[str, Numbers | None] = {}
         self._loads: dict[tuple[str, int], Load | NoOffer] = {}
-        self._outlooks: dict[tuple[str, int], Outlook] = {}
+        self._estimates: dict[tuple[str, int], Estimate] = {}
 
     def load(self, node: Node, strategy: Strategy) -> Load | NoOffer:
         if (key := (node.name, strategy.degrade_minutes)) not in self._loads:
             self._loads[key] = self._load(node, strategy)
         return self._loads[key]
 
-    def outlook(self, load: Load, strategy: Strategy) -> Outlook | NoOffer:
+    def estimate(self, load: Load, strategy: Strategy) -> Estimate | NoOffer:
         usage = self._usage
         if not (usage and usage.peaks and self._now.timestamp() - usage.peaks.end <= _SECONDS_PEAKS_LAST):
             return self._unread(strategy)
@@ -92,9 +93,14 @@ class Measurements:
             return NoOffer(f"Prometheus has no {OWNER_SERIES}", unreadable=True)
         if load.production and (stale := if_stale(OWNER_SERIES, _time(usage.owners_at), strategy, self._now)):
             return stale
-        if (key := (load.node.name, strategy.degrade_minutes)) not in self._outlooks:
-            self._outlooks[key] = self._outlook(load)
-        return self._outlooks[key]
+        if (key := (load.node.name, strategy.degrade_minutes)) not in self._estimates:
+            self._estimates[key] = self._estimate(load)
+        return self._estimates[key]
+
+    @cached_property
+    def has_any_history(self) -> bool:
+        peaks = self._usage.peaks if self._usage else None
+        return peaks is not None and any(map(has_history, peaks.workloads.values()))
 
     def hours_of(self, pod: Pod, load: Load) -> Numbers | None:
         """Return `None` for a pod that counts at its request: it has no history, or is no longer measured."""
@@ -129,7 +135,7 @@ class Measurements:
             return NoOffer("Prometheus has no recent usage for most of its pods", unreadable=True)
         return Load(node=node, time=_time(newest), production=production, mid=mid, samples=samples)
 
-    def _outlook(self, load: Load) -> Outlook:
+    def _estimate(self, load: Load) -> Estimate:
         requests, unknown = dict.fromkeys(RESOURCES, 0), dict.fromkeys(RESOURCES, 0)
         hours, known = np.zeros((2, HOURS)), []
         for pod in load.production:
@@ -143,7 +149,7 @@ class Measurements:
                 hours += own
                 known.append(pod)
         current = np.array(list(load.of(known).values()), np.float64)
-        return Outlook(requests=requests, prediction=predict(hours, current), unknown=unknown)
+        return Estimate(requests=requests, prediction=predict(hours, current), unknown=unknown)
 
     def _unread(self, strategy: Strategy) -> NoOffer:
         """Prometheus has not answered. That is a blip until nobody has heard from it for degradeTimeMinutes."""
@@ -162,28 +168,28 @@ class Measurements:
         return NoOffer(reason, keeps_values=True)
 
 
-def offer_reading(load: Load, outlook: Outlook, eviction_percent: int) -> Reading:
+def offer_reading(load: Load, estimate: Estimate, eviction_percent: int) -> Reading:
     """The node as it is, with its Mid pods at work. Above the threshold it has no room for another."""
     total, mid, production = load.total(), load.of(load.mid), load.of(load.production)
     others = total["memory"] - mid["memory"]
     room = {"memory": max(0, load.memory_at(eviction_percent - RELIEF_PERCENT) - others)}
     return Reading(
         updated=load.time,
-        reclaimable=outlook.reclaimable(),
+        reclaimable=estimate.reclaimable(),
         node_usage=total,
         system_usage={name: total[name] - mid[name] - production[name] for name in RESOURCES},
         room=dict.fromkeys(RESOURCES, 0) if total["memory"] > load.memory_at(eviction_percent) else room,
     )
 
 
-def spare_reading(load: Load, outlook: Outlook, eviction_percent: int) -> Reading:
+def spare_reading(load: Load, estimate: Estimate, eviction_percent: int) -> Reading:
     """The node without its Mid pods, since what they use themselves is no reason to evict them.
 
     The root cgroup is left out too: its CPU rate holds an evicted pod's share for minutes.
     """
     samples = {pod.key: load.samples[pod.key] for pod in load.production if pod.key in load.samples}
     bare = Load(node=load.node, time=load.time, production=load.production, mid=(), samples=samples)
-    return offer_reading(bare, outlook, eviction_percent)
+    return offer_reading(bare, estimate, eviction_percent)
 
 
 def _should_be_measured(pod: Pod, scraped: datetime) -> bool:

@@ -46,7 +46,7 @@ def call(method: str, url: str, *, fields: Mapping[str, str] | None = None, body
 def _encoded(series: Series) -> bytes:
     labels = sorted((name, value) for name, value in series.labels.items() if value)
     pairs = (_field(1, _field(1, name.encode()) + _field(2, value.encode())) for name, value in labels)
-    milliseconds = (np.atleast_1d(series.times) * 1000).astype(np.int64)
+    milliseconds = np.rint(np.atleast_1d(series.times) * 1000).astype(np.int64)
     samples = np.empty(len(milliseconds), _SAMPLE)
     samples["start"], samples["value"], samples["tag"] = b"\x12\x10\x09", series.values, b"\x10"
     samples["time"] = (milliseconds[:, None] >> np.arange(0, 42, 7)) & 0x7F | [*[0x80] * 5, 0]

@@ -56,7 +56,7 @@ def _prediction(decider: Decider, offer: Offer, node: Node) -> Iterator[str]:
     if not (measurements := decider.measurements):
         return
     load = measurements.load(node, offer.strategy)
-    if isinstance(load, NoOffer) or isinstance(outlook := measurements.outlook(load, offer.strategy), NoOffer):
+    if isinstance(load, NoOffer) or isinstance(estimate := measurements.estimate(load, offer.strategy), NoOffer):
         return
     yield f"Production pods, as Prometheus measured them at {load.time:%Y-%m-%dT%H:%M:%SZ}, in cores / GiB:"
     rows = [("workload", "pods", "request", "now", "at this hour", "week's peak")]
@@ -70,17 +70,17 @@ def _prediction(decider: Decider, offer: Offer, node: Node) -> Iterator[str]:
         rows.append((str(workload), str(len(pods)), _pair(asked), _pair(load.of(pods).values()), *past))
     widths = [max(len(row[column]) for row in rows if row[-1] or column < 4) for column in range(len(rows[0]))]
     yield from indented("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    week, same_hours, recent = (dict(zip(RESOURCES, map(round, each), strict=True)) for each in outlook.prediction)
+    week, same_hours, recent = (dict(zip(RESOURCES, map(round, each), strict=True)) for each in estimate.prediction)
     for name, unit in zip(RESOURCES, ("CPU, in millicores", "memory, in bytes"), strict=True):
         yield f"Predicted {unit}, from the sum of those pods' hours:"
-        peak = outlook.peak()[name]
+        peak = estimate.peak()[name]
         yield (
             f"  peak        = (3/4 * max(at this hour {same_hours[name]}, recent {recent[name]}) "
             f"+ 1/4 * week's peak {week[name]}) * {100 + MARGIN_PERCENT}% = {peak}"
         )
         yield (
-            f"  reclaimable = max(0, requests {outlook.requests[name]} - peak {peak} "
-            f"- pods with no history {outlook.unknown[name]}) = {outlook.reclaimable()[name]}"
+            f"  reclaimable = max(0, requests {estimate.requests[name]} - peak {peak} "
+            f"- pods with no history {estimate.unknown[name]}) = {estimate.reclaimable()[name]}"
         )
 
 

@@ -61,7 +61,8 @@ class Cadvisor:
             return 0.5
         if not (target := msgspec.json.decode(self._file.read_bytes(), type=dict[str, Target]).get(self._context)):
             return HOUR
-        series = list(self._scrape(nodes, pods, time.time()))
+        # In Prometheus's milliseconds, so that a counter's rate comes out exact.
+        series = list(self._scrape(nodes, pods, round(time.time(), 3)))
         write(target.url, (each._replace(labels={**each.labels, **target.labels}) for each in series))
         return _SCRAPE_SECONDS
 
