@@ -137,6 +137,15 @@ def mixed_nodes(size: int) -> Shaped:
     return builder.shaped
 
 
+def mixed_large_pods(size: int) -> Shaped:
+    """Four large pods a node have affinity, in three pools with nodes of five types."""
+    builder = Builder(size, pools=3, types=[(16, 64), (32, 64), (8, 64), (16, 128), (48, 192)])
+    for number in range(size * 4 // 6):
+        large = builder.chance.randrange(750, 5000), builder.chance.randrange(1500, 20_000)
+        builder.run(number, large, among=builder.online, replicas=6, **_constraint(number))
+    return builder.shaped
+
+
 def nearly_full(size: int) -> Shaped:
     """It is the peak: pods of odd sizes, in workloads of 10, take 80% of the CPU."""
     builder = Builder(size)
@@ -188,6 +197,7 @@ SHAPES: dict[str, Callable[[int], Shaped]] = {
         pools_with_affinity,
         tight_gpus,
         mixed_nodes,
+        mixed_large_pods,
         nearly_full,
         mostly_held,
         job_queue,

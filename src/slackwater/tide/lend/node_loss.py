@@ -102,10 +102,19 @@ class NodeLoss:
         allocation = before.copy(absent=~before.taking | mask_of([node], self._context.size))
         groups = self._order.groups([(node, pods)], staying=allocation.taking)
         groups = [each for each in groups if np.count_nonzero(allocation.nodes.filter_result(each.shape).admitted) > 1]
-        work_budget.spend(groups, nodes=self._context.size)
+        charge_for(work_budget, allocation, groups)
         allocation.shift(((group.shape, group.nodes) for group in groups), -1)
         pending = [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
         return simulate(allocation, pending).stranded()
+
+
+def charge_for(
+    work_budget: WorkBudget, allocation: Allocation, groups: Sequence[ShapeGroup], *, by_profile: bool = False
+) -> None:
+    """Charge for one simulation. Pods whose places depend on other pods take about twice as long."""
+    work_budget.spend(groups, nodes=allocation.nodes.size, by_profile=by_profile)
+    rules = allocation.pod_index.rules
+    work_budget.charge(sum(30 + 5 * len(group.pods) for group in groups if rules.of(group.shape).tests))
 
 
 def _has_seats(allocation: Allocation, losses: _Losses, shapes: Sequence[Shape], admitting: Mask) -> bool:

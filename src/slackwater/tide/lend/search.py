@@ -16,10 +16,10 @@ _FEW = 10
 """Up to this many candidates, every set is considered."""
 _PRICES = 24
 _NEAR = 0.99
-"""A set with this share of the capacity that the bounds allow is not worth annealing."""
+"""A set with this share of the fullest set's capacity is not worth annealing, so polishing gets that work."""
 _FAR, _REFILLS = 0.93, 3
 """Below this share, other orders are tried, and the set is refilled even if the work budget is spent."""
-_MANY_NODES, _FEW_PODS_A_NODE = 150, 4
+_MANY_NODES, _FEW_PODS_A_NODE = 150, 6
 
 # Each step gets its own share of the work budget, so that none can starve a later one. The whole takes about 3.5 s. A
 # plain pool of 150 nodes is planned in 0.25 s, and a hard one may take 4 times as long. That leaves the main search a
@@ -97,13 +97,14 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool
         _try_other_nodes(sets, simulation, fills, rest, enough=most * _FAR)
     if sets.best is sets.base and not one_works:
         return
-    annealing = Annealing(sets)
-    simulation.reset_budget(_FOR_SEARCHING * _effort(sets))
-    # Annealing gains nothing unless it can try exchanging a good part of the loans.
-    steps = max(_PRICES, len(sets.best.nodes) // 2)
-    if sets.best_value[0] < most * _NEAR and simulation.work_budget.affords(sets.best.placement, times=steps):
-        annealing.run(fills[2:])
-    simulation.reset_budget(_FOR_POLISHING)
+    annealing, share = Annealing(sets), _FOR_SEARCHING * _effort(sets)
+    if sets.best_value[0] < most * _NEAR:
+        simulation.reset_budget(share)
+        # Annealing gains nothing unless it can try exchanging a good part of the loans.
+        if simulation.work_budget.affords(sets.best.placement, times=max(_PRICES, len(sets.best.nodes) // 2)):
+            annealing.run(fills[2:])
+        share = 0
+    simulation.reset_budget(max(share, _FOR_POLISHING))
     if simulation.work_budget.affords(sets.best.placement):
         annealing.polish()
 

@@ -13,7 +13,7 @@ from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.simulate import EvictionOrder, Placement, Siblings, simulate
-from slackwater.tide.lend.node_loss import Breach, NodeLoss
+from slackwater.tide.lend.node_loss import Breach, NodeLoss, charge_for
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import HeadroomMeter, describe_shortfall
@@ -137,7 +137,7 @@ class LoanSimulation:
     def _schedule(
         self, nodes: tuple[int, ...], allocation: Allocation, groups: Sequence[ShapeGroup], *, by_profile: bool
     ) -> Outcome:
-        self.work_budget.spend(groups, nodes=self.context.size, by_profile=by_profile)
+        charge_for(self.work_budget, allocation, groups, by_profile=by_profile)
         placed = self.siblings.simulate(allocation, groups) if by_profile else simulate(allocation, groups)
         return Outcome(nodes=nodes, placement=placed, stranded=placed.stranded())
 
