@@ -6,11 +6,11 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import yaml
 from msgspec.structs import replace
-from ruamel.yaml import YAML
 
 from benchmarks.distant_members import ROUND_TRIP_SECONDS, serving
 from benchmarks.measuring import SLACKWATER, Run, compare, fastest
@@ -23,6 +23,7 @@ from slackwater.snapshot import read_live
 from testkit.manifests import cnr, federated_cluster, placed, workload
 from testkit.objects import NOW, node, pod, pod_affinity, spread
 
+USUAL_REPLICAS = (1, 2, 3, 5, 10, 20, 50, 100)
 _NODES = 50
 _PODS_ON_A_NODE = 10
 _WORKLOADS_FOR_A_MEMBER = 10
@@ -35,20 +36,20 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         root, members = arguments.keep or Path(temporary), arguments.members
-        _compare_with_a_tenth(root / "usual", members, replicas=(1, 2, 3, 5, 10, 20, 50, 100))
+        _compare_with_a_tenth(root / "usual", members, replicas=USUAL_REPLICAS)
         # The worst case: nearly every workload goes to every member, so the plan itself is a hundred times as long.
         _compare_with_a_tenth(root / "wide", members, replicas=(100, 200))
         _compare_live_reads(root / "usual" / str(members))
 
 
 def _compare_with_a_tenth(root: Path, members: int, *, replicas: Sequence[int]) -> None:
-    whole, tenth = (_plan(_write_fleet(root / str(size), size, replicas)) for size in (members, members // 10))
+    whole, tenth = (plan_snapshot(write_fleet(root / str(size), size, replicas)) for size in (members, members // 10))
     workloads = f"{members * _WORKLOADS_FOR_A_MEMBER:,} workloads of {replicas[0]} to {replicas[-1]} replicas"
     compare(f"plan of {members} members, {workloads}", whole.seconds, "a tenth", tenth.seconds, unit="s", at_most=12)
     compare("its CPU time", whole.cpu_seconds, "a tenth", tenth.cpu_seconds, unit="s", at_most=12)
 
 
-def _plan(folder: Path) -> Run:
+def plan_snapshot(folder: Path) -> Run:
     options = ("--snapshot", "snapshot", "--now", NOW.isoformat(), "--format", "json")
     return fastest(3, SLACKWATER, "-C", folder, "plan", *options)
 
@@ -70,7 +71,10 @@ def _seconds_to_read(fleet: Declaration) -> float:
     return time.perf_counter() - started
 
 
-def _write_fleet(folder: Path, size: int, replicas: Sequence[int]) -> Path:
+def write_fleet(
+    folder: Path, size: int, replicas: Sequence[int], expand: Callable[[list[dict]], list[dict]] = list
+) -> Path:
+    """`expand` takes each Deployment with its policy, and returns the manifests to declare."""
     chance = random.Random(size)
     members = [f"member-{index:03}" for index in range(size)]
     clusters = {
@@ -79,11 +83,11 @@ def _write_fleet(folder: Path, size: int, replicas: Sequence[int]) -> Path:
     }
     fleet = {"host": {"context": "host"}, "clusters": clusters, "workloads": ["workloads.yaml"]}
     names = (f"workload-{index}" for index in range(size * _WORKLOADS_FOR_A_MEMBER))
-    documents = [each for name in names for each in _workload(name, chance.choice(replicas), members, chance)]
+    documents = [each for name in names for each in expand(_workload(name, chance.choice(replicas), members, chance))]
     for part in ("stacks/fleet", "snapshot"):
         (folder / part).mkdir(parents=True, exist_ok=True)
-    YAML().dump(fleet, folder / "stacks/fleet/fleet.yaml")
-    YAML().dump_all(documents, folder / "stacks/fleet/workloads.yaml")
+    for name, content in {"fleet": [fleet], "workloads": documents}.items():
+        (folder / f"stacks/fleet/{name}.yaml").write_text(yaml.dump_all(content, Dumper=yaml.CSafeDumper))
     lists = {name: list(_member(chance)) for name in members} | {"_host": list(map(federated_cluster, members))}
     for name, items in lists.items():
         (folder / "snapshot" / f"{name}.json").write_text(json.dumps({"kind": "List", "items": items}))

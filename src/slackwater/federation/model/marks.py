@@ -20,6 +20,7 @@ NOTE_PREFIX = f"{PREFIX}split-"
 NOTE_NAMESPACE = "default"  # Holds notes and inventories. Every cluster has it, and it cannot be deleted.
 
 _DIGEST_ROUNDS = 1000
+_WITHOUT_SECRETS = ("ConfigMap", "Role", "RoleBinding", "Service", "ServiceAccount")
 # Deleting one of these deletes data, or the other objects in it or of it.
 _NEVER_DELETED = (CLAIM, CRD, "Namespace", "PersistentVolume")
 _KEEP_ANNOTATIONS = {"helm.sh/resource-policy": "keep", f"{KUBEADMIRAL}orphan": "all"}
@@ -105,4 +106,5 @@ def _fixed_part(manifest: Manifest) -> Manifest:
 def manifest_digest(manifest: Mapping[str, Any], *, stack: str) -> str:
     """Salted and slow, because snapshots show it and the manifest may hold a short secret."""
     content = msgspec.json.encode(manifest, order="sorted")
-    return hashlib.pbkdf2_hmac("sha256", content, f"{PREFIX}{stack}".encode(), _DIGEST_ROUNDS, dklen=8).hex()
+    rounds = 1 if manifest.get("kind") in _WITHOUT_SECRETS else _DIGEST_ROUNDS
+    return hashlib.pbkdf2_hmac("sha256", content, f"{PREFIX}{stack}".encode(), rounds, dklen=8).hex()

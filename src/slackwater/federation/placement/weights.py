@@ -1,6 +1,7 @@
 """KubeAdmiral's dynamic weights, in exact arithmetic."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from slackwater.federation.katalyst import RECLAIMED_CPU
 from slackwater.kube.quantity import Amounts
@@ -37,14 +38,15 @@ def weigh(figures: Figures) -> dict[str, int]:
 def starting_terms(figures: Figures) -> dict[str, tuple[int, int]]:
     """Each member's scaled share of available, and the ceiling that its share of allocatable puts on that."""
     all_available = sum(available for available, _ in figures.values()) or 1
-    all_allocatable = sum(allocatable for _, allocatable in figures.values())
-    return {
-        member: (
-            _rounded(SCALE * available, all_available),
-            _rounded(CEILING * allocatable, all_allocatable) if all_allocatable else _rounded(SCALE, len(figures)),
-        )
-        for member, (available, allocatable) in figures.items()
-    }
+    ceilings = _ceilings(tuple(allocatable for _, allocatable in figures.values()))
+    starts = (_rounded(SCALE * available, all_available) for available, _ in figures.values())
+    return dict(zip(figures, zip(starts, ceilings, strict=True), strict=True))
+
+
+@lru_cache(maxsize=256)
+def _ceilings(allocatable: tuple[int, ...]) -> list[int]:
+    total = sum(allocatable)
+    return [_rounded(CEILING * each, total) if total else _rounded(SCALE, len(allocatable)) for each in allocatable]
 
 
 def _rounded(numerator: int, denominator: int) -> int:

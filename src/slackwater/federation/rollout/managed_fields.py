@@ -5,6 +5,7 @@ secret. We take over the fields of earlier managers, since a field that they co-
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -70,8 +71,8 @@ def hand_edits(
     entries = metadata.managed_fields
     if not entries:
         return
-    ours = next((each.fields() for each in entries if is_ours(each)), {})
-    for path, declared in _not_owned(manifest, ours, ()):
+    ours = next((bytes(each.fields_v1) for each in entries if is_ours(each)), b"{}")
+    for path, declared in _lost_fields(msgspec.json.encode(manifest), ours):
         editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
         editor = next(editors, None)
         # An empty value leaves the field to a controller, as for a claim's volume or a webhook's CA.
@@ -122,6 +123,12 @@ def _leaves(fields: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[t
             yield from _leaves(children, (*path, key))
         elif key != ".":
             yield (*path, key)
+
+
+@lru_cache(maxsize=16)
+def _lost_fields(manifest: bytes, owned: bytes) -> list[tuple[_Path, Any]]:
+    """Takes JSON so that it can be cached: an object's members are compared one after another, and are mostly alike."""
+    return list(_not_owned(msgspec.json.decode(manifest), msgspec.json.decode(owned), ()))
 
 
 def _not_owned(declared: Any, owned: Mapping[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
