@@ -93,8 +93,8 @@ def build_parser() -> ArgumentParser:
     for control in (pause, reclaim):
         control.add_argument("--reason", default="", help="shown in every plan until `resume`")
 
-    explain = command("explain", "Say why a node has its role and Mid values, or a workload its split.")
-    explain.add_argument("subject", metavar="NODE|NAMESPACE/WORKLOAD")
+    explain = command("explain", "Say why a node has its role and Mid values, or a workload or object its members.")
+    explain.add_argument("subject", metavar="NODE|NAMESPACE/NAME")
     _add_source(explain)
     _add_overrides(explain)
 
