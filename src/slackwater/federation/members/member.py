@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import msgspec
@@ -124,10 +124,15 @@ def _hopeless(state: ClusterState, sizes: Mapping[str, Amounts], cluster: Cluste
     # A pool's nodes change their labels for the pods that wait.
     changing = {key for pool in cluster.pools for key in (pool.keys.online_label.key, pool.keys.offline_label.key)}
 
+    @cache
+    def sizes_of(selector: frozenset[tuple[str, str]]) -> list[Amounts]:
+        """The distinct sizes, since thousands of different pods may wait."""
+        selected = state.nodes_with({key: value for key, value in selector if key not in changing})
+        return list(map(dict, {frozenset(sizes.get(node.name, {}).items()) for node in selected}))
+
     def could_run(group: PodGroup) -> bool:
         spec, requests = group.example.spec, group.requests.items()
-        selected = state.nodes_with({key: value for key, value in spec.node_selector.items() if key not in changing})
-        fitting = (sizes.get(node.name, {}) for node in selected)
+        fitting = sizes_of(frozenset(spec.node_selector.items()))
         return not spec.scheduling_gates and any(
             all(size.get(name, 0) >= asked for name, asked in requests) for size in fitting
         )
