@@ -82,7 +82,9 @@ def _measure(project: Project, client: Client, watch: Watch, lent: list[str]) ->
         drains.append(_seconds_to_serve(client, fenced, lambda node: not is_fenced(node)))
     _report(f"a drain takes off the first of its {len(fenced):,} fences", drains)
     compare("peak memory of the watcher", memory.own, "the target", 1024, unit="MiB", at_most=1)
-    compare("with Pulumi and its providers", memory.total, "the target", 1024, unit="MiB", at_most=1)
+    compare(
+        f"with Pulumi and its plugins, {memory.parts} MiB each", memory.total, "the target", 1024, unit="MiB", at_most=1
+    )
 
 
 def _is_draining(watch: Watch) -> bool:
@@ -125,6 +127,7 @@ class _Memory:
 
     def __init__(self, process: psutil.Process) -> None:
         self.own = self.total = 0.0
+        self.parts: list[int] = []
         threading.Thread(target=self._sample, args=[process], daemon=True).start()
 
     def _sample(self, process: psutil.Process) -> None:
@@ -132,6 +135,8 @@ class _Memory:
             with contextlib.suppress(psutil.Error):
                 usage = (each.memory_info() for each in (process, *process.children(recursive=True)))
                 sizes = [(each.rss - each.shared) / 2**20 for each in usage]
+                if sum(sizes) > self.total:
+                    self.parts = [round(each) for each in sizes]
                 self.own, self.total = max(self.own, sizes[0]), max(self.total, sum(sizes))
             time.sleep(0.25)
 

@@ -41,6 +41,7 @@ class Propagation(NamedTuple):
     to_check: list[Permission]
     """Without these, a plan only warns that it cannot see quotas, or what pods refer to."""
     to_apply: list[Permission]
+    to_watch: list[Permission]
 
 
 def _rule(
@@ -100,6 +101,7 @@ def to_propagate(client: Client, declaration: Declaration, cluster: Cluster) -> 
         to_plan=rules((each for each in listed if each.kind_name in declared), "list"),
         to_check=[*quotas, *rules((each for each in listed if each.kind_name not in declared), "list")],
         to_apply=rules(sorted(own), *_MANAGE),
+        to_watch=rules((each for each in listed if each.kind_name in declared), "watch"),
     )
 
 

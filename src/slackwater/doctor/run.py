@@ -152,6 +152,11 @@ def _check_propagation(client: Client, declaration: Declaration, cluster: Cluste
     return [
         *check(needs.to_plan, purpose="plan the stack's objects"),
         *check(needs.to_check, purpose="see quotas, or what pods refer to", severity=Severity.ADVICE),
+        *check(
+            needs.to_watch if is_written else (),
+            purpose="watch the stack's objects, so `watch` polls",
+            severity=Severity.ADVICE,
+        ),
         *check(needs.to_apply if is_written else (), purpose="apply the stack's objects"),
     ]
 

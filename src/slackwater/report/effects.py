@@ -212,7 +212,7 @@ def _object_effects(key: str, planned: ObjectPlan) -> Iterator[Effect]:
         tally = (removal if change.new is None else None) or (
             Tally.REPAIRED if _is_edit(change) else Tally.OBJECT_APPLIED
         )
-        why = "is no longer needed everywhere" if planned.goal else "has left git"
+        why = "is no longer needed in some members" if planned.goal else "has left git"
         said = f"{key} {why}: {describe_shared_change(each)}" if change.new is None and removal else ""
         what = (key, change.target, change.key, change.new, each.members, planned.goal and planned.goal.digest)
         yield Effect("Objects", what, (line,), {tally: tally not in counted_in}, drawn=False, removal=said)

@@ -5,10 +5,11 @@ One object's or one member's failure must not block the others, so failures are 
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import IntEnum, auto
-from functools import cache, partial
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from slackwater.kube.api.read import concurrently
 from slackwater.kube.manifests import CRD, TEMPLATE_PATHS, kind_name, object_key, without_secrets
 from slackwater.text import grouped, listed
 from slackwater.writers.objects import ObjectClient
-from slackwater.writers.users import User, users_in
+from slackwater.writers.users import User, Users, users_in
 from slackwater.writers.workloads import MIGRATION_SECONDS, Report, apply_workload, remove_workload
 
 _AT_ONCE = 32
@@ -31,7 +32,8 @@ _POLL_SECONDS = 0.5
 # No later run would finish a destroy, so it waits longer for pods to stop.
 _SECONDS_TO_DESTROY = 120.0
 _MOST_FAILURES = 20
-_USED_BY_PODS = ("ConfigMap", "Secret", "ServiceAccount")
+# Others are in these, of these, or are refused or deleted if they name one that does not exist.
+_DEFINITIONS = ("Namespace", CRD, "ServiceAccount", "Role", "ClusterRole")
 # These name a workload, or are served or checked by one.
 _AFTER_PODS = (
     "APIService",
@@ -53,13 +55,17 @@ class _Phase(IntEnum):
     @classmethod
     def of(cls, goal: ObjectGoal) -> "_Phase":
         kind = kind_name(goal.api_version, goal.kind)
-        if kind in ("Namespace", CRD):
+        if kind in _DEFINITIONS:
             return cls.DEFINITIONS
         if kind in TEMPLATE_PATHS:
             return cls.PODS
         return (
             cls.AFTER_PODS if (kind in _AFTER_PODS or kind != goal.kind) and not goal.is_follower else cls.BEFORE_PODS
         )
+
+
+def _is_used_by_pods(goal: ObjectGoal) -> bool:
+    return kind_name(goal.api_version, goal.kind) in ("ConfigMap", "Secret", "ServiceAccount")
 
 
 def apply_applications(
@@ -246,7 +252,6 @@ class _Update:
         def apply(key: str) -> None:
             goal, previous = self._goal.workloads[key], self._previous.workloads.get(key)
             steps = self._writes.workloads.get(key, {})
-            # One that is not written at all must not count as applied.
             self._workloads[key] = previous or goal
             try:
                 self._require_followers(goal, steps.keys() & goal.replicas.keys())
@@ -296,8 +301,28 @@ class _Update:
         """Remove what nothing needs any more. Return whether waiting may let more be removed."""
         waiting: list[str] = []
 
-        @cache
-        def users(member: str, namespace: str) -> Mapping[tuple[str, str], list[User]]:
+        copies = sorted(each for each in self._left if _Phase.of(self._objects[each[0]]) is phase)
+        users = self._users(copies)
+
+        def remove(key: str, client: ObjectClient) -> None:
+            goal, member = self._objects[key], client.member
+            if found := client.find_ours(key, goal):
+                if phase is not _Phase.PODS and self._is_draining(member, goal.namespace):
+                    return
+                is_used = found.is_deletable and _is_used_by_pods(goal)
+                needing = users[member, goal.namespace].result().get((goal.kind, goal.name), []) if is_used else []
+                if not self._remove_unless_needed(key, client, found, needing, is_last_try=is_last_try):
+                    waiting.append(key)
+                    return
+            self._left.discard((key, member))
+
+        self._each(remove, copies, "removing")
+        return bool(waiting) and not is_last_try
+
+    def _users(self, copies: Iterable[_Copy]) -> dict[tuple[str, str], Future[Users]]:
+        """By member and namespace. A failed read is raised for the objects that needed it."""
+
+        def read(member: str, namespace: str) -> Users:
             found = users_in(self._clients[member].client, namespace, stack=self._goal.stack)
             for key, goal in self._goal.objects.items():
                 if goal.namespace == namespace and member in goal.members:
@@ -305,22 +330,10 @@ class _Update:
                         found.setdefault((each.kind, each.name), []).append(User(key))
             return found
 
-        def remove(key: str, client: ObjectClient) -> None:
-            goal, member = self._objects[key], client.member
-            if found := client.find_ours(key, goal):
-                if phase is not _Phase.PODS and self._is_draining(member, goal.namespace):
-                    return
-                is_used = found.is_deletable and kind_name(goal.api_version, goal.kind) in _USED_BY_PODS
-                needing = users(member, goal.namespace).get((goal.kind, goal.name), []) if is_used else []
-                if not self._remove_unless_needed(key, client, found, needing, is_last_try=is_last_try):
-                    waiting.append(key)
-                    return
-            self._left.discard((key, member))
-
-        self._each(
-            remove, sorted(each for each in self._left if _Phase.of(self._objects[each[0]]) is phase), "removing"
-        )
-        return bool(waiting) and not is_last_try
+        used = ((member, self._objects[key]) for key, member in copies if member in self._clients)
+        places = {(member, goal.namespace) for member, goal in used if _is_used_by_pods(goal)}
+        with ThreadPoolExecutor(_AT_ONCE) as threads:
+            return {place: threads.submit(read, *place) for place in places}
 
     def _remove_unless_needed(
         self, key: str, client: ObjectClient, found: MemberObject, users: list[User], *, is_last_try: bool

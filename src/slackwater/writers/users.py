@@ -17,6 +17,10 @@ class User(NamedTuple):
     """Someone else's controller, which no run of ours will remove."""
 
 
+Users = dict[tuple[str, str], list[User]]
+"""By the kind and name of what they use."""
+
+
 class _Phase(View):
     phase: str = ""
 
@@ -42,9 +46,9 @@ def _viewed(kind: Kind[Any], view: Any) -> Kind[Any]:
     return Kind(api_version=kind.api_version, name=kind.name, plural=kind.plural, view=view)
 
 
-def users_in(client: Client, namespace: str, *, stack: str) -> dict[tuple[str, str], list[User]]:
-    """Return the users of each kind and name. A pod that is still stopping counts, since it may need its token."""
-    users: dict[tuple[str, str], list[User]] = defaultdict(list)
+def users_in(client: Client, namespace: str, *, stack: str) -> Users:
+    """A pod that is still stopping counts, since it may need its token."""
+    users: Users = defaultdict(list)
     for kind in (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS):
         for each in client.list(_viewed(kind, _Controller), namespace=namespace):
             mark = WorkloadMark.read(each) or ObjectMark.read(each)
