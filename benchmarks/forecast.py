@@ -55,8 +55,10 @@ def main() -> None:
     exceeded = [100 * _exceeded(load) for load in loads.values()]
     compare("the bound is exceeded, at least", min(exceeded), "a point", 1, unit="%", at_least=3)
     compare("the bound is exceeded, at most", max(exceeded), "a point", 1, unit="%", at_most=7)
-    slowest, name = max((each.cpu_seconds_a_week, name) for name, kinds in scores.items() for each in kinds.values())
-    compare(f"CPU time for a week of {name}, the slowest", slowest, "the target", 30, unit="s", at_most=1)
+    for kind in ("without", "with", "lowered"):
+        if times := [(each[kind].cpu_seconds_a_week, name) for name, each in scores.items() if kind in each]:
+            slowest, name = max(times)
+            compare(f"{kind}: the slowest week, of {name}", slowest, "the target", 30, unit="CPU s", at_most=1)
 
 
 def _scores(load: np.ndarray, *, is_periodic: bool) -> dict[str, Score]:
