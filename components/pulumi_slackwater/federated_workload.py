@@ -73,4 +73,6 @@ def _read_manifests(
             raise SlackwaterError(f"{source}: only `Fleet` propagates other kinds, such as the {objects[0].key}")
         if len(workloads) != 1:
             raise SlackwaterError(f"{source}: `manifests` must hold one Deployment, not {len(workloads)}")
+        if workloads[0].policy.failover_after is not None:
+            raise SlackwaterError(f"{source}: only `Fleet` supports failover, since it records when a member went down")
     return msgspec.structs.replace(workloads[0], adopt=adopt)

@@ -159,6 +159,7 @@ FOLLOWERS = "kubeadmiral.io/followers"
     [
         ([service(policy="web"), service(policy="web")], "is already declared at"),
         ([{"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}], "kubectl kustomize"),
+        ([manifest("CustomResourceDefinition", spec={"scope": "cluster"})], "must be Namespaced or Cluster"),
         ([{"replicaCount": 2}], "has no kind"),
         ([annotated(deployment(), **{FOLLOWERS: "Service/web"})], "must be a JSON list"),
         ([annotated(deployment(), **{FOLLOWERS: '[{"kind": "Role", "name": "a"}]'})], "no Role 'a' is declared"),

@@ -215,6 +215,22 @@ def test_an_application_moves_with_its_service_once_its_pods_run_and_a_dead_memb
     assert app.names("east") == set()
 
 
+def test_a_deployment_fails_over_in_a_stack_that_has_no_other_object(tmp_path, sandbox):
+    app = Application(tmp_path, sandbox, "alone")
+    web, rules = workload("web", 4, namespace="alone", rules=placed(east=1, west=1))
+    app.declare(web, failing_over("1s", rules))
+    app.up()
+    sandbox.stop_api_server("west")
+    try:
+        assert "west fails over if it is still unreachable" in app.up().output
+        app.up()
+        assert app.replicas("east", "web") == 4
+    finally:
+        sandbox.start_api_server("west")
+    app.up()
+    assert (app.replicas("east", "web"), app.plan()["changed"]) == (2, False)
+
+
 def test_when_the_morning_reclaims_one_clusters_nodes_its_offline_work_goes_to_the_other(tmp_path):
     with Sandbox([Cluster(member) for member in MEMBERS]) as sandbox:
         east, west = (TideCluster(sandbox, member) for member in MEMBERS)

@@ -16,6 +16,7 @@ from slackwater.declaration.yaml.documents import Document, Fault, KeyPath
 from slackwater.declaration.yaml.validation import find_faults
 from slackwater.kube.manifests import (
     CLAIM,
+    CRD,
     TEMPLATE_PATHS,
     Manifest,
     PodReferences,
@@ -57,6 +58,7 @@ _FORMATS: dict[tuple[str, ...], tuple[re.Pattern[str], str]] = {
     ("metadata", "name"): (re.compile(r"(?!\.+$)[-\w.:@]{1,253}", re.ASCII), "a name of letters, digits and -_.:@"),
 }
 _NAMESPACE = re.compile("([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?")
+_SCOPES = ("Namespaced", "Cluster")
 _TEXT = "must be text (put it in quotes)"
 _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid", "job-name", "batch.kubernetes.io/job-name")
 
@@ -88,6 +90,8 @@ def content_faults(manifest: Manifest) -> Iterator[Fault]:
         yield from _data_faults(manifest, encoded="data" if kind == "Secret" else "binaryData")
     if kind in TEMPLATE_PATHS:
         yield from _pod_faults(manifest, (*TEMPLATE_PATHS[kind], "spec"))
+    if kind == CRD and (not isinstance(spec := manifest.get("spec"), dict) or spec.get("scope") not in _SCOPES):
+        yield ["spec", "scope"], f"must be {' or '.join(_SCOPES)}"
     if kind == "Deployment":
         yield from _selector_faults(manifest)
 
@@ -165,6 +169,8 @@ def _metadata_faults(manifest: Manifest) -> Iterator[Fault]:
     try:
         if _followers(manifest) and kind_of(manifest) not in TEMPLATE_PATHS:
             yield ["metadata", "annotations", FOLLOWERS], "is not supported on a kind that runs no pod"
+        if any(each.kind in TEMPLATE_PATHS for each in _followers(manifest)):
+            yield ["metadata", "annotations", FOLLOWERS], "a follower that runs pods is not supported"
     except msgspec.DecodeError:
         example = '[{"group": "networking.k8s.io", "kind": "Ingress", "name": "web"}]'
         yield ["metadata", "annotations", FOLLOWERS], f"must be a JSON list, such as {example}"

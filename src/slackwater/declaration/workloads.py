@@ -31,7 +31,6 @@ _OVERRIDE_LABELS = {
     "ClusterOverridePolicy": f"{KUBEADMIRAL}cluster-override-policy-name",
     "OverridePolicy": f"{KUBEADMIRAL}override-policy-name",
 }
-_DISABLE_FOLLOWING = f"{KUBEADMIRAL}disable-following"
 
 _PolicyName = tuple[str, str, str]
 """Kind, namespace and name."""
@@ -178,7 +177,11 @@ class _Reader:
         kind, metadata = kind_of(manifest), manifest["metadata"]
         namespace, name = metadata.get("namespace", ""), metadata["name"]
         key = object_key(kind, namespace, name)
-        follows = metadata.get("annotations", {}).get(_DISABLE_FOLLOWING) != "true"
+        annotations = metadata.get("annotations", {})
+        follows = annotations.get(f"{KUBEADMIRAL}disable-following") != "true"
+        is_adopted = (
+            read.file.entry.data.get("adopt") or annotations.get(f"{KUBEADMIRAL}conflict-resolution") == "adopt"
+        )
         named = next(self._named_by_labels(read, _POLICY_LABELS), None)
         of_file = self._named_by_file(read.file, "policy", _POLICY_LABELS)
         if not named and not (follows and key in followed and of_file not in self._without_followers):
@@ -198,7 +201,7 @@ class _Reader:
             "namespace": namespace,
             "name": name,
             "policy": self._policies[named] if named else None,
-            "adopt": read.file.entry.data.get("adopt") or any(each in self._adopt for each in adoption_names(key)),
+            "adopt": is_adopted or any(each in self._adopt for each in adoption_names(key)),
             "overrides": tuple(rule for each in overrides if each for rule in self._policies[each] or ()),
             "references": references,
             "leads": named not in self._without_followers,

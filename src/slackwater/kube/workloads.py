@@ -1,5 +1,6 @@
 """Views of the controllers that create pods. None holds an environment value, a command or an argument."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import msgspec
@@ -20,6 +21,12 @@ TRACKING_KEYS = {
     "helm.toolkit.fluxcd.io/name": "Flux",
 }
 """The labels and annotations by which other reconcilers claim an object."""
+_KEEP = {"helm.sh/resource-policy": "keep", f"{KUBEADMIRAL}orphan": "all"}
+
+
+def asks_to_be_kept(annotations: Mapping[str, str]) -> bool:
+    """Whether an object is to outlast its manifest."""
+    return any(annotations.get(key) == value for key, value in _KEEP.items())
 
 
 class TemplateContainer(View):
@@ -125,7 +132,7 @@ DEPLOYMENTS = Kind(
     name="Deployment",
     plural="deployments",
     view=Deployment,
-    annotations=(RETAIN_REPLICAS, *TRACKING_KEYS),
+    annotations=(RETAIN_REPLICAS, *TRACKING_KEYS, *_KEEP),
 )
 REPLICA_SETS = Kind(
     api_version="apps/v1",

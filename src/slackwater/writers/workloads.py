@@ -223,7 +223,7 @@ class _MemberClient:
     def remove(self, deployed: MemberDeployment, *, empty: bool) -> None:
         """Delete one that we created, and release one that we adopted: `empty` if its replicas went elsewhere."""
         uid = deployed.live.metadata.uid
-        if not deployed.was_adopted(self.goal.stack, self.goal.split):
+        if not deployed.is_released(self.goal.stack, self.goal.split, has_left_git=not empty):
             self._client.delete(self._path, uid=uid)
             return
         spec = {"replicas": 0} if empty and not deployed.autoscaled else {}

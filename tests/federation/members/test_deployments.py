@@ -140,3 +140,16 @@ def test_a_damaged_mark_is_repaired_where_the_other_members_vouch_for_it(mark):
 def test_a_missing_namespace_is_part_of_the_plan():
     plan = World().declare(1, placed(east=1), namespace="new").plan().workloads["new/web"]
     assert [(change.kind, change.new) for change in plan.changes] == [("Namespace", "new"), ("Deployment", "1")]
+
+
+def test_kubeadmirals_annotations_adopt_a_deployment_and_keep_it():
+    world = World().declare(4)
+    world.put("east", 4)
+    world.documents[0]["metadata"]["annotations"] = {"kubeadmiral.io/conflict-resolution": "adopt"}
+    assert world.settle() == {"east": 4}
+
+    world = World().declare(4)
+    world.settle()
+    world.live("east")["metadata"]["annotations"]["kubeadmiral.io/orphan"] = "all"
+    world.documents = []
+    assert [(each.name, each.target) for each in world.web().changes] == [("east", "owner"), ("west", "replicas")]

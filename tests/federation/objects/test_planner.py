@@ -68,7 +68,9 @@ def test_the_last_object_of_a_kind_is_found_after_it_has_left_git():
     [
         manifest("PersistentVolumeClaim", policy="web"),
         manifest("Namespace", "shop", namespace="", policy="web"),
-        manifest("CustomResourceDefinition", api_version="apiextensions.k8s.io/v1", namespace="", policy="web"),
+        manifest(
+            "CustomResourceDefinition", api_version="apiextensions.k8s.io/v1", policy="web", spec={"scope": "Cluster"}
+        ),
         manifest("Secret", policy="web", annotations={"helm.sh/resource-policy": "keep"}),
     ],
     ids=lambda each: each["kind"],
@@ -329,3 +331,27 @@ def test_an_override_may_set_the_count_of_a_duplicated_deployment():
     )
     overridden_by("web", world.documents[0])
     assert world.settle() == {"east": 3, "west": 7}
+
+
+@pytest.mark.parametrize("mistake", ["no member", "left alone", "a volume"])
+def test_a_service_stays_with_pods_that_do_not_move(mistake):
+    world = following(service(policy="web"), manifest("PersistentVolumeClaim", "data"), volumes=mounts(claim="data"))
+    world.settings["west"] = {"labels": {"tier": "gold"}}
+    world.settle()
+    world.documents[1] = {
+        "no member": policy(clusterSelector={"tier": "glod"}),
+        "left alone": policy(**placed(west={"maxReplicas": 1})),
+        "a volume": policy(clusterSelector={"tier": "gold"}),
+    }[mistake]
+
+    plan = world.plan()
+
+    assert (plan.workloads["shop/web"].replicas, "east" in plan.objects[SERVICE].goal.members) == ({"east": 2}, True)
+
+
+def test_an_object_that_no_member_can_have_stays_where_it_is():
+    world = declared(service(policy="web"), policy())
+    world.apply_objects()
+    world.documents[1] = policy(clusterSelector={"tier": "glod"})
+    plan = world.plan().objects[SERVICE]
+    assert (plan.shared_changes, "no member can have it" in plan.errors[0]) == ((), True)

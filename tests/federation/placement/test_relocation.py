@@ -1,5 +1,6 @@
 """Replicas leave a member that cannot run them: after a new template, by auto-migration, and by failover."""
 
+import random
 from datetime import timedelta
 
 import pytest
@@ -285,3 +286,27 @@ def test_nothing_with_a_volume_moves_by_itself(event):
     plan = world.web(now=LATER, rebalance=event == "rebalance")
 
     assert (list(plan.replicas), plan.errors) == (["west"], ())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_through_any_outages_no_replica_is_lost_and_the_surplus_always_goes(seed):
+    chance, members = random.Random(seed), ["a", "b", "c", "d", "e"]
+    rules = chance.choice([{}, {"maxClusters": 2}, placed(a=3, b=1, c=1), {"maxClusters": 1}])
+    total, now = chance.randint(1, 12), NOW
+    world = protected(*members, replicas=total, rules=rules)
+    for _ in range(10):
+        now += timedelta(minutes=chance.choice([1, 6]))
+        if chance.random() < 0.5:
+            world.down = set(chance.sample(members, chance.choice([0, 1, 1, 2, 3])))
+        plan = world.web(now=now)
+        # The writer refuses a split that was made without knowing the last one.
+        if plan.goal.split.serial >= max(world._deployed(each).mark.split.serial for each in world.running()):
+            failed = world.apply(now=now).goal.split.stand_ins
+            assert sum(world.running().values()) >= total
+            if failed and "placement" not in rules and 2 * len(world.down) < len(members):
+                assert sum(count for name, count in world.running().items() if name not in failed.failed) >= total
+
+    world.down.clear()
+
+    assert sum(world.settle(now=now).values()) == total
+    assert sum(map(bool, world.running().values())) <= rules.get("maxClusters", len(members))

@@ -14,7 +14,7 @@ from slackwater.federation.model.marks import NOTE_NAMESPACE, NOTE_PREFIX, Note,
 from slackwater.federation.model.plan import Split
 from slackwater.kube.marks import decode_annotation
 from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES
-from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS, Deployment
+from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS, Deployment, asks_to_be_kept
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +52,10 @@ class MemberDeployment:
 
     def was_adopted(self, stack: str, split: Split) -> bool:
         return self.mark.adopted if self.mark else self.member in split.adopted or not self.is_ours(stack, split)
+
+    def is_released(self, stack: str, split: Split, *, has_left_git: bool) -> bool:
+        """Whether removing it only takes our mark off."""
+        return self.was_adopted(stack, split) or (has_left_git and asks_to_be_kept(self.live.metadata.annotations))
 
     def refusal(self, stack: str, split: Split, *, adopt: bool) -> Refusal | None:
         """Return why we must not write to it, if someone else owns it."""

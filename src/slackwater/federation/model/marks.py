@@ -11,7 +11,7 @@ from slackwater.federation.model.plan import Split
 from slackwater.kube.manifests import CLAIM, CRD, RUN_ONCE, Manifest, kind_of
 from slackwater.kube.marks import Mark
 from slackwater.kube.objects import PREFIX, Metadata, Time
-from slackwater.kube.workloads import KUBEADMIRAL
+from slackwater.kube.workloads import asks_to_be_kept
 
 MEMBER_MARK = f"{PREFIX}member"
 WORKLOAD_MARK = f"{PREFIX}workload"
@@ -23,7 +23,6 @@ _DIGEST_ROUNDS = 1000
 _WITHOUT_SECRETS = ("ConfigMap", "Role", "RoleBinding", "Service", "ServiceAccount")
 # Deleting one of these deletes data, or the other objects in it or of it.
 _NEVER_DELETED = (CLAIM, CRD, "Namespace", "PersistentVolume")
-_KEEP_ANNOTATIONS = {"helm.sh/resource-policy": "keep", f"{KUBEADMIRAL}orphan": "all"}
 
 
 class FederationMark(Mark):
@@ -93,7 +92,7 @@ def inventory_key(stack: str) -> str:
 def object_mark(key: str, manifest: Manifest, applied: str, *, stack: str, adopted: bool) -> ObjectMark:
     """`applied` is the manifest's digest."""
     kind, annotations = kind_of(manifest), manifest["metadata"].get("annotations", {})
-    keep = kind in _NEVER_DELETED or any(annotations.get(name) == value for name, value in _KEEP_ANNOTATIONS.items())
+    keep = kind in _NEVER_DELETED or asks_to_be_kept(annotations)
     template = manifest_digest(_fixed_part(manifest), stack=stack) if kind in RUN_ONCE else ""
     return ObjectMark(stack=stack, key=key, digest=applied, adopted=adopted, keep=keep, template=template)
 

@@ -37,7 +37,7 @@ class _Running(NamedTuple):
 
 
 class Companions:
-    """Where the pods of each namespace and policy run. Under `maxClusters`, their Services go there too."""
+    """Where the pods of each namespace and policy run. Their Services stay there, or go there under `maxClusters`."""
 
     def __init__(self) -> None:
         self._running: dict[tuple[str, bytes], list[_Running]] = defaultdict(list)
@@ -45,9 +45,8 @@ class Companions:
     def add(
         self, declared: Propagated, policy: Policy, members: Collection[str], standing_in: Collection[str] = ()
     ) -> None:
-        if policy.max_clusters is not None:
-            running = _Running(declared, members, standing_in)
-            self._running[declared.namespace, msgspec.json.encode(policy)].append(running)
+        running = _Running(declared, members, standing_in)
+        self._running[declared.namespace, msgspec.json.encode(policy)].append(running)
 
     def of(self, declared: Propagated, policy: Policy) -> list[_Running]:
         """Return those that the object selects or names, or else all."""
@@ -108,6 +107,9 @@ def place(context: ObjectContext, policy: Policy, companions: Companions) -> Pla
     if staying := [each for each in filtered.keys() & present if _stays(context, each, objections[each])]:
         passing, filtered = [*passing, *staying], {key: value for key, value in filtered.items() if key not in staying}
     if policy.max_clusters is None:
+        if left := () if context.replicas else filtered.keys() & present:
+            beside = {member for each in companions.of(context.declared, policy) for member in each.members}
+            passing = [*passing, *beside.intersection(left)]
         # Whether a member that is down has it cannot be told, so the state must remember that it may.
         down = [each for each in member_set.unreachable if filtered.get(each) == READY and len(objections[each]) == 1]
         return Placement([*passing, *down] if down else passing, filtered, "each member that passes the filters has it")

@@ -30,35 +30,27 @@ class ObjectPlanner:
     ) -> None:
         self.followers, self.companions = Followers(declared, observed, member_set), Companions()
         self.draining: dict[str, set[str]] = defaultdict(set)
-        """By namespace, the members that a Deployment is leaving, but in which it must go on serving for now."""
+        """By namespace, the members in which a Deployment must go on serving for now, whatever its policy says."""
         self._observed, self._member_set = observed, member_set
         self._defined = {found[0] for each in declared.values() if (found := defined_kind(each.manifest))}
         self._claimed: set[str] = set()
 
     def plan(self, key: str, declared: DeclaredObject) -> ObjectPlan:
-        member_set, kind = self._member_set, declared.kind
-        found, coverage = (
-            self._observed.find(kind, declared.namespace, declared.name),
-            self._observed.coverage(kind, declared.namespace),
-        )
+        member_set, kind, observed = self._member_set, declared.kind, self._observed
+        found, recorded = observed.find(kind, declared.namespace, declared.name), observed.applied_in(key)
+        coverage = observed.coverage(kind, declared.namespace)
         self._claimed.update(each.mark.key for each in found.values() if each.mark)
-        recorded = self._observed.applied_in(key)
-        present = recorded | {
-            member for member, each in found.items() if each.is_managed or (declared.adopt and not each.mark)
-        }
-        # A member that has left the fleet is remembered only so that its Job does not run again.
-        present = {each for each in present if each in member_set.members} or present
-        renderings = Renderings(declared, member_set.labels, stack=member_set.stack)
-        context = ObjectContext(
-            declared, renderings, member_set, present, () if kind in self._defined else coverage.unserved
+        present = recorded.union(
+            name for name, each in found.items() if each.is_managed or (declared.adopt and not each.mark)
         )
+        # A member that has left the fleet is remembered only so that its Job does not run again.
+        present = (present & member_set.members.keys()) or present
+        renderings = Renderings(declared, member_set.labels, stack=member_set.stack)
+        unserved = () if kind in self._defined else coverage.unserved
+        context = ObjectContext(declared, renderings, member_set, present, unserved)
         placement = place(context, declared.policy, self.companions) if declared.policy else _NO_POLICY
         following = self.followers.following.get(key, _NO_LEADERS)
-        wanted = {*placement.members, *following.members}
-        if not context.replicas and (draining := self.draining.get(declared.namespace)):
-            wanted |= draining & present
-        if present and (following.members or not context.runs_once):
-            wanted &= member_set.members.keys()
+        wanted = self._wanted(context, placement, following)
 
         errors = [
             f"it cannot be read in {member}: {coverage.faults[member]}"
@@ -66,12 +58,13 @@ class ObjectPlanner:
         ]
         refusals = self._refusals(key, declared, found, wanted)
         check = self.followers.check(renderings, wanted & member_set.members.keys(), running=present)
-        errors += check.errors
+        errors += [*check.errors, *_unplaced(declared, placement)]
         # Nothing is written in these. Those that have it go on having it.
         blocked = {*coverage.faults, *check.lacking, *(each.member for each in refusals)}
-        if blocked:
-            wanted = (wanted - blocked) | (blocked & present) | (present if check.errors else set())
-        warnings = [*check.warnings, *self._absences(declared, placement, wanted, following, errors)]
+        wanted = (wanted - blocked) | (blocked & present)
+        if check.errors or (declared.policy and not placement.members):
+            wanted |= present
+        warnings = [*check.warnings, *_absences(declared, placement, following)]
         members = tuple(sorted(wanted))
         goal = ObjectGoal(
             api_version=declared.manifest["apiVersion"],
@@ -132,23 +125,11 @@ class ObjectPlanner:
             )
         return following.follows_demand
 
-    def _absences(
-        self,
-        declared: DeclaredObject,
-        placement: Placement,
-        wanted: Collection[str],
-        following: Following,
-        errors: list[str],
-    ) -> Iterator[str]:
-        unserved = sorted(member for member, name in placement.filtered.items() if name == API_RESOURCES)
-        lack = f"{declared.manifest['apiVersion']} {declared.manifest['kind']} is not served in {listed(unserved)}"
-        if unserved and wanted:
-            yield f"{lack}, so it is left out there"
-        elif declared.policy and not (wanted or errors):
-            reasons = "; ".join(f"{member}: {name}" for member, name in sorted(placement.filtered.items()))
-            errors.append(f"no member can have it ({lack if unserved else reasons})")
-        elif not (declared.policy or following.leaders):
-            yield "it has no policy and no workload refers to it, so it goes to no member"
+    def _wanted(self, context: ObjectContext, placement: Placement, following: Following) -> set[str]:
+        wanted = {*placement.members, *following.members}
+        if not context.replicas and (draining := self.draining.get(context.declared.namespace)):
+            wanted |= draining.intersection(context.present)
+        return wanted if context.runs_once else wanted & self._member_set.members.keys()
 
     def _changes(
         self,
@@ -209,6 +190,25 @@ class ObjectPlanner:
         for rendering, members in context.renderings.by_rendering(created).items():
             counts = dict.fromkeys(members if context.pods else (), context.pods)
             self._member_set.reserve(context.replicas[rendering.rules], unbound=counts, uncreated=counts)
+
+
+def _unplaced(declared: DeclaredObject, placement: Placement) -> Iterator[str]:
+    if declared.policy and not placement.members:
+        reasons = "; ".join(f"{member}: {name}" for member, name in sorted(placement.filtered.items()))
+        yield f"no member can have it, so it stays where it is ({_unserved(declared, placement) or reasons})"
+
+
+def _absences(declared: DeclaredObject, placement: Placement, following: Following) -> Iterator[str]:
+    if placement.members and (lack := _unserved(declared, placement)):
+        yield f"{lack}, so it is left out there"
+    elif not (declared.policy or following.leaders):
+        yield "it has no policy and no workload refers to it, so it goes to no member"
+
+
+def _unserved(declared: DeclaredObject, placement: Placement) -> str | None:
+    members = sorted(member for member, name in placement.filtered.items() if name == API_RESOURCES)
+    version, kind = declared.manifest["apiVersion"], declared.manifest["kind"]
+    return f"{version} {kind} is not served in {listed(members)}" if members else None
 
 
 def _updates(found: MemberObject, rendering: Rendering, wanted: ObjectMark, *, is_autoscaled: bool) -> Iterator[Change]:

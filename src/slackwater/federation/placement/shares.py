@@ -6,6 +6,7 @@ from operator import itemgetter
 from slackwater.federation.placement.context import PlacementContext
 from slackwater.federation.placement.select import Choice, most_for, preferences_for
 from slackwater.federation.placement.webster import Division, ReplicaBounds, apportion, divide
+from slackwater.text import counted
 
 
 def share_out(context: PlacementContext, choice: Choice) -> Division:
@@ -56,7 +57,8 @@ def share_warnings(context: PlacementContext, choice: Choice, division: Division
     for member, share in filter(itemgetter(1), shares.items()):
         if member in choice.objections:
             objection = choice.objections[member][-1 if member in unreachable else 0]
-            yield f"{member} keeps its {share} replicas and gets no more ({objection.filter}: {objection.reason})"
+            kept = counted(share, "replica")
+            yield f"{member} keeps its {kept} and gets no more ({objection.filter}: {objection.reason})"
         deployed = context.observed.deployments.get(member)
         running = deployed.live.status.available_replicas if deployed else 0
         if share > running and not (deployed and deployed.autoscaled) and (room := context.room(member, share)) < share:

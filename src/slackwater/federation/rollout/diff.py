@@ -88,7 +88,7 @@ def _updates(goal: WorkloadGoal, deployed: MemberDeployment, count: int | None, 
     member, mark = deployed.member, deployed.mark
     live, share = deployed.live.spec.replicas, goal.split.shares.get(member)
     if count is None:
-        if deployed.was_adopted(goal.stack, goal.split):
+        if deployed.is_released(goal.stack, goal.split, has_left_git=not goal.deployment):
             return [_change(member, Target.OWNER, goal.stack, None, cause)]
         return [_change(member, Target.REPLICAS, live, None, cause)]
     wanted = next_mark(goal, member, deployed, count)
