@@ -82,6 +82,16 @@ def test_a_files_policy_is_for_all_but_followers_and_what_has_its_own(load):
     assert all(each.adopt for each in declared)
 
 
+def test_a_list_of_one_kind_is_expanded_and_a_custom_kind_with_such_a_name_is_not(load):
+    roles = {
+        "kind": "RoleList",
+        "items": [manifest("Role", name, api_version="rbac.authorization.k8s.io/v1", policy="web") for name in "ab"],
+    }
+    custom = manifest("AllowList", api_version="example.com/v1", policy="web", items=["10.0.0.0/8"])
+    keys = [each.key for each in load({"a.yaml": [roles, custom, policy()]}).objects]
+    assert keys == ["AllowList.example.com shop/web", "Role shop/a", "Role shop/b"]
+
+
 def test_what_an_exporting_cluster_allocated_is_dropped(load):
     exported = [service(policy="web"), service("headless", policy="web"), job(policy="web")]
     for each in exported:

@@ -115,7 +115,7 @@ class Document:
 
 
 def read_documents(path: Path) -> list[Document]:
-    """Return the file's non-empty documents, with each `kind: List` expanded."""
+    """Return the file's non-empty documents, with each List, RoleList and so on expanded."""
     source = os.path.relpath(path)
     text = read_text(path, source)
     if not text.strip():
@@ -147,11 +147,17 @@ def read_text(path: Path, source: str, *, most_bytes: int = _MAX_BYTES) -> str:
 
 
 def _items(document: Document) -> Iterator[Document]:
-    if document.kind == "List" and isinstance(document.data.get("items"), list):
+    # A custom kind may end in List too, but then it has a name.
+    is_list = document.kind == "List" or ((document.kind or "").endswith("List") and not _has_name(document.data))
+    if is_list and isinstance(document.data.get("items"), list):
         for index in range(len(document.data["items"])):
             yield from _items(document.part("items", index))
     elif document.data is not None:
         yield document
+
+
+def _has_name(data: dict[str, Any]) -> bool:
+    return isinstance(metadata := data.get("metadata"), dict) and bool(metadata.get("name"))
 
 
 def _descend(tree: Node, path: KeyPath) -> tuple[Node, Node]:
