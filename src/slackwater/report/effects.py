@@ -31,6 +31,7 @@ class Tally(Enum):
     LENT = ("node", "lent")
     RECLAIMED = ("node", "reclaimed")
     EVICTED = ("pod", "evicted")
+    ENDED = ("offline pod", "ended")
     MOVED = ("replica", "moved")
     ADDED = ("replica", "added")
     REMOVED = ("replica", "removed")
@@ -161,7 +162,8 @@ def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
         released: Counts = {Tally.POOL_RELEASED: pool.removed, Tally.RELEASED: len(leavers)}
         yield Effect(section, tuple(leavers), (), released, removal=f"{section} {cause} {listed(leavers)}")
     for move in pool.moves:
-        tally: Counts = {Tally.LENT: is_loan(move), Tally.RECLAIMED: is_reclaim(move), Tally.EVICTED: len(move.evicts)}
+        tally: Counts = {Tally.LENT: is_loan(move), Tally.RECLAIMED: is_reclaim(move)}
+        tally |= Counter(Tally.EVICTED if place else Tally.ENDED for place in move.evicts.values())
         yield Effect(section, (move.node, move.to_role), tuple(move_lines(move)), tally)
     changes, marking = beside_moves(pool)
     yield from _field_effects(section, changes)
