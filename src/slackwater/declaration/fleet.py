@@ -69,6 +69,7 @@ class _FleetReader:
             host_context=written.get("host", {}).get("context"),
             workloads=workloads,
             objects=objects,
+            generated=tuple(sorted(written.get("generated", ()))),
             enable_katalyst_support=written.get("enableKatalystSupport", True),
             cluster_health_check_period=self._health_check_period(),
             observe_only=tuple(part for part in Part if part in written.get("observeOnly", ())),

@@ -46,6 +46,8 @@ class Declaration(Value):
     host_context: str | None = None
     workloads: tuple[Workload, ...] = ()
     objects: tuple[DeclaredObject, ...] = ()
+    generated: tuple[str, ...] = ()
+    """The keys of objects that pods refer to, and that something in the member makes."""
     enable_katalyst_support: bool = True
     cluster_health_check_period: float = 30.0
     """Seconds."""

@@ -32,6 +32,7 @@ from slackwater.federation.objects.inventories import plan_inventories
 from slackwater.federation.objects.planner import ObjectPlanner
 from slackwater.federation.placement.context import MemberSet, PlacementContext
 from slackwater.federation.placement.filters import objections_to
+from slackwater.federation.placement.followers import Followers
 from slackwater.federation.rollout.diff import plan_steps, witness_of
 from slackwater.federation.rollout.planner import plan_workload
 from slackwater.kube.manifests import TEMPLATE_PATHS
@@ -101,10 +102,11 @@ def _plan_in_order(
         return not context.last.serial, -context.replica.requests.get(context.resource, 0)
 
     declared = {each.key: each for each in declaration.objects}
-    planner, workloads = ObjectPlanner(declared, observed, member_set), {}
+    followers = Followers(declared, observed, member_set, generated=declaration.generated)
+    planner, workloads = ObjectPlanner(followers, declaration.objects, observed, member_set), {}
     objects = {key: planner.plan(key, each) for key, each in declared.items() if each.kind in TEMPLATE_PATHS}
     for context in sorted(contexts, key=precedence):
-        plan = workloads[context.workload.key] = plan_workload(context, planner.followers)
+        plan = workloads[context.workload.key] = plan_workload(context, followers)
         context.reserve(plan.replicas)
         if declared:
             _lead(context, plan, planner)

@@ -269,10 +269,17 @@ def container(**fields):
 def test_what_is_neither_declared_nor_in_the_member_is_an_error(spec, missing):
     world = following(**spec)
     if missing:
-        assert world.web().errors == (f"the {missing} is neither declared nor in east, so it keeps what it has",)
+        assert world.web().errors[0].startswith(f"the {missing} is neither declared nor in east")
         assert world.web().changes == ()
         world.hold("east", manifest(*missing.split()))
     assert (world.web().errors, world.web().replicas) == ((), {"east": 2})
+
+
+def test_what_an_application_makes_itself_need_not_be_there_yet():
+    world = following(volumes=mounts(secret="token"))
+    assert "list 'Secret shop/token' under `generated`" in world.web().errors[0]
+    world.fleet["generated"] = ("Secret shop/token",)
+    assert world.settle() == {"east": 2}
 
 
 def test_credentials_that_may_not_list_secrets_only_warn_of_an_undeclared_one():

@@ -1,7 +1,7 @@
 """Plans each object: the members that are to have it, and the writes that follow."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -26,13 +26,13 @@ class ObjectPlanner:
     """Plan the objects that run pods first, then the Deployments, and then the rest, which follow those."""
 
     def __init__(
-        self, declared: Mapping[str, DeclaredObject], observed: ObservedObjects, member_set: MemberSet
+        self, followers: Followers, declared: Iterable[DeclaredObject], observed: ObservedObjects, member_set: MemberSet
     ) -> None:
-        self.followers, self.companions = Followers(declared, observed, member_set), Companions()
+        self.followers, self.companions = followers, Companions()
         self.draining: dict[str, set[str]] = defaultdict(set)
         """By namespace, the members in which a Deployment must go on serving for now, whatever its policy says."""
         self._observed, self._member_set = observed, member_set
-        self._defined = {found[0] for each in declared.values() if (found := defined_kind(each.manifest))}
+        self._defined = {found[0] for each in declared if (found := defined_kind(each.manifest))}
         self._claimed: set[str] = set()
 
     def plan(self, key: str, declared: DeclaredObject) -> ObjectPlan:

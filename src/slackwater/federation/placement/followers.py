@@ -32,9 +32,15 @@ class Check:
 
 class Followers:
     def __init__(
-        self, declared: Mapping[str, DeclaredObject], observed: ObservedObjects, member_set: MemberSet
+        self,
+        declared: Mapping[str, DeclaredObject],
+        observed: ObservedObjects,
+        member_set: MemberSet,
+        *,
+        generated: Collection[str],
     ) -> None:
         self._declared, self._observed, self._member_set = declared, observed, member_set
+        self._generated = frozenset(generated)
         self.following: dict[str, Following] = defaultdict(Following)
 
     def check(self, renderings: Renderings, members: Collection[str], *, running: Collection[str]) -> Check:
@@ -52,7 +58,9 @@ class Followers:
             for reference in (each for each in rendering.references if not each.optional):
                 for problem, lacking in self._problems(renderings, reference, getting, running, check.warnings):
                     if lacking:
-                        check.errors.append(f"the {reference.kind} {reference.name} {problem.format(listed(lacking))}")
+                        check.errors.append(
+                            f"the {reference.kind} {reference.name} {problem.replace('{}', listed(lacking), 1)}"
+                        )
                         check.lacking.update(lacking)
         check.errors.sort()
         return check
@@ -114,9 +122,12 @@ class Followers:
             return
         leaving = [each for each in members if each in found and found[each].is_managed and found[each].is_deletable]
         yield "has left git, but is still needed in {}", leaving
-        absent = [each for each in members if each not in found]
+        absent = [] if key in self._generated else [each for each in members if each not in found]
         unknown = [each for each in absent if each in coverage.faults or (each in coverage.partial and each in running)]
         if unknown:
             cause = coverage.faults.get(unknown[0], "the snapshot lists none")
             warnings.append(f"the {reference.kind} {reference.name} was not looked for in {listed(unknown)}: {cause}")
-        yield "is neither declared nor in {}", [each for each in absent if each not in unknown]
+        yield (
+            f"is neither declared nor in {{}} (if the application makes it, list {key!r} under `generated`)",
+            [each for each in absent if each not in unknown],
+        )
