@@ -18,6 +18,8 @@ from slackwater.engine.recovery import TORN, Lock, end_session, is_locked, read_
 from slackwater.errors import SlackwaterError
 from slackwater.report.preview import Preview, read_events
 
+# Pulumi and its Go plugins would let their heaps double between collections.
+_WITHIN_A_PODS_MEMORY = {"GOGC": "40"}
 _SECONDS_TO_STOP = 20
 
 
@@ -127,7 +129,7 @@ class Engine:
         if not self.has_project:
             raise SlackwaterError(f"applying needs a Pulumi project, and {self.project.resolve()} has no Pulumi.yaml")
         unattended = self.should_stop is not None
-        environment = {**_environment(), **variables}
+        environment = {**(_WITHIN_A_PODS_MEMORY if unattended else {}), **_environment(), **variables}
         with subprocess.Popen(
             ["pulumi", *arguments, "--stack", self._qualified(stack), *(["--non-interactive"] if unattended else [])],
             cwd=self.project,
