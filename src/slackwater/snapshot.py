@@ -76,7 +76,7 @@ def _add_what_prometheus_has(
 ) -> bool:
     """Wait for half a minute at most, and not if a reclaim is due. Return whether the plan is to go ahead."""
     states = snapshot.reachable
-    # A pod that waits for Mid is demand too, so demand alone must not cut short the read that would serve it.
+    # A pod that no reclaim serves may wait for days, so demand alone must not cut short the read that Mid needs.
     is_due = cache(lambda: _is_reclaim_due(declaration, snapshot))
     is_urgent = cache(lambda: any(map(has_demand, states.values())) or is_due())
     is_complete = True

@@ -1,9 +1,14 @@
 """Which pods are online, and which of those are demand."""
 
+from typing import ClassVar
+
 import pytest
 
 from slackwater.declaration.pools import POD_TYPE_LABEL
+from slackwater.tide.drain_check import has_demand
 from testkit.objects import (
+    ago,
+    state_of,
     KEYS,
     LENT_TAINT,
     RECLAIMED_TAINT,
@@ -142,3 +147,33 @@ def test_headroom_covers_each_extended_resource_that_online_pods_request():
 
     assert "example.com/card" in held(plan([*nodes, *pods], headroom="50%"))["n1"]
     assert moves(plan([nodes[0], node("n1", "offline", resources={"example.com/card": "4"}), *pods], headroom="50%"))
+
+
+class TestAPodThatWaitsForMid:
+    """Mid is on offer on the lent node n2, but only for as long as its offline work runs."""
+
+    MID: ClassVar = {"kubernetes.io/mid-cpu": "2000", "kubernetes.io/mid-memory": "2Gi"}
+
+    def cluster(self, *, online_offer=None, **options):
+        waiting = pod("mid-1", side=None, **{"cpu": 0, "memory": "0", "requests": self.MID} | options)
+        waiting["status"]["conditions"][0]["lastTransitionTime"] = ago(600)
+        online = node("n0", "online", resources=online_offer), pod("bare", "n0", owner=None)
+        return [*online, node("n2", "offline", resources=self.MID), pod("job-1", "n2", side="offline"), waiting]
+
+    @pytest.mark.parametrize("online_offer", [None, MID], ids=["modelled", "on trial"])
+    @pytest.mark.parametrize("sidecar", [{}, {"cpu": "100m", "memory": "128Mi"}], ids=["alone", "meshed"])
+    def test_ends_no_offline_work_stops_no_loan_and_raises_no_alarm(self, online_offer, sidecar):
+        items = [*self.cluster(online_offer=online_offer, **sidecar), node("n3", "online")]
+        planned = plan(items)
+
+        assert (moves(planned), planned.warnings, planned.waiting) == ({"n3": "offline"}, (), ())
+        assert not has_demand(state_of(items))
+
+    @pytest.mark.parametrize("options", [{"labels": {POD_TYPE_LABEL: "online"}}, {"cpu": 4, "memory": "4Gi"}])
+    def test_is_demand_if_it_is_labelled_online_or_asks_mostly_for_ordinary_resources(self, options):
+        assert moves(plan(self.cluster(**options))) == {"n2": "online"}
+
+    def test_keeps_its_room_until_the_scheduler_has_tried_it(self):
+        untried = self.cluster()[-1] | {"status": {"phase": "Pending"}}
+
+        assert not plan([*FULL, node("n1", "online", resources=self.MID), untried]).moves

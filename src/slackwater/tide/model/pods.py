@@ -8,7 +8,7 @@ from slackwater.declaration.pools import POD_TYPE_LABEL, Label, PoolKeys, is_dae
 from slackwater.declaration.units import format_duration, parse_duration
 from slackwater.kube.kinds import CLAIMS
 from slackwater.kube.objects import PREFIX
-from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod
+from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod, effective_requests
 from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import Taint, tolerates_forever
 from slackwater.kube.workloads import DEPLOYMENTS, workload_of
@@ -36,8 +36,21 @@ def is_labelled_online(pod: Pod) -> bool:
 
 def wants_room(pod: Pod) -> bool:
     """Whether an unbound pod has a claim to room. A gated pod has none yet, and an expendable one never has."""
-    is_expendable = (pod.spec.priority or 0) < _LOWEST_PRIORITY
-    return not (pod.spec.node_name or pod.metadata.deletion_timestamp or pod.spec.scheduling_gates or is_expendable)
+    if pod.spec.node_name or pod.metadata.deletion_timestamp or pod.spec.scheduling_gates:
+        return False
+    return (pod.spec.priority or 0) >= _LOWEST_PRIORITY and not waits_for_mid(pod)
+
+
+def waits_for_mid(pod: Pod) -> bool:
+    """Whether the scheduler has refused a pod that lives on Mid. A sidecar's ordinary requests do not change that.
+
+    Mid is what running pods leave unused, so a reclaim would end the very pods whose room this one waits for. Until it
+    is refused it may be the replacement of a pod that a drain has evicted, and keeps its room.
+    """
+    if pod.refusal is None or is_labelled_online(pod):
+        return False
+    asked = effective_requests(pod.spec)
+    return any(asked.get(f"kubernetes.io/mid-{name}", -1) >= asked.get(name, 0) for name in ("cpu", "memory"))
 
 
 def may_be_demand(pod: Pod) -> bool:
