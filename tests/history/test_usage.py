@@ -25,6 +25,7 @@ from slackwater.sandbox.remote_write import Series, write
 GI, DAY = 2**30, 24 * HOUR
 NOW = 0
 """When the server was filled, which may be long after the tests were collected."""
+EAST = {"cluster": "east"}
 OWNERS = {
     "web-b2-x": ("ReplicaSet", "web-b2"),
     "db-0": ("StatefulSet", "db"),
@@ -75,6 +76,10 @@ def url(tmp_path_factory):
             *pod("web-b2-z", OWNERS["web-b2-x"], since=DAY, cluster="west", cpu=9),
             *cgroup({"id": "/"}, since=HOUR, cpu=7, memory=30 * GI),
             *cgroup({"id": "/kubepods"}, since=HOUR, cpu=6, memory=29 * GI),
+            *(
+                Series({"__name__": "kube_namespace_created", "namespace": "kube-system", **labels}, [NOW], created)
+                for labels, created in [(EAST, 1), (EAST | {"replica": "b"}, 1), ({"cluster": "west"}, 2)]
+            ),
         ]
         write(url, series)
         yield url
@@ -201,6 +206,12 @@ def test_a_prometheus_without_the_series_or_one_that_is_down_says_so(url):
 
     assert UsageReader().whole(other).missing == (CPU_SERIES, MEMORY_SERIES, OWNER_SERIES)
     assert "Failed to establish" in UsageReader().whole(east(f"http://127.0.0.1:{free_port()}")).fault
+
+
+def test_the_usage_of_several_clusters_is_not_mixed(url):
+    usage = UsageReader().whole(msgspec.structs.replace(east(url), prometheus=Prometheus(url=url)))
+
+    assert (usage.samples, "it holds several clusters" in usage.fault) == (None, True)
 
 
 def test_the_file_gives_back_what_was_read_and_names_a_fault(url, tmp_path):

@@ -5,7 +5,6 @@ which a series changed, began or ended. The server aggregates nothing: `promethe
 an outage from a deletion.
 """
 
-import json
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from contextlib import closing
 import numpy as np
 
 from slackwater.declaration.prometheus import Prometheus
-from slackwater.history.prometheus_api import Api, PrometheusError, TooLargeError
+from slackwater.history.prometheus_api import Api, PrometheusError, TooLargeError, quoted
 from slackwater.history.prometheus_scrapes import ABSENT, DisagreementError, Labels, Scraped, merge, workload_key
 from slackwater.kube.history import MINUTE, History, Series
 
@@ -85,27 +84,23 @@ class _Reader:
         except DisagreementError as error:
             raise self._several_clusters(error.labels) from None
         if history is None:
-            missing = self._select(_METRICS["deployment"])
+            missing = self._api.select(_METRICS["deployment"])
             raise self._api.error(f"it has no {missing} for that time; does it scrape kube-state-metrics?")
         return history
 
-    def _select(self, metric: str, *matchers: str) -> str:
-        own = (f"{name}={_string(value)}" for name, value in sorted(self._api.settings.selector.items()))
-        return f"{metric}{{{','.join([*own, *matchers])}}}"
-
     def _bare_replica_sets(self) -> Iterator[Scraped]:
         """Ask for them by name, because most ReplicaSets are old revisions of Deployments."""
-        owners = self._select("kube_replicaset_owner", 'owner_kind!="Deployment"')
+        owners = self._api.select("kube_replicaset_owner", 'owner_kind!="Deployment"')
         seconds = self._last - self._first + 5 * MINUTE
         query = f"max by (namespace, exported_namespace, replicaset) (max_over_time({owners}[{seconds}s]))"
         keys = {workload_key(each.metric, "replicaset") for each in self._api.at(query, self._last)}
         names = sorted({re.escape(key.partition("/")[2]) for key in keys})
         for index in range(0, len(names), _NAMES_IN_A_QUERY):
-            matcher = f"replicaset=~{_string('|'.join(names[index : index + _NAMES_IN_A_QUERY]))}"
+            matcher = f"replicaset=~{quoted('|'.join(names[index : index + _NAMES_IN_A_QUERY]))}"
             yield from (each for each in self._series("replicaset", matcher) if each.workload in keys)
 
     def _series(self, kind: str, *matchers: str) -> list[Scraped]:
-        selected = self._select(_METRICS[kind], *matchers)
+        selected = self._api.select(_METRICS[kind], *matchers)
         targets = self._api.at(f"count without (namespace, exported_namespace, {kind}) ({selected})", self._last)
         self._check_cluster_labels([each.metric for each in targets])
         found: dict[frozenset[tuple[str, str]], Scraped] = {}
@@ -140,7 +135,7 @@ class _Reader:
     def _check_cluster_ages(self) -> None:
         """Each cluster made its kube-system at another time. That tells them apart whatever their labels are called."""
         labels = ("namespace", "exported_namespace")
-        own, exported = (self._select("kube_namespace_created", f'{label}="kube-system"') for label in labels)
+        own, exported = (self._api.select("kube_namespace_created", f'{label}="kube-system"') for label in labels)
         found = self._api.at(f"{own} or {exported}", self._last)
         ages = {each.value[1]: each.metric for each in found if workload_key(each.metric, "") == "kube-system/"}
         if len(ages) > 1:
@@ -154,7 +149,7 @@ class _Reader:
     def _several_clusters(self, series: Sequence[Labels]) -> PrometheusError:
         names = sorted({name for labels in series for name in labels} - _NOT_OF_A_CLUSTER)
         values = {name: sorted({labels.get(name, "") for labels in series}) for name in names}
-        choices = [f"{name} ({', '.join(map(_string, own[:5]))})" for name, own in values.items() if len(own) > 1]
+        choices = [f"{name} ({', '.join(map(quoted, own[:5]))})" for name, own in values.items() if len(own) > 1]
         hint = f". Their series differ in {', '.join(choices)}" if choices else ""
         return self._api.error(f"it holds several clusters; choose one with `prometheus.selector` in fleet.yaml{hint}")
 
@@ -162,8 +157,3 @@ class _Reader:
 def _changes(now: str) -> str:
     before = f"{now} offset 1m"
     return f"({now} != {before}) or ({now} unless {before}) or (({before} unless {now}) * 0 + {ABSENT})"
-
-
-def _string(text: str) -> str:
-    """PromQL reads JSON's escapes, except for surrogate pairs."""
-    return json.dumps(text, ensure_ascii=False)

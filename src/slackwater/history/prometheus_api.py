@@ -58,6 +58,11 @@ class _Answer(msgspec.Struct):
     warnings: list[str] | None = None
 
 
+def quoted(text: str) -> str:
+    """PromQL reads JSON's escapes, except for surrogate pairs."""
+    return json.dumps(text, ensure_ascii=False)
+
+
 class Api:
     def __init__(self, settings: Prometheus, *, timeout: float, subject: str = "the history") -> None:
         self.settings, self._deadline = settings, time.monotonic() + timeout
@@ -75,9 +80,8 @@ class Api:
         return kind(f"{self._failure}: {cause}")
 
     def select(self, metric: str, *matchers: str) -> str:
-        """Return a selector of this cluster's series. PromQL reads JSON's escapes, except for surrogate pairs."""
-        own = sorted(self.settings.selector.items())
-        labels = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in own)
+        """Return a selector of this cluster's series."""
+        labels = (f"{name}={quoted(value)}" for name, value in sorted(self.settings.selector.items()))
         return f"{metric}{{{','.join([*labels, *matchers])}}}"
 
     def close(self) -> None:

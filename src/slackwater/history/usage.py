@@ -34,6 +34,8 @@ _OVERLAP = 120
 _LONGEST_LOOK_BACK, _STEPS_BACK = 2 * HOUR, 10
 # Without a container's name, a series is the sum of a pod or of a slice.
 _CONTAINERS = ('container!=""', 'container!="POD"', 'pod!=""')
+# Each cluster made its kube-system at another time.
+_KUBE_SYSTEM = ('namespace="kube-system"', 'exported_namespace=""')
 _SCALES = {"cpu": 1000, "memory": 1}
 
 
@@ -62,6 +64,7 @@ def read_current(api: Api, *, now: int, look_back: int = 0) -> Current:
         "memory": used(MEMORY_SERIES, "{}", "last_over_time"),
         "time": f"min by (node, namespace, pod) ({_either(times)})",
         "owners": latest(f"max(timestamp({api.select(OWNER_SERIES)}))"),
+        "clusters": f'count(count_values("created", {api.select("kube_namespace_created", *_KUBE_SYSTEM)}))',
     }
     found: dict[str, dict[tuple[str, str], float]] = {name: {} for name in parts}
     for each in api.at(_either(parts), now):
@@ -69,6 +72,9 @@ def read_current(api: Api, *, now: int, look_back: int = 0) -> Current:
         pod = f"{labels.get('namespace')}/{labels['pod']}" if "pod" in labels else WHOLE_NODE
         if labels.get("part") in found and (value := _number(each.value[1])) is not None:
             found[labels["part"]][labels.get("node", ""), pod] = value
+    # Another cluster's full node would otherwise cost its namesake here its Mid pods.
+    if any(count > 1 for count in found["clusters"].values()):
+        raise api.error("it holds several clusters; choose one with `prometheus.selector` in fleet.yaml")
     samples: dict[str, dict[str, Sample]] = {}
     for key in found["cpu"].keys() & found["memory"].keys() & found["time"].keys():
         cpu, memory = (math.ceil(round(found[name][key] * scale, 3)) for name, scale in _SCALES.items())
