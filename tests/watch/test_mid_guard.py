@@ -110,11 +110,20 @@ def test_another_replicas_eviction_counts_too(start):
     assert (watch.cluster.evicted, metric("short_nodes", reason="memory")) == ([], 1)
 
 
-@pytest.mark.parametrize(("status", "evicted"), [(429, ["b-1"]), (504, [])])
-def test_a_refused_pod_is_passed_over_but_not_one_that_may_be_going(start, status, evicted):
+@pytest.mark.parametrize(
+    ("status", "cause", "evicted"),
+    [
+        (429, "Cannot evict pod as it would violate the pod's disruption budget.", ["b-1"]),
+        (500, 'admission webhook "drain.example.com" denied the request: not now', ["b-1"]),
+        (500, "This pod has more than one PodDisruptionBudget", ["b-1"]),
+        (429, "Too Many Requests", []),
+        (504, "Timeout", []),
+    ],
+)
+def test_a_refused_pod_is_passed_over_but_not_one_that_the_server_has_not_judged(start, status, cause, evicted):
     def refuse(method, path, query):
         if path.endswith("a-1/eviction"):
-            raise ClusterError("east", "no", status)
+            raise ClusterError("east", cause, status)
 
     watch = start()
     watch.prometheus.used, watch.cluster.before_request = FULL, refuse

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from slackwater.kube.api.client import Client
+from slackwater.kube.api.client import CONNECTIONS, Client
 from slackwater.kube.api.clock import Clock
 from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import NODES
@@ -28,6 +28,8 @@ _SECONDS_TO_LAST = {Lack.MEMORY: 0, Lack.OFFER: 20}
 # A kubelet serves figures that cAdvisor took up to 15 s before.
 _TIME_TO_SHOW = timedelta(seconds=15)
 _TIME_REMEMBERED = timedelta(hours=1)
+# Reclaims use the same client, and are more urgent.
+_NODES_AT_ONCE = CONNECTIONS // 4
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +67,7 @@ class MidGuard:
             log.info(f"{self._cluster}: lower Mid on {write.node}, whose Mid pods must give way")
         with logging_errors():
             apply_mid(client, cuts, progress=lambda _: None)
-        concurrently(lambda node: self._evict(client, state, node, due[node]), due)
+        concurrently(lambda node: self._evict(client, state, node, due[node]), due, at_once=_NODES_AT_ONCE)
 
     def rest(self) -> None:
         """Forget what was seen, since Mid no longer comes from Prometheus."""

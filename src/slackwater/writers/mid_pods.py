@@ -1,5 +1,6 @@
 """Evicts Mid pods from a node that cannot hold them, and records why."""
 
+import re
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 
@@ -11,6 +12,7 @@ from slackwater.writers.eviction import POD_GONE, affects_only_this_pod, evict
 from slackwater.writers.progress import EVENTS, NodeEvent, Reporter, event_body, record_events
 
 _REASON = "MidPodEvicted"
+_OBJECTION = re.compile("more than one PodDisruptionBudget|admission webhook|failed calling webhook")
 
 
 def evict_mid_pods(client: Client, shortage: Shortage, pods: Mapping[str, Pod], reporter: Reporter) -> Iterator[Pod]:
@@ -24,8 +26,7 @@ def evict_mid_pods(client: Client, shortage: Shortage, pods: Mapping[str, Pod], 
             if error.status in POD_GONE:
                 gone.add(pod.key)
                 continue
-            # After a server's own error the pod may be going all the same, so no other must go in its place.
-            if not affects_only_this_pod(error) or _is_in_doubt(error):
+            if not _is_refusal(error):
                 raise
             refused.add(pod.key)
             reporter.warn(f"the eviction of {pod.key} is refused: {error.cause}")
@@ -47,6 +48,13 @@ def record_eviction(client: Client, node: Node, pod: Pod, shortage: Shortage, re
         reporter.warn(f"an Event could not be recorded for {pod.key}: {error.cause}")
 
 
-def _is_in_doubt(error: ClusterError) -> bool:
-    """A pod under two PodDisruptionBudgets is refused with a 500, and would block every pod after it."""
-    return error.status >= HTTPStatus.INTERNAL_SERVER_ERROR and "more than one PodDisruptionBudget" not in error.cause
+def _is_refusal(error: ClusterError) -> bool:
+    """Whether this one pod is to stay, so that another must go in its place.
+
+    After a server's own error the pod may be going all the same, and a server that sheds load has not looked at it.
+    But two PodDisruptionBudgets refuse with a 500, as some webhooks do, and such a pod would block all after it.
+    """
+    if _OBJECTION.search(error.cause):
+        return True
+    is_unjudged = error.status >= HTTPStatus.INTERNAL_SERVER_ERROR or HTTPStatus.TOO_MANY_REQUESTS.phrase in error.cause
+    return affects_only_this_pod(error) and not is_unjudged
