@@ -1,22 +1,23 @@
 """What Mid from Prometheus offers and how often that is too much, beside a model of koordlet, on real usage.
 
 Each series is a workload of one pod, packed at random with others onto a machine. The first week is only learnt from.
-The margin is chosen on every other series, so the rest show whether it holds on data that it was not fitted to.
+The margin, and the share that a new revision holds back, are chosen on every other series. The rest show whether they
+hold on data that they were not fitted to.
 """
 
 import csv
 import gzip
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.measuring import compare
-from slackwater.kube.usage import HOURS
-from slackwater.mid.prediction import MARGIN_PERCENT, Prediction, filled, predict
+from slackwater.kube.usage import HOUR, HOURS
+from slackwater.mid.prediction import MARGIN_PERCENT, NEW_REVISION_PERCENT, Prediction, doubt, filled, predict
 
 _DATA = Path(__file__).parents[2] / "shared/usage"
 _NAMES = ("bitbrains_cpu", "bitbrains_memory", "google2011_cpu", "google2011_memory")
@@ -26,6 +27,8 @@ _WEEK = 7 * _DAY
 _PODS_ON_A_MACHINE, _PACKINGS = 12, 8
 # Google's usage is a percentage of a request. Koordlet's buckets need a size: 4 cores and 8 GiB.
 _GOOGLE_REQUEST = {True: 4000, False: 8192}
+# The least offer and the most violations, as multiples of koordlet's.
+_TARGETS = {"steady": (1, 2 / 3), "rolled together": (1.5, 1), "rolled apart": (1.5, 1)}
 
 
 @dataclass
@@ -57,7 +60,8 @@ def main() -> None:
         return
     random = np.random.default_rng(0)
     traces = [_load(name, random) for name in _NAMES]
-    predictions, theirs = [_ours(each) for each in traces], [_koordlet(each, random) for each in traces]
+    apart = [random.integers(2 * _DAY, size=len(each.used)) for each in traces]
+    predictions, theirs = [_ours(each) for each in traces], list(map(_koordlet, traces, apart))
 
     def ours(margin: int, found: list[Prediction] = predictions) -> list[np.ndarray]:
         return [trace.offer(each.peak(margin)) for trace, each in zip(traces, found, strict=True)]
@@ -66,37 +70,37 @@ def main() -> None:
         parts = (slice(None) if tuning is None else each.is_tuning == tuning for each in traces)
         return np.array([trace.score(*each) for trace, *each in zip(traces, offers, parts, strict=True)])
 
-    steady = [each["steady"] for each in theirs]
-    offer, violations = scores(steady, tuning=True).mean(axis=0)
-    tried = {margin: scores(ours(margin), tuning=True).mean(axis=0) for margin in range(21)}
-    fit = [margin for margin, own in tried.items() if own[0] >= offer and own[1] <= violations * 2 / 3]
-    print(f"On the tuning half, margins of {fit} percent meet the target. The margin is {MARGIN_PERCENT}.")
-    rows = {
-        "Slackwater": scores(ours(MARGIN_PERCENT)),
-        "koordlet": scores(steady),
-        "Slackwater, other half": scores(ours(MARGIN_PERCENT), tuning=False),
-        "koordlet, other half": scores(steady, tuning=False),
-        "Slackwater, one day kept": scores(ours(MARGIN_PERCENT, [_ours(each, kept=25) for each in traces])),
-        **{
-            f"koordlet, {name}": scores([each[name] for each in theirs]) for name in ("rolled together", "rolled apart")
-        },
+    def rolled(name: str, percent: int = NEW_REVISION_PERCENT) -> list[np.ndarray]:
+        each = zip(ours(MARGIN_PERCENT), traces, apart, strict=True)
+        return [offer * (1 - _doubted(trace, phases, percent)[name]) for offer, trace, phases in each]
+
+    def fitting(name: str, tried: dict[int, list[np.ndarray]]) -> list[int]:
+        least, most = scores([each[name] for each in theirs], tuning=True).mean(axis=0) * _TARGETS[name]
+        means = {value: scores(offers, tuning=True).mean(axis=0) for value, offers in tried.items()}
+        return [value for value, (offer, violations) in means.items() if offer >= least and violations <= most]
+
+    margins = fitting("steady", {margin: ours(margin) for margin in range(21)})
+    print(f"On the tuning half, margins of {margins} percent meet the target. The margin is {MARGIN_PERCENT}.")
+    shares = fitting("rolled apart", {percent: rolled("rolled apart", percent) for percent in range(0, 51, 5)})
+    print(f"There, a new revision may hold back {shares} percent. It holds back {NEW_REVISION_PERCENT}.")
+    offers = {
+        name: (ours(MARGIN_PERCENT) if name == "steady" else rolled(name), [each[name] for each in theirs])
+        for name in _TARGETS
     }
-    print(f"{'% offered / % violated':27}", *(f"{name:>18}" for name in (*_NAMES, "mean")))
-    for name, row in rows.items():
-        print(f"{name:27}", *(f"{f'{offer:.1f} / {violated:.2f}':>18}" for offer, violated in (*row, row.mean(axis=0))))
-    for own, other, least, most in (
-        ("Slackwater", "koordlet", 1, 2 / 3),
-        ("Slackwater, other half", "koordlet, other half", 1, 2 / 3),
-        # The traces have no pods, so a rollout changes nothing for a history that is kept by workload.
-        ("Slackwater", "koordlet, rolled together", 1.5, 1),
-        ("Slackwater", "koordlet, rolled apart", 1.5, 1),
-    ):
-        (offer, violations), (their_offer, their_violations) = rows[own].mean(axis=0), rows[other].mean(axis=0)
-        compare(f"Offered by {own}", offer, other, their_offer, unit="%", at_least=least)
-        compare(f"Violated by {own}", violations, other, their_violations, unit="%", at_most=most)
-    offer, violations = rows["koordlet, rolled apart"].mean(axis=0)
-    margin = next(each for each in count(MARGIN_PERCENT) if scores(ours(each)).mean(axis=0)[1] <= violations)
-    print(f"That last one takes a margin of {margin}%, which offers {scores(ours(margin)).mean(axis=0)[0]:.1f}%.")
+    rows = {
+        f"{side}, {name}": own
+        for name, both in offers.items()
+        for side, own in zip(("Slackwater", "koordlet"), both, strict=True)
+    }
+    rows["Slackwater, one day kept"] = ours(MARGIN_PERCENT, [_ours(each, kept=25) for each in traces])
+    print(f"{'% offered / % violated':28}", *(f"{name:>18}" for name in (*_NAMES, "mean")))
+    for name, row in zip(rows, map(scores, rows.values()), strict=True):
+        print(f"{name:28}", *(f"{f'{offer:.1f} / {violated:.2f}':>18}" for offer, violated in (*row, row.mean(axis=0))))
+    for name, (least, most) in _TARGETS.items():
+        for part, tuning in (("all series", None), ("tuning half", True), ("other half", False)):
+            own, other = (scores(each, tuning=tuning).mean(axis=0) for each in offers[name])
+            compare(f"Offered, {name}, {part}", own[0], "koordlet", other[0], unit="%", at_least=least)
+            compare(f"Violated, {name}, {part}", own[1], "koordlet", other[1], unit="%", at_most=most)
 
 
 def _load(name: str, random: np.random.Generator) -> Trace:
@@ -140,26 +144,37 @@ def _ours(trace: Trace, *, kept: int = HOURS) -> Prediction:
     return Prediction(*np.moveaxis(np.array(steps), 0, -1))
 
 
-def _koordlet(trace: Trace, random: np.random.Generator) -> dict[str, np.ndarray]:
-    """The lesser of what its pods' histograms and the machine's leave. A pod under a day old leaves nothing.
+def _rolled(trace: Trace, apart: np.ndarray, by_pod: Callable[[np.ndarray], np.ndarray]) -> dict[str, np.ndarray]:
+    """Add up a function of the pods' ages by machine, with every workload rolled out every other day.
 
-    Every workload is rolled out every other day: a machine's all together, or each at a time of its own.
+    A machine's workloads roll out all together, or each at its own time in `apart`.
     """
-    steps, machines = np.arange(trace.used.shape[1]), trace.machines
-    by_machine = trace.offer(_histogram_peaks(machines @ trace.used, trace.is_cpu, ages=None))
+
+    def summed(machines: np.ndarray, phases: np.ndarray) -> np.ndarray:
+        return machines @ by_pod((np.arange(trace.used.shape[1]) + phases[:, None]) % (2 * _DAY))
+
+    each_alone = summed(trace.machines, apart)
+    together = np.zeros_like(each_alone)
+    for quarter in range(4):  # of the machines, so that as many are young as old at any time
+        together[quarter::4] = summed(trace.machines[quarter::4], np.full_like(apart, quarter * _DAY // 2))
+    return {"rolled together": together, "rolled apart": each_alone}
+
+
+def _doubted(trace: Trace, apart: np.ndarray, percent: int) -> dict[str, np.ndarray]:
+    requests = trace.requests[:, None]
+    held = _rolled(trace, apart, lambda ages: requests * doubt(ages[:, _WEEK:] * HOUR / _HOUR, percent))
+    return {name: each / (trace.machines @ requests) for name, each in held.items()}
+
+
+def _koordlet(trace: Trace, apart: np.ndarray) -> dict[str, np.ndarray]:
+    """The lesser of what its pods' histograms and the machine's leave. A pod under a day old leaves nothing."""
+    by_machine = trace.offer(_histogram_peaks(trace.machines @ trace.used, trace.is_cpu, ages=None))
 
     def slack(ages: np.ndarray | None) -> np.ndarray:
         left = np.maximum(trace.requests[:, None] - _histogram_peaks(trace.used, trace.is_cpu, ages), 0)
         return left if ages is None else left * (ages[:, _WEEK:] > _DAY)
 
-    def ages_from(phases: np.ndarray) -> np.ndarray:
-        return (steps + phases[:, None]) % (2 * _DAY)
-
-    together = np.zeros_like(by_machine)
-    for quarter in range(4):  # of the machines, so that as many are young as old at any time
-        together[quarter::4] = machines[quarter::4] @ slack(ages_from(np.full(len(trace.used), quarter * _DAY // 2)))
-    apart = machines @ slack(ages_from(random.integers(2 * _DAY, size=len(trace.used))))
-    by_pod = {"steady": machines @ slack(None), "rolled together": together, "rolled apart": apart}
+    by_pod = {"steady": trace.machines @ slack(None), **_rolled(trace, apart, slack)}
     return {name: np.minimum(each, by_machine) for name, each in by_pod.items()}
 
 

@@ -31,9 +31,9 @@ def declare(offline, *manifests, url="http://p.invalid", **settings):
     return load_declaration(offline.path, None)
 
 
-def save(offline, measured):
+def save(offline, measured, web=WEB):
     declare(offline)
-    offline.snapshot([node(), WEB, NEW, mid_pod("job-1", 10)])
+    offline.snapshot([node(), web, NEW, mid_pod("job-1", 10)])
     write_usage(offline.path / "snapshot/_usage.json", {"east": measured})
 
 
@@ -42,11 +42,17 @@ def test_explain_shows_the_prediction_and_the_workloads_behind_it(offline):
 
     lines = [" ".join(line.split()) for line in offline.on_snapshot("explain", "n1").out.splitlines()]
 
-    assert "StatefulSet shop/web 1 70.00 / 70.00 20.00 / 20.00 20.00 / 20.00 60.00 / 60.00" in lines
+    assert "StatefulSet shop/web 1 70.00 / 70.00 20.00 / 20.00 20.00 / 20.00 60.00 / 60.00 192h" in lines
     assert "StatefulSet shop/new 1 10.00 / 10.00 1.00 / 1.00 no history, so it counts at its request" in lines
     assert "peak = (3/4 * max(at this hour 20000, recent 20000) + 1/4 * week's peak 60000) * 105% = 31500" in lines
     assert "reclaimable = max(0, requests 80000 - peak 31500 - pods with no history 10000) = 38500" in lines
     assert "mid = min(offer 38500, cap 100000) = 38500 (38.5 cores)" in lines
+
+
+def test_explain_shows_what_a_new_revision_holds_back(offline):
+    save(offline, usage(USED, [(WEB, hours(20))]), production("web-1", 70, age=84 * 3600))
+
+    assert "history 10000) * (100% - 10.0% for new revisions) = 44100" in offline.on_snapshot("explain", "n1").out
 
 
 def test_with_no_watcher_a_plan_warns_and_drift_finds_an_eviction_overdue_or_the_usage_unread(offline):

@@ -56,7 +56,8 @@ def check_the_scheduler_binds_mid_pods_to_what_prometheus_shows_to_be_spare(proj
 
     project.up()
 
-    assert offers(east) == {"n1": 5700, "n2": 5700}  # 12 cores, less the 6 that are used and 5% of those
+    # 12 cores, less the 6 that are used and 5% of those, and less a fifth since the revision is new.
+    assert offers(east) == {"n1": 4560, "n2": 4560}
     eventually(lambda: all(pods(east, name)[0].ready for name in ("cheap", "dear")))
     assert "Nothing must be fixed" in project.slackwater("doctor").stdout
     return planned

@@ -9,23 +9,24 @@ from msgspec.structs import replace
 
 from slackwater.changes import Cause
 from slackwater.declaration.colocation import MidSource
-from slackwater.kube.pods import SAFE_TO_EVICT
+from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from slackwater.kube.usage import CPU_SERIES, Usage
-from slackwater.mid.marks import MID_CPU, MidValues
+from slackwater.mid.marks import MID_CPU, MID_MEMORY, MidValues
 from slackwater.mid.planner import plan_mid
 from slackwater.mid.prediction import MARGIN_PERCENT
 from testkit.objects import NOW
+from testkit.tide import pool
 from tests.mid import builders
 from tests.mid.builders import applied, edited
-from tests.support.usage import GI, hours, mid_pod, node, production, usage
+from tests.support.usage import DAY, GI, hours, mid_pod, node, production, usage
 
 WEB = production("web-1", 80)
 STEADY = [(WEB, hours(20))]
 DOWN = Usage(fault="it is down")
 
 
-def plan(measured, *objects, minutes_later=0, source=MidSource.PROMETHEUS, **settings):
-    cluster = replace(builders.cluster(**settings), mid_source=source)
+def plan(measured, *objects, minutes_later=0, source=MidSource.PROMETHEUS, pools=(), **settings):
+    cluster = replace(builders.cluster(**settings), mid_source=source, pools=pools)
     state = builders.state(*objects, *([] if any(each["kind"] == "Node" for each in objects) else [node()]))
     state.usage = measured
     return plan_mid(cluster, state, stack="prod", now=NOW + timedelta(minutes=minutes_later))
@@ -85,11 +86,27 @@ def test_a_new_pod_has_its_workloads_history_and_one_without_any_counts_in_full(
     earlier = [(production("web-a1-x", 80, owner="ReplicaSet"), hours(20))]
     new, greedy = production("new-1", 10), production("greedy-1", 0)
 
-    assert cores(usage({"": 1}, earlier), rolled) == left_of(80, 20)
+    assert cores(usage({"": 1}, earlier), rolled) == 47.2  # four fifths of 59
     assert cores(usage({"web-1": 20}, [(WEB, hours(20, known=23))]), WEB) == 0
     assert cores(usage({"web-1": 20, "new-1": 1}, STEADY), WEB, new) == left_of(80, 20)
     assert cores(usage({"web-1": 20, "greedy-1": 5}, STEADY), WEB, greedy) == left_of(75, 20)
     assert cores(usage({"web-1": 20}, [*STEADY, (new, hours(1))]), WEB, new) == left_of(80, 20)
+
+
+@pytest.mark.parametrize(("days", "share"), [(0, 0.8), (3.5, 0.9), (7, 1), (-1, 0.8)])
+def test_a_new_revision_earns_its_last_fifth_over_a_week(days, share):
+    assert cores(usage({"web-1": 20}, STEADY), production("web-1", 80, age=days * DAY)) == pytest.approx(59 * share)
+
+
+@pytest.mark.parametrize(("revision", "offer"), [("old", 59), ("new", 59 * 0.95)])
+def test_a_revision_is_as_old_as_its_oldest_pod_and_weighs_as_much_as_it_requests(revision, offer):
+    def db(name, revision, **options):
+        return production(name, 20, labels={"controller-revision-hash": revision}, **options)
+
+    pods = production("web-1", 60), db("db-1", revision, age=5), db("db-2", "old", on="n2")
+    measured = usage({"web-1": 10, "db-1": 10}, [(pod, hours(10)) for pod in pods])
+
+    assert cores(measured, *pods) == pytest.approx(offer)
 
 
 def test_no_memory_is_offered_whose_use_would_cause_an_eviction():
@@ -173,6 +190,8 @@ def victims(used, *pods, history=STEADY, age=0, **settings):
         ({"age": 60}, {"age": 600}),
         ({"age": 600}, {"age": 60, "owner": None}),
         ({"priority": 100}, {"annotations": {SAFE_TO_EVICT: "false"}}),
+        ({"priority": 100}, {"annotations": {SAFE_TO_EVICT: "on-completion"}}),
+        ({"annotations": {DO_NOT_DISRUPT: "false"}}, {"priority": 100}),
         ({"priority": 100, "terminating": 3600}, {}),
     ],
 )
@@ -197,6 +216,7 @@ def test_a_pod_that_uses_more_than_it_holds_goes_first_even_with_no_root_cgroup(
     [
         production("x-1", 0, priority=-99),
         production("x-1", 1, priority=7500, labels={"koordinator.sh/priority-class": "koord-mid"}),
+        production("x-1", 10, requests={MID_CPU: "100", MID_MEMORY: "64Mi"}),  # for a sidecar
         mid_pod("x-1", 10, priority=9000),
         mid_pod("x-1", 10, labels={"koordinator.sh/priority-class": "koord-prod"}),
         mid_pod("x-1", 10, owner="DaemonSet"),
@@ -204,6 +224,44 @@ def test_a_pod_that_uses_more_than_it_holds_goes_first_even_with_no_root_cgroup(
 )
 def test_no_production_pod_is_ever_a_victim(other):
     assert victims({"web-1": 20, "x-1": 70, "job-1": 1, "": 99}, other, mid_pod("job-1", 1)) == ["job-1"]
+
+
+@pytest.mark.parametrize(("size", "priority"), [(1, 0), (10, 0), (20, -10)])
+def test_ordinary_requests_alone_do_not_make_a_mid_pod_production(size, priority):
+    job = production("job-1", size, requests={MID_CPU: "10000", MID_MEMORY: "10Gi"}, priority=priority)
+
+    assert victims({"web-1": 20, "job-1": 70}, job) == ["job-1"]
+
+
+def test_a_pod_that_tide_protects_goes_last():
+    pods = mid_pod("a-1", 10, age=1), mid_pod("b-1", 10)
+    pools = (pool(protected=[{"selector": {"matchLabels": {"app": "a"}}}]),)
+
+    assert victims({"web-1": 20, "a-1": 10, "b-1": 10, "": 86}, *pods, pools=pools) == ["b-1"]
+
+
+@pytest.mark.parametrize(("seconds_ago", "is_short"), [(30, True), (200, False)])
+def test_the_last_sample_of_a_pod_that_has_crashed_fills_no_node(seconds_ago, is_short):
+    measured = usage({"web-1": 20, "job-1": 10, "": 35}, STEADY)
+    measured.samples["n1"] |= usage({"leak-1": 60}, age=seconds_ago).samples["n1"]
+    pods = WEB, production("leak-1", 60), mid_pod("job-1", 10)
+
+    assert bool(plan(measured, *pods).shortages) == is_short
+
+
+@pytest.mark.parametrize(
+    ("web", "used", "history"),
+    [
+        (production("web-1", 80, age=5), {"web-1": 20}, hours(20)),
+        (WEB, {"web-1": 20}, hours(20, at={1: math.nan, 36: 40})),
+        (WEB, {}, hours(20)),
+    ],
+    ids=["a rollout", "an hour that was not measured", "a pod that is not measured"],
+)
+def test_doubt_lowers_the_offer_but_evicts_nothing(web, used, history):
+    planned = plan(usage(used | {"job-1": 1}, [(WEB, history)]), web, mid_pod("job-1", 1, cpu=58))
+
+    assert (planned.nodes["n1"].cpu < 48_000, planned.shortages) == (True, {})
 
 
 def test_what_a_stopping_or_departed_pod_uses_counts_as_freed_unless_it_is_stuck():

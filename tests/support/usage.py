@@ -11,14 +11,14 @@ from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from testkit import objects
 from testkit.objects import NOW, ago, with_status
 
-GI = 2**30
+GI, DAY = 2**30, 86_400
 
 
 def node(name="n1", **options):
     return objects.node(name, cpu=100, memory="100Gi", pool=None, **options)
 
 
-def production(name, size, *, on="n1", age=3600, **options):
+def production(name, size, *, on="n1", age=8 * DAY, **options):
     made = objects.pod(name, on, side=None, cpu=size, memory=f"{size}Gi", **{"owner": "StatefulSet"} | options)
     return with_status(made, startTime=ago(age))
 

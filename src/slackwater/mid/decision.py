@@ -1,6 +1,5 @@
 """Decides whether a node's Mid values are written, kept, or left to another owner."""
 
-from collections.abc import Callable
 from datetime import datetime
 from fractions import Fraction
 from functools import cache, cached_property
@@ -17,15 +16,14 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.usage import Usage
 from slackwater.mid.formula import DISABLED_FOR_NODE, NoOffer, Offer, capacity_of, make_offer
 from slackwater.mid.marks import KOORDINATOR, Fields, FromPrometheus, MidMark, MidValues, Published, fields_of
-from slackwater.mid.measurements import Estimate, Load, Measurements, offer_reading, spare_reading
-from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES, Reading
+from slackwater.mid.measurements import Load, Measurements, offer_reading, spare_reading
+from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES
 from slackwater.mid.overrides import declared_for, read_overrides
 from slackwater.mid.plan import MidWrite
 from slackwater.mid.pods import MidPods
 from slackwater.mid.shortage import Shortage, memory_shortage, offer_shortage
 
 _DISABLED = NoOffer("`enable` is false for the cluster", disabled=True)
-_Read = Callable[[Load, Estimate, int], Reading]
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -73,19 +71,20 @@ class Decider:
         percent, strategy = self._cluster.mid_eviction_percent, self.strategy_of(node)
         if not isinstance(load := self.measurements.load(node, strategy), Load):
             return None
-        if pressing := memory_shortage(load, percent=percent, now=self._now):
+        protected = [rule for pool in self._cluster.pools for rule in pool.rails.at(self._now).protected]
+        if pressing := memory_shortage(load, protected, percent=percent, now=self._now):
             return pressing
         # A Prometheus that has lost its data lowers every offer to nothing, though no node is fuller for that.
         if not (strategy.static or self.measurements.has_any_history):
             return None
-        return offer_shortage(load, spare, now=self._now) if (spare := self.spare(decision)) else None
+        return offer_shortage(load, spare, protected, now=self._now) if (spare := self.spare(decision)) else None
 
     def spare(self, decision: Decision) -> Offer | None:
-        """Return what the node would offer if it had no Mid pod."""
+        """Return what the node would offer if it had no Mid pod, and went by what was measured alone."""
         if not (self.measurements and isinstance(offer := decision.offer, Offer)):
             return None
         percent = self._cluster.mid_eviction_percent
-        found = self._measured(self.measurements, decision.live.node, offer.strategy, spare_reading, percent)
+        found = self._measured(self.measurements, decision.live.node, offer.strategy, percent, to_spare=True)
         return found if isinstance(found, Offer) else None
 
     def strategy_of(self, node: Node) -> Strategy:
@@ -163,17 +162,18 @@ class Decider:
         strategy = overrides.over(declared)
         if self.measurements:
             percent = source.eviction_percent if source else self._cluster.mid_eviction_percent
-            return self._measured(self.measurements, node, strategy, offer_reading, percent)
+            return self._measured(self.measurements, node, strategy, percent)
         return make_offer(node, self.pods, self._metrics.get(node.name), overrides.reservation, strategy, now=self._now)
 
     def _measured(
-        self, measurements: Measurements, node: Node, strategy: Strategy, read: _Read, percent: int
+        self, measurements: Measurements, node: Node, strategy: Strategy, percent: int, *, to_spare: bool = False
     ) -> Offer | NoOffer:
         if not strategy.enable:
             return DISABLED_FOR_NODE
         if isinstance(load := measurements.load(node, strategy), NoOffer):
             return load
-        if isinstance(estimate := measurements.estimate(load, strategy), NoOffer):
+        read, load = (spare_reading, load.without_ended()) if to_spare else (offer_reading, load)
+        if isinstance(estimate := measurements.estimate(load, strategy, is_wary=not to_spare), NoOffer):
             return estimate
         return Offer(node, self.pods, read(load, estimate, percent), read_overrides(node).reservation, strategy)
 

@@ -16,7 +16,7 @@ from slackwater.kube.usage import HOURS, OWNER_SERIES, WHOLE_NODE, Sample, Usage
 from slackwater.mid.formula import NoOffer, capacity_of, if_stale
 from slackwater.mid.node_metrics import RESOURCES, Reading, cpu_and_memory
 from slackwater.mid.pods import MidPods
-from slackwater.mid.prediction import Numbers, Prediction, filled, has_history, predict
+from slackwater.mid.prediction import Numbers, Prediction, doubt, filled, has_history, predict
 
 RELIEF_PERCENT = 5
 """Evictions go on, and offers stop, this many points under the threshold."""
@@ -51,6 +51,12 @@ class Load:
         used, root = self.with_system([*self.production, *self.mid]), self.samples.get(WHOLE_NODE, Sample(0, 0, 0))
         return {"cpu": max(used["cpu"], root.cpu), "memory": max(used["memory"], root.memory)}
 
+    def without_ended(self) -> "Load":
+        """A pod that the last scrapes have not found runs no container, though its last sample is not stale yet."""
+        oldest = self.time.timestamp() - _SECONDS_BETWEEN_SCRAPES
+        ended = {key: Sample(each.time, 0, 0) for key, each in self.samples.items() if each.time < oldest}
+        return replace(self, samples={**self.samples, **ended})
+
     def memory_at(self, percent: int) -> int:
         return capacity_of(self.node)["memory"] * percent // 100
 
@@ -64,28 +70,34 @@ class Estimate:
     """For the pods whose workloads have a history."""
     unknown: Amounts
     """For the others: their requests, or their usage if that is more."""
+    doubted: Mapping[str, float]
+    """The share of the room that is held back for new revisions."""
 
     def peak(self) -> Amounts:
         return dict(zip(RESOURCES, map(math.ceil, self.prediction.peak().round(3)), strict=True))
 
-    def reclaimable(self) -> Amounts:
+    def room(self) -> Amounts:
         return {name: max(0, self.requests[name] - peak - self.unknown[name]) for name, peak in self.peak().items()}
+
+    def reclaimable(self) -> Amounts:
+        return {name: room - round(room * self.doubted[name]) for name, room in self.room().items()}
 
 
 class Measurements:
     def __init__(self, usage: Usage | None, pods: MidPods, *, vouched_at: datetime | None, now: datetime) -> None:
         """`vouched_at` is when another command, or a watcher, last found the advertised values to be founded."""
         self._usage, self._pods, self._vouched_at, self._now = usage, pods, vouched_at, now
-        self._hours: dict[str, Numbers | None] = {}
+        self._hours: dict[tuple[str, bool], Numbers | None] = {}
         self._loads: dict[tuple[str, int], Load | NoOffer] = {}
-        self._estimates: dict[tuple[str, int], Estimate] = {}
+        self._estimates: dict[tuple[str, int, bool], Estimate] = {}
 
     def load(self, node: Node, strategy: Strategy) -> Load | NoOffer:
         if (key := (node.name, strategy.degrade_minutes)) not in self._loads:
             self._loads[key] = self._load(node, strategy)
         return self._loads[key]
 
-    def estimate(self, load: Load, strategy: Strategy) -> Estimate | NoOffer:
+    def estimate(self, load: Load, strategy: Strategy, *, is_wary: bool = True) -> Estimate | NoOffer:
+        """An offer is wary of gaps in the data and of new revisions. Neither is a reason to evict."""
         usage = self._usage
         if not (usage and usage.peaks and self._now.timestamp() - usage.peaks.end <= _SECONDS_PEAKS_LAST):
             return self._unread(strategy)
@@ -93,8 +105,8 @@ class Measurements:
             return NoOffer(f"Prometheus has no {OWNER_SERIES}", unreadable=True)
         if load.production and (stale := if_stale(OWNER_SERIES, _time(usage.owners_at), strategy, self._now)):
             return stale
-        if (key := (load.node.name, strategy.degrade_minutes)) not in self._estimates:
-            self._estimates[key] = self._estimate(load)
+        if (key := (load.node.name, strategy.degrade_minutes, is_wary)) not in self._estimates:
+            self._estimates[key] = self._estimate(load, is_wary=is_wary)
         return self._estimates[key]
 
     @cached_property
@@ -102,18 +114,22 @@ class Measurements:
         peaks = self._usage.peaks if self._usage else None
         return peaks is not None and any(map(has_history, peaks.workloads.values()))
 
-    def hours_of(self, pod: Pod, load: Load) -> Numbers | None:
+    def hours_of(self, pod: Pod, load: Load, *, is_wary: bool = True) -> Numbers | None:
         """Return `None` for a pod that counts at its request: it has no history, or is no longer measured."""
-        if pod.key not in load.samples and _should_be_measured(pod, load.time):
+        if is_wary and pod.key not in load.samples and _should_be_measured(pod, load.time):
             return None
-        if (key := history_key(pod)) not in self._hours:
+        if (key := (history_key(pod), is_wary)) not in self._hours:
             peaks = self._usage.peaks if self._usage else None
-            found = peaks.workloads.get(key) if peaks else None
+            found = peaks.workloads.get(key[0]) if peaks else None
             hourly = (
                 None if not peaks or found is None else moved_on(found, since=peaks.end, until=self._now.timestamp())
             )
-            self._hours[key] = filled(hourly) if hourly is not None and has_history(hourly) else None
+            fill = filled if is_wary else np.nan_to_num
+            self._hours[key] = fill(hourly) if hourly is not None and has_history(hourly) else None
         return self._hours[key]
+
+    def revision_age(self, pod: Pod) -> float:
+        return (self._now - (self._pods.revision_start(pod) or self._now)).total_seconds()
 
     def _load(self, node: Node, strategy: Strategy) -> Load | NoOffer:
         if not self._usage or self._usage.samples is None:
@@ -129,17 +145,17 @@ class Measurements:
         samples = {key: sample for key, sample in known.items() if sample.time >= oldest}
         if WHOLE_NODE in samples and samples[WHOLE_NODE].time < newest - _SECONDS_BETWEEN_SCRAPES:
             del samples[WHOLE_NODE]
-        production, mid = self._pods.others(node.name), self._pods.holding_mid(node.name)
+        production, mid = self._pods.production_and_mid(node.name)
         expected = [pod for pod in (*production, *mid) if pod.key in known or _should_be_measured(pod, _time(newest))]
         if 2 * sum(pod.key not in samples for pod in expected) > len(expected):
             return NoOffer("Prometheus has no recent usage for most of its pods", unreadable=True)
         return Load(node=node, time=_time(newest), production=production, mid=mid, samples=samples)
 
-    def _estimate(self, load: Load) -> Estimate:
+    def _estimate(self, load: Load, *, is_wary: bool) -> Estimate:
         requests, unknown = dict.fromkeys(RESOURCES, 0), dict.fromkeys(RESOURCES, 0)
         hours, known = np.zeros((2, HOURS)), []
         for pod in load.production:
-            own, asked = self.hours_of(pod, load), self._pods.requests(pod)
+            own, asked = self.hours_of(pod, load, is_wary=is_wary), self._pods.requests(pod)
             for name in RESOURCES:
                 requests[name] += asked.get(name, 0)
             if own is None:
@@ -149,7 +165,14 @@ class Measurements:
                 hours += own
                 known.append(pod)
         current = np.array(list(load.of(known).values()), np.float64)
-        return Estimate(requests=requests, prediction=predict(hours, current), unknown=unknown)
+        doubted = self._doubted(known if is_wary else ())
+        return Estimate(requests=requests, prediction=predict(hours, current), unknown=unknown, doubted=doubted)
+
+    def _doubted(self, pods: Sequence[Pod]) -> dict[str, float]:
+        """The mean of the pods' `doubt`, weighted by their requests."""
+        doubts = doubt(np.array([self.revision_age(pod) for pod in pods]))
+        asked = {name: [self._pods.requests(pod).get(name, 0) for pod in pods] for name in RESOURCES}
+        return {name: float(doubts @ each) / max(sum(each), 1) for name, each in asked.items()}
 
     def _unread(self, strategy: Strategy) -> NoOffer:
         """Prometheus has not answered. That is a blip until nobody has heard from it for degradeTimeMinutes."""

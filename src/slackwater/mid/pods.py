@@ -1,12 +1,14 @@
 """Koordinator's priority classes, and what each node's pods request by class."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cached_property
 
-from slackwater.kube.pods import Pod, Resources
+from slackwater.kube.pods import Pod, Resources, effective_requests
 from slackwater.kube.quantity import Amounts, milli
 from slackwater.kube.state import ClusterState
-from slackwater.mid.marks import MID_CPU, MID_MEMORY
+from slackwater.kube.usage import history_key
+from slackwater.mid.marks import KEYS, MID_CPU, MID_MEMORY
 from slackwater.mid.node_metrics import RESOURCES
 
 _PROD, _MID, _BATCH, _FREE = "koord-prod", "koord-mid", "koord-batch", "koord-free"
@@ -26,10 +28,23 @@ class MidPods:
     def holding_mid(self, node: str) -> Sequence[Pod]:
         return self._holders.get(node, ())
 
-    def others(self, node: str) -> list[Pod]:
-        """Return the pods that ask for no Mid. Without koordlet they all count as production, whatever their class."""
-        holders = {pod.key for pod in self.holding_mid(node)}
-        return [pod for pod in self._state.pods_on(node) if pod.key not in holders]
+    def production_and_mid(self, node: str) -> tuple[list[Pod], list[Pod]]:
+        """Without koordlet, a pod that asks for no Mid counts as production, whatever its class."""
+        mid = {pod.key: pod for pod in self.holding_mid(node) if not is_mostly_ordinary(pod)}
+        return [pod for pod in self._state.pods_on(node) if pod.key not in mid], list(mid.values())
+
+    def revision_start(self, pod: Pod) -> datetime | None:
+        """When the oldest pod of the same revision started, so that scaling up makes no revision look new."""
+        return self._revision_starts.get(_revision(pod))
+
+    @cached_property
+    def _revision_starts(self) -> dict[tuple[str, ...], datetime]:
+        starts: dict[tuple[str, ...], datetime] = {}
+        for pod in self._state.pods:
+            if started := pod.status.start_time:
+                revision = _revision(pod)
+                starts[revision] = min(started, starts.get(revision, started))
+        return starts
 
     def requests(self, pod: Pod) -> Amounts:
         return self._requests[id(pod)]
@@ -76,6 +91,20 @@ def is_marked_production(pod: Pod) -> bool:
     """Whether its label or its priority says so. A pod that merely has limits is Prod to Koordinator, but not here."""
     label = pod.metadata.labels.get(CLASS_LABEL)
     return label == _PROD or (label not in (_MID, _BATCH, _FREE) and (pod.spec.priority or 0) >= PROD_PRIORITY)
+
+
+def is_mostly_ordinary(pod: Pod) -> bool:
+    """Whether it is a production pod that takes a little Mid, as for a sidecar. A low class or priority says not."""
+    if (pod.spec.priority or 0) < 0 or priority_class(pod) != _PROD:
+        return False
+    asked = effective_requests(pod.spec)
+    return all(asked.get(key, -1) < asked.get(name, 0) for key, name in zip(KEYS, RESOURCES, strict=True))
+
+
+def _revision(pod: Pod) -> tuple[str, ...]:
+    """A Deployment has a ReplicaSet for each revision. A StatefulSet and a DaemonSet label their pods."""
+    owner = pod.metadata.controller
+    return history_key(pod), owner.name if owner else "", pod.metadata.labels.get("controller-revision-hash", "")
 
 
 def _best_effort(pod: Pod) -> bool:

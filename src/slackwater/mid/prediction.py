@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slackwater.kube.usage import HOURS, LEAST_HOURS
+from slackwater.kube.usage import HOUR, HOURS, LEAST_HOURS
 
 MARGIN_PERCENT = 5
-"""Chosen by `benchmarks/mid_prediction.py`."""
+"""Chosen by `benchmarks/mid_prediction.py`, as is the next."""
+NEW_REVISION_PERCENT = 20
 # This hour and the next, on each of the last seven days.
 _SAME_HOURS = [day + hour for day in range(0, HOURS - 1, 24) for hour in (0, 1)]
 
@@ -41,6 +42,14 @@ def filled(hourly: Numbers) -> Numbers:
     whole = np.where(np.isnan(hourly), np.nanmax(hourly, axis=-1, keepdims=True), hourly).astype(np.float64)
     whole[..., -1] = np.nan_to_num(hourly[..., -1])
     return whole
+
+
+def doubt(age: Numbers, percent: int = NEW_REVISION_PERCENT) -> Numbers:
+    """The share of its pods' room that a revision of this age, in seconds, does not offer yet.
+
+    It may use more than the revisions that made the history. After a week, the history is all its own.
+    """
+    return np.asarray(percent / 100 * np.clip(1 - age // HOUR / (HOURS - 1), 0, 1))
 
 
 def predict(hourly: Numbers, current: Numbers) -> Prediction:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from enum import StrEnum
 
+from slackwater.declaration.guard_rails import PodRule
 from slackwater.kube.objects import Time
 from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod, effective_requests
 from slackwater.kube.quantity import Amounts, format_amount
@@ -12,7 +13,7 @@ from slackwater.kube.usage import WHOLE_NODE
 from slackwater.mid.formula import Offer
 from slackwater.mid.marks import KEYS, MID_MEMORY
 from slackwater.mid.measurements import RELIEF_PERCENT, Load
-from slackwater.mid.pods import CLASS_LABEL, PROD_PRIORITY, is_marked_production
+from slackwater.mid.pods import CLASS_LABEL, PROD_PRIORITY, is_marked_production, is_mostly_ordinary
 from slackwater.value import Value
 
 GRACE_UNDER_PRESSURE = 30
@@ -59,22 +60,23 @@ class Shortage(Value):
         return {key: max(0, n - sum(each.frees.get(key, 0) for each in evicted)) for key, n in self.excess.items()}
 
 
-def memory_shortage(load: Load, *, percent: int, now: datetime) -> Shortage | None:
+def memory_shortage(load: Load, protected: Collection[PodRule], *, percent: int, now: datetime) -> Shortage | None:
     if not (load.mid and _is_recent(load, now)):
         return None
+    every_sample, load = load.samples, load.without_ended()
     leaving = {pod.key for pod in load.mid if _is_leaving(pod, now, within=GRACE_UNDER_PRESSURE)}
     staying = [pod for pod in load.mid if pod.key not in leaving]
     used = load.with_system([*load.production, *staying])["memory"]
     if root := load.samples.get(WHOLE_NODE):
         # The root cgroup still holds the pods that are stopping, and those that have gone since it was measured.
         here = {WHOLE_NODE, *(pod.key for pod in (*load.production, *load.mid))}
-        gone = (each for key, each in load.samples.items() if key not in here)
+        gone = (each for key, each in every_sample.items() if key not in here)
         freed = sum(each.memory for each in gone if each.time >= root.time - _SECONDS_OF_ONE_SCRAPE)
         used = max(used, root.memory - freed - sum(_memory_of(pod, load) for pod in load.mid if pod.key in leaving))
     if used <= load.memory_at(percent) or not staying:
         return None
     greedy = {pod.key for pod in staying if _memory_of(pod, load) > _held(pod).get(MID_MEMORY, 0)}
-    ranked = _ranked(staying, now, first=greedy)
+    ranked = _ranked(staying, protected, now, first=greedy)
     return Shortage(
         lack=Lack.MEMORY,
         reason=f"it uses {math.ceil(100 * used / max(load.memory_at(100), 1))}% of its memory, "
@@ -85,7 +87,7 @@ def memory_shortage(load: Load, *, percent: int, now: datetime) -> Shortage | No
     )
 
 
-def offer_shortage(load: Load, spare: Offer, *, now: datetime) -> Shortage | None:
+def offer_shortage(load: Load, spare: Offer, protected: Collection[PodRule], *, now: datetime) -> Shortage | None:
     """The node may advertise up to resourceDiffThreshold too much, so pods that have taken that much may stay."""
     staying = [pod for pod in load.mid if not pod.metadata.deletion_timestamp]
     spared = spare.values.amounts()
@@ -99,7 +101,7 @@ def offer_shortage(load: Load, spare: Offer, *, now: datetime) -> Shortage | Non
         reason=f"its Mid pods hold {'; and '.join(figures)}",
         measured_at=load.time,
         excess={key: held[key] - spared[key] for key in over},
-        candidates=tuple(Candidate(pod=pod.key, frees=_held(pod)) for pod in _ranked(staying, now)),
+        candidates=tuple(Candidate(pod=pod.key, frees=_held(pod)) for pod in _ranked(staying, protected, now)),
     )
 
 
@@ -110,13 +112,21 @@ def why_never_evicted(pod: Pod) -> str | None:
         return "it belongs to its node, and would be back at once"
     if is_marked_production(pod):
         return f"it counts as production, by its label {CLASS_LABEL} or a priority of {PROD_PRIORITY} or more"
+    if is_mostly_ordinary(pod):
+        return "it counts as production, since it requests more ordinary resources than Mid"
     return None
 
 
-def _ranked(pods: Iterable[Pod], now: datetime, *, first: Collection[str] = ()) -> Iterator[Pod]:
+def _ranked(
+    pods: Iterable[Pod], protected: Collection[PodRule], now: datetime, *, first: Collection[str] = ()
+) -> Iterator[Pod]:
     def value(pod: Pod) -> tuple[object, ...]:
-        metadata = pod.metadata
-        is_precious = metadata.annotations.get(SAFE_TO_EVICT) == "false" or DO_NOT_DISRUPT in metadata.annotations
+        metadata, notes = pod.metadata, pod.metadata.annotations
+        is_precious = (
+            notes.get(SAFE_TO_EVICT) in ("false", "on-completion")
+            or notes.get(DO_NOT_DISRUPT, "false") != "false"
+            or any(rule.covers(pod) for rule in protected)
+        )
         age = now - (pod.status.start_time or now)
         is_bare = metadata.controller is None
         return not metadata.deletion_timestamp, is_precious, pod.spec.priority or 0, pod.key not in first, is_bare, age

@@ -7,16 +7,16 @@ import pytest
 from slackwater.declaration.pools import POD_TYPE_LABEL
 from slackwater.tide.drain_check import has_demand
 from testkit.objects import (
-    ago,
-    state_of,
     KEYS,
     LENT_TAINT,
     RECLAIMED_TAINT,
     ZONE,
+    ago,
     controller,
     daemon,
     node,
     pod,
+    state_of,
     toleration,
     with_status,
 )

@@ -10,6 +10,7 @@ from slackwater.declaration.model import Cluster
 from slackwater.kube.nodes import Node
 from slackwater.kube.quantity import format_amount
 from slackwater.kube.state import ClusterState
+from slackwater.kube.usage import HOUR
 from slackwater.kube.workloads import workload_of
 from slackwater.mid.decision import Decider
 from slackwater.mid.formula import NoOffer, Offer
@@ -59,14 +60,15 @@ def _prediction(decider: Decider, offer: Offer, node: Node) -> Iterator[str]:
     if isinstance(load, NoOffer) or isinstance(estimate := measurements.estimate(load, offer.strategy), NoOffer):
         return
     yield f"Production pods, as Prometheus measured them at {load.time:%Y-%m-%dT%H:%M:%SZ}, in cores / GiB:"
-    rows = [("workload", "pods", "request", "now", "at this hour", "week's peak")]
+    rows = [("workload", "pods", "request", "now", "at this hour", "week's peak", "revision's age")]
     alike = grouped(((workload_of(pod), measurements.hours_of(pod, load) is None), pod) for pod in load.production)
     for (workload, _), pods in sorted(alike.items(), key=itemgetter(0)):
         asked = [sum(decider.pods.requests(pod).get(name, 0) for pod in pods) for name in RESOURCES]
-        past = ("no history, so it counts at its request", "")
+        past = ("no history, so it counts at its request", "", "")
         if (hours := measurements.hours_of(pods[0], load)) is not None:
             own = predict(hours * len(pods), np.zeros(2))
-            past = (_pair(own.same_hours), _pair(own.week))
+            age = min(map(measurements.revision_age, pods))
+            past = (_pair(own.same_hours), _pair(own.week), f"{max(age, 0) // HOUR:.0f}h")
         rows.append((str(workload), str(len(pods)), _pair(asked), _pair(load.of(pods).values()), *past))
     widths = [max(len(row[column]) for row in rows if row[-1] or column < 4) for column in range(len(rows[0]))]
     yield from indented("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -78,9 +80,12 @@ def _prediction(decider: Decider, offer: Offer, node: Node) -> Iterator[str]:
             f"  peak        = (3/4 * max(at this hour {same_hours[name]}, recent {recent[name]}) "
             f"+ 1/4 * week's peak {week[name]}) * {100 + MARGIN_PERCENT}% = {peak}"
         )
+        doubted = estimate.doubted[name]
         yield (
             f"  reclaimable = max(0, requests {estimate.requests[name]} - peak {peak} "
-            f"- pods with no history {estimate.unknown[name]}) = {estimate.reclaimable()[name]}"
+            f"- pods with no history {estimate.unknown[name]})"
+            + (f" * (100% - {doubted:.1%} for new revisions)" if doubted else "")
+            + f" = {estimate.reclaimable()[name]}"
         )
 
 
