@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from slackwater.kube.objects import Kind, ManagedMetadata, Metadata, Object, Owner, View
-from slackwater.kube.pods import Pod, PodSpec, Resources
+from slackwater.kube.pods import Affinity, Pod, PodSpec, Resources, SpreadConstraint, effective_requests
+from slackwater.kube.taints import Toleration
 
 TEMPLATE_HASH = "pod-template-hash"
 """The label by which each of a Deployment's ReplicaSets selects its own pods."""
@@ -40,6 +42,19 @@ class TemplateSpec(View):
     containers: tuple[TemplateContainer, ...] = ()
     init_containers: tuple[TemplateContainer, ...] = ()
     node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+
+    def as_pod_spec(self) -> PodSpec:
+        return msgspec.convert(self, PodSpec, from_attributes=True)
+
+    def needs_the_same_as(self, other: "TemplateSpec") -> bool:
+        """Whether both have the same requests and scheduling rules."""
+        rules, other_rules = (replace(each, containers=(), init_containers=()) for each in (self, other))
+        return rules == other_rules and effective_requests(self.as_pod_spec()) == effective_requests(
+            other.as_pod_spec()
+        )
 
 
 class Template(View):
@@ -76,8 +91,10 @@ class Deployment(Object):
     status: DeploymentStatus = DeploymentStatus()
 
     def pod(self) -> Pod:
-        """Return a pod with the template's requests and node selector, which are all that the view has of it."""
-        spec = msgspec.convert(self.spec.template.spec, PodSpec, from_attributes=True)
+        """Return a pod with the template's requests and node selector. The view lacks the labels that rules need."""
+        spec = replace(
+            self.spec.template.spec.as_pod_spec(), affinity=None, tolerations=(), topology_spread_constraints=()
+        )
         owner = Owner(kind="ReplicaSet", name=f"{self.name}-new", controller=True)
         metadata = Metadata(
             name=self.name, namespace=self.metadata.namespace, labels={TEMPLATE_HASH: "new"}, owner_references=(owner,)

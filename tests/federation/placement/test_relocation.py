@@ -54,6 +54,13 @@ def test_a_new_template_may_use_the_room_of_the_pods_that_it_replaces(options, k
     assert world.declare(10, EVEN, **options).web().replicas == {"east": kept, "west": 10 - kept}
 
 
+def test_a_new_image_moves_nothing_from_nodes_that_only_admission_opens_to_the_pods():
+    world = World().declare(10, EVEN)
+    world.settle()
+    world.objects["east"] = nodes(taints=[{"key": "sandbox", "effect": "NoSchedule"}])
+    assert world.declare(10, EVEN, image="web:2").web().replicas == {"east": 5, "west": 5}
+
+
 def test_replicas_that_stay_unschedulable_move_once_and_do_not_come_back():
     world = migrating()
     run_pods(world, "east", bound=2, stuck=3)
@@ -226,6 +233,21 @@ def test_a_workload_without_a_count_keeps_its_own_through_a_failover():
     assert world.settle(now=LATER) == {"east": 6, "west": 3}
     world.down.clear()
     assert world.settle() == {"east": 3, "west": 3}
+
+
+def test_stand_ins_make_up_only_what_git_now_declares():
+    world = protected("east", "west")
+    fail(world, "west")
+    world.documents[0]["spec"]["replicas"] = 2
+    assert world.settle(now=LATER) == {"east": 2, "west": 3}
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_stand_ins_that_fit_nowhere_go_on_waiting(keep):
+    world = protected("east", "west", rules={"autoMigration": {"keepUnschedulableReplicas": keep}})
+    fail(world, "west")
+    run_pods(world, "east", bound=4, stuck=2)
+    assert world.web(now=LATER).changes == ()
 
 
 def test_a_second_member_that_fails_hands_on_its_stand_ins():

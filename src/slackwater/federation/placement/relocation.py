@@ -8,12 +8,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+import msgspec
+
 from slackwater.declaration.units import format_duration
 from slackwater.federation.model.plan import StandIns
 from slackwater.federation.placement.context import PlacementContext
 from slackwater.federation.placement.filters import MAX_CLUSTERS
 from slackwater.federation.placement.select import Choice, most_for, preferences_for
 from slackwater.federation.placement.webster import apportion, tie_break
+from slackwater.kube.workloads import TemplateSpec
 from slackwater.text import counted
 
 
@@ -66,11 +69,18 @@ def relocate(
 
 
 def _unfit(context: PlacementContext, shares: Mapping[str, int]) -> dict[str, Limit]:
-    """Find the members that are about to get a new manifest, and have too few nodes for its pods."""
+    """Find the members whose pods are about to need something else, and that have too few nodes for that.
+
+    Pods that need what they did before are left alone: admission may give them what the count of room lacks.
+    """
     limits = {}
     for member, deployed in context.ours.items() if context.policy.divide else ():
-        is_new = deployed.mark and deployed.mark.digest != context.renderings.of(member).digest
-        if is_new and not deployed.autoscaled and (room := context.room_afresh(member)) < shares.get(member, 0):
+        rendering = context.renderings.of(member)
+        if deployed.autoscaled or not deployed.mark or deployed.mark.digest == rendering.digest:
+            continue
+        new = msgspec.convert(rendering.manifest["spec"]["template"]["spec"], TemplateSpec)
+        is_alike = new.needs_the_same_as(deployed.live.spec.template.spec)
+        if not is_alike and (room := context.room_afresh(member)) < shares.get(member, 0):
             limits[member] = Limit(room, f"{member} has room for {room} of its new pods")
     return limits
 
@@ -140,28 +150,38 @@ class _Mover:
         return has_moved
 
     def stand_in(self, limits: Mapping[str, Limit], *, stuck: Mapping[str, Limit]) -> None:
-        shares, extra, unreachable = self.result.shares, self.result.extra, self.context.member_set.unreachable
-        missing = {
-            member: count for member, each in limits.items() if (count := shares.get(member, 0) - each.replicas) > 0
-        }
-        needed = sum(missing.values())
-        for member, count in self._earlier_stand_ins():
-            if member in unreachable:  # These cannot be removed, and they count unless their member has failed too.
-                extra[member], needed = count, needed - (0 if member in limits else count)
-            elif self._is_allowed(member):
-                fitting = stuck[member].replicas - shares.get(member, 0) if member in stuck else count
-                if (kept := min(count, needed, fitting)) > 0:
-                    extra[member], needed = kept, needed - kept
+        context, shares, extra = self.context, self.result.shares, self.result.extra
+        unreachable, earlier = context.member_set.unreachable, dict(self._earlier_stand_ins())
+        above = {member: shares.get(member, 0) - each.replicas for member, each in limits.items()}
+        missing = {member: count for member, count in above.items() if count > 0}
+        # A member that is down may hold more than git now declares.
+        wanted = sum(missing.values()) - (max(0, sum(shares.values()) - context.total) if context.policy.divide else 0)
+
+        def short() -> int:
+            return wanted - sum(
+                count for member, count in extra.items() if not (member in limits and member in unreachable)
+            )
+
+        def keep(member: str, most: int) -> None:
+            if self._is_allowed(member) and (count := min(most, earlier[member] - extra.get(member, 0), short())) > 0:
+                self._add_stand_ins({member: count})
+
+        # Those in a member that is down cannot be removed.
+        extra |= {member: count for member, count in earlier.items() if member in unreachable}
+        holders = sorted(earlier.keys() - unreachable)
+        for member in holders:
+            keep(member, stuck[member].replicas - shares.get(member, 0) if member in stuck else wanted)
         in_use = sum(member in self.choice.filtered and member not in limits for member in extra)
         receivers = self._receivers(outranked=sum(not limits[member].replicas for member in missing) - in_use)
-        self._add_stand_ins(self._find_room(needed, receivers))
+        self._add_stand_ins(self._find_room(short(), receivers))
         if unreachable & missing.keys():
             # A pod that waits may get a node from an autoscaler, and a member that is down runs nothing.
-            short = sum(missing.values()) - sum(count for member, count in extra.items() if member not in limits)
-            self._add_stand_ins(self._find_room(short, receivers, must_fit=False))
+            for member in holders:
+                keep(member, wanted)
+            self._add_stand_ins(self._find_room(short(), receivers, must_fit=False))
         self.result.covered = tuple(sorted(missing))
         self.result.failed = tuple(sorted(limits.keys() & unreachable))
-        serving = {member: count for member, count in extra.items() if member not in limits}
+        serving = {member: count for member, count in extra.items() if member not in self.result.failed}
         for member in missing if serving or self.context.policy.divide else ():
             outcome = (
                 f"so until that ends others stand in: {_words(serving)}"
@@ -176,9 +196,7 @@ class _Mover:
 
     def _earlier_stand_ins(self) -> Iterator[tuple[str, int]]:
         last, member_set = self.context.last, self.context.member_set
-        for member in sorted(
-            last.shares.keys() & member_set.members.keys(), key=lambda each: (each not in member_set.unreachable, each)
-        ):
+        for member in last.shares.keys() & member_set.members.keys():
             if last.stand_ins and (count := last.shares[member] - last.stand_ins.base.get(member, 0)) > 0:
                 yield member, count
 
@@ -197,14 +215,12 @@ class _Mover:
         ]
         chosen = [member for member in open_members if member not in objections or member in in_split]
         others = [member for member in open_members if member not in chosen] if outranked > 0 else []
-        others.sort(
-            key=lambda member: (-self._rank(member)[0], -self._rank(member)[1], tie_break(context.workload.key, member))
-        )
-        return [*chosen, *others[:outranked]]
+        return [*chosen, *sorted(others, key=self._rank)[:outranked]]
 
-    def _rank(self, member: str) -> tuple[int, int]:
+    def _rank(self, member: str) -> tuple[int, int, bytes]:
         context = self.context
-        return min(context.room(member, context.total), context.total), preferences_for(member, context).priority
+        fitting = min(context.room(member, context.total), context.total)
+        return -fitting, -preferences_for(member, context).priority, tie_break(context.workload.key, member)
 
     def _find_room(self, count: int, receivers: Collection[str], *, must_fit: bool = True) -> dict[str, int]:
         """Return how many of `count` more replicas each receiver gets."""
