@@ -141,7 +141,7 @@ def test_objects_join_a_running_deployment_and_leave_only_when_nothing_needs_the
     app.kubectl("east", "create", "namespace", "joined")
     app.on("east", "create", "configmap", "theirs", "--from-literal=a=1")
     app.up()
-    generation = app.get("east", "deploy/web")["metadata"]["generation"]
+    replica_sets = app.names("east", "rs")
 
     theirs, shared = (
         manifest("ConfigMap", "theirs", data={"a": "2"}, **here),
@@ -167,13 +167,14 @@ def test_objects_join_a_running_deployment_and_leave_only_when_nothing_needs_the
     app.up()
     assert (app.get("east", "cm/theirs")["data"], app.get("east", "svc/web")["metadata"]["uid"]) == ({"a": "2"}, uid)
     assert app.names("east", "job") == app.names("west") == set()
-    assert app.get("east", "deploy/web")["spec"]["template"]["spec"]["containers"][0]["image"] == "web:1"
-    assert len(app.names("east", "rs")) == 1 <= generation
+    assert app.names("east", "rs") == replica_sets
 
     other = workload("other", 0, volumes=mounts(secret="shared"), **here)[0]
     app.on("east", "create", "-f", "-", input=json.dumps(other))
     app.declare(clusters=renamed)
-    assert "Service joined/web has left git: delete from eu" in app.slackwater("plan").stdout
+    report = app.slackwater("plan").stdout
+    assert "Service joined/web has left git: delete from eu" in report
+    assert "Pulumi deletes Propagated Job joined/encode" in report
     assert "released in eu and not deleted, since the Deployment other uses it" in app.up().output
     assert app.names("east") == {"theirs", "shared", "other"}
     app.preview("--expect-no-changes")

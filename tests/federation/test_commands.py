@@ -1,15 +1,16 @@
 """Mid and federation through the commands, on snapshots built by hand."""
 
+import json
 import re
 
 import pytest
 
 from slackwater.federation.katalyst import RECLAIMED_CPU
 from slackwater.federation.plugins import KATALYST
-from testkit.manifests import cnr, deployment, placed, policy, workload
-from testkit.objects import NOW
+from testkit.manifests import cnr, deployment, manifest, mounts, placed, policy, service, workload
+from testkit.objects import NOW, node
 from tests.federation.world import nodes
-from tests.support.offline import colocation, node_metric
+from tests.support.offline import SECRET, colocation, node_metric
 
 
 def declare(offline, members, *, workloads=(), mid=None, plugins=(KATALYST,), **fleet):
@@ -84,3 +85,31 @@ def test_a_fault_in_the_declaration_is_an_error_with_its_file_and_line(offline, 
     found = re.match(rf"error: (stacks/prod/{file}):(\d+): ", result.err)
     assert (result.code, bool(found)) == (1, True), result.err
     assert on_the_line in (offline.path / found[1]).read_text().splitlines()[int(found[2]) - 1]
+
+
+def test_an_object_is_planned_explained_and_reported_from_a_snapshot_that_kubectl_made(offline):
+    web = workload(volumes=mounts(configMap="settings", secret="token"))
+    offline.declare(
+        pool=False, workloads=[*web, manifest("Secret", "token", stringData={"a": SECRET}), service(policy="web")]
+    )
+    offline.snapshot([node("n1", pool=None)])
+    assert "the ConfigMap settings is neither declared nor in east" in offline.on_snapshot("plan").err
+
+    offline.snapshot([node("n1", pool=None), manifest("ConfigMap", "settings")])
+    reports = {form: offline.on_snapshot("plan", "--format", form).out for form in ("text", "markdown", "html", "json")}
+
+    assert all("Secret shop/token: create in east" in reports[form] for form in ("text", "markdown", "html"))
+    assert json.loads(reports["json"])["objects"]["Secret shop/token"]["follows"] == ["Deployment shop/web"]
+    assert not any(SECRET in each for each in reports.values())
+    assert "It follows Deployment shop/web" in offline.on_snapshot("explain", "shop/token").out
+    assert offline.on_snapshot("drift").code == 2
+
+
+def test_a_freeze_window_blocks_a_new_object(offline):
+    offline.declare(pool=False, workloads=[service(policy="web"), policy()])
+    offline.write(
+        "policy/prod.yaml",
+        {"freezeWindows": [{"name": "always", "from": "2020-01-01", "until": "2040-01-01", "timeZone": "UTC"}]},
+    )
+    result = offline.on_snapshot("plan")
+    assert (result.code, "Service shop/web would roll out a change during the freeze" in result.err) == (1, True)

@@ -28,3 +28,12 @@ def test_only_the_level_makes_a_violation_mandatory(level, expected):
     (violation,) = read_events([json.dumps({"policyEvent": policy})]).violations
 
     assert violation.mandatory is expected
+
+
+def test_an_object_that_leaves_the_shared_resource_counts_as_a_deletion():
+    diff = {'objects["Service shop/web"]': "delete", 'workloads["shop/api"]': "update", 'contexts["west"]': "delete"}
+    step = {"op": "update", "type": "slackwater:index:Applications", "urn": "urn:pulumi:a::b::c::applications"}
+    step["detailedDiff"] = {path: {"diffKind": kind} for path, kind in diff.items()}
+    assert read_events([json.dumps({"resourcePreEvent": {"metadata": step}})]).deletions == [
+        "Propagated Service shop/web"
+    ]

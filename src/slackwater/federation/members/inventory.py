@@ -119,10 +119,14 @@ class ObservedObjects:
         self._listings = {member: state.by_key(LISTINGS) for member, state in states.items()}
         self._coverage: dict[tuple[str, str], Coverage] = {}
         self.by_key: dict[str, dict[str, MemberObject]] = defaultdict(dict)
+        last: dict[str, MemberObject] = {}
         for member, listings in self._listings.items():
-            for kind, live in ((listing.name, each) for listing in listings.values() for each in listing.objects):
-                key = object_key(kind, live.metadata.namespace, live.metadata.name)
-                self.by_key[key][member] = MemberObject.of(live, kind=kind, stack=stack)
+            for listing in listings.values():
+                kind = listing.name
+                for live in listing.objects:
+                    key = object_key(kind, live.metadata.namespace, live.metadata.name)
+                    seen = MemberObject.of(live, kind=kind, stack=stack, like=last.get(key))
+                    self.by_key[key][member] = last[key] = seen
         self.inventories = {name: found for name, each in states.items() if (found := inventory_of(each, stack))}
         self._recorded = {name: frozenset(each.objects.split()) for name, each in self.inventories.items()}
         self._placements: dict[str, set[str]] = defaultdict(set)

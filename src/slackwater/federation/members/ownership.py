@@ -42,8 +42,12 @@ class MemberObject(NamedTuple):
     claims: Claims
 
     @classmethod
-    def of(cls, live: LiveObject, *, kind: str, stack: str) -> Self:
-        metadata, mark = live.metadata, ObjectMark.read(live)
+    def of(cls, live: LiveObject, *, kind: str, stack: str, like: "MemberObject | None" = None) -> Self:
+        """`like` is the same object in another member. The two are mostly alike, and comparing them is quick."""
+        metadata = live.metadata
+        if like and like.mark and _has_the_same_claims(metadata, like.live.metadata):
+            return cls(live, like.mark, like.claims)
+        mark = ObjectMark.read(live)
         # Operators copy annotations to the objects that they make.
         if mark and not mark.is_about(kind, metadata):
             mark = None
@@ -65,6 +69,19 @@ class MemberObject(NamedTuple):
         return self.mark is not None and not (self.mark.adopted or self.mark.keep)
 
 
+def _has_the_same_claims(one: ManagedMetadata, other: ManagedMetadata) -> bool:
+    return (
+        one.annotations == other.annotations
+        and one.labels == other.labels
+        and one.owner_references == other.owner_references
+        and (_ARGO_LABEL not in one.labels or _is_written_by_argo(one) == _is_written_by_argo(other))
+    )
+
+
+def _is_written_by_argo(metadata: ManagedMetadata) -> bool:
+    return any(each.manager.startswith("argocd") for each in metadata.managed_fields)
+
+
 def _was_written_by_us(kind: str, metadata: ManagedMetadata) -> bool:
     """A namespace that a workload needed was created and not applied."""
     ours = (each for each in metadata.managed_fields if each.manager == FIELD_MANAGER)
@@ -75,7 +92,7 @@ def reconciler_of(metadata: ManagedMetadata) -> str | None:
     """Return the name of another reconciler that manages the object."""
     if reconciler := _tracked_by(metadata.labels) or _tracked_by(metadata.annotations):
         return reconciler
-    if _ARGO_LABEL in metadata.labels and any(each.manager.startswith("argocd") for each in metadata.managed_fields):
+    if _ARGO_LABEL in metadata.labels and _is_written_by_argo(metadata):
         return "Argo CD"
     return f"the {owner.kind} {owner.name}" if metadata.owner_references and (owner := metadata.controller) else None
 

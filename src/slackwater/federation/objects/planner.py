@@ -152,23 +152,22 @@ class ObjectPlanner:
             if not having:
                 continue
             wanted = object_mark(key, rendering.manifest, rendering.digest, stack=rendering.stack, adopted=False)
-            # Members mostly hold an object alike, and comparing it with the manifest is slow.
-            seen: dict[object, list[Change]] = {}
+            intact: tuple[object, ...] = ()
             for member in having:
-                each = found[member]
-                if each.mark and each.mark.template != wanted.template:
+                mark, metadata = found[member].mark, found[member].live.metadata
+                # Members mostly hold an object alike, and comparing it with the manifest is slow.
+                if (held := (mark, [each.fields_v1 for each in metadata.managed_fields])) == intact:
+                    continue
+                if mark and mark.template != wanted.template:
                     warnings.append(f"it was started in {member} with another pod template; to run that, rename it")
                     continue
-                is_scaled = self._member_set.members[member].is_autoscaled(kind, each.live)
-                fields = (
-                    bytes(entry.fields_v1) for entry in each.live.metadata.managed_fields if not entry.subresource
-                )
-                if (alike := (each.mark, is_scaled, *fields)) not in seen or seen[alike]:
-                    seen[alike] = list(_updates(each, rendering, wanted, is_autoscaled=is_scaled))
-                for change in seen[alike]:
+                is_scaled = self._member_set.members[member].is_autoscaled(kind, found[member].live)
+                updates = list(_updates(found[member], rendering, wanted, is_autoscaled=is_scaled))
+                for change in updates:
                     changes[change].append(member)
-                if seen[alike] and not wanted.keep:
-                    warnings += takeover_warnings(member, each.live.metadata, rendering.manifest)
+                if updates and not wanted.keep:
+                    warnings += takeover_warnings(member, metadata, rendering.manifest)
+                intact = () if updates or is_scaled else held
         return changes
 
     def _lead(

@@ -10,7 +10,7 @@ from slackwater.kube.workloads import workload_of
 from slackwater.report.messages import describe_change, describe_refusal
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.plan import PoolPlan
-from slackwater.tide.model.pods import Surges, belongs_to_node, wants_room
+from slackwater.tide.model.pods import Surges, belongs_to_node, waits_for_mid, wants_room
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.headroom import readable
 from slackwater.tide.state.node_pods import EvictionBlockers
@@ -81,6 +81,8 @@ def _why_unbound(pod: Pod, pod_index: PodIndex) -> str:
         return "has a scheduling gate, so no node is reclaimed for it"
     if pod.metadata.deletion_timestamp and not wants_room(pod):
         return "is terminating"
+    if waits_for_mid(pod):
+        return "waits for Mid, so no node is reclaimed for it"
     if not wants_room(pod):
         return "has a priority below -10, so no node is reclaimed for it"
     if obstacle := pod_index.storage.needs(pod).obstacle:
