@@ -20,6 +20,7 @@ _NEAR = 0.99
 _FAR, _REFILLS = 0.93, 3
 """Below this share, other orders are tried, and the set is refilled even if the work budget is spent."""
 _MANY_NODES, _FEW_PODS_A_NODE = 150, 6
+_DISCOUNT_FOR_CONSTRAINTS = 0.5
 
 # Each step gets its own share of the work budget, so that none can starve a later one. The whole takes about 3.5 s. A
 # plain pool of 150 nodes is planned in 0.25 s, and a hard one may take 4 times as long. That leaves the main search a
@@ -97,7 +98,7 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool
         _try_other_nodes(sets, simulation, fills, rest, enough=most * _FAR)
     if sets.best is sets.base and not one_works:
         return
-    annealing, share = Annealing(sets), _FOR_SEARCHING * _effort(sets)
+    annealing, share = Annealing(sets), _FOR_SEARCHING * _effort(sets) * _use_of_sums(sets)
     if sets.best_value[0] < most * _NEAR:
         simulation.reset_budget(share)
         # Annealing gains nothing unless it can try exchanging a good part of the loans.
@@ -131,3 +132,11 @@ def _effort(sets: CandidateSets) -> float:
     """The share of the work budget that annealing is worth. It gains the most among many nodes with few pods each."""
     nodes, pods = len(sets.candidates), float(sets.simulation.context.evictions[sets.candidates].sum())
     return min(nodes / _MANY_NODES, 1) * min(_FEW_PODS_A_NODE * nodes / max(pods, 1), 1) ** 2
+
+
+def _use_of_sums(sets: CandidateSets) -> float:
+    """Annealing picks exchanges by sums of resources. Those say less of a pod whose place depends on other pods."""
+    context = sets.simulation.context
+    counts = [(len(nodes), bool(context.pod_index.rules.of(shape).tests)) for shape, nodes in context.reschedulable]
+    constrained = sum(pods for pods, is_constrained in counts if is_constrained)
+    return 1 - _DISCOUNT_FOR_CONSTRAINTS * constrained / max(sum(pods for pods, _ in counts), 1)
