@@ -14,6 +14,7 @@ from slackwater.scheduling.allocation import Batch
 from slackwater.scheduling.arrays import Codes, Mask, Numbers, sum_by
 from slackwater.scheduling.shapes import ZONE
 from slackwater.text import counted, grouped
+from slackwater.tide.lend.node_loss import can_move
 from slackwater.tide.lend.simulation import LoanSimulation
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
@@ -41,13 +42,19 @@ _UNBOUNDED = LoanBound(np.inf, "")
 
 
 class LoanBounds:
-    def __init__(self, simulation: LoanSimulation, *, counts_only: bool = False, one_run: bool = False) -> None:
-        """Bound the whole goal, and with `one_run` also the drains of a single run."""
+    def __init__(
+        self, simulation: LoanSimulation, *, counts_only: bool = False, one_run: bool = False, node_loss: bool = False
+    ) -> None:
+        """Bound the whole goal, and with `one_run` also the drains of a single run.
+
+        `node_loss` also keeps the room that `surviveNodeLoss` needs, which a pool's outlook counts as idle.
+        """
         layers = [_of_online_nodes(simulation), _of_zones(simulation)]
         if one_run:
             layers.append(_of_one_run(simulation.context))
         if not counts_only:
-            layers += [*_of_headroom(simulation), *_of_room(simulation)]
+            room = list(_of_room(simulation))
+            layers += [*_of_headroom(simulation), *room, *(_of_node_loss(simulation, room) if node_loss else ())]
         self.rows = [bound for layer in layers for bound in (*layer.bounds, _UNBOUNDED)]
         starts = np.cumsum([0, *(len(layer.bounds) + 1 for layer in layers[:-1])])
         self._row_of = np.array([layer.codes for layer in layers]) + starts[:, None]
@@ -237,3 +244,22 @@ def _of_room(simulation: LoanSimulation) -> Iterator[Layer]:
             reason = f"the other nodes have too little room ({resource}) for the online pods"
             bound = LoanBound(room[row].sum() - unbound[row], reason, resource)
             yield Layer(room[row] + context.online_work[row], np.zeros_like(context.pool_codes), [bound])
+
+
+def _of_node_loss(simulation: LoanSimulation, of_room: Sequence[Layer]) -> Iterator[Layer]:
+    """Losing a node uses up as much room as lending it. Any node may be the one, so a pool keeps room for its least."""
+    context, online = simulation.context, simulation.online & simulation.serving & simulation.allocation.taking
+    guarded = {pool: nodes[online[nodes]] for pool, nodes in context.members.items() if pool.rails.survive_node_loss}
+    batches = [*context.reschedulable, *((group.shape, group.nodes) for group in simulation.unbound)]
+    ignored = [(shape, len(nodes)) for shape, nodes in batches if not can_move(simulation.allocation, shape)]
+    for cost, _, [(room, _, resource, _)] in of_room if guarded else ():
+        room += sum(shape.requests.get(resource or "", 0) * pods for shape, pods in ignored)
+        reason = f"the other nodes have too little room ({resource}) to survive the loss of one"
+        # A pool that could lend all its nodes might have none to lose.
+        bounds = {
+            pool: LoanBound(room - cost[nodes].min(), reason, resource)
+            for pool, nodes in guarded.items()
+            if cost[nodes].sum() > room + 1
+        }
+        if bounds:
+            yield Layer(cost, context.pool_codes, [bounds.get(pool, _UNBOUNDED) for pool in context.pools])

@@ -46,7 +46,7 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
     if not at_rest:
         withheld = withhold_drains(context, candidates, budgeted=budgeted)
         required = _required_drains(simulation, bounds, outcome, candidates)
-        goal = _best_loans(simulation, bounds, required, [each for each in candidates if not each.hold], withheld)
+        goal = _best_loans(simulation, required, [each for each in candidates if not each.hold], withheld)
         simulation.reset_budget(0.1)
         possible = add_in_order(simulation, bounds, goal, _emptiest_first(context, withheld))
         outcome = first_step(simulation, goal, first=set(required.nodes), budgeted=budgeted)
@@ -99,10 +99,13 @@ def _required_drains(
 
 
 def _best_loans(
-    simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candidates: list[PoolNode], withheld: list[PoolNode]
+    simulation: LoanSimulation, base: Outcome, candidates: list[PoolNode], withheld: list[PoolNode]
 ) -> Outcome:
     context, taken = simulation.context, set(base.nodes)
     rest = [each.index for each in candidates if each.role is Role.ONLINE and each.index not in taken]
+    if not rest:
+        return base
+    bounds = LoanBounds(simulation, node_loss=True)
     # Where drains may never come, no empty node is kept online to receive their pods.
     sparing = {*filter(is_on_demand, context.pools), *(each.pool for each in withheld)}
     if empty := {node for node in rest if context.pool_of[node] in sparing and not context.evictions[node]}:

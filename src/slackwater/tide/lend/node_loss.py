@@ -1,10 +1,12 @@
 """Check the `surviveNodeLoss` guard rail: would the pods of a pool's largest node find places if it were lost?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
@@ -25,8 +27,8 @@ class Breach(NamedTuple):
     """How a set of loans breaks a guard rail."""
 
     reason: str
-    lacking: Numbers
-    """The room that it lacks, by resource."""
+    lacking: Callable[[], Numbers]
+    """The room that it lacks, by resource. That may take a simulation, and only annealing asks."""
     lost: int = UNBOUND
     """The node whose loss would not be survived, if that is the rail."""
 
@@ -37,7 +39,8 @@ class NodeLoss:
     def __init__(self, context: PlanningContext, order: EvictionOrder) -> None:
         self._context, self._order = context, order
         self._last: dict[PoolState, tuple[object, Breach | None]] = {}
-        self._fatal: set[int] = set()
+        self._fatal: dict[int, Shape] = {}
+        """The nodes whose loss has broken the rail, each with the shape that then had no place."""
         self._counted: Allocation | None = None
         self._places: dict[Shape, int] = {}
 
@@ -72,14 +75,32 @@ class NodeLoss:
     ) -> Breach | None:
         # A loss that broke the rail for an earlier set is likely to again, which saves simulating the others.
         for node, pods in sorted(losses.items(), key=lambda each: each[0] not in self._fatal):
-            if self._are_sure_of_places(allocation, pods, work_budget):
-                continue
-            if stranded := self._stranded(allocation, node, pods, work_budget):
-                self._fatal.add(node)
-                name, rule = allocation.pod_index.node_names[node], pool.rail("surviveNodeLoss", "true")
-                reason = f"{stranded[0].pods[0].key} would have no place if {name} were then lost, against {rule}"
-                return Breach(reason, allocation.pod_index.total(stranded), node)
+            if breach := self._lose(pool, allocation, node, pods, work_budget):
+                return breach
         return None
+
+    def _lose(
+        self, pool: PoolState, allocation: Allocation, node: int, pods: Sequence[ShapedPod], work_budget: WorkBudget
+    ) -> Breach | None:
+        stranded = cache(lambda: self._stranded(allocation, node, pods, work_budget))
+        if (pod := self._still_without_room(allocation, node, pods, work_budget)) is None:
+            if self._are_sure_of_places(allocation, pods, work_budget) or not stranded():
+                return None
+            pod, self._fatal[node] = stranded()[0].pods[0], stranded()[0].shape
+        name, rule = allocation.pod_index.node_names[node], pool.rail("surviveNodeLoss", "true")
+        reason = f"{pod.key} would have no place if {name} were then lost, against {rule}"
+        return Breach(reason, lambda: allocation.pod_index.total(stranded()), node)
+
+    def _still_without_room(
+        self, allocation: Allocation, node: int, pods: Sequence[ShapedPod], work_budget: WorkBudget
+    ) -> Pod | None:
+        """A pod of the shape that failed before, if no other node has room for it. That needs no simulation."""
+        if (shape := self._fatal.get(node)) is None:
+            return None
+        work_budget.charge(30 + self._context.size // 60)
+        has_room = allocation.open_to(shape) & (allocation.room(shape) >= 1)
+        has_room[node] = False
+        return None if has_room.any() else next((pod for each, pod in pods if each is shape), None)
 
     def _are_sure_of_places(self, allocation: Allocation, pods: Sequence[ShapedPod], work_budget: WorkBudget) -> bool:
         """The answer for a shape serves every node and pool, so many pools cost little more than one."""
@@ -101,11 +122,16 @@ class NodeLoss:
         """The pods that would find no place if the node were lost. One that no other node admits is ignored."""
         allocation = before.copy(absent=~before.taking | mask_of([node], self._context.size))
         groups = self._order.groups([(node, pods)], staying=allocation.taking)
-        groups = [each for each in groups if np.count_nonzero(allocation.nodes.filter_result(each.shape).admitted) > 1]
+        groups = [each for each in groups if can_move(allocation, each.shape)]
         charge_for(work_budget, allocation, groups)
         allocation.shift(((group.shape, group.nodes) for group in groups), -1)
         pending = [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
         return simulate(allocation, pending).stranded()
+
+
+def can_move(allocation: Allocation, shape: Shape) -> bool:
+    """Whether more than one node admits the pod."""
+    return bool(np.count_nonzero(allocation.nodes.filter_result(shape).admitted) > 1)
 
 
 def charge_for(

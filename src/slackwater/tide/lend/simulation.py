@@ -44,7 +44,7 @@ class Outcome:
     def lacking(self) -> Numbers:
         """The room that it lacks, by resource."""
         stranded = self.placement.allocation.pod_index.total(self.stranded)
-        return sum((each.lacking for each in self.broken_rails.values()), stranded)
+        return sum((each.lacking() for each in self.broken_rails.values()), stranded)
 
 
 class LoanSimulation:
@@ -164,7 +164,7 @@ class LoanSimulation:
                 where = "" if pool in lenders else f"in the pool {pool.name} "
                 lacking = np.zeros(len(self.allocation.free))
                 lacking[context.rows] = room.lacking
-                yield pool, Breach(f"{where}only {describe_shortfall(context, pool, room)}", lacking)
+                yield pool, Breach(f"{where}only {describe_shortfall(context, pool, room)}", lacking.copy)
 
     def _unsafe_from_loss(
         self, placed: Placement, serving: Mask, lenders: Sequence[PoolState]
