@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from slackwater.declaration.manifests import FOLLOWERS, is_installed_by_helm, read_manifest, references_of
 from slackwater.declaration.overrides import OverrideError, OverrideRule, overridden, read_override_policy
 from slackwater.declaration.propagation import Policy, read_policy
-from slackwater.declaration.yaml.documents import Document, Errors
+from slackwater.declaration.yaml.documents import Document, Errors, Fault
 from slackwater.declaration.yaml.validation import suggestion
 from slackwater.kube.manifests import (
     CLUSTER_SCOPED,
@@ -110,6 +110,18 @@ class _Read(NamedTuple):
     file: WorkloadFile
     document: Document
     manifest: Manifest
+    references: tuple[Reference, ...]
+
+    @property
+    def namespace(self) -> str:
+        return str(self.manifest["metadata"].get("namespace", ""))
+
+    @property
+    def key(self) -> str:
+        return object_key(kind_of(self.manifest), self.namespace, self.manifest["metadata"]["name"])
+
+    def annotation(self, name: str) -> object:
+        return self.manifest["metadata"].get("annotations", {}).get(KUBEADMIRAL + name)
 
 
 class _Reader:
@@ -119,6 +131,7 @@ class _Reader:
         self._policies: dict[_PolicyName, Any] = {}
         """A policy that has an error is `None`, so that the objects that name it report no second one."""
         self._without_followers: set[_PolicyName] = set()
+        self._followed: set[str] = set()
 
     def read(self, files: Sequence[WorkloadFile]) -> Applications:
         read: list[_Read] = []
@@ -128,23 +141,22 @@ class _Reader:
                     if document.kind in _POLICY_LABELS or document.kind in _OVERRIDE_LABELS:
                         self._read_policy(document, file)
                     else:
-                        read.append(_Read(file, document, read_manifest(document, namespace=file.namespace)))
+                        manifest = read_manifest(document, namespace=file.namespace)
+                        read.append(_Read(file, document, manifest, references_of(manifest)))
         is_whole = not self._errors
         cluster_scoped = CLUSTER_SCOPED | set(_custom_cluster_scoped(each.manifest for each in read))
-        followed: set[str] = set()
         for each in read:
-            metadata, kind = each.manifest["metadata"], kind_of(each.manifest)
-            if kind in cluster_scoped:
-                del metadata["namespace"]
+            if kind_of(each.manifest) in cluster_scoped:
+                del each.manifest["metadata"]["namespace"]
+            self._followed.update(object_key(one.kind, each.namespace, one.name) for one in each.references)
             with self._errors.collecting():
-                self._declare(each.document, object_key(kind, metadata.get("namespace", ""), metadata["name"]))
-        references = [references_of(each.manifest) for each in read]
-        for each, found in zip(read, references, strict=True):
-            followed.update(object_key(one.kind, each.manifest["metadata"]["namespace"], one.name) for one in found)
+                self._declare(each.document, each.key)
         joined: list[Workload | DeclaredObject] = []
-        for each, found in zip(read, references, strict=True):
+        for each in read:
             with self._errors.collecting():
-                joined.append(self._join(each, found, followed, is_whole=is_whole))
+                joined.append(self._join(each))
+                # A follower that has an error of its own would look undeclared.
+                each.document.refuse(self._undeclared_followers(each) if is_whole else ())
         self._errors.raise_any()
         joined.sort(key=lambda each: each.key)
         return Applications(
@@ -170,52 +182,49 @@ class _Reader:
             raise document.error(["metadata", "name"], message + first.location())
         self._declared[key] = document
 
-    def _join(
-        self, read: _Read, references: tuple[Reference, ...], followed: Collection[str], *, is_whole: bool
-    ) -> Workload | DeclaredObject:
-        document, manifest = read.document, read.manifest
-        kind, metadata = kind_of(manifest), manifest["metadata"]
-        namespace, name = metadata.get("namespace", ""), metadata["name"]
-        key = object_key(kind, namespace, name)
-        annotations = metadata.get("annotations", {})
-        follows = annotations.get(f"{KUBEADMIRAL}disable-following") != "true"
-        is_adopted = (
-            read.file.entry.data.get("adopt") or annotations.get(f"{KUBEADMIRAL}conflict-resolution") == "adopt"
-        )
-        named = next(self._named_by_labels(read, _POLICY_LABELS), None)
-        of_file = self._named_by_file(read.file, "policy", _POLICY_LABELS)
-        if not named and not (follows and key in followed and of_file not in self._without_followers):
-            named = of_file
-        may_follow = kind != "Deployment" and (kind in (*FOLLOWER_VERSIONS, "Namespace") or key in followed)
-        if not (named or may_follow):
-            message = f"the {kind} {name!r} has no policy; name one in the label {' or '.join(_POLICY_LABELS.values())}"
-            raise document.error(["metadata", "labels"], f"{message}, or in the file's entry in fleet.yaml")
-        for each in references if is_whole else ():
-            if each.kind not in FOLLOWER_VERSIONS and object_key(each.kind, namespace, each.name) not in self._declared:
-                raise document.error(
-                    ["metadata", "annotations", FOLLOWERS], f"no {each.kind} {each.name!r} is declared"
-                )
-        overrides = [self._named_by_file(read.file, "overridePolicy", _OVERRIDE_LABELS)]
-        overrides = list(self._named_by_labels(read, _OVERRIDE_LABELS)) or overrides
-        common: dict[str, Any] = {
-            "namespace": namespace,
-            "name": name,
-            "policy": self._policies[named] if named else None,
-            "adopt": is_adopted or any(each in self._adopt for each in adoption_names(key)),
+    def _join(self, read: _Read) -> Workload | DeclaredObject:
+        manifest, follows = read.manifest, read.annotation("disable-following") != "true"
+        policy = self._policy_of(read, follows=follows)
+        of_file = self._named_by_file(read.file, "overridePolicy", _OVERRIDE_LABELS)
+        overrides = list(self._named_by_labels(read, _OVERRIDE_LABELS)) or [of_file]
+        is_adopted = read.file.entry.data.get("adopt") or read.annotation("conflict-resolution") == "adopt"
+        fields: dict[str, Any] = {
+            "namespace": read.namespace,
+            "name": manifest["metadata"]["name"],
+            "policy": self._policies[policy] if policy else None,
+            "adopt": is_adopted or any(each in self._adopt for each in adoption_names(read.key)),
             "overrides": tuple(rule for each in overrides if each for rule in self._policies[each] or ()),
-            "references": references,
-            "leads": named not in self._without_followers,
+            "references": read.references,
+            "leads": policy not in self._without_followers,
         }
-        if kind == "Deployment":
+        joined: Workload | DeclaredObject
+        if kind_of(manifest) == "Deployment":
             spec = dict(manifest["spec"])
             replicas = int(spec.pop("replicas")) if "replicas" in spec else None
-            joined: Workload | DeclaredObject = Workload(
-                manifest=manifest | {"spec": spec}, replicas=replicas, **common
-            )
+            joined = Workload(manifest=manifest | {"spec": spec}, replicas=replicas, **fields)
         else:
-            joined = DeclaredObject(manifest=manifest, follows=follows, **common)
-        self._try_overrides(document, joined)
+            joined = DeclaredObject(manifest=manifest, follows=follows, **fields)
+        self._try_overrides(read.document, joined)
         return joined
+
+    def _policy_of(self, read: _Read, *, follows: bool) -> _PolicyName | None:
+        """A label wins over the file's entry, which leaves a follower to go only where it is needed."""
+        of_file, kind = self._named_by_file(read.file, "policy", _POLICY_LABELS), kind_of(read.manifest)
+        if labelled := next(self._named_by_labels(read, _POLICY_LABELS), None):
+            return labelled
+        if read.key in self._followed:
+            return None if follows and of_file not in self._without_followers else of_file
+        if of_file or kind in (*FOLLOWER_VERSIONS, "Namespace"):
+            return of_file
+        places = f"in the label {' or '.join(_POLICY_LABELS.values())}, or in the file's entry in fleet.yaml"
+        message = f"the {kind} {read.manifest['metadata']['name']!r} has no policy; name one {places}"
+        raise read.document.error(["metadata", "labels"], message)
+
+    def _undeclared_followers(self, read: _Read) -> Iterator[Fault]:
+        """The plan can look for other followers in the members, but knows no API version for these."""
+        for each in (each for each in read.references if each.kind not in FOLLOWER_VERSIONS):
+            if object_key(each.kind, read.namespace, each.name) not in self._declared:
+                yield ["metadata", "annotations", FOLLOWERS], f"no {each.kind} {each.name!r} is declared"
 
     def _named_by_labels(self, read: _Read, labels: Mapping[str, str]) -> Iterator[_PolicyName]:
         metadata = read.manifest["metadata"]
@@ -276,7 +285,7 @@ def defined_kind(manifest: Manifest) -> tuple[str, bool] | None:
     """For a CustomResourceDefinition, return the kind that it defines and whether that is cluster-scoped."""
     match manifest:
         case {"spec": {"group": str(group), "names": {"kind": str(kind)}, "scope": scope}} if manifest["kind"] == CRD:
-            return kind_name(f"{group}/", kind), scope == "Cluster"
+            return (kind_name(f"{group}/", kind), scope == "Cluster") if "." in group else None
     return None
 
 

@@ -231,15 +231,12 @@ class PlacementContext:
 
     @cached_property
     def _taken(self) -> dict[str, int]:
-        summaries = ((member, self.member_set.members[member].summary) for member in self.own_pods)
-        return {
-            member: requested(
-                (each for each in self.own_pods[member] if not any(each is one for one in summary.hopeless)),
-                summary.places,
-            ).get(self.resource, 0)
-            for member, summary in summaries
-            if summary
-        }
+        taken = {}
+        for member, groups in self.own_pods.items():
+            if summary := self.member_set.members[member].summary:
+                counted = (group for group in groups if not any(group is each for each in summary.hopeless))
+                taken[member] = requested(counted, summary.places).get(self.resource, 0)
+        return taken
 
     def room(self, member: str, enough: int) -> int:
         """Return how many replicas fit, including those that already run. Counting may stop at `enough`."""

@@ -100,25 +100,17 @@ class Followers:
         if declared := self._declared.get(key):
             if not (declared.follows and leader.leads):
                 objections = self._member_set.objections(declared.policy) if declared.policy else None
-                left_out = (each for each in members if objections is None or objections[each])
-                yield (
-                    "does not follow it, and no policy takes it to {}",
-                    [each for each in left_out if each not in found],
-                )
-            refusing = (each for each in members if each in found and not found[each].claims.is_ours)
-            yield (
-                "is someone else's in {}",
-                [
-                    each
-                    for each in refusing
-                    if found[each].claims.refusal(member=each, workload=key, adopt=declared.adopt)
-                ],
+                left_out = [each for each in members if each not in found and (not objections or objections[each])]
+                yield "does not follow it, and no policy takes it to {}", left_out
+            others = (
+                (each, found[each].claims) for each in members if each in found and not found[each].claims.is_ours
             )
-            blind = coverage.faults.keys() | coverage.unserved
-            yield (
-                "cannot be written in {}",
-                [each for each in members if each in blind and each not in running] if blind else [],
-            )
+            refusing = [
+                each for each, claims in others if claims.refusal(member=each, workload=key, adopt=declared.adopt)
+            ]
+            yield "is someone else's in {}", refusing
+            if blind := coverage.faults.keys() | coverage.unserved:
+                yield "cannot be written in {}", [each for each in members if each in blind and each not in running]
             return
         leaving = [each for each in members if each in found and found[each].is_managed and found[each].is_deletable]
         yield "has left git, but is still needed in {}", leaving
@@ -127,7 +119,5 @@ class Followers:
         if unknown:
             cause = coverage.faults.get(unknown[0], "the snapshot lists none")
             warnings.append(f"the {reference.kind} {reference.name} was not looked for in {listed(unknown)}: {cause}")
-        yield (
-            f"is neither declared nor in {{}} (if the application makes it, list {key!r} under `generated`)",
-            [each for each in absent if each not in unknown],
-        )
+        advice = f"if the application makes it, list {key!r} under `generated`"
+        yield f"is neither declared nor in {{}} ({advice})", [each for each in absent if each not in unknown]

@@ -1,8 +1,6 @@
 """Plans one workload: its members, their shares, and the writes that follow."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,7 +21,7 @@ from slackwater.federation.rollout.migration import counts_now, receivers_of, sh
 
 
 def plan_workload(context: PlacementContext, followers: Followers) -> WorkloadPlan:
-    choice = choose(context)
+    found, renderings, choice = context.observed.deployments, context.renderings, choose(context)
     division = share_out(context, choice)
     error = unplaced(context, choice, division)
     plan = WorkloadPlan(
@@ -31,15 +29,14 @@ def plan_workload(context: PlacementContext, followers: Followers) -> WorkloadPl
         weights=choice.weights,
         replicas=context.running,
         filtered=choice.filtered,
-        refusals=tuple(filter(None, map(context.refusal, context.observed.deployments.keys() & choice.weights.keys()))),
+        refusals=tuple(filter(None, map(context.refusal, sorted(found.keys() & choice.weights.keys())))),
         errors=(error,) if error else (),
         goal=_goal(context, context.last),
         reasoning=_reasoning(context, choice, division),
     )
     if plan.is_left_alone:
-        return replace(plan, refusals=tuple(sorted(plan.refusals, key=attrgetter("member"))))
+        return plan
 
-    found, renderings = context.observed.deployments, context.renderings
     # A Deployment that is already on its way out is not taken back at 0 replicas.
     existing = {*context.current, *(member for member, each in found.items() if not each.mark)}
     base = {
@@ -70,14 +67,7 @@ def plan_workload(context: PlacementContext, followers: Followers) -> WorkloadPl
     }
     warnings = (
         *relocation.warnings,
-        *share_warnings(
-            context,
-            choice,
-            dataclasses.replace(
-                division,
-                shares=division.shares | relocation.shares | dict.fromkeys(base.keys() - relocation.shares.keys(), 0),
-            ),
-        ),
+        *share_warnings(context, choice, Division(dict.fromkeys(division.shares, 0) | relocation.shares)),
         *check.warnings,
         *_migration_warnings(split, deployments),
         *_takeover_warnings(goal, deployments),
