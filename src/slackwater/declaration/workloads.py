@@ -186,14 +186,14 @@ class _Reader:
         manifest, follows = read.manifest, read.annotation("disable-following") != "true"
         policy = self._policy_of(read, follows=follows)
         of_file = self._named_by_file(read.file, "overridePolicy", _OVERRIDE_LABELS)
-        overrides = list(self._named_by_labels(read, _OVERRIDE_LABELS)) or [of_file]
+        overrides = list(self._named_by_labels(read, _OVERRIDE_LABELS)) or ([of_file] if of_file else [])
         is_adopted = read.file.entry.data.get("adopt") or read.annotation("conflict-resolution") == "adopt"
         fields: dict[str, Any] = {
             "namespace": read.namespace,
             "name": manifest["metadata"]["name"],
             "policy": self._policies[policy] if policy else None,
             "adopt": is_adopted or any(each in self._adopt for each in adoption_names(read.key)),
-            "overrides": tuple(rule for each in overrides if each for rule in self._policies[each] or ()),
+            "overrides": tuple(rule for each in overrides for rule in self._policies[each] or ()),
             "references": read.references,
             "leads": policy not in self._without_followers,
         }
