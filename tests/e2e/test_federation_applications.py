@@ -62,6 +62,12 @@ class Application(Project):
         live = self.sandbox.client(member).get(DEPLOYMENTS, name, namespace=self.stack)
         return live and live.spec.replicas
 
+    def await_available(self, member, name, count):
+        client = self.sandbox.client(member)
+        eventually(
+            lambda: client.get(DEPLOYMENTS, name, namespace=self.stack).status.available_replicas == count, seconds=120
+        )
+
 
 def leaks(*texts):
     return any(form in text for text in texts for form in (PASSWORD, base64.b64encode(PASSWORD.encode()).decode()))
@@ -115,6 +121,7 @@ def test_an_application_is_split_with_one_policy_survives_an_outage_and_is_destr
     eventually(lambda: not app.plan()["changed"] or not app.up())  # a busy machine outlasts the writer's short wait
     assert all(app.names(member, "cm,svc") == {"settings-2", "catalogue"} for member in MEMBERS)
 
+    app.await_available("west", "catalogue", 2)
     sandbox.stop_api_server("west")
     try:
         assert "others stand in: 2 in east" in app.up().output
@@ -200,7 +207,7 @@ def test_an_application_moves_with_its_service_once_its_pods_run_and_a_dead_memb
         assert not app.plan()["changed"]
     finally:
         cordon(False)
-    eventually(lambda: app.get("west", "deploy/web")["status"].get("availableReplicas") == 2)
+    app.await_available("west", "web", 2)
     app.up()
     assert app.names("east") == set()
 
@@ -216,20 +223,23 @@ def test_an_application_moves_with_its_service_once_its_pods_run_and_a_dead_memb
     assert app.names("east") == set()
 
 
-def test_a_deployment_fails_over_in_a_stack_that_has_no_other_object(tmp_path, sandbox):
-    app = Application(tmp_path, sandbox, "alone")
-    web, rules = workload("web", 4, namespace="alone", rules=placed(east=1, west=1))
-    app.declare(web, failing_over("1s", rules))
-    app.up()
-    sandbox.stop_api_server("west")
-    try:
+def test_a_deployment_fails_over_in_a_stack_that_has_no_other_object(tmp_path):
+    # Controllers back off after each outage, so this one has members of its own.
+    with Sandbox([Cluster(member, nodes=[node(f"{member}-1")]) for member in MEMBERS]) as sandbox:
+        app = Application(tmp_path, sandbox, "alone")
+        web, rules = workload("web", 4, namespace="alone", rules=placed(east=1, west=1))
+        app.declare(web, failing_over("1s", rules))
+        app.up()
+        app.await_available("west", "web", 2)
+        sandbox.stop_api_server("west")
         assert "west fails over if it is still unreachable" in app.up().output
         app.up()
         assert app.replicas("east", "web") == 4
-    finally:
+
         sandbox.start_api_server("west")
-    app.up()
-    assert (app.replicas("east", "web"), app.plan()["changed"]) == (2, False)
+        app.up()
+
+        assert (app.replicas("east", "web"), app.plan()["changed"]) == (2, False)
 
 
 def test_when_the_morning_reclaims_one_clusters_nodes_its_offline_work_goes_to_the_other(tmp_path):
