@@ -80,7 +80,7 @@ def _apply_to_snapshot(folder: Path) -> None:
                 live | {"spec": goal.deployment["spec"] | {"replicas": count}, "status": {"availableReplicas": count}}
             )
     for key, goal in ((key, each.goal) for key, each in planned.objects.items()):
-        mark = object_mark(key, goal.manifest, goal.digest, stack=declaration.stack, adopted=False)
+        mark = object_mark(key, goal.manifest, goal.digest, stack=declaration.stack)
         live = _live(goal.manifest, {OBJECT_MARK: mark.encode()})
         for member in goal.members:
             added[member].append(live)

@@ -111,7 +111,7 @@ class World:
         for key, member in ((key, member) for key, each in plan.objects.items() for member in each.written):
             if key in goals and member in goals[key].members:
                 manifest, digest = goals[key].manifest_for(member)
-                mark = object_mark(key, manifest, digest, stack=stack, adopted=False).encode()
+                mark = object_mark(key, manifest, digest, stack=stack).encode()
                 self.hold(member, manifest, annotations={OBJECT_MARK: mark})
             else:
                 del self.copies[member][key]

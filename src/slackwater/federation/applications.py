@@ -124,8 +124,7 @@ def _lead(context: PlacementContext, plan: WorkloadPlan, planner: ObjectPlanner)
     members = {*split.shares, *draining} & context.member_set.members.keys()
     follows_demand = not any(change.cause is Cause.DECLARATION for change in plan.changes)
     planner.followers.lead(f"Deployment {workload.key}", context.renderings, members, follows_demand=follows_demand)
-    base = split.stand_ins.base if split.stand_ins else split.shares
-    planner.companions.add(workload, workload.policy, base, split.shares.keys() - base.keys())
+    planner.companions.add(workload, workload.policy, split.base, split.shares.keys() - split.base.keys())
 
 
 def _quotas(declaration: Declaration, members: Mapping[str, Member], labels: Mapping[str, Mapping[str, str]]) -> Quotas:

@@ -26,6 +26,11 @@ TRACKING_KEYS = {
 _KEEP = {"helm.sh/resource-policy": "keep", f"{KUBEADMIRAL}orphan": "all"}
 
 
+def retains_replicas(annotations: Mapping[str, str]) -> bool:
+    """Whether an object says that something else sets its replica count."""
+    return annotations.get(RETAIN_REPLICAS) == "true"
+
+
 def asks_to_be_kept(annotations: Mapping[str, str]) -> bool:
     """Whether an object is to outlast its manifest."""
     return any(annotations.get(key) == value for key, value in _KEEP.items())

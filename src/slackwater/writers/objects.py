@@ -20,7 +20,7 @@ from slackwater.kube.api.discovery import Discovery
 from slackwater.kube.listings import LiveObject, Scope
 from slackwater.kube.manifests import RUN_ONCE, kind_name
 from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, Kind, ManagedMetadata
-from slackwater.kube.workloads import RETAIN_REPLICAS
+from slackwater.kube.workloads import retains_replicas
 from slackwater.report.messages import describe_refusal
 
 _HEALTH_TIMEOUT = 10
@@ -110,7 +110,7 @@ class ObjectClient:
         kind, (manifest, digest) = self._await_kind(goal), goal.manifest_for(self.member)
         metadata = {name: value for name, value in manifest["metadata"].items() if name != "namespace"}
         found, path = self._read(kind, goal), kind.path(goal.name)
-        mark = object_mark(key, manifest, digest, stack=self._stack, adopted=False)
+        mark = object_mark(key, manifest, digest, stack=self._stack)
         if found is None:
             if kind_name(goal.api_version, goal.kind) in RUN_ONCE and self.has_recorded(key):
                 return
@@ -164,10 +164,8 @@ class ObjectClient:
         """Repeat the count that an autoscaler has set, on condition that it has not just changed."""
         if not (isinstance(spec := manifest.get("spec"), dict) and "replicas" in spec):
             return dict(manifest)
-        is_retained = live.annotations.get(RETAIN_REPLICAS) == "true"
-        if (is_retained or has_autoscaler(self.client, manifest["kind"], live)) and (
-            whole := self.client.get_json(path)
-        ):
+        is_autoscaled = retains_replicas(live.annotations) or has_autoscaler(self.client, manifest["kind"], live)
+        if is_autoscaled and (whole := self.client.get_json(path)):
             metadata["resourceVersion"] = whole["metadata"]["resourceVersion"]
             spec = spec | {"replicas": whole["spec"].get("replicas", spec["replicas"])}
         return {**manifest, "spec": spec}

@@ -14,7 +14,7 @@ from slackwater.federation.model.marks import NOTE_NAMESPACE, NOTE_PREFIX, Note,
 from slackwater.federation.model.plan import Split
 from slackwater.kube.marks import decode_annotation
 from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES
-from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS, Deployment, asks_to_be_kept
+from slackwater.kube.workloads import DEPLOYMENTS, Deployment, asks_to_be_kept, retains_replicas
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class MemberDeployment:
         """True if something else controls `spec.replicas`. No autoscaler restarts what we have scaled to 0."""
         if self.mark and not (self.mark.replicas or self.live.spec.replicas):
             return False
-        return self.has_autoscaler or self.live.metadata.annotations.get(RETAIN_REPLICAS) == "true"
+        return self.has_autoscaler or retains_replicas(self.live.metadata.annotations)
 
     @property
     def desired_replicas(self) -> int:

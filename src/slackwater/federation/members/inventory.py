@@ -138,9 +138,6 @@ class ObservedObjects:
         found = self.by_key.get(object_key(kind, namespace, name))
         return found or self.by_key.get(object_key(kind, "", name)) or {}
 
-    def was_applied(self, key: str, member: str) -> bool:
-        return member in self._recorded and object_id(key) in self._recorded[member]
-
     def applied_in(self, key: str) -> set[str]:
         """Return the members that have been given the object. Of those that were not read, others may know."""
         short = object_id(key)

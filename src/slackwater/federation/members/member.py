@@ -18,7 +18,7 @@ from slackwater.kube.pod_groups import PodGroup, requested
 from slackwater.kube.pods import PODS
 from slackwater.kube.quantity import Amounts, Quantities, QuantityError, amounts, format_amount
 from slackwater.kube.state import ClusterState, Unreachable
-from slackwater.kube.workloads import DEPLOYMENTS, RETAIN_REPLICAS
+from slackwater.kube.workloads import DEPLOYMENTS, retains_replicas
 
 _KUBELET_MAX_PODS = 110
 _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
@@ -82,7 +82,7 @@ class Member:
 
     def is_autoscaled(self, kind: str, live: Object) -> bool:
         is_targeted = bool(self.autoscaled) and (kind.partition(".")[0], live.key) in self.autoscaled
-        return is_targeted or live.metadata.annotations.get(RETAIN_REPLICAS) == "true"
+        return is_targeted or retains_replicas(live.metadata.annotations)
 
 
 def member_kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:

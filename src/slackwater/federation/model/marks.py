@@ -8,7 +8,7 @@ import msgspec
 
 from slackwater.changes import digest
 from slackwater.federation.model.plan import Split
-from slackwater.kube.manifests import CLAIM, CRD, RUN_ONCE, Manifest, kind_of
+from slackwater.kube.manifests import CLAIM, CRD, RUN_ONCE, Manifest, kind_of, object_key
 from slackwater.kube.marks import Mark
 from slackwater.kube.objects import PREFIX, Metadata, Time
 from slackwater.kube.workloads import asks_to_be_kept
@@ -61,7 +61,7 @@ class ObjectMark(FederationMark):
 
     def is_about(self, kind: str, metadata: Metadata) -> bool:
         if metadata.namespace:
-            return self.key == f"{kind} {metadata.namespace}/{metadata.name}"
+            return self.key == object_key(kind, metadata.namespace, metadata.name)
         return self.key.startswith(f"{kind} ") and self.key.endswith((f" {metadata.name}", f"/{metadata.name}"))
 
 
@@ -89,12 +89,12 @@ def inventory_key(stack: str) -> str:
     return f"{PREFIX}inventory-{digest(stack)}"
 
 
-def object_mark(key: str, manifest: Manifest, applied: str, *, stack: str, adopted: bool) -> ObjectMark:
-    """`applied` is the manifest's digest."""
+def object_mark(key: str, manifest: Manifest, applied: str, *, stack: str) -> ObjectMark:
+    """Return the mark of an object that we create. `applied` is the manifest's digest."""
     kind, annotations = kind_of(manifest), manifest["metadata"].get("annotations", {})
     keep = kind in _NEVER_DELETED or asks_to_be_kept(annotations)
     template = manifest_digest(_fixed_part(manifest), stack=stack) if kind in RUN_ONCE else ""
-    return ObjectMark(stack=stack, key=key, digest=applied, adopted=adopted, keep=keep, template=template)
+    return ObjectMark(stack=stack, key=key, digest=applied, adopted=False, keep=keep, template=template)
 
 
 def _fixed_part(manifest: Manifest) -> Manifest:

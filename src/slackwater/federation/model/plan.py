@@ -48,6 +48,11 @@ class Split(Value):
     adopted: tuple[str, ...] = ()  # The members whose Deployment existed before we managed it.
     stand_ins: StandIns | None = None
 
+    @property
+    def base(self) -> dict[str, int]:
+        """The shares without any stand-ins."""
+        return self.stand_ins.base if self.stand_ins else self.shares
+
 
 class Step(Value):
     """What needs a write in one member."""

@@ -151,7 +151,7 @@ class ObjectPlanner:
         for rendering, having in context.renderings.by_rendering(each for each in members if each in found).items():
             if not having:
                 continue
-            wanted = object_mark(key, rendering.manifest, rendering.digest, stack=rendering.stack, adopted=False)
+            wanted = object_mark(key, rendering.manifest, rendering.digest, stack=rendering.stack)
             intact: tuple[object, ...] = ()
             for member in having:
                 mark, metadata = found[member].mark, found[member].live.metadata

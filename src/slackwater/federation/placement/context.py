@@ -195,7 +195,7 @@ class PlacementContext:
             member: each.live.spec.replicas
             for member, each in self.ours.items()
             if each.mark and not each.autoscaled and each.mark.split.serial == self.last.serial
-            if each.mark.replicas == self.last.shares.get(member) == self._base.get(member)
+            if each.mark.replicas == self.last.shares.get(member) == self.last.base.get(member)
         }
 
     @cached_property
@@ -205,11 +205,7 @@ class PlacementContext:
             for member, deployed in self.observed.deployments.items()
             if member not in self.ours and deployed.desired_replicas and not self.refusal(member)
         }
-        return adoptable | self._base | self.scaled
-
-    @property
-    def _base(self) -> dict[str, int]:
-        return self.last.stand_ins.base if self.last.stand_ins else self.last.shares
+        return adoptable | self.last.base | self.scaled
 
     def is_redeclared(self, split: Split) -> bool:
         """Whether git's count, policy or requests differ from those of that split."""

@@ -197,7 +197,7 @@ class _Mover:
     def _earlier_stand_ins(self) -> Iterator[tuple[str, int]]:
         last, member_set = self.context.last, self.context.member_set
         for member in last.shares.keys() & member_set.members.keys():
-            if last.stand_ins and (count := last.shares[member] - last.stand_ins.base.get(member, 0)) > 0:
+            if (count := last.shares[member] - last.base.get(member, 0)) > 0:
                 yield member, count
 
     def _is_allowed(self, member: str) -> bool:
