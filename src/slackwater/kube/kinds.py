@@ -12,6 +12,8 @@ OUR_NAMESPACE = "kube-system"
 
 class BudgetSpec(View):
     selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
     unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
@@ -25,6 +27,11 @@ class BudgetStatus(View):
 class Budget(Object):
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
+
+    @property
+    def needs_scale(self) -> bool:
+        """Whether the disruption controller asks each pod's controller how many replicas it wants."""
+        return self.spec.max_unavailable is not None or isinstance(self.spec.min_available, str)
 
     def covers(self, pod: Object) -> bool:
         selector = self.spec.selector

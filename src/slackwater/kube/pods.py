@@ -20,6 +20,7 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 MIRROR = "kubernetes.io/config.mirror"
+GROUP_SIZE = "leaderworkerset.sigs.k8s.io/size"
 
 KATALYST_CONTROLLER = "katalyst-controller"
 _CONTROLLERS_FLAG = re.compile(r"""--controllers[= ]["']?([a-z*,-]*)""")
@@ -122,6 +123,7 @@ class PodSpec(View):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int | None = None
+    preemption_policy: str = "PreemptLowerPriority"
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     overhead: Quantities = {}
@@ -213,7 +215,7 @@ PODS = Kind(
     name="Pod",
     plural="pods",
     view=Pod,
-    annotations=(SAFE_TO_EVICT, SAFE_VOLUMES, DO_NOT_DISRUPT, MIRROR),
+    annotations=(SAFE_TO_EVICT, SAFE_VOLUMES, DO_NOT_DISRUPT, MIRROR, GROUP_SIZE),
 )
 
 
