@@ -1,6 +1,7 @@
 """The objects that were read from the clusters, which are all that the planners know of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -47,6 +48,22 @@ class ClusterState:
         """Add a kind that was read later, before any planner has the state."""
         self.objects = {**self.objects, kind: sorted(items, key=_ORDER)}
 
+    def replacing(self, objects: Mapping[Kind[Any], Iterable[Object]]) -> "ClusterState":
+        """Return a copy with these kinds replaced or added. It keeps the health, the history and the usage."""
+        later = ClusterState(objects, unhealthy=self.unhealthy, history=self.history, usage=self.usage)
+        later.objects = {**self.objects, **later.objects}  # the other kinds are in order already
+        return later
+
+    def observed(
+        self, *, unhealthy: str | None = None, history: History | str | None = None, usage: Usage | None = None
+    ) -> "ClusterState":
+        """Return a copy that also has what was read apart from the objects."""
+        later = copy(self)  # with what has been worked out from the objects
+        later.unhealthy = unhealthy or self.unhealthy
+        later.history = history or self.history
+        later.usage = usage or self.usage
+        return later
+
     def by_key(self, kind: Kind[ObjectT]) -> Mapping[str, ObjectT]:
         """The objects by `name`, or by `namespace/name` where they have a namespace."""
         if kind not in self._by_key:
@@ -75,12 +92,12 @@ class ClusterState:
 
     def changed(self, nodes: Mapping[str, Node], places: Mapping[str, str | None]) -> "ClusterState":
         """Return a copy with these nodes replaced, and each pod in `places` on its new node, or gone for `None`."""
-        objects = {**self.objects, NODES: [nodes.get(node.name, node) for node in self.nodes]}
+        objects: dict[Kind[Any], Iterable[Object]] = {NODES: [nodes.get(node.name, node) for node in self.nodes]}
         groups = self.pod_groups
         if places:
             groups = [moved for group in groups if (moved := group.moved(places)).pods]
             objects[PODS] = [pod for group in groups for pod in group.pods]
-        later = ClusterState(objects, unhealthy=self.unhealthy)
+        later = self.replacing(objects)
         later.pod_groups = groups  # Grouping them again would be slow.
         return later
 
