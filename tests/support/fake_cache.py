@@ -11,12 +11,15 @@ class FakeCache(ClusterCache):
         self.is_behind = False
         cluster.on_change = lambda: self.is_behind or self._list(list(self._informers))
 
-    def confirm(self, kinds, *, since):
+    def request_proof(self, kinds, *, since, seconds=None):
+        self._list([kind for kind in kinds if self.informer(kind).current_at < since])
+
+    def confirm(self, kinds, *, since, seconds=None):
         self._list(kinds)
         if error := next(filter(None, (self.informer(kind).error for kind in kinds)), None):
             raise error
 
-    def wait_until(self, condition, seconds=None):
+    def wait_until(self, condition, seconds):
         return condition()
 
     def _start(self, informer):

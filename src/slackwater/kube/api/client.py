@@ -3,6 +3,7 @@
 import builtins
 import os
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
@@ -21,7 +22,9 @@ __all__ = ["CONNECTIONS", "Client", "ClusterError"]
 
 _PAGE_SIZE = 1000
 _LIST_ATTEMPTS = 3
+_SECONDS_TO_OPEN_A_WATCH = 12
 _WATCH_GRACE = 3
+_SECONDS_TO_READ_A_WATCH = 60
 _ID_LENGTH = 8
 
 _T = TypeVar("_T")
@@ -154,11 +157,19 @@ class Client:
         """
         query = {**(query or {}), "watch": "true", "timeoutSeconds": str(seconds)}
         response = self._transport.send(
-            "GET", path, query=query, accept=accept, timeout=seconds + _WATCH_GRACE, retry=False, stream=True
+            "GET", path, query=query, accept=accept, timeout=_SECONDS_TO_OPEN_A_WATCH, retry=False, stream=True
         )
+        # The server counts from when it answers, however long the request took to get there.
+        ends_at = time.monotonic() + seconds
         try:
             opened(response.shutdown)
-            yield from response
+            _allow_silence(response, seconds + _WATCH_GRACE)
+            for line in response:
+                yield line
+                seconds_left = ends_at - time.monotonic()
+                if seconds_left < -_SECONDS_TO_READ_A_WATCH:
+                    raise ClusterError(self.context, f"the watch of {path} did not end")
+                _allow_silence(response, max(seconds_left, 0) + _WATCH_GRACE)
         except urllib3.exceptions.HTTPError as error:
             raise ClusterError(self.context, f"the watch of {path} broke: {error}") from error
         finally:
@@ -205,6 +216,11 @@ class Client:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
+
+
+def _allow_silence(response: urllib3.BaseHTTPResponse, seconds: float) -> None:
+    if socket := getattr(response.connection, "sock", None):
+        socket.settimeout(seconds)
 
 
 @cache

@@ -13,6 +13,7 @@ class Discovery:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._served: dict[str, dict[str, dict[str, Any]]] = {}
+        self._lacking: set[str] = set()
 
     def find(self, scope: Scope) -> Kind[LiveObject] | None:
         """Return `None` if the kind is not served. A cluster-scoped kind ignores the scope's namespace."""
@@ -23,6 +24,7 @@ class Discovery:
                 each["kind"]: each for each in resources if "/" not in each["name"]
             }
         if (resource := served.get(scope.kind)) is None:
+            self._lacking.add(scope.api_version)
             return None
         return Kind(
             api_version=scope.api_version,
@@ -33,6 +35,11 @@ class Discovery:
             namespace=scope.namespace if resource["namespaced"] else "",
             metadata_only=True,
         )
+
+    def forget_lacking(self) -> None:
+        """Ask again for the groups that lacked a kind, whose CRD may have been installed since."""
+        while self._lacking:
+            self.forget(self._lacking.pop())
 
     def forget(self, api_version: str) -> None:
         self._served.pop(api_version, None)

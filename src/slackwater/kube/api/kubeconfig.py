@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import socket
 import ssl
 import threading
 from base64 import b64encode
@@ -28,6 +29,8 @@ from slackwater.errors import SlackwaterError
 from slackwater.kube.api.credentials import Credential, certificate_expiry, program_credential, token_expiry
 from slackwater.kube.objects import FIELD_MANAGER
 
+# macOS has its own name for the idle time.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPALIVE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
 _TOKEN_FILE_LIFE = timedelta(minutes=1)
 # Kubernetes' library shares its temporary files between threads, and hands one out before it has been written.
 _LIBRARY = threading.Lock()
@@ -113,13 +116,22 @@ def connect(name: str, *, kubeconfig: str | None, connections: int, was_refused:
         server = context.configuration.host
         local = _is_loopback(parse_url(server).host or "")
         proxy = context.cluster.get("proxy-url") or (not local and select_proxy(server, get_environ_proxies(server)))
-        options: dict[str, Any] = {"maxsize": connections}
+        options: dict[str, Any] = {"maxsize": connections, "socket_options": _socket_options()}
         if server.startswith("https:"):
             options |= {"ssl_context": _tls(context.configuration)}
             options |= {"server_hostname": context.cluster.get("tls-server-name") or None}
         pool = proxy_pool(proxy, options) if proxy else urllib3.PoolManager(**options)
         compress = not (local or context.cluster.get("disable-compression"))
         return Connection(server, pool, _headers(context, compress=compress), _renew_at(context), _expiry(context))
+
+
+def _socket_options() -> list[tuple[int, int, int]]:
+    """Keep-alives cost the API server no request, and show within seconds that a quiet watch has lost its peer."""
+    options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+    for name, value in _KEEP_ALIVE.items():
+        if hasattr(socket, name):
+            options.append((socket.IPPROTO_TCP, getattr(socket, name), value))
+    return options
 
 
 def _authorization(context: Context) -> str:

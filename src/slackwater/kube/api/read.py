@@ -54,8 +54,7 @@ def read_cluster(
         return Unreachable(error.cause, refused=True)
     except SlackwaterError as error:
         return Unreachable(str(error), refused=True)
-    state.unhealthy = unhealthy
-    return state
+    return state.observed(unhealthy=unhealthy)
 
 
 def health_problem(client: Client, timeout: float) -> str | None:

@@ -53,6 +53,15 @@ class ClusterError(SlackwaterError):
         return untrusted or self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
     @property
+    def is_overload(self) -> bool:
+        """The server, or a gateway before it, is throttling or failing. Asking for more would make that worse."""
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
+    def is_timeout(self) -> bool:
+        return isinstance(_root_cause(self), TimeoutError)
+
+    @property
     def is_denied_by_admission(self) -> bool:
         """A webhook, an admission policy or a namespace that is being deleted objects to this one write."""
         return self.status in _OBJECTIONS and bool(_ADMISSION.search(self.cause))
