@@ -10,9 +10,9 @@ import pytest
 from slackwater.declaration.pools import is_daemon
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
+from slackwater.kube.surges import is_surged
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Sandbox
-from slackwater.tide.model.pods import DETACHED
 from slackwater.writers.progress import EVENTS
 from testkit.project import Project, eventually, pool_manifest
 from testkit.watching import Watch
@@ -95,7 +95,7 @@ def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morni
     assert lent_by_default >= unlimited["outlook"]["lendable"] > 0
     assert evictions <= 1.15 * in_one_run
     assert len(lent_at_night) >= (8 if cluster == "small" else 15)
-    assert not day.client.list(PODS, label_selector=DETACHED)
+    assert not any(map(is_surged, day.client.list(PODS)))
     events = day.client.get_json(f"{EVENTS.path()}?fieldSelector=reason=Lent")["items"]
     assert {each["involvedObject"]["name"] for each in events} == set(lent_at_night)
 

@@ -9,8 +9,8 @@ import pytest
 
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
+from slackwater.kube.surges import is_surged
 from slackwater.sandbox import Cluster, Sandbox
-from slackwater.tide.model.pods import DETACHED
 from testkit import objects
 from testkit.project import TIDE, Project, eventually, pool_manifest
 from testkit.tide_cluster import TideCluster, fleet, kill_with_children
@@ -111,7 +111,7 @@ class TestASoleReplica:
         project.write("fleet.yaml", fleet(drainTimeout="3s" if end == "timeout" else "5m"))
         witness, up = Witness(east.client), project.start(*UP)
 
-        eventually(lambda: east.client.list(PODS, label_selector=DETACHED) and east.starting("webhook"))
+        eventually(lambda: any(map(is_surged, east.client.list(PODS))) and east.starting("webhook"))
         if end == "kill":
             kill_with_children(up)
             project.run("pulumi", "cancel", "--yes")

@@ -6,10 +6,12 @@ import pytest
 
 from slackwater.kube.api.client import ClusterError
 from slackwater.kube.nodes import NODES
+from slackwater.kube.pods import PODS
 from slackwater.tide.model.marks import FENCE_TAINT, NodeRoleMark, is_fenced
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import Role
-from slackwater.writers.drain import Drain, NeighbourMonitor
+from slackwater.writers.demand import NeighbourMonitor
+from slackwater.writers.drain import Drain
 from slackwater.writers.live import LiveCluster
 from testkit.objects import KEYS, budget, node, pod, with_status
 from testkit.tide import STACK, pool
@@ -42,13 +44,17 @@ class Loan:
 
     def run(self):
         """Return the role that n2 ends in. Every test thereby checks that no fence is left."""
-        steps = (Step(node="n2", role=Role.ONLINE, action=Action.DRAIN, tainted=True),)
+        steps = (Step(node="n2", role=Role.ONLINE, action=Action.DRAIN, tainted=True, victims=self.victims),)
         roles = {"n1": Role.ONLINE, "n2": Role.OFFLINE}
         goal = RolesGoal(stack=STACK, pool=pool(drain_timeout=TIMEOUT), roles=roles, pending=steps)
         try:
             return Drain(LiveCluster(self.cache), goal, steps, self, clock=self.clock).run()["n2"]
         finally:
             assert not any(map(is_fenced, self.cluster.list(NODES)))
+
+    @property
+    def victims(self):
+        return tuple(each.key for each in self.cluster.list(PODS) if each.spec.node_name == "n2")
 
     @property
     def n2(self):
@@ -125,7 +131,7 @@ def test_demand_that_arrives_mid_drain_ends_it_and_starts_the_cooldown(loan):
 def test_a_replacement_that_cannot_be_scheduled_ends_the_drain_after_ten_seconds(loan):
     loan.cluster.on_evicted = lambda _: loan.cluster.add(pod("web-3"))
 
-    loan.assert_given_up("shop/web-3, which replaces shop/web-2, cannot be scheduled")
+    loan.assert_given_up("shop/web-3, a replacement in ReplicaSet shop/web, cannot be scheduled")
     assert 11 < loan.clock.elapsed < 12
 
 

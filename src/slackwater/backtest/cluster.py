@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from slackwater.declaration.pools import Pool
+from slackwater.kube.controllers import CONTROLLER_KINDS
 from slackwater.kube.history import History
 from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import NODES, Node
@@ -20,8 +21,9 @@ from slackwater.kube.pod_groups import PodGroup, group_pods
 from slackwater.kube.pods import DO_NOT_DISRUPT, PODS, Pod, PodStatus
 from slackwater.kube.selectors import has_labels
 from slackwater.kube.state import ClusterState
+from slackwater.kube.surges import is_surged
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.kube.workloads import REPLICA_SETS, STATEFUL_SETS, workload_of
+from slackwater.kube.workloads import REPLICA_SETS, STATEFUL_SETS, WorkloadName, workload_of
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Numbers, mask_of
 from slackwater.scheduling.node_filters import NodeTable
@@ -30,10 +32,10 @@ from slackwater.scheduling.pod_index import UNBOUND, PodIndex
 from slackwater.scheduling.shapes import Shape
 from slackwater.text import grouped
 from slackwater.tide.forecast.demand import pod_templates
-from slackwater.tide.model.marks import MARK, NodeRoleMark
-from slackwater.tide.model.node_patch import patch_for
+from slackwater.tide.model.marks import MARK, NodeRoleMark, is_fenced
+from slackwater.tide.model.node_patch import patch_for, unfence_patch
 from slackwater.tide.model.plan import Action, PoolPlan, is_reclaim
-from slackwater.tide.model.pods import belongs_to_node, is_detached, wants_room
+from slackwater.tide.model.pods import belongs_to_node, wants_room
 from slackwater.tide.model.roles import POOL_LABEL
 from slackwater.tide.state.context import PlanningContext
 
@@ -72,14 +74,18 @@ def without_past(state: ClusterState) -> ClusterState:
     """Remove what belongs to the snapshot's own moment: cooldowns, a pause, other owners and pods on their way out."""
 
     def cooled(node: Node) -> Node:
+        if is_fenced(node):
+            node = unfence_patch(node).applied_to(node)
         if not (mark := NodeRoleMark.read(node)):
             return node
-        mark = replace(mark, moved_at=None, online_since=None, reclaim=None, made_room_at=None, fingerprint="")
+        mark = replace(
+            mark, moved_at=None, online_since=None, reclaim=None, made_room_at=None, fingerprint="", failures={}
+        )
         annotations = node.metadata.annotations | {MARK: mark.encode()}
         return replace(node, metadata=replace(node.metadata, annotations=annotations))
 
-    pods = (pod for pod in state.pods if not (pod.metadata.deletion_timestamp or is_detached(pod)))
-    return ClusterState({**state.objects, NODES: map(cooled, state.nodes), PODS: pods, LEASES: (), TIDE_POOLS: ()})
+    pods = (pod for pod in state.pods if not (pod.metadata.deletion_timestamp or is_surged(pod)))
+    return state.replacing({NODES: map(cooled, state.nodes), PODS: pods, LEASES: (), TIDE_POOLS: ()})
 
 
 class SimulatedCluster:
@@ -95,6 +101,7 @@ class SimulatedCluster:
             name: self._new_workload(pod, shape)
             for (name, pod), shape in zip(templates.items(), pod_index.template_shapes, strict=True)
         }
+        self._controllers = {row.kind: dict(state.by_key(row.kind)) for row in CONTROLLER_KINDS.values()}
         self._replicas: dict[str, _Replica] = {}
         self._queued: dict[_Workload, None] = {}
         self._usable_at: dict[int, datetime] = {}
@@ -122,7 +129,9 @@ class SimulatedCluster:
             groups += [copies] if copies.pods else []
         groups += group_pods(others)
         pods = chain.from_iterable(group.pods for group in groups)
-        state = ClusterState({**self._context.state.objects, NODES: self._nodes, PODS: pods}, history=self._history)
+        controllers = {kind: by_key.values() for kind, by_key in self._controllers.items()}
+        objects = {**self._context.state.objects, **controllers, NODES: self._nodes, PODS: pods}
+        state = ClusterState(objects, history=self._history)
         state.pod_groups = groups
         return state
 
@@ -140,6 +149,7 @@ class SimulatedCluster:
 
     def scale(self, name: str, replicas: int, now: datetime) -> None:
         workload = self.scaled[name]
+        self._set_desired(workload_of(workload.template), replicas)
         while len(workload.members) < replicas:
             template = workload.template
             metadata = replace(template.metadata, name=f"{name.partition('/')[2]}-{next(self._serials):08x}", uid="")
@@ -189,6 +199,12 @@ class SimulatedCluster:
             fenced = mask_of(list(self._usable_at), len(self._nodes))
             self._allocation = self._allocation.copy(nodes=NodeTable(self._nodes), fenced=fenced)
         return evictions
+
+    def _set_desired(self, name: WorkloadName, replicas: int) -> None:
+        """The planner moves no pod of a workload that lacks replicas, so its controller must follow the history."""
+        controllers = self._controllers[CONTROLLER_KINDS[name.kind].kind]
+        if controller := controllers.get(name.key):
+            controllers[name.key] = replace(controller, spec=replace(controller.spec, replicas=replicas))
 
     def _waiting(self) -> Iterator[_Replica]:
         return (each for workload in self._queued for each in workload.replicas[UNBOUND] if each.is_online)

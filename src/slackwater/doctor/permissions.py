@@ -60,11 +60,9 @@ def to_read(kinds: Iterable[Kind[Any]], verb: str = "list") -> list[Permission]:
 def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Permission]:
     if cluster.pools:
         yield from _rule(NODES, ["get", "patch"])
-        yield from _rule(PODS, ["delete"])
+        yield from _rule(PODS, ["get", "patch", "delete"])
         yield from _rule(PODS, ["patch"], subresource="status")
         yield from _rule(EVENTS, ["create"], namespace=EVENT_NAMESPACE)
-        if any(pool.rails.may_move_sole_replicas for pool in cluster.pools):
-            yield from _rule(PODS, ["patch"])
         yield from _rule(PODS, ["create"], subresource="eviction")
         yield from _rule(TIDE_POOLS, _MANAGE)
         yield from _rule(TIDE_POOLS, ["patch"], subresource="status")

@@ -18,6 +18,7 @@ from slackwater.federation.model.rendering import render
 from slackwater.kube.manifests import Manifest
 from slackwater.plan.model import Plan
 from slackwater.report.messages import field_name
+from slackwater.tide.model.plan import Action, PoolPlan
 
 _VERSION = 1
 # The first releases saved a change's `field` as text, without `target` and `key`. These patterns read that text.
@@ -91,9 +92,24 @@ def load_plan(path: Path) -> SavedPlan:
     try:
         if (version := msgspec.json.decode(content, type=_Header).version) != _VERSION:
             raise SlackwaterError(f"{path} is a plan of format {version}, which needs a newer Slackwater")
-        return msgspec.convert(_upgraded(msgspec.json.decode(content)), SavedPlan)
+        saved = msgspec.convert(_upgraded(msgspec.json.decode(content)), SavedPlan)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise SlackwaterError(f"{path}:1: not a plan saved by `slackwater plan --out`: {error}") from error
+    clusters = {
+        name: replace(cluster, pools={key: _with_victims(pool) for key, pool in cluster.pools.items()})
+        for name, cluster in saved.plan.clusters.items()
+    }
+    return replace(saved, plan=replace(saved.plan, clusters=clusters))
+
+
+def _with_victims(pool: PoolPlan) -> PoolPlan:
+    """A plan whose steps name no victims has them in its moves."""
+    evicts = {move.node: tuple(move.evicts) for move in pool.moves}
+    steps = tuple(
+        replace(step, victims=evicts.get(step.node, ())) if step.action in (Action.RECLAIM, Action.DRAIN) else step
+        for step in pool.goal.pending
+    )
+    return replace(pool, goal=replace(pool.goal, pending=steps))
 
 
 def _upgraded(content: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from slackwater.plan.planner import plan
 from slackwater.report.messages import describe_refusal, object_errors, workload_errors
 from slackwater.text import listed
 from slackwater.tide.drain_check import recheck
-from slackwater.tide.model.marks import current_role
+from slackwater.tide.model.marks import Fence, current_role
 from slackwater.tide.model.plan import Action, PoolPlan
 from slackwater.tide.model.roles import label_keys, role_labels
 
@@ -94,7 +94,8 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
     yield from changed
     drained = [step.node for step in steps if step.action is Action.DRAIN]
     if drained and not changed:
-        held = recheck(state, pool.goal, drained, now=now).held
+        is_started = any(fence.moved for name in drained if name in nodes and (fence := Fence.read(nodes[name])))
+        held = recheck(state, pool.goal, drained, now=now, started=is_started).held
         yield from (f"{name} can no longer be lent: {reason}" for name, reason in held.items())
 
 

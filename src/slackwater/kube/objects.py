@@ -29,6 +29,7 @@ class Owner(View):
     name: str = ""
     uid: str = ""
     controller: bool = False
+    block_owner_deletion: bool = False
 
 
 class Metadata(View):

@@ -8,10 +8,14 @@ from msgspec.structs import replace
 
 from slackwater.kube.objects import Kind, ManagedMetadata, Metadata, Object, Owner, View
 from slackwater.kube.pods import Affinity, Pod, PodSpec, Resources, SpreadConstraint, effective_requests
+from slackwater.kube.surges import DETACHED, controller_of
 from slackwater.kube.taints import Toleration
 
 TEMPLATE_HASH = "pod-template-hash"
 """The label by which each of a Deployment's ReplicaSets selects its own pods."""
+
+PROGRESS_DEADLINE = 600
+"""Kubernetes' default for a Deployment, in seconds."""
 
 KUBEADMIRAL = "kubeadmiral.io/"
 RETAIN_REPLICAS = f"{KUBEADMIRAL}retain-replicas"
@@ -46,6 +50,7 @@ class TemplateSpec(View):
     node_name: str = ""
     containers: tuple[TemplateContainer, ...] = ()
     init_containers: tuple[TemplateContainer, ...] = ()
+    resources: Resources | None = None
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -68,6 +73,7 @@ class Template(View):
 
 class RollingUpdate(View):
     max_surge: int | str = "25%"
+    max_unavailable: int | str = "25%"
 
 
 class Strategy(View):
@@ -84,9 +90,13 @@ class DeploymentSpec(View):
     template: Template = Template()
     strategy: Strategy = Strategy()
     min_ready_seconds: int = 0
+    progress_deadline_seconds: int = PROGRESS_DEADLINE
 
 
 class DeploymentStatus(View):
+    observed_generation: int | None = None
+    replicas: int = 0
+    updated_replicas: int = 0
     available_replicas: int = 0
 
 
@@ -107,23 +117,33 @@ class Deployment(Object):
         return Pod(metadata=metadata, spec=spec)
 
 
-class _Pin(View):
-    node_name: str = ""
+class OrderedUpdate(View):
+    max_unavailable: int | str = 1
+    partition: int = 0
 
 
-class _PinTemplate(View):
-    spec: _Pin = _Pin()
+class UpdateStrategy(View):
+    type: str = "RollingUpdate"
+    rolling_update: OrderedUpdate = OrderedUpdate()
 
 
 class ReplicatedSpec(View):
     replicas: int = 1
-    template: _PinTemplate = _PinTemplate()
+    template: Template = Template()
+    update_strategy: UpdateStrategy = UpdateStrategy()
+    min_ready_seconds: int = 0
+
+
+class ReplicatedStatus(View):
+    observed_generation: int | None = None
+    update_revision: str = ""
 
 
 class Replicated(Object):
-    """A ReplicaSet or a StatefulSet. A bound pod does not show whether its template named the node."""
+    """A ReplicaSet or a StatefulSet. Only the latter has an update strategy and revisions."""
 
     spec: ReplicatedSpec = ReplicatedSpec()
+    status: ReplicatedStatus = ReplicatedStatus()
 
 
 class _PodMetadata(View):
@@ -175,7 +195,7 @@ class WorkloadName(NamedTuple):
 
     @classmethod
     def parse(cls, identifier: str) -> Self:
-        """Read the `Kind namespace/name` form that plans store."""
+        """Read the `Kind namespace/name` form that plans and marks store."""
         kind, _, key = identifier.partition(" ")
         namespace, _, name = key.partition("/")
         return cls(kind, namespace, name)
@@ -189,10 +209,13 @@ class WorkloadName(NamedTuple):
 
 
 def workload_of(pod: Pod) -> WorkloadName:
-    """Return the object that a person would edit to change the pod."""
+    """Return the object that makes the pod, as far as the pod itself shows. `Owners` knows what owns that."""
     metadata = pod.metadata
-    if (controller := metadata.controller) is None:
+    controller = controller_of(pod)
+    if controller is None:
         return WorkloadName("Pod", metadata.namespace, metadata.name)
-    deployment = controller.name.removesuffix(f"-{metadata.labels.get(TEMPLATE_HASH)}")
-    kind, name = (controller.kind, controller.name) if deployment == controller.name else ("Deployment", deployment)
-    return WorkloadName(kind, metadata.namespace, name)
+    template_hash = metadata.labels.get(TEMPLATE_HASH) or metadata.labels.get(DETACHED)
+    deployment = controller.name.removesuffix(f"-{template_hash}")
+    if deployment != controller.name:
+        return WorkloadName(DEPLOYMENTS.name, metadata.namespace, deployment)
+    return WorkloadName(controller.kind, metadata.namespace, controller.name)

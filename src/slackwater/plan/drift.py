@@ -15,11 +15,12 @@ from slackwater.kube.nodes import NODES, Node, NodeSpec
 from slackwater.kube.objects import Condition
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.kube.surges import is_surged
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.plan.model import Plan
 from slackwater.text import listed
 from slackwater.tide.model.leases import is_watched
-from slackwater.tide.model.marks import NodeRoleMark
+from slackwater.tide.model.marks import Fence, NodeRoleMark, recorded_owner
 from slackwater.tide.model.node_patch import labels_and_taints_patch, node_changes
 from slackwater.tide.model.plan import serves_demand
 from slackwater.tide.planner import plan_tide
@@ -61,6 +62,7 @@ def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drif
             # A watcher has its own view of Prometheus, and evicts within a minute.
             if not is_watched(state, stack=plan.stack, now=plan.now):
                 late += _late_evictions(cluster, plan)
+                late += _unattended_drains(state, plan.stack)
                 unread += _unread_usage(cluster, state, plan)
             overdue += [f"{cluster.name}: {line}" for line in late]
             findings[Cause.EDIT] += _unrepaired_edits(cluster.name, state, plan.written)
@@ -106,13 +108,11 @@ def _late_reclaims(cluster: Cluster, state: ClusterState, plan: Plan) -> Iterato
 
 def _pools_in_need_since(then: datetime, cluster: Cluster, state: ClusterState, *, stack: str) -> set[str]:
     old_pods = [pod for pod in state.pods if not _changed_since(then, pod.status.conditions, "PodScheduled")]
-    as_it_was = ClusterState({**state.objects, PODS: old_pods, NODES: [_as_of(then, node) for node in state.nodes]})
+    as_it_was = state.replacing({PODS: old_pods, NODES: [_as_of(then, node) for node in state.nodes]})
     # In that state, the capacity of pods that were since replaced looks free. So also try the pods that waited all
     # along against the current pods, without the guard rails, which may only just have started to need a node.
     waiting = [pod for pod in old_pods if not pod.spec.node_name]
-    still_waiting = ClusterState(
-        {**state.objects, PODS: [*waiting, *(pod for pod in state.pods if pod.spec.node_name)]}
-    )
+    still_waiting = state.replacing({PODS: [*waiting, *(pod for pod in state.pods if pod.spec.node_name)]})
     bare = replace(cluster, pools=tuple(replace(pool, rails=_without_margins(pool.rails)) for pool in cluster.pools))
     plans = (plan_tide(*each, stack=stack, now=then) for each in ((cluster, as_it_was), (bare, still_waiting)))
     return {name for pools in plans for name, pool in pools.items() if any(map(serves_demand, pool.moves))}
@@ -136,6 +136,19 @@ def _as_of(then: datetime, node: Node) -> Node:
 
 def _changed_since(then: datetime, conditions: Iterable[Condition], kind: str) -> bool:
     return any(each.type == kind and (each.last_transition_time or then) > then for each in conditions)
+
+
+def _unattended_drains(state: ClusterState, stack: str) -> Iterator[str]:
+    """Only a run ends a drain, and until then a surged pod may outlast a rollout or a scale to 0."""
+    for node in state.nodes:
+        owner = recorded_owner(node, NodeRoleMark.read(node))
+        if not owner or owner[0] != stack:
+            continue
+        fence = Fence.read(node)
+        if surged := [pod.key for pod in state.pods_on(node.name) if is_surged(pod)]:
+            yield f"no watcher is alive to finish moving {listed(surged)}, which runs outside its ReplicaSet"
+        elif fence and fence.moved:
+            yield f"no watcher is alive to finish the drain of {node.name}, which stays fenced until the next apply"
 
 
 def _late_withdrawals(cluster: Cluster, plan: Plan) -> Iterator[str]:

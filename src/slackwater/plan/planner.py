@@ -127,7 +127,7 @@ def due_reclaims(
     """Plan only what online pods cannot wait for. Even while tide is only observed, a stack reclaims what it lent."""
     if shared := shared_nodes(cluster, state):
         # They fail a full plan, but must not block the reclaim of other nodes.
-        state = ClusterState({**state.objects, NODES: [node for node in state.nodes if node.name not in shared]})
+        state = state.replacing({NODES: [node for node in state.nodes if node.name not in shared]})
     if is_observed := Part.TIDE in declaration.observe_only:
         lending = lending_pools(state, stack=declaration.stack)
         cluster = replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))

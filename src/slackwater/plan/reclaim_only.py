@@ -13,7 +13,7 @@ from slackwater.mid.marks import Published
 from slackwater.mid.plan import MidPlan
 from slackwater.plan import planner
 from slackwater.plan.model import Plan
-from slackwater.text import listed
+from slackwater.text import grouped, listed
 from slackwater.tide.model.marks import NodeRoleMark
 from slackwater.tide.model.plan import Action, PoolPlan
 from slackwater.tide.model.pool_object import PoolMark
@@ -50,8 +50,8 @@ def due_lines(cluster: str, pools: Iterable[PoolPlan], mid: MidPlan | None) -> I
         yield from (f"{cluster}: reclaim {move.node}: {move.reason}" for move in pool.moves if move.node in reclaimed)
         if mislabelled := _nodes(pool, Action.WRITE):
             yield f"{cluster}: restore the labels and taints of {listed(mislabelled)}: online pods need room"
-        if fenced := _nodes(pool, Action.UNFENCE):
-            yield f"{cluster}: unfence {listed(fenced)}: online pods need room"
+        unfenced = grouped((step.reason, step.node) for step in pool.goal.pending if step.action is Action.UNFENCE)
+        yield from (f"{cluster}: unfence {listed(nodes)}: {reason}" for reason, nodes in unfenced.items())
     if mid and mid.goal.pending:
         yield f"{cluster}: withdraw Mid from {listed([write.node for write in mid.goal.pending])}"
 

@@ -1,6 +1,6 @@
 """Checks that a running drain makes against live state, with the planner's own code: is it still safe, and wanted?"""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,12 +10,14 @@ from slackwater.kube.state import ClusterState
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.simulate import simulate
+from slackwater.text import listed
+from slackwater.tide.drains import finish_making_room
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import shrink
 from slackwater.tide.lend.simulation import LoanSimulation
 from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import RolesGoal
-from slackwater.tide.model.pods import Surges, may_be_demand
+from slackwater.tide.model.pods import may_be_demand
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.make_room import make_room
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, to_be_ended
@@ -32,8 +34,6 @@ class Eviction:
     node: str
     place: str | None
     """Where its replacement fits; `None` for an offline pod."""
-    overlap: int | None = None
-    """Set where the replacement starts first: the seconds that it must have been ready before the pod is evicted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,12 +45,19 @@ class Recheck:
 
 
 def recheck(
-    state: ClusterState, goal: RolesGoal, nodes: Collection[str], *, now: datetime, started: bool = False
+    state: ClusterState,
+    goal: RolesGoal,
+    nodes: Collection[str],
+    *,
+    now: datetime,
+    started: bool = False,
+    named_only: bool = False,
 ) -> Recheck:
     """Check that `nodes` can still be drained, whether or not their fences show in `state` yet.
 
     Pass `started` after the first eviction. PodDisruptionBudgets, replica counts and guard rails, which the drain
-    itself disturbs, then hold no node: the Eviction API paces it.
+    itself disturbs, then hold no node: they only pace it.
+    With `named_only`, a pod that the plan did not name holds its node.
     """
     pool = read_pool_state(goal.pool, state.nodes, stack=goal.stack, now=now)
     context = PlanningContext(state, index_pods(state), [pool], now=now, started=started)
@@ -60,6 +67,7 @@ def recheck(
     held |= {
         name: hold for name, each in pool_nodes.items() if not each.is_free_to_taint and (hold := context.hold(each))
     }
+    held = _unplanned(pool_nodes.values(), goal) | held if named_only else held
     draining = [each for name, each in pool_nodes.items() if name not in held]
     # As in the plan, the offline reserve and a repair ask for no room unless they evict something.
     free = {each for each in draining if not each.pods.evictions and _is_required(each, goal)}
@@ -80,9 +88,8 @@ def recheck(
     # A scheduler that has departed from the simulation will again, so give up one large node and not many small ones.
     outcome, dropped = shrink(simulation, simulation.attempt([]), wanted, roomiest=started)
     held |= {names[node]: simulation.obstacle(failed, node) for node, failed in dropped.items()}
-    surges = Surges(state)
     evictions = [
-        Eviction(pod=pod, node=names[source], place=names[target], overlap=surges.overlap(pod))
+        Eviction(pod=pod, node=names[source], place=names[target])
         for _, pod, source, target in outcome.placement.landings()
         if source != UNBOUND
     ]
@@ -95,6 +102,7 @@ def recheck_room(state: ClusterState, goal: RolesGoal, *, now: datetime) -> dict
     """By node, the pods that `makes_room` names, if a fresh plan evicts the same and their places are free now."""
     pool = read_pool_state(goal.pool, state.nodes, stack=goal.stack, now=now)
     simulation = ReclaimSimulation(PlanningContext(state, index_pods(state), [pool], now=now))
+    finish_making_room(simulation.context)
     make_room(simulation, simulation.before, may_reclaim=False)
     planned = {pod for step in goal.pending for pod in step.makes_room}
     return {
@@ -143,6 +151,17 @@ def room_needed_in(context: PlanningContext, fenced: Collection[str]) -> str | N
         if (could_take(context, allocation, group.shape) & helpful).any():
             return f"online pods need room: {pod_names(group)}"
     return None
+
+
+def _unplanned(pool_nodes: Iterable[PoolNode], goal: RolesGoal) -> dict[str, str]:
+    """The nodes with a pod that would have to go, although the plan did not name it."""
+    victims = {pod for step in goal.pending for pod in step.victims}
+    held = {}
+    for pool_node in pool_nodes:
+        to_go = (*pool_node.pods.reschedulable, *pool_node.pods.displaced)
+        if new := [pod.key for _, pod in to_go if pod.key not in victims]:
+            held[pool_node.name] = f"it has gained {listed(new, most=3)} since the plan"
+    return held
 
 
 def _is_required(pool_node: PoolNode, goal: RolesGoal) -> bool:

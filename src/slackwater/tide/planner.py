@@ -13,15 +13,12 @@ from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.kube.workloads import DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
-from slackwater.tide.forecast.demand import forecast
-from slackwater.tide.lend.choose import lend
 from slackwater.tide.model.marks import compare_with_marks, has_lost_its_nodes
 from slackwater.tide.model.ownership import pool_refusal
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.pool_plan import pool_plan, refused_plan
-from slackwater.tide.reclaim.choose import reclaim
 from slackwater.tide.reclaim_only import plan_reclaims
-from slackwater.tide.reserves import settle_reserves
+from slackwater.tide.stages import Scope, run_stages
 from slackwater.tide.state.context import PlanningContext, index_pods
 from slackwater.tide.state.pools import PoolReader
 
@@ -67,12 +64,7 @@ def plan_tide(
     for pool in pools:
         pool.leavers = [node for node in pool.leavers if node.name not in taken]
     context = PlanningContext(state, pod_index, pools, now=now)
-    if context.pool_nodes:
-        forecast(context)
-        for pool in pools:
-            settle_reserves(context, pool)
-        reclaim(context)
-        lend(context, budgeted=budgeted, explained=explained)
+    run_stages(context, Scope(budgeted=budgeted, explained=explained))
     for pool in pools:
         plans[pool.name] = pool_plan(context, pool, stack=stack, removed=pool.declared in removed, explained=explained)
     return dict(sorted(plans.items()))

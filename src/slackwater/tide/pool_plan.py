@@ -1,7 +1,8 @@
-"""Stage 4: turn the decisions recorded in a `PoolState` into a `PoolPlan`, with its steps, moves and warnings."""
+"""Turns the decisions recorded in a `PoolState` into a `PoolPlan`, with its steps, moves and warnings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
+from functools import cache, partial
 from math import ceil
 
 from msgspec.structs import replace
@@ -32,6 +33,8 @@ def pool_plan(
 ) -> PoolPlan:
     """With `only`, the plan leaves out the other nodes. Unless `explained`, it has no holds or warnings of taints."""
     cause = Cause.DEMAND if not removed and _is_applied(context, pool) else Cause.DECLARATION
+    failing = _failing(context, pool)
+    short_loans = cache(partial(pool.count_short_loans, context.now))
     if only is not None:
         pool = copy(pool)
         pool.pool_nodes = only
@@ -40,15 +43,16 @@ def pool_plan(
     pending: list[Step] = []
     changes: list[Change] = []
     moves = {move.node: move for move in _moves(context, pool, removed=removed)}
-    for node, step in sorted(_steps(context, pool), key=lambda each: each[0].name):
-        patch, detached = patch_for(node, step, goal, now=context.now), context.detached.get(node.name, ())
-        if patch or detached or step.next_loan or step.makes_room:
-            reason = moves[node.name].reason if node.name in moves else ""
-            pending.append(replace(step, reattach=bool(detached), reason=reason))
+    for node, step in sorted(_steps(context, pool, short_loans), key=lambda each: each[0].name):
+        patch = patch_for(node, step, goal, now=context.now)
+        put_back = context.surged.get(node.name, ()) if step.reattach else ()
+        if patch or put_back or step.next_loan or step.makes_room:
+            pending.append(replace(step, reason=moves[node.name].reason if node.name in moves else ""))
             changes += node_changes(node, patch, NodeRoleMark.read(node), cause=cause)
-            changes += (_pod_change(node, pod.key, "outside its ReplicaSet", "in it again") for pod in detached)
+            changes += (_pod_change(node, pod.key, "outside its ReplicaSet", "in it again") for pod in put_back)
             changes += (_pod_change(node, pod, "running", "evicted") for pod in step.makes_room)
     actions = list(Action)
+    outages = [outage for pool_node in pool.pool_nodes if pool_node.drained for outage in _outages(context, pool_node)]
     held = (
         Held(node=each.name, reason=hold, more=tuple(each.pods.hold_lines[HOLDS_NAMED:]))
         for each in (pool.pool_nodes if explained else ())
@@ -59,8 +63,9 @@ def pool_plan(
         moves=tuple(moves[node] for node in sorted(moves)),
         held=tuple(held),
         changes=tuple(changes),
-        warnings=(*pool.warnings, *(_taint_warnings(context, pool) if explained else ())),
+        warnings=(*pool.warnings, *outages, *(_taint_warnings(context, pool) if explained else ())),
         waiting=tuple(pool.waiting),
+        failing=failing,
         outlook=pool.outlook,
         rise=pool.rise,
         removed=removed,
@@ -74,11 +79,12 @@ def refused_plan(pool: PoolState, refusal: Refusal, *, stack: str, removed: bool
     return PoolPlan(nodes=roles, refusal=refusal, removed=removed, goal=goal)
 
 
-def _steps(context: PlanningContext, pool: PoolState) -> Iterator[tuple[Node, Step]]:
+def _steps(context: PlanningContext, pool: PoolState, short_loans: Callable[[], int]) -> Iterator[tuple[Node, Step]]:
     keep = keeps_online_label(context, pool)
     for node in pool.leavers:
         role = current_role(node, pool.declared)
-        yield node, Step(node=node.name, role=role, action=Action.RELEASE, keep_online_label=keep)
+        reattach = node.name in context.surged
+        yield node, Step(node=node.name, role=role, action=Action.RELEASE, keep_online_label=keep, reattach=reattach)
     for pool_node in (each for each in pool.pool_nodes if not each.needs_no_patch or _has_more_to_do(context, each)):
         if pool_node.drained:
             action = Action.DRAIN
@@ -95,6 +101,9 @@ def _steps(context: PlanningContext, pool: PoolState) -> Iterator[tuple[Node, St
             urgent=pool_node.urgent,
             frees_in=ceil(loss_of(context, pool_node.index).wait) if action is Action.RECLAIM else 0,
             on_trial=pool_node.on_trial,
+            short_loans=short_loans() if action is Action.RECLAIM else 0,
+            victims=tuple(_evicts(context, pool_node)) if action in (Action.RECLAIM, Action.DRAIN) else (),
+            reattach=pool_node.name in context.surged and not (pool_node.carries_on or pool_node.keeps_surges),
             next_loan=pool_node.next_loan,
             makes_room=tuple(pool_node.evicts) if pool_node.makes_room else (),
         )
@@ -104,7 +113,7 @@ def _steps(context: PlanningContext, pool: PoolState) -> Iterator[tuple[Node, St
 def _has_more_to_do(context: PlanningContext, pool_node: PoolNode) -> bool:
     """Whether it may need a step though its role stays."""
     has_flag = pool_node.cleared or pool_node.makes_room or pool_node.next_loan
-    return has_flag or bool(pool_node.fingerprint) or pool_node.name in context.detached
+    return has_flag or bool(pool_node.fingerprint) or pool_node.name in context.surged
 
 
 def _pod_change(node: Node, pod: str, old: str, new: str) -> Change:
@@ -119,12 +128,39 @@ def _moves(context: PlanningContext, pool: PoolState, *, removed: bool) -> Itera
     for node in pool.leavers:
         if role := current_role(node, pool.declared):
             yield Move(node=node.name, from_role=role, to_role=None, reason=reason)
-    for each in pool.pool_nodes:
-        evicts = each.evicts
-        if each.ends_offline_work:
-            evicts = dict.fromkeys(pod.key for pod in to_be_ended(context, each.index))
-        if each.role is not each.was or evicts:
-            yield Move(node=each.name, from_role=each.was, to_role=each.role, reason=each.reason, evicts=evicts)
+    for pool_node in pool.pool_nodes:
+        evicts = _evicts(context, pool_node)
+        if pool_node.role is not pool_node.was or evicts:
+            outages = (f"; {outage}" for outage in _outages(context, pool_node))
+            reason = pool_node.reason + "".join(outages)
+            yield Move(
+                node=pool_node.name, from_role=pool_node.was, to_role=pool_node.role, reason=reason, evicts=evicts
+            )
+
+
+def _evicts(context: PlanningContext, pool_node: PoolNode) -> dict[str, str | None]:
+    if pool_node.ends_offline_work:
+        return dict.fromkeys(pod.key for pod in to_be_ended(context, pool_node.index))
+    return pool_node.evicts
+
+
+def _outages(context: PlanningContext, pool_node: PoolNode) -> Iterator[str]:
+    """Yield each eviction that costs more than a rollout would. Only `evictable` and `evictSoleReplicas` allow one."""
+    disruptions = context.disruptions
+    for _, pod in pool_node.pods.reschedulable if pool_node.drained else ():
+        workload = disruptions.owners.of(pod).name
+        if disruptions.takes_down(pod):
+            yield f"{workload} will be down until the replacement of {pod.name} is ready"
+        elif disruptions.needs_surge(pod) and not disruptions.surges(pod):
+            yield f"{workload} will be one pod short until the replacement of {pod.name} is ready"
+
+
+def _failing(context: PlanningContext, pool: PoolState) -> dict[str, int]:
+    """The failures that this pool's nodes record, unless a newer record elsewhere shows a success."""
+    marks = (pool_node.mark for pool_node in pool.pool_nodes)
+    recorded = {workload for mark in marks if mark and mark.failures for workload in mark.failures}
+    failures = context.disruptions.failures if recorded else {}
+    return {workload: failures[workload].count for workload in sorted(recorded & failures.keys())}
 
 
 def _is_applied(context: PlanningContext, pool: PoolState) -> bool:

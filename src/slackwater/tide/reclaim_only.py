@@ -1,11 +1,12 @@
-"""The small planner: only reclaims, and the repairs and unfencings that waiting pods need.
+"""The small planner: only reclaims, the repairs that waiting pods need, and the end of drains that cannot go on.
 
-It applies the same rules as a full plan. Its result is written even while full runs fail, so it relies on no other
+It runs the same stages as a full plan. Its result is written even while full runs fail, so it relies on no other
 write: no node joins or leaves a pool, and no online pod is evicted.
 """
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,17 +15,23 @@ from slackwater.declaration.pools import Pool
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.tide.drain_check import room_needed_in
+from slackwater.tide.drains import drains_to_end
 from slackwater.tide.model.marks import by_its_marks, compare_with_marks, current_role, has_lost_its_nodes, is_fenced
 from slackwater.tide.model.ownership import katalyst_refusal
 from slackwater.tide.model.plan import Action, PoolPlan, Step
-from slackwater.tide.model.roles import Role
 from slackwater.tide.pool_plan import pool_plan, refused_plan
-from slackwater.tide.reclaim.choose import reclaim
-from slackwater.tide.reserves import settle_reserves_for_online_work
+from slackwater.tide.stages import Scope, run_stages
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.index import ClusterIndex, planning_context
 from slackwater.tide.state.pools import PoolReader, PoolState
 from slackwater.tide.state.projection import is_mislabelled
+
+_ROOM_NEEDED = "online pods need room"
+
+
+class _Repair(NamedTuple):
+    action: Action
+    reason: str
 
 
 def plan_reclaims(
@@ -47,11 +54,11 @@ def plan_reclaims(
             nodes[pool] = pool.nodes
             _drop_joiners_and_leavers(pool)
     context = planning_context(state, list(nodes), index, now=now)
-    repairs = _urgent_repairs(context, [node for each in nodes.values() for node in each])
-    if context.pool_nodes:
-        for pool in context.pools:
-            _reclaim_for_reserves(context, pool)
-        reclaim(context, may_evict_online_pods=False)
+    repairs = _repairs(context, [node for of_pool in nodes.values() for node in of_pool])
+    has_forecast = index is not None and index.restore_forecast(context)
+    run_stages(context, Scope(reclaim_only=True, has_forecast=has_forecast))
+    if index and not has_forecast:
+        index.keep_forecast(context)
     for pool in context.pools:
         plan = _pool_plan(context, pool, nodes[pool], repairs, stack=stack)
         plans[pool.name] = replace(plan, is_reclaim_only=True, error=errors.get(pool.name))
@@ -72,36 +79,38 @@ def _drop_joiners_and_leavers(pool: PoolState) -> None:
     pool.pool_nodes, pool.leavers = staying, []
 
 
-def _reclaim_for_reserves(context: PlanningContext, pool: PoolState) -> None:
-    """Settle the reserves, but undo the changes to nodes that are online already."""
-    online, offline = (len(pool.having(role)) for role in (Role.RESERVE_ONLINE, Role.RESERVE_OFFLINE))
-    if online < pool.online_reserve or offline > pool.offline_reserve:
-        settle_reserves_for_online_work(context, pool)
-        for pool_node in pool.pool_nodes:
-            if pool_node.was and not pool_node.was_offline:
-                pool_node.becomes(pool_node.was, "")
-
-
-def _urgent_repairs(context: PlanningContext, nodes: Collection[Node]) -> dict[str, Action]:
-    """The fenced or mislabelled nodes to fix, if pods wait for them. Reclaims assume that online nodes are usable."""
+def _repairs(context: PlanningContext, nodes: Collection[Node]) -> dict[str, _Repair]:
+    """By node, the drains to end and the labels to restore. Reclaims assume that online nodes are usable."""
+    repairs = {node: _Repair(Action.UNFENCE, cause) for node, cause in drains_to_end(context)}
     if not context.pending.demand:
-        return {}
-    fenced = {node.name: Action.UNFENCE for node in nodes if is_fenced(node)}
-    mislabelled = {each.name: Action.WRITE for each in context.pool_nodes.values() if is_mislabelled(each)}
-    return (fenced | mislabelled) if (fenced or mislabelled) and room_needed_in(context, fenced) else {}
+        return repairs
+    fenced = [node.name for node in nodes if is_fenced(node)]
+    mislabelled = [pool_node.name for pool_node in context.pool_nodes.values() if is_mislabelled(pool_node)]
+    if (fenced or mislabelled) and room_needed_in(context, fenced):
+        repairs |= dict.fromkeys(fenced, _Repair(Action.UNFENCE, _ROOM_NEEDED))
+        repairs |= dict.fromkeys(mislabelled, _Repair(Action.WRITE, _ROOM_NEEDED))
+    return repairs
 
 
 def _pool_plan(
-    context: PlanningContext, pool: PoolState, nodes: Collection[Node], repairs: dict[str, Action], *, stack: str
+    context: PlanningContext, pool: PoolState, nodes: Collection[Node], repairs: dict[str, _Repair], *, stack: str
 ) -> PoolPlan:
     """Make the plan of only the nodes that are written. Every other node keeps the role that it has."""
-    roles = {each.name: each.was for each in pool.pool_nodes if each.was}
+    roles = {pool_node.name: pool_node.was for pool_node in pool.pool_nodes if pool_node.was}
     if len(roles) < len(nodes):
         roles = {node.name: role for node in nodes if (role := current_role(node, pool.declared))}
-    written = [each for each in pool.pool_nodes if each.ends_offline_work or repairs.get(each.name) is Action.WRITE]
+    relabelled = {node for node, repair in repairs.items() if repair.action is Action.WRITE}
+    written = [node for node in pool.pool_nodes if node.ends_offline_work or node.name in relabelled]
     plan = pool_plan(context, pool, stack=stack, removed=False, only=written, explained=False)
-    steps = {step.node: replace(step, reattach=False) for step in plan.goal.pending}
-    for node in (node.name for node in nodes if node.name in repairs) if repairs else ():
-        steps.setdefault(node, Step(node=node, role=roles.get(node), action=Action.UNFENCE))
+    steps = {step.node: step for step in plan.goal.pending}
+    for node in nodes if repairs else ():
+        if node.name in repairs and node.name not in steps:
+            steps[node.name] = Step(
+                node=node.name,
+                role=roles.get(node.name),
+                action=Action.UNFENCE,
+                reattach=node.name in context.surged,
+                reason=repairs[node.name].reason,
+            )
     roles |= plan.nodes
     return replace(plan, nodes=roles, goal=replace(plan.goal, roles=roles, pending=tuple(steps.values())))

@@ -1,4 +1,4 @@
-"""Stage 1: bring both reserves to their size without evicting. `lend/` drains nodes if the offline one stays short."""
+"""Bring both reserves to their size without evicting. `lend/` drains nodes if the offline one stays short."""
 
 from slackwater.text import counted
 from slackwater.tide.model.roles import Role
@@ -8,14 +8,21 @@ from slackwater.tide.state.pools import PoolNode, PoolState
 
 
 def settle_reserves(context: PlanningContext, pool: PoolState) -> None:
-    settle_reserves_for_online_work(context, pool)
+    _settle_online(context, pool)
+    _trim_offline(context, pool)
     _fill_offline(context, pool)
 
 
-def settle_reserves_for_online_work(context: PlanningContext, pool: PoolState) -> None:
-    """The part that takes no node from online work."""
+def reclaim_for_reserves(context: PlanningContext, pool: PoolState) -> None:
+    """Do only the part that brings offline nodes back. A node that is online already keeps its role."""
+    lacks_online = len(pool.having(Role.RESERVE_ONLINE)) < pool.online_reserve
+    if not (lacks_online or offline_shortfall(pool) < 0):
+        return
     _settle_online(context, pool)
     _trim_offline(context, pool)
+    for pool_node in pool.pool_nodes:
+        if pool_node.was and not pool_node.was_offline:
+            pool_node.becomes(pool_node.was, "")
 
 
 def offline_shortfall(pool: PoolState) -> int:

@@ -3,7 +3,8 @@
 The Pulumi provider is a thin wrapper around these modules. `controls` and the watcher also call them directly.
 
 - `roles` applies a pool's node roles. To lend nodes it runs a `drain`, which taints them through `fences` and
-  evicts their pods through `eviction`. `pool_object` writes the TideNodePool's status.
+  moves their pods in `waves`, by `eviction` or `surges`, while `demand` watches for pods that need the nodes.
+  `room` moves pods for a waiting one. `pool_object` writes the TideNodePool's status.
 - `mid` publishes Mid resources. All node writes go through `node_patches`, which handles resourceVersion conflicts.
 - `member`, `workloads` and `objects` write federation's FederatedClusters, Deployments and other objects.
   `applications` orders those writes, and asks `users` what is still needed.

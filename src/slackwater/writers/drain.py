@@ -1,47 +1,61 @@
-"""Drains nodes to lend them: fence, recheck, evict, wait for the replacement pods, and only then switch the role."""
+"""Drains nodes to lend them: fence, recheck, move the pods, wait for their replacements, and only then switch the role.
 
-import contextlib
+A drain may take several runs. All that it must remember is in its fences, so each round works from the cluster alone.
+"""
+
+import math
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import datetime
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from slackwater.declaration.units import format_duration
-from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import ClientFactory, client_for
 from slackwater.kube.api.clock import REAL_CLOCK, Clock
-from slackwater.kube.api.read import read_pods_on, read_state
+from slackwater.kube.api.read import read_pods_on
+from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
-from slackwater.text import counted, listed
-from slackwater.tide.drain_check import Eviction, recheck, room_needed
-from slackwater.tide.model.marks import FENCE_TAINT, is_fenced, marked_pools
-from slackwater.tide.model.node_patch import unfence_patch
+from slackwater.kube.surges import is_surged
+from slackwater.text import counted, grouped, listed
+from slackwater.tide.drain_check import Eviction, recheck
+from slackwater.tide.model.disruption import Disruptions
+from slackwater.tide.model.marks import FENCE_TAINT
 from slackwater.tide.model.plan import RolesGoal, Step
-from slackwater.tide.model.pods import ONLINE_PODS, UNBOUND_PODS, may_be_demand
 from slackwater.tide.model.roles import Role
-from slackwater.tide.planner import TIDE_KINDS
-from slackwater.tide.state.index import ClusterIndex
-from slackwater.writers.eviction import Evictor
+from slackwater.tide.planner import LOAN_KINDS, TIDE_KINDS
+from slackwater.tide.replacements import Replacement, replacements, with_placeholders
+from slackwater.writers.demand import DemandMonitor, NeighbourMonitor, why_room_is_needed
 from slackwater.writers.fences import Fences
-from slackwater.writers.live import LiveCluster, is_new_demand
-from slackwater.writers.node_patches import patch_nodes
+from slackwater.writers.live import LiveCluster
 from slackwater.writers.progress import NodeEvent, Reporter, record_events
+from slackwater.writers.surges import put_back
+from slackwater.writers.waves import Round, Waves
 
 # A pod that the scheduler had placed just before the fence went up may not be bound yet.
 _SECONDS_FOR_BINDINGS = 1.0
 _MIN_PAUSE_SECONDS = 0.2
-_DEMAND_POLL_SECONDS = 1
-# A watch lasts a second during a drain, so a healthy cache is never this far behind.
-_MAX_AGE_SECONDS = 2.5
-_INDEX_REFRESH_SECONDS = 5
+# Most pods start sooner. Waiting for the others would keep every other update of the stack from running.
+_SECONDS_TO_WAIT_FOR_A_START = 30.0
+_SECONDS_UNSCHEDULABLE = 10.0
 _SECONDS_TO_SEE_A_WRITE = 1.0
+# How far behind the cache may be: in what decides an eviction, in the rest, and while the drain only waits.
+_MAX_AGE, _MAX_AGE_OF_THE_REST, _MAX_AGE_WHILE_WAITING = 2.5, 30.0, 10.0
+_DECIDING_KINDS: tuple[Kind[Any], ...] = (NODES, PODS, LEASES, *LOAN_KINDS)
+
+# Two pools of a cluster can share a workload, and must not each take the one pod that it can spare.
+_turns: WeakKeyDictionary[LiveCluster, threading.Lock] = WeakKeyDictionary()
+
+
+class _Wait(NamedTuple):
+    workload: str
+    cause: str
 
 
 class Drain:
-    """Every round starts from a cache that is proven current, and that shows the earlier rounds' writes."""
+    """One run's part of a drain. A round writes only from a cache that is proven current, and shows earlier writes."""
 
     def __init__(
         self,
@@ -54,209 +68,257 @@ class Drain:
         clock: Clock = REAL_CLOCK,
         clients: ClientFactory = client_for,
     ) -> None:
-        self._cluster, self._goal, self._reporter, self._clock = live, goal, reporter, clock
-        self._client = client = live.client
-        self._planned, self._lent = len(steps), 0
-        self._timeout = goal.pool.rails.at(self._clock.now()).drain_timeout
-        self._deadline = self._clock.monotonic() + _SECONDS_FOR_BINDINGS + self._timeout
-        self._fences = Fences(client, goal, steps, clock)
-        self._evictor = Evictor(client, clock, deadline=self._deadline)
+        self._cache = live.cache
+        self._client = live.client
+        self._goal = goal
+        self._reporter = reporter
+        self._clock = clock
+        self._turn = _turns.setdefault(live, threading.Lock())
+        self._timeout = goal.pool.rails.at(clock.now()).drain_timeout
+        self._deadline = clock.monotonic() + _SECONDS_FOR_BINDINGS + self._timeout
+        self._fences = Fences(live.client, goal, steps, clock)
+        self._waves = Waves(live.cache, self._fences, clock, stack=goal.stack, deadline=self._deadline)
         self._neighbours = NeighbourMonitor(neighbours, goal.stack, clock, clients)
         self._demand_monitor = DemandMonitor(live, goal, self._fences, clock)
-        self._live, self._nodes, self._fenced_at = ClusterState({}), [step.node for step in steps], 0.0
+        self._planned = sum(not goal.roles[step.node].serves_online for step in steps)
+        self._lent = 0
+        self._state = ClusterState({})
+        self._fenced_at = 0.0
+        self._moved_at = -math.inf
+        """When this run last evicted or surged a pod."""
+        self._hopeful_at = 0.0
+        """When it last did that, or saw a replacement starting."""
+        self._stuck_since: dict[str, float] = {}
+        self._is_about_to_write = True
         self._dry_run_done: set[str] = set()
         self._reported: set[str] = set()
 
     def run(self) -> dict[str, Role | None]:
-        """Return each node's final role. Fences are removed however the drain ends, if the cluster is reachable."""
+        """Return each node's role. A fence stays only where the drain is left to the next run, or cannot be removed."""
         try:
             self._reporter.progress(f"fencing {listed(list(self._fences.up))}")
             if skipped := self._fences.put_up():
                 self._reporter.warn(f"{listed(skipped)} not lent: gone, or moved by another run since the plan")
-            pause, self._fenced_at = _SECONDS_FOR_BINDINGS, self._clock.monotonic()
-            with self._cluster.cache.watching_closely(TIDE_KINDS), self._neighbours, self._demand_monitor.running():
-                while self._fences.up and not self._clock.wait(self._reporter.cancelled, pause):
-                    began = self._clock.monotonic()
-                    self._round()
-                    # Checking a large cluster is expensive, so pause for as long as the round took.
-                    pause = max(self._clock.monotonic() - began, _MIN_PAUSE_SECONDS)
-            self._give_up(dict.fromkeys(self._fences.up, "the run was cancelled"))
+            self._fenced_at = self._clock.monotonic()
+            self._hopeful_at = self._fenced_at + _SECONDS_FOR_BINDINGS
+            with self._neighbours, self._demand_monitor.running():
+                self._run_rounds()
+            self._give_up(dict.fromkeys(self._fences.up, "the run was cancelled"), blamed=())
         finally:
             try:
-                self._evictor.reattach(self._evictor.disturbed | self._fences.up.keys())
+                self._put_back(self._fences.up)
             finally:
-                self._fences.take_all_down(disturbed=self._evictor.disturbed)
+                self._fences.take_all_down()
         return self._fences.roles
 
+    def _run_rounds(self) -> None:
+        pause = _SECONDS_FOR_BINDINGS
+        while self._fences.up and not self._clock.wait(self._reporter.cancelled, pause):
+            with self._turn:
+                self._read()
+                began = self._clock.monotonic()
+                self._round()
+                # Checking a large cluster is expensive, so pause for as long as the round took.
+                pause = max(self._clock.monotonic() - began, _MIN_PAUSE_SECONDS)
+                self._await_writes()
+
     def _round(self) -> None:
-        live = self._read()
-        is_late, now = self._clock.monotonic() > self._deadline, self._clock.now()
-        state = self._evictor.observe(live)
-        if end := self._evictor.failure() or self._demand(state, now):
-            self._give_up(dict.fromkeys(self._fences.up, end))
+        now = self._clock.now()
+        disruptions = Disruptions(self._state, now=now)
+        awaited = replacements(disruptions, disruptions.moved, now)
+        state = with_placeholders(self._state, awaited)
+
+        # 1. Give up the nodes that can no longer be lent.
+        if self._give_up_for_failures(awaited, disruptions):
             return
-        verdict = recheck(state, self._goal, self._fences.up, now=now, started=bool(self._evictor.disturbed))
-        held = verdict.held | self._unfenced() or self._unswitchable(live, verdict.evictions)
+        if need := self._demand_monitor.demand or why_room_is_needed(state, self._goal, self._fences, now):
+            self._give_up(dict.fromkeys(self._fences.up, need))
+            return
+        is_started = self._fences.has_moved_a_pod
+        verdict = recheck(state, self._goal, self._fences.up, now=now, started=is_started, named_only=True)
+        held = verdict.held | self._unfenced() | self._needless() or self._unswitchable(verdict.evictions)
         if need := self._demand_monitor.demand:  # it may have come during the recheck, which can take seconds
             held = dict.fromkeys(self._fences.up, need)
         if held:
             self._give_up(held)
             return
-        unfinished = self._evictor.unfinished(verdict.evictions)
-        self._switch([node for node in self._fences.up if node not in unfinished], live)
-        if is_late:
-            late = f"drainTimeout ({format_duration(self._timeout)}) has passed"
-            causes = {node: unfinished.get(node, "pods keep landing") for node in self._fences.up}
-            self._give_up({node: f"{late}, and {cause}" for node, cause in causes.items()})
+
+        # 2. Switch the nodes that are finished, and move the next pods.
+        surged = [pod for node in self._fences.up for pod in self._state.pods_on(node) if is_surged(pod)]
+        found = Round(disruptions=disruptions, replacements=awaited, evictions=verdict.evictions, surged=surged)
+        unfinished = self._unfinished(found)
+        finished = self._finished(unfinished)
+        wave = self._waves.choose(found)
+        is_confirmed = self._is_about_to_write
+        self._is_about_to_write = bool(finished or wave)
+        if self._is_about_to_write and not is_confirmed:
+            return
+        self._switch(finished)
+        has_moved = self._waves.send(wave, found, may_go_on=self._may_go_on)
+        self._report(found, unfinished)
+
+        # 3. Leave the rest to the next run, or give it up, if waiting is all that is left.
+        if has_moved:
+            self._moved_at = self._clock.monotonic()
+            self._hopeful_at = self._moved_at
+        self._end_if_idle(found, unfinished, has_moved=has_moved)
+
+    def _read(self) -> None:
+        now = self._clock.monotonic()
+        if self._is_about_to_write:
+            self._cache.confirm(TIDE_KINDS, since=max(self._fenced_at, now - _MAX_AGE_OF_THE_REST))
+            self._cache.confirm(_DECIDING_KINDS, since=max(self._fenced_at, now - _MAX_AGE))
         else:
-            self._evictor.evict_next(verdict.evictions)
-            self._report(verdict.evictions, unfinished)
+            self._cache.confirm([PODS], since=now - _MAX_AGE_WHILE_WAITING)
+        self._state = ClusterState(self._cache.objects(TIDE_KINDS))
 
-    def _read(self) -> ClusterState:
-        cache = self._cluster.cache
-        cache.confirm(TIDE_KINDS, since=max(self._fenced_at, self._clock.monotonic() - _MAX_AGE_SECONDS))
-        if not cache.wait_until(self._has_seen_its_writes, _SECONDS_TO_SEE_A_WRITE):
-            # Either the cache is behind, or someone has undone a write. A list tells which.
-            began = self._clock.monotonic()
-            cache.restart(with_list=True)
-            cache.confirm(TIDE_KINDS, since=began)
-            self._nodes = list(self._fences.up)
-        self._live = ClusterState(cache.objects(TIDE_KINDS))
-        return self._live
+    def _await_writes(self) -> None:
+        def are_shown() -> bool:
+            return self._fences.are_shown(self._cache.informer(NODES).objects) and self._waves.has_seen_its_writes()
 
-    def _has_seen_its_writes(self) -> bool:
-        nodes, pods = self._cluster.cache.informer(NODES).objects, self._cluster.cache.informer(PODS).objects
-        self._nodes = [
-            name for name in self._nodes if name in self._fences.up or (name in nodes and is_fenced(nodes[name]))
-        ]
-        return len(self._nodes) == len(self._fences.up) and self._evictor.has_seen_its_writes(pods)
+        written_at = self._clock.monotonic()
+        if self._fences.up and not self._cache.wait_until(are_shown, _SECONDS_TO_SEE_A_WRITE):
+            # Either the cache is behind, or someone has undone a write. After this it is not behind.
+            self._cache.confirm((NODES, PODS), since=written_at)
 
-    def _unswitchable(self, state: ClusterState, evictions: Sequence[Eviction]) -> dict[str, str]:
+    def _may_go_on(self, node: str) -> bool:
+        is_ended = self._reporter.cancelled.is_set() or self._demand_monitor.demand
+        return not is_ended and node not in self._unfenced()
+
+    def _give_up_for_failures(self, awaited: Mapping[str, Replacement], disruptions: Disruptions) -> bool:
+        """Return whether a replacement has failed. One that cannot be scheduled shows that room is short for all."""
+        now = self._clock.monotonic()
+        ours = {name: awaited[name] for name in self._fences.workloads if name in awaited}
+        self._stuck_since = {name: self._stuck_since.get(name, now) for name in ours if ours[name].is_stuck}
+        for name, since in self._stuck_since.items():
+            if now - since > _SECONDS_UNSCHEDULABLE:
+                self._give_up(dict.fromkeys(self._fences.up, str(ours[name])), blamed=[name])
+                return True
+        causes = {name: str(replacement) for name, replacement in ours.items() if replacement.is_late}
+        for pod in (pod for node in self._fences.up for pod in self._state.pods_on(node)):
+            refusal = self._waves.refusals.get(pod.metadata.uid)
+            if refusal and refusal.is_final:
+                causes[str(disruptions.owners.name_of(pod))] = refusal.cause
+        for name, cause in causes.items():
+            nodes = [node for node in self._fences.up if name in self._workloads_of(node, disruptions)]
+            self._give_up(dict.fromkeys(nodes, cause), blamed=[name])
+        return bool(causes)
+
+    def _workloads_of(self, node: str, disruptions: Disruptions) -> set[str]:
+        """The workloads that the node has lost a pod of, or is to."""
+        victims = set(self._fences.up[node].victims)
+        pods = (pod for pod in self._state.pods_on(node) if pod.key in victims)
+        return {*self._fences.moved.get(node, ()), *(str(disruptions.owners.name_of(pod)) for pod in pods)}
+
+    def _unfinished(self, found: Round) -> dict[str, _Wait]:
+        """What each node that cannot be switched yet is waiting for. A later cause tells more than an earlier one."""
+        waits: dict[str, _Wait] = {}
+        pods = [*found.surged, *(move.pod for move in found.evictions)]
+        for pod in reversed(pods):
+            waits[pod.spec.node_name] = _Wait(found.workload(pod), f"{pod.key} is still to be evicted")
+        for move in found.evictions:
+            if move.place and (obstacle := found.disruptions.obstacle(move.pod)):
+                waits[move.node] = _Wait(found.workload(move.pod), f"{move.pod.key} {obstacle}")
+        for node in self._fences.up:
+            for name in self._fences.moved.get(node, {}).keys() & found.replacements.keys():
+                if not found.replacements[name].is_done:
+                    waits[node] = _Wait(name, str(found.replacements[name]))
+        for pod in pods:
+            if refusal := self._waves.refusals.get(pod.metadata.uid):
+                waits[pod.spec.node_name] = _Wait(found.workload(pod), refusal.cause)
+        return waits
+
+    def _finished(self, unfinished: Collection[str]) -> list[str]:
+        """A node that is emptied and stays online is opened last, or the other nodes' pods would fill it again."""
+        finished = [node for node in self._fences.up if node not in unfinished]
+        if len(finished) == len(self._fences.up):
+            return finished
+        return [node for node in finished if not self._goal.roles[node].serves_online]
+
+    def _end_if_idle(self, found: Round, unfinished: Mapping[str, _Wait], *, has_moved: bool) -> None:
+        now = self._clock.monotonic()
+        waits = {node: unfinished.get(node, _Wait("", "the drain is not finished")) for node in self._fences.up}
+        needed = {*self._fences.workloads, *(found.workload(move.pod) for move in found.evictions)}
+        awaited = [found.replacements[name] for name in needed & found.replacements.keys()]
+        is_starting = any(replacement.is_under_way for replacement in awaited)
+        if is_starting:
+            self._hopeful_at = now
+        has_waited = now - self._moved_at >= _SECONDS_TO_WAIT_FOR_A_START and not self._is_about_to_write
+        is_time_up = now > self._deadline
+        if (need := self._neighbours.demand) and not self._fences.has_moved_a_pod:
+            self._give_up(dict.fromkeys(waits, need))
+        elif need or (is_starting and has_waited) or (is_time_up and (is_starting or has_moved)):
+            self._leave({node: need or wait.cause for node, wait in waits.items()})
+        elif now - self._hopeful_at > self._timeout:
+            late = f"drainTimeout ({format_duration(self._timeout)}) has passed"
+            for workload, nodes in grouped((wait.workload, node) for node, wait in waits.items()).items():
+                reasons = {node: f"{late}, and {waits[node].cause}" for node in nodes}
+                self._give_up(reasons, blamed=[workload] if workload else None)
+
+    def _unswitchable(self, evictions: Sequence[Eviction]) -> dict[str, str]:
         """Try each switch as a dry run before the node loses a pod, since a managed cluster may refuse it."""
         new = {eviction.node for eviction in evictions} - self._dry_run_done
         self._dry_run_done |= new
-        return self._fences.objections([node for node in state.nodes if node.name in new])
+        return self._fences.objections([node for node in self._state.nodes if node.name in new])
 
-    def _demand(self, state: ClusterState, now: datetime) -> str | None:
-        return (
-            self._demand_monitor.demand or self._neighbours.demand or _room_needed(state, self._goal, self._fences, now)
-        )
+    def _needless(self) -> dict[str, str]:
+        has_loans = self._lent or not all(self._goal.roles[node].serves_online for node in self._fences.up)
+        if has_loans or not self._planned:
+            return {}
+        return dict.fromkeys(self._fences.up, "the loans that it was to be kept empty for were given up")
 
     def _unfenced(self) -> dict[str, str]:
-        bare = (
-            node.name for node in self._cluster.cache.objects([NODES])[NODES] if FENCE_TAINT not in node.spec.taints
-        )
-        return {name: "someone took its fence off" for name in bare if name in self._fences.up}
+        nodes = filter(None, map(self._cache.informer(NODES).objects.get, self._fences.up))
+        return {node.name: "someone took its fence off" for node in nodes if FENCE_TAINT not in node.spec.taints}
 
-    def _switch(self, nodes: Sequence[str], checked: ClusterState) -> None:
+    def _switch(self, nodes: Sequence[str]) -> None:
         """A NoExecute taint deletes the pods that it finds, so skip a node that has gained a pod since the recheck."""
 
         def pod_uids(state: ClusterState, node: str) -> set[str]:
             return {pod.metadata.uid for pod in state.pods_on(node)}
 
         latest = read_pods_on(self._client, nodes)
-        unchanged = [node for node in nodes if pod_uids(latest, node) <= pod_uids(checked, node)]
-        events = self._fences.switch(unchanged)
+        unchanged = [node for node in nodes if pod_uids(latest, node) <= pod_uids(self._state, node)]
+        switched = self._fences.switch(unchanged)
+        events = [event for event in switched if not self._goal.roles[event.node.name].serves_online]
         self._lent += len(events)
         record_events(self._client, events, self._reporter)
 
-    def _give_up(self, reasons: Mapping[str, str]) -> None:
-        self._fences.take_down(reasons, disturbed=self._evictor.disturbed)
-        self._evictor.reattach(reasons)
-        nodes = (node for node in self._live.nodes if node.name in reasons)
+    def _leave(self, reasons: Mapping[str, str]) -> None:
+        self._fences.leave_up()
+        for reason, nodes in _by_reason(reasons).items():
+            self._reporter.warn(f"{listed(nodes)} still fenced, for the next run to carry on: {reason}")
+
+    def _give_up(self, reasons: Mapping[str, str], *, blamed: Collection[str] | None = None) -> None:
+        """Count a failed loan for the `blamed` workloads, or else for each that these nodes have lost a pod of."""
+        if not reasons:
+            return
+        disruptions = Disruptions(self._state, now=self._clock.now())
+        failures = None if blamed is None else {name: disruptions.count_failures(name) for name in blamed}
+        # Waiting pods need the fences off first. A surged pod without a fence is put back by any later plan.
+        self._fences.take_down(reasons, blamed=failures)
+        self._put_back(reasons)
+        nodes = (node for node in self._state.nodes if node.name in reasons)
         events = (NodeEvent(node, "LoanGivenUp", reasons[node.name], "Warning") for node in nodes)
         record_events(self._client, events, self._reporter)
-        nodes_by_reason: dict[str, list[str]] = {}
-        for node, reason in sorted(reasons.items()):
-            nodes_by_reason.setdefault(reason, []).append(node)
-        for reason, names in nodes_by_reason.items():
+        for reason, names in _by_reason(reasons).items():
             self._reporter.warn(f"{listed(names)} not lent: {reason}")
 
-    def _report(self, evictions: Sequence[Eviction], unfinished: Mapping[str, str]) -> None:
-        waiting = next((f"; {node}: {cause}" for node, cause in unfinished.items()), "")
-        message = (
-            f"draining: {self._lent} of {counted(self._planned, 'node')} lent, "
-            f"{counted(len(evictions), 'pod')} to evict{waiting}"
-        )
+    def _put_back(self, nodes: Collection[str]) -> None:
+        """An earlier run's surges show in the cluster. This run's may not yet."""
+        pods = self._state.pods if self._state.objects else read_pods_on(self._client, nodes).pods
+        surged = {pod.metadata.uid: pod for pod in pods if is_surged(pod)} | self._waves.surged
+        put_back(self._client, [pod for pod in surged.values() if pod.spec.node_name in nodes])
+
+    def _report(self, found: Round, unfinished: Mapping[str, _Wait]) -> None:
+        waiting = next((f"; {node}: {wait.cause}" for node, wait in unfinished.items()), "")
+        pods = counted(len(found.evictions) + len(found.surged), "pod")
+        message = f"draining: {self._lent} of {counted(self._planned, 'node')} lent, {pods} to evict{waiting}"
         # Outside a terminal, Pulumi prints every message as a line.
         if message not in self._reported:
             self._reported.add(message)
             self._reporter.progress(message)
 
 
-class DemandMonitor:
-    """Takes the fences off as soon as online pods need the room, without waiting for the drain's round to end."""
-
-    def __init__(self, live: LiveCluster, goal: RolesGoal, fences: Fences, clock: Clock) -> None:
-        self.demand: str | None = None
-        self._live, self._goal, self._fences, self._clock = live, goal, fences, clock
-        self._woken, self._is_running = threading.Event(), False
-        self._unfencing = threading.Lock()
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        self._is_running = True
-        try:
-            with self._live.listening(self._hear):
-                threading.Thread(target=self._run, daemon=True).start()
-                yield
-        finally:
-            with self._unfencing:
-                self._is_running = False
-            self._woken.set()
-
-    def _hear(self, kind: Kind[Any], _: str, old: object, new: object) -> None:
-        if is_new_demand(kind, old, new):
-            self._woken.set()
-
-    def _run(self) -> None:
-        while self._is_running and not self.demand:
-            with contextlib.suppress(SlackwaterError):  # the drain's own rounds report it
-                self.demand = self._live.plan(self._check)
-                with self._unfencing:
-                    if self.demand and self._is_running:
-                        nodes = [*self._fences.up, *self._fences.ahead]
-                        known = self._live.known_nodes(nodes, self._goal.pool)
-                        patch_nodes(self._live.client, nodes, unfence_patch, known=known)
-            self._woken.wait(_INDEX_REFRESH_SECONDS)
-            self._woken.clear()
-
-    def _check(self, state: ClusterState, index: ClusterIndex) -> str | None:
-        return _room_needed(state, self._goal, self._fences, self._clock.now(), index)
-
-
-def _room_needed(
-    state: ClusterState, goal: RolesGoal, fences: Fences, now: datetime, index: ClusterIndex | None = None
-) -> str | None:
-    others = (pool for pool in marked_pools(state, stack=goal.stack) if pool.name != goal.pool.name)
-    return room_needed(state, [goal.pool, *others], {*fences.up, *fences.ahead}, stack=goal.stack, now=now, index=index)
-
-
-class NeighbourMonitor:
-    """Polls other clusters for demand. Without a watcher, their reclaims need the Pulumi lock that the drain holds."""
-
-    def __init__(self, contexts: Collection[str], stack: str, clock: Clock, clients: ClientFactory) -> None:
-        self.demand: str | None = None
-        self._contexts, self._stack, self._clock, self._clients = contexts, stack, clock, clients
-        self._done = threading.Event()
-
-    def __enter__(self) -> None:
-        for context in self._contexts:
-            threading.Thread(target=self._poll, args=[context], daemon=True).start()
-
-    def __exit__(self, *_: object) -> None:
-        self._done.set()
-
-    def check(self, context: str) -> None:
-        # A cluster that cannot be read cannot be reclaimed in either, so it is no reason to stop.
-        with contextlib.suppress(SlackwaterError):
-            client = self._clients(context)
-            if any(map(may_be_demand, client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS))):
-                state = read_state(client, TIDE_KINDS)
-                pools = marked_pools(state, stack=self._stack)
-                if need := room_needed(state, pools, (), stack=self._stack, now=self._clock.now()):
-                    self.demand = f"in the cluster {context}, {need}"
-
-    def _poll(self, context: str) -> None:
-        while not self._clock.wait(self._done, _DEMAND_POLL_SECONDS):
-            self.check(context)
+def _by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
+    return grouped((reason, node) for node, reason in sorted(reasons.items()))

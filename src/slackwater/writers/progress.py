@@ -16,7 +16,12 @@ EVENTS = Kind(api_version="v1", name="Event", plural="events", view=Object)
 EVENT_NAMESPACE = "default"
 """Holds the Events of objects that have no namespace."""
 _LONGEST_MESSAGE = 1024
-_REASONS = {Action.DRAIN: "Lent", Action.RECLAIM: "Reclaimed", Action.RELEASE: "Released"}
+_REASONS = {
+    Action.DRAIN: "Lent",
+    Action.RECLAIM: "Reclaimed",
+    Action.RELEASE: "Released",
+    Action.UNFENCE: "LoanGivenUp",
+}
 
 
 class Reporter(Protocol):

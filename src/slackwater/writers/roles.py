@@ -12,29 +12,26 @@ from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.read import concurrently, read_pods_on, read_state
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.pods import PODS, Pod
+from slackwater.kube.surges import is_surged
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.text import counted, listed
-from slackwater.tide.drain_check import recheck_room
 from slackwater.tide.model.marks import MARK, Fence, NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import NodePatch, patch_for, release_patch, unfence_patch
 from slackwater.tide.model.ownership import FINALIZER
 from slackwater.tide.model.plan import Action, RolesGoal, Step
-from slackwater.tide.model.pods import deleted_by_taints, is_detached, needs_online_label, offline_work
+from slackwater.tide.model.pods import deleted_by_taints, needs_online_label, offline_work
 from slackwater.tide.model.roles import POOL_LABEL, Role
-from slackwater.tide.planner import TIDE_KINDS
 from slackwater.tide.state.pools import belongs_elsewhere
 from slackwater.writers.drain import Drain
 from slackwater.writers.eviction import (
-    POD_GONE,
-    affects_only_this_pod,
     delete_pod,
-    evict,
     mark_disrupted,
-    reattach,
 )
 from slackwater.writers.live import LiveCluster, live_cluster
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Recorder, Reporter, move_event, record_events
+from slackwater.writers.room import make_room
+from slackwater.writers.surges import put_back
 
 Roles = dict[str, Role | None]
 
@@ -68,9 +65,10 @@ def apply_roles(
         reporter.progress(f"writing the roles of {counted(len(writes), 'node')}")
         fenced = (step.node for step in writes if step.action is Action.UNFENCE)
         roles |= write(writes, known=live.known_nodes(fenced, goal.pool) if live else ())
-    left_over = read_pods_on(client, [step.node for step in goal.pending if step.reattach]).pods
-    concurrently(partial(reattach, client), filter(is_detached, left_over))
-    _make_room(client, goal, reporter)
+    left_over = {step.node for step in goal.pending if step.reattach}
+    pods = read_pods_on(client, left_over).pods
+    put_back(client, [pod for pod in pods if pod.spec.node_name in left_over and is_surged(pod)])
+    make_room(client, goal, reporter)
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
         roles |= Drain(live or live_cluster(client), goal, loans, reporter, neighbours=neighbours).run()
     achieved = {node: role for node, role in roles.items() if role}
@@ -97,8 +95,7 @@ def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
         return release_patch(node, keys=goal.pool.keys, keep_online_label=keep_online_label)
 
     released = patch_nodes(client, [node.name for node in state.nodes if edit(node)], edit).written
-    detached = (pod for node in released for pod in state.pods_on(node) if is_detached(pod))
-    concurrently(partial(reattach, client), detached)
+    put_back(client, [pod for node in released for pod in state.pods_on(node) if is_surged(pod)])
     message = f"The stack {goal.stack} no longer has the pool {goal.pool.name}"
     record_events(client, (NodeEvent(node, "Released", message) for node in released.values()), reporter)
 
@@ -106,7 +103,7 @@ def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
 def _end_offline_work(
     client: Client, goal: RolesGoal, steps: Sequence[Step], reporter: Reporter, live: LiveCluster | None, roles: Roles
 ) -> None:
-    """A pod that lands too late to be seen here is ended by the next reclaim, if its room is needed."""
+    """End the pods that the plan named. The next reclaim ends one that has landed since, if it must."""
     online = {step.node: step for step in steps if (role := roles[step.node]) and role.serves_online}
     state = live.pods_on(online) if live else read_pods_on(client, online)
     grace = goal.pool.rails.at(datetime.now(UTC)).reclaim_grace
@@ -120,7 +117,8 @@ def _end_offline_work(
             unmarked[pod.key] = error.cause
         delete_pod(client, pod, longest_grace=grace if online[pod.spec.node_name].urgent else None)
 
-    concurrently(end, [pod for node in online for pod in offline_work(state, node, keys=goal.pool.keys)])
+    offline = (pod for node in online for pod in offline_work(state, node, keys=goal.pool.keys))
+    concurrently(end, [pod for pod in offline if pod.key in online[pod.spec.node_name].victims])
     if unmarked:
         pods = sorted(unmarked)
         reporter.warn(f"{listed(pods)} went without the condition DisruptionTarget: {unmarked[pods[0]]}")
@@ -166,39 +164,6 @@ def _write(
         written = ((node, by_node[name]) for name, node in edited.written.items())
         record([move_event(node, step, goal) for node, step in written if step.reason and not step.makes_room])
     return roles
-
-
-def _make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
-    """Evict online pods from a node that stays online, for a waiting pod that can use no other.
-
-    No fence is needed: the replacements are scheduled while the evicted pods still hold their room.
-    """
-    steps, now = {step.node: step for step in goal.pending if step.makes_room}, datetime.now(UTC)
-    if not steps or reporter.cancelled.is_set():
-        return
-    evictions = recheck_room(read_state(client, TIDE_KINDS), goal, now=now)
-    if later := sorted(steps.keys() - evictions.keys()):
-        reporter.warn(
-            f"no pod is evicted from {listed(later)} in this run: their places are not free yet, or no pod waits"
-        )
-
-    def note(node: Node) -> NodePatch | None:
-        if not (mark := NodeRoleMark.read(node)):
-            return None
-        encoded = replace(mark, made_room_at=now).encode()
-        return NodePatch(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
-
-    # The mark comes first, so that no failure leads to a second round of evictions for the same pod.
-    noted = patch_nodes(client, list(evictions), note).written
-    for pod in (pod for name in noted for pod in evictions[name]):
-        try:
-            evict(client, pod)
-        except ClusterError as error:
-            if not affects_only_this_pod(error):
-                raise
-            if error.status not in POD_GONE:
-                reporter.warn(f"the eviction of {pod.key} is refused: {error.cause}")
-    record_events(client, (NodeEvent(node, "MadeRoom", steps[name].reason) for name, node in noted.items()), reporter)
 
 
 def _run_by_katalyst(client: Client, pool: str, live: LiveCluster | None = None) -> bool:

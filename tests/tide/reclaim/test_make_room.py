@@ -7,7 +7,7 @@ from slackwater.kube.pods import DO_NOT_DISRUPT
 from slackwater.tide.drain_check import recheck_room
 from slackwater.tide.model.marks import MARK, NodeRoleMark
 from slackwater.tide.reclaim_only import plan_reclaims
-from testkit.objects import NOW, budget, node, pod, refused, state_of
+from testkit.objects import NOW, budget, controller, node, pod, refused, state_of
 from testkit.tide import STACK, applied, plan, plan_all, pool
 from tests.support.offline import marked
 
@@ -58,8 +58,20 @@ def test_no_pod_moves_against_the_rules_for_a_drain(items, rails):
     assert "shop/model-1 must go on waiting" in planned.warnings[0]
 
 
-def test_a_workload_keeps_a_ready_pod():
-    assert not plan([*packed(), refused("model-1", seconds=5, cpu=7, requests={GPU: "1"})]).moves
+def test_a_workloads_only_pod_stays():
+    nodes = packed()[:3]
+
+    assert not plan([*nodes, pod("db-1", "gpu", side=None, cpu=8), MODEL]).moves
+
+
+def test_no_pod_moves_for_one_that_would_rather_wait():
+    patient = refused("model-1", seconds=5, cpu=4, requests={GPU: "1"}, preemptionPolicy="Never")
+
+    assert not plan([*packed(), patient]).moves
+
+
+def test_no_pod_of_a_workload_that_lacks_replicas_moves():
+    assert not plan([*packed(), controller("ReplicaSet", "web", replicas=5), MODEL]).moves
 
 
 def test_a_node_is_tried_once_for_each_pod():

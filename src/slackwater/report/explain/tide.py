@@ -6,11 +6,12 @@ from datetime import datetime
 from slackwater.declaration.pools import is_offline
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
+from slackwater.kube.surges import is_surged
 from slackwater.kube.workloads import workload_of
 from slackwater.report.messages import describe_change, describe_refusal
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.plan import PoolPlan
-from slackwater.tide.model.pods import Surges, belongs_to_node, waits_for_mid, wants_room
+from slackwater.tide.model.pods import belongs_to_node, waits_for_mid, wants_room
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.headroom import readable
 from slackwater.tide.state.node_pods import EvictionBlockers
@@ -46,7 +47,8 @@ def explain_pods(
         yield "The cluster has no pool, so nothing moves its pods"
         return
     pod_index, first = PodIndex(state), pods[0]
-    holds, surges, workload = EvictionBlockers(state, pod_index, now=now), Surges(state), str(workload_of(first))
+    holds = EvictionBlockers(state, pod_index, now=now)
+    workload = str(workload_of(first))
     offline = any(is_offline(first, plan.goal.pool.keys) for plan in plans.values())
     if belongs_to_node(first):
         yield "Part of its nodes: its pods are never evicted"
@@ -63,9 +65,11 @@ def explain_pods(
         fate = "stays"
         if pod.metadata.deletion_timestamp:
             fate = "is terminating"
+        elif is_surged(pod):
+            fate = "serves outside its ReplicaSet until its replacement is ready"
         elif pod.key in evicts:
             fate = f"is evicted, and fits on {evicts[pod.key]}" if evicts[pod.key] else "is ended"
-            fate += "; its replacement starts first" if evicts[pod.key] and surges.overlap(pod) is not None else ""
+            fate += "; its replacement starts first" if evicts[pod.key] and holds.disruptions.surges(pod) else ""
         elif not (offline or belongs_to_node(pod)) and (hold := holds.of_evicted(pod, plan.goal.pool.rails.at(now))):
             fate = f"may not be evicted, as it {hold.cause}"
         yield f"{pod.name}: on {node} ({plan.nodes[node]} after this plan); {fate}"

@@ -1,6 +1,7 @@
 """The annotations that record a node's role and a running drain's fence, and the pools that they name."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timedelta
 
 import msgspec
 from msgspec.structs import replace
@@ -20,6 +21,8 @@ MARK = f"{PREFIX}tide"
 FENCE = f"{PREFIX}fence"
 """The key of the fence's taint, and of the annotation that holds its `Fence`."""
 FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
+# Well over the longest wait after a failure, so that the next one still counts as being in a row.
+_FAILURES_LAST = timedelta(days=3)
 
 
 class _PoolRecord(Mark):
@@ -33,6 +36,31 @@ class Reclaim(Value, omit_defaults=True):
     """The seconds that its offline pods could take to stop."""
     on_trial: bool = False
     """A trial reclaim: the planner had a place for a pod, but the pod stayed unschedulable."""
+    short_loans: int = 0
+    """How many times in a row the pool had reclaimed soon after lending, this time included."""
+
+
+class Failure(Value):
+    """A drain that was given up after it had moved a workload's pods, or because of that workload."""
+
+    count: int
+    """How many in a row. A loan that succeeds records 0, which hides the older records on other nodes."""
+    at: Time
+
+
+class Moved(Value, omit_defaults=True):
+    """What a drain must remember of a workload whose pods it has begun to move."""
+
+    replicas: int
+    """How many were available before. The drain waits until as many are again."""
+    deadline: Time
+    failures: int = 0
+    """How many of its loans had failed in a row before this one."""
+
+    def merged(self, other: "Moved | None") -> "Moved":
+        if other is None:
+            return self
+        return replace(self, replicas=max(self.replicas, other.replicas), deadline=max(self.deadline, other.deadline))
 
 
 class NodeRoleMark(_PoolRecord):
@@ -55,6 +83,8 @@ class NodeRoleMark(_PoolRecord):
     """The last reclaim. Later loans keep it."""
     made_room_at: Time | None = None
     """When online pods were last evicted from it for a waiting pod. That is tried once for each pod."""
+    failures: dict[str, Failure] = {}
+    """By workload. The newest record on any node counts."""
 
     @property
     def last_reclaim(self) -> Reclaim | None:
@@ -68,6 +98,19 @@ class Fence(_PoolRecord):
 
     to_role: Role
     since: Time
+    until: Time | None = None
+    """If no run has carried the drain on by then, the watcher gives it up."""
+    is_spare: bool = False
+    """The node is emptied and stays online, for `surviveNodeLoss`."""
+    moved: dict[str, Moved] = {}
+    """By workload. Each record is written before the first of its pods is moved, so a killed run loses none."""
+
+
+def recent_failures(marks: Iterable[NodeRoleMark | None], now: datetime) -> dict[str, Failure]:
+    """Return each workload's newest record."""
+    records = [record for mark in marks if mark and mark.failures for record in mark.failures.items()]
+    records.sort(key=lambda record: record[1].at)
+    return {workload: failure for workload, failure in records if now - failure.at < _FAILURES_LAST}
 
 
 def recorded_owner(node: Node, mark: NodeRoleMark | None) -> tuple[str, str] | None:

@@ -1,6 +1,6 @@
 """The patch that gives a node its role. The planner shows it and the writer sends it, so the two agree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import filterfalse
@@ -11,7 +11,16 @@ from slackwater.changes import Cause, Change, Target
 from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.taints import Taint
-from slackwater.tide.model.marks import FENCE, MARK, NodeRoleMark, Reclaim, current_role
+from slackwater.tide.model.marks import (
+    FENCE,
+    MARK,
+    Failure,
+    Fence,
+    NodeRoleMark,
+    Reclaim,
+    current_role,
+    recent_failures,
+)
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import POOL_LABEL, Role, label_keys, role_labels, role_taints
 
@@ -41,22 +50,46 @@ class NodePatch:
 
 
 def patch_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodePatch:
-    """The write that ends a step, against the node as it is now."""
+    """The write that ends a step, against the node as it is now. It also records how the node's drain has ended."""
+    patch = _step_patch(node, step, goal, now=now)
+    fence = Fence.read(node) if FENCE in node.metadata.annotations else None
+    if not (fence and fence.moved):
+        return patch
+    if step.action is not Action.DRAIN:
+        return given_up(node, patch, {name: record.failures for name, record in fence.moved.items()}, now=now)
+    cleared = {name: Failure(count=0, at=now) for name, record in fence.moved.items() if record.failures}
+    return _with_mark(node, patch, cleared) if cleared else patch
+
+
+def given_up(node: Node, patch: NodePatch, earlier_failures: Mapping[str, int], *, now: datetime) -> NodePatch:
+    """Add to a patch that the node was drained in vain. Its cooldown starts, and these workloads wait longer."""
+    failures = {name: Failure(count=count + 1, at=now) for name, count in earlier_failures.items()}
+    return _with_mark(node, patch, failures, online_since=now)
+
+
+def _with_mark(node: Node, patch: NodePatch, failures: dict[str, Failure], **fields: datetime) -> NodePatch:
+    mark = NodeRoleMark.read(patch.applied_to(node))
+    if mark is None:
+        return patch
+    mark = structs.replace(mark, failures=mark.failures | failures, **fields)
+    return replace(patch, annotations=patch.annotations | {MARK: mark.encode()})
+
+
+def _step_patch(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodePatch:
     if step.action is Action.UNFENCE:
         return unfence_patch(node)
     if step.action is Action.RELEASE:
         return release_patch(node, keys=goal.pool.keys, keep_online_label=step.keep_online_label)
-    role = goal.roles[step.node]
-    reclaim = Reclaim(at=now, frees_in=step.frees_in, on_trial=step.on_trial) if step.action is Action.RECLAIM else None
+    reclaim = Reclaim(at=now, frees_in=step.frees_in, on_trial=step.on_trial, short_loans=step.short_loans)
     return role_patch(
         node,
-        role,
+        goal.roles[step.node],
         tainted=step.tainted,
         stack=goal.stack,
         pool=goal.pool,
         now=now,
         fingerprint=step.fingerprint,
-        reclaim=reclaim,
+        reclaim=reclaim if step.action is Action.RECLAIM else None,
     )
 
 
@@ -92,6 +125,7 @@ def role_patch(
             fingerprint=fingerprint,
             reclaim=reclaim or (old.last_reclaim if old else None),
             made_room_at=old.made_room_at if old else None,
+            failures=recent_failures([old], now),
         )
         return replace(patch, annotations={MARK: mark.encode()} | patch.annotations)
     return patch

@@ -86,7 +86,7 @@ class Action(StrEnum):
     """How a node gets to its role. All but `UNFENCE` end in `patch_for`, which also takes off a fence."""
 
     RECLAIM = "reclaim"
-    """Write at once, then delete the node's `offline_work` without waiting for budgets. It may be online already."""
+    """Write at once, then delete the `victims` without waiting for budgets. It may be online already."""
     WRITE = "write"
     """Write at once. No pod loses its place."""
     RELEASE = "release"
@@ -112,15 +112,18 @@ class Step(Value, omit_defaults=True):
     """For a reclaim: online pods wait, so offline pods get no more than `reclaimGrace`."""
     frees_in: int = 0
     on_trial: bool = False
-    """For a reclaim: these two go into the node's mark."""
+    short_loans: int = 0
+    """For a reclaim: these three go into the node's mark."""
+    victims: tuple[str, ...] = ()
+    """For a reclaim or a drain: the pods that it ends. The writer ends no other."""
     next_loan: bool = False
-    """The node stays online, and is fenced while others are drained, since a later run is to drain it too."""
+    """The node stays online, and is fenced while others are drained, for a later loan or to stay empty."""
     makes_room: tuple[str, ...] = ()
     """The online pods to evict from a node that stays online, for a waiting pod that can use no other."""
     reattach: bool = False
-    """A drain that was killed left a pod here outside its ReplicaSet."""
+    """A surged pod here goes back to its ReplicaSet, since its drain has ended or its workload has changed."""
     reason: str = ""
-    """Set on a move, for its Event."""
+    """Set on a move, for its Event, and where the watcher ends a drain."""
 
 
 class RolesGoal(Value):
@@ -145,6 +148,8 @@ class PoolPlan(Value):
     changes: tuple[Change, ...] = ()
     warnings: tuple[str, ...] = ()
     waiting: tuple[Waiting, ...] = ()
+    failing: dict[str, int] = {}
+    """By workload, how many of its loans have failed in a row."""
     outlook: Outlook | None = None
     rise: Rise | None = None
     refusal: Refusal | str | None = None

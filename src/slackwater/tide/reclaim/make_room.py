@@ -11,14 +11,15 @@ from datetime import datetime
 
 import numpy as np
 
-from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.pods import Pod
+from slackwater.kube.surges import is_surged
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod
 from slackwater.scheduling.simulate import EvictionOrder, simulate
 from slackwater.text import listed
+from slackwater.tide.model.marks import is_fenced
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
 from slackwater.tide.state.context import PlanningContext
@@ -57,13 +58,14 @@ class _RoomMaker:
         self._simulation, self._context, self._work_budget = simulation, simulation.context, WorkBudget(_WORK_BUDGET)
         self._allocation, self._may_reclaim = shortfall.placement.allocation, may_reclaim
         self._taken = [*shortfall.reclaimed]
-        self._eviction_limit = _EvictionLimit(self._context)
+        self._moved: list[Pod] = []
         self._drains_left = Counter({pool: pool.drain_budget for pool in self._context.pools})
 
     def serve(self, group: ShapeGroup) -> list[Pod]:
         """Make room for as many of the pods as possible, and return the rest."""
         context, pods = self._context, group.pods
-        if not self._work_budget:
+        # Such a pod has said that it would rather wait than have others evicted.
+        if group.shape.spec.preemption_policy == "Never" or not self._work_budget:
             return pods
         since = min(refused_since(pod, context.now) for pod in pods)
         suitable = could_take(context, self._allocation, group.shape)
@@ -71,7 +73,8 @@ class _RoomMaker:
         lenders = {pool for pool in context.pools if any(_has_lent(each, before=since) for each in pool.pool_nodes)}
         takers = [each for node, each in context.pool_nodes.items() if suitable[node] and each.pool in lenders]
         tried = {each for each in takers if each.mark and each.mark.made_room_at and each.mark.made_room_at >= since}
-        if any(pod.metadata.deletion_timestamp for each in tried for pod in context.state.pods_on(each.name)):
+        leaving = (pod for pool_node in tried for pod in context.state.pods_on(pool_node.name))
+        if any(pod.metadata.deletion_timestamp or is_surged(pod) for pod in leaving):
             return pods
         nodes = self._roomiest(group.shape, [each.index for each in takers if each not in tried and _is_usable(each)])
         while pods and self._work_budget:
@@ -134,7 +137,8 @@ class _RoomMaker:
             other, pod = movable.pop(int(np.argmax(helps)))
             self._work_budget.charge(100 + context.size // 30)
             elsewhere = allocation.fits(other) & ~mask_of([node], context.size)
-            if not (elsewhere.any() and self._eviction_limit.allows([*(each for _, each in chosen), pod])):
+            earlier = [*self._moved, *(moved for _, moved in chosen)]
+            if not (elsewhere.any() and _may_move(context, pod, after=earlier)):
                 continue
             allocation.shift([(other, [node])], -1)
             allocation.shift([(other, [int(np.where(elsewhere, allocation.room(other), 0).argmax())])], +1)
@@ -160,32 +164,28 @@ class _RoomMaker:
         self._allocation = room.allocation
         self._taken += room.reclaimed
         self._drains_left[pool_node.pool] -= 1
-        self._eviction_limit.spent += [pod for _, pod in room.evicted]
+        self._moved += [pod for _, pod in room.evicted]
 
 
-class _EvictionLimit:
-    """These evictions happen at once, so together they must fit each PodDisruptionBudget and leave each owner a pod."""
-
-    def __init__(self, context: PlanningContext) -> None:
-        self.spent: list[Pod] = []
-        self._budgets = context.state.all(BUDGETS)
-        self._ready: Counter[object] = Counter()
-        for group in context.pod_index.groups:
-            if group.pods[0].ready and not group.shape.terminating:
-                self._ready[group.pods[0].metadata.controller] += len(group.pods)
-
-    def allows(self, pods: Sequence[Pod]) -> bool:
-        """All but the last of `pods` have been allowed already."""
-        every, new = [*self.spent, *pods], pods[-1]
-        owner = new.metadata.controller
-        if sum(pod.metadata.controller == owner for pod in every) >= self._ready[owner]:
-            return False
-        budgets = (budget for budget in self._budgets if budget.covers(new))
-        return all(sum(map(budget.covers, every)) <= budget.status.disruptions_allowed for budget in budgets)
+def _may_move(context: PlanningContext, pod: Pod, *, after: Sequence[Pod]) -> bool:
+    """The writer paces each workload's pods as its rollout would. Together they must fit each PodDisruptionBudget."""
+    disruptions = context.disruptions
+    # Its room is not what its replacement needs, and a pod of a group takes others along.
+    if pod.key in context.pod_index.replacement_shapes or disruptions.owners.of(pod).mates(pod):
+        return False
+    surging = disruptions.needs_surge(pod)
+    if (disruptions.why_no_surge(pod) if surging else disruptions.is_sole(pod)) or not pod.ready:
+        return False
+    if disruptions.obstacle(pod, surging=surging):
+        return False
+    budgets = disruptions.budgets(pod)
+    return all(sum(map(budget.covers, [*after, pod])) <= budget.status.disruptions_allowed for budget in budgets)
 
 
 def _is_usable(pool_node: PoolNode) -> bool:
     stays_online = pool_node.was is not None and not (pool_node.was_offline or pool_node.ends_offline_work)
+    if pool_node.keeps_surges or is_fenced(pool_node.node):
+        return False
     return stays_online and not node_hold(pool_node.node) and bool(pool_node.pods.reschedulable)
 
 

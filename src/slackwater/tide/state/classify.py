@@ -9,8 +9,12 @@ import msgspec
 import numpy as np
 
 from slackwater.declaration.pools import is_daemon, is_offline, requires
+from slackwater.kube.owners import Owners
 from slackwater.kube.pods import Pod
+from slackwater.kube.state import ClusterState
+from slackwater.kube.surges import is_surged
 from slackwater.kube.taints import tolerates_forever
+from slackwater.kube.workloads import DAEMON_SETS
 from slackwater.scheduling.allocation import Batch
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.pods import (
@@ -28,8 +32,23 @@ from slackwater.tide.state.pools import PoolState
 _EVICTED = ("reschedulable", "displaced")
 
 
+class IndexedPods(PodIndex):
+    """The pods, with shapes for those that controllers would make too."""
+
+    def __init__(self, state: ClusterState) -> None:
+        daemons = [daemon_set.pod() for daemon_set in state.all(DAEMON_SETS)]
+        owners = Owners(state)
+        bound = (group for group in state.pod_groups if group.nodes[0])
+        changed = [(group, new) for group in bound if (new := owners.replacement(group.example)) is not group.example]
+        super().__init__(state, templates=[*daemons, *(new for _, new in changed)])
+        self.daemon_shapes = self.template_shapes[: len(daemons)]
+        shapes = zip(changed, self.template_shapes[len(daemons) :], strict=True)
+        self.replacement_shapes = {pod.key: shape for (group, _), shape in shapes for pod in group.pods}
+        """By pod, only where its replacement would be larger or have other scheduling rules."""
+
+
 def classify_pods(
-    pools: Sequence[PoolState], pod_index: PodIndex, blockers: EvictionBlockers, *, now: datetime
+    pools: Sequence[PoolState], pod_index: IndexedPods, blockers: EvictionBlockers, *, now: datetime
 ) -> dict[str, list[Batch]]:
     """Fill in each `PoolNode.pods`. Return all those pods together, keyed by the field of `NodePods`.
 
@@ -61,9 +80,10 @@ def classify_pods(
                         getattr(node_pods[node], kind).append(pod)
                 continue
             kinds = classify(pods[0], pool, was_offline=was_offline, tainted=tainted, now=now)
+            replacement = pod_index.replacement_shapes.get(pods[0].key, group.shape)
             for kind in kinds:
                 batches[kind].append((group.shape, nodes))
-                entries = zip(repeat(group.shape), pods) if kind in _EVICTED else pods
+                entries = zip(repeat(replacement), pods) if kind in _EVICTED else pods
                 for node, entry in zip(nodes, entries, strict=True) if kind != "fixed" else ():
                     getattr(node_pods[node], kind).append(entry)
             hold = _hold(pods[0], kinds, pool, blockers)
@@ -80,7 +100,8 @@ def classify(pod: Pod, pool: PoolState, *, was_offline: bool, tainted: bool, now
         if is_offline(pod, keys) and not (belongs_to_node(pod) or is_overdue(pod, now)):
             return ["offline"]
         return ["stopping" if is_due(pod, now, within=pool.rails.reclaim_grace) else "fixed"]
-    if is_static(pod):
+    # A surged pod's replacement exists, and has taken its place among the online work.
+    if is_static(pod) or is_surged(pod):
         return ["fixed"]
     kinds = ["without_toleration"] if keys.evict_offline_taint and deleted_by(keys.evict_offline_taint, pod) else []
     if is_daemon(pod):
@@ -93,6 +114,8 @@ def classify(pod: Pod, pool: PoolState, *, was_offline: bool, tainted: bool, now
 
 
 def _hold(pod: Pod, kinds: Sequence[str], pool: PoolState, blockers: EvictionBlockers) -> Hold | None:
+    if is_surged(pod):
+        return blockers.of_surged(pod)
     if kinds[-1] in _EVICTED:
         return blockers.of_evicted(pod, pool.rails)
     return blockers.of_daemon(pod, pool.keys, pool.rails) if is_daemon(pod) and "fixed" in kinds else None

@@ -11,6 +11,7 @@ from slackwater.declaration.pools import is_daemon, is_offline
 from slackwater.declaration.units import format_duration
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
+from slackwater.kube.surges import is_surged
 from slackwater.kube.workloads import DAEMON_SETS
 from slackwater.scheduling.allocation import Allocation, Batch, Load
 from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of, sum_by
@@ -20,9 +21,9 @@ from slackwater.scheduling.volumes import ATTACHMENTS
 from slackwater.text import counted
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import FENCE, Reclaim
-from slackwater.tide.model.pods import belongs_to_node, is_detached, is_overdue, wants_room
+from slackwater.tide.model.pods import belongs_to_node, is_overdue, wants_room
 from slackwater.tide.model.roles import Role
-from slackwater.tide.state.classify import classify_pods
+from slackwater.tide.state.classify import IndexedPods, classify_pods
 from slackwater.tide.state.node_pods import EvictionBlockers, Hold, node_hold
 from slackwater.tide.state.pools import PoolNode, PoolState
 
@@ -44,7 +45,7 @@ class PlanningContext:
     def __init__(
         self,
         state: ClusterState,
-        pod_index: PodIndex,
+        pod_index: IndexedPods,
         pools: Sequence[PoolState],
         *,
         now: datetime,
@@ -62,7 +63,9 @@ class PlanningContext:
         for code, nodes in enumerate(self.members.values()):
             self.pool_codes[nodes] = code
         self.keys = {pool.keys for pool in pools}
-        batches = classify_pods(pools, pod_index, EvictionBlockers(state, pod_index, now=now, started=started), now=now)
+        blockers = EvictionBlockers(state, pod_index, now=now, started=started)
+        self.disruptions = blockers.disruptions
+        batches = classify_pods(pools, pod_index, blockers, now=now)
         self.node_pods = {node: each.pods for node, each in self.pool_nodes.items()}
         self.pending = PendingPods(state, pod_index, pools, now=now)
         self.live = Allocation.of(pod_index, NodeTable(state.nodes), away=self._all_on_side(online=False))
@@ -71,7 +74,7 @@ class PlanningContext:
             self.live.free[:] = pod_index.allocatable - requested["all"]
         nominated = self._place_nominated()
         lent = self.offline_nodes()
-        has_daemons = lent.any() and pod_index.template_shapes
+        has_daemons = lent.any() and pod_index.daemon_shapes
         self.returning = _returning_daemons(state, pod_index, self.all_online, lent=lent) if has_daemons else []
         """The DaemonSet pods that each offline node would start if it came online."""
         self.fixed = requested["fixed"] + self.live.requested([*nominated, *self.returning])
@@ -124,10 +127,10 @@ class PlanningContext:
         return found
 
     @cached_property
-    def detached(self) -> dict[str, list[Pod]]:
+    def surged(self) -> dict[str, list[Pod]]:
         """By node, the pods that a drain has taken out of their ReplicaSets."""
         found: dict[str, list[Pod]] = {}
-        for pod in (pod for group in self.pod_index.groups if is_detached(group.pods[0]) for pod in group.pods):
+        for pod in (pod for group in self.pod_index.groups if is_surged(group.pods[0]) for pod in group.pods):
             found.setdefault(pod.spec.node_name, []).append(pod)
         return found
 
@@ -277,12 +280,11 @@ class PendingPods:
         """Those of `online` that are unschedulable, or just like one that is. Nodes are reclaimed for these."""
 
 
-def index_pods(state: ClusterState) -> PodIndex:
-    """Index the pods, with a shape for each DaemonSet's next pod too."""
-    return PodIndex(state, templates=[each.pod() for each in state.all(DAEMON_SETS)])
+def index_pods(state: ClusterState) -> IndexedPods:
+    return IndexedPods(state)
 
 
-def _returning_daemons(state: ClusterState, pod_index: PodIndex, reclaimed: NodeTable, *, lent: Mask) -> list[Batch]:
+def _returning_daemons(state: ClusterState, pod_index: IndexedPods, reclaimed: NodeTable, *, lent: Mask) -> list[Batch]:
     """The DaemonSet pods that the `lent` nodes lack, and would get with the labels and taints in `reclaimed`."""
     present: dict[tuple[str, str], list[int]] = defaultdict(list)
     for group in pod_index.groups:
@@ -290,7 +292,7 @@ def _returning_daemons(state: ClusterState, pod_index: PodIndex, reclaimed: Node
             nodes = group.nodes if group.nodes[0] != UNBOUND else _target_node(pod, pod_index)
             present[pod.metadata.namespace, owner.name] += nodes
     batches: list[Batch] = []
-    for daemon_set, shape in zip(state.all(DAEMON_SETS), pod_index.template_shapes, strict=True):
+    for daemon_set, shape in zip(state.all(DAEMON_SETS), pod_index.daemon_shapes, strict=True):
         running = mask_of(present[daemon_set.metadata.namespace, daemon_set.name], reclaimed.size)
         batches.append((shape, np.flatnonzero(lent & ~running & reclaimed.filter_result(shape).admitted).tolist()))
     return batches

@@ -9,25 +9,30 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from slackwater.changes import digest
 from slackwater.declaration.pools import is_daemon, is_offline
+from slackwater.kube.history import History
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import Kind, Object
 from slackwater.kube.pod_groups import group_pods
 from slackwater.kube.pods import DO_NOT_DISRUPT, PODS, Pod
 from slackwater.kube.selectors import LabelSelector, SelectorIndex
 from slackwater.kube.state import ClusterState
-from slackwater.kube.workloads import DAEMON_SETS
+from slackwater.kube.surges import is_surged
+from slackwater.kube.workloads import DAEMON_SETS, workload_of
 from slackwater.scheduling.arrays import Numbers
 from slackwater.scheduling.pod_index import as_scheduled
 from slackwater.scheduling.shapes import hard_spreads, host_ports
 from slackwater.scheduling.volumes import ATTACHMENTS
+from slackwater.text import grouped
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced
 from slackwater.tide.model.ownership import runs_katalyst
+from slackwater.tide.model.plan import Rise
+from slackwater.tide.model.pods import may_be_demand
 from slackwater.tide.state.classify import classify
 from slackwater.tide.state.context import SUMMED, PlanningContext, index_pods
 from slackwater.tide.state.node_pods import NodePods
@@ -36,6 +41,13 @@ from slackwater.tide.state.pools import PoolNode, PoolState
 
 # Grace periods and timed protections run out without an event.
 _LIFE_OF_A_TIMED_SUMMARY = timedelta(seconds=1)
+_LIFE_OF_A_FORECAST = timedelta(seconds=30)
+
+
+class _Forecast(NamedTuple):
+    at: datetime
+    settings: object
+    rises: dict[str, Rise | None]
 
 
 @dataclass(slots=True)
@@ -61,7 +73,9 @@ class ClusterIndex:
         self._in_namespace: dict[str, dict[str, Pod]] = {}
         self._by_anti_affinity: dict[bytes, dict[str, Pod]] = {}
         self._katalyst: dict[str, dict[str, Pod]] = {}
+        self._surged: dict[str, dict[str, Pod]] = {}
         self._summaries: dict[str, _NodeSummary] = {}
+        self._forecast: _Forecast | None = None
 
     def update(self, key: str, old: Pod | None, new: Pod | None) -> None:
         for table, shelf in self._shelves(old):
@@ -93,8 +107,48 @@ class ClusterIndex:
             pods += (pod for node in lent for pod in summaries[node].daemons)
         if waiting:
             pods += self._related(waiting, state, summaries, now)
-        state = ClusterState({**state.objects, PODS: {id(pod): pod for pod in pods}.values()})
+        pods += self._with_surged()
+        if isinstance(state.history, History) and not self._has_recent_forecast(state, pools, now):
+            pods += self._workload_examples(state.history)
+        state = state.replacing({PODS: {id(pod): pod for pod in pods}.values()})
         return PlanningContext(state, index_pods(state), pools, now=now, sums=partial(_sums, summaries))
+
+    def restore_forecast(self, context: PlanningContext) -> bool:
+        """Set each pool's `rise` as it was last worked out, and return whether that is recent enough."""
+        if not (self._forecast and self._has_recent_forecast(context.state, context.pools, context.now)):
+            return False
+        for pool in context.pools:
+            pool.rise = self._forecast.rises[pool.name]
+        return True
+
+    def keep_forecast(self, context: PlanningContext) -> None:
+        """A forecast needs a pod of every workload, which is too slow to find for each waiting pod."""
+        if isinstance(context.state.history, History):
+            rises = {pool.name: pool.rise for pool in context.pools}
+            self._forecast = _Forecast(context.now, _forecast_settings(context.pools), rises)
+
+    def _has_recent_forecast(self, state: ClusterState, pools: Sequence[PoolState], now: datetime) -> bool:
+        kept = self._forecast
+        if not (kept and isinstance(state.history, History) and kept.settings == _forecast_settings(pools)):
+            return False
+        # A waiting pod puts the next one off, but cannot do so for ever.
+        is_urgent = any(map(may_be_demand, state.pods_on("")))
+        return now - kept.at < _LIFE_OF_A_FORECAST * (4 if is_urgent else 1)
+
+    def _workload_examples(self, history: History) -> Iterator[Pod]:
+        """Yield a pod of each workload in the history, from the controller that has the most."""
+        for namespace in {key.partition("/")[0] for key in history.series}:
+            pods = self._in_namespace.get(namespace, {}).values()
+            # The pods of a controller share one copy of their owners.
+            by_owners = grouped((id(pod.metadata.owner_references), pod) for pod in pods)
+            examples = {workload_of(alike[0]): alike[0] for alike in sorted(by_owners.values(), key=len)}
+            yield from (pod for workload, pod in examples.items() if workload.key in history.series)
+
+    def _with_surged(self) -> Iterator[Pod]:
+        """Yield the pods of each workload with a surged one. They show whether it is being rolled out."""
+        for namespace, surged in self._surged.items():
+            workloads = set(map(workload_of, surged.values()))
+            yield from (pod for pod in self._in_namespace[namespace].values() if workload_of(pod) in workloads)
 
     def _shelves(self, pod: Pod | None) -> Iterator[tuple[dict[Any, Any], object]]:
         if pod is None or pod.finished:
@@ -104,6 +158,8 @@ class ClusterIndex:
             yield self._in_namespace, pod.metadata.namespace
             if terms := pod.spec.repelling_terms:
                 yield self._by_anti_affinity, msgspec.msgpack.encode((pod.metadata.namespace, terms))
+            if is_surged(pod):
+                yield self._surged, pod.metadata.namespace
             if runs_katalyst(pod):
                 yield self._katalyst, ""
 
@@ -169,6 +225,10 @@ class ClusterIndex:
                     verdicts[identity] = bool(index.matching(pod.metadata.labels))
                 if verdicts[identity]:
                     yield pod
+
+
+def _forecast_settings(pools: Sequence[PoolState]) -> object:
+    return [(pool.name, pool.rails.forecast, len(pool.pool_nodes)) for pool in pools]
 
 
 def planning_context(

@@ -1,45 +1,36 @@
 """The pods on one node, and what blocks their eviction: PodDisruptionBudgets, annotations, local data and so on."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import PoolKeys, is_daemon
-from slackwater.kube.kinds import BUDGETS, Budget
+from slackwater.declaration.units import format_duration
+from slackwater.kube.kinds import Budget
 from slackwater.kube.nodes import Node
-from slackwater.kube.objects import Kind
 from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_VOLUMES, Pod, effective_requests, resized
-from slackwater.kube.selectors import SelectorIndex
 from slackwater.kube.state import ClusterState
+from slackwater.kube.surges import controller_of, replica_set_of
 from slackwater.kube.taints import tolerated
-from slackwater.kube.workloads import (
-    DEPLOYMENTS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    DeploymentSpec,
-    ReplicatedSpec,
-    WorkloadName,
-    workload_of,
-)
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.scheduling.shapes import ShapedPod
-from slackwater.text import grouped
+from slackwater.text import counted
+from slackwater.tide.model.disruption import Disruptions
 from slackwater.tide.model.marks import FENCE_TAINT
 from slackwater.tide.model.pods import (
     deleted_by,
-    is_detached,
     is_evictable,
     protection,
     seconds_left,
 )
 from slackwater.tide.tolerations import toleration
 
-_OWNERS: tuple[Kind[Any], ...] = (DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS)
+# With the default cooldown, the longest wait after a failed loan is 21 hours.
+_MOST_DOUBLINGS = 7
 
 
 @dataclass(frozen=True)
@@ -67,7 +58,7 @@ class ReclaimCost(NamedTuple):
 
 class NodePods(msgspec.Struct, kw_only=True):
     reschedulable: list[ShapedPod] = []
-    """Online pods. A loan must find another node for each."""
+    """Online pods, each with the shape of its replacement. A loan must find another node for that."""
     displaced: list[ShapedPod] = []
     """Offline pods that a lent node's taint would delete. A loan evicts them, and finds them no place."""
     offline: list[Pod] = []
@@ -113,39 +104,35 @@ class EvictionBlockers:
     """Finds holds. A `started` drain itself uses up PodDisruptionBudgets and replicas, so those then only pace it."""
 
     def __init__(self, state: ClusterState, pod_index: PodIndex, *, now: datetime, started: bool = False) -> None:
-        self._now = now
-        self._owners: dict[WorkloadName, DeploymentSpec | ReplicatedSpec] = {
-            WorkloadName(kind.name, owner.metadata.namespace, owner.name): owner.spec
-            for kind in _OWNERS
-            for owner in state.all(kind)
-        }
+        self.disruptions = Disruptions(state, now=now)
         self._pod_index = pod_index
+        self._now = now
         self._started = started
-        budgets = grouped(
-            (each.metadata.namespace, (each.spec.selector, each)) for each in state.all(BUDGETS) if each.spec.selector
-        )
-        self._budgets = {namespace: SelectorIndex(entries) for namespace, entries in budgets.items()}
-        self._replicas: Counter[tuple[str, ...]] = Counter()
-        for group in pod_index.groups:
-            if group.pods[0].spec.node_name and not group.shape.terminating:
-                self._replicas[_controller_key(group.pods[0])] += len(group.pods)
 
     def of_evicted(self, pod: Pod, rails: GuardRails) -> Hold | None:
-        if is_detached(pod):
-            return Hold("was taken out of its ReplicaSet by a drain that has not finished", lasting=False)
-        if pod.metadata.controller is None:
+        controller = controller_of(pod)
+        if controller is None:
             return Hold("has no controller, so nothing would replace it")
-        if cause := protection(pod, rails, self._now):
+        if cause := self._protection(pod, rails):
             return Hold(cause)
         opted_in = is_evictable(pod, rails)
-        if not opted_in and (pod.spec.restart_policy != "Always" or pod.metadata.controller.kind == "Job"):
+        if not opted_in and (pod.spec.restart_policy != "Always" or controller.kind == "Job"):
             return Hold("runs to completion, and holds its node until it ends", lasting=False)
         if cause := self._budget_refusal(pod):
             return Hold(cause, lasting=False)
         if cause := self._unpredictable(pod, rails):
             return Hold(cause)
-        cause = None if opted_in else self._disruption(pod, rails)
-        return Hold(cause, liftable=True) if cause else None
+        if not opted_in and (cause := self._disruption(pod, rails)):
+            return Hold(cause, liftable=True)
+        cause = self._bad_moment(pod, rails)
+        return Hold(cause, lasting=False) if cause else None
+
+    def of_surged(self, pod: Pod) -> Hold | None:
+        if cause := self.disruptions.why_stale(pod):
+            return Hold(f"goes back to its ReplicaSet, as {cause}", lasting=False)
+        return (
+            None if self._started else Hold("is outside its ReplicaSet until its replacement is ready", lasting=False)
+        )
 
     def of_daemon(self, pod: Pod, keys: PoolKeys, rails: GuardRails) -> Hold | None:
         """Only a NoExecute taint that the pool's manifest names can delete a DaemonSet's pod."""
@@ -158,8 +145,7 @@ class EvictionBlockers:
         """Why the Eviction API would refuse the pod."""
         if pod.status.phase == "Pending":
             return None
-        index = self._budgets.get(pod.metadata.namespace)
-        budgets = index.matching(pod.metadata.labels) if index else []
+        budgets = self.disruptions.budgets(pod)
         if len(budgets) > 1:
             names = ", ".join(sorted(budget.key for budget in budgets))
             return f"is under more than one PodDisruptionBudget ({names}), so the Eviction API refuses it"
@@ -173,26 +159,56 @@ class EvictionBlockers:
             return f"is under the PodDisruptionBudget {budget.key}, whose status is out of date"
         return None
 
+    def _protection(self, pod: Pod, rails: GuardRails) -> str | None:
+        if cause := protection(pod, rails, self._now):
+            return cause
+        for mate in self.disruptions.owners.of(pod).mates(pod):
+            if cause := protection(mate, rails, self._now):
+                return f"restarts together with {mate.key}, which {cause}"
+        return None
+
     def _disruption(self, pod: Pod, rails: GuardRails) -> str | None:
         """What an eviction would cost that a rollout does not."""
-        workload = _controller_key(pod)
-        is_scaled_to_one = (owner := self._owners.get(workload_of(pod))) is not None and owner.replicas == 1
-        has_siblings = self._replicas[workload] > 1 or (self._started and not is_scaled_to_one)
+        workload = self.disruptions.owners.of(pod)
+        is_sole = self.disruptions.is_sole(pod)
+        # Each rollout of a ReplicaSet discards its pods' scratch space, and the other replicas have their own.
+        is_replaceable = not is_sole and replica_set_of(pod) is not None
         expendable = {name.strip() for name in pod.metadata.annotations.get(SAFE_VOLUMES, "").split(",")} - {""}
         for volume in (volume for volume in pod.spec.volumes if volume.name not in expendable):
             if volume.host_path is not None:
                 return "has a hostPath volume"
             is_on_disk = volume.empty_dir and not volume.empty_dir.medium.startswith(("Memory", "HugePages"))
-            if is_on_disk and not (has_siblings and workload[1] == "ReplicaSet"):
+            if is_on_disk and not is_replaceable:
                 return "has an emptyDir on disk"
-        if not (has_siblings or rails.evict_sole_replicas):
-            return f"is the only pod of its {workload_of(pod).kind}, and evictSoleReplicas is off"
+        if is_sole and rails.evict_sole_replicas:
+            return None
+        if is_sole and workload.mates(pod):
+            return f"would restart all of its {workload.name.kind}, and evictSoleReplicas is off"
+        if is_sole:
+            return f"is the only pod of its {workload.name.kind}, and evictSoleReplicas is off"
+        if self.disruptions.needs_surge(pod) and (cause := self.disruptions.why_no_surge(pod)):
+            return f"must be replaced before it goes, by its {workload.name.kind}'s strategy, but {cause}"
         return None
+
+    def _bad_moment(self, pod: Pod, rails: GuardRails) -> str | None:
+        """Why the pod's workload must be left alone for now."""
+        workload = self.disruptions.owners.of(pod)
+        if workload.is_rolling_out:
+            return f"belongs to {workload.name}, which is being rolled out"
+        if self._started:
+            return None
+        if failure := self.disruptions.failures.get(str(workload.name)):
+            wait = rails.cooldown * 2 ** min(failure.count, _MOST_DOUBLINGS)
+            left = wait - (self._now - failure.at).total_seconds()
+            if left > 0:
+                failed = f"the last {counted(failure.count, 'loan')} failed" if failure.count > 1 else "a loan failed"
+                return f"belongs to {workload.name}, for which {failed}; the next try is in {format_duration(left)}"
+        return self.disruptions.obstacle(pod)
 
     def _unpredictable(self, pod: Pod, rails: GuardRails) -> str | None:
         """Why the planner cannot tell where the pod's replacement would go."""
         spec = pod.spec
-        if (owner := self._owners.get(workload_of(pod))) and owner.template.spec.node_name:
+        if (controller := self.disruptions.owners.controller(pod)) and controller.spec.template.spec.node_name:
             return "has a template that sets nodeName, so its replacement would come straight back"
         if spec.resource_claims:
             return "has resource claims, which are not modelled"
@@ -222,8 +238,3 @@ def _is_evictable_as_unready(pod: Pod, budget: Budget) -> bool:
     unready = any(condition.type == "Ready" and condition.status != "True" for condition in pod.status.conditions)
     is_met = budget.status.current_healthy >= budget.status.desired_healthy > 0
     return unready and (is_met or budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow")
-
-
-def _controller_key(pod: Pod) -> tuple[str, str, str]:
-    controller = pod.metadata.controller
-    return (pod.metadata.namespace, controller.kind, controller.name) if controller else ("", "", "")

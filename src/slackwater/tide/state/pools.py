@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import cached_property
+from operator import attrgetter
 from weakref import ref
 
 import msgspec
@@ -17,6 +19,8 @@ from slackwater.tide.model.node_patch import InOrder
 from slackwater.tide.model.plan import Outlook, Rise, Waiting
 from slackwater.tide.model.roles import POOL_LABEL, Role
 from slackwater.tide.state.node_pods import NodePods
+
+_COOLDOWNS_IN_A_SHORT_LOAN = 3
 
 
 class PoolNode(msgspec.Struct, kw_only=True, eq=False):
@@ -50,6 +54,10 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
     fingerprint: str = ""
     """This and the four flags above are explained in `Step`, which they become."""
     evicts: dict[str, str | None] = {}
+    carries_on: bool = False
+    """An earlier run began its drain, so its surged pods stay as they are."""
+    keeps_surges: bool = False
+    """Its surged pods make room for a waiting pod, and stay as they are too."""
 
     @property
     def pool(self) -> "PoolState":
@@ -94,6 +102,17 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
 
     def add_reason(self, reason: str) -> None:
         self.reason = f"{self.reason}; {reason}" if self.reason else reason
+
+
+@dataclass(frozen=True)
+class ShortLoans:
+    """A run of loans that were each reclaimed soon."""
+
+    count: int
+    at: datetime
+    """When the last was reclaimed."""
+    nodes: int
+    """How many nodes came back then."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -145,6 +164,33 @@ class PoolState:
     @property
     def drain_budget(self) -> int:
         return self.rails.max_drains_per_run.rounded_up(len(self.pool_nodes))
+
+    @cached_property
+    def short_loans(self) -> ShortLoans | None:
+        """`None` unless the pool's last reclaim came soon after a loan."""
+        latest = max(self._reclaims, key=attrgetter("at"), default=None)
+        if latest is None or not latest.short_loans:
+            return None
+        began = latest.at - timedelta(seconds=self.rails.cooldown)
+        together = [reclaim for reclaim in self._reclaims if reclaim.at >= began and reclaim.short_loans]
+        return ShortLoans(latest.short_loans, latest.at, len(together))
+
+    def count_short_loans(self, now: datetime) -> int:
+        """Return what `short_loans` would count after a reclaim at this moment."""
+        lent = (node.mark for node in self.pool_nodes if node.was is Role.OFFLINE)
+        lent_at = max((mark.moved_at for mark in lent if mark and mark.moved_at), default=None)
+        reclaimed_at = max((reclaim.at for reclaim in self._reclaims), default=None)
+        count = self.short_loans.count if self.short_loans else 0
+        cooldown = timedelta(seconds=self.rails.cooldown)
+        if lent_at is None or (reclaimed_at and lent_at <= reclaimed_at):
+            # Nothing was lent since the last reclaim, so one that follows it closely is part of the same rise.
+            return count if reclaimed_at and now - reclaimed_at < cooldown else 0
+        return count + 1 if now - lent_at < _COOLDOWNS_IN_A_SHORT_LOAN * cooldown else 0
+
+    @cached_property
+    def _reclaims(self) -> list[Reclaim]:
+        """A trial says nothing of demand."""
+        return [reclaim for node in self.pool_nodes if (reclaim := node.last_reclaim) and not reclaim.on_trial]
 
     def rail(self, key: str, value: object) -> str:
         """Name a guard rail in a message, with the window that sets it."""

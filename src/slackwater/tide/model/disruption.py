@@ -1,0 +1,179 @@
+"""How each online pod may be moved, and when, so that its workload notices no more than in its own rollout.
+
+Plans, drains and making room all ask here. Every answer comes from the cluster, so it holds across runs.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from slackwater.kube.kinds import BUDGETS, CLAIMS, Budget
+from slackwater.kube.objects import Owner
+from slackwater.kube.owners import Owners, Workload, is_head, replica_of
+from slackwater.kube.pods import Pod
+from slackwater.kube.selectors import SelectorIndex
+from slackwater.kube.state import ClusterState
+from slackwater.kube.surges import controller_of, is_surged
+from slackwater.kube.workloads import DEPLOYMENTS, REPLICA_SETS
+from slackwater.text import counted, grouped
+from slackwater.tide.model.marks import FENCE, Failure, Fence, Moved, NodeRoleMark, recent_failures
+
+_HOSTNAME = "kubernetes.io/hostname"
+_SHAREABLE = {"ReadWriteMany", "ReadOnlyMany"}
+# A model may load for longer than any deadline says. A pod that is unready for longer than this is taken to be broken.
+_LONGEST_START = timedelta(hours=1)
+
+
+class Disruptions:
+    def __init__(self, state: ClusterState, *, now: datetime, unfenced: Mapping[str, Moved] = {}) -> None:
+        """`unfenced` has the workloads whose pods are being moved with no fence to record it."""
+        self._unfenced = unfenced
+        self.owners = Owners(state)
+        self._state = state
+        self._now = now
+
+    @cached_property
+    def moved(self) -> dict[str, Moved]:
+        """By workload, what the cluster's drains have recorded. Of several records, the most demanding counts."""
+        moved = dict(self._unfenced)
+        fences = (Fence.read(node) for node in self._state.nodes if FENCE in node.metadata.annotations)
+        for fence in filter(None, fences):
+            for name, record in fence.moved.items():
+                moved[name] = record.merged(moved.get(name))
+        return moved
+
+    @cached_property
+    def failures(self) -> dict[str, Failure]:
+        """By workload, the loans that have failed for it in a row, in any pool."""
+        records = recent_failures(map(NodeRoleMark.read, self._state.nodes), self._now)
+        return {workload: failure for workload, failure in records.items() if failure.count}
+
+    def count_failures(self, workload: str) -> int:
+        return self.failures[workload].count if workload in self.failures else 0
+
+    def desired(self, workload: Workload) -> int:
+        """Where no controller says, only a drain's record shows that an evicted pod has not been made again."""
+        record = None if workload.controllers else self.moved.get(str(workload.name))
+        return max(workload.desired, record.replicas if record else 0)
+
+    def is_sole(self, pod: Pod) -> bool:
+        """Whether the workload has no other replica to serve while this pod is away."""
+        return is_head(pod) or self.desired(self.owners.of(pod)) <= 1
+
+    def needs_surge(self, pod: Pod) -> bool:
+        """Whether the workload's rollout would never go without this pod."""
+        return pod.ready and not self.owners.of(pod).rollout.max_unavailable
+
+    def surges(self, pod: Pod) -> bool:
+        """Whether a drain starts the pod's replacement first. A Deployment that can spare a pod does without."""
+        workload = self.owners.of(pod)
+        is_wanted = self.needs_surge(pod) or workload.name.kind != DEPLOYMENTS.name
+        return bool(workload.rollout.max_surge) and pod.ready and is_wanted and not self.why_no_surge(pod)
+
+    def takes_down(self, pod: Pod) -> bool:
+        return self.is_sole(pod) and not self.surges(pod)
+
+    def why_no_surge(self, pod: Pod) -> str | None:
+        """Return why the pod and its replacement could not run at once."""
+        workload = self.owners.of(pod)
+        if not workload.rollout.max_surge:
+            return "its strategy allows no surge"
+        claims = self._state.by_key(CLAIMS)
+        for name in pod.spec.claim_names:
+            claim = claims.get(f"{pod.metadata.namespace}/{name}")
+            if claim is None or _SHAREABLE.isdisjoint(claim.spec.access_modes):
+                return f"two nodes cannot share its claim {name}"
+        for term in pod.spec.repelling_terms:
+            repels_itself = term.label_selector and term.label_selector.matches(pod.metadata.labels)
+            is_wide = term.topology_key != _HOSTNAME
+            if repels_itself and is_wide and self._count_domains(term.topology_key) <= max(workload.desired, 1):
+                return f"its anti-affinity leaves no {term.topology_key} for one more pod"
+        return None if self.surge_controller(pod) else "nothing else could control the pod meanwhile"
+
+    def surge_controller(self, pod: Pod, *, replacement: Pod | None = None) -> Owner | None:
+        """Choose what controls the pod while it is outside its ReplicaSet.
+
+        A pod of the same ReplicaSet is best. A rollout or a scale to 0 deletes that one, and Kubernetes then hands this
+        one back by itself. But a PodDisruptionBudget that needs a scale fails on such a pod, and only a Deployment's
+        scale is the one that it has counted already.
+        """
+        workload = self.owners.of(pod)
+        has_deployment = workload.name.kind == DEPLOYMENTS.name and workload.controllers
+        is_scale_needed = any(budget.needs_scale for budget in self.budgets(pod))
+        if has_deployment and (is_scale_needed or replacement is None):
+            metadata = workload.controllers[0].metadata
+            return Owner(api_version="apps/v1", kind=DEPLOYMENTS.name, name=metadata.name, uid=metadata.uid)
+        replica_set = controller_of(pod)
+        if is_scale_needed or not replica_set or replica_set.kind != REPLICA_SETS.name:
+            return None
+        siblings = (other for other in workload.pods if other.metadata.controller == replica_set and other is not pod)
+        holder = replacement or next(siblings, None)
+        return Owner(api_version="v1", kind="Pod", name=holder.name, uid=holder.metadata.uid) if holder else None
+
+    def obstacle(self, pod: Pod, *, after: Sequence[Pod] = (), surging: bool | None = None) -> str | None:
+        """Return why the pod may not be moved now, as the rest of a sentence that starts with its name.
+
+        `after` are pods that have just been moved, which the state does not show yet. `surging` overrides `surges`.
+        """
+        workload = self.owners.of(pod)
+        earlier = {replica_of(other) for other in after if self.owners.of(other) is workload}
+        if replica_of(pod) in earlier:
+            return None
+        if not pod.ready and self._may_still_start(workload):
+            return "is not ready yet, and would have to start again"
+        if self._can_spare(pod, workload, len(earlier), surging=self.surges(pod) if surging is None else surging):
+            return None
+        available = workload.available(self._now) - len(workload.surged) - len(earlier)
+        replicas = counted(self.desired(workload), "replica")
+        return f"cannot be spared, as {workload.name} has {max(available, 0):,} of its {replicas} available"
+
+    def is_replaced(self, pod: Pod, *, after: Sequence[Pod] = ()) -> bool:
+        """Whether a surged pod may now be evicted, its workload having all its replicas without it."""
+        workload = self.owners.of(pod)
+        earlier = sum(self.owners.of(other) is workload for other in after)
+        serving = workload.available(self._now) - earlier - workload.is_available(pod, self._now)
+        return serving >= workload.desired
+
+    def why_stale(self, pod: Pod) -> str | None:
+        """Return why a surged pod must go back to its ReplicaSet, which may then delete it."""
+        workload = self.owners.of(pod)
+        if is_surged(pod) and workload.is_rolling_out:
+            return f"{workload.name} is being rolled out"
+        if is_surged(pod) and workload.controllers and not workload.desired:
+            return f"{workload.name} has been scaled to 0"
+        return None
+
+    def budgets(self, pod: Pod) -> list[Budget]:
+        index = self._budgets.get(pod.metadata.namespace)
+        return index.matching(pod.metadata.labels) if index else []
+
+    @cached_property
+    def _budgets(self) -> dict[str, SelectorIndex[Budget]]:
+        by_namespace = grouped(
+            (budget.metadata.namespace, (budget.spec.selector, budget))
+            for budget in self._state.all(BUDGETS)
+            if budget.spec.selector
+        )
+        return {namespace: SelectorIndex(entries) for namespace, entries in by_namespace.items()}
+
+    def _can_spare(self, pod: Pod, workload: Workload, earlier: int, *, surging: bool) -> bool:
+        rollout = workload.rollout
+        missing = self.desired(workload) - workload.available(self._now)
+        if not pod.ready:
+            # Its workload loses nothing. But a StatefulSet makes it again only once the others are ready.
+            return not rollout.needs_the_rest or missing + earlier <= 1
+        if surging:
+            return missing <= 0 and len(workload.surged) + earlier < rollout.max_surge
+        # A surged pod is on its way out, so it covers for no other.
+        missing += len(workload.surged)
+        if rollout.needs_the_rest and missing > 0:
+            return False
+        return missing + earlier < max(rollout.max_unavailable, 1)
+
+    def _may_still_start(self, workload: Workload) -> bool:
+        since = workload.unready_since
+        patience = max(_LONGEST_START, timedelta(seconds=workload.rollout.progress_deadline))
+        return since is not None and self._now - since < patience
+
+    def _count_domains(self, topology_key: str) -> int:
+        return len({node.metadata.labels.get(topology_key) for node in self._state.nodes} - {None})
