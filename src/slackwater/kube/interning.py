@@ -38,6 +38,8 @@ class _PodInterner:
             force_setattr(status, "container_statuses", first.status.container_statuses)
         if status.init_container_statuses:
             _share(status, first.status, ("init_container_statuses",))
+        if status.resources or status.allocated_resources:
+            _share(status, first.status, ("resources", "allocated_resources"))
         # One comparison settles the common case, that only the node differs.
         like_first = replace(first.spec, node_name=spec.node_name)
         if like_first == spec:

@@ -181,6 +181,9 @@ class PodStatus(View):
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    allocated_resources: Quantities | None = None
+    resources: ActualResources | None = None
+    """What the pod as a whole has been given, overhead included. It counts only where the spec has such requests."""
 
 
 class Pod(Object):
@@ -263,22 +266,47 @@ def resized(spec: PodSpec, pod: Pod) -> PodSpec:
     A size that the kubelet has found infeasible does not count.
     """
     status = pod.status
-    running = {each.name: each for each in (*status.container_statuses, *status.init_container_statuses)}
-    if not any(each.resources for each in running.values()):
+    if spec.resources and (status.resources or status.allocated_resources):
+        spec = replace(spec, resources=_resized_pod_level(spec.resources, pod))
+    running = {actual.name: actual for actual in (*status.container_statuses, *status.init_container_statuses)}
+    if not any(actual.resources for actual in running.values()):
         return spec
-    infeasible = any((each.type, each.reason) == ("PodResizePending", "Infeasible") for each in status.conditions)
+    infeasible = _is_resize_infeasible(pod)
 
     def sized(container: Container) -> Container:
         if (actual := running.get(container.name)) is None or actual.resources is None:
             return container
         asked = _requests_or_limits(container.resources)
-        held = _thousandths(actual.resources.requests) | _thousandths(actual.allocated_resources or {})
+        held = _held(actual)
         if (counted := held if infeasible else held | asked) == +asked:
             return container
-        return replace(container, resources=Resources(requests={name: f"{each}m" for name, each in counted.items()}))
+        return replace(container, resources=Resources(requests=_quantities(counted)))
 
-    init_containers = (sized(each) if each.restart_policy == "Always" else each for each in spec.init_containers)
+    init_containers = (sized(init) if init.restart_policy == "Always" else init for init in spec.init_containers)
     return replace(spec, containers=tuple(map(sized, spec.containers)), init_containers=tuple(init_containers))
+
+
+def _resized_pod_level(resources: Resources, pod: Pod) -> Resources:
+    asked = _thousandths(resources.requests)
+    held = _held(pod.status) - _thousandths(pod.spec.overhead)
+    counted = held if _is_resize_infeasible(pod) else held | asked
+    changed = Counter({name: counted[name] for name in asked if counted[name] not in (0, asked[name])})
+    return replace(resources, requests=resources.requests | _quantities(changed))
+
+
+def _held(status: ContainerStatus | PodStatus) -> Counter[str]:
+    """The larger of what the kubelet has set aside and what it has put into effect."""
+    in_effect = status.resources.requests if status.resources else {}
+    return _thousandths(in_effect) | _thousandths(status.allocated_resources or {})
+
+
+def _is_resize_infeasible(pod: Pod) -> bool:
+    conditions = pod.status.conditions
+    return any((condition.type, condition.reason) == ("PodResizePending", "Infeasible") for condition in conditions)
+
+
+def _quantities(thousandths: Counter[str]) -> Quantities:
+    return {name: f"{amount}m" for name, amount in thousandths.items()}
 
 
 def _requests_or_limits(resources: Resources) -> Counter[str]:

@@ -1,8 +1,13 @@
 """Taints and tolerations."""
 
+import re
 from collections.abc import Iterable
 
 from slackwater.kube.objects import View
+
+# Stricter than a node selector's numbers: no plus sign, and no leading zero.
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_INT64 = range(-(2**63), 2**63)
 
 
 class Taint(View):
@@ -28,11 +33,20 @@ class Toleration(View):
     toleration_seconds: int | None = None
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value))
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("", "Equal"):
+            return self.value == taint.value
+        if self.operator not in ("Gt", "Lt"):
+            return self.operator == "Exists"
+        if not (_is_number(self.value) and _is_number(taint.value)):
+            return False
+        excess = int(taint.value) - int(self.value)
+        return excess > 0 if self.operator == "Gt" else excess < 0
+
+
+def _is_number(value: str) -> bool:
+    return _DECIMAL.fullmatch(value) is not None and int(value) in _INT64
 
 
 def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
