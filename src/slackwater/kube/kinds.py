@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from slackwater.kube.objects import Kind, Object, View
+from slackwater.kube.quantity import Quantities
 from slackwater.kube.selectors import LabelSelector, NodeSelector
 
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
@@ -81,19 +82,42 @@ class CsiSource(View):
     driver: str = ""
 
 
+class ClaimOfVolume(View):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
 class PersistentVolumeSpec(View):
     csi: CsiSource | None = None
     node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
+    storage_class_name: str = ""
+    capacity: Quantities = {}
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    claim_ref: ClaimOfVolume | None = None
+
+
+class PersistentVolumeStatus(View):
+    phase: str = "Available"
 
 
 class PersistentVolume(Object):
     spec: PersistentVolumeSpec = PersistentVolumeSpec()
+    status: PersistentVolumeStatus = PersistentVolumeStatus()
+
+
+class ClaimResources(View):
+    requests: Quantities = {}
 
 
 class ClaimSpec(View):
     volume_name: str = ""
     storage_class_name: str | None = None
     access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    resources: ClaimResources = ClaimResources()
+    selector: LabelSelector | None = None
 
 
 class Claim(Object):

@@ -10,15 +10,18 @@ from slackwater.kube.kinds import (
     DEFAULT_CLASS,
     STORAGE_CLASSES,
     VOLUMES,
-    ClaimSpec,
+    Claim,
     PersistentVolume,
     StorageClass,
 )
+from slackwater.kube.objects import Metadata
 from slackwater.kube.pods import Pod
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from slackwater.kube.state import ClusterState
+from slackwater.scheduling.local_volumes import ANYWHERE, LocalVolumes
 from slackwater.scheduling.shapes import ZONE
+from slackwater.text import listed
 
 ATTACHMENTS = "volume attachments of "  # Prefix of the pseudo-resource for a CSI driver's attach limit.
 
@@ -42,6 +45,7 @@ class VolumeNeeds:
     drivers: list[str] = field(default_factory=list)  # The CSI driver of each volume.
     unknown: str | None = None  # A claim whose volume's location is unknown.
     obstacle: str | None = None  # Why no node can take the pod.
+    local_claims: dict[str, list[Claim]] = field(default_factory=dict)  # By class, those that need an existing volume.
 
 
 class Storage:
@@ -60,6 +64,7 @@ class Storage:
             for node in state.all(CSI_NODES)
         }
         self._limited = {driver for limits in self._limits.values() for driver in limits}
+        self._local: dict[str, LocalVolumes] = {}
 
     def attach_limits(self, node: str) -> Amounts:
         limits = self._limits.get(node, {})
@@ -76,17 +81,40 @@ class Storage:
             if claim is None or claim.metadata.deletion_timestamp:
                 needs.unknown, needs.obstacle = name, f"its claim {name} does not exist, or is being deleted"
             else:
-                self._add(needs, name, claim.spec)
+                self._add(needs, claim)
                 needs.unknown = needs.unknown if claim.spec.volume_name else name
         for volume in pod.spec.volumes:
             if volume.ephemeral:
                 name = f"{pod.name}-{volume.name}"
                 # A replacement gets a new claim, so the running pod's volume does not constrain it.
                 claim = None if pod.spec.node_name else self._claims.get(f"{namespace}/{name}")
-                self._add(needs, name, claim.spec if claim else volume.ephemeral.volume_claim_template.spec)
+                template = volume.ephemeral.volume_claim_template.spec
+                self._add(needs, claim or Claim(metadata=Metadata(name=name, namespace=namespace), spec=template))
+        for class_name, claims in needs.local_claims.items():
+            self._add_local(needs, class_name, claims)
         return needs
 
-    def _add(self, needs: VolumeNeeds, name: str, claim: ClaimSpec) -> None:
+    def _add_local(self, needs: VolumeNeeds, class_name: str, claims: list[Claim]) -> None:
+        if class_name not in self._local:
+            volumes = (volume for volume in self._volumes.values() if volume.spec.storage_class_name == class_name)
+            self._local[class_name] = LocalVolumes(volumes)
+        local = self._local[class_name]
+        unmatched = []
+        for claim in claims:
+            if volume := local.reserved_for(claim):
+                needs.nodes += _reachable_from(volume)
+            else:
+                unmatched.append(claim)
+        place = local.place_for(unmatched)
+        if place is None:
+            names = listed([claim.name for claim in unmatched])
+            needs.obstacle = f"the class {class_name} provisions nothing, and no node has free volumes for {names}"
+        elif place is not ANYWHERE:
+            needs.nodes.append(place)
+
+    def _add(self, needs: VolumeNeeds, claimed: Claim) -> None:
+        name = claimed.name
+        claim = claimed.spec
         class_name = self._default_class if claim.storage_class_name is None else claim.storage_class_name
         if volume := self._volumes.get(claim.volume_name):
             needs.nodes += _reachable_from(volume)
@@ -102,6 +130,7 @@ class Storage:
             needs.nodes += _provisioned_in(storage_class)
             if storage_class.provisioner == _NO_PROVISIONER:
                 needs.unknown = name
+                needs.local_claims.setdefault(storage_class.name, []).append(claimed)
             if storage_class.volume_binding_mode == "Immediate":
                 needs.unknown, needs.obstacle = name, f"its claim {name} is still waiting for a volume"
 
