@@ -62,3 +62,12 @@ def test_a_prometheus_that_is_down_or_hangs_gives_a_cause_and_no_error(server):
 
 def test_nothing_is_read_for_a_cluster_with_no_forecast(server):
     assert (read(HistoryReader(), east(forecast=None)), server.spans) == (None, [])
+
+
+def test_what_is_known_outlasts_a_read_with_other_settings(server):
+    reader = HistoryReader()
+    history = read(reader, east())
+
+    assert read(reader, east(forecast=None)) is None
+    assert reader.known(east()) is history
+    assert len(server.spans) == 1

@@ -1,5 +1,6 @@
 """Reads histories and usage in the background, so that a slow Prometheus delays no reclaim and fails no plan."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -34,7 +35,12 @@ class _Source:
     history: History | None = None
     fault: str = "Prometheus has not answered yet"
     reads: int = 0
+    asked_at: float = -math.inf
     thread: threading.Thread = field(default_factory=threading.Thread)
+
+    def begin_read(self) -> None:
+        self.asked_at = time.monotonic()
+        self.thread = _running(self.thread, self.read)
 
     def read(self) -> None:
         from slackwater.history.prometheus import extended, read_history
@@ -52,22 +58,41 @@ class HistoryReader:
     """A reader that is used again asks only for what is new."""
 
     def __init__(self) -> None:
-        self._sources: dict[str, _Source] = {}
+        self._lock = threading.Lock()
+        # By settings too, since a commit that is rejected may name another server than the one in force.
+        self._sources: dict[tuple[str, str], _Source] = {}
+        self._started: dict[str, _Source | None] = {}
 
     def start(self, cluster: Cluster) -> None:
         """Begin to read, if the cluster has a use for its history and no read is under way."""
+        with self._lock:
+            source = self._started[cluster.name] = self._source(cluster)
+            if source:
+                source.reads += 1
+                source.begin_read()
+
+    def known(self, cluster: Cluster) -> History | str | None:
+        """Return what has been read for these settings, with no wait. Begin a read if none has begun for a minute."""
+        with self._lock:
+            if not (source := self._source(cluster)):
+                return None
+            if source.asked_at < time.monotonic() - MINUTE:
+                source.begin_read()
+            return source.history or source.fault
+
+    def _source(self, cluster: Cluster) -> _Source | None:
         if not (cluster.prometheus and any(pool.rails.may_forecast for pool in cluster.pools)):
-            self._sources.pop(cluster.name, None)
-            return
-        source = self._sources.get(cluster.name)
-        if source is None or source.settings != cluster.prometheus:
-            source = self._sources[cluster.name] = _Source(cluster.prometheus)
-        source.reads += 1
-        source.thread = _running(source.thread, source.read)
+            return None
+        long_ago = time.monotonic() - 24 * HOUR
+        self._sources = {key: source for key, source in self._sources.items() if source.asked_at > long_ago}
+        return self._sources.setdefault(_key(cluster), _Source(cluster.prometheus))
 
     def latest(self, cluster: str, *, since: float, is_urgent: Callable[[], bool]) -> History | str | None:
-        """Return the newest history, or why there is none. Waiting is counted from `since`, on the monotonic clock."""
-        if not (source := self._sources.get(cluster)):
+        """Return the newest history for the settings last passed to `start`, or why there is none.
+
+        Waiting is counted from `since`, on the monotonic clock.
+        """
+        if not (source := self._started.get(cluster)):
             return None
         _wait([source.thread], since=since, is_hurried=lambda: source.reads > 1 or is_urgent())
         return source.history or source.fault
@@ -76,8 +101,8 @@ class HistoryReader:
 class NoHistory(HistoryReader):
     """For a command that has no use for the forecast."""
 
-    def start(self, cluster: Cluster) -> None:
-        pass
+    def _source(self, cluster: Cluster) -> None:
+        return None
 
 
 class _UsageSource:
