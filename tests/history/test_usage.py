@@ -37,11 +37,14 @@ OWNERS = {
 }
 
 
-def cgroup(labels, *, since=8 * DAY, until=0, cpu=1.0, memory=GI, cpu_until=None):
+def cgroup(labels, *, since=8 * DAY, until=0, cpu=1.0, memory=GI, cpu_until=None, steps_back=()):
     times = np.arange(NOW - since, NOW - until + 1, 120)
     labels = {"job": "kubelet", "metrics_path": "/metrics/cadvisor", "node": "n1", "cluster": "east"} | labels
     counted = times[times <= NOW - (cpu_until or 0)]
-    yield Series({"__name__": CPU_SERIES, **labels}, counted, (counted - times[0]) * cpu)
+    counter = (counted - times[0]) * cpu
+    for ago in steps_back:
+        counter[counted == NOW - ago] -= 130 * cpu
+    yield Series({"__name__": CPU_SERIES, **labels}, counted, counter)
     yield Series({"__name__": MEMORY_SERIES, **labels}, times, memory(times) if callable(memory) else memory)
 
 
@@ -70,6 +73,7 @@ def url(tmp_path_factory):
             *cgroup({"namespace": "shop", "pod": "db-0", "container": "app", "replica": "b"}, since=DAY, cpu=0.25),
             *pod("moved", ("ReplicaSet", "one-a"), since=2 * HOUR, until=HOUR),
             *pod("moved", ("ReplicaSet", "two-a"), since=HOUR - 120),
+            *pod("jumpy", ("StatefulSet", "jumpy"), since=DAY, steps_back=(240, 5 * HOUR)),
             *pod("once", ("Job", "once"), since=3 * DAY, until=3 * DAY - HOUR),
             *pod("silent", ("", ""), since=HOUR, until=600, node="n2"),
             *pod("half", ("", ""), since=HOUR, cpu_until=1200, node="n3"),
@@ -132,6 +136,13 @@ def test_a_workload_keeps_its_history_through_a_rollout_and_has_its_busiest_pods
 
     assert (set(cpu[:140]), set(cpu[150:])) == ({2000}, {1000})
     assert memory.tolist() == [2 * GI] * 96 + [4 * GI] + [2 * GI] * 72
+
+
+def test_a_counter_that_steps_back_is_not_taken_for_a_restart(api):
+    cpu, _ = week(api).workloads["shop/StatefulSet/jumpy"]
+
+    assert read_current(api, now=NOW).samples["n1"]["shop/jumpy"].cpu == 2000
+    assert 2000 <= np.nanmax(cpu) < 2600
 
 
 def test_prometheus_and_the_planner_agree_on_each_pods_workload(api):

@@ -14,6 +14,7 @@ from slackwater.kube.usage import CPU_SERIES, Usage
 from slackwater.mid.marks import MID_CPU, MID_MEMORY, MidValues
 from slackwater.mid.planner import plan_mid
 from slackwater.mid.prediction import MARGIN_PERCENT
+from testkit import objects
 from testkit.objects import NOW
 from testkit.tide import pool
 from tests.mid import builders
@@ -28,7 +29,7 @@ DOWN = Usage(fault="it is down")
 def plan(measured, *objects, minutes_later=0, source=MidSource.PROMETHEUS, pools=(), **settings):
     cluster = replace(builders.cluster(**settings), mid_source=source, pools=pools)
     state = builders.state(*objects, *([] if any(each["kind"] == "Node" for each in objects) else [node()]))
-    state.usage = measured
+    state = state.observed(usage=measured)
     return plan_mid(cluster, state, stack="prod", now=NOW + timedelta(minutes=minutes_later))
 
 
@@ -278,8 +279,8 @@ def test_pods_that_hold_more_than_the_node_can_spare_go_but_their_own_use_is_no_
 
     assert plan(usage(used | {"web-1": 20}, STEADY), WEB, *pods).nodes["n1"].memory == 24 * GI
     assert victims(used | {"web-1": 20}, *pods) is None
-    assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(26))]) is None  # within resourceDiffThreshold
-    assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(45))]) == ["job-1", "job-2"]
+    assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(46))]) is None  # within resourceDiffThreshold
+    assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(65))]) == ["job-1", "job-2"]
     assert victims(used | {"web-1": 20}, *pods, midCPUThresholdPercent=3) == ["job-1"]
     assert victims(used | {"web-1": 20}, *pods, history=[(WEB, hours(20, known=2))]) is None
 
@@ -292,3 +293,65 @@ def test_a_shortage_cuts_the_offer_and_survives_being_saved(published):
         "node n1: it uses 90% of its memory, above the threshold of 85%, so `watch` evicts shop/job-1",
     )
     assert msgspec.json.decode(msgspec.json.encode(planned), type=type(planned)) == planned
+
+
+@pytest.mark.parametrize(("newcomer", "evicted"), [(0, None), (50, None), (90, ["job-1"])])
+def test_a_neighbour_that_leaves_ends_the_offer_and_only_one_that_needs_the_room_evicts(newcomer, evicted):
+    pods = production("new-1", newcomer, age=5), mid_pod("job-1", 20, cpu=20)
+    planned = plan(usage({"new-1": 0, "job-1": 20}, STEADY), *pods)
+
+    shortage = planned.shortages.get("n1")
+    assert planned.nodes["n1"] == MidValues(0, 0)
+    assert (shortage and [key.removeprefix("shop/") for key in shortage.victims()]) == evicted
+
+
+@pytest.mark.parametrize(
+    ("whose", "figure"),
+    [
+        ("shop/web-1", {"cpu": 2_000_000}),
+        ("shop/web-1", {"cpu": 105_000}),  # with the Mid pod's, more than the node has
+        ("shop/web-1", {"memory": 2000 * GI}),
+        ("shop/web-1", {"memory": 95 * GI}),
+        ("shop/job-1", {"memory": 2000 * GI}),
+        ("", {"memory": 2000 * GI}),
+    ],
+)
+def test_a_sample_that_the_node_cannot_have_produced_evicts_nothing(whose, figure):
+    measured = usage({"web-1": 20, "job-1": 20, "": 40}, STEADY)
+    measured.samples["n1"][whose] = measured.samples["n1"][whose]._replace(**figure)
+
+    assert plan(measured, WEB, mid_pod("job-1", 20, cpu=20)).shortages == {}
+
+
+def test_an_impossible_cpu_figure_does_not_hide_that_memory_is_short():
+    measured = usage({"web-1": 70, "job-1": 20}, STEADY)
+    measured.samples["n1"]["shop/web-1"] = measured.samples["n1"]["shop/web-1"]._replace(cpu=2_000_000)
+
+    assert plan(measured, WEB, mid_pod("job-1", 20)).shortages["n1"].victims() == ["shop/job-1"]
+
+
+@pytest.mark.parametrize("hours_ago", [0, 1, 24, 36])
+def test_an_impossible_hour_neither_evicts_nor_lowers_the_offer(hours_ago):
+    history = [(WEB, hours(20, at={hours_ago: 2000}))]
+
+    assert victims({"web-1": 20, "job-1": 1}, mid_pod("job-1", 20, cpu=20), history=history) is None
+    assert cores(usage({"web-1": 20}, history), WEB) == left_of(80, 20)
+
+
+class TestALentNode:
+    def offer(self, *pods, role="offline", **options):
+        made = objects.node("n1", role, cpu=100, memory="100Gi")
+        cluster = replace(builders.cluster(), mid_source=MidSource.PROMETHEUS, pools=(pool(),))
+        state = builders.state(made, WEB, *pods).observed(usage=usage({"web-1": 20}, STEADY))
+        return plan_mid(cluster, state, stack="prod", now=NOW, **options).nodes["n1"]
+
+    @pytest.mark.parametrize("role", ["offline", "reserve-offline"])
+    def test_offers_nothing_that_no_mid_pod_could_use(self, role):
+        assert self.offer(mid_pod("job-1", 1, on=None), role=role) is None
+
+    def test_offers_mid_to_pods_that_tolerate_its_taint(self):
+        assert self.offer(mid_pod("job-1", 1, on=None, tolerations=[objects.toleration(objects.LENT_TAINT)]))
+
+    def test_goes_by_the_role_that_the_same_plan_gives_it(self):
+        assert self.offer(moved={"n1": False})
+        assert self.offer(role="online", moved={"n1": True}) is None

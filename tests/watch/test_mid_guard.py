@@ -135,13 +135,13 @@ def test_a_refused_pod_is_passed_over_but_not_one_that_the_server_has_not_judged
 
 def test_a_fall_of_the_offer_evicts_only_if_it_lasts(start):
     watch = start()
-    watch.prometheus.peak = 55
+    watch.prometheus.peak = 72
     watch.run(10)
     watch.prometheus.peak = 20
     watch.run(60)
     assert watch.cluster.evicted == []
 
-    watch.prometheus.peak = 55
+    watch.prometheus.peak = 72
     watch.run(180)
 
     assert (watch.cluster.evicted, int(offered(watch)) < 25 * 2**30) == (["a-1"], True)

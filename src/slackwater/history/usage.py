@@ -28,6 +28,9 @@ from slackwater.kube.usage import (
 
 # CPU is a mean over this time. A query holds one sample for each container and step, so it cannot be much shorter.
 _CPU_SECONDS = 600
+# Not `rate`, which takes a counter that steps back for a restart, and so adds all that it has ever counted. A container
+# that does restart has a new series.
+_CPU_SECONDS_USED = f"delta({{}}[{_CPU_SECONDS}s])"
 _HOURS_IN_A_QUERY = 24
 # Scrapes arrive late, so each read goes over the last minutes again.
 _OVERLAP = 120
@@ -60,7 +63,7 @@ def read_current(api: Api, *, now: int, look_back: int = 0) -> Current:
     # The older of the two times counts, or a metric that has ended would hide behind the other.
     times = {each: latest(_by_pod(api, each, "timestamp({})", total="max")) for each in (CPU_SERIES, MEMORY_SERIES)}
     parts = {
-        "cpu": used(CPU_SERIES, f"rate({{}}[{_CPU_SECONDS}s])", "irate"),
+        "cpu": used(CPU_SERIES, f"clamp_min({_CPU_SECONDS_USED}, 0) / {_CPU_SECONDS}", "irate"),
         "memory": used(MEMORY_SERIES, "{}", "last_over_time"),
         "time": f"min by (node, namespace, pod) ({_either(times)})",
         "owners": latest(f"max(timestamp({api.select(OWNER_SERIES)}))"),
@@ -139,10 +142,10 @@ def _containers(values: str, *, by: str, total: str = "sum") -> str:
 
 
 def _peaks(api: Api, seconds: int) -> str:
-    cpu = _containers(f"rate({api.select(CPU_SERIES, *_CONTAINERS)}[{_CPU_SECONDS}s])", by="namespace, pod")
+    cpu = _containers(_CPU_SECONDS_USED.format(api.select(CPU_SERIES, *_CONTAINERS)), by="namespace, pod")
     memory = f"max_over_time({api.select(MEMORY_SERIES, *_CONTAINERS)}[{seconds}s])"
     pods = {
-        "cpu": f"max_over_time(({cpu})[{seconds}s:{_CPU_SECONDS}s])",
+        "cpu": f"max_over_time(({cpu})[{seconds}s:{_CPU_SECONDS}s]) / {_CPU_SECONDS}",
         "memory": _containers(memory, by="namespace, pod"),
     }
     controllers = api.select(OWNER_SERIES, 'owner_is_controller!="false"')

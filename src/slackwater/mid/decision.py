@@ -1,5 +1,6 @@
 """Decides whether a node's Mid values are written, kept, or left to another owner."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from fractions import Fraction
 from functools import cache, cached_property
@@ -15,6 +16,7 @@ from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.kube.usage import Usage
 from slackwater.mid.formula import DISABLED_FOR_NODE, NoOffer, Offer, capacity_of, make_offer
+from slackwater.mid.lent_nodes import closed_to_mid
 from slackwater.mid.marks import KOORDINATOR, Fields, FromPrometheus, MidMark, MidValues, Published, fields_of
 from slackwater.mid.measurements import Load, Measurements, offer_reading, spare_reading
 from slackwater.mid.node_metrics import NODE_METRICS, RESOURCES
@@ -24,6 +26,7 @@ from slackwater.mid.pods import MidPods
 from slackwater.mid.shortage import Shortage, memory_shortage, offer_shortage
 
 _DISABLED = NoOffer("`enable` is false for the cluster", disabled=True)
+_LENT = NoOffer("it is lent to offline work, and no Mid pod tolerates its taint", disabled=True)
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,10 +41,20 @@ class Decision(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Decider:
-    def __init__(self, cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        state: ClusterState,
+        *,
+        stack: str,
+        now: datetime,
+        moved: Mapping[str, bool] | None = None,
+    ) -> None:
+        """`moved` has the nodes whose role the same plan changes, and whether each will be offline."""
         self._cluster, self._stack, self._now = cluster, stack, now
         self._koordinator_runs = any(each.name == KOORDINATOR and each.is_held(now) for each in state.all(LEASES))
         self.pods = MidPods(state)
+        self._closed = closed_to_mid(cluster, state, moved or {})
         self._digest = digest(cluster.colocation)
         self._metrics = state.by_key(NODE_METRICS)
         self.published = {node.name: Published.on(node) for node in state.nodes}
@@ -158,6 +171,8 @@ class Decider:
         return replace(kept, values=values, reason=reason, write=write, cause=Cause.DECLARATION)
 
     def _offer(self, node: Node, declared: Strategy, source: FromPrometheus | None = None) -> Offer | NoOffer:
+        if node.name in self._closed:
+            return _LENT
         overrides = read_overrides(node)
         strategy = overrides.over(declared)
         if self.measurements:

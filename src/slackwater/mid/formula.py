@@ -65,7 +65,11 @@ class Offer:
     def uncapped(self, resource: str) -> int:
         if self.strategy.static:
             return self.capacity[resource] * self.static_percent(resource) // 100
-        return max(0, min(self.reclaimable(resource), self.unused(resource))) + self.unallocated_share(resource)
+        offer = max(0, min(self.reclaimable(resource), self.unused(resource))) + self.unallocated_share(resource)
+        if resource not in self.reading.production_peak:
+            return offer
+        idle = self.capacity[resource] - max(self.reservations(resource)) - self.reading.production_peak[resource]
+        return max(offer, idle)
 
     def cap(self, resource: str) -> int:
         return self.strategy.cap(resource, self.capacity[resource])

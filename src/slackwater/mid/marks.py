@@ -6,13 +6,13 @@ import msgspec
 
 from slackwater.declaration.colocation import Strategy
 from slackwater.kube.marks import Mark
+from slackwater.kube.mid import MID_CPU as MID_CPU
+from slackwater.kube.mid import MID_MEMORY as MID_MEMORY
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import PREFIX, Time
 from slackwater.kube.quantity import Amounts, whole
 from slackwater.value import Value
 
-MID_CPU = "kubernetes.io/mid-cpu"
-MID_MEMORY = "kubernetes.io/mid-memory"
 MARK = f"{PREFIX}mid"
 KOORDINATOR = "koordinator-manager"
 

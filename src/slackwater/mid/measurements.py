@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 import numpy as np
+from msgspec import structs
 
 from slackwater.declaration.colocation import Strategy
 from slackwater.kube.nodes import Node
@@ -16,6 +17,7 @@ from slackwater.kube.usage import HOURS, OWNER_SERIES, WHOLE_NODE, Sample, Usage
 from slackwater.mid.formula import NoOffer, capacity_of, if_stale
 from slackwater.mid.node_metrics import RESOURCES, Reading, cpu_and_memory
 from slackwater.mid.pods import MidPods
+from slackwater.mid.possible import possible_hours, possible_samples
 from slackwater.mid.prediction import Numbers, Prediction, doubt, filled, has_history, predict
 
 RELIEF_PERCENT = 5
@@ -36,15 +38,19 @@ class Load:
     mid: Sequence[Pod]
     samples: Mapping[str, Sample]
 
+    @cached_property
+    def capacity(self) -> Amounts:
+        return capacity_of(self.node)
+
     def of(self, pods: Iterable[Pod]) -> Amounts:
         found = [sample for pod in pods if (sample := self.samples.get(pod.key))]
         return {"cpu": sum(each.cpu for each in found), "memory": sum(each.memory for each in found)}
 
     def with_system(self, pods: Iterable[Pod]) -> Amounts:
         """Add the kubelet's reservation, which stands for what runs outside pods and is not theirs to use."""
-        capacity, allocatable = capacity_of(self.node), cpu_and_memory(self.node.status.allocatable)
+        allocatable = cpu_and_memory(self.node.status.allocatable)
         used = self.of(pods)
-        return {name: used[name] + max(0, capacity[name] - allocatable.get(name, 0)) for name in RESOURCES}
+        return {name: used[name] + max(0, self.capacity[name] - allocatable.get(name, 0)) for name in RESOURCES}
 
     def total(self) -> Amounts:
         """The root cgroup counts where it shows more. Helm's kube-prometheus-stack drops its series."""
@@ -58,7 +64,7 @@ class Load:
         return replace(self, samples={**self.samples, **ended})
 
     def memory_at(self, percent: int) -> int:
-        return capacity_of(self.node)["memory"] * percent // 100
+        return self.capacity["memory"] * percent // 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +93,7 @@ class Measurements:
     def __init__(self, usage: Usage | None, pods: MidPods, *, vouched_at: datetime | None, now: datetime) -> None:
         """`vouched_at` is when another command, or a watcher, last found the advertised values to be founded."""
         self._usage, self._pods, self._vouched_at, self._now = usage, pods, vouched_at, now
-        self._hours: dict[tuple[str, bool], Numbers | None] = {}
+        self._hours: dict[tuple[str, bool, int, int], Numbers | None] = {}
         self._loads: dict[tuple[str, int], Load | NoOffer] = {}
         self._estimates: dict[tuple[str, int, bool], Estimate] = {}
 
@@ -118,15 +124,21 @@ class Measurements:
         """Return `None` for a pod that counts at its request: it has no history, or is no longer measured."""
         if is_wary and pod.key not in load.samples and _should_be_measured(pod, load.time):
             return None
-        if (key := (history_key(pod), is_wary)) not in self._hours:
-            peaks = self._usage.peaks if self._usage else None
-            found = peaks.workloads.get(key[0]) if peaks else None
-            hourly = (
-                None if not peaks or found is None else moved_on(found, since=peaks.end, until=self._now.timestamp())
-            )
-            fill = filled if is_wary else np.nan_to_num
-            self._hours[key] = fill(hourly) if hourly is not None and has_history(hourly) else None
+        workload = history_key(pod)
+        key = (workload, is_wary, load.capacity["cpu"], load.capacity["memory"])
+        if key not in self._hours:
+            self._hours[key] = self._hours_on(load, workload, is_wary=is_wary)
         return self._hours[key]
+
+    def _hours_on(self, load: Load, workload: str, *, is_wary: bool) -> Numbers | None:
+        peaks = self._usage.peaks if self._usage else None
+        if peaks is None or workload not in peaks.workloads:
+            return None
+        hourly = moved_on(peaks.workloads[workload], since=peaks.end, until=self._now.timestamp())
+        hourly = possible_hours(hourly, load.capacity)
+        if not has_history(hourly):
+            return None
+        return filled(hourly) if is_wary else np.nan_to_num(hourly)
 
     def revision_age(self, pod: Pod) -> float:
         return (self._now - (self._pods.revision_start(pod) or self._now)).total_seconds()
@@ -146,6 +158,10 @@ class Measurements:
         if WHOLE_NODE in samples and samples[WHOLE_NODE].time < newest - _SECONDS_BETWEEN_SCRAPES:
             del samples[WHOLE_NODE]
         production, mid = self._pods.production_and_mid(node.name)
+        current = {pod.key for pod in (*production, *mid)}
+        samples = possible_samples(
+            samples, capacity_of(node), together=current, since=newest - _SECONDS_BETWEEN_SCRAPES
+        )
         expected = [pod for pod in (*production, *mid) if pod.key in known or _should_be_measured(pod, _time(newest))]
         if 2 * sum(pod.key not in samples for pod in expected) > len(expected):
             return NoOffer("Prometheus has no recent usage for most of its pods", unreadable=True)
@@ -208,11 +224,13 @@ def offer_reading(load: Load, estimate: Estimate, eviction_percent: int) -> Read
 def spare_reading(load: Load, estimate: Estimate, eviction_percent: int) -> Reading:
     """The node without its Mid pods, since what they use themselves is no reason to evict them.
 
-    The root cgroup is left out too: its CPU rate holds an evicted pod's share for minutes.
+    The root cgroup is left out too: its CPU rate holds an evicted pod's share for minutes. What no pod requests can be
+    spared as well, so a production pod that leaves lowers the offer, and evicts nobody.
     """
     samples = {pod.key: load.samples[pod.key] for pod in load.production if pod.key in load.samples}
     bare = Load(node=load.node, time=load.time, production=load.production, mid=(), samples=samples)
-    return offer_reading(bare, estimate, eviction_percent)
+    needed = {name: peak + estimate.unknown[name] for name, peak in estimate.peak().items()}
+    return structs.replace(offer_reading(bare, estimate, eviction_percent), production_peak=needed)
 
 
 def _should_be_measured(pod: Pod, scraped: datetime) -> bool:

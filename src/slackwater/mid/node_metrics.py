@@ -60,6 +60,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     node_usage: Amounts
     system_usage: Amounts  # Includes the host applications of Prod priority.
     room: Amounts = {}  # The most that can be offered without causing evictions. Koordlet sets no such bound.
+    production_peak: Amounts = {}  # If set, all that is left beside this counts, whether or not pods request it.
 
 
 def read_metric(metric: NodeMetric) -> Reading:

@@ -1,6 +1,6 @@
 """Gathers the nodes' decisions into a Mid plan: its changes, warnings and goal."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -29,9 +29,14 @@ _TARGETS = {"capacity": Target.MID_CAPACITY, "allocatable": Target.MID_ALLOCATAB
 _NODES_NAMED = 20
 
 
-def plan_mid(cluster: Cluster, state: ClusterState, *, stack: str, now: datetime) -> MidPlan | None:
-    """Return `None` for a cluster with no Mid settings and no mark of this stack, which is left alone."""
-    decider = Decider(cluster, state, stack=stack, now=now)
+def plan_mid(
+    cluster: Cluster, state: ClusterState, *, stack: str, now: datetime, moved: Mapping[str, bool] | None = None
+) -> MidPlan | None:
+    """Return `None` for a cluster with no Mid settings and no mark of this stack, which is left alone.
+
+    `moved` has the nodes whose role the same plan changes, and whether each will be offline.
+    """
+    decider = Decider(cluster, state, stack=stack, now=now, moved=moved)
     removed = cluster.colocation is None
     if removed and not decider.applied_digests:
         return None

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from slackwater.declaration.guard_rails import PodRule
+from slackwater.kube.mid import CLASS_LABEL, PROD_PRIORITY, is_marked_production, is_mid_pod
 from slackwater.kube.objects import Time
 from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod, effective_requests
 from slackwater.kube.quantity import Amounts, format_amount
@@ -13,7 +14,6 @@ from slackwater.kube.usage import WHOLE_NODE
 from slackwater.mid.formula import Offer
 from slackwater.mid.marks import KEYS, MID_MEMORY
 from slackwater.mid.measurements import RELIEF_PERCENT, Load
-from slackwater.mid.pods import CLASS_LABEL, PROD_PRIORITY, is_marked_production, is_mostly_ordinary
 from slackwater.value import Value
 
 GRACE_UNDER_PRESSURE = 30
@@ -112,7 +112,7 @@ def why_never_evicted(pod: Pod) -> str | None:
         return "it belongs to its node, and would be back at once"
     if is_marked_production(pod):
         return f"it counts as production, by its label {CLASS_LABEL} or a priority of {PROD_PRIORITY} or more"
-    if is_mostly_ordinary(pod):
+    if not is_mid_pod(pod):
         return "it counts as production, since it requests more ordinary resources than Mid"
     return None
 
