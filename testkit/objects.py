@@ -9,9 +9,11 @@ import msgspec
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import POD_TYPE_LABEL, PoolKeys
 from slackwater.declaration.units import Share
-from slackwater.kube.objects import Kind
+from slackwater.kube.objects import Kind, Owner
 from slackwater.kube.state import ClusterState
+from slackwater.kube.surges import SURGE, Surge
 from slackwater.kube.taints import Taint
+from slackwater.kube.workloads import TEMPLATE_HASH
 from slackwater.tide.model.roles import Role, role_labels
 from slackwater.tide.planner import TIDE_KINDS
 
@@ -146,6 +148,38 @@ def controller(kind: str, name: str, *, template: Json | None = None, namespace:
     """A Deployment, ReplicaSet, StatefulSet or DaemonSet. `template` is a pod's spec."""
     spec = {"template": {"metadata": {"labels": {"app": name}}, "spec": template or {}}, **spec}
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec}
+
+
+def deployed(name: str, on: str | None = None, *, revision: str = "abc", **options: Any) -> Json:
+    """An ordinary pod of a Deployment, such as `web-1` of `web`."""
+    item = pod(name, on, **{"side": None} | options)
+    item["metadata"]["labels"][TEMPLATE_HASH] = revision
+    owner = item["metadata"]["ownerReferences"][0]
+    owner |= {"name": f"{owner['name']}-{revision}", "uid": f"{owner['uid']}-{revision}"}
+    return item
+
+
+def deployment(
+    name: str, replicas: int, *, surge: int | str = "25%", unavailable: int | str = "25%", **spec: Any
+) -> Json:
+    strategy = {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}}
+    item = controller("Deployment", name, replicas=replicas, **{"strategy": strategy} | spec)
+    item["metadata"]["uid"] = f"uid-{name}"
+    return item
+
+
+def unready(item: Json, *, seconds: float = 0) -> Json:
+    """A bound pod that has not been ready for so many seconds before `NOW`."""
+    return with_status(item, conditions=[{"type": "Ready", "status": "False", "lastTransitionTime": ago(seconds)}])
+
+
+def surged(item: Json, **mark: Any) -> Json:
+    """A pod of `deployed` as a drain leaves it while its replacement starts."""
+    (replica_set,) = item["metadata"]["ownerReferences"]
+    name = item["metadata"]["labels"]["app"]
+    owners = [replica_set | {"controller": False}, {"kind": "Deployment", "name": name, "controller": True}]
+    annotation = Surge(stack="test", replica_set=msgspec.convert(replica_set, Owner), **mark).encode()
+    return item | {"metadata": item["metadata"] | {"ownerReferences": owners, "annotations": {SURGE: annotation}}}
 
 
 def toleration(taint: Json) -> Json:

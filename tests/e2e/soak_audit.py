@@ -11,7 +11,7 @@ from collections import Counter
 from slackwater.kube.api.client import ClusterError
 
 TIDE, OURS = "tide.katalyst.kubewharf.io/", "slackwater.dev/"
-MARK, FENCE, DETACHED = f"{OURS}tide", f"{OURS}fence", f"{OURS}detached"
+MARK, FENCE, SURGE = f"{OURS}tide", f"{OURS}fence", f"{OURS}surge"
 LENT_TAINT = f"{TIDE}online-not-used"
 # The labels `node-type`, `reserve` and `tide` of each role, as docs/tide.md gives them.
 ROLES = {
@@ -40,6 +40,11 @@ def role(node):
 
 def is_lent(node):
     return LENT_TAINT in taints(node)
+
+
+def is_surged(pod):
+    controllers = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", ()) if owner.get("controller")]
+    return SURGE in pod["metadata"].get("annotations", {}) and controllers != ["ReplicaSet"]
 
 
 def is_fenced(node):
@@ -186,8 +191,8 @@ class Audit:
             for budget in budgets:
                 if (left := sum(serves(pod) for pod in self.pods.all() if budget.covers(pod))) < budget.floor:
                     self.violations.append(f"without {key(old)}, {budget.key} has {left} of {budget.floor} pods")
-        if new and DETACHED in labels(new) and DETACHED not in labels(old):
-            self.moves["pods detached"] += 1
+        if new and is_surged(new) and not is_surged(old):
+            self.moves["pods surged"] += 1
         if new and "deletionTimestamp" in new["metadata"] and new["metadata"]["uid"] not in self._ended:
             self._ended.add(new["metadata"]["uid"])
             if has_condition(new, reason="EvictionByEvictionAPI"):

@@ -94,11 +94,11 @@ def test_a_budget_paces_the_drain_and_progress_shows(project, east):
     assert min(ready) == 7
     assert (len(east.lent()), len(east.running("web"))) == (2, 8)
     assert "draining: 1 of 2 nodes lent" in output
-    assert "the PodDisruptionBudget default/web does not allow" in output
+    assert "a replacement in ReplicaSet default/web, has not become ready" in output
     east.assert_whole()
 
 
-def test_a_workload_without_a_budget_always_keeps_a_pod(project, east):
+def test_a_replica_set_without_a_budget_keeps_all_its_pods(project, east):
     east.reset("online", "online", "online")
     east.client.merge_patch(NODES.path("n3"), {"spec": {"unschedulable": True}})
     east.run("web", 2)
@@ -111,7 +111,7 @@ def test_a_workload_without_a_budget_always_keeps_a_pod(project, east):
         project.up()
 
     assert east.lent() == ["n1", "n2"]
-    assert min(ready) == 1
+    assert min(ready) == 2
 
 
 def test_what_others_do_during_a_drain_stands(project, east, start):
@@ -154,14 +154,20 @@ def test_a_replacement_that_cannot_schedule_ends_the_drain_and_starts_the_cooldo
     assert any("cooldown" in each["reason"] for each in held)
 
 
-def test_a_budget_that_stays_closed_ends_the_drain_at_its_timeout(project, east):
+def test_a_drain_whose_replacement_is_still_starting_is_left_to_the_next_run(project, east):
     project.write("fleet.yaml", fleet(minOnlineNodes=2, drainTimeout="4s"))
     stall(east)
 
     output = project.up().output
+    fenced = east.fenced()
 
-    assert "drainTimeout (4s) has passed, and the PodDisruptionBudget default/web" in output
-    assert (east.lent(), len(east.running("web"))) == ([], 7)
+    assert "still fenced, for the next run to carry on" in output
+    assert (east.lent(), len(fenced), len(east.running("web"))) == ([], 2, 7)
+    assert "no watcher is alive to finish the drain" in project.slackwater("drift", check=False).output
+    project.write("fleet.yaml", fleet(minOnlineNodes=2))
+    resume(east)
+    project.up()
+    assert east.lent() == fenced
     east.assert_whole()
 
 
@@ -208,17 +214,18 @@ def test_the_next_run_finishes_a_drain_that_was_killed(project, east, start, sta
     east.assert_whole()
 
 
-def test_the_next_run_undoes_a_killed_drain_that_is_no_longer_safe(project, east, start):
+def test_the_next_run_undoes_a_killed_drain_that_is_no_longer_wanted(project, east, start):
     stall(east)
     up = start()
     eventually(lambda: east.starting("web"))
     kill_with_children(up)
     project.run("pulumi", "cancel", "--yes")
     assert east.fenced()
+    project.write("fleet.yaml", fleet(minOnlineNodes=4))
 
     project.up()
 
-    assert all(not [pod for pod in east.pods("web") if pod.spec.node_name == node] for node in east.lent())
+    assert east.lent() == []
     assert len(east.running("web")) == 7
     east.assert_whole()
 

@@ -1,7 +1,6 @@
 """Drains and reclaims of pods that stop slowly or never, sole replicas, webhooks and devices, under `pulumi up`."""
 
 import json
-import signal
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -9,57 +8,17 @@ import pytest
 
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
-from slackwater.kube.surges import is_surged
 from slackwater.sandbox import Cluster, Sandbox
 from testkit import objects
 from testkit.project import TIDE, Project, eventually, pool_manifest
-from testkit.tide_cluster import TideCluster, fleet, kill_with_children
+from testkit.tide_cluster import fleet
+from tests.e2e.east import East, first_on_n1
 from tests.e2e.witness import Witness
 from tests.support import charts
 
-UP = ("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--color=never")
 STORED = Path(__file__).parents[1] / "stored/v1"
-ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 GPU = "example.com/gpu"
 SLOW = {"stop": 600, "terminationGracePeriodSeconds": 600}
-
-
-class East(TideCluster):
-    def __init__(self, project):
-        super().__init__(project.sandbox)
-        self.project = project
-
-    def create(self, *items):
-        listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
-        self.project.kubectl("east", "apply", "-f", "-", input=listed)
-
-    def deploy(self, app, replicas, *, kind="Deployment", **options):
-        self.create(charts.workload(kind, f"default/{app}", replicas, **options))
-
-    def runs(self, app, count):
-        eventually(lambda: len(self.running(app)) == count)
-        return self.running(app)
-
-    def add(self, name, role="online", **options):
-        """With a pod that holds it online, if it is online."""
-        self.client.create(NODES.path(), objects.node(name, role, **options))
-        if role == "online":
-            self.client.create(
-                PODS.path(namespace="default"), objects.anchor(name) | {"metadata": {"name": f"anchor{name}"}}
-            )
-
-    def deny(self, resource, expression, probe):
-        """An admission policy, which answers 403 as a webhook does. `probe` is a dry run that it refuses."""
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": [resource]}
-        validation = {"expression": f"!({expression})", "message": "not on this cluster", "reason": "Forbidden"}
-        spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
-        self.client.create(f"{ADMISSION}/validatingadmissionpolicies", {"metadata": {"name": "no"}, "spec": spec})
-        binding = {"metadata": {"name": "no"}, "spec": {"policyName": "no", "validationActions": ["Deny"]}}
-        self.client.create(f"{ADMISSION}/validatingadmissionpolicybindings", binding)
-        eventually(lambda: "not on this cluster" in probe().output)
-
-    def events(self, node):
-        return self.project.kubectl("east", "describe", "node", node).stdout.partition("\nEvents:")[2]
 
 
 @pytest.fixture(scope="module")
@@ -79,15 +38,6 @@ def east(project):
     return east
 
 
-def first_on_n1(east, app, replicas=1, **options):
-    """The workload runs on n1, which is to be lent, and `keep` has room for it."""
-    east.reset("online")
-    east.deploy(app, replicas, **options)
-    pods = east.runs(app, replicas)
-    east.add("keep")
-    return pods
-
-
 class TestASoleReplica:
     def test_is_replaced_before_it_is_evicted(self, project, east):
         (old,) = first_on_n1(east, "webhook", start=2, spec={"minReadySeconds": 1})
@@ -100,32 +50,6 @@ class TestASoleReplica:
         assert (east.lent(), [pod.spec.node_name for pod in east.pods("webhook")]) == (["n1"], ["keep"])
         assert "Lent" in east.events("n1")
         assert "there is room elsewhere for default/webhook-" in east.events("n1")
-
-    @pytest.mark.parametrize("end", ["timeout", "ctrl-c", "kill"])
-    def test_goes_back_to_its_replica_set_if_its_replacement_never_starts(self, project, east, end):
-        (old,) = first_on_n1(east, "webhook")
-        # Only the ReplicaSet's template changes, and a paused Deployment leaves that alone.
-        project.kubectl("east", "rollout", "pause", "deploy/webhook")
-        never = json.dumps({"spec": {"template": {"metadata": charts.template("webhook", start="never")["metadata"]}}})
-        project.kubectl("east", "patch", "rs", old.metadata.controller.name, "-p", never)
-        project.write("fleet.yaml", fleet(drainTimeout="3s" if end == "timeout" else "5m"))
-        witness, up = Witness(east.client), project.start(*UP)
-
-        eventually(lambda: any(map(is_surged, east.client.list(PODS))) and east.starting("webhook"))
-        if end == "kill":
-            kill_with_children(up)
-            project.run("pulumi", "cancel", "--yes")
-            project.up()
-        else:
-            up.send_signal(signal.SIGINT if end == "ctrl-c" else 0)
-            up.communicate(timeout=100)
-
-        eventually(lambda: len(east.pods("webhook")) == 1)
-        (kept,) = east.pods("webhook")
-        assert (kept.metadata.uid, kept.metadata.labels) == (old.metadata.uid, old.metadata.labels)
-        assert kept.metadata.controller == old.metadata.controller
-        assert witness.caught_up().fewest_ready["default/webhook"] == 1
-        east.assert_whole()
 
 
 class TestADrain:
@@ -146,12 +70,13 @@ class TestADrain:
         assert (east.lent(), len(east.running("web"))) == (["n1"], 2)
 
     def test_gives_up_where_that_pod_is_never_replaced(self, project, east):
-        first_on_n1(east, "db", 2, kind="StatefulSet", stop="never")
+        first_on_n1(east, "db", 2, kind="StatefulSet", stop="never", terminationGracePeriodSeconds=1)
         project.write("fleet.yaml", fleet(drainTimeout="3s"))
 
-        output = project.up().output
+        assert "still fenced" in project.up().output
+        eventually(lambda: "not lent" in project.up().output)
 
-        assert "has not been replaced" in output
+        assert "has not replaced" in east.events("n1")
         assert (east.lent(), len(east.running("db"))) == ([], 1)
         assert "LoanGivenUp" in east.events("n1")
 

@@ -179,9 +179,7 @@ def test_days_of_kills_and_api_faults_break_no_invariant(day, tmp_path):
         audit.check()
         assert not [soak_audit.key(node) for node in _items(day, "nodes") if soak_audit.is_fenced(node)]
         assert not [
-            soak_audit.key(pod)
-            for pod in _items(day, "pods")
-            if soak_audit.DETACHED in soak_audit.labels(pod) and soak_audit.serves(pod)
+            soak_audit.key(pod) for pod in _items(day, "pods") if soak_audit.is_surged(pod) and soak_audit.serves(pod)
         ]
         assert all(audit.moves[each] for each in ("loans", "reclaims", "evictions"))
         assert not watchers.unexpected_errors()

@@ -13,7 +13,7 @@ from slackwater.tide.model.roles import Role
 from slackwater.writers.demand import NeighbourMonitor
 from slackwater.writers.drain import Drain
 from slackwater.writers.live import LiveCluster
-from testkit.objects import KEYS, budget, node, pod, with_status
+from testkit.objects import KEYS, budget, deployed, deployment, node, pod, unready, with_status
 from testkit.tide import STACK, pool
 from tests.support.fake_cache import FakeCache
 from tests.support.fake_clock import FakeClock
@@ -42,13 +42,17 @@ class Loan:
     def warn(self, message):
         self.warnings.append(message)
 
-    def run(self):
-        """Return the role that n2 ends in. Every test thereby checks that no fence is left."""
+    def start(self):
+        """Make one run, and return the role that n2 has then."""
         steps = (Step(node="n2", role=Role.ONLINE, action=Action.DRAIN, tainted=True, victims=self.victims),)
         roles = {"n1": Role.ONLINE, "n2": Role.OFFLINE}
         goal = RolesGoal(stack=STACK, pool=pool(drain_timeout=TIMEOUT), roles=roles, pending=steps)
+        return Drain(LiveCluster(self.cache), goal, steps, self, clock=self.clock).run()["n2"]
+
+    def run(self):
+        """Make a run that ends the drain. Every test thereby checks that no fence is left."""
         try:
-            return Drain(LiveCluster(self.cache), goal, steps, self, clock=self.clock).run()["n2"]
+            return self.start()
         finally:
             assert not any(map(is_fenced, self.cluster.list(NODES)))
 
@@ -211,3 +215,85 @@ def test_demand_takes_the_fence_off_while_a_round_is_still_busy(loan):
 
     assert (loan.run(), loan.cluster.evicted) == (Role.ONLINE, [])
     assert loan.warnings == ["n2 not lent: online pods need room: shop/rush-2"]
+
+
+def test_a_pod_that_the_plan_did_not_name_is_not_evicted(loan):
+    loan.clock.after(0.5, lambda: loan.cluster.add(pod("web-9", "n2")))
+
+    loan.assert_given_up("it has gained shop/web-9 since the plan")
+    assert loan.cluster.evicted == []
+
+
+@pytest.mark.parametrize("was_made", [True, False])
+def test_an_eviction_that_is_answered_with_a_timeout_costs_its_workload_no_second_pod(loan, was_made):
+    asked = []
+
+    def time_out(*_):
+        raise ClusterError("east", "the request timed out", 504)
+
+    def note(method, path, query):
+        if path.endswith("/eviction"):
+            asked.append(path)
+            if not was_made:
+                time_out()
+
+    loan.cluster.add(pod("web-4", "n2"))
+    loan.cluster.before_request, loan.cluster.on_evicted = note, time_out
+
+    assert loan.run() is Role.ONLINE
+    assert len(set(asked)) == 1
+
+
+def test_no_pod_is_evicted_after_its_sibling_has_failed_during_the_round(loan):
+    def fail_the_sibling(method, path, query):
+        if "dryRun" in query:
+            loan.cluster.add(unready(pod("web-1", "n1")))
+
+    loan.cluster.before_request = fail_the_sibling
+
+    assert (loan.run(), loan.cluster.evicted) == (Role.ONLINE, [])
+
+
+class TestASlowReplacement:
+    """web-2 must be surged, and its replacement loads until the test says so."""
+
+    @pytest.fixture
+    def loan(self, loan):
+        loan.cluster.add(deployment("web", 2), deployed("web-1", "n1"), deployed("web-2", "n2"))
+        loan.cluster.on_evicted = lambda _: None
+        loan.clock.after(2, lambda: loan.cluster.add(unready(deployed("web-3", "n1"))))
+        assert loan.start() is Role.ONLINE
+        return loan
+
+    @staticmethod
+    def old(loan):
+        return loan.cluster.get(PODS, "web-2", namespace="shop")
+
+    def test_keeps_the_node_fenced_and_controls_the_old_pod(self, loan):
+        assert is_fenced(loan.n2)
+        assert self.old(loan).metadata.controller.name == "web-3"
+        assert loan.cluster.evicted == []
+        assert "n2 still fenced, for the next run to carry on: shop/web-3" in loan.warnings[0]
+
+    def test_holds_a_later_run_for_one_round_only(self, loan):
+        before = loan.clock.elapsed
+
+        assert loan.start() is Role.ONLINE
+        assert loan.clock.elapsed - before < 2
+        assert is_fenced(loan.n2)
+
+    def test_lets_a_later_run_finish_even_past_the_deadline(self, loan):
+        loan.clock.advance(3600)
+        loan.cluster.add(deployed("web-3", "n1"))
+
+        assert (loan.run(), loan.cluster.evicted) == (Role.OFFLINE, ["web-2"])
+
+    def test_fails_at_its_progress_deadline_and_the_old_pod_goes_back(self, loan):
+        loan.clock.advance(600)
+
+        assert (loan.run(), loan.cluster.evicted) == (Role.ONLINE, [])
+        assert "has not become ready within 10m" in loan.warnings[-1]
+        assert [(owner.name, owner.controller) for owner in self.old(loan).metadata.owner_references] == [
+            ("web-abc", True)
+        ]
+        assert NodeRoleMark.read(loan.n2).failures["Deployment shop/web"].count == 1
