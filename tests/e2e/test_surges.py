@@ -1,4 +1,4 @@
-"""Replacements that start first, against the real ReplicaSet controller, garbage collector and disruption controller."""
+"""Replacements that start first, against the real ReplicaSet and disruption controllers and the garbage collector."""
 
 import json
 import signal

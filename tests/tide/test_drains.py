@@ -65,10 +65,11 @@ def test_the_next_plan_carries_the_drain_on_and_begins_no_other():
     assert "a drain to finish first" in held(planned)["new"]
 
 
-@pytest.mark.parametrize("rails", [{"min_online_nodes": 2}, {"max_drains_per_run": 0}, {"headroom": "900%"}])
+@pytest.mark.parametrize("rails", [{"min_online_nodes": 2}, {"max_drains_per_run": 0}, {"headroom": "100%"}])
 def test_a_drain_that_is_no_longer_wanted_is_undone_and_counts_as_a_failure(rails):
-    planned = plan(draining(), **rails)
-    mark = NodeRoleMark.read(state_of(applied(draining(), planned)).by_key(NODES)["x"])
+    items = [*draining(), pod("api-1", "keep", cpu=5)]
+    planned = plan(items, **rails)
+    mark = NodeRoleMark.read(state_of(applied(items, planned)).by_key(NODES)["x"])
 
     assert (steps(planned)["x"].action, steps(planned)["x"].reattach) == (Action.WRITE, True)
     assert (mark.role, mark.online_since, mark.failures) == (Role.ONLINE, NOW, {WEB: Failure(count=2, at=NOW)})

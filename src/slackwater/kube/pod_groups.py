@@ -61,6 +61,7 @@ def group_pods(pods: Iterable[Pod]) -> list[PodGroup]:
             _eviction_annotations(pod) if meta.annotations else None,
             None if node else _unbound_traits(pod),
             (status.phase, status.qos_class, status.container_statuses, status.init_container_statuses),
+            (status.resources, status.allocated_resources) if pod.spec.resources else None,
             *map(_CONDITION, status.conditions),
             portable_spec(pod),
         )

@@ -90,7 +90,10 @@ def _plan_cluster(
         for pool in cluster.pools
         if (planned := pools.get(pool.name)) and not (planned.refusal or planned.is_reclaim_only)
     }
-    mid = (due_withdrawals if reclaim_only else _plan_mid)(declaration, cluster, state, now)
+    if reclaim_only:
+        mid = due_withdrawals(declaration, cluster, state, now)
+    else:
+        mid = _plan_mid(declaration, cluster, state, pools, now)
     whole = ClusterPlan(unreachable=None, pools=pools, pool_objects=pool_objects, mid=mid, member=_NO_MEMBER)
     written = whole.written(observed).pools
     unreleased = [name for name, pool in pools.items() if pool.removed and name not in written]
@@ -149,8 +152,13 @@ def _plan_pools(declaration: Declaration, cluster: Cluster, state: ClusterState,
     return plan_tide(cluster, state, stack=declaration.stack, now=now)
 
 
-def _plan_mid(declaration: Declaration, cluster: Cluster, state: ClusterState, now: datetime) -> MidPlan | None:
-    whole = plan_mid(cluster, state, stack=declaration.stack, now=now)
+def _plan_mid(
+    declaration: Declaration, cluster: Cluster, state: ClusterState, pools: dict[str, PoolPlan], now: datetime
+) -> MidPlan | None:
+    # A lent node offers no Mid. While tide is only observed, its loans are not made.
+    moves = () if Part.TIDE in declaration.observe_only else (move for pool in pools.values() for move in pool.moves)
+    moved = {move.node: move.to_role is not None and not move.to_role.serves_online for move in moves}
+    whole = plan_mid(cluster, state, stack=declaration.stack, now=now, moved=moved)
     if whole and not whole.removed and (state.unhealthy or Part.MID in declaration.observe_only):
         return withdrawals_of(declaration, whole, state) or whole
     return whole

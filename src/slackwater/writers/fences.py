@@ -84,14 +84,22 @@ class Fences:
             self.moved[name] = known | {
                 workload: record.merged(known.get(workload)) for workload, record in new.items()
             }
+        self._write_records(records)
 
+    def restore(self, earlier: Mapping[str, dict[str, Moved]]) -> None:
+        """Take back the records of moves that were not made after all."""
+        changed = {name: records for name, records in earlier.items() if records != self.moved.get(name)}
+        self.moved |= changed
+        self._write_records(changed)
+
+    def _write_records(self, nodes: Collection[str]) -> None:
         def edit(node: Node) -> NodePatch | None:
             if not (fence := Fence.read(node)):
                 return None
             encoded = replace(fence, moved=self.moved[node.name]).encode()
             return NodePatch(labels={}, annotations={FENCE: encoded}, remove_taints=(), add_taints=())
 
-        self._unseen.update(patch_nodes(self._client, list(records), edit).written)
+        self._unseen.update(patch_nodes(self._client, list(nodes), edit).written)
 
     def are_shown(self, nodes: Mapping[str, Node]) -> bool:
         """Whether these cached nodes show each record, and the end of each fence that was taken off."""

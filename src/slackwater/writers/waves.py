@@ -102,7 +102,8 @@ class Waves:
         for pod, replacement in wave.handed_over:
             if controller := found.disruptions.surge_controller(pod, replacement=replacement):
                 self._try(partial(surge, client, controller=controller, stack=self._stack), pod, found, is_surge=True)
-        self._record([move for move in wave.moves if move.pod.metadata.uid not in self.refusals], found)
+        recorded = dict(self._fences.moved)
+        self._record([move for move in wave.moves if not self._was_refused(move)], found)
         written: list[Pod] = []
         refused: set[str] = set()
         moves = {move.pod.key: move for move in wave.moves}
@@ -117,6 +118,8 @@ class Waves:
             else:
                 # The pod may be going all the same, so no other of its workload goes in its place.
                 refused.add(str(workload.name))
+        tried = {pod.spec.node_name for pod in written} | {move.node for move in wave.moves if self._was_refused(move)}
+        self._fences.restore({move.node: recorded.get(move.node, {}) for move in wave.moves if move.node not in tried})
         if wave.moves:
             self._last_wave = self._clock.monotonic()
             self._last_moved = {found.workload(move.pod) for move in wave.moves if move.pod in written}
@@ -151,7 +154,7 @@ class Waves:
         """Those of one workload's pods that may go together now. A pod that was refused goes first."""
         disruptions = found.disruptions
         allowed: list[Eviction] = []
-        for move in sorted(evictions, key=lambda move: move.pod.metadata.uid not in self.refusals):
+        for move in sorted(evictions, key=self._was_refused, reverse=True):
             if not self._may_try(move.pod, found):
                 break
             if move.place is None:
@@ -176,6 +179,9 @@ class Waves:
             if free and wanted and wanted.uid == free.metadata.uid and self._may_try(pod, found):
                 taken.add(wanted.uid)
                 yield pod, free
+
+    def _was_refused(self, move: Eviction) -> bool:
+        return move.pod.metadata.uid in self.refusals
 
     def _may_try(self, pod: Pod, found: Round) -> bool:
         refusal = self.refusals.get(pod.metadata.uid)
