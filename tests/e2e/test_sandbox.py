@@ -24,7 +24,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
-from slackwater.sandbox import KOORDLET, START_AFTER, STOP_AFTER, Cluster, Host, Sandbox, node, processes
+from slackwater.sandbox import KOORDLET, START_AFTER, STOP_AFTER, UNREADY, Cluster, Host, Sandbox, node, processes
 from slackwater.sandbox.objects import CNRS, CRDS, FEDERATED_CLUSTERS, NODE_METRICS
 from slackwater.toolchain import control_plane_programs
 from slackwater.toolchain.fetch import cache_root
@@ -131,6 +131,34 @@ class TestRunningClusters:
         east.merge_patch(path, {"metadata": {"annotations": {STOP_AFTER: None}}})
         sandbox.settle()
         assert phase(east, "slow") is None
+
+    def test_a_services_endpoints_follow_its_pod_from_start_to_end(self, sandbox: Sandbox, east: Client) -> None:
+        path = PODS.path("served", namespace="default")
+        service = {"metadata": {"name": "served"}, "spec": {"selector": {"app": "served"}, "ports": [{"port": 80}]}}
+        east.create("/api/v1/namespaces/default/services", service)
+        create_pod(east, "served", on="n1", annotations={STOP_AFTER: "never"})
+        east.merge_patch(path, {"metadata": {"labels": {"app": "served"}, "finalizers": ["example.com/kept"]}})
+
+        def endpoints() -> list[set[str]]:
+            slices = east.get_json("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices")["items"]
+            found = [endpoint["conditions"] for piece in slices for endpoint in piece["endpoints"] or ()]
+            return [{name for name, holds in conditions.items() if holds} for conditions in found]
+
+        eventually(lambda: endpoints() == [{"ready", "serving"}])
+        east.merge_patch(path, {"metadata": {"annotations": {UNREADY: "true"}}})
+        eventually(lambda: endpoints() == [set()])
+        sandbox.settle()
+        assert phase(east, "served") == "Running"
+        east.merge_patch(path, {"metadata": {"annotations": {UNREADY: None}}})
+        eventually(lambda: endpoints() == [{"ready", "serving"}])
+
+        east.delete(path)
+        eventually(lambda: endpoints() == [{"serving", "terminating"}])
+        east.merge_patch(path, {"metadata": {"annotations": {STOP_AFTER: None}}})
+        eventually(lambda: endpoints() == [])
+        ended = east.get(PODS, "served", namespace="default")
+        assert (ended.status.phase, ended.ready) == ("Failed", False)
+        east.merge_patch(path, {"metadata": {"finalizers": None}})
 
     def test_a_node_metric_is_left_alone_once_its_annotation_is_removed(self, sandbox: Sandbox, east: Client) -> None:
         east.merge_patch(NODES.path("n3"), {"metadata": {"annotations": {KOORDLET: None}}})

@@ -16,6 +16,7 @@ _CONTROLLERS = (
     "daemonset-controller",
     "deployment-controller",
     "disruption-controller",
+    "endpointslice-controller",
     "ephemeral-volume-controller",
     "garbage-collector-controller",
     "job-controller",

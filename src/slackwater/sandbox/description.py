@@ -20,6 +20,8 @@ START_AFTER = f"{_OURS}start-after"
 """On a pod: seconds from its binding until it runs, or "never"."""
 STOP_AFTER = f"{_OURS}stop-after"
 """On a pod: seconds from its deletion until it is gone, within its grace period; or "never"."""
+UNREADY = f"{_OURS}unready"
+"""On a pod: while it is "true", the pod runs and fails its readiness probe."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Simulates one kubelet for all nodes: it makes bound pods Ready, and removes deleted ones."""
+"""Simulates one kubelet for all nodes: it starts bound pods, probes them, and stops deleted ones."""
 
 import math
 import sys
@@ -6,22 +6,29 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from http import HTTPStatus
+from ipaddress import IPv4Network
+from itertools import count
 from typing import Any
 
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.pods import PODS, Pod
-from slackwater.sandbox.description import START_AFTER, STOP_AFTER
+from slackwater.sandbox.description import START_AFTER, STOP_AFTER, UNREADY
 
 _POD_HAS_CHANGED = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+_POD_NETWORK = IPv4Network("10.128.0.0/9")
+"""Nothing listens at these addresses. A pod needs one to be an endpoint of a Service."""
+_TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+_FAILS_PROBE = f"the pod has the annotation {UNREADY}"
 
 
 class Kubelet:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._waiting_since: dict[tuple[str, str], float] = {}
+        self._addresses = (str(_POD_NETWORK[number]) for number in count(1))
 
     def step(self, pods: Sequence[Pod]) -> float:
-        """Start and stop the pods that are due, and return the seconds until the next one is."""
+        """Start, probe and stop the pods that are due, and return the seconds until the next one is."""
         now = time.monotonic()
         waiting = {(pod.metadata.uid, change): pod for pod in pods if (change := next_change(pod))}
         self._waiting_since = {key: self._waiting_since.get(key, now) for key in waiting}
@@ -34,10 +41,7 @@ class Kubelet:
                 soonest = min(soonest, left)
                 continue
             try:
-                if change == STOP_AFTER:
-                    self._stop(pod)
-                else:
-                    self._set_status(pod, _running(pod))
+                self._make(change, pod)
             except ClusterError as error:
                 if not error.status:
                     raise
@@ -45,6 +49,14 @@ class Kubelet:
                     print(error, file=sys.stderr)
                     soonest = min(soonest, 1.0)
         return soonest
+
+    def _make(self, change: str, pod: Pod) -> None:
+        if change == STOP_AFTER:
+            self._stop(pod)
+        elif change == START_AFTER:
+            self._set_status(pod, _started(pod, next(self._addresses)))
+        else:
+            self._set_status(pod, _probed(pod))
 
     def _set_status(self, pod: Pod, status: dict[str, Any]) -> None:
         self._client.request(
@@ -56,22 +68,29 @@ class Kubelet:
         )
 
     def _stop(self, pod: Pod) -> None:
-        if pod.metadata.finalizers and not pod.finished:  # a Job can keep its finalizer on until the pod has ended
-            self._set_status(pod, {"phase": "Failed"})
+        """A deleted pod stays Ready while it stops. As on a real node, it ends before its object is removed."""
+        if not pod.finished:
+            self._set_status(pod, {"phase": "Failed", "conditions": _readiness(reason="PodFailed")})
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
         self._client.request("DELETE", PODS.path(pod.name, namespace=pod.metadata.namespace), body=options)
 
 
 def next_change(pod: Pod) -> str | None:
-    """Whether the pod is yet to start or to stop, as the annotation that delays that change."""
+    """Whether the pod is yet to start, to stop or to change its readiness, as the annotation that steers that."""
     if not pod.spec.node_name:
         return None
     if pod.metadata.deletion_timestamp:
         return STOP_AFTER
-    return START_AFTER if pod.status.phase == "Pending" else None
+    if pod.status.phase == "Pending":
+        return START_AFTER
+    # A pod that something else has made unready, such as the loss of its node, stays so.
+    has_failed_probe = any(condition.message == _FAILS_PROBE for condition in pod.status.conditions)
+    return UNREADY if not pod.finished and has_failed_probe != _fails_probe(pod) else None
 
 
 def delay(pod: Pod, annotation: str) -> float:
+    if annotation == UNREADY:
+        return 0
     try:
         return float(pod.metadata.annotations.get(annotation, 0))
     except ValueError:  # "never"
@@ -79,18 +98,32 @@ def delay(pod: Pod, annotation: str) -> float:
 
 
 def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.now(UTC).strftime(_TIME_FORMAT)
 
 
-def _running(pod: Pod) -> dict[str, Any]:
+def _fails_probe(pod: Pod) -> bool:
+    return pod.metadata.annotations.get(UNREADY) == "true"
+
+
+def _started(pod: Pod, address: str) -> dict[str, Any]:
     now = timestamp()
-    started = {"image": "simulated", "imageID": "", "ready": True, "state": {"running": {"startedAt": now}}}
+    status = _probed(pod)
+    for condition in ("PodScheduled", "Initialized"):
+        status["conditions"].append({"type": condition, "status": "True", "lastTransitionTime": now})
+    return status | {"phase": "Running", "startTime": now, "podIP": address, "podIPs": [{"ip": address}]}
+
+
+def _probed(pod: Pod) -> dict[str, Any]:
+    is_ready = not _fails_probe(pod)
+    since = pod.status.start_time.strftime(_TIME_FORMAT) if pod.status.start_time else timestamp()
+    running = {"image": "simulated", "imageID": "", "ready": is_ready, "state": {"running": {"startedAt": since}}}
     return {
-        "phase": "Running",
-        "startTime": now,
-        "conditions": [
-            {"type": condition, "status": "True", "lastTransitionTime": now}
-            for condition in ("PodScheduled", "Initialized", "ContainersReady", "Ready")
-        ],
-        "containerStatuses": [{"name": container.name, **started} for container in pod.spec.containers],
+        "conditions": _readiness() if is_ready else _readiness(reason="ContainersNotReady", message=_FAILS_PROBE),
+        "containerStatuses": [{"name": container.name, **running} for container in pod.spec.containers],
     }
+
+
+def _readiness(*, reason: str | None = None, message: str | None = None) -> list[dict[str, Any]]:
+    """The conditions of a pod that is ready, unless there is a `reason`. In a patch, `None` removes the old value."""
+    state = {"status": str(not reason), "reason": reason, "message": message, "lastTransitionTime": timestamp()}
+    return [{"type": condition, **state} for condition in ("ContainersReady", "Ready")]
