@@ -36,6 +36,8 @@ class Layer(NamedTuple):
     codes: Codes
     """The position of each node's bound in `bounds`, or their number for a node that has none."""
     bounds: Sequence[LoanBound]
+    is_about_drains: bool = False
+    """Emptying a spare node costs as much as lending it. In the other layers a spare costs nothing."""
 
 
 _UNBOUNDED = LoanBound(np.inf, "")
@@ -59,6 +61,9 @@ class LoanBounds:
         starts = np.cumsum([0, *(len(layer.bounds) + 1 for layer in layers[:-1])])
         self._row_of = np.array([layer.codes for layer in layers]) + starts[:, None]
         self._cost = np.array([layer.cost for layer in layers], dtype=np.float64)
+        if simulation.spares:
+            is_about_drains = np.array([layer.is_about_drains for layer in layers])
+            self._cost[np.ix_(~is_about_drains, simulation.is_spare)] = 0
         # Half a unit of slack keeps rounding from refusing an exact fit.
         self._most = np.array([max(row.most, 0) + 0.5 for row in self.rows])
         self._lasting = np.array([row.lasting for row in self.rows])
@@ -164,7 +169,7 @@ def _of_zones(simulation: LoanSimulation) -> Layer:
 
 def _of_one_run(context: PlanningContext) -> Layer:
     bounds = [LoanBound(pool.drain_budget, budget_rule(pool)) for pool in context.pools]
-    return Layer(context.evictions > 0, context.pool_codes, bounds)
+    return Layer(context.evictions > 0, context.pool_codes, bounds, is_about_drains=True)
 
 
 def budget_rule(pool: PoolState) -> str:
@@ -243,7 +248,8 @@ def _of_room(simulation: LoanSimulation) -> Iterator[Layer]:
         if context.online_work[row].any() or unbound[row]:
             reason = f"the other nodes have too little room ({resource}) for the online pods"
             bound = LoanBound(room[row].sum() - unbound[row], reason, resource)
-            yield Layer(room[row] + context.online_work[row], np.zeros_like(context.pool_codes), [bound])
+            cost = room[row] + context.online_work[row]
+            yield Layer(cost, np.zeros_like(context.pool_codes), [bound], is_about_drains=True)
 
 
 def _of_node_loss(simulation: LoanSimulation, of_room: Sequence[Layer]) -> Iterator[Layer]:
@@ -252,8 +258,12 @@ def _of_node_loss(simulation: LoanSimulation, of_room: Sequence[Layer]) -> Itera
     guarded = {pool: nodes[online[nodes]] for pool, nodes in context.members.items() if pool.rails.survive_node_loss}
     batches = [*context.reschedulable, *((group.shape, group.nodes) for group in simulation.unbound)]
     ignored = [(shape, len(nodes)) for shape, nodes in batches if not can_move(simulation.allocation, shape)]
-    for cost, _, [(room, _, resource, _)] in of_room if guarded else ():
-        room += sum(shape.requests.get(resource or "", 0) * pods for shape, pods in ignored)
+    if not guarded:
+        return
+    for layer in of_room:
+        cost = layer.cost
+        resource = layer.bounds[0].resource
+        room = layer.bounds[0].most + sum(shape.requests.get(resource or "", 0) * pods for shape, pods in ignored)
         reason = f"the other nodes have too little room ({resource}) to survive the loss of one"
         # A pool that could lend all its nodes might have none to lose.
         bounds = {

@@ -15,6 +15,7 @@ from slackwater.tide.lend.outlook import outlook
 from slackwater.tide.lend.pacing import first_step, is_on_demand, withhold_drains
 from slackwater.tide.lend.search import search
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
+from slackwater.tide.lend.spares import spare_rule
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reserves import offline_rule, offline_shortfall
 from slackwater.tide.state.context import PlanningContext
@@ -38,7 +39,7 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
         pool_node.hold = simulation.frozen.get(pool_node.pool)
     candidates = [each for each in candidates if not each.hold]
     fingerprints = Fingerprints(context, held=blocked)
-    bounds = LoanBounds(simulation)
+    bounds = without_spares = LoanBounds(simulation)
 
     # `outcome` is drained now, `goal` over all runs, and `possible` adds the withheld drains, for the outlook.
     outcome = goal = possible = simulation.attempt([])
@@ -47,13 +48,16 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
         withheld = withhold_drains(context, candidates, budgeted=budgeted)
         required = _required_drains(simulation, bounds, outcome, candidates)
         goal = _best_loans(simulation, required, [each for each in candidates if not each.hold], withheld)
+        if goal.spares:
+            simulation = simulation.keeping(goal.spares)
+            bounds = LoanBounds(simulation)
         simulation.reset_budget(0.1)
         possible = add_in_order(simulation, bounds, goal, _emptiest_first(context, withheld))
         outcome = first_step(simulation, goal, first=set(required.nodes), budgeted=budgeted)
 
-    lendable = set(possible.nodes)
+    lendable = set(possible.loans)
     for pool in (pool for pool in context.pools if pool.pool_nodes and explained):
-        pool.outlook = outlook(context, pool, bounds, lendable=lendable)
+        pool.outlook = outlook(context, pool, without_spares, lendable=lendable)
     _record_loans(context, outcome)
     held = [each for each in candidates if not (each.drained or each.hold)]
     if explained:
@@ -62,9 +66,9 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
         pool_node.hold = pool_node.hold or _NOT_FOUND
     _finish_reserves(context)
     # The fingerprint leaves out offline pods, which are what an `onDemand` pool waits for.
-    if outcome.nodes and outcome is goal and not any(map(is_on_demand, context.pools)):
+    if outcome.loans and outcome is goal and not any(map(is_on_demand, context.pools)):
         expected = fingerprints.after(outcome)
-        for node in outcome.nodes:
+        for node in outcome.loans:
             context.pool_nodes[node].fingerprint = expected
 
 
@@ -111,7 +115,7 @@ def _best_loans(
     if empty := {node for node in rest if context.pool_of[node] in sparing and not context.evictions[node]}:
         base, rest = search(simulation, bounds, base, sorted(empty)), [node for node in rest if node not in empty]
     best = search(simulation, bounds, base, rest)
-    loans = best.nodes[len(base.nodes) :]
+    loans = best.loans[len(base.loans) :]
     if not (loans and is_negligible(context, loans, candidates=len(rest))):
         return best
     # Waiting offline pods are reason enough for a small loan.
@@ -119,7 +123,8 @@ def _best_loans(
     for node in not_worth_it:
         gain = f"all the loans found would add less than {LEAST_GAIN:.0%} to the lent capacity"
         context.pool_nodes[node].hold = f"{gain}, which is too little to evict {_evicted_names(context, node)} for"
-    return shrink(simulation, base, [node for node in loans if not context.pool_nodes[node].hold])[0]
+    worthwhile = [node for node in loans if not context.pool_nodes[node].hold]
+    return shrink(simulation.keeping(base.spares), base, worthwhile)[0]
 
 
 def _emptiest_first(context: PlanningContext, pool_nodes: list[PoolNode]) -> list[int]:
@@ -150,7 +155,8 @@ def _record_loans(context: PlanningContext, outcome: Outcome) -> None:
     for _, pod, source, target in outcome.placement.landings():
         if source != UNBOUND:
             context.pool_nodes[source].evicts[pod.key] = names[target]
-    for node in outcome.nodes:
+    _record_spares(context, outcome)
+    for node in outcome.loans:
         pool_node, pool = context.pool_nodes[node], context.pool_of[node]
         work = listed(list(pool_node.evicts), most=_NAMES)
         pool_node.evicts |= dict.fromkeys(pod.key for _, pod in pool_node.pods.displaced)
@@ -162,6 +168,20 @@ def _record_loans(context: PlanningContext, outcome: Outcome) -> None:
             headroom = pool.rail("headroom", pool.rails.headroom)
             min_online = pool.rail("minOnlineNodes", pool.rails.min_online_nodes)
             pool_node.becomes(Role.OFFLINE, f"{fits}, and {headroom} and {min_online} are kept")
+
+
+def _record_spares(context: PlanningContext, outcome: Outcome) -> None:
+    draining = {context.pool_of[node] for node in outcome.nodes if context.evictions[node]}
+    for pool_node in (context.pool_nodes[node] for node in outcome.spares):
+        rule = spare_rule(pool_node.pool)
+        pool_node.next_loan = pool_node.pool in draining
+        if pool_node.evicts:
+            pool_node.drained = True
+            pool_node.add_reason(
+                f"{rule}, and there is room elsewhere for {listed(list(pool_node.evicts), most=_NAMES)}"
+            )
+        if pool_node.role is Role.ONLINE:
+            pool_node.hold = pool_node.hold or rule
 
 
 def _explain_holds(

@@ -61,7 +61,7 @@ class Fingerprints:
             return pool_node.role, lacks_taint, lacks_taint and node in self._held
         is_cleared = pool_node.ends_offline_work
         is_held = bool(pool_node.pool.rails.cooldown) if is_cleared else node in self._held
-        is_busy = node in receivers or bool(pool_node.pods.reschedulable)
+        is_busy = node in receivers or (bool(pool_node.pods.reschedulable) and not pool_node.drained)
         return pool_node.role, pool_node.role is Role.ONLINE and is_held, is_busy, self._taken[is_cleared][node]
 
 

@@ -1,13 +1,13 @@
 """Check the `surviveNodeLoss` guard rail: would the pods of a pool's largest node find places if it were lost?"""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from slackwater.kube.pods import Pod
-from slackwater.scheduling.allocation import Allocation
+from slackwater.scheduling.allocation import Allocation, Batch
 from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod
@@ -18,6 +18,9 @@ from slackwater.tide.state.work_budget import WorkBudget
 
 _LOSSES_TRIED = 16
 """Where several nodes are the largest, how many are lost in turn, the busiest first."""
+_LARGE_POD = 0.25
+"""A pod that takes this share of a node, in any resource, seldom fits in the gaps that others leave."""
+_LARGE_PODS_TRIED = 4
 
 _Losses = Mapping[int, Sequence[ShapedPod]]
 """The nodes to lose, each with the pods that it runs."""
@@ -43,13 +46,19 @@ class NodeLoss:
         """The nodes whose loss has broken the rail, each with the shape that then had no place."""
         self._counted: Allocation | None = None
         self._places: dict[Shape, int] = {}
+        self._largest_pods: dict[PoolState, list[Batch]] = {}
+
+    def large_pods_without_place(self) -> list[tuple[int, Shape]]:
+        """The nodes whose loss has broken the rail for a large pod, each with that pod's shape."""
+        fatal = self._fatal.items()
+        return [(node, shape) for node, shape in fatal if self._shares([shape], node)[0] >= _LARGE_POD]
 
     def check(
         self, pool: PoolState, online: Codes, placed: Placement, running: _Losses, work_budget: WorkBudget
     ) -> Breach | None:
         """Say how the rail is broken once the `placed` pods have joined those `running` on the `online` nodes."""
         allocation, situation = placed.allocation, None
-        losses = {node: [*running[node], *placed.arrivals.get(node, ())] for node in self._largest(allocation, online)}
+        losses = {node: [*running[node], *placed.arrivals.get(node, ())] for node in self._to_lose(placed, online)}
         if not (shapes := list({shape: None for pods in losses.values() for shape, _ in pods})):
             return None
         work_budget.charge(100 + sum(map(len, losses.values())) + self._context.size // 10)
@@ -64,11 +73,47 @@ class NodeLoss:
             self._last[pool] = situation, self._simulate(pool, allocation, losses, work_budget)
         return self._last[pool][1]
 
-    def _largest(self, allocation: Allocation, online: Codes) -> list[int]:
+    def _to_lose(self, placed: Placement, online: Codes) -> list[int]:
+        allocation = placed.allocation
         capacity = self._context.capacity[online]
         nodes = online[capacity == capacity.max(initial=0)]
         idle = (allocation.free[-2:, nodes] / allocation.pod_index.allocatable[-2:, nodes]).min(axis=0)
-        return [int(node) for node in nodes[idle.argsort(kind="stable")[:_LOSSES_TRIED]]]
+        busiest: list[int] = nodes[idle.argsort(kind="stable")[:_LOSSES_TRIED]].tolist()
+        if len(nodes) == len(busiest):
+            return busiest
+        return list(dict.fromkeys([*busiest, *self._with_largest_pods(placed, nodes)]))
+
+    def _with_largest_pods(self, placed: Placement, nodes: Codes) -> Iterator[int]:
+        """One of the `nodes` for each of the largest pods. Its node need not be busy: it may have only GPUs in use."""
+        pool = self._context.pool_of[nodes.item(0)]
+        if pool not in self._largest_pods:
+            self._largest_pods[pool] = self._find_largest_pods(nodes.item(0))
+        for shape, sources in self._largest_pods[pool]:
+            arrivals = (
+                targets for group, targets in zip(placed.groups, placed.targets, strict=True) if group.shape is shape
+            )
+            yield from np.intersect1d(nodes, [*sources, *next(arrivals, ())])[:1].tolist()
+
+    def _find_largest_pods(self, example: int) -> list[Batch]:
+        """The pool's largest pods, by their share of the node `example`."""
+        context = self._context
+        batches = context.reschedulable
+        shares = self._shares([shape for shape, _ in batches], example)
+        large = np.flatnonzero(shares >= _LARGE_POD)
+        found: dict[Shape, list[int]] = {}
+        for position in large[np.argsort(-shares[large], kind="stable")].tolist():
+            shape, nodes = batches[position]
+            is_wanted = shape in found or len(found) < _LARGE_PODS_TRIED
+            if is_wanted and any(context.pool_of[node] is context.pool_of[example] for node in nodes):
+                found.setdefault(shape, []).extend(nodes)
+        return list(found.items())
+
+    def _shares(self, shapes: Sequence[Shape], node: int) -> Numbers:
+        """The share of the node that a pod of each shape takes, in its scarcest resource."""
+        pod_index, rows = self._context.pod_index, self._context.rows
+        requests = pod_index.requests[np.ix_(rows, [shape.index for shape in shapes])]
+        shares: Numbers = (requests / pod_index.allocatable[rows, node, None].clip(min=1)).max(axis=0)
+        return shares
 
     def _simulate(
         self, pool: PoolState, allocation: Allocation, losses: _Losses, work_budget: WorkBudget

@@ -45,7 +45,11 @@ def first_step(simulation: LoanSimulation, goal: Outcome, *, first: Collection[i
     def cost(node: int) -> tuple[bool, float, int]:
         return node not in first, context.evictions[node] / max(context.capacity[node], 1e-12), -node
 
-    wanted = _without_unwanted(context, sorted(goal.nodes, key=cost))
+    loans = _without_unwanted(context, sorted(goal.loans, key=cost))
+    lenders = {context.pool_of[node] for node in loans}
+    # No loan is safe until its pool's spares are empty.
+    spares = [node for node in goal.spares if context.pool_of[node] in lenders or not context.evictions[node]]
+    wanted = [*spares, *loans]
     bounds = LoanBounds(simulation, counts_only=True, one_run=budgeted)
     if len(bounds.fill([], wanted)) == len(goal.nodes):
         return goal

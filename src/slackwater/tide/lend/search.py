@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from slackwater.tide.lend.annealing import Annealing, cheapest_first, prices
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import CandidateSets, best_stable, is_negligible, is_stuck
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
+from slackwater.tide.lend.spares import with_more_spares, without_needless_spares
 from slackwater.tide.model.marks import is_fenced
 
 _FEW = 10
@@ -19,6 +21,8 @@ _NEAR = 0.99
 """A set with this share of the fullest set's capacity is not worth annealing, so polishing gets that work."""
 _FAR, _REFILLS = 0.93, 3
 """Below this share, other orders are tried, and the set is refilled even if the work budget is spent."""
+_ROUNDS_OF_SPARES = 3
+"""Each round finds the large pods that the spares so far cannot take, such as those of another zone."""
 _MANY_NODES, _FEW_PODS_A_NODE = 150, 6
 _DISCOUNT_FOR_CONSTRAINTS = 0.5
 
@@ -35,23 +39,98 @@ _FOR_POLISHING, _FOR_STABILITY = 0.02, 0.04
 
 
 def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candidates: Sequence[int]) -> Outcome:
-    """Return `base` plus the best loans found among the candidates."""
+    """Return `base` plus the best loans found among the candidates, and any spare nodes that they need."""
+    ordered = _cheapest_to_drain_first(simulation, candidates)
+    plain = _Search(simulation.keeping(base.spares), bounds, base, ordered)
+    enough = plain.most * _NEAR
+    best = _begin_with_spares(plain, ordered, enough=enough)
+    if best.lent < enough:
+        plain.finish()
+    return without_needless_spares(simulation, (best if best.lent > plain.lent else plain).finish())
+
+
+def _begin_with_spares(plain: "_Search", candidates: Sequence[int], *, enough: float) -> "_Search":
+    """Begin again with more spares while large pods break `surviveNodeLoss`, and return the best beginning."""
+    best = latest = plain
+    for _ in range(_ROUNDS_OF_SPARES):
+        if best.lent >= enough or not (base := with_more_spares(latest.simulation, latest.sets.base, candidates)):
+            break
+        simulation = plain.simulation.keeping(base.spares)
+        rest = [node for node in candidates if node not in base.spares]
+        latest = _Search(simulation, LoanBounds(simulation, node_loss=True), base, rest, to_beat=best.lent)
+        if latest.lent > best.lent:
+            best = latest
+    return best
+
+
+class _Search:
+    """A search in two parts, so that a beginning that beats no earlier search costs little."""
+
+    def __init__(
+        self,
+        simulation: LoanSimulation,
+        bounds: LoanBounds,
+        base: Outcome,
+        candidates: Sequence[int],
+        *,
+        to_beat: float = 0,
+    ) -> None:
+        """Try every set of a few candidates that lends more than `to_beat`. Of many, try the greedy sets."""
+        self.simulation = simulation
+        self.sets = sets = CandidateSets(simulation, bounds, base, np.array(candidates, dtype=np.intp))
+        self._in_spares = sets.value(base.spares)[0]
+        self._chosen: Outcome | None = None
+        self._fills: _Fills | None = None
+        simulation.reset_budget(_FOR_FIRST_SET)
+        if is_stuck(simulation, base.nodes, sets.nodes):
+            self._chosen = base
+        elif len(sets.nodes) <= _FEW:
+            self._chosen = _best_of_all(sets, simulation, to_beat=to_beat + self._in_spares)
+        else:
+            self._fills = _fill_greedily(sets, one_works=bool(simulation.work_budget))
+
+    @property
+    def lent(self) -> float:
+        """The capacity that the best set so far lends."""
+        return self.sets.value((self._chosen or self.sets.best).loans)[0]
+
+    @property
+    def most(self) -> float:
+        """The capacity that the bounds would let it lend."""
+        if not len(self.sets.nodes):
+            return self.lent
+        return (self._fills.most if self._fills else self.sets.ideal[0]) - self._in_spares
+
+    def finish(self) -> Outcome:
+        if self._chosen:
+            return self._chosen
+        if self._fills:
+            _improve(self.sets, self.simulation, self._fills)
+        self.simulation.reset_budget(_FOR_STABILITY)
+        is_affordable = self.simulation.work_budget.affords(self.sets.best.placement)
+        self._chosen = best_stable(self.sets) if is_affordable else self.sets.best
+        return self._chosen
+
+
+class _Fills(NamedTuple):
+    """The sets that the bounds allow, one for each order of the nodes."""
+
+    sets: list[list[int]]
+    most: float
+    """The capacity of the fullest."""
+    untried: Codes
+    one_works: bool
+    """Some node is known to be lendable alone. Annealing needs that, or some set that works."""
+
+
+def _cheapest_to_drain_first(simulation: LoanSimulation, candidates: Sequence[int]) -> list[int]:
     context = simulation.context
 
     def drain_cost(node: int) -> tuple[float, bool, float, int]:
         # Other things equal, finish the drain that a killed run began.
         return context.evictions[node], not is_fenced(context.pool_nodes[node].node), context.online_load[node], -node
 
-    ordered = sorted(set(candidates) - set(_pinned(simulation)), key=drain_cost)
-    sets = CandidateSets(simulation, bounds, base, np.array(ordered, dtype=np.intp))
-    simulation.reset_budget(_FOR_FIRST_SET)
-    if is_stuck(simulation, base.nodes, sets.nodes):
-        return base
-    if len(sets.nodes) <= _FEW:
-        return _best_of_all(sets, simulation)
-    _explore(sets, simulation, one_works=bool(simulation.work_budget))
-    simulation.reset_budget(_FOR_STABILITY)
-    return best_stable(sets) if simulation.work_budget.affords(sets.best.placement) else sets.best
+    return sorted(set(candidates) - set(_pinned(simulation)), key=drain_cost)
 
 
 def _pinned(simulation: LoanSimulation) -> Iterator[int]:
@@ -62,11 +141,12 @@ def _pinned(simulation: LoanSimulation) -> Iterator[int]:
             yield from (node for node in nodes if admitting[node] == count)
 
 
-def _best_of_all(sets: CandidateSets, simulation: LoanSimulation) -> Outcome:
+def _best_of_all(sets: CandidateSets, simulation: LoanSimulation, *, to_beat: float) -> Outcome:
     """Try the sets from best to worst. If that takes too long, polish a greedy one."""
     simulation.reset_budget(_FOR_SEARCHING)
     sizes = range(1, len(sets.nodes) + 1)
-    sets.suggest([*sets.base.nodes, *some] for size in sizes for some in combinations(sets.nodes.tolist(), size))
+    every = ([*sets.base.nodes, *some] for size in sizes for some in combinations(sets.nodes.tolist(), size))
+    sets.suggest(nodes for nodes in every if not to_beat or sets.value(nodes)[0] > to_beat)
     sets.descend(sets.nodes)
     outcome = best_stable(sets)
     if simulation.work_budget:
@@ -76,34 +156,36 @@ def _best_of_all(sets: CandidateSets, simulation: LoanSimulation) -> Outcome:
     return sets.best
 
 
-def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool) -> None:
-    """Fill greedily in several orders, shrink the fullest set until it works, then anneal and polish it.
-
-    `one_works` says that some node is known to be lendable alone. Annealing needs that, or some set that works.
-    """
+def _fill_greedily(sets: CandidateSets, *, one_works: bool) -> _Fills | None:
+    """Fill in several orders, and shrink the fullest set until it works. Return the fills, if more work could pay."""
+    simulation = sets.simulation
     nodes, capacity = sets.nodes, simulation.context.capacity
     # Where nodes are alike, the first order is often as good as any can be.
     is_ideal = sets.value(first := sets.filled(sets.base.nodes, nodes)) >= sets.ideal
     rest = sets.descend(nodes) if is_ideal else nodes
     if sets.best_value >= sets.ideal or (is_ideal and _is_negligible(sets, first)):
-        return
+        return None
     priced = (cheapest_first(nodes, each, capacity) for each in islice(prices(simulation, sets.bounds, nodes), _PRICES))
     orders = [nodes, sets.largest_first, *priced]
     fills = [first, *(sets.filled(sets.base.nodes, order) for order in orders[1:])]
     fullest = max(range(len(fills)), key=lambda index: sets.value(fills[index]))
     most, rest = sets.value(fills[fullest])[0], rest if is_ideal else sets.descend(orders[fullest])
-    if _is_negligible(sets, fills[fullest]):
-        return
+    return None if _is_negligible(sets, fills[fullest]) else _Fills(fills, most, rest, one_works)
+
+
+def _improve(sets: CandidateSets, simulation: LoanSimulation, fills: _Fills) -> None:
+    """Try the other orders, then anneal and polish the best set."""
+    most = fills.most
     if sets.best_value[0] < most * _FAR:
-        _try_other_nodes(sets, simulation, fills, rest, enough=most * _FAR)
-    if sets.best is sets.base and not one_works:
+        _try_other_nodes(sets, simulation, fills.sets, fills.untried, enough=most * _FAR)
+    if sets.best is sets.base and not fills.one_works:
         return
     annealing, share = Annealing(sets), _FOR_SEARCHING * _effort(sets) * _use_of_sums(sets)
     if sets.best_value[0] < most * _NEAR:
         simulation.reset_budget(share)
         # Annealing gains nothing unless it can try exchanging a good part of the loans.
         if simulation.work_budget.affords(sets.best.placement, times=max(_PRICES, len(sets.best.nodes) // 2)):
-            annealing.run(fills[2:])
+            annealing.run(fills.sets[2:])
         share = 0
     simulation.reset_budget(max(share, _FOR_POLISHING))
     if simulation.work_budget.affords(sets.best.placement):
@@ -113,7 +195,7 @@ def _explore(sets: CandidateSets, simulation: LoanSimulation, *, one_works: bool
 def _try_other_nodes(
     sets: CandidateSets, simulation: LoanSimulation, fills: Sequence[Sequence[int]], untried: Codes, *, enough: float
 ) -> None:
-    """The totals were far too hopeful, as when a large pod must survive its node's loss. So another order may win."""
+    """The totals were far too hopeful, as when large pods leave large gaps. So another order may win."""
     for_first_set = simulation.work_budget
     simulation.reset_budget(_FOR_OTHER_ORDERS * _effort(sets))
     for fill in dict.fromkeys(map(tuple, fills)):

@@ -31,10 +31,16 @@ class Outcome:
     """The result of simulating the loan of `nodes`. The `stranded` pods found no node."""
 
     nodes: tuple[int, ...]
+    spares: tuple[int, ...] = ()
+    """These take no pod and stay online. Those among `nodes` are emptied, and are not lent."""
     placement: Placement
     stranded: Sequence[ShapeGroup] = ()
     broken_rails: Mapping[PoolState, Breach] = field(default_factory=dict)
     """For each pool whose guard rails it breaks, the first."""
+
+    @property
+    def loans(self) -> list[int]:
+        return [node for node in self.nodes if node not in self.spares]
 
     @property
     def works(self) -> bool:
@@ -63,7 +69,9 @@ class LoanSimulation:
         self.serving = serving(context, allocation.nodes)
         self.meter = HeadroomMeter(context, allocation, serving=self.serving)
         self.online = context.having(Role.ONLINE, Role.RESERVE_ONLINE)
-        self._node_loss = NodeLoss(context, self.order)
+        self.spares: tuple[int, ...] = ()
+        self.is_spare = np.zeros(context.size, dtype=np.bool_)
+        self.node_loss = NodeLoss(context, self.order)
         pending = unbound(allocation, [*context.pending.online, *_pods_of_deleted_nodes(context, deleting)])
         queue = simulate(allocation.copy(), pending)
         self.unbound = queue.placed()
@@ -88,8 +96,8 @@ class LoanSimulation:
         A plan must pass all three, the cheapest first, and shows the first. A started drain needs only the last, which
         is the likeliest.
         """
-        nodes, lent = tuple(nodes), mask_of(nodes, self.context.size)
-        allocation = self.allocation.copy(fenced=self.allocation.fenced | lent)
+        nodes, lent = tuple(nodes), mask_of(nodes, self.context.size) & ~self.is_spare
+        allocation = self.allocation.copy(fenced=self.allocation.fenced | lent | self.is_spare)
         evicted = ((node, self.reschedulable[node]) for node in sorted(nodes))
         groups = [*self.unbound, *self.order.groups(evicted, staying=allocation.taking)]
         is_small = sum(len(group.pods) for group in groups) <= _MOST_PODS_BY_PROFILE
@@ -117,18 +125,30 @@ class LoanSimulation:
     def fencing(self, nodes: Sequence[int]) -> "LoanSimulation":
         """A copy in which these nodes take no pod, whether or not they are drained."""
         fenced = copy(self)
-        fenced.allocation = self.allocation.copy(fenced=self.allocation.fenced | mask_of(nodes, self.context.size))
+        closed = mask_of(nodes, self.context.size) & ~self.is_spare
+        fenced.allocation = self.allocation.copy(fenced=self.allocation.fenced | closed)
         return fenced
+
+    def keeping(self, spares: Sequence[int]) -> "LoanSimulation":
+        """A simulation in which these nodes take no evicted pod, but stay online and count for the guard rails."""
+        if tuple(spares) == self.spares:
+            return self
+        kept = copy(self)
+        kept.spares = tuple(spares)
+        kept.is_spare = mask_of(spares, self.context.size)
+        kept.node_loss = NodeLoss(self.context, self.order)
+        return kept
 
     def after(self, outcome: Outcome) -> "LoanSimulation":
         """The simulation that the next plan would start from, once these loans are made."""
         later, allocation = copy(self), outcome.placement.allocation
         self.work_budget.spend(outcome.placement.groups, nodes=0)
         later.allocation = allocation.copy(
-            absent=allocation.absent | allocation.fenced, fenced=np.zeros_like(allocation.fenced)
+            absent=allocation.absent | (allocation.fenced & ~self.is_spare), fenced=np.zeros_like(allocation.fenced)
         )
         later.unbound, later.siblings = [], self.siblings.after(outcome.placement)
         reschedulable = {node: list(pods) for node, pods in self.reschedulable.items()}
+        reschedulable |= {node: [] for node in self.spares}
         for shape, pod, _, target in outcome.placement.landings():
             reschedulable.setdefault(target, []).append((shape, pod))
         later.reschedulable = reschedulable
@@ -139,13 +159,15 @@ class LoanSimulation:
     ) -> Outcome:
         charge_for(self.work_budget, allocation, groups, by_profile=by_profile)
         placed = self.siblings.simulate(allocation, groups) if by_profile else simulate(allocation, groups)
-        return Outcome(nodes=nodes, placement=placed, stranded=placed.stranded())
+        return Outcome(nodes=nodes, spares=self.spares, placement=placed, stranded=placed.stranded())
 
     def _broken_rails(self, placed: Placement, lent: Mask) -> dict[PoolState, Breach]:
         """Losses are slow to simulate, so they are left out once any pool lacks headroom."""
+        if self.spares:
+            placed = replace(placed, allocation=placed.allocation.copy(fenced=self.allocation.fenced | lent))
         online, lenders = self.online & placed.allocation.taking, self.context.pools_with(lent)
         short = dict(self._short_of_headroom(placed, online, set(lenders)))
-        return short or dict(self._unsafe_from_loss(placed, online & self.serving, lenders))
+        return short or dict(self._unsafe_from_loss(placed, online & self.serving & ~self.is_spare, lenders))
 
     def _short_of_headroom(
         self, placed: Placement, online: Mask, lenders: Set[PoolState]
@@ -171,7 +193,7 @@ class LoanSimulation:
     ) -> Iterator[tuple[PoolState, Breach]]:
         for pool in (pool for pool in lenders if pool.rails.survive_node_loss):
             nodes = self.context.members[pool][serving[self.context.members[pool]]]
-            if breach := self._node_loss.check(pool, nodes, placed, self.reschedulable, self.work_budget):
+            if breach := self.node_loss.check(pool, nodes, placed, self.reschedulable, self.work_budget):
                 yield pool, breach
 
 
