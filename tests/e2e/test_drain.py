@@ -139,7 +139,7 @@ def test_what_others_do_during_a_drain_stands(project, east, start):
     east.assert_whole()
 
 
-def test_a_replacement_that_cannot_schedule_ends_the_drain_and_starts_the_cooldown(project, east):
+def test_a_replacement_that_cannot_schedule_ends_the_drain_and_the_next_try_waits(project, east):
     project.write("fleet.yaml", fleet(minOnlineNodes=2, cooldown="10m"))
     east.protect("web")
     east.run("web", 8, nodeSelector={"disk": "none-has-this"})
@@ -151,7 +151,7 @@ def test_a_replacement_that_cannot_schedule_ends_the_drain_and_starts_the_cooldo
     east.assert_whole()
     project.kubectl("east", "delete", "pdb", "web")
     held = project.plan()["clusters"]["east"]["pools"]["general"]["held"]
-    assert any("cooldown" in each["reason"] for each in held)
+    assert any("for which a loan failed" in each["reason"] for each in held)
 
 
 def test_a_drain_whose_replacement_is_still_starting_is_left_to_the_next_run(project, east):

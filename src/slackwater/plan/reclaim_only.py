@@ -38,6 +38,16 @@ def reclaim_only_if_due(declaration: Declaration, snapshot: Snapshot, now: datet
     return (declaration, plan) if any(reclaim_lines(plan)) else None
 
 
+def is_reclaim_due(declaration: Declaration, snapshot: Snapshot, now: datetime) -> bool:
+    """Mid is left out, so that this can be asked before the usage has been read."""
+    for cluster in declaration.clusters:
+        if state := snapshot.reachable.get(cluster.name):
+            pools = planner.due_reclaims(declaration, cluster, state, now)
+            if any(due_lines(cluster.name, pools.values(), None)):
+                return True
+    return False
+
+
 def reclaim_lines(reclaim_only: Plan) -> Iterator[str]:
     for name, cluster in reclaim_only.clusters.items():
         yield from due_lines(name, cluster.pools.values(), cluster.mid)

@@ -37,6 +37,8 @@ from slackwater.writers.waves import Round, Waves
 # A pod that the scheduler had placed just before the fence went up may not be bound yet.
 _SECONDS_FOR_BINDINGS = 1.0
 _MIN_PAUSE_SECONDS = 0.2
+# With no event, a round can find only that some time has run out.
+_LONGEST_QUIET_SECONDS = 2.0
 # Most pods start sooner. Waiting for the others would keep every other update of the stack from running.
 _SECONDS_TO_WAIT_FOR_A_START = 30.0
 _SECONDS_UNSCHEDULABLE = 10.0
@@ -68,6 +70,7 @@ class Drain:
         clock: Clock = REAL_CLOCK,
         clients: ClientFactory = client_for,
     ) -> None:
+        self._live = live
         self._cache = live.cache
         self._client = live.client
         self._goal = goal
@@ -90,6 +93,7 @@ class Drain:
         """When it last did that, or saw a replacement starting."""
         self._stuck_since: dict[str, float] = {}
         self._is_about_to_write = True
+        self._has_news = True
         self._dry_run_done: set[str] = set()
         self._reported: set[str] = set()
 
@@ -101,7 +105,7 @@ class Drain:
                 self._reporter.warn(f"{listed(skipped)} not lent: gone, or moved by another run since the plan")
             self._fenced_at = self._clock.monotonic()
             self._hopeful_at = self._fenced_at + _SECONDS_FOR_BINDINGS
-            with self._neighbours, self._demand_monitor.running():
+            with self._live.listening(self._hear), self._neighbours, self._demand_monitor.running():
                 self._run_rounds()
             self._give_up(dict.fromkeys(self._fences.up, "the run was cancelled"), blamed=())
         finally:
@@ -113,7 +117,11 @@ class Drain:
 
     def _run_rounds(self) -> None:
         pause = _SECONDS_FOR_BINDINGS
+        began = -math.inf
         while self._fences.up and not self._clock.wait(self._reporter.cancelled, pause):
+            is_quiet = not (self._has_news or self._is_about_to_write or self._demand_monitor.demand)
+            if is_quiet and self._clock.monotonic() - began < _LONGEST_QUIET_SECONDS:
+                continue
             with self._turn:
                 self._read()
                 began = self._clock.monotonic()
@@ -170,7 +178,12 @@ class Drain:
             self._cache.confirm(_DECIDING_KINDS, since=max(self._fenced_at, now - _MAX_AGE))
         else:
             self._cache.confirm([PODS], since=now - _MAX_AGE_WHILE_WAITING)
+        self._has_news = False
         self._state = ClusterState(self._cache.objects(TIDE_KINDS))
+
+    def _hear(self, kind: Kind[Any], *_: object) -> None:
+        # Leases are renewed all the time, and a pause also takes the fences off.
+        self._has_news |= kind is not LEASES
 
     def _await_writes(self) -> None:
         def are_shown() -> bool:
