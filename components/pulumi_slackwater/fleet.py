@@ -18,7 +18,7 @@ from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors,
 from pulumi_slackwater.state import aliases_of, applied_before
 from slackwater.declaration.model import Declaration, Part
 from slackwater.declaration.project import load_declaration
-from slackwater.engine.handoff import Handoff, offered
+from slackwater.engine.handoff import Handoff, offered, report_namesake
 from slackwater.gc_tuning import reduce_gc
 from slackwater.kube.manifests import TEMPLATE_PATHS
 from slackwater.plan.model import Plan, written_declaration
@@ -77,6 +77,7 @@ class Fleet(pulumi.ComponentResource):
         if strays := list(find_strays(written, recorded)):
             message = describe_strays(strays, stack=written.stack)
             if not any(recorded) or any(each.is_written for each in strays):
+                report_namesake()
                 raise pulumi.RunError(message)
             pulumi.warn(message, self)
 

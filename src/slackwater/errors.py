@@ -7,6 +7,10 @@ class SlackwaterError(Exception):
     """An expected failure, shown without a traceback."""
 
 
+class Terminated(KeyboardInterrupt):
+    """The process got SIGTERM. Unlike a Ctrl-C at a terminal, that may not have reached its children."""
+
+
 class PartlyWrittenError(SlackwaterError):
     """A writer failed partway. The state records what it `achieved`, so that this can be removed later."""
 

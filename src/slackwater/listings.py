@@ -3,7 +3,7 @@
 A read that is refused or fails affects only the objects that it is about, so nodes are still reclaimed.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -22,40 +22,42 @@ from slackwater.kube.listings import LISTINGS, Listing, LiveObject, Scope, listi
 from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState
 
+Discoveries = Callable[[Client], Discovery]
 
-def with_listings(reader: Reader, declaration: Declaration) -> Reader:
+
+def with_listings(reader: Reader, declaration: Declaration, discoveries: Discoveries = Discovery) -> Reader:
     declared = declared_scopes(declaration)
 
     def read(client: Client, kinds: Collection[Kind[Any]]) -> ClusterState:
         with ThreadPoolExecutor(1) as thread:
             quotas = thread.submit(reader, client, [QUOTAS]) if declaration.workloads or declaration.objects else None
             state = reader(client, kinds)
-            listings = _read_listings(client, scopes_to_list(declared, inventory_of(state, declaration.stack)), reader)
+            scopes = scopes_to_list(declared, inventory_of(state, declaration.stack))
+            listings = _read_listings(client, scopes, reader, discoveries(client))
         try:
-            state.add(QUOTAS, quotas.result().all(QUOTAS) if quotas else ())
+            return state.replacing({QUOTAS: quotas.result().all(QUOTAS) if quotas else (), LISTINGS: listings})
         except ClusterError as error:
             failed = replace(listing_of(Scope(QUOTAS.api_version, QUOTAS.name)), fault=error.cause)
-            listings = [failed, *(each for each in listings if each.key != failed.key)]
-        state.add(LISTINGS, listings)
-        return state
+            others = (listing for listing in listings if listing.key != failed.key)
+            return state.replacing({LISTINGS: [failed, *others]})
 
     return read
 
 
-def list_saved_objects(file: Path, state: ClusterState, declared: Iterable[Scope], *, stack: str) -> None:
+def with_saved_listings(file: Path, state: ClusterState, declared: Iterable[Scope], *, stack: str) -> ClusterState:
     """A snapshot that kubectl made has the objects themselves, and does not say which kinds were asked for."""
     if state.all(LISTINGS) or not (scopes := scopes_to_list(declared, inventory_of(state, stack))):
-        return
+        return state
     whole = {scope._replace(namespace="") for scope in scopes}
-    kinds = {each: Kind(api_version=each.api_version, name=each.kind, plural="", view=LiveObject) for each in whole}
-    if isinstance(saved := load_state(file, kinds.values()), ClusterState):
-        listings = (listing_of(scope, saved.all(kind)) for scope, kind in kinds.items())
-        state.add(LISTINGS, (replace(each, is_partial=not each.objects) for each in listings))
+    kinds = {scope: Kind(api_version=scope.api_version, name=scope.kind, plural="", view=LiveObject) for scope in whole}
+    saved = load_state(file, kinds.values())
+    if not isinstance(saved, ClusterState):
+        return state
+    listings = (listing_of(scope, saved.all(kind)) for scope, kind in kinds.items())
+    return state.replacing({LISTINGS: (replace(listing, is_partial=not listing.objects) for listing in listings)})
 
 
-def _read_listings(client: Client, scopes: Collection[Scope], reader: Reader) -> list[Listing]:
-    discovery = Discovery(client)
-
+def _read_listings(client: Client, scopes: Collection[Scope], reader: Reader, discovery: Discovery) -> list[Listing]:
     def discover(scope: Scope) -> None:
         with suppress(ClusterError):  # `read` meets the same error
             discovery.find(scope)

@@ -21,6 +21,7 @@ from slackwater.history.csv_file import read_csv, write_csv
 from slackwater.history.reader import HistoryReader, UsageReader
 from slackwater.history.usage_file import read_usage, write_usage
 from slackwater.kube.api.client import Client, ClientFactory
+from slackwater.kube.api.discovery import Discovery
 from slackwater.kube.api.read import Reader, read_cluster, read_state
 from slackwater.kube.files import load_state, save_state
 from slackwater.kube.history import History
@@ -29,7 +30,8 @@ from slackwater.kube.listings import LISTINGS
 from slackwater.kube.objects import Kind, Time
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
-from slackwater.listings import list_saved_objects, with_listings
+from slackwater.kube.usage import Usage
+from slackwater.listings import Discoveries, with_listings, with_saved_listings
 from slackwater.mid.planner import MID_KINDS
 from slackwater.tide.drain_check import has_demand
 from slackwater.tide.model.leases import watch_lease
@@ -52,6 +54,7 @@ def read_live(
     *,
     reader: Reader = read_state,
     clients: ClientFactory = Client,
+    discoveries: Discoveries = Discovery,
     history: HistoryReader | None = None,
     usage: UsageReader | None = None,
 ) -> Snapshot:
@@ -65,34 +68,41 @@ def read_live(
         usage.start(cluster)
     while True:
         began = time.monotonic()
-        snapshot = _read_clusters(declaration, reader, clients)
+        snapshot = _read_clusters(declaration, reader, clients, discoveries)
         # A large cluster's week takes minutes. Reading the clusters again keeps the plan fresh, and shows new demand.
-        if _add_what_prometheus_has(declaration, snapshot, history, usage, since=began):
-            return snapshot
+        if whole := _with_what_prometheus_has(declaration, snapshot, history, usage, since=began):
+            return whole
 
 
-def _add_what_prometheus_has(
+def _with_what_prometheus_has(
     declaration: Declaration, snapshot: Snapshot, history: HistoryReader, usage: UsageReader, *, since: float
-) -> bool:
-    """Wait for half a minute at most, and not if a reclaim is due. Return whether the plan is to go ahead."""
+) -> Snapshot | None:
+    """Wait for half a minute at most, and not if a reclaim is due. Return `None` if it is worth waiting once more."""
     states = snapshot.reachable
     # A pod that no reclaim serves may wait for days, so demand alone must not cut short the read that Mid needs.
     is_due = cache(lambda: _is_reclaim_due(declaration, snapshot))
     is_urgent = cache(lambda: any(map(has_demand, states.values())) or is_due())
     is_complete = True
-    for cluster in (each for each in declaration.clusters if each.name in states):
-        state = states[cluster.name]
-        state.history = history.latest(cluster.name, since=since, is_urgent=is_urgent)
-        is_complete &= usage.wait(cluster, since=since, is_urgent=is_due)
-        if found := usage.latest(cluster):
-            lease = state.by_key(LEASES).get(f"{OUR_NAMESPACE}/{watch_lease(declaration.stack)}")
-            state.usage = msgspec.structs.replace(found, watched_at=lease.spec.renew_time if lease else None)
-    return is_complete
+    clusters = dict(snapshot.clusters)
+    for cluster in declaration.clusters:
+        if state := states.get(cluster.name):
+            past = history.latest(cluster.name, since=since, is_urgent=is_urgent)
+            is_complete &= usage.wait(cluster, since=since, is_urgent=is_due)
+            measured = _with_heartbeat(usage.latest(cluster), state, stack=declaration.stack)
+            clusters[cluster.name] = state.observed(history=past, usage=measured)
+    return Snapshot(clusters=clusters, host=snapshot.host) if is_complete else None
 
 
-def _read_clusters(declaration: Declaration, reader: Reader, clients: ClientFactory) -> Snapshot:
+def _with_heartbeat(usage: Usage | None, state: ClusterState, *, stack: str) -> Usage | None:
+    lease = state.by_key(LEASES).get(f"{OUR_NAMESPACE}/{watch_lease(stack)}")
+    return msgspec.structs.replace(usage, watched_at=lease.spec.renew_time) if usage and lease else usage
+
+
+def _read_clusters(
+    declaration: Declaration, reader: Reader, clients: ClientFactory, discoveries: Discoveries
+) -> Snapshot:
     read = partial(read_cluster, health_timeout=declaration.health_timeout, reader=reader, clients=clients)
-    read_member = with_listings(reader, declaration)
+    read_member = with_listings(reader, declaration, discoveries)
     with ThreadPoolExecutor(CONCURRENT_READS) as threads:
         host = declaration.host_context
         host_read = threads.submit(read, host, HOST_KINDS) if host else None
@@ -136,17 +146,17 @@ def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
         for cluster in declaration.clusters
     }
     host = load("the host", _HOST_FILE, HOST_KINDS) if declaration.host_context else None
-    header, saved = _load_header(folder / _HEADER_FILE), folder / _HISTORY_FILE
-    snapshot = Snapshot(clusters=clusters, host=host, taken_at=header.time if header else None)
-    scopes = declared_scopes(declaration)
-    for name, state in snapshot.reachable.items():
-        list_saved_objects(folder / f"{name}.json", state, scopes, stack=declaration.stack)
-    histories = read_csv(saved, list(clusters), may_lack_them=True).clusters if saved.is_file() else {}
+    header = _load_header(folder / _HEADER_FILE)
+    faults = header.faults if header else {}
+    history_file = folder / _HISTORY_FILE
+    histories = read_csv(history_file, list(clusters), may_lack_them=True).clusters if history_file.is_file() else {}
     usages = read_usage(folder / _USAGE_FILE) if (folder / _USAGE_FILE).is_file() else {}
-    for name, state in snapshot.reachable.items():
-        state.history = histories.get(name) or (header.faults.get(name) if header else None)
-        state.usage = usages.get(name)
-    return snapshot
+    scopes = declared_scopes(declaration)
+    for name, state in clusters.items():
+        if isinstance(state, ClusterState):
+            listed = with_saved_listings(folder / f"{name}.json", state, scopes, stack=declaration.stack)
+            clusters[name] = listed.observed(history=histories.get(name) or faults.get(name), usage=usages.get(name))
+    return Snapshot(clusters=clusters, host=host, taken_at=header.time if header else None)
 
 
 def _load_header(path: Path) -> _Header | None:

@@ -243,6 +243,7 @@ def test_it_reclaims_while_kinds_that_a_reclaim_does_not_need_cannot_be_read(pro
         watcher.wait_for_a_reconcile()
         proxy.fail("GET /apis/(policy|apps|autoscaling|slo.koordinator.sh)/", answer(403, "forbidden"))
         proxy.fail("GET /apis/storage.k8s.io/", hang)
+        proxy.cut_open_watches()
 
         assert_reclaims(east, 2)
 
@@ -254,6 +255,7 @@ def test_a_reclaim_does_not_wait_for_a_full_run_that_is_still_reading(project, e
         watcher = watch(env={"KUBECONFIG": str(proxy.kubeconfig)})
         watcher.wait_for_a_reconcile()
         budgets = proxy.fail("GET /apis/policy/", hang)
+        proxy.cut_open_watches()
         eventually(lambda: budgets.hits)
 
         assert_reclaims(east, 2)
@@ -304,4 +306,4 @@ def test_another_copy_takes_over_from_a_killed_leader_even_with_the_first_member
         project.sandbox.start_api_server("east")
 
     assert standby.metric("slackwater_direct_reclaims_total", cluster="west") == 1
-    eventually(lambda: standby.metric("slackwater_leader"))
+    eventually(lambda: standby.metric("slackwater_leader"), seconds=120)

@@ -160,8 +160,7 @@ class World:
         kinds = (*member_kinds(declaration, cluster), QUOTAS)
         state = state_with([*self.objects[name], *self.deployments[name].values(), *listed], kinds)
         scopes = scopes_to_list(declared_scopes(declaration), inventory)
-        state.add(LISTINGS, (self._listing(name, scope) for scope in scopes))
-        return state
+        return state.replacing({LISTINGS: (self._listing(name, scope) for scope in scopes)})
 
     def _listing(self, member, scope):
         prefix = f"{scope.kind_name} {scope.namespace}"

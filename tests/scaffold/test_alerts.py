@@ -21,6 +21,8 @@ HEALTHY = {
     "slackwater_paused": "0x40",
     "slackwater_credential_expiry_timestamp_seconds": "700000x40",
     "slackwater_waiting_pods": "0x40",
+    "slackwater_fence_overdue_seconds": "60x40",
+    "slackwater_failed_loans": "2x40",
     "slackwater_mid_short_nodes": "0x28 1x5 0x5",
     "slackwater_mid_unmeasured_nodes": "0x40",
 }
@@ -69,6 +71,8 @@ def test_the_rules_read_only_metrics_that_watch_serves():
         ({"slackwater_leader": "0x40"}, ["NoLeader"]),
         ({"slackwater_reclaim_due_seconds": "0+60x40"}, ["ReclaimOverdue"]),
         ({"slackwater_waiting_pods": "3x40"}, ["PodsWaiting"]),
+        ({"slackwater_fence_overdue_seconds": "0+60x40"}, ["FenceOverdue"]),
+        ({"slackwater_failed_loans": "3x40"}, ["LoansFailing"]),
         ({"slackwater_mid_short_nodes": "1x40"}, ["MidEvictionOverdue"]),
         ({"slackwater_mid_unmeasured_nodes": "2x40"}, ["MidUnmeasured"]),
         ({"slackwater_cluster_reachable": "0x40"}, ["ClusterUnreachable"]),

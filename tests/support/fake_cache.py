@@ -9,12 +9,14 @@ class FakeCache(ClusterCache):
     def __init__(self, cluster, clock):
         super().__init__(cluster, clock)
         self.is_behind = False
+        self.confirmed = []
         cluster.on_change = lambda: self.is_behind or self._list(list(self._informers))
 
     def request_proof(self, kinds, *, since, seconds=None):
         self._list([kind for kind in kinds if self.informer(kind).current_at < since])
 
     def confirm(self, kinds, *, since, seconds=None):
+        self.confirmed += kinds
         self._list(kinds)
         if error := next(filter(None, (self.informer(kind).error for kind in kinds)), None):
             raise error

@@ -42,6 +42,7 @@ class Proxy(ThreadingHTTPServer):
         self.sandbox, self.context, self.kubeconfig = sandbox, context, folder / "kubeconfig"
         self.rules, self.requests, self.token = [], [], "first"
         self._is_refusing = False
+        self.open_watches = set()
         self.closing, self._lock, self._authority = threading.Event(), threading.Lock(), trustme.CA()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._authority.issue_cert("127.0.0.1").configure_cert(self.tls)
@@ -73,6 +74,12 @@ class Proxy(ThreadingHTTPServer):
     def reset(self):
         """Stop failing requests, and forget those seen so far."""
         self.rules, self.requests = [], []
+
+    def cut_open_watches(self):
+        """A watch may last half an hour, and a rule applies only to the next."""
+        for response in self.open_watches.copy():
+            with suppress(OSError, RuntimeError, ValueError):  # it has just ended
+                response.shutdown()
 
     @contextmanager
     def refusing(self):
@@ -124,8 +131,13 @@ class _Exchange(BaseHTTPRequestHandler):
 
     def relay(self):
         with closing(self.begin_relay()) as response:
-            for chunk in response.stream():
-                self.send_chunk(chunk)
+            if "watch=true" in self.path:
+                self.server.open_watches.add(response)
+            try:
+                for chunk in response.stream():
+                    self.send_chunk(chunk)
+            finally:
+                self.server.open_watches.discard(response)
         self.send_chunk(b"")
 
     def begin_relay(self):

@@ -1,17 +1,20 @@
 """The watcher's full runs, reclaims and withdrawals."""
 
+import json
+
 import pytest
 from prometheus_client import REGISTRY
 
-from slackwater.engine.runner import LockedError, StoppedError, UpdateError
+from slackwater.engine.runner import LockedError, NamesakePreview, StoppedError, UpdateError
 from slackwater.kube.api.client import ClusterError
 from slackwater.kube.kinds import LEASES
 from slackwater.kube.nodes import NODES
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.report.preview import PackViolation
-from slackwater.watch.controller import back_off
+from slackwater.watch.back_off import back_off
 from slackwater.watch.reclaimer import STANDBY_PATIENCE
 from testkit.objects import NOW, node, pod
+from testkit.project import pool_manifest
 from tests.support.offline import marked, node_metric
 from tests.watch.harness import PERIOD, Harness
 
@@ -132,13 +135,89 @@ def test_a_guard_rail_alone_reclaims_only_once_a_period(start, offline):
     assert watch.lent == ["n3"]
 
 
-def test_a_full_run_plans_on_what_a_lagging_cache_has_missed(watch, capsys):
-    watch.cache.is_behind = True
+def test_a_full_run_that_would_write_first_finds_what_a_lagging_cache_has_missed(watch, capsys):
+    watch.run(PERIOD)
     watch.cluster.add(node("n4"))
+    watch.cache.is_behind = True
+    watch.cluster.add(node("n5"))
 
     watch.run(PERIOD)
 
-    assert "applying: 1 node lent" in capsys.readouterr().err
+    assert "applying: 2 nodes lent" in capsys.readouterr().err
+
+
+def test_an_idle_full_run_has_nothing_proven(start, offline):
+    fleet = json.loads((offline.path / "stacks/prod/fleet.yaml").read_text())
+    offline.write("stacks/prod/fleet.yaml", fleet | {"observeOnly": ["tide"]})  # the fake engine writes nothing
+    watch = start()
+    watch.run(PERIOD)
+    watch.cache.confirmed.clear()
+
+    watch.run(10 * PERIOD)
+
+    assert watch.cache.confirmed == []
+    assert watch.watcher.status().runs.last_success == watch.clock.now()
+
+
+def test_a_pod_that_still_waits_has_the_watches_checked(watch):
+    watch.cluster.add(pod("web-2", "n2", cpu=8), pod("web-3", "n3", cpu=8))
+    watch.cluster.add(marked(node("n2", "online")), marked(node("n3", "online")))
+    watch.add_demand("web-4")
+    watch.cache.is_behind = True
+    watch.cluster.on_change = lambda: None
+    watch.cluster.add(marked(node("n4", "offline")))
+
+    watch.run(11)
+
+    assert watch.lent == []
+
+
+def due_seconds():
+    return REGISTRY.get_sample_value("slackwater_reclaim_due_seconds", {"cluster": "east"})
+
+
+def test_the_due_metric_rises_while_no_check_gets_to_a_waiting_pod(watch):
+    watch.cluster.add(pod("web-2", cpu=8))
+
+    watch.clock.advance(100)
+    assert due_seconds() == 100
+
+    watch.run()
+    assert (due_seconds(), watch.lent) == (0, ["n3"])
+
+
+def test_the_due_metric_rises_while_the_periodic_check_is_stuck(watch):
+    watch.clock.advance(PERIOD + 100)
+
+    assert due_seconds() == 100
+
+
+def test_a_reclaim_stays_due_when_the_cluster_can_no_longer_be_read(watch):
+    def refuse_writes(method, *_):
+        if method == "PATCH":
+            raise ClusterError("east", "it is busy", 500)
+
+    watch.cluster.before_request = refuse_writes
+    watch.add_demand()
+    watch.cluster.is_down = True
+    watch.cluster.on_change()
+
+    watch.run(100)
+
+    assert (due_seconds(), watch.watcher.status().clusters["east"].is_reachable) == (100, False)
+
+
+def series(name):
+    return [sample.labels for family in REGISTRY.collect() for sample in family.samples if sample.name == name]
+
+
+def test_no_series_outlives_its_pool(watch, offline):
+    assert {labels["pool"] for labels in series("slackwater_nodes")} == {"general"}
+    offline.write("stacks/prod/east.yaml", pool_manifest("renamed"))
+
+    watch.run(2 * PERIOD)
+
+    assert {labels["pool"] for labels in series("slackwater_nodes")} == {"renamed"}
 
 
 def test_mid_is_withdrawn_when_its_metrics_are_stale_and_not_when_only_the_cache_is(start, offline):
@@ -167,6 +246,55 @@ def test_failed_runs_back_off_until_one_succeeds(start):
     watch.run(PERIOD)
 
     assert times == [0, 5, 15, 35]
+
+
+@pytest.fixture
+def failing(start):
+    """Its updates have failed for long enough to wait five minutes, and one has just failed."""
+    watch = start()
+    watch.engine.error = UpdateError("one object is refused")
+    watch.run(5 + 10 + 20 + 40 + 80 + 160)
+    assert len(watch.engine.runs) == 7
+    watch.engine.runs.clear()
+    return watch
+
+
+def test_only_what_has_failed_waits_for_the_back_off(failing):
+    failing.run(PERIOD)
+    assert failing.engine.runs == []
+
+    failing.cluster.edit(NODES, "n2", {"spec": {"taints": None}})
+    failing.run(PERIOD)
+    assert failing.engine.runs == ["full"]
+
+    failing.run(3 * PERIOD)
+    assert failing.engine.runs == ["full"]
+
+
+def test_a_new_declaration_resets_the_back_off(failing, offline):
+    offline.declare(rails={"cooldown": "7m"})
+
+    failing.run(PERIOD + 5)
+
+    assert failing.engine.runs == ["full", "full"]
+
+
+def test_another_cause_resets_the_back_off(failing):
+    failing.engine.error = LockedError("prod", [])
+
+    failing.run(300 + 5)
+
+    assert failing.engine.runs == ["full", "full"]
+
+
+def test_a_watcher_whose_stack_has_a_namesake_leaves_it_the_lease(start):
+    watch = start()
+    watch.engine.preview = lambda _: NamesakePreview(errors=("in any words",))
+
+    watch.run(1)
+
+    status = watch.watcher.status()
+    assert (status.is_leader, status.runs.rejection) == (False, "in any words")
 
 
 def test_an_update_that_fails_with_an_os_error_counts_as_failed(start):

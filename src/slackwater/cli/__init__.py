@@ -10,13 +10,16 @@ Exit codes: 0 for success, 1 for any error, and 2 only for changes or drift.
 import io
 import os
 import re
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from slackwater.cli.messages import tell
 from slackwater.cli.parser import build_parser
-from slackwater.errors import SlackwaterError
+from slackwater.errors import SlackwaterError, Terminated
 from slackwater.gc_tuning import reduce_gc
 
 _CONTROLS = ("pause", "resume", "reclaim")
@@ -39,7 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Each command imports only what it needs, so that the offline ones start quickly.
         command = arguments.command
         module, function = ("controls", f"run_{command}") if command in _CONTROLS else (command, "run")
-        exit_code: int = getattr(import_module(f"slackwater.cli.{module}"), function)(arguments)
+        with _unwinding_on_sigterm():
+            exit_code: int = getattr(import_module(f"slackwater.cli.{module}"), function)(arguments)
         sys.stdout.flush()
         return exit_code
     except SlackwaterError as error:
@@ -51,3 +55,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         tell("interrupted")
     return 1
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends Python at once, which would leave Pulumi running and temporary files in place."""
+
+    def unwind(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # a second one must not cut the tidying short
+        raise Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

@@ -19,7 +19,6 @@ from slackwater.engine.runner import Engine, LockedError
 from slackwater.engine.saved_plan import SavedPlan, declaration_digests, load_plan
 from slackwater.engine.staleness import changed_parts, stale_moves
 from slackwater.errors import SlackwaterError
-from slackwater.history.reader import NoHistory
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.plan.reclaim_only import reclaim_lines, reclaim_only_if_due
 from slackwater.policy.rules import judge
@@ -71,7 +70,7 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
 
 def _reclaim_only(engine: Engine, review: Review, declaration: Declaration, *, ask: bool) -> None:
     """A policy violation must not block reclaims. Plan them again, because the other writes will not happen."""
-    snapshot = read_live(declaration, history=NoHistory()) if review.mandatory_violations() else None
+    snapshot = read_live(declaration) if review.mandatory_violations() else None
     if not (snapshot and (due := reclaim_only_if_due(declaration, snapshot, datetime.now(UTC)))):
         tell("Nothing was applied.")
         return

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import socket
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ import psutil
 from slackwater.engine.backend import Backend
 
 TORN = "failed to load checkpoint: EOF"
+_SECONDS_TO_TIDY_UP = 5
 _LOCKED = "the stack is currently locked"
 # Pulumi Cloud's own message, or the line that the CLI adds when a conflict keeps an update from starting.
 _CLOUD_CONFLICT = re.compile(r"\[409\] (Conflict: Another update|.*\s+To learn more about possible reasons)")
@@ -48,6 +50,38 @@ def is_locked(messages: str) -> bool:
 def read_locks(messages: str) -> list[Lock]:
     holders = _HOLDER.finditer(messages.partition(_LOCKED)[2])
     return [Lock(each["user"], each["host"], int(each["pid"]), each["since"]) for each in holders]
+
+
+class Plugins:
+    """The descendants of an engine that has no session of its own. They cannot be found once it has gone."""
+
+    def __init__(self, engine: int) -> None:
+        self._engine = psutil.Process(engine)
+        self._seen: set[psutil.Process] = set()
+
+    def look(self) -> None:
+        with suppress(psutil.Error):
+            self._seen.update(self._engine.children(recursive=True))
+
+    def end(self) -> None:
+        """Interrupt them, so that Slackwater's provider can end its drains, and kill those that stay."""
+        self._signal(signal.SIGINT)
+        deadline = time.monotonic() + _SECONDS_TO_TIDY_UP
+        while time.monotonic() < deadline and any(map(_is_alive, self._seen)):
+            time.sleep(0.05)
+        self._signal(signal.SIGKILL)
+        self._seen.clear()
+
+    def _signal(self, number: int) -> None:
+        for process in self._seen:
+            with suppress(psutil.Error):  # psutil also refuses an ID that another process has taken since
+                process.send_signal(number)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def end_session(leader: int) -> None:

@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -13,14 +15,16 @@ import msgspec
 
 from slackwater import toolchain
 from slackwater.engine.backend import find_backend, message_for, prune_history
-from slackwater.engine.handoff import Handoff, offer
-from slackwater.engine.recovery import TORN, Lock, end_session, is_locked, read_locks, remove_torn_attributes
-from slackwater.errors import SlackwaterError
+from slackwater.engine.handoff import Handoff, has_reported_namesake, offer
+from slackwater.engine.recovery import TORN, Lock, Plugins, end_session, is_locked, read_locks, remove_torn_attributes
+from slackwater.errors import SlackwaterError, Terminated
 from slackwater.report.preview import Preview, read_events
 
 # Pulumi and its Go plugins would let their heaps double between collections.
 _WITHIN_A_PODS_MEMORY = {"GOGC": "40"}
 _SECONDS_TO_STOP = 20
+_SECONDS_BETWEEN_CHECKS = 0.1
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class LockedError(SlackwaterError):
@@ -39,6 +43,10 @@ class UpdateError(SlackwaterError):
 
 class StoppedError(SlackwaterError):
     """The run was cancelled on request."""
+
+
+class NamesakePreview(Preview):
+    """A preview that the program refused, because a stack of the same name has marked the clusters."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,10 @@ class Engine:
             variables |= {"PULUMI_ENABLE_STREAMING_JSON_PREVIEW": "true"}
             arguments = ["preview", "--json", "--non-interactive", *self._policy_pack()]
             result = self._run(handoff.plan.stack, arguments, variables=variables)
+            has_namesake = has_reported_namesake(variables)
         found = read_events(result.stdout.split("\n"))
+        if has_namesake:
+            return NamesakePreview(steps=found.steps, violations=found.violations, errors=found.errors)
         if result.returncode and not found.errors:
             return replace(found, errors=(" ".join(result.stderr.split()) or "the preview failed",))
         return found
@@ -130,18 +141,27 @@ class Engine:
             raise SlackwaterError(f"applying needs a Pulumi project, and {self.project.resolve()} has no Pulumi.yaml")
         unattended = self.should_stop is not None
         environment = {**(_WITHIN_A_PODS_MEMORY if unattended else {}), **_environment(), **variables}
-        with subprocess.Popen(
-            ["pulumi", *arguments, "--stack", self._qualified(stack), *(["--non-interactive"] if unattended else [])],
-            cwd=self.project,
-            env=environment,
-            stdin=None if stdin is None else subprocess.PIPE,
-            stdout=stdout,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=unattended,
-        ) as pulumi:
+        with (
+            _as_file(stdin) as input_file,
+            subprocess.Popen(
+                [
+                    "pulumi",
+                    *arguments,
+                    "--stack",
+                    self._qualified(stack),
+                    *(["--non-interactive"] if unattended else []),
+                ],
+                cwd=self.project,
+                env=environment,
+                stdin=input_file,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                text=True,
+                start_new_session=unattended,
+            ) as pulumi,
+        ):
             try:
-                output, messages = self._wait(pulumi, stdin)
+                output, messages = _supervise(pulumi, self.should_stop) if self.should_stop else _attend(pulumi)
             finally:
                 if unattended and pulumi.poll() != 0:
                     end_session(pulumi.pid)
@@ -149,22 +169,65 @@ class Engine:
             return self._run(stack, arguments, variables=variables, stdin=stdin, stdout=stdout)
         return subprocess.CompletedProcess(pulumi.args, pulumi.returncode, output, messages)
 
-    def _wait(self, pulumi: subprocess.Popen[str], stdin: str | None) -> tuple[str, str]:
-        while not (self.should_stop and self.should_stop()):
+
+def _supervise(pulumi: subprocess.Popen[str], should_stop: Callable[[], bool]) -> tuple[str, str]:
+    while not should_stop():
+        with suppress(subprocess.TimeoutExpired):
+            return pulumi.communicate(timeout=_SECONDS_BETWEEN_CHECKS)
+    _stop(pulumi)
+    raise StoppedError("the run was cancelled")
+
+
+def _attend(pulumi: subprocess.Popen[str]) -> tuple[str, str]:
+    """Wait for an engine that shares our session, since it may ask for a passphrase at the terminal."""
+    plugins = Plugins(pulumi.pid)
+    is_interrupted = False
+    try:
+        while True:
+            plugins.look()
             try:
-                return pulumi.communicate(stdin, timeout=None if stdin else 0.1)
+                output = pulumi.communicate(timeout=_SECONDS_BETWEEN_LOOKS)
+                break
             except subprocess.TimeoutExpired:
-                continue
-            except KeyboardInterrupt:
-                # Pulumi got the same Ctrl-C, and needs time to remove fences and release its lock.
-                pulumi.communicate()
+                if (pulumi.poll() or 0) < 0:  # it was killed, and a plugin holds its pipes
+                    plugins.end()
+            except Terminated:
                 raise
-        pulumi.send_signal(signal.SIGINT)
-        try:
-            pulumi.communicate(timeout=_SECONDS_TO_STOP)
-        except subprocess.TimeoutExpired:
-            pulumi.kill()
-        raise StoppedError("the run was cancelled")
+            except KeyboardInterrupt:
+                if is_interrupted:
+                    raise
+                # Pulumi got the same Ctrl-C, and needs time to end its drains and release its lock.
+                is_interrupted = True
+    except KeyboardInterrupt:
+        plugins.look()
+        _stop(pulumi)
+        plugins.end()
+        raise
+    if is_interrupted or pulumi.returncode < 0:
+        plugins.end()
+    if is_interrupted:
+        raise KeyboardInterrupt
+    return output
+
+
+def _stop(pulumi: subprocess.Popen[str]) -> None:
+    pulumi.send_signal(signal.SIGINT)
+    try:
+        pulumi.communicate(timeout=_SECONDS_TO_STOP)
+    except subprocess.TimeoutExpired:
+        pulumi.kill()
+
+
+@contextmanager
+def _as_file(text: str | None) -> Iterator[IO[str] | None]:
+    """A write to a pipe could not be given up and tried again."""
+    if text is None:
+        yield None
+        return
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as file:
+        file.write(text)
+        file.seek(0)
+        yield file
 
 
 def _environment() -> dict[str, str]:

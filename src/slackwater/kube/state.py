@@ -44,10 +44,6 @@ class ClusterState:
     def all(self, kind: Kind[ObjectT]) -> Sequence[ObjectT]:
         return self.objects.get(kind, ())
 
-    def add(self, kind: Kind[ObjectT], items: Iterable[ObjectT]) -> None:
-        """Add a kind that was read later, before any planner has the state."""
-        self.objects = {**self.objects, kind: sorted(items, key=_ORDER)}
-
     def replacing(self, objects: Mapping[Kind[Any], Iterable[Object]]) -> "ClusterState":
         """Return a copy with these kinds replaced or added. It keeps the health, the history and the usage."""
         later = ClusterState(objects, unhealthy=self.unhealthy, history=self.history, usage=self.usage)

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from typing import Any
 
 from slackwater.declaration.model import Declaration
 from slackwater.engine.identity import recorded_ids, require_own_cluster
@@ -11,6 +12,10 @@ from slackwater.errors import SlackwaterError
 from slackwater.history.reader import HistoryReader
 from slackwater.kube.api.client import Client
 from slackwater.kube.api.clock import Clock
+from slackwater.kube.api.discovery import Discovery
+from slackwater.kube.api.informer import Listener
+from slackwater.kube.listings import LiveObject
+from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.snapshot import read_live
 from slackwater.watch.dependencies import Dependencies
@@ -22,26 +27,49 @@ _SECONDS_FOR_THE_STATE = 10
 class Clusters:
     """Safe to share between threads."""
 
-    def __init__(self, deps: Dependencies) -> None:
-        self._deps, self._histories, self.usage = deps, HistoryReader(), deps.usage()
+    def __init__(self, deps: Dependencies, listener: Listener) -> None:
+        """The listener hears every cluster."""
+        self.histories = HistoryReader()
+        self.usage = deps.usage()
+        self._deps = deps
+        self._listener = listener
         self._live: dict[str, LiveCluster] = {}
+        self._discoveries: dict[str, Discovery] = {}
+        self._listed: dict[str, set[Kind[Any]]] = {}
+        """By context, the propagated kinds that the last snapshot had."""
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def get(self, context: str) -> LiveCluster:
         with self._locks[context]:
             if context not in self._live:
-                self._live[context] = LiveCluster(self._deps.cache(self._deps.new_client(context)))
+                cache = self._deps.cache(self._deps.new_client(context))
+                cache.listeners.append(self._listener)
+                self._live[context] = LiveCluster(cache)
             return self._live[context]
 
-    def read(self, declaration: Declaration) -> Snapshot:
-        """Return a snapshot that is as fresh as lists would give."""
-        return read_live(
+    def read(self, declaration: Declaration, *, proven: bool) -> Snapshot:
+        """Return a snapshot of the caches. If `proven`, it is as fresh as lists would give."""
+        listed: defaultdict[str, set[Kind[Any]]] = defaultdict(set)
+
+        def read_cache(client: Client, kinds: Collection[Kind[Any]]) -> ClusterState:
+            listed[client.context].update(kind for kind in kinds if kind.view is LiveObject)
+            cache = self.get(client.context).cache
+            return cache.read(kinds) if proven else cache.glance(kinds)
+
+        if proven:
+            self._discoveries.clear()
+        snapshot = read_live(
             declaration,
             clients=self._current_client,
-            reader=lambda client, kinds: self.get(client.context).cache.read(kinds),
-            history=self._histories,
+            reader=read_cache,
+            discoveries=self._discovery,
+            history=self.histories,
             usage=self.usage,
         )
+        for context, kinds in listed.items():
+            self.get(context).cache.release(self._listed.get(context, set()) - kinds)
+            self._listed[context] = kinds
+        return snapshot
 
     def keep_only(self, contexts: Collection[str]) -> None:
         for context in self._live.keys() - contexts:
@@ -54,7 +82,14 @@ class Clusters:
             self._drop(context)
         return client
 
+    def _discovery(self, client: Client) -> Discovery:
+        discovery = self._discoveries.setdefault(client.context, Discovery(self.get(client.context).client))
+        discovery.forget_lacking()
+        return discovery
+
     def _drop(self, context: str) -> None:
+        self._discoveries.pop(context, None)
+        self._listed.pop(context, None)
         if live := self._live.pop(context, None):
             live.cache.stop()
 

@@ -8,16 +8,17 @@ from typing import Any
 from slackwater.kube.api.client import CONNECTIONS, Client
 from slackwater.kube.api.clock import Clock
 from slackwater.kube.api.read import concurrently
+from slackwater.kube.mid import asks_for_mid
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.usage import Usage
 from slackwater.mid.plan import MidGoal, MidPlan, MidWrite
-from slackwater.mid.pods import asks_for_mid
 from slackwater.mid.shortage import Lack, Shortage
 from slackwater.watch import metrics
 from slackwater.watch.log import LogReporter, logging_errors
+from slackwater.watch.status import MidStatus
 from slackwater.writers.mid import apply_mid
 from slackwater.writers.mid_pods import evict_mid_pods, record_eviction
 
@@ -36,7 +37,9 @@ log = logging.getLogger(__name__)
 
 class MidGuard:
     def __init__(self, cluster: str, clock: Clock) -> None:
-        self._cluster, self._clock = cluster, clock
+        self.status: MidStatus | None = None
+        self._cluster = cluster
+        self._clock = clock
         self._short_since: dict[str, float] = {}
         self._lost_a_pod_at: dict[str, datetime] = {}
         self._fault = ""
@@ -73,8 +76,7 @@ class MidGuard:
         """Forget what was seen, since Mid no longer comes from Prometheus."""
         self._short_since.clear()
         self._lost_a_pod_at.clear()
-        for metric in (metrics.MID_SHORT, metrics.MID_UNMEASURED):
-            metric.remove_by_labels({"cluster": self._cluster})
+        self.status = None
 
     def _evict(self, client: Client, state: ClusterState, node: str, shortage: Shortage) -> None:
         reporter, evicted = LogReporter(), []
@@ -94,9 +96,9 @@ class MidGuard:
         return node not in self._lost_a_pod_at or shortage.measured_at >= self._lost_a_pod_at[node] + _TIME_TO_SHOW
 
     def _report(self, plan: MidPlan, shortages: Mapping[str, Shortage], fault: str) -> None:
-        metrics.MID_UNMEASURED.labels(self._cluster).set(len(plan.unmeasured))
+        short_nodes = {lack: sum(shortage.lack is lack for shortage in shortages.values()) for lack in Lack}
+        self.status = MidStatus(short_nodes=short_nodes, unmeasured_nodes=len(plan.unmeasured))
         for lack in Lack:
-            metrics.MID_SHORT.labels(self._cluster, lack).set(sum(each.lack is lack for each in shortages.values()))
             metrics.MID_EVICTIONS.labels(self._cluster, lack)  # `increase()` misses a counter's first value
         for node in shortages.keys() - self._short_since.keys():
             if not shortages[node].victims():

@@ -4,13 +4,13 @@ It uses the provider's own writers and no Pulumi, so neither git, the state back
 next update records what was written.
 """
 
+import dataclasses
 import logging
 import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
+from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.mid.plan import MidPlan
 from slackwater.mid.planner import own_shortages, plan_mid
@@ -30,14 +31,17 @@ from slackwater.mid.shortage import Lack
 from slackwater.plan.planner import due_reclaims, withdrawals_of
 from slackwater.plan.reclaim_only import due_lines
 from slackwater.tide.drain_check import has_demand
+from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import selects_any
-from slackwater.tide.model.plan import PoolPlan
+from slackwater.tide.model.plan import Action, PoolPlan
 from slackwater.tide.state.index import ClusterIndex
 from slackwater.watch import metrics
 from slackwater.watch.clusters import Clusters, Identities
+from slackwater.watch.drains import OpenDrains
 from slackwater.watch.log import LogReporter
 from slackwater.watch.mid_guard import SECONDS_BETWEEN_READS, MidGuard
 from slackwater.watch.savings import Savings
+from slackwater.watch.status import ClusterStatus, pool_statuses
 from slackwater.watch.work_queue import Task, WorkQueue
 from slackwater.writers.controls import write_reclaim_only
 from slackwater.writers.live import RECLAIM_KINDS, LiveCluster, is_new_demand
@@ -53,12 +57,14 @@ _SECONDS_TO_SEE_A_WRITE = 0.5
 _SECONDS_BEFORE_EVENTS = 2.0
 # After other events than a new waiting pod, a check waits at least so many seconds, and so many times its own cost.
 _REST_WHILE_PODS_WAIT, _REST_OTHERWISE = (0.05, 1), (2.0, 20)
+# A check that is this late counts as a reclaim that is due, since nothing says that none is.
+_SECONDS_UNTIL_LATE = 5.0
 _MID_KINDS = (NODES, LEASES, NAMESPACES)
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Shared:
     """What all reclaimers have from the watcher."""
 
@@ -69,26 +75,50 @@ class Shared:
     period: float
     declaration: Callable[[], Declaration]
     is_leader: Callable[[], bool]
-    hurry: Task
+    run_early: Task
     """Brings the next full run forward."""
+    drain_progressed: Task
     wrote: Task
     """Has the next full run record a write."""
 
 
 class Reclaimer:
     def __init__(self, name: str, context: str, shared: Shared) -> None:
-        self._name, self._context, self._shared, self._clock = name, context, shared, shared.clock
-        self._due_since: dict[Task, float] = {}
+        self._name = name
+        self._context = context
+        self._shared = shared
+        self._clock = shared.clock
+        self._status = ClusterStatus()
         self._live: LiveCluster | None = None
-        self._pods_wait, self._cost, self._failures, self._next_full_check = False, 0.0, 0, 0.0
-        self._long_waits, self._news = set[str](), set[str]()
-        self._events, self._recording = deque[NodeEvent](), threading.Lock()
-        self._stopped, self._listening = False, ExitStack()
+        self._due_since: dict[Task, float] = {}
+        self._next_whole_check = self._clock.monotonic()
+        """Until then, and while no pod waits, a check only ends drains."""
+        self._last_check = self._clock.monotonic()
+        """When a check last made its plan, or found that the cluster cannot be read."""
+        self._unchecked_demand_at = math.inf
+        self._unproven_demand_at = math.inf
+        self._pods_wait = False
+        self._cost = 0.0
+        self._failures = 0
+        self._long_waits: set[str] = set()
+        self._news: set[str] = set()
+        self._events: deque[NodeEvent] = deque()
+        self._recording = threading.Lock()
+        self._stopped = False
+        self._listening = ExitStack()
         self._guard = MidGuard(name, shared.clock)
-        metrics.DUE.labels(name).set_function(self._seconds_due)
+        self.drains = OpenDrains(shared.declaration().stack, shared.clock, shared.drain_progressed)
         metrics.DIRECT.labels(name)
         shared.queue.add(self.reclaim)
         shared.queue.add(self.withdraw)
+
+    def status(self) -> ClusterStatus:
+        return dataclasses.replace(
+            self._status,
+            seconds_due=self._seconds_due(),
+            fences_overdue=self.drains.seconds_overdue(self._clock.now()),
+            mid=self._guard.status,
+        )
 
     def stop(self) -> None:
         self._stopped = True
@@ -120,11 +150,15 @@ class Reclaimer:
             return
         # This task has its own thread, so no reclaim waits for Prometheus.
         usage = shared.clusters.usage.fresh(cluster)
-        live, declaration = shared.clusters.get(self._context), shared.declaration()
-        # A cache that had fallen behind would make every NodeMetric look stale, and hide the last evictions.
-        state = live.cache.read((*_MID_KINDS, PODS if is_guarded else NODE_METRICS))
-        state.usage = usage
+        live = shared.clusters.get(self._context)
+        declaration = shared.declaration()
+        kinds = (*_MID_KINDS, PODS if is_guarded else NODE_METRICS)
+        state = live.cache.glance(kinds).observed(usage=usage)
         mid = plan_mid(cluster, state, stack=declaration.stack, now=self._clock.now())
+        if mid and _may_write(declaration, mid, state, is_guarded=is_guarded):
+            # A cache that had fallen behind would make every NodeMetric look stale, and hide the last evictions.
+            state = live.cache.read(kinds).observed(usage=usage)
+            mid = plan_mid(cluster, state, stack=declaration.stack, now=self._clock.now())
         # A standby that cannot reach Prometheus must not undo the work of a leader that can.
         is_blind = usage and usage.fault and not shared.is_leader()
         try:
@@ -158,32 +192,58 @@ class Reclaimer:
         self._shared.queue.add(self.record_events, after=_SECONDS_BEFORE_EVENTS)
 
     def _reclaim(self, cluster: Cluster) -> None:
-        declaration, began = self._shared.declaration(), self._clock.monotonic()
+        began = self._clock.monotonic()
+        try:
+            live = self._shared.clusters.get(self._context)
+            self._listen_to(live)
+            state, pools = self._plan(live, cluster)
+        except SlackwaterError:
+            self._status = dataclasses.replace(self._status, is_reachable=False)
+            self._last_check = self._clock.monotonic()
+            raise
+        self._last_check = self._clock.monotonic()
+        is_whole = self._pods_wait or began >= self._next_whole_check
+        due = pools if is_whole else {name: _only_drains_ending(pool) for name, pool in pools.items()}
+        try:
+            if is_whole:
+                self._next_whole_check = began
+            if self._write(self.reclaim, live, state, due, None):
+                self._await_writes(live, state, due)
+            if is_whole and self.reclaim not in self._due_since:
+                self._next_whole_check = began + self._shared.period
+        finally:
+            self._report(cluster, state, pools)
+        if self._next_whole_check > began:
+            self._shared.queue.add(self.reclaim, after=self._next_whole_check - self._clock.monotonic())
+        if self._pods_wait:
+            self._shared.queue.add(self.reclaim, after=max(_RECHECK_SECONDS, 5 * self._cost))
+        self._check_the_watches(live)
+
+    def _plan(self, live: LiveCluster, cluster: Cluster) -> tuple[ClusterState, dict[str, PoolPlan]]:
+        declaration = self._shared.declaration()
+        history = self._shared.clusters.histories.known(cluster)
+        began = self._clock.monotonic()
 
         def plan(state: ClusterState, index: ClusterIndex) -> tuple[ClusterState, dict[str, PoolPlan]]:
             started = self._clock.monotonic()
             # Set first, so that an event during the planning is not taken for an unimportant one.
             self._pods_wait = has_demand(state)
-            pools = due_reclaims(declaration, cluster, state, self._clock.now(), index)
+            pools = due_reclaims(declaration, cluster, state.observed(history=history), self._clock.now(), index)
             self._cost = self._clock.monotonic() - started
             return state, pools
 
-        try:
-            self._listen_to(live := self._shared.clusters.get(self._context))
-            state, pools = live.plan(plan)
-        except SlackwaterError:
-            metrics.REACHABLE.labels(self._name).set(0)
-            self._due_since.pop(self.reclaim, None)
-            raise
-        metrics.REACHABLE.labels(self._name).set(1)
-        if self._pods_wait or self.reclaim in self._due_since or began >= self._next_full_check:
-            self._next_full_check = began + self._shared.period
-            if self._write(self.reclaim, live, state, pools, None):
-                self._await_writes(live, state, pools)
-        self._shared.queue.add(self.reclaim, after=self._next_full_check - self._clock.monotonic())
-        if self._pods_wait:
-            self._shared.queue.add(self.reclaim, after=max(_RECHECK_SECONDS, 5 * self._cost))
-        self._report(cluster, state, pools)
+        planned = live.plan(plan)
+        if self._unchecked_demand_at <= began:
+            self._unchecked_demand_at = math.inf
+        return planned
+
+    def _check_the_watches(self, live: LiveCluster) -> None:
+        """A pod that still waits may do so because a watch has died in silence, and the plan has missed a node."""
+        if not self._pods_wait:
+            self._unproven_demand_at = math.inf
+        elif self._clock.monotonic() - self._unproven_demand_at >= _RECHECK_SECONDS:
+            live.cache.request_proof(RECLAIM_KINDS, since=self._unproven_demand_at)
+            self._unproven_demand_at = math.inf
 
     def _write(
         self, task: Task, live: LiveCluster, state: ClusterState, pools: Mapping[str, PoolPlan], mid: MidPlan | None
@@ -224,7 +284,8 @@ class Reclaimer:
             live.cache.confirm((NODES, PODS), since=self._clock.monotonic())
 
     def _report(self, cluster: Cluster, state: ClusterState, pools: Mapping[str, PoolPlan]) -> None:
-        metrics.record_cluster(self._name, state, pools if self._shared.is_leader() else {})
+        is_paused = describe_pause(state) is not None
+        self._status = ClusterStatus(is_reachable=True, is_paused=is_paused, pools=pool_statuses(state, pools))
         waits = {f"{self._name}: pool {name}: {each}" for name, pool in pools.items() for each in pool.waiting}
         for long_wait in sorted(waits - self._long_waits):
             log.warning(long_wait)
@@ -235,14 +296,20 @@ class Reclaimer:
         news = {node.name for node in others if any(selects_any(pool, [node]) for pool in cluster.pools)}
         news.update(warning for pool in pools.values() if self._pods_wait for warning in pool.warnings)
         if news - self._news:
-            self._shared.hurry()
-        self._long_waits, self._news = waits, news
+            self._shared.run_early()
+        self._long_waits = waits
+        self._news = news
 
     def _hear(self, kind: Kind[Any], _: str, old: object, new: object) -> None:
-        if kind not in RECLAIM_KINDS or kind is LEASES:
+        if kind is LEASES or not (kind in RECLAIM_KINDS or kind is DEPLOYMENTS):
             return
         least, factor = _REST_WHILE_PODS_WAIT if self._pods_wait else _REST_OTHERWISE
-        rest = 0 if is_new_demand(kind, old, new) else max(least, factor * self._cost)
+        rest = max(least, factor * self._cost)
+        if is_new_demand(kind, old, new):
+            rest = 0
+            now = self._clock.monotonic()
+            self._unchecked_demand_at = min(self._unchecked_demand_at, now)
+            self._unproven_demand_at = min(self._unproven_demand_at, now)
         self._shared.queue.add(self.reclaim, after=max(rest, self._retry_seconds()))
 
     def _listen_to(self, live: LiveCluster) -> None:
@@ -251,6 +318,9 @@ class Reclaimer:
             self._listening.close()
             self._listening.enter_context(live.listening(self._hear))
             self._listening.enter_context(live.listening(self._guard.hear))
+            with live.cache.lock:
+                self.drains.start_from(live.cache)
+                self._listening.enter_context(live.listening(self.drains.hear))
             shared = self._shared
             savings = Savings(
                 self._name,
@@ -271,5 +341,21 @@ class Reclaimer:
         return min(_RETRY_SECONDS * 2.0 ** (self._failures - 1), _LONGEST_RETRY_SECONDS) if self._failures else 0
 
     def _seconds_due(self) -> float:
+        """It depends on no check having ended, so it also rises while the reclaimer is stuck."""
         now = self._clock.monotonic()
-        return now - min(self._due_since.copy().values(), default=now)
+        owed_since = min(self._unchecked_demand_at, self._last_check + self._shared.period)
+        late = [owed_since] if now - owed_since > _SECONDS_UNTIL_LATE else []
+        return now - min([*self._due_since.copy().values(), *late], default=now)
+
+
+def _only_drains_ending(pool: PoolPlan) -> PoolPlan:
+    """Keep the steps that take off a fence or put back a surged pod, which end no offline work."""
+    steps = tuple(step for step in pool.goal.pending if step.action is Action.UNFENCE)
+    return replace(pool, moves=(), goal=replace(pool.goal, pending=steps))
+
+
+def _may_write(declaration: Declaration, mid: MidPlan, state: ClusterState, *, is_guarded: bool) -> bool:
+    due = withdrawals_of(declaration, mid, state)
+    if due and due.goal.pending:
+        return True
+    return is_guarded and bool(own_shortages(mid, state, only_marked=Part.MID in declaration.observe_only))

@@ -5,22 +5,24 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
-from slackwater.declaration.model import Declaration
 from slackwater.engine.handoff import Handoff
-from slackwater.engine.runner import Engine, LockedError, StoppedError
+from slackwater.engine.runner import Engine, LockedError, NamesakePreview, StoppedError
 from slackwater.errors import SlackwaterError
 from slackwater.plan.model import Plan
-from slackwater.plan.namesakes import NAMESAKE
 from slackwater.plan.planner import plan
 from slackwater.report.messages import describe_violation, plan_errors
 from slackwater.report.preview import Preview
 from slackwater.report.review import Review
 from slackwater.watch import metrics
+from slackwater.watch.back_off import FIRST_BACK_OFF, LONGEST_BACK_OFF, back_off, has_drains, next_failure
 from slackwater.watch.clusters import Clusters
 from slackwater.watch.dependencies import Dependencies
 from slackwater.watch.election import Election
+from slackwater.watch.log import log_error
 from slackwater.watch.source import Revision, Source
+from slackwater.watch.status import RunStatus
 from slackwater.writers.delegation import serving_drains
 
 _SECONDS_BETWEEN_CHECKS = 0.1
@@ -30,6 +32,14 @@ log = logging.getLogger(__name__)
 
 class RejectedError(SlackwaterError):
     """The newest declaration may not be applied. Only a change in git, or the end of a freeze, will help."""
+
+
+class NamesakeError(RejectedError):
+    """Another repository has a stack of this name, and needs the same Lease."""
+
+
+class PreviewError(SlackwaterError):
+    """Pulumi's preview failed, so an update would too."""
 
 
 class Reconciler:
@@ -44,12 +54,18 @@ class Reconciler:
     ) -> None:
         self.good = first
         """The last revision that passed every check. Reclaims use it."""
+        self.status = RunStatus()
         self.state_is_behind = threading.Event()
         """Pulumi's state lacks something that was done, so the next update runs even if the plan is empty."""
-        self._source, self._election, self._organization, self._deps = source, election, organization, deps
+        self._source = source
+        self._election = election
+        self._organization = organization
+        self._deps = deps
         self._clusters = clusters
         self._history_has_grown = threading.Event()
         self._checked: Revision | None = None
+        self._idle_at: Revision | None = None
+        """The revision of the last run, if that had nothing to write."""
 
     def follow(self) -> None:
         """Fetch, and adopt the last commit applied. Without one, a standby adopts the newest readable revision."""
@@ -61,51 +77,110 @@ class Reconciler:
                 self.good = self._source.newest()
         self._source.keep_only(self.good)
 
-    def reconcile(self, should_stop: Callable[[], bool]) -> None:
-        applied = self._election.applied
-        with _rejecting():
-            revision = self._source.newest(applied=applied.commit if applied else None)
-        planned = self._plan(revision.declaration, should_stop)
-        if planned.forbidden:
-            raise RejectedError(
-                "; ".join(f"policy {describe_violation(each)}" for each in planned.violations if each.mandatory)
-            )
-        engine = self._deps.engine(revision.project, self._organization, should_stop)
-        handoff = Handoff(revision.declaration, planned)
-        preview = None
-        if revision != self._checked:
-            preview = self._check(engine, handoff)
-            self.good = self._checked = revision
-            self.state_is_behind.set()
-            if revision.commit:
-                log.info(f"now at {revision.commit.sha[:12]}")
-        if revision.commit:
-            self._election.note_applied(revision.commit)
-        metrics.REJECTED.set(0)
-        if planned.changed or self.state_is_behind.is_set():
-            review = Review(planned.written, preview=preview)
-            for line in (f"applying: {review.headline}", *review.removals()):
-                log.info(line)
-            self.state_is_behind.clear()
-            with self._recording(), serving_drains(self._clusters.get) as environment:
-                engine.update(handoff, environment)
-        for error in (errors := plan_errors(planned)):
-            log.error(error)
-        if not errors:
-            metrics.LAST_SUCCESS.set(self._deps.clock.now().timestamp())
+    def reconcile(self, should_stop: Callable[[], bool]) -> float | None:
+        """Make a full run. If it is to be tried again, return in how many seconds."""
+        revision = self.good
+        planned = None
+        try:
+            revision = self._newest()
+            planned = self._plan_to_apply(revision, should_stop)
+            if planned:
+                self._apply(revision, planned, should_stop)
+        except StoppedError as error:
+            log.info(str(error))
+            return FIRST_BACK_OFF
+        except RejectedError as error:
+            self._reject(error)
+        except Exception as error:
+            failure = next_failure(self.status.failure, error, revision, planned, now=self._deps.clock.monotonic())
+            self.status = replace(self.status, failure=failure)
+            log_error(error)
+            log.info(f"trying again in {back_off(failure.count):g}s")
+        return self.status.failure.retry_at - self._deps.clock.monotonic() if self.status.failure else None
 
     def prune_history(self) -> None:
         if self._history_has_grown.is_set():
             self._history_has_grown.clear()
             self._deps.engine(self.good.project).prune_history(self._source.stack)
 
-    def _plan(self, declaration: Declaration, should_stop: Callable[[], bool]) -> Plan:
+    def _newest(self) -> Revision:
+        applied = self._election.applied
+        with _rejecting():
+            return self._source.newest(applied=applied.commit if applied else None)
+
+    def _plan_to_apply(self, revision: Revision, should_stop: Callable[[], bool]) -> Plan | None:
+        """Return `None` if Pulumi is not to run. Proving the caches costs requests, so an idle run does without."""
+        may_be_idle = revision == self._idle_at and (self.status.failure or not self.state_is_behind.is_set())
+        self._idle_at = revision
+        if may_be_idle and not self._needs_pulumi(revision, self._plan(revision, should_stop, proven=False)):
+            return None
+        planned = self._plan(revision, should_stop, proven=True)
+        if not self._needs_pulumi(revision, planned):
+            return None
+        self._idle_at = None
+        return planned
+
+    def _needs_pulumi(self, revision: Revision, planned: Plan) -> bool:
+        """Raise if policy forbids the plan. If there is nothing to write, record the run's success."""
+        if planned.forbidden:
+            violations = (violation for violation in planned.violations if violation.mandatory)
+            raise RejectedError("; ".join(f"policy {describe_violation(violation)}" for violation in violations))
+        failure = self.status.failure
+        if failure and failure.revision == revision:
+            self.status = replace(self.status, failure=failure.narrowed(planned))
+            if failure.holds_back(planned, now=self._deps.clock.monotonic()):
+                return False
+        if revision != self._checked or planned.changed or has_drains(planned) or self.state_is_behind.is_set():
+            return True
+        self._accept(revision)
+        self._finish(planned)
+        return False
+
+    def _apply(self, revision: Revision, planned: Plan, should_stop: Callable[[], bool]) -> None:
+        engine = self._deps.engine(revision.project, self._organization, should_stop)
+        handoff = Handoff(revision.declaration, planned)
+        preview = None
+        if revision != self._checked:
+            preview = self._check(engine, handoff)
+            self.good = self._checked = revision
+            if revision.commit:
+                log.info(f"now at {revision.commit.sha[:12]}")
+        self._accept(revision)
+        review = Review(planned.written, preview=preview)
+        for line in (f"applying: {review.headline}", *review.removals()):
+            log.info(line)
+        self.state_is_behind.clear()
+        with self._recording(), serving_drains(self._clusters.get) as environment:
+            engine.update(handoff, environment)
+        self._finish(planned)
+
+    def _accept(self, revision: Revision) -> None:
+        if revision.commit:
+            self._election.note_applied(revision.commit)
+        self.status = replace(self.status, rejection="")
+
+    def _finish(self, planned: Plan) -> None:
+        errors = plan_errors(planned)
+        for error in errors:
+            log.error(error)
+        last_success = self.status.last_success if errors else self._deps.clock.now()
+        self.status = replace(self.status, failure=None, last_success=last_success)
+
+    def _reject(self, error: RejectedError) -> None:
+        if isinstance(error, NamesakeError):
+            self._election.abstain(LONGEST_BACK_OFF)
+        if str(error) != self.status.rejection:
+            log.error(f"only reclaims and Mid withdrawals go on, by the last good declaration: {error}")
+        self.status = replace(self.status, rejection=str(error), failure=None)
+
+    def _plan(self, revision: Revision, should_stop: Callable[[], bool], *, proven: bool) -> Plan:
         """Plan on another thread, so that a member that hangs cannot keep the watcher from stopping."""
         planning: Future[Plan] = Future()
+        declaration = revision.declaration
 
         def read_and_plan() -> None:
             try:
-                snapshot = self._clusters.read(declaration)
+                snapshot = self._clusters.read(declaration, proven=proven)
                 with _rejecting():
                     planning.set_result(plan(declaration, snapshot, self._deps.clock.now()))
             except Exception as error:
@@ -115,6 +190,9 @@ class Reconciler:
         while not wait([planning], _SECONDS_BETWEEN_CHECKS).done:
             if should_stop():
                 raise StoppedError("the run was cancelled")
+        applied = self._election.applied
+        if applied and applied.commit != revision.commit and self._source.follows_ref:
+            self._newest()  # raises if the caches have just told of a later commit that someone applied
         return planning.result()
 
     def _check(self, engine: Engine, handoff: Handoff) -> Preview:
@@ -122,10 +200,10 @@ class Reconciler:
         preview = engine.preview(handoff)
         if violations := [describe_violation(each) for each in preview.violations if each.mandatory]:
             raise RejectedError("; ".join(f"policy {each}" for each in violations))
-        if namesakes := [each for each in preview.errors if NAMESAKE in each]:
-            raise RejectedError(namesakes[0])
+        if isinstance(preview, NamesakePreview):
+            raise NamesakeError("; ".join(preview.faults))
         if preview.errors:
-            raise SlackwaterError(f"Pulumi's preview failed: {'; '.join(preview.errors)}")
+            raise PreviewError(f"Pulumi's preview failed: {'; '.join(preview.errors)}")
         return preview
 
     @contextmanager
@@ -140,7 +218,7 @@ class Reconciler:
         finally:
             self._history_has_grown.set()
             metrics.RUNS.labels("full", result).inc()
-            metrics.LOCKED.set(result == "locked")
+            self.status = replace(self.status, is_locked=result == "locked")
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod, effective_requests
 from slackwater.kube.quantity import from_milli, milli
+from slackwater.kube.surges import SURGE
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced, recorded_owner
 from slackwater.tide.model.pods import belongs_to_node, may_be_demand
 from slackwater.tide.model.roles import Role
@@ -184,6 +185,7 @@ class Savings:
         reasons = {each.reason for each in conditions if (each.type, each.status) == ("DisruptionTarget", "True")}
         made_room_at = host.made_room_at
         makes_room = made_room_at is not None and self._clock.now() - made_room_at < _TIME_TO_MAKE_ROOM
+        makes_room |= SURGE in pod.metadata.annotations  # its replacement may have taken minutes to start
         is_ours = (
             RECLAIMED in reasons
             or ("EvictionByEvictionAPI" in reasons and (is_fenced(host.node) or makes_room))

@@ -1,6 +1,7 @@
 """Watches, while a drain runs, for online pods that need its nodes or the stack's lock."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Collection, Iterator
 from datetime import datetime
@@ -24,7 +25,9 @@ from slackwater.writers.fences import Fences
 from slackwater.writers.live import LiveCluster, is_new_demand
 from slackwater.writers.node_patches import patch_nodes
 
-_DEMAND_POLL_SECONDS = 1
+_DEMAND_POLL_SECONDS = 2
+# A pod that no reclaim serves may wait for days, and each look at it lists the whole cluster.
+_SECONDS_BETWEEN_LOOKS_AT_A_POD = 20
 _INDEX_REFRESH_SECONDS = 5
 
 
@@ -33,8 +36,12 @@ class DemandMonitor:
 
     def __init__(self, live: LiveCluster, goal: RolesGoal, fences: Fences, clock: Clock) -> None:
         self.demand: str | None = None
-        self._live, self._goal, self._fences, self._clock = live, goal, fences, clock
-        self._woken, self._is_running = threading.Event(), False
+        self._live = live
+        self._goal = goal
+        self._fences = fences
+        self._clock = clock
+        self._woken = threading.Event()
+        self._is_running = False
         self._unfencing = threading.Lock()
 
     @contextlib.contextmanager
@@ -81,7 +88,12 @@ class NeighbourMonitor:
 
     def __init__(self, contexts: Collection[str], stack: str, clock: Clock, clients: ClientFactory) -> None:
         self.demand: str | None = None
-        self._contexts, self._stack, self._clock, self._clients = contexts, stack, clock, clients
+        self._contexts = contexts
+        self._stack = stack
+        self._clock = clock
+        self._clients = clients
+        self._last_looks: dict[str, tuple[float, set[str]]] = {}
+        """By context, when the whole cluster was last read, and the UIDs of the pods that waited then."""
         self._done = threading.Event()
 
     def __enter__(self) -> None:
@@ -95,11 +107,17 @@ class NeighbourMonitor:
         # A cluster that cannot be read cannot be reclaimed in either, so it is no reason to stop.
         with contextlib.suppress(SlackwaterError):
             client = self._clients(context)
-            if any(map(may_be_demand, client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS))):
-                state = read_state(client, TIDE_KINDS)
-                pools = marked_pools(state, stack=self._stack)
-                if need := room_needed(state, pools, (), stack=self._stack, now=self._clock.now()):
-                    self.demand = f"in the cluster {context}, {need}"
+            unbound = client.list(PODS, field_selector=UNBOUND_PODS, label_selector=ONLINE_PODS)
+            waiting = {pod.metadata.uid for pod in unbound if may_be_demand(pod)}
+            looked_at, known = self._last_looks.get(context, (-math.inf, set()))
+            is_recent = self._clock.monotonic() - looked_at < _SECONDS_BETWEEN_LOOKS_AT_A_POD
+            if not waiting or (is_recent and waiting <= known):
+                return
+            state = read_state(client, TIDE_KINDS)
+            self._last_looks[context] = (self._clock.monotonic(), waiting)
+            pools = marked_pools(state, stack=self._stack)
+            if need := room_needed(state, pools, (), stack=self._stack, now=self._clock.now()):
+                self.demand = f"in the cluster {context}, {need}"
 
     def _poll(self, context: str) -> None:
         while not self._clock.wait(self._done, _DEMAND_POLL_SECONDS):

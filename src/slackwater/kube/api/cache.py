@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from slackwater.kube.api.client import Client, ClusterError
@@ -49,12 +48,6 @@ class ClusterCache:
     def objects(self, kinds: Iterable[Kind[Any]]) -> dict[Kind[Any], list[Any]]:
         with self.lock:
             return {kind: list(self.informer(kind).objects.values()) for kind in kinds}
-
-    @contextmanager
-    def watching_closely(self, kinds: Collection[Kind[Any]]) -> Iterator[None]:
-        """Start these kinds' informers."""
-        self.objects(kinds)
-        yield
 
     def request_proof(self, kinds: Iterable[Kind[Any]], *, since: float, seconds: float = _SECONDS_TO_CONFIRM) -> None:
         """Begin what `confirm` waits for. A watch that has died is replaced, and listeners hear what it missed."""

@@ -17,7 +17,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A reclaim or a Mid withdrawal in {{ $labels.cluster }} is overdue
-          description: The leader's log names the write that fails. `slackwater doctor` checks its permissions.
+          description: The leader's log names the request that fails. `slackwater doctor` checks its permissions.
       - alert: SlackwaterPodsWaiting
         expr: max by (stack, cluster, pool, message) (slackwater_waiting_pods) > 0
         labels: {severity: critical}
@@ -31,6 +31,18 @@ groups:
         annotations:
           summary: No watcher can read {{ $labels.cluster }}, so its lent nodes cannot be reclaimed
           description: Check its API server and the watcher's credentials. If it will not return, run `slackwater forget`.
+      - alert: SlackwaterFenceOverdue
+        expr: max by (stack, cluster, pool) (slackwater_fence_overdue_seconds) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: A node of the pool {{ $labels.pool }} in {{ $labels.cluster }} is still fenced after its drain's deadline, so no pod can use it
+          description: The leader's log names the write that fails. `slackwater pause` takes every fence off.
+      - alert: SlackwaterLoansFailing
+        expr: max by (stack, cluster, workload) (slackwater_failed_loans) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: Loans in {{ $labels.cluster }} keep failing for {{ $labels.workload }}
+          description: Its pods are moved for nothing, and each try waits longer. The nodes' LoanGivenUp Events say why.
       - alert: SlackwaterMidEvictionOverdue
         expr: max by (stack, cluster, reason) (slackwater_mid_short_nodes) > 0
         for: 10m
