@@ -15,8 +15,8 @@ from benchmarks.measuring import compare, compile_sources
 from slackwater.declaration.project import load_declaration
 from slackwater.federation.model.marks import OBJECT_MARK, WORKLOAD_MARK, object_mark
 from slackwater.federation.rollout.diff import next_mark
+from slackwater.observe.snapshot import load_snapshot, save_snapshot
 from slackwater.plan.planner import plan
-from slackwater.snapshot import load_snapshot, save_snapshot
 from testkit.manifests import manifest, mounts, service, workload
 from testkit.objects import NOW
 from testkit.project import Project

@@ -19,7 +19,7 @@ from slackwater.declaration.project import load_declaration
 from slackwater.federation.katalyst import RECLAIMED_CPU
 from slackwater.federation.placement.weights import GPU
 from slackwater.federation.plugins import KATALYST
-from slackwater.snapshot import read_live
+from slackwater.observe.snapshot import read_live
 from testkit.manifests import cnr, federated_cluster, placed, workload
 from testkit.objects import NOW, node, pod, pod_affinity, spread
 

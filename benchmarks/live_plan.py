@@ -15,8 +15,8 @@ from benchmarks.live.server import api_server, populate
 from benchmarks.measuring import SLACKWATER, compare, compile_sources, fastest, run
 from slackwater.declaration.project import load_declaration
 from slackwater.kube.api.kubeconfig import connect
+from slackwater.observe.snapshot import read_live
 from slackwater.plan.planner import plan
-from slackwater.snapshot import read_live
 
 _ROUNDS = 3
 

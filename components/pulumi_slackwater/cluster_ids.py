@@ -11,7 +11,7 @@ from functools import cache
 from slackwater.engine.identity import ACCEPT, Pin, accepted_ids
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import ClusterError, client_for, read_cluster_id
-from slackwater.snapshot import CONCURRENT_READS
+from slackwater.observe.snapshot import CONCURRENT_READS
 
 
 def next_pins(

@@ -17,11 +17,11 @@ from slackwater.declaration.policy_settings import read_policy_settings
 from slackwater.declaration.workloads import Workload
 from slackwater.engine.identity import Pin
 from slackwater.errors import SlackwaterError
+from slackwater.observe.snapshot import read_live
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.plan.planner import plan
 from slackwater.plan.reclaim_only import reclaim_only_if_due
 from slackwater.report.messages import describe_violation, plan_errors, plan_warnings
-from slackwater.snapshot import read_live
 
 _HOST = "_host"
 

@@ -6,7 +6,7 @@ import pytest
 from slackwater.backtest.replay import Replay
 from slackwater.declaration.project import load_declaration
 from slackwater.history.csv_file import read_csv
-from slackwater.snapshot import load_snapshot
+from slackwater.observe.snapshot import load_snapshot
 from testkit import objects
 from testkit.history import START, add_to_snapshot, rhythm, write_project
 from testkit.project import NO_GUARD_RAILS

@@ -13,7 +13,7 @@ from slackwater.history.prometheus_api import Api
 from slackwater.history.reader import NoHistory
 from slackwater.history.usage_file import write_usage
 from slackwater.kube.usage import Usage
-from slackwater.snapshot import read_live
+from slackwater.observe.snapshot import read_live
 from testkit import objects
 from testkit.project import NO_GUARD_RAILS, pool_manifest
 from tests.support.fake_cluster import FakeCluster

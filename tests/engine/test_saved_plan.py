@@ -9,8 +9,8 @@ from slackwater.changes import Target
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.saved_plan import load_plan
 from slackwater.engine.staleness import stale_moves
+from slackwater.observe.snapshot import load_snapshot
 from slackwater.report.messages import plan_errors
-from slackwater.snapshot import load_snapshot
 from slackwater.tide.model.plan import Action
 from testkit.objects import KEYS, NOW, budget, node, pod
 from tests.support.offline import SECRET, marked, node_metric, web

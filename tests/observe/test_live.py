@@ -1,7 +1,7 @@
 """The reclaim index follows the cache."""
 
 from slackwater.kube.pods import PODS
-from slackwater.writers.live import LiveCluster
+from slackwater.observe.live import LiveCluster
 from testkit.objects import node, pod
 from tests.support.fake_cache import FakeCache
 from tests.support.fake_clock import FakeClock

@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from slackwater.declaration.project import load_declaration
+from slackwater.observe.snapshot import load_snapshot
 from slackwater.plan.reclaim_only import marked_stacks, plan_reclaim_only, reclaim_lines
-from slackwater.snapshot import load_snapshot
 from slackwater.tide.model.marks import FENCE_TAINT
 from testkit.objects import LENT_TAINT, NOW, node, pod, state_of
 from testkit.project import TIDE, pool_manifest

@@ -7,11 +7,11 @@ import pytest
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.clock import REAL_CLOCK
 from slackwater.kube.nodes import NODES
+from slackwater.observe.live import LiveCluster
 from slackwater.tide.model.marks import is_fenced
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.writers.delegation import WATCHER_SOCKET, delegate_roles, serving_drains
-from slackwater.writers.live import LiveCluster
 from testkit.objects import node, pod
 from testkit.tide import STACK, pool
 from tests.support.fake_cache import FakeCache

@@ -7,12 +7,12 @@ import pytest
 from slackwater.kube.api.client import ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
+from slackwater.observe.live import LiveCluster
 from slackwater.tide.model.marks import FENCE_TAINT, NodeRoleMark, is_fenced
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.writers.demand import NeighbourMonitor
 from slackwater.writers.drain import Drain
-from slackwater.writers.live import LiveCluster
 from testkit.objects import KEYS, budget, deployed, deployment, node, pod, unready, with_status
 from testkit.tide import STACK, pool
 from tests.support.fake_cache import FakeCache

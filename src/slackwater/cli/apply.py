@@ -20,11 +20,11 @@ from slackwater.engine.saved_plan import SavedPlan, declaration_digests, load_pl
 from slackwater.engine.staleness import changed_parts, stale_moves
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client, ClusterError
+from slackwater.observe.snapshot import read_live
 from slackwater.plan.reclaim_only import reclaim_lines, reclaim_only_if_due
 from slackwater.policy.rules import judge
 from slackwater.report.review import Review
 from slackwater.report.text import render_text
-from slackwater.snapshot import read_live
 from slackwater.writers.applied_commit import Applied, record_applied
 from slackwater.writers.controls import write_reclaim_only
 

@@ -17,8 +17,8 @@ from slackwater.history.csv_file import MOST_DAYS, read_csv
 from slackwater.history.reader import SECONDS_KEPT, SECONDS_TO_READ, NoHistory, NoUsage
 from slackwater.kube.history import History
 from slackwater.kube.state import Snapshot
+from slackwater.observe.snapshot import load_snapshot, read_live
 from slackwater.report.backtest.summary import render_json, render_markdown, render_text
-from slackwater.snapshot import load_snapshot, read_live
 from slackwater.text import listed
 
 _WEEK = 7 * 86400

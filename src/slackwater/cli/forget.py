@@ -12,10 +12,10 @@ from slackwater.engine.runner import Engine
 from slackwater.errors import SlackwaterError
 from slackwater.federation.model.plan import WorkloadPlan
 from slackwater.history.reader import NoHistory, NoUsage
+from slackwater.observe.snapshot import read_live
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
 from slackwater.report.messages import workload_errors
-from slackwater.snapshot import read_live
 from slackwater.text import counted, listed, printable
 
 

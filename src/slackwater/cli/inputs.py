@@ -15,9 +15,9 @@ from slackwater.declaration.yaml.documents import DeclarationError
 from slackwater.errors import SlackwaterError
 from slackwater.kube.quantity import QuantityError
 from slackwater.kube.state import Snapshot
+from slackwater.observe.snapshot import load_snapshot, locate, read_live
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
-from slackwater.snapshot import load_snapshot, locate, read_live
 
 _OVERRIDES = ("enable_katalyst_support", "cluster_health_check_period")
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from slackwater.cli.inputs import read_inputs
 from slackwater.cli.messages import tell, tell_all
 from slackwater.kube.state import Unreachable
-from slackwater.snapshot import save_snapshot
+from slackwater.observe.snapshot import save_snapshot
 
 
 def run(arguments: Namespace) -> int:

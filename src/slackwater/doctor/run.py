@@ -26,10 +26,10 @@ from slackwater.kube.api.read import health_problem, read_cluster, read_state
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.listings import with_listings
+from slackwater.observe.listings import with_listings
+from slackwater.observe.snapshot import CONCURRENT_READS, kinds_to_read
 from slackwater.plan.model import written_declaration
 from slackwater.plan.planner import shared_nodes
-from slackwater.snapshot import CONCURRENT_READS, kinds_to_read
 from slackwater.tide.model.plan import Outlook
 from slackwater.tide.planner import plan_tide
 

@@ -17,9 +17,9 @@ from slackwater.kube.api.informer import Listener
 from slackwater.kube.listings import LiveObject
 from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState, Snapshot
-from slackwater.snapshot import read_live
+from slackwater.observe.live import LiveCluster
+from slackwater.observe.snapshot import read_live
 from slackwater.watch.dependencies import Dependencies
-from slackwater.writers.live import LiveCluster
 
 _SECONDS_FOR_THE_STATE = 10
 

@@ -28,6 +28,7 @@ from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.mid.plan import MidPlan
 from slackwater.mid.planner import own_shortages, plan_mid
 from slackwater.mid.shortage import Lack
+from slackwater.observe.live import RECLAIM_KINDS, LiveCluster, is_new_demand
 from slackwater.plan.planner import due_reclaims, withdrawals_of
 from slackwater.plan.reclaim_only import due_lines
 from slackwater.tide.drain_check import has_demand
@@ -44,7 +45,6 @@ from slackwater.watch.savings import Savings
 from slackwater.watch.status import ClusterStatus, pool_statuses
 from slackwater.watch.work_queue import Task, WorkQueue
 from slackwater.writers.controls import write_reclaim_only
-from slackwater.writers.live import RECLAIM_KINDS, LiveCluster, is_new_demand
 from slackwater.writers.progress import NodeEvent, record_events
 
 STANDBY_PATIENCE = 5.0

@@ -20,12 +20,12 @@ from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod, effective_requests
 from slackwater.kube.quantity import from_milli, milli
 from slackwater.kube.surges import SURGE
+from slackwater.observe.live import LiveCluster
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced, recorded_owner
 from slackwater.tide.model.pods import belongs_to_node, may_be_demand
 from slackwater.tide.model.roles import Role
 from slackwater.watch.work_queue import WorkQueue
 from slackwater.writers.eviction import RECLAIMED
-from slackwater.writers.live import LiveCluster
 
 _BY_POOL = ["cluster", "pool"]
 LENT = prometheus_client.Counter("slackwater_lent_node_seconds", "Node-seconds lent to offline work.", _BY_POOL)

@@ -14,13 +14,13 @@ from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import is_surged
 from slackwater.mid.plan import MidPlan
+from slackwater.observe.live import LiveCluster
 from slackwater.tide.model.leases import PAUSE_LEASE, PAUSE_REASON
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced, marked_pools
 from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import Action, PoolPlan, RolesGoal, Step
 from slackwater.tide.model.pods import offline_work
 from slackwater.tide.model.roles import Role
-from slackwater.writers.live import LiveCluster
 from slackwater.writers.mid import apply_mid
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import Recorder, Reporter

@@ -14,9 +14,9 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from slackwater.errors import SlackwaterError
+from slackwater.observe.live import LiveCluster
 from slackwater.tide.model.plan import RolesGoal
 from slackwater.value import Value
-from slackwater.writers.live import LiveCluster
 from slackwater.writers.progress import Reporter
 from slackwater.writers.roles import apply_roles
 

@@ -14,6 +14,7 @@ from slackwater.kube.api.read import read_state
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
+from slackwater.observe.live import LiveCluster, is_new_demand
 from slackwater.tide.drain_check import room_needed
 from slackwater.tide.model.marks import marked_pools
 from slackwater.tide.model.node_patch import unfence_patch
@@ -22,7 +23,6 @@ from slackwater.tide.model.pods import ONLINE_PODS, UNBOUND_PODS, may_be_demand
 from slackwater.tide.planner import TIDE_KINDS
 from slackwater.tide.state.index import ClusterIndex
 from slackwater.writers.fences import Fences
-from slackwater.writers.live import LiveCluster, is_new_demand
 from slackwater.writers.node_patches import patch_nodes
 
 _DEMAND_POLL_SECONDS = 2

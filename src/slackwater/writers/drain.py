@@ -19,6 +19,7 @@ from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import is_surged
+from slackwater.observe.live import LiveCluster
 from slackwater.text import counted, grouped, listed
 from slackwater.tide.drain_check import Eviction, recheck
 from slackwater.tide.model.disruption import Disruptions
@@ -29,7 +30,6 @@ from slackwater.tide.planner import LOAN_KINDS, TIDE_KINDS
 from slackwater.tide.replacements import Replacement, replacements, with_placeholders
 from slackwater.writers.demand import DemandMonitor, NeighbourMonitor, why_room_is_needed
 from slackwater.writers.fences import Fences
-from slackwater.writers.live import LiveCluster
 from slackwater.writers.progress import NodeEvent, Reporter, record_events
 from slackwater.writers.surges import put_back
 from slackwater.writers.waves import Round, Waves

@@ -14,6 +14,7 @@ from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.surges import is_surged
 from slackwater.kube.tide_pools import TIDE_POOLS
+from slackwater.observe.live import LiveCluster, live_cluster
 from slackwater.text import counted, listed
 from slackwater.tide.model.marks import MARK, Fence, NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import NodePatch, patch_for, release_patch, unfence_patch
@@ -27,7 +28,6 @@ from slackwater.writers.eviction import (
     delete_pod,
     mark_disrupted,
 )
-from slackwater.writers.live import LiveCluster, live_cluster
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Recorder, Reporter, move_event, record_events
 from slackwater.writers.room import make_room

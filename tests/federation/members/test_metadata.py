@@ -4,7 +4,6 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from slackwater import snapshot
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.federation.katalyst import RECLAIMED_CPU
 from slackwater.federation.members.status import conditions
@@ -13,6 +12,7 @@ from slackwater.federation.model.marks import MEMBER_MARK
 from slackwater.federation.plugins import KATALYST
 from slackwater.kube.marks import REVISION
 from slackwater.kube.state import ClusterState
+from slackwater.observe import snapshot
 from slackwater.report.messages import field_name
 from testkit.manifests import federated_cluster
 from testkit.objects import NOW, pod

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from slackwater.declaration.project import load_declaration
-from slackwater.snapshot import load_snapshot, save_snapshot
+from slackwater.observe.snapshot import load_snapshot, save_snapshot
 from testkit.history import START, history_csv
 from testkit.objects import node, pod
 

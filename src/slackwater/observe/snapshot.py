@@ -31,8 +31,8 @@ from slackwater.kube.objects import Kind, Time
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.kube.usage import Usage
-from slackwater.listings import Discoveries, with_listings, with_saved_listings
 from slackwater.mid.planner import MID_KINDS
+from slackwater.observe.listings import Discoveries, with_listings, with_saved_listings
 from slackwater.tide.drain_check import has_demand
 from slackwater.tide.model.leases import watch_lease
 from slackwater.tide.model.marks import lending_pools
