@@ -20,7 +20,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.observe.snapshot import read_live
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.plan.planner import plan
-from slackwater.plan.reclaim_only import reclaim_only_if_due
+from slackwater.plan.reclaim_only import is_reclaim_due, reclaim_only_if_due
 from slackwater.report.messages import describe_violation, plan_errors, plan_warnings
 
 _HOST = "_host"
@@ -79,7 +79,8 @@ def plan_alone(
 
 def plan_afresh(declaration: Declaration) -> Plan:
     """Plan on the live clusters. If policy blocks that, return any reclaim-only plan, with the violations."""
-    snapshot, now = read_live(declaration), datetime.now(UTC)
+    snapshot = read_live(declaration, is_reclaim_due=is_reclaim_due)
+    now = datetime.now(UTC)
     planned = plan(declaration, snapshot, now)
     due = reclaim_only_if_due(declaration, snapshot, now) if planned.forbidden else None
     return replace(due[1], violations=planned.violations) if due else planned

@@ -14,6 +14,7 @@ from slackwater.history.reader import NoHistory
 from slackwater.history.usage_file import write_usage
 from slackwater.kube.usage import Usage
 from slackwater.observe.snapshot import read_live
+from slackwater.plan.reclaim_only import is_reclaim_due
 from testkit import objects
 from testkit.project import NO_GUARD_RAILS, pool_manifest
 from tests.support.fake_cluster import FakeCluster
@@ -94,7 +95,13 @@ def read(offline, monkeypatch):
             pod,
         ]
         declaration = declare(offline, pool_manifest())
-        snapshot = read_live(declaration, clients=lambda _: cluster, reader=list_kinds, history=NoHistory())
+        snapshot = read_live(
+            declaration,
+            clients=lambda _: cluster,
+            reader=list_kinds,
+            history=NoHistory(),
+            is_reclaim_due=is_reclaim_due,
+        )
         return snapshot.reachable["east"].usage, len(lists)
 
     monkeypatch.setattr(Api, "at", lambda *_: [])

@@ -21,7 +21,7 @@ from slackwater.engine.staleness import changed_parts, stale_moves
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.observe.snapshot import read_live
-from slackwater.plan.reclaim_only import reclaim_lines, reclaim_only_if_due
+from slackwater.plan.reclaim_only import is_reclaim_due, reclaim_lines, reclaim_only_if_due
 from slackwater.policy.rules import judge
 from slackwater.report.review import Review
 from slackwater.report.text import render_text
@@ -70,7 +70,7 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
 
 def _reclaim_only(engine: Engine, review: Review, declaration: Declaration, *, ask: bool) -> None:
     """A policy violation must not block reclaims. Plan them again, because the other writes will not happen."""
-    snapshot = read_live(declaration) if review.mandatory_violations() else None
+    snapshot = read_live(declaration, is_reclaim_due=is_reclaim_due) if review.mandatory_violations() else None
     if not (snapshot and (due := reclaim_only_if_due(declaration, snapshot, datetime.now(UTC)))):
         tell("Nothing was applied.")
         return
@@ -138,7 +138,8 @@ def _record_commit(handoff: Handoff) -> None:
 
 def _refuse_if_stale(handoff: Handoff) -> None:
     declaration, planned = handoff
-    _refuse(list(stale_moves(planned, declaration, read_live(declaration), datetime.now(UTC))))
+    snapshot = read_live(declaration, is_reclaim_due=is_reclaim_due)
+    _refuse(list(stale_moves(planned, declaration, snapshot, datetime.now(UTC))))
 
 
 def _refuse(reasons: list[str]) -> None:

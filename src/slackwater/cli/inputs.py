@@ -18,6 +18,7 @@ from slackwater.kube.state import Snapshot
 from slackwater.observe.snapshot import load_snapshot, locate, read_live
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
+from slackwater.plan.reclaim_only import is_reclaim_due
 
 _OVERRIDES = ("enable_katalyst_support", "cluster_health_check_period")
 
@@ -54,7 +55,7 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
 
 def read_snapshot(arguments: Namespace, declaration: Declaration) -> Snapshot:
     folder = vars(arguments).get("snapshot")
-    return load_snapshot(declaration, folder) if folder else read_live(declaration)
+    return load_snapshot(declaration, folder) if folder else read_live(declaration, is_reclaim_due=is_reclaim_due)
 
 
 def base_declaration(arguments: Namespace, head: Declaration, *, without: str) -> Declaration | None:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import cache, partial
@@ -35,12 +35,12 @@ from slackwater.mid.planner import MID_KINDS
 from slackwater.observe.listings import Discoveries, with_listings, with_saved_listings
 from slackwater.tide.drain_check import has_demand
 from slackwater.tide.model.leases import watch_lease
-from slackwater.tide.model.marks import lending_pools
 from slackwater.tide.planner import TIDE_KINDS
-from slackwater.tide.reclaim_only import plan_reclaims
 
 _HOST_FILE, _HEADER_FILE, _HISTORY_FILE, _USAGE_FILE = "_host.json", "_snapshot.json", "_history.csv", "_usage.json"
 CONCURRENT_READS = 64
+
+DueCheck = Callable[[Declaration, Snapshot, datetime], bool]
 
 
 class _Header(msgspec.Struct):
@@ -57,12 +57,15 @@ def read_live(
     discoveries: Discoveries = Discovery,
     history: HistoryReader | None = None,
     usage: UsageReader | None = None,
+    is_reclaim_due: DueCheck = lambda *_: False,
 ) -> Snapshot:
     """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error.
 
-    Pass readers of Prometheus to keep what they have read from one call to the next.
+    Pass readers of Prometheus to keep what they have read from one call to the next. A caller that will make reclaims
+    passes `is_reclaim_due`, so that none waits for Prometheus.
     """
-    history, usage = history or HistoryReader(), usage or UsageReader()
+    history = history or HistoryReader()
+    usage = usage or UsageReader()
     for cluster in declaration.clusters:
         history.start(cluster)
         usage.start(cluster)
@@ -70,17 +73,23 @@ def read_live(
         began = time.monotonic()
         snapshot = _read_clusters(declaration, reader, clients, discoveries)
         # A large cluster's week takes minutes. Reading the clusters again keeps the plan fresh, and shows new demand.
-        if whole := _with_what_prometheus_has(declaration, snapshot, history, usage, since=began):
+        if whole := _with_what_prometheus_has(declaration, snapshot, history, usage, is_reclaim_due, since=began):
             return whole
 
 
 def _with_what_prometheus_has(
-    declaration: Declaration, snapshot: Snapshot, history: HistoryReader, usage: UsageReader, *, since: float
+    declaration: Declaration,
+    snapshot: Snapshot,
+    history: HistoryReader,
+    usage: UsageReader,
+    is_reclaim_due: DueCheck,
+    *,
+    since: float,
 ) -> Snapshot | None:
     """Wait for half a minute at most, and not if a reclaim is due. Return `None` if it is worth waiting once more."""
     states = snapshot.reachable
     # A pod that no reclaim serves may wait for days, so demand alone must not cut short the read that Mid needs.
-    is_due = cache(lambda: _is_reclaim_due(declaration, snapshot))
+    is_due = cache(lambda: is_reclaim_due(declaration, snapshot, datetime.now(UTC)))
     is_urgent = cache(lambda: any(map(has_demand, states.values())) or is_due())
     is_complete = True
     clusters = dict(snapshot.clusters)
@@ -116,19 +125,6 @@ def _read_clusters(
         causes = (f"{name}: {fault.cause}" for name, fault in snapshot.unreachable.items())
         raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
     return snapshot
-
-
-def _is_reclaim_due(declaration: Declaration, snapshot: Snapshot) -> bool:
-    for cluster in declaration.clusters:
-        if state := snapshot.reachable.get(cluster.name):
-            lending = lending_pools(state, stack=declaration.stack)
-            lender = msgspec.structs.replace(
-                cluster, pools=tuple(each for each in cluster.pools if each.name in lending)
-            )
-            plans = plan_reclaims(lender, state, stack=declaration.stack, now=datetime.now(UTC))
-            if any(pool.goal.pending for pool in plans.values()):
-                return True
-    return False
 
 
 def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:

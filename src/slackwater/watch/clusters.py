@@ -9,7 +9,6 @@ from slackwater.declaration.model import Declaration
 from slackwater.engine.identity import recorded_ids, require_own_cluster
 from slackwater.engine.runner import Engine
 from slackwater.errors import SlackwaterError
-from slackwater.history.reader import HistoryReader
 from slackwater.kube.api.client import Client
 from slackwater.kube.api.clock import Clock
 from slackwater.kube.api.discovery import Discovery
@@ -19,6 +18,7 @@ from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.observe.live import LiveCluster
 from slackwater.observe.snapshot import read_live
+from slackwater.plan.reclaim_only import is_reclaim_due
 from slackwater.watch.dependencies import Dependencies
 
 _SECONDS_FOR_THE_STATE = 10
@@ -29,7 +29,7 @@ class Clusters:
 
     def __init__(self, deps: Dependencies, listener: Listener) -> None:
         """The listener hears every cluster."""
-        self.histories = HistoryReader()
+        self.histories = deps.history()
         self.usage = deps.usage()
         self._deps = deps
         self._listener = listener
@@ -65,6 +65,7 @@ class Clusters:
             discoveries=self._discovery,
             history=self.histories,
             usage=self.usage,
+            is_reclaim_due=is_reclaim_due,
         )
         for context, kinds in listed.items():
             self.get(context).cache.release(self._listed.get(context, set()) - kinds)

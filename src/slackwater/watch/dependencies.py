@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from slackwater.engine.runner import Engine
-from slackwater.history.reader import UsageReader
+from slackwater.history.reader import HistoryReader, UsageReader
 from slackwater.kube.api.cache import ClusterCache
 from slackwater.kube.api.client import Client, ClientFactory, client_for
 from slackwater.kube.api.clock import REAL_CLOCK, Clock
@@ -19,6 +19,7 @@ class Dependencies:
     """Reads the kubeconfig again, so it follows a context that has been changed."""
     cache: Callable[[Client], ClusterCache] = ClusterCache
     engine: Callable[..., Engine] = Engine
+    history: Callable[[], HistoryReader] = HistoryReader
     usage: Callable[[], UsageReader] = lambda: UsageReader(lasting=True)
     start_thread: Callable[[Callable[[], None]], None] = lambda loop: threading.Thread(target=loop, daemon=True).start()
 
