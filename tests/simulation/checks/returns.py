@@ -1,0 +1,142 @@
+"""Promise 3: what was lent comes back."""
+
+from tests.simulation.checks.audit import Audit, Check, Drain
+from tests.simulation.checks.nodes import is_lent, lacks_its_gpus, would_fit_if_reclaimed
+from tests.simulation.cluster.fit import UNLISTED_GPUS, free_room, pods_by_node
+from tests.simulation.cluster.objects import (
+    GPU,
+    Json,
+    annotations_of,
+    is_active,
+    is_terminating,
+    name_of,
+    namespace_of,
+    node_of,
+    requests_of,
+    uid_of,
+)
+from tests.simulation.cluster.store import Change
+from tests.simulation.runtime.kernel import KERNEL
+
+
+class WaitingPods(Check):
+    """A pod that a lent node could take gets one. Where requests fail or are slow, an alert will do (promise 5)."""
+
+    promise = 3
+    _PATIENCE = 150
+    _SECONDS_FOR_AN_ALERT = 450
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._since: dict[str, float] = {}
+
+    def on_reclaimed(self, node: Json) -> None:
+        self._since.clear()
+
+    def on_tick(self) -> None:
+        servable = {uid_of(pod): pod for pod in self._servable()}
+        self._since = {uid: self._since.get(uid, KERNEL.now) for uid in servable}
+        product = self.world.product
+        for uid, pod in servable.items():
+            since = self._since[uid]
+            detail = f"{name_of(pod)} has waited for {KERNEL.now - since:.0f} s, and fits a lent node"
+            if self.audit.has_had_time(since, self._PATIENCE):
+                self.fail(f"not reclaimed{self._oddity(pod)}", detail)
+            is_overdue = KERNEL.now - max(since, product.watching_since) > self._SECONDS_FOR_AN_ALERT
+            if product.is_watching and is_overdue and self.audit.since("alert") > self._SECONDS_FOR_AN_ALERT:
+                self.fail("a stuck reclaim raises no alert", detail, promise=5)
+
+    def _servable(self) -> list[Json]:
+        waiting = [pod for pod in self.audit.waiting_pods() if "nominatedNodeName" not in pod["status"]]
+        if not waiting or any(map(is_terminating, self.store.all("pods"))):  # then room may be on its way
+            return []
+        placed = pods_by_node(self.store)
+        lent = [
+            (node, [pod for pod in placed[name_of(node)] if not self.audit.is_batch(pod)])
+            for node in self.store.all("nodes")
+            if is_lent(node)
+        ]
+        return [pod for pod in waiting if any(would_fit_if_reclaimed(self.store, pod, *place) for place in lent)]
+
+    def _oddity(self, pod: Json) -> str:
+        nodes = [node for node in self.store.all("nodes") if is_lent(node)]
+        if requests_of(pod)[GPU] and any(UNLISTED_GPUS in annotations_of(node) for node in nodes):
+            return ": a GPU that no node lists"
+        if self.audit.workload_of(pod).tolerates_tiers:
+            return ": a toleration with Gt"
+        return ""
+
+
+class DevicePlugins(Check):
+    promise = 3
+    _PATIENCE = 200
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._lacking_since: dict[str, float] = {}
+
+    def on_change(self, change: Change) -> None:
+        if change.plural != "nodes":
+            return
+        if lacks_its_gpus(change.new):
+            self._lacking_since.setdefault(name_of(change.new), KERNEL.now)
+        else:
+            self._lacking_since.pop(name_of(change.new), None)
+
+    def on_lent(self, node: Json, drain: Drain | None) -> None:
+        if KERNEL.now - self._lacking_since.get(name_of(node), KERNEL.now) > self.audit.blind_seconds:
+            self.fail("lent before its device plugin runs", f"{name_of(node)} has no GPUs yet")
+
+    def on_tick(self) -> None:
+        hosts = {node_of(pod) for pod in self.store.all("pods", "device-plugin")}
+        for name, since in self._lacking_since.items():
+            is_stranded = is_lent(self.store.get("nodes", name)) and name not in hosts
+            if is_stranded and self.audit.has_had_time(max(since, self.audit.last["loan"]), self._PATIENCE):
+                self.fail("a lent node has lost its GPUs", f"{name} has had none for {KERNEL.now - since:.0f} s")
+
+
+class Forecast(Check):
+    """A rise that has come at the same time each day finds its nodes reclaimed, whatever keeps full runs from going."""
+
+    promise = 3
+    _LEAD = 300
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._has_reclaimed_ahead = False
+
+    def on_reclaimed(self, node: Json) -> None:
+        peak = self.world.history.peak
+        product = self.world.product
+        if peak and KERNEL.now < peak.at:
+            self._has_reclaimed_ahead = True
+        if not (peak and product.is_watching and peak.at <= KERNEL.now < peak.at + 30):
+            return
+        events = [at for at, line in self.audit.story if line.startswith("*") and peak.at - self._LEAD < at != peak.at]
+        is_calm = not events and self.audit.since("trouble", "slow") > self._LEAD + 30
+        waiting = {namespace_of(pod) for pod in self.audit.waiting_pods()}
+        is_foreseen = is_calm and product.watching_since < peak.at - self._LEAD and waiting == {peak.workload}
+        if is_foreseen and not self._has_reclaimed_ahead:
+            self.fail("the forecast reclaimed nothing", f"{name_of(node)} came back only once pods were waiting")
+
+
+class Headroom(Check):
+    """With the default 10%, a loan leaves room that at least the smallest GPU replica can use."""
+
+    promise = 3
+
+    def on_lent(self, node: Json, drain: Drain | None) -> None:
+        began = drain.fenced_at if drain else KERNEL.now
+        if self.audit.since("event", "waiting") < KERNEL.now - began + 30 or GPU not in node["status"]["allocatable"]:
+            return
+        pods = [pod for pod in self.store.all("pods") if is_active(pod) and self.audit.is_online(pod)]
+        sizes = [size for pod in pods if (size := requests_of(pod)[GPU])]
+        placed = pods_by_node(self.store)
+        online = [other for other in self.store.all("nodes") if not is_lent(other)]
+        rooms = [free_room(other, filter(is_active, placed[name_of(other)]))[GPU] for other in online]
+        if sizes and max(rooms) < min(sizes) and not any(map(lacks_its_gpus, online)):
+            detail = f"{name_of(node)} was lent, and no node has the {min(sizes) // 1000} GPUs of the smallest replica"
+            self.fail("headroom that no replica fits", detail)
+
+
+CHECKS = (WaitingPods, DevicePlugins, Forecast, Headroom)

@@ -1,0 +1,114 @@
+"""Promise 4: no pod is ended for one that cannot use the room, or that ranks lower."""
+
+import math
+
+from tests.simulation.checks.audit import Audit, Check
+from tests.simulation.checks.nodes import is_lent
+from tests.simulation.cluster.objects import Json, is_unschedulable, name_of, node_of, priority_of, uid_of
+from tests.simulation.cluster.server import Request
+from tests.simulation.cluster.store import Change
+from tests.simulation.histories.manifests import MID_CPU
+from tests.simulation.runtime.kernel import KERNEL
+
+
+class Rank(Check):
+    """An online pod goes only in a drain, or for a waiting pod that may preempt it. It is never simply deleted."""
+
+    promise = 4
+    _SECONDS_FROM_PLAN_TO_WRITE = 10
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._waited: dict[str, tuple[float, Json]] = {}
+
+    def on_change(self, change: Change) -> None:
+        if change.plural == "pods" and change.old and is_unschedulable(change.old):
+            self._waited[uid_of(change.old)] = (KERNEL.now, change.old)
+
+    def on_pod_ended(self, pod: Json, request: Request) -> None:
+        if not self.audit.is_online(pod):
+            return
+        if request.method == "DELETE":
+            self.fail("an online pod was deleted", f"{name_of(pod)} has the priority {priority_of(pod)}")
+            return
+        if node_of(pod) in self.audit.drains or self.audit.since("unfence") <= self.audit.blind_seconds:
+            return
+        recently = self._SECONDS_FROM_PLAN_TO_WRITE + 5 * self.audit.blind_seconds
+        waiting = [other for at, other in self._waited.values() if KERNEL.now - at < recently]
+        waiting = [other for other in (*waiting, *self.audit.waiting_pods()) if self.audit.is_online(other)]
+        entitled = [other for other in waiting if other["spec"].get("preemptionPolicy") != "Never"]
+        usable = [other for other in entitled if not self.audit.workload_of(other).is_hopeless]
+        if not waiting:
+            self.fail("evicted for no pod", f"{name_of(pod)} was on no fenced node, and no pod waited")
+        elif not entitled:
+            self.fail("evicted for a pod that never preempts", f"{name_of(pod)} went for {name_of(waiting[0])}")
+        elif not usable:
+            self.fail("evicted for a pod that no node takes", f"{name_of(pod)} went for {name_of(entitled[0])}")
+        elif max(map(priority_of, usable)) < priority_of(pod):
+            self.fail("evicted for a lower priority", f"{name_of(pod)} went for {name_of(usable[0])}")
+
+
+class HopelessPods(Check):
+    """Counts the nodes whose batch work ends while nothing has happened but that a pod waits which no node takes."""
+
+    promise = 4
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._other_demand_at = 0.0
+        self._ever_lent: set[str] = set()
+        self._emptied: list[str] = []
+
+    def on_change(self, change: Change) -> None:
+        item = change.new or change.old
+        if change.plural == "nodes":
+            self._ever_lent |= {name_of(item)} if is_lent(item) else set()
+        elif not (self.audit.is_batch(item) or self._is_hopeless(item)):
+            self._other_demand_at = KERNEL.now
+
+    def on_pod_ended(self, pod: Json, request: Request) -> None:
+        history = self.world.history
+        waiting = self.audit.waiting_pods()
+        if not (self.audit.is_batch(pod) and waiting and all(map(self._is_hopeless, waiting))):
+            return
+        calm = min(
+            KERNEL.now - self._other_demand_at, self.audit.since("edit", "command", "trouble", "blocked", "kill")
+        )
+        if calm < 2 * history.period or history.peak or history.commit.rails.get("windows"):
+            return
+        self._emptied.append(node_of(pod))
+        detail = f"batch work was ended on {', '.join(self._emptied)} for {name_of(waiting[0])}"
+        if all(self.audit.workload_of(other).volume == "missing" for other in waiting):
+            self.fail("batch work ended for a missing volume", detail)
+        workloads = len({self.audit.workload_of(other).name for other in waiting})
+        if len(self._emptied) > workloads * math.ceil(len(self._ever_lent) / 2):
+            self.fail("trials end too much batch work", f"{detail}, of {len(self._ever_lent)} lent nodes")
+
+    def _is_hopeless(self, pod: Json) -> bool:
+        workload = self.audit.workload_of(pod)
+        return workload is not None and workload.is_hopeless
+
+
+class Mid(Check):
+    promise = 4
+    _PATIENCE = 200
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._since: dict[str, float] = {}
+
+    def on_tick(self) -> None:
+        lent = [node for node in self.store.all("nodes") if is_lent(node)]
+        offering = [name_of(node) for node in lent if int(node["status"]["allocatable"].get(MID_CPU, 0))]
+        self._since = {name: self._since.get(name, KERNEL.now) for name in offering}
+        for name, since in self._since.items():
+            if self.audit.has_had_time(since, self._PATIENCE, needs_full_runs=True):
+                self.fail("Mid is offered on a lent node", f"no Mid pod can run on {name}")
+
+    def on_outcome(self, outcome) -> None:
+        for name, workload in self.world.workloads.items():
+            if workload.kind == "Mid" and f"Job {name}/{name} holds" in outcome.output:
+                self.fail("a Mid Job holds its node", f"the plan names {name} among the holds")
+
+
+CHECKS = (Rank, HopelessPods, Mid)

@@ -1,0 +1,279 @@
+"""Episodes: the things that happen to a cluster, each a few events. A history mixes several."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from random import Random
+
+from tests.simulation.histories.clusters import CRITICAL, draw_workload
+from tests.simulation.histories.model import ANY, Commit, DailyPeak, Event, Node, Workload
+
+
+@dataclass
+class Draft:
+    random: Random
+    nodes: tuple[Node, ...]
+    workloads: list[Workload]
+    commit: Commit
+    events: list[Event] = field(default_factory=list)
+    peak: DailyPeak | None = None
+    seconds: float = 0
+    """The least time that the history must last."""
+
+    def add(self, at: float, action: str, **arguments: object) -> None:
+        self.events.append(Event(round(at), action, arguments))
+        self.seconds = max(self.seconds, at + arguments.get("seconds", 0))
+
+    def add_sometime(self, action: str, **arguments: object) -> None:
+        """Half of these come in the middle of a drain, which is seldom under way at a time picked by chance."""
+        if self.random.random() < 0.5:
+            self.add(self.time(), action, **arguments)
+            return
+        if "workload" in arguments:
+            arguments["workload"] = ANY
+        delay = self.random.choice([0, 0.5, 3, 15])
+        self.events.append(Event(self.random.choice([0, 0, 60]), action, arguments, after_pod_write=delay))
+        self.seconds = max(self.seconds, 120 + arguments.get("seconds", 0))
+
+    def time(self) -> float:
+        return self.random.choice([0, self.random.uniform(0, 120), self.random.uniform(200, 500)])
+
+    def late(self) -> float:
+        """A time by which the first loans have been made."""
+        return self.random.uniform(330, 520)
+
+    def workload(self) -> Workload:
+        return self.random.choice([workload for workload in self.workloads if workload.is_online and workload.replicas])
+
+    def filling(self, workload: Workload, share: float) -> int:
+        """How many replicas take about this share of the cluster."""
+        node = self.nodes[0]
+        on_a_node = node.gpus // workload.gpus if workload.gpus else node.cpu // workload.cpu
+        return min(max(round(on_a_node * len(self.nodes) * share), workload.replicas + 1), 12)
+
+
+def scaling(draft: Draft) -> None:
+    workload = draft.workload()
+    replicas = draft.random.choice([0, 1, workload.replicas + 1, workload.replicas + 2])
+    draft.add_sometime("scale", workload=workload.name, replicas=replicas)
+
+
+def morning(draft: Draft) -> None:
+    """Demand comes back in steps, until it needs the lent nodes."""
+    workload = _large_workload(draft)
+    at = draft.late()
+    most = draft.filling(workload, draft.random.uniform(0.5, 0.9))
+    steps = draft.random.choice([1, 1, 3])
+    for step in range(1, steps + 1):
+        draft.add(at + 45 * step, "scale", workload=workload.name, replicas=max(most * step // steps, 1))
+
+
+def swing(draft: Draft) -> None:
+    workload = _large_workload(draft)
+    at = draft.late()
+    high = draft.filling(workload, 0.3)
+    for turn in range(draft.random.choice([4, 12])):
+        draft.add(at + turn * 360, "scale", workload=workload.name, replicas=0 if turn % 2 else high)
+
+
+def rollout(draft: Draft) -> None:
+    workload = draft.workload()
+    draft.add_sometime("roll_out", workload=workload.name, growth=draft.random.choice([1, 1, 2, 3]))
+
+
+def resize(draft: Draft) -> None:
+    factor = draft.random.choice([0.1, 0.25, 1.5])
+    is_pending = draft.random.random() < 0.4
+    draft.add(
+        draft.random.choice([0, 0, draft.time()]),
+        "resize",
+        workload=draft.workload().name,
+        factor=factor,
+        is_pending=is_pending,
+    )
+
+
+def unready_pod(draft: Draft) -> None:
+    seconds = draft.random.choice([30, 300, 600])
+    draft.add_sometime("fail_probe", workload=draft.workload().name, seconds=seconds)
+
+
+def broken_image(draft: Draft) -> None:
+    seconds = draft.random.choice([200, 700, 700, 6000])
+    draft.add(0, "break_starts", workload=draft.workload().name, seconds=seconds)
+
+
+def newcomer(draft: Draft) -> None:
+    """A new workload arrives while nodes are lent. It may be one that no node will take."""
+    random = draft.random
+    workload = draw_workload(random, f"new{len(draft.workloads)}", draft.nodes, kind="StatefulSet")
+    workload = replace(workload, is_ordered=False, volume="", budget=None)
+    large = {"cpu": draft.nodes[0].cpu - 1, "zone": draft.nodes[0].zone, "replicas": 2}
+    oddities = [
+        large,
+        large | {"never_preempts": True},
+        {"volume": "missing", "replicas": 1},
+        {"is_refused_by_extender": True, "replicas": 1},
+    ]
+    workload = replace(workload, **random.choice(oddities))
+    draft.workloads.append(replace(workload, replicas=0))
+    at = draft.late() + 120
+    draft.add(at, "scale", workload=workload.name, replicas=workload.replicas)
+    if random.random() < 0.6:
+        draft.add(at + 300, "delete_pod", workload=workload.name)
+
+
+def add_on(draft: Draft) -> None:
+    """A critical add-on that tolerates the taint of lent nodes, so that it runs wherever there is room."""
+    name = f"addon{len(draft.workloads)}"
+    size = draft.nodes[0].cpu * 0.3
+    budget = ("minAvailable", 1)
+    draft.workloads.append(
+        Workload(name, "Deployment", 2, size, budget=budget, priority=CRITICAL, tolerates_lent_nodes=True)
+    )
+    morning(draft)
+
+
+def new_node(draft: Draft) -> None:
+    draft.add(draft.time(), "add_node", node=replace(draft.nodes[-1], name=f"added{len(draft.events)}"))
+
+
+def plugin_rollout(draft: Draft) -> None:
+    draft.add(draft.late(), "roll_out_plugin")
+    draft.seconds += 300
+
+
+def mid(draft: Draft) -> None:
+    draft.commit = replace(draft.commit, has_mid=True)
+    draft.workloads.append(Workload(f"mid{len(draft.workloads)}", "Mid", 3, cpu=1.5, priority=-5))
+    draft.add(draft.late(), "command", arguments=("plan",))
+
+
+def window(draft: Draft) -> None:
+    minute = draft.random.choice([2, 3, 4, 9])
+    opening = {"name": "rush", "timeZone": "UTC", "start": f"00:{minute:02}", "end": "00:20"}
+    windows = [opening | {"minOnlineNodes": len(draft.nodes) - draft.random.choice([0, 0, 1])}]
+    draft.commit = replace(draft.commit, rails=draft.commit.rails | {"windows": windows})
+    draft.seconds = max(draft.seconds, minute * 60)
+
+
+def daily_peak(draft: Draft) -> None:
+    if draft.peak:
+        return
+    workload = _large_workload(draft)
+    draft.peak = DailyPeak(workload.name, 0, draft.filling(workload, 0.5), at=draft.random.choice([180, 840, 840]))
+    draft.commit = replace(draft.commit, has_prometheus=True)
+    draft.add(draft.peak.at, "scale", workload=workload.name, replicas=draft.peak.replicas)
+    if draft.random.random() < 0.6:
+        blocked_runs(draft)
+
+
+def blocked_runs(draft: Draft) -> None:
+    cause = draft.random.choice(["break_commit", "violate_policy", "hold_lock"])
+    at = draft.random.uniform(20, 450)
+    seconds = draft.random.choice([120, 700])
+    draft.add(at, cause, seconds=seconds)
+    if cause == "hold_lock":
+        draft.add(at + 1, "edit", rails={"reclaimGrace": "100s"})
+        draft.add(at + seconds + draft.random.uniform(1, 60), "edit", rails={"reclaimGrace": "90s"})
+
+
+def edit(draft: Draft) -> None:
+    if draft.random.random() < 0.4:
+        draft.add(draft.time(), "rename_pool")
+        return
+    rails = draft.random.choice([{"minOnlineNodes": 3}, {"headroom": "30%"}, {"evictSoleReplicas": True}])
+    draft.add_sometime("edit", rails=rails)
+
+
+def slow_requests(draft: Draft) -> None:
+    latency = draft.random.choice([0.5, 1.2, 5])
+    draft.add(
+        draft.random.choice([0, draft.time()]), "slow_down", latency=latency, seconds=draft.random.choice([300, 1100])
+    )
+    if draft.random.random() < 0.6:
+        morning(draft)
+
+
+def refused_requests(draft: Draft) -> None:
+    random = draft.random
+    refusal = random.choice(
+        [
+            {"status": 429, "retry_after": random.choice([2, 10]), "scope": random.choice(["all", "watches"])},
+            {"status": 500, "scope": random.choice(["all", "writes", "pod writes", "the pool object"])},
+            {"status": 500, "scope": random.choice(["writes", "pod writes"]), "is_carried_out": True},
+        ]
+    )
+    draft.add_sometime("refuse", share=random.choice([0.3, 1]), seconds=random.choice([20, 120, 600]), **refusal)
+
+
+def outage(draft: Draft) -> None:
+    manner = draft.random.choice(["refused", "silent"])
+    draft.add_sometime("cut_off", manner=manner, seconds=draft.random.choice([10, 60, 600]))
+
+
+def kill(draft: Draft) -> None:
+    random = draft.random
+    seconds = random.choice([5, 60, 400])
+    draft.add_sometime("kill", writes=random.choice([0, 0, 1, 2, 3, 5, 8]), seconds=seconds)
+    if random.random() < 0.5:
+        moment = draft.events[-1]
+        aftermath = [
+            ("scale", {"workload": ANY, "replicas": 0}),
+            ("roll_out", {"workload": ANY, "growth": 1}),
+            ("command", {"arguments": ("reclaim", "--all")}),
+            ("command", {"arguments": ("drift",)}),
+        ]
+        for step, (action, arguments) in enumerate(random.sample(aftermath, 3), 1):
+            draft.events.append(Event(moment.at, action, arguments, (moment.after_pod_write or 0) + 15 * step))
+
+
+def controls(draft: Draft) -> None:
+    arguments = draft.random.choice([("pause",), ("reclaim", "--all")])
+    draft.add_sometime("command", arguments=arguments)
+    draft.add(draft.late() + 60, "command", arguments=("resume",))
+
+
+def review(draft: Draft) -> None:
+    draft.add(draft.time(), "command", arguments=draft.random.choice([("plan",), ("plan",), ("drift",)]))
+
+
+def quiet(draft: Draft) -> None:
+    draft.seconds = max(draft.seconds, 1000)
+
+
+def _large_workload(draft: Draft) -> Workload:
+    """Add a Deployment with no replicas yet. A few of its pods fill a node."""
+    node = draft.nodes[0]
+    gpus = draft.random.choice([1, 2, 4]) if node.gpus else 0
+    cpu = 1 if gpus else draft.random.choice([3, 5])
+    workload = Workload(f"peak{len(draft.workloads)}", "Deployment", 0, cpu, gpus, tolerates_tiers=bool(node.tier))
+    draft.workloads.append(workload)
+    return workload
+
+
+EPISODES: dict[Callable[[Draft], None], float] = {
+    scaling: 6,
+    morning: 7,
+    swing: 1.5,
+    rollout: 7,
+    resize: 5,
+    unready_pod: 8,
+    broken_image: 3,
+    newcomer: 6,
+    add_on: 1.5,
+    new_node: 3,
+    plugin_rollout: 4,
+    mid: 1.5,
+    window: 2,
+    daily_peak: 2,
+    blocked_runs: 3,
+    edit: 3,
+    slow_requests: 4,
+    refused_requests: 5,
+    outage: 3,
+    kill: 7,
+    controls: 3,
+    review: 6,
+    quiet: 1,
+}
+"""Each with its weight."""
