@@ -1,5 +1,6 @@
 """Reads TideNodePool manifests, and decides which pods are offline work."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import combinations, product
@@ -25,6 +26,9 @@ _FIXED_LABELS = (f"{TIDE}node-pool", f"{TIDE}reserve")
 _BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/", "pulumi.com/")
 _DEFAULT_EFFECT = {"effect": "NoExecute"}
 """For a taint in a manifest that gives no effect."""
+_HIGH_PRIORITY = 1_000_000
+_HIGHEST_USER_PRIORITY = 1_000_000_000
+"""Only `system-cluster-critical` and `system-node-critical` are above it."""
 _SELECTOR = ("spec", "nodeConfigs", "nodeSelector")
 
 
@@ -126,7 +130,8 @@ def check_pools_together(pools: Sequence[tuple[Pool, Document]]) -> None:
 def is_offline(pod: Pod, keys: PoolKeys) -> bool:
     """True if the pod opts in: by its label, by selecting lent nodes, or by tolerating their taint by key.
 
-    The toleration is not enough for a DaemonSet pod, or for one that also tolerates or selects online nodes.
+    The toleration is not enough for a DaemonSet pod, for one with a high priority, or for one that also tolerates or
+    selects online nodes.
     """
     if (pod_type := pod.metadata.labels.get(POD_TYPE_LABEL)) in ("online", "offline"):
         return pod_type == "offline"
@@ -135,7 +140,20 @@ def is_offline(pod: Pod, keys: PoolKeys) -> bool:
     tolerated = {toleration.key for toleration in pod.spec.tolerations}
     if keys.evict_online_taint.key not in tolerated or keys.online_taint_key in tolerated:
         return False
-    return not (is_daemon(pod) or requires(pod, keys.online_label))
+    return not (is_daemon(pod) or requires(pod, keys.online_label) or (pod.spec.priority or 0) >= _HIGH_PRIORITY)
+
+
+def offline_rank(pod: Pod, keys: PoolKeys) -> float:
+    """The lowest priority of a waiting pod for which this offline pod may be ended.
+
+    A pod that calls itself offline, or runs only on lent nodes, has agreed to give way to any online pod: its priority
+    only orders it among other batch work. A toleration makes no such promise, and nor can a system-critical pod.
+    """
+    priority = pod.spec.priority or 0
+    if pod.metadata.deletion_timestamp or is_daemon(pod):
+        return -math.inf
+    gives_way = pod.metadata.labels.get(POD_TYPE_LABEL) == "offline" or requires(pod, keys.offline_label)
+    return -math.inf if gives_way and priority <= _HIGHEST_USER_PRIORITY else priority
 
 
 def is_daemon(pod: Pod) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 
 from slackwater.kube.objects import Condition, Kind, ManagedMetadata, Object, View
 from slackwater.kube.pods import DO_NOT_DISRUPT
-from slackwater.kube.quantity import Amounts, Quantities, amounts
+from slackwater.kube.quantity import Amounts, Quantities, amounts, milli
 from slackwater.kube.taints import Taint
 
 RESERVATION = "node.koordinator.sh/reservation"
@@ -16,6 +16,10 @@ UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 # Set by Cluster Autoscaler, by Karpenter v1, and by earlier Karpenter.
 _DELETION_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
 _CPU_RANGE = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")
+
+
+def is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
 
 
 class NodeSpec(View):
@@ -37,6 +41,11 @@ class Node(Object):
     @property
     def ready(self) -> bool:
         return any(condition.type == "Ready" and condition.status == "True" for condition in self.status.conditions)
+
+    @property
+    def devices(self) -> dict[str, bool]:
+        """Each extended resource that it lists, and whether it has any. A kubelet lists a lost one as 0 for good."""
+        return {name: milli(amount) > 0 for name, amount in self.status.allocatable.items() if is_extended(name)}
 
     @property
     def is_being_deleted(self) -> bool:

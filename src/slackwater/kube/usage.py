@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from slackwater.kube.objects import Time
 from slackwater.kube.pods import Pod
+from slackwater.kube.surges import controller_of
 from slackwater.value import Value
 
 HOUR = 3600
@@ -67,7 +68,7 @@ class Usage(Value, omit_defaults=True):
 
 
 def history_key(pod: Pod) -> str:
-    owner = pod.metadata.controller
+    owner = controller_of(pod)
     # The pod's name counts only if it has no owner of its own, and would defeat the cache.
     joined = f"{owner.kind}/{owner.name}/" if owner and owner.kind != "Node" else f"//{pod.name}"
     return f"{pod.metadata.namespace}/{_workload(joined)}"

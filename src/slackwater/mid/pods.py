@@ -9,6 +9,7 @@ from slackwater.kube.mid import asks_for_mid as asks_for_mid
 from slackwater.kube.pods import Pod
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.state import ClusterState
+from slackwater.kube.surges import controller_of
 from slackwater.kube.usage import history_key
 from slackwater.mid.node_metrics import RESOURCES
 
@@ -75,5 +76,5 @@ class MidPods:
 
 def _revision(pod: Pod) -> tuple[str, ...]:
     """A Deployment has a ReplicaSet for each revision. A StatefulSet and a DaemonSet label their pods."""
-    owner = pod.metadata.controller
+    owner = controller_of(pod)
     return history_key(pod), owner.name if owner else "", pod.metadata.labels.get("controller-revision-hash", "")

@@ -102,6 +102,9 @@ def _steps(context: PlanningContext, pool: PoolState, short_loans: Callable[[], 
             frees_in=ceil(loss_of(context, pool_node.index).wait) if action is Action.RECLAIM else 0,
             on_trial=pool_node.on_trial,
             short_loans=short_loans() if action is Action.RECLAIM else 0,
+            tried_for=pool_node.tried_for,
+            helped=pool_node.helped,
+            lost=pool_node.lost,
             victims=tuple(_evicts(context, pool_node)) if action in (Action.RECLAIM, Action.DRAIN) else (),
             reattach=pool_node.name in context.surged and not (pool_node.carries_on or pool_node.keeps_surges),
             next_loan=pool_node.next_loan,
@@ -113,7 +116,7 @@ def _steps(context: PlanningContext, pool: PoolState, short_loans: Callable[[], 
 def _has_more_to_do(context: PlanningContext, pool_node: PoolNode) -> bool:
     """Whether it may need a step though its role stays."""
     has_flag = pool_node.cleared or pool_node.makes_room or pool_node.next_loan
-    return has_flag or bool(pool_node.fingerprint) or pool_node.name in context.surged
+    return has_flag or bool(pool_node.fingerprint or pool_node.helped) or pool_node.name in context.surged
 
 
 def _pod_change(node: Node, pod: str, old: str, new: str) -> Change:

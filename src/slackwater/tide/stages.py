@@ -6,6 +6,7 @@ from slackwater.tide.drains import carry_on_drains, finish_making_room, place_re
 from slackwater.tide.forecast.demand import forecast
 from slackwater.tide.lend.choose import lend
 from slackwater.tide.reclaim.choose import reclaim
+from slackwater.tide.reclaim.trials import note_helpful_trials
 from slackwater.tide.reserves import reclaim_for_reserves, settle_reserves
 from slackwater.tide.state.context import PlanningContext
 
@@ -41,7 +42,9 @@ def run_stages(context: PlanningContext, scope: Scope) -> None:
         carry_on_drains(context)
         finish_making_room(context)
 
-    # 4. Take nodes back for waiting pods and for the guard rails.
+    # 4. Take nodes back for waiting pods, for the guard rails, and where they have lost a device.
+    if is_full:
+        note_helpful_trials(context)
     reclaim(context, may_evict_online_pods=is_full)
 
     # 5. Lend what is left.

@@ -52,8 +52,8 @@ def mismatches(pool: Pool, pods: Iterable[Pod], templates: Iterable[tuple[Worklo
         ),
         "missed": Mismatch(
             f"the pods of {owners['missed']} keep running on lent nodes, "
-            "but a rollout, like a new DaemonSet, will miss those nodes until they are reclaimed",
-            f"if that matters, give them {toleration(lent)}",
+            "but a rollout deletes them there, and no new ones start until those nodes are reclaimed",
+            f"if offline work needs them, give them {toleration(lent)}",
             harmful=False,
         ),
     }

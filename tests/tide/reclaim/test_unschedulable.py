@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from testkit.objects import NO_EXECUTE, NOW, RECLAIMED_TAINT, anchor, node, pod, refused
+from slackwater.kube.pods import SAFE_TO_EVICT
+from testkit.objects import NO_EXECUTE, NOW, RECLAIMED_TAINT, ZONE, anchor, node, pod, refused
 from testkit.tide import applied, held, moves, plan
 
 ROOMY = [node("keep", "online"), anchor("keep")]
@@ -33,6 +34,10 @@ def reclaims(planned):
     return [name for name, role in moves(planned).items() if role == "online"]
 
 
+def loans(planned):
+    return [name for name, role in moves(planned).items() if role == "offline"]
+
+
 def test_the_scheduler_gets_30_seconds():
     items = [*ROOMY, *lent(2), node("idle", "online")]
     early, late = (plan([*items, refused("odd-1", seconds=seconds)]) for seconds in (29, 30))
@@ -49,22 +54,22 @@ def test_the_cheapest_node_that_passes_the_known_filters_is_tried_first():
 
 
 def test_a_reclaimed_node_gets_its_time_before_the_next_is_tried():
-    items = [*ROOMY, *lent(4), refused("odd-1", seconds=60)]
+    items = [*ROOMY, *lent(6), refused("odd-1", seconds=60)]
     after = applied(items, plan(items))
 
     assert not plan(after, now=NOW + timedelta(seconds=39)).moves
     assert len(reclaims(plan(after, now=NOW + timedelta(seconds=40)))) == 2
 
 
-@pytest.mark.parametrize("helps", ["n00", "n05", "n11"])
-def test_the_node_that_the_pod_needs_is_found_and_kept(helps):
-    *_, (last, still_lent) = rounds([*ROOMY, *lent(12), refused("odd-1", seconds=60)], 6, helps=helps)
+@pytest.mark.parametrize(("helps", "busy"), [("n00", True), ("n05", True), ("n11", False)])
+def test_the_node_that_the_pod_needs_is_found_and_kept(helps, busy):
+    *_, (last, still_lent) = rounds([*ROOMY, *lent(12, busy=busy), refused("odd-1", seconds=60)], 6, helps=helps)
 
     assert last.nodes[helps] == "online"
     assert len(still_lent) == 11
 
 
-@pytest.mark.parametrize(("size", "steps"), [(2, [1, 1]), (6, [1, 2, 3]), (40, [1, 2, 4, 8])])
+@pytest.mark.parametrize(("size", "steps"), [(1, [1]), (2, [1]), (6, [1, 2]), (12, [1, 2, 3]), (40, [1, 2, 4, 8])])
 def test_a_hopeless_pod_neither_empties_the_pool_nor_freezes_it(size, steps):
     items = [*ROOMY, *lent(size), node("idle", "online"), refused("odd-1", seconds=60)]
     history = list(rounds(items, 22))
@@ -83,6 +88,71 @@ def test_a_new_pod_is_not_denied_the_nodes_that_an_earlier_one_tried():
         items = applied(items, plan([*items, refused("odd-1", seconds=60)], now=now), now=now)
 
     assert reclaims(plan([*items, refused("odd-2", seconds=-3600)], now=NOW + timedelta(hours=2))) == ["n00"]
+
+
+class TestTrialsThatEndWork:
+    """Batch work fills each node again as soon as it is lent."""
+
+    def setup_method(self):
+        self.items = [*ROOMY, *lent(8)]
+        self.seconds = 0
+
+    def wait(self, name, *, after=0, helps=None, **options):
+        """A new pod waits for ten plans. Return the nodes whose work is ended."""
+        self.seconds += after
+        waiting = [refused(name, seconds=-self.seconds, **options)]
+        ended = []
+        for _ in range(10):
+            self.seconds += 45
+            now = NOW + timedelta(seconds=self.seconds)
+            planned = plan([*self.items, *waiting], now=now)
+            ended += [move.node for move in planned.moves if move.to_role == "online" and move.evicts]
+            self.items = applied(self.items, planned, now=now)
+            self.items += [pod(f"job-{node}", node, side="offline") for node in loans(planned)]
+            if planned.nodes.get(helps) == "online":
+                waiting = [pod(name, helps, annotations={SAFE_TO_EVICT: "false"}, **options)]
+        return ended
+
+    @pytest.mark.parametrize("hours", [0, 2, 24, 7 * 24])
+    @pytest.mark.parametrize(
+        ("first", "second", "owner"),
+        [
+            ("odd-1", "odd-2", "ReplicaSet"),
+            ("db-0", "db-0", "StatefulSet"),
+            ("report-29000000-x", "report-29001440-y", "Job"),
+            ("task-a", "other-b", None),
+        ],
+    )
+    def test_do_not_start_again_for_the_workloads_next_pod(self, first, second, owner, hours):
+        assert len(self.wait(first, owner=owner)) == 4
+        assert self.wait(second, owner=owner, after=hours * 3600) == []
+
+    def test_reach_the_same_half_for_all_workloads_of_a_day(self):
+        first = self.wait("odd-1")
+
+        assert self.wait("second-1") == []
+        assert sorted(self.wait("third-1", after=3600)) == sorted(first)
+
+    def test_are_forgotten_in_the_end(self):
+        self.wait("odd-1")
+
+        assert len(self.wait("odd-2", after=9 * 86400)) == 4
+
+    def test_go_straight_to_the_node_that_helped_before(self):
+        assert self.wait("odd-1", helps="n03") == ["n00", "n01", "n02", "n03"]
+        evening = NOW + timedelta(hours=12)
+        self.items = applied(self.items, plan(self.items, now=evening), now=evening)
+        self.items.append(pod("job-n03", "n03", side="offline"))
+
+        assert self.wait("odd-2", helps="n03", after=86400) == ["n03"]
+
+    def test_of_two_workloads_in_one_plan_share_the_half(self):
+        self.items = [*ROOMY, node("a", "offline", zone="x"), node("b", "offline", zone="y")]
+        self.items += [pod(f"job-{name}", name, side="offline") for name in "ab"]
+        self.items += [node(f"keep-{zone}", "online", zone=zone) for zone in "xy"]
+        waiting = [refused(f"{zone}-1", seconds=60, nodeSelector={ZONE: zone}) for zone in "xy"]
+
+        assert len(reclaims(plan([*self.items, *waiting]))) == 1
 
 
 class TestALongWait:

@@ -23,6 +23,8 @@ FENCE = f"{PREFIX}fence"
 FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
 # Well over the longest wait after a failure, so that the next one still counts as being in a row.
 _FAILURES_LAST = timedelta(days=3)
+TRIALS_LAST = timedelta(days=8)
+"""Long enough for a weekly CronJob's next pod to find them."""
 
 
 class _PoolRecord(Mark):
@@ -38,6 +40,15 @@ class Reclaim(Value, omit_defaults=True):
     """A trial reclaim: the planner had a place for a pod, but the pod stayed unschedulable."""
     short_loans: int = 0
     """How many times in a row the pool had reclaimed soon after lending, this time included."""
+
+
+class Trial(Value, omit_defaults=True):
+    """A trial reclaim of one node, for one workload."""
+
+    at: Time
+    ended_work: bool = False
+    helped: bool = False
+    """A full plan has since found a new pod of the workload on the node."""
 
 
 class Failure(Value):
@@ -85,6 +96,10 @@ class NodeRoleMark(_PoolRecord):
     """When online pods were last evicted from it for a waiting pod. That is tried once for each pod."""
     failures: dict[str, Failure] = {}
     """By workload. The newest record on any node counts."""
+    trials: dict[str, Trial] = {}
+    """By workload, the last trial of this node."""
+    devices: dict[str, bool] | None = None
+    """`Node.devices` at its last loan, and those that it was found to have lost since. An older mark has none."""
 
     @property
     def last_reclaim(self) -> Reclaim | None:

@@ -1,6 +1,6 @@
 """The patch that gives a node its role. The planner shows it and the writer sends it, so the two agree."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import filterfalse
@@ -14,10 +14,12 @@ from slackwater.kube.taints import Taint
 from slackwater.tide.model.marks import (
     FENCE,
     MARK,
+    TRIALS_LAST,
     Failure,
     Fence,
     NodeRoleMark,
     Reclaim,
+    Trial,
     current_role,
     recent_failures,
 )
@@ -52,27 +54,41 @@ class NodePatch:
 def patch_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodePatch:
     """The write that ends a step, against the node as it is now. It also records how the node's drain has ended."""
     patch = _step_patch(node, step, goal, now=now)
+    if step.tried_for or step.helped or step.lost:
+        patch = _with_mark(node, patch, lambda mark: _with_findings(mark, step, now))
     fence = Fence.read(node) if FENCE in node.metadata.annotations else None
     if not (fence and fence.moved):
         return patch
     if step.action is not Action.DRAIN:
         return given_up(node, patch, {name: record.failures for name, record in fence.moved.items()}, now=now)
     cleared = {name: Failure(count=0, at=now) for name, record in fence.moved.items() if record.failures}
-    return _with_mark(node, patch, cleared) if cleared else patch
+    return _with_mark(node, patch, lambda mark: _with_failures(mark, cleared)) if cleared else patch
 
 
 def given_up(node: Node, patch: NodePatch, earlier_failures: Mapping[str, int], *, now: datetime) -> NodePatch:
     """Add to a patch that the node was drained in vain. Its cooldown starts, and these workloads wait longer."""
     failures = {name: Failure(count=count + 1, at=now) for name, count in earlier_failures.items()}
-    return _with_mark(node, patch, failures, online_since=now)
+    return _with_mark(node, patch, lambda mark: structs.replace(_with_failures(mark, failures), online_since=now))
 
 
-def _with_mark(node: Node, patch: NodePatch, failures: dict[str, Failure], **fields: datetime) -> NodePatch:
+def _with_failures(mark: NodeRoleMark, failures: dict[str, Failure]) -> NodeRoleMark:
+    return structs.replace(mark, failures=mark.failures | failures)
+
+
+def _with_findings(mark: NodeRoleMark, step: Step, now: datetime) -> NodeRoleMark:
+    trials = dict(mark.trials)
+    for workload in trials.keys() & step.helped:
+        trials[workload] = structs.replace(trials[workload], helped=True)
+    trials |= dict.fromkeys(step.tried_for, Trial(at=now, ended_work=bool(step.victims)))
+    devices = (mark.devices or {}) | dict.fromkeys(step.lost, True) if step.lost else mark.devices
+    return structs.replace(mark, trials=trials, devices=devices)
+
+
+def _with_mark(node: Node, patch: NodePatch, edit: Callable[[NodeRoleMark], NodeRoleMark]) -> NodePatch:
     mark = NodeRoleMark.read(patch.applied_to(node))
     if mark is None:
         return patch
-    mark = structs.replace(mark, failures=mark.failures | failures, **fields)
-    return replace(patch, annotations=patch.annotations | {MARK: mark.encode()})
+    return replace(patch, annotations=patch.annotations | {MARK: edit(mark).encode()})
 
 
 def _step_patch(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodePatch:
@@ -112,6 +128,8 @@ def role_patch(
     if fingerprint or reclaim or not is_recorded:
         was = current_role(node, pool)
         came_online = was is not None and not was.serves_online and role.serves_online
+        goes_offline = (was is None or was.serves_online) and not role.serves_online
+        trials = old.trials if old else {}
         mark = NodeRoleMark(
             stack=stack,
             pool=pool.name,
@@ -126,6 +144,8 @@ def role_patch(
             reclaim=reclaim or (old.last_reclaim if old else None),
             made_room_at=old.made_room_at if old else None,
             failures=recent_failures([old], now),
+            trials={workload: trial for workload, trial in trials.items() if now - trial.at < TRIALS_LAST},
+            devices=node.devices if goes_offline else old.devices if old else None,
         )
         return replace(patch, annotations={MARK: mark.encode()} | patch.annotations)
     return patch

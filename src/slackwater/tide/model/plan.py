@@ -114,6 +114,12 @@ class Step(Value, omit_defaults=True):
     on_trial: bool = False
     short_loans: int = 0
     """For a reclaim: these three go into the node's mark."""
+    tried_for: tuple[str, ...] = ()
+    """For a trial reclaim: the workloads whose pods wait."""
+    helped: tuple[str, ...] = ()
+    """The workloads for which an earlier trial of the node has turned out to help."""
+    lost: tuple[str, ...] = ()
+    """For a reclaim: the extended resources that the node has lost while it was lent."""
     victims: tuple[str, ...] = ()
     """For a reclaim or a drain: the pods that it ends. The writer ends no other."""
     next_loan: bool = False

@@ -6,7 +6,8 @@ from datetime import datetime
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.declaration.pools import POD_TYPE_LABEL, Label, PoolKeys, is_daemon, is_offline
 from slackwater.declaration.units import format_duration, parse_duration
-from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod, effective_requests
+from slackwater.kube.mid import is_marked_production, is_mid_pod
+from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import Taint, tolerates_forever
 
@@ -33,15 +34,28 @@ def wants_room(pod: Pod) -> bool:
 
 
 def waits_for_mid(pod: Pod) -> bool:
-    """Whether the scheduler has refused a pod that lives on Mid. A sidecar's ordinary requests do not change that.
+    """Whether an unbound pod lives on Mid, and no room is kept for it.
 
-    Mid is what running pods leave unused, so a reclaim would end the very pods whose room this one waits for. Until it
-    is refused it may be the replacement of a pod that a drain has evicted, and keeps its room.
+    Mid is what running pods leave unused, so a reclaim would end the very pods whose room this one waits for. Until a
+    service's pod is refused it may be the replacement of one that a drain has evicted, and keeps its room.
     """
-    if pod.refusal is None or is_labelled_online(pod):
+    if is_labelled_online(pod) or not is_mid_pod(pod):
         return False
-    asked = effective_requests(pod.spec)
-    return any(asked.get(f"kubernetes.io/mid-{name}", -1) >= asked.get(name, 0) for name in ("cpu", "memory"))
+    return pod.refusal is not None or is_mid_batch(pod)
+
+
+def is_mid_batch(pod: Pod) -> bool:
+    """Whether it is batch work on Mid. That may be evicted at any time, so a loan need not find it a place."""
+    if not runs_to_completion(pod) or is_labelled_online(pod):
+        return False
+    return is_mid_pod(pod) and not is_marked_production(pod)
+
+
+def runs_to_completion(pod: Pod) -> bool:
+    if pod.spec.restart_policy != "Always":
+        return True
+    controller = pod.metadata.controller
+    return controller is not None and controller.kind == "Job"
 
 
 def may_be_demand(pod: Pod) -> bool:

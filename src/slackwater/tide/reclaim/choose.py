@@ -12,7 +12,9 @@ from slackwater.scheduling.arrays import mask_of
 from slackwater.text import listed
 from slackwater.tide.model.pods import seconds_left
 from slackwater.tide.model.roles import Role
+from slackwater.tide.reclaim.lost_devices import find_lost_devices, reclaim_for_lost_devices
 from slackwater.tide.reclaim.make_room import make_room
+from slackwater.tide.reclaim.ranks import ORDINARY_PRIORITY, priority_floors, spare_above, warn_of_spared
 from slackwater.tide.reclaim.simulation import Loss, ReclaimSimulation, Shortfall, to_be_ended, together
 from slackwater.tide.reclaim.unschedulable import reclaim_for_unschedulable
 from slackwater.tide.state.context import PlanningContext
@@ -25,7 +27,33 @@ _FEW_COMBINATIONS = 512
 
 
 def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> None:
-    simulation = ReclaimSimulation(context)
+    note_long_waits(context)
+    find_lost_devices(context)
+    pool_nodes = context.pool_nodes.values()
+
+    # Each band of waiting pods may end fewer offline pods than the one above it.
+    for floor in priority_floors(context):
+        if context.pending.demand:
+            spare_above(context, floor, pool_nodes)
+        simulation = ReclaimSimulation(context, lowest_priority=floor)
+        shortfall = _choose(simulation)
+        _record(simulation, shortfall)
+        reclaim_for_unschedulable(simulation, shortfall)
+
+    unserved = make_room(simulation, shortfall) if may_evict_online_pods else shortfall.placement.stranded()
+    warn_of_unserved(context, shortfall.placement.allocation, unserved)
+    warn_of_spared(context, unserved)
+    warn_of_obstructed(context)
+    reclaim_for_lost_devices(context)
+    reclaimed = [pool_node for pool_node in pool_nodes if pool_node.ends_offline_work]
+    spare_above(context, ORDINARY_PRIORITY, reclaimed)
+    for pool in {pool_node.pool for pool_node in reclaimed}:
+        if pool.rails.cooldown:
+            rail = pool.rail("cooldown", format_duration(pool.rails.cooldown))
+            pool.frozen = f"this plan reclaims in the pool, and {rail} starts with that"
+
+
+def _choose(simulation: ReclaimSimulation) -> Shortfall:
     shortfall = simulation.before
     # Add nodes greedily, for the pods first, until no more would help.
     while more := (
@@ -33,17 +61,7 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
         or _nodes_for_guard_rails(simulation, shortfall)
     ):
         shortfall = simulation.after((*shortfall.reclaimed, *more))
-    shortfall = _minimize_loss(simulation, _drop_surplus(simulation, shortfall))
-    _record(simulation, shortfall)
-    reclaim_for_unschedulable(simulation)
-    unserved = make_room(simulation, shortfall) if may_evict_online_pods else shortfall.placement.stranded()
-    warn_of_unserved(context, shortfall.placement.allocation, unserved)
-    warn_of_obstructed(context)
-    note_long_waits(context)
-    for pool in context.pools:
-        if pool.rails.cooldown and any(each.ends_offline_work for each in pool.pool_nodes):
-            rail = pool.rail("cooldown", format_duration(pool.rails.cooldown))
-            pool.frozen = f"this plan reclaims in the pool, and {rail} starts with that"
+    return _minimize_loss(simulation, _drop_surplus(simulation, shortfall))
 
 
 def _nodes_for_guard_rails(simulation: ReclaimSimulation, shortfall: Shortfall) -> list[int]:

@@ -89,7 +89,8 @@ class ReclaimSimulation:
     in any case, since it is free within `reclaimGrace` once a pod waits.
     """
 
-    def __init__(self, context: PlanningContext) -> None:
+    def __init__(self, context: PlanningContext, *, lowest_priority: float = -math.inf) -> None:
+        """It leaves out the waiting pods below `lowest_priority`."""
         self.context = context
         lent = [each for pool in context.pools for each in pool.having(Role.OFFLINE)]
         online = (each for each in context.pool_nodes.values() if each.is_online and not each.is_reclaimed)
@@ -101,7 +102,8 @@ class ReclaimSimulation:
         self.candidates = self.lent | self._occupied
         self.serving = serving(context, self.allocation.nodes)
         self._meter = HeadroomMeter(context, self.allocation, serving=self.serving)
-        self.waiting = unbound(self.allocation, context.pending.demand)
+        demand = [group for group in context.pending.demand if (group.shape.spec.priority or 0) >= lowest_priority]
+        self.waiting = unbound(self.allocation, demand)
         self._tide, self._reserved = context.having(Role.ONLINE, Role.OFFLINE), context.having(Role.RESERVE_ONLINE)
 
     @cached_property

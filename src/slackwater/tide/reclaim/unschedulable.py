@@ -1,60 +1,84 @@
-"""Trial reclaims, for pods that stay unschedulable although the planner has a place for them.
+"""Trial reclaims, for pods that stay unschedulable although the planner has a place for them, or cannot tell.
 
-The planner's model lacks something then, such as a device or a local volume, so it tries lent nodes: one, then two,
-then four. The marks record the progress: a node that was reclaimed or lent after a pod became unschedulable has been
-offered to that pod. A node that did not help is lent again, and is not tried twice.
+The planner's model lacks something then, such as a device, so it tries lent nodes: one, then two, then four. The marks
+record the progress: a node that was reclaimed or lent after a pod became unschedulable has been offered to that pod. A
+node that did not help is lent again, and `trials.py` remembers it.
 """
 
 from datetime import datetime, timedelta
 
+from slackwater.scheduling.arrays import Numbers
 from slackwater.scheduling.pod_index import ShapeGroup
-from slackwater.scheduling.shapes import Shape
 from slackwater.tide.model.roles import Role
-from slackwater.tide.reclaim.simulation import ReclaimSimulation, to_be_ended
+from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
+from slackwater.tide.reclaim.trials import TrialRecord, trial_key
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
 from slackwater.tide.state.pending import pod_names, refused_since
 from slackwater.tide.state.pools import PoolNode
-
-_MOST_IN_VAIN = 15
-"""After so many nodes have not helped a pod, only empty ones are tried."""
+from slackwater.tide.state.unlisted_devices import likely_to_serve, with_unknown_devices
 
 
-def reclaim_for_unschedulable(simulation: ReclaimSimulation) -> None:
-    """Call this once the reclaims that the model asks for are recorded."""
-    now, waiting = simulation.context.now, {group.shape: group.pods for group in simulation.waiting}
-    for group in simulation.before.placement.placed():
-        since = min(refused_since(pod, now) for pod in waiting[group.shape])
-        if now - since >= timedelta(seconds=SECONDS_TO_BIND):
-            _try_nodes(simulation, group, since)
+def reclaim_for_unschedulable(simulation: ReclaimSimulation, shortfall: Shortfall) -> None:
+    """Call this once the reclaims that the model asks for, which leave `shortfall`, are recorded."""
+    context = simulation.context
+    free = simulation.allocation.free
+    doubted = [(group, free) for group in simulation.before.placement.placed()]
+    for group in shortfall.placement.stranded():
+        if (hoped := with_unknown_devices(context, group, free)) is not None:
+            doubted.append((group, hoped))
+    waiting = {group.shape: group.pods for group in simulation.waiting}
+    for group, room in doubted:
+        pods = waiting[group.shape]
+        since = min(refused_since(pod, context.now) for pod in pods)
+        if context.now - since >= timedelta(seconds=SECONDS_TO_BIND):
+            workloads = tuple(sorted({trial_key(context, pod) for pod in pods}))
+            _try_nodes(simulation, group, room, workloads, since)
 
 
-def _try_nodes(simulation: ReclaimSimulation, group: ShapeGroup, since: datetime) -> None:
-    context, fits = simulation.context, simulation.allocation.fits(group.shape)
+def _try_nodes(
+    simulation: ReclaimSimulation, group: ShapeGroup, free: Numbers, workloads: tuple[str, ...], since: datetime
+) -> None:
+    context = simulation.context
     admitted = simulation.allocation.open_to(group.shape)
-    suitable = [each for node, each in context.pool_nodes.items() if admitted[node]]
-    untried = [
-        each
-        for each in suitable
-        if fits[each.index]
-        and simulation.candidates[each.index]
-        and not each.ends_offline_work
-        and (simulation.lent[each.index] or to_be_ended(context, each.index))
-        and not _was_offered(each, since)
-    ]
-    tried = [each for each in suitable if (last := each.last_reclaim) and last.on_trial and last.at >= since]
-    if sum(not _runs(each, group.shape) for each in tried) >= _MOST_IN_VAIN:
-        untried = [each for each in untried if not to_be_ended(context, each.index)]
+    fitting = simulation.allocation.fits(group.shape, free) & simulation.candidates
+    suitable = [pool_node for node, pool_node in context.pool_nodes.items() if admitted[node]]
+    unoffered = [node for node in suitable if fitting[node.index] and not _was_offered(node, since)]
+    untried = _worth_trying(simulation, group, unoffered, TrialRecord(context, workloads, since))
     cause = f"the scheduler has refused {pod_names(group)} since {since.isoformat(timespec='seconds')}"
     for pool_node in untried:
         pool_node.pool.frozen = f"{cause}, and lent nodes are being tried"
-    if any(_is_coming_free(context, each) for each in suitable):
+    if any(_is_coming_free(context, pool_node) for pool_node in suitable):
         return
-    # Never more than half, so that the pool is not empty while those that did not help are lent again.
-    count = min(len(tried) + 1, max((len(tried) + len(untried)) // 2, 1))
-    for pool_node in sorted(untried, key=lambda each: simulation.losses[each.index])[:count]:
-        pool_node.cleared, pool_node.urgent, pool_node.on_trial = pool_node.is_online, True, True
+    tried = [node for node in suitable if (last := node.last_reclaim) and last.on_trial and last.at >= since]
+    # Never more than half at once, so that the pool is not empty while those that did not help are lent again.
+    count = min(len(tried) + 1, max((len(tried) + len(unoffered)) // 2, 1))
+    for pool_node in untried[:count]:
+        pool_node.cleared = pool_node.is_online
+        pool_node.urgent = True
+        pool_node.on_trial = True
+        pool_node.tried_for = workloads
         reason = f"{cause} for a cause that is not modelled, and this is the cheapest node to try"
         pool_node.becomes(pool_node.role if pool_node.cleared else Role.ONLINE, reason)
+
+
+def _worth_trying(
+    simulation: ReclaimSimulation, group: ShapeGroup, pool_nodes: list[PoolNode], record: TrialRecord
+) -> list[PoolNode]:
+    """Return those that may still be tried: the likeliest to help first, and then the cheapest."""
+    context = simulation.context
+    likely = likely_to_serve(context, group.shape)
+
+    def order(pool_node: PoolNode) -> tuple[object, ...]:
+        return not record.has_helped(pool_node), not likely[pool_node.index], simulation.losses[pool_node.index]
+
+    chosen = []
+    for pool_node in sorted(pool_nodes, key=order):
+        ends_work = bool(to_be_ended(context, pool_node.index))
+        if pool_node.ends_offline_work or pool_node.lost or not (ends_work or simulation.lent[pool_node.index]):
+            continue
+        if record.may_try(pool_node, ends_work=ends_work) and (not ends_work or record.spend(pool_node)):
+            chosen.append(pool_node)
+    return chosen
 
 
 def _was_offered(pool_node: PoolNode, since: datetime) -> bool:
@@ -68,7 +92,3 @@ def _was_offered(pool_node: PoolNode, since: datetime) -> bool:
 def _is_coming_free(context: PlanningContext, pool_node: PoolNode) -> bool:
     last = pool_node.last_reclaim
     return pool_node.ends_offline_work or (last is not None and not context.scheduler_had_time(last))
-
-
-def _runs(pool_node: PoolNode, shape: Shape) -> bool:
-    return any(other is shape for other, _ in pool_node.pods.reschedulable)

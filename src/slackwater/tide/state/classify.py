@@ -1,5 +1,6 @@
 """Sort the pods on the pools' nodes by what a loan or a reclaim would do to them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
@@ -8,7 +9,7 @@ from itertools import compress, repeat
 import msgspec
 import numpy as np
 
-from slackwater.declaration.pools import is_daemon, is_offline, requires
+from slackwater.declaration.pools import is_daemon, is_offline, offline_rank, requires
 from slackwater.kube.owners import Owners
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
@@ -22,6 +23,7 @@ from slackwater.tide.model.pods import (
     deleted_by,
     is_due,
     is_labelled_online,
+    is_mid_batch,
     is_overdue,
     is_static,
     selects,
@@ -86,6 +88,9 @@ def classify_pods(
                 entries = zip(repeat(replacement), pods) if kind in _EVICTED else pods
                 for node, entry in zip(nodes, entries, strict=True) if kind != "fixed" else ():
                     getattr(node_pods[node], kind).append(entry)
+            if "offline" in kinds and (rank := offline_rank(pods[0], pool.keys)) > -math.inf:
+                for node in nodes:
+                    node_pods[node].rank = max(node_pods[node].rank, rank)
             hold = _hold(pods[0], kinds, pool, blockers)
             if hold:
                 for node, pod in zip(nodes, pods, strict=True):
@@ -110,7 +115,9 @@ def classify(pod: Pod, pool: PoolState, *, was_offline: bool, tainted: bool, now
         return ["offline", "displaced"] if deleted_by(keys.evict_online_taint, pod) and not tainted else ["offline"]
     may_stay = tolerates_forever(keys.evict_online_taint, pod.spec.tolerations)
     must_leave = not may_stay or is_labelled_online(pod) or selects(pod, keys.online_label)
-    return [*kinds, "reschedulable" if must_leave else "fixed"]
+    if not must_leave:
+        return [*kinds, "fixed"]
+    return [*kinds, "fixed", "displaced"] if is_mid_batch(pod) else [*kinds, "reschedulable"]
 
 
 def _hold(pod: Pod, kinds: Sequence[str], pool: PoolState, blockers: EvictionBlockers) -> Hold | None:

@@ -1,29 +1,30 @@
 """`PlanningContext`: the cluster, its pools, and the arrays derived from them, which every stage reads."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 
 import numpy as np
 
-from slackwater.declaration.pools import is_daemon, is_offline
+from slackwater.declaration.pools import is_offline
 from slackwater.declaration.units import format_duration
+from slackwater.kube.nodes import is_extended
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import is_surged
-from slackwater.kube.workloads import DAEMON_SETS
 from slackwater.scheduling.allocation import Allocation, Batch, Load
 from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of, sum_by
 from slackwater.scheduling.node_filters import NodeTable
-from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup
+from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup, as_scheduled
 from slackwater.scheduling.volumes import ATTACHMENTS
-from slackwater.text import counted
+from slackwater.text import counted, listed
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import FENCE, Reclaim
-from slackwater.tide.model.pods import belongs_to_node, is_overdue, wants_room
+from slackwater.tide.model.pods import belongs_to_node, deleted_by, is_overdue, wants_room
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.classify import IndexedPods, classify_pods
+from slackwater.tide.state.daemons import Daemons
 from slackwater.tide.state.node_pods import EvictionBlockers, Hold, node_hold
 from slackwater.tide.state.pools import PoolNode, PoolState
 
@@ -74,9 +75,11 @@ class PlanningContext:
             self.live.free[:] = pod_index.allocatable - requested["all"]
         nominated = self._place_nominated()
         lent = self.offline_nodes()
-        has_daemons = lent.any() and pod_index.daemon_shapes
-        self.returning = _returning_daemons(state, pod_index, self.all_online, lent=lent) if has_daemons else []
+        daemons = Daemons(state, pod_index)
+        self.returning = daemons.missing(lent, self.all_online) if lent.any() and pod_index.daemon_shapes else []
         """The DaemonSet pods that each offline node would start if it came online."""
+        if not sums:
+            daemons.hold_awaiting_nodes(self.pool_nodes, self.live, now=now, started=started)
         self.fixed = requested["fixed"] + self.live.requested([*nominated, *self.returning])
         """Requests by resource and node, as are `offline_work` and `online_work`."""
         self.offline_work = requested["offline"]
@@ -90,7 +93,7 @@ class PlanningContext:
         shapes = [*(shape for shape, _ in self.reschedulable), *(group.shape for group in self.pending.demand)]
         self.online_shapes = list({shape.node_rules: shape for shape in shapes}.values())
         """One shape for each distinct set of node constraints among the online pods."""
-        extended = {pod_index.rows[name] for shape in shapes for name in shape.requests if _is_extended(name)}
+        extended = {pod_index.rows[name] for shape in shapes for name in shape.requests if is_device(name)}
         self.rows = [pod_index.rows["cpu"], pod_index.rows["memory"], *sorted({*pod_index.gpu_rows, *extended})]
         """The resources that headroom is measured in."""
         self.headroom_resources = [pod_index.resources[row] for row in self.rows]
@@ -168,6 +171,37 @@ class PlanningContext:
             for each in groups
         ]
 
+    def spare(self, pods: Mapping[PoolNode, Sequence[Pod]]) -> None:
+        """Have these offline pods run on through this plan's reclaims, as fixed pods do."""
+        if not any(pods.values()):
+            return
+        keys = {pod.key for of_node in pods.values() for pod in of_node}
+        sums: list[Counter[str]] = [Counter() for _ in range(self.size)]
+        for pool_node, spared in pods.items():
+            # The lists are replaced and not changed, since an index shares them.
+            node_pods = pool_node.pods
+            node_pods.offline = [pod for pod in node_pods.offline if pod.key not in keys]
+            node_pods.spared = [*node_pods.spared, *spared]
+            node_pods.cost = None
+            if taint := pool_node.pool.keys.evict_offline_taint:
+                deleted = [pod for pod in spared if deleted_by(taint, pod)]
+                node_pods.without_toleration = [*node_pods.without_toleration, *deleted]
+            for pod in spared:
+                sums[pool_node.index].update(as_scheduled(pod))
+        requested = self.pod_index.rows_of(sums)
+        counts = dict(self.outgoing.counts)
+        for tally, staying in self.live.load(self._batches_of(keys) if counts else []).counts.items():
+            counts[tally] = counts[tally] - staying
+        self.outgoing = Load(self.outgoing.requested - requested, counts)
+        self.fixed = self.fixed + requested
+
+    def _batches_of(self, keys: Collection[str]) -> list[Batch]:
+        batches: list[Batch] = []
+        for group in self.pod_index.groups:
+            if nodes := [node for node, pod in zip(group.nodes, group.pods, strict=True) if pod.key in keys]:
+                batches.append((group.shape, nodes))
+        return batches
+
     def hold(self, pool_node: PoolNode) -> str | None:
         """Why the node may not be drained, whatever room there is elsewhere."""
         if self.pause:
@@ -179,6 +213,11 @@ class PlanningContext:
             return cause
         if pool_node.ends_offline_work:
             return f"this plan reclaims it: {pool_node.reason}"
+        if lacking := pool_node.devices_to_regain:
+            return (
+                f"it has lost its {listed(lacking)}, which a lent node could not get back; if that is meant, "
+                "remove the resource from the node's status.capacity and status.allocatable"
+            )
         if self._was_reclaimed_in_vain(pool_node):
             return None
         since = pool_node.mark.online_since if pool_node.mark else None
@@ -238,8 +277,8 @@ class PlanningContext:
         return weights
 
 
-def _is_extended(resource: str) -> bool:
-    return "/" in resource and "kubernetes.io/" not in resource and not resource.startswith(ATTACHMENTS)
+def is_device(resource: str) -> bool:
+    return is_extended(resource) and not resource.startswith(ATTACHMENTS)
 
 
 class PendingPods:
@@ -282,24 +321,3 @@ class PendingPods:
 
 def index_pods(state: ClusterState) -> IndexedPods:
     return IndexedPods(state)
-
-
-def _returning_daemons(state: ClusterState, pod_index: IndexedPods, reclaimed: NodeTable, *, lent: Mask) -> list[Batch]:
-    """The DaemonSet pods that the `lent` nodes lack, and would get with the labels and taints in `reclaimed`."""
-    present: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for group in pod_index.groups:
-        if is_daemon(pod := group.pods[0]) and (owner := pod.metadata.controller) and not group.shape.terminating:
-            nodes = group.nodes if group.nodes[0] != UNBOUND else _target_node(pod, pod_index)
-            present[pod.metadata.namespace, owner.name] += nodes
-    batches: list[Batch] = []
-    for daemon_set, shape in zip(state.all(DAEMON_SETS), pod_index.daemon_shapes, strict=True):
-        running = mask_of(present[daemon_set.metadata.namespace, daemon_set.name], reclaimed.size)
-        batches.append((shape, np.flatnonzero(lent & ~running & reclaimed.filter_result(shape).admitted).tolist()))
-    return batches
-
-
-def _target_node(pod: Pod, pod_index: PodIndex) -> list[int]:
-    """A DaemonSet names the node of an unbound pod in the pod's node affinity."""
-    terms = pod.spec.required_nodes.node_selector_terms if pod.spec.required_nodes else ()
-    names = (name for term in terms for field in term.match_fields for name in field.values)
-    return [pod_index.node_index[name] for name in names if name in pod_index.node_index]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from slackwater.changes import digest
-from slackwater.declaration.pools import is_daemon, is_offline
+from slackwater.declaration.pools import is_daemon, is_offline, offline_rank
 from slackwater.kube.history import History
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import Kind, Object
@@ -36,7 +36,6 @@ from slackwater.tide.model.pods import may_be_demand
 from slackwater.tide.state.classify import classify
 from slackwater.tide.state.context import SUMMED, PlanningContext, index_pods
 from slackwater.tide.state.node_pods import NodePods
-from slackwater.tide.state.pending import refused_since
 from slackwater.tide.state.pools import PoolNode, PoolState
 
 # Grace periods and timed protections run out without an event.
@@ -106,7 +105,7 @@ class ClusterIndex:
             lent = (each.index for pool in pools for each in pool.pool_nodes if each.was_offline)
             pods += (pod for node in lent for pod in summaries[node].daemons)
         if waiting:
-            pods += self._related(waiting, state, summaries, now)
+            pods += self._related(waiting, state, summaries)
         pods += self._with_surged()
         if isinstance(state.history, History) and not self._has_recent_forecast(state, pools, now):
             pods += self._workload_examples(state.history)
@@ -179,9 +178,7 @@ class ClusterIndex:
         self._summaries = summaries
         return list(summaries.values())
 
-    def _related(
-        self, waiting: Sequence[Pod], state: ClusterState, summaries: Sequence[_NodeSummary], now: datetime
-    ) -> Iterator[Pod]:
+    def _related(self, waiting: Sequence[Pod], state: ClusterState, summaries: Sequence[_NodeSummary]) -> Iterator[Pod]:
         """Yield the bound pods that can decide where the waiting ones fit. A few too many do no harm."""
         yield from self._selected_by(waiting)
         if self._by_anti_affinity:
@@ -198,12 +195,11 @@ class ClusterIndex:
             users = (pod for summary in summaries for pod in summary.with_ports)
             yield from (pod for pod in users if any(port.port in ports for port in host_ports(pod.spec)))
         # A drain waits for the terminating pods of fenced nodes, and a nominated pod for its victims. A trial reclaim
-        # has helped if a pod like the waiting one runs on its node.
+        # has helped if a pod of the waiting one's workload runs on its node.
         nominated = {pod.status.nominated_node_name for pod in waiting}
-        since = min(refused_since(pod, now) for pod in state.pods_on(""))
         for node in state.nodes:
             pods, mark = self._on_node.get(node.metadata.name, {}).values(), NodeRoleMark.read(node)
-            if mark and mark.reclaim and mark.reclaim.on_trial and mark.reclaim.at >= since:
+            if mark and mark.trials and mark.role.serves_online:
                 yield from pods
             elif node.metadata.name in nominated or is_fenced(node):
                 yield from (pod for pod in pods if pod.metadata.deletion_timestamp)
@@ -251,6 +247,8 @@ def _summarise_node(setting: object, pool_node: PoolNode | None, pods: Iterable[
                     summary.with_volumes.append((kind, pod))
             if kind in ("offline", "stopping", "without_toleration"):
                 getattr(summary.pods, kind).append(pod)
+        if pool_node and "offline" in kinds:
+            summary.pods.rank = max(summary.pods.rank, offline_rank(pod, pool_node.pool.keys))
         if "reschedulable" in kinds:
             summary.examples[msgspec.msgpack.encode((pod.spec.tolerations, list(requests)))] = pod
         if is_daemon(pod):
@@ -270,6 +268,7 @@ def _sums(summaries: Sequence[_NodeSummary], context: PlanningContext) -> dict[s
         whole = summaries[node].pods
         partial_pods.offline, partial_pods.stopping = whole.offline, whole.stopping
         partial_pods.without_toleration, partial_pods.cost = whole.without_toleration, whole.cost
+        partial_pods.rank = whole.rank
     pod_index, none = context.pod_index, Counter[str]()
     sums = {
         kind: pod_index.rows_of([each.requested.get(kind, none) for each in summaries]) for kind in ("all", *SUMMED)

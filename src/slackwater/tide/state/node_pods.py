@@ -24,7 +24,9 @@ from slackwater.tide.model.marks import FENCE_TAINT
 from slackwater.tide.model.pods import (
     deleted_by,
     is_evictable,
+    is_mid_batch,
     protection,
+    runs_to_completion,
     seconds_left,
 )
 from slackwater.tide.tolerations import toleration
@@ -60,9 +62,13 @@ class NodePods(msgspec.Struct, kw_only=True):
     reschedulable: list[ShapedPod] = []
     """Online pods, each with the shape of its replacement. A loan must find another node for that."""
     displaced: list[ShapedPod] = []
-    """Offline pods that a lent node's taint would delete. A loan evicts them, and finds them no place."""
+    """Batch pods on Mid, and offline pods that a lent node's taint would delete. A loan finds them no place."""
     offline: list[Pod] = []
     """Pods that a reclaim deletes, or whose grace period it shortens."""
+    rank: float = -math.inf
+    """The highest `offline_rank` among those."""
+    spared: list[Pod] = []
+    """Offline pods that this plan leaves running. `PlanningContext.spare` moves them here."""
     stopping: list[Pod] = []
     """Other terminating pods that are due within `reclaimGrace`."""
     without_toleration: list[Pod] = []
@@ -110,13 +116,15 @@ class EvictionBlockers:
         self._started = started
 
     def of_evicted(self, pod: Pod, rails: GuardRails) -> Hold | None:
-        controller = controller_of(pod)
-        if controller is None:
+        if controller_of(pod) is None:
             return Hold("has no controller, so nothing would replace it")
         if cause := self._protection(pod, rails):
             return Hold(cause)
+        if is_mid_batch(pod):
+            cause = self._budget_refusal(pod)
+            return Hold(cause, lasting=False) if cause else None
         opted_in = is_evictable(pod, rails)
-        if not opted_in and (pod.spec.restart_policy != "Always" or controller.kind == "Job"):
+        if not opted_in and runs_to_completion(pod):
             return Hold("runs to completion, and holds its node until it ends", lasting=False)
         if cause := self._budget_refusal(pod):
             return Hold(cause, lasting=False)

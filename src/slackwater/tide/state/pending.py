@@ -17,6 +17,7 @@ from slackwater.tide.model.pods import is_labelled_online
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolState
+from slackwater.tide.state.unlisted_devices import with_unknown_devices
 
 _LONG_WAIT = timedelta(minutes=5)
 
@@ -37,6 +38,15 @@ def could_take(context: PlanningContext, allocation: Allocation, shape: Shape) -
     return allocation.copy(fenced=none, absent=none).fits(shape, context.pod_index.allocatable - context.fixed)
 
 
+def _might_take(context: PlanningContext, allocation: Allocation, group: ShapeGroup) -> Mask:
+    """Like `could_take`, with the nodes that may have a device which they do not list."""
+    emptied = with_unknown_devices(context, group, context.pod_index.allocatable - context.fixed)
+    if emptied is None:
+        return could_take(context, allocation, group.shape)
+    none = np.zeros(context.size, dtype=np.bool_)
+    return allocation.copy(fenced=none, absent=none).fits(group.shape, emptied)
+
+
 def could_be_online(context: PlanningContext) -> Mask:
     return context.having(Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE)
 
@@ -49,13 +59,17 @@ def warn_of_unserved(context: PlanningContext, allocation: Allocation, groups: I
     """Tell the pools that waiting pods select why no reclaim helps them."""
     usable, emptied = could_be_online(context), context.pod_index.allocatable - context.fixed
     for group in groups:
-        able, names = set(context.pools_with(could_take(context, allocation, group.shape) & usable)), pod_names(group)
+        able = set(context.pools_with(could_take(context, allocation, group.shape) & usable))
+        hopeful = set(context.pools_with(_might_take(context, allocation, group) & usable))
+        names = pod_names(group)
         for pool in _pools_to_warn(context, group):
             if pool in able:
                 cause = "the pool has no room, and no node is left to reclaim that would help"
             else:
                 nodes = usable & mask_of(context.members[pool], context.size)
                 cause = f"no node of the pool could take it: {allocation.why_not(group.shape, nodes, emptied)}"
+                if pool in hopeful:
+                    cause += "; trial reclaims look for a node that has the device without listing it"
             pool.warnings.append(f"{names} must go on waiting, as {cause}")
 
 
@@ -68,7 +82,7 @@ def warn_of_obstructed(context: PlanningContext) -> None:
 def note_long_waits(context: PlanningContext) -> None:
     """Find the pods that may be waiting because of us: the pool could take them, and has offline or tainted nodes."""
     overdue = [
-        (group.shape, pods)
+        (group, pods)
         for group in context.pending.demand
         if (pods := [pod for pod in group.pods if context.now - refused_since(pod, context.now) >= _LONG_WAIT])
     ]
@@ -78,12 +92,12 @@ def note_long_waits(context: PlanningContext) -> None:
     lenders = {each.pool for each in pool_nodes if each.was_offline}
     in_lenders = context.mask(each for each in pool_nodes if each.pool in lenders)
     tainted = context.mask(each for each in pool_nodes if each.pool.keys.evict_offline_taint in each.node.spec.taints)
-    for shape, pods in overdue:
+    for group, pods in overdue:
         first = min(pods, key=lambda pod: refused_since(pod, context.now))
         since, message = refused_since(first, context.now), first.refusal.message if first.refusal else ""
         waiting = Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message)
-        closed = tainted & ~context.live.nodes.filter_result(shape).admitted
-        for pool in context.pools_with(could_take(context, reclaimed, shape) & (in_lenders | closed)):
+        closed = tainted & ~context.live.nodes.filter_result(group.shape).admitted
+        for pool in context.pools_with(_might_take(context, reclaimed, group) & (in_lenders | closed)):
             pool.waiting.append(waiting)
 
 

@@ -54,6 +54,10 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
     fingerprint: str = ""
     """This and the four flags above are explained in `Step`, which they become."""
     evicts: dict[str, str | None] = {}
+    tried_for: tuple[str, ...] = ()
+    helped: tuple[str, ...] = ()
+    lost: tuple[str, ...] = ()
+    """These three become fields of `Step` too."""
     carries_on: bool = False
     """An earlier run began its drain, so its surged pods stay as they are."""
     keeps_surges: bool = False
@@ -96,6 +100,17 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
     @property
     def last_reclaim(self) -> Reclaim | None:
         return self.mark.last_reclaim if self.mark else None
+
+    @property
+    def devices_to_regain(self) -> list[str]:
+        """What an online node had at its last loan, and lists as 0. One with a new device has been reconfigured."""
+        had = self.mark.devices if self.mark and not self.was_offline else None
+        if not had:
+            return []
+        devices = self.node.devices
+        if any(has_any and not had.get(name) for name, has_any in devices.items()):
+            return []
+        return sorted(name for name, has_any in devices.items() if had.get(name) and not has_any)
 
     def becomes(self, role: Role, reason: str) -> None:
         self.role, self.reason = role, reason
