@@ -137,7 +137,12 @@ def _moves(context: PlanningContext, pool: PoolState, *, removed: bool) -> Itera
             outages = (f"; {outage}" for outage in _outages(context, pool_node))
             reason = pool_node.reason + "".join(outages)
             yield Move(
-                node=pool_node.name, from_role=pool_node.was, to_role=pool_node.role, reason=reason, evicts=evicts
+                node=pool_node.name,
+                from_role=pool_node.was,
+                to_role=pool_node.role,
+                reason=reason,
+                evicts=evicts,
+                for_spare=pool_node.drained and pool_node.is_online,
             )
 
 

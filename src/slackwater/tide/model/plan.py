@@ -25,6 +25,8 @@ class Move(Value):
     reason: str
     evicts: dict[str, str | None] = {}
     """Each evicted pod, and the node that it was shown to fit on; `None` for an offline pod."""
+    for_spare: bool = False
+    """The node is emptied and stays online, for `surviveNodeLoss`."""
 
 
 class Held(Value, omit_defaults=True):
@@ -46,6 +48,16 @@ class Blocker(Value):
     """The entry under `evictable` in fleet.yaml that would lift its holds, where one would."""
 
 
+class Remedy(Value):
+    """A change to fleet.yaml that was planned, and found to let more of the pool be lent."""
+
+    setting: str
+    lines: tuple[str, ...]
+    """What to write under `tide`, as YAML."""
+    frees: int
+    gpus: int = 0
+
+
 class Outlook(Value):
     """How far the pool could go. Both counts include the nodes that are offline already."""
 
@@ -55,6 +67,9 @@ class Outlook(Value):
     """The nodes that can be offline, over however many runs."""
     blockers: tuple[Blocker, ...] = ()
     """Those that would free the most nodes first."""
+    idle_gpus: int = 0
+    lendable_gpus: int = 0
+    remedies: tuple[Remedy, ...] | None = None
 
 
 class Rise(Value):
@@ -187,4 +202,6 @@ def is_reclaim(move: Move) -> bool:
 
 def serves_demand(move: Move) -> bool:
     """A reclaim, or an eviction for waiting pods from a node that is online already."""
+    if move.for_spare:
+        return False
     return is_reclaim(move) or (move.to_role is not None and move.to_role.serves_online and bool(move.evicts))
