@@ -138,6 +138,8 @@ class Injector:
         for rule, fallback, deadline in self._armed:
             if time.monotonic() > deadline:
                 rule.request = fallback
+            if rule.request in map(REQUESTS.get, _WATCHES[0]):
+                self._proxy.cut_open_watches(rule.request, most=1)  # or its next watch may be half an hour away
 
     def _strike(self, kind, chance):
         deadline = time.monotonic() + _PATIENCE_SECONDS

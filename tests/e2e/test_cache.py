@@ -61,6 +61,7 @@ def test_an_idle_watcher_sends_no_list(watcher, proxy):
         watcher.wait_for_a_reconcile()
 
     assert proxy.seen(LISTS) == []
+    assert proxy.seen(r".*timeoutSeconds=1\b") == []
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -42,7 +42,7 @@ class Proxy(ThreadingHTTPServer):
         self.sandbox, self.context, self.kubeconfig = sandbox, context, folder / "kubeconfig"
         self.rules, self.requests, self.token = [], [], "first"
         self._is_refusing = False
-        self.open_watches = set()
+        self.open_watches = {}
         self.closing, self._lock, self._authority = threading.Event(), threading.Lock(), trustme.CA()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._authority.issue_cert("127.0.0.1").configure_cert(self.tls)
@@ -75,9 +75,10 @@ class Proxy(ThreadingHTTPServer):
         """Stop failing requests, and forget those seen so far."""
         self.rules, self.requests = [], []
 
-    def cut_open_watches(self):
-        """A watch may last half an hour, and a rule applies only to the next."""
-        for response in self.open_watches.copy():
+    def cut_open_watches(self, request="", *, most=None):
+        """A watch may last half an hour, and a rule applies only to the next. The oldest are cut first."""
+        matching = [response for response, line in self.open_watches.copy().items() if re.match(request, line)]
+        for response in matching[:most]:
             with suppress(OSError, RuntimeError, ValueError):  # it has just ended
                 response.shutdown()
 
@@ -132,12 +133,12 @@ class _Exchange(BaseHTTPRequestHandler):
     def relay(self):
         with closing(self.begin_relay()) as response:
             if "watch=true" in self.path:
-                self.server.open_watches.add(response)
+                self.server.open_watches[response] = f"{self.command} {self.path}"
             try:
                 for chunk in response.stream():
                     self.send_chunk(chunk)
             finally:
-                self.server.open_watches.discard(response)
+                self.server.open_watches.pop(response, None)
         self.send_chunk(b"")
 
     def begin_relay(self):

@@ -23,6 +23,7 @@ class Scripted(FakeCluster):
         self.clock = FakeClock()
         self.script = []
         self.lists = 0
+        self.listed_version = "7"
         self.versions = []
         self.heard = []
         self.informer = Informer(self, PODS, self.hear, seconds=SECONDS, clock=self.clock)
@@ -33,7 +34,7 @@ class Scripted(FakeCluster):
 
     def versioned_list(self, kind, keep):
         self.lists += 1
-        return super().versioned_list(kind, keep)[0], "7"
+        return super().versioned_list(kind, keep)[0], self.listed_version
 
     def watch(self, path, *, query, seconds, opened, accept):
         self.versions.append(query["resourceVersion"])
@@ -190,6 +191,18 @@ def test_a_throttled_proof_neither_lists_nor_stops_reclaims(server):
     server.play(OPENS, SECONDS)
 
     assert (server.lists, server.informer.error) == (1, None)
+
+
+def test_a_kind_without_its_crd_is_listed_now_and_then_and_never_watched(server):
+    server.listed_version = ""
+    server.informer.restart(with_list=True)
+    assert [server.play(), server.play()] == [SECONDS, SECONDS]
+
+    server.listed_version = "9"
+    server.play()
+    server.play(OPENS, SECONDS)
+
+    assert (server.lists, server.versions) == (4, ["9"])
 
 
 def test_a_list_that_fails_keeps_the_copy_and_is_an_error_until_one_succeeds(server):

@@ -7,7 +7,7 @@ every event that it brought, then the copy is complete up to its start. `current
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, Generic
@@ -18,6 +18,7 @@ from msgspec.structs import force_setattr
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.clock import REAL_CLOCK, Clock
+from slackwater.kube.api.events import watch_events
 from slackwater.kube.interning import interner
 from slackwater.kube.objects import Kind, ManagedMetadata, ObjectT
 
@@ -41,19 +42,6 @@ _NEEDS_A_LIST = (HTTPStatus.GONE, HTTPStatus.NOT_FOUND, *_MAY_NOT_WATCH)
 
 Listener = Callable[[Kind[Any], str, Any, Any], None]
 """Takes the kind, the object's key, and the object before and after. `None` stands for absent."""
-
-
-class WatchEvent(msgspec.Struct):
-    type: str
-    object: msgspec.Raw
-
-
-class _Version(msgspec.Struct, rename="camel"):
-    resource_version: str
-
-
-class _Versioned(msgspec.Struct):
-    metadata: _Version
 
 
 class Informer(Generic[ObjectT]):
@@ -132,9 +120,10 @@ class Informer(Generic[ObjectT]):
         if began < self._not_before:
             return self._not_before - began
         with self._progress:
-            self.is_listing = self._must_list or self._version is None
+            version = None if self._must_list else self._version
+            self.is_listing = version is None
             self._must_list = False
-        pause = self._list(began) if self.is_listing else self._watch(began)
+        pause = self._list(began) if version is None else self._watch(version, began)
         with self._progress:
             self.is_listing = False
             self._progress.notify_all()
@@ -168,9 +157,7 @@ class Informer(Generic[ObjectT]):
             is_proven = False
         except ClusterError as error:
             self.proof_error = error
-            if error.status != HTTPStatus.NOT_FOUND or version:
-                return self._proof_failed(error)
-            is_proven = True  # its CRD is still not installed
+            return self._proof_failed(error)
         finally:
             self._versions_during_proof = None
         if not is_proven:
@@ -209,12 +196,9 @@ class Informer(Generic[ObjectT]):
             opened_at = self._clock.monotonic()
 
         last = None
-        for event in self._events(version, _PROOF_SECONDS, opened):
+        for event in watch_events(self._client, self._kind, after=version, seconds=_PROOF_SECONDS, opened=opened):
             if event.type != "BOOKMARK":
-                last = _version_in(event)
-        if not version:  # its CRD has been installed
-            self.restart(with_list=True)
-            return False
+                last = event.version
         if not _SHORTEST_PROOF <= self._clock.monotonic() - opened_at <= _LONGEST_PROOF:
             return False
         if last is None:
@@ -259,14 +243,15 @@ class Informer(Generic[ObjectT]):
             self._store(key, None)
         for key, item in listed.items():
             self._store(key, item)
-        self._version = version
+        self._version = version or None
         self.current_at = began
         self._recover()
-        return 0
+        # Without its CRD there is no version to watch from, and only another list shows that it has been installed.
+        return 0 if version else min(self._seconds, _PAUSE_WITHOUT_A_CRD)
 
-    def _watch(self, began: float) -> float:
+    def _watch(self, version: str, began: float) -> float:
         try:
-            self._follow()
+            self._follow(version)
         except ClusterError as error:
             if error.status:
                 return self._refused(error, began)
@@ -282,10 +267,6 @@ class Informer(Generic[ObjectT]):
         return 0
 
     def _refused(self, error: ClusterError, began: float) -> float:
-        if error.status == HTTPStatus.NOT_FOUND and self._version == "":  # its CRD is still not installed
-            self.current_at = began
-            self._recover()
-            return min(self._seconds, _PAUSE_WITHOUT_A_CRD)
         if error.is_overload:  # a list would cost the server far more than the watch that it has just refused
             self._failures += 1
             if self._failures >= _REFUSALS_BEFORE_AN_ERROR:
@@ -321,10 +302,10 @@ class Informer(Generic[ObjectT]):
     def _seconds_between_polls(self) -> float:
         return min(self._seconds / 6, _LONGEST_PAUSE_BETWEEN_POLLS)
 
-    def _follow(self) -> None:
-        for event in self._events(self._version or "", self._seconds, self._opened):
+    def _follow(self, version: str) -> None:
+        for event in watch_events(self._client, self._kind, after=version, seconds=self._seconds, opened=self._opened):
             if event.type == "BOOKMARK":
-                self._version = _version_in(event)
+                self._version = event.version
                 continue
             item = msgspec.json.decode(event.object, type=self._kind.view)
             kept = None if event.type == "DELETED" else self._kept(item)
@@ -335,36 +316,6 @@ class Informer(Generic[ObjectT]):
                     versions.add(self._version)
                     self._progress.notify_all()
             self._breaks = 0
-
-    def _events(self, version: str, seconds: int, opened: Callable[[Callable[[], None]], None]) -> Iterator[WatchEvent]:
-        """Watch once. Every fault is a `ClusterError`."""
-        kind = self._kind
-        query = {"fieldSelector": kind.field_selector, "labelSelector": kind.label_selector}
-        query |= {"resourceVersion": version, "allowWatchBookmarks": "true"}
-        try:
-            for line in self._client.watch(
-                kind.path(), query=query, seconds=seconds, accept=kind.media_type(), opened=opened
-            ):
-                event = msgspec.json.decode(line, type=WatchEvent)
-                if event.type == "ERROR":
-                    raise self._error_in(event)
-                yield event
-        except ClusterError:
-            raise
-        except Exception as error:  # a connection that breaks within an event or a TLS record can raise anything
-            raise ClusterError(self._client.context, f"the watch of {kind.plural} broke: {error}") from error
-
-    def _error_in(self, event: WatchEvent) -> ClusterError:
-        status = msgspec.json.decode(event.object)
-        details = status.get("details") or {}
-        # The server has this version neither now nor soon, as after a restore of its etcd.
-        is_ahead = any(cause.get("reason") == "ResourceVersionTooLarge" for cause in details.get("causes") or ())
-        return ClusterError(
-            self._client.context,
-            f"the watch of {self._kind.plural} failed: {status.get('message') or 'no reason given'}",
-            HTTPStatus.GONE if is_ahead else status.get("code") or HTTPStatus.GONE,
-            retry_after=details.get("retryAfterSeconds") or 0,
-        )
 
     def _opened(self, break_off: Callable[[], None]) -> None:
         self._break_off = break_off
@@ -401,10 +352,6 @@ class Informer(Generic[ObjectT]):
             self.changed_at = self._clock.monotonic()
             self._listener(self._kind, key, old, item)
             self._progress.notify_all()
-
-
-def _version_in(event: WatchEvent) -> str:
-    return msgspec.json.decode(event.object, type=_Versioned).metadata.resource_version
 
 
 def _back_off(failures: int, error: ClusterError | None = None, *, longest: float = _LONGEST_PAUSE) -> float:
