@@ -53,6 +53,16 @@ def test_the_cheapest_node_that_passes_the_known_filters_is_tried_first():
     assert moves(plan([*items, refused("odd-1", seconds=60, cpu=2)])) == {"z": "online"}
 
 
+@pytest.mark.parametrize(
+    ("reason", "tried"),
+    [('could not find ResourceClaim "shop/gpu".', []), ("1 cannot allocate all claims.", ["n00"])],
+)
+def test_no_node_is_tried_for_a_pod_that_the_scheduler_refuses_without_looking_at_any(reason, tried):
+    waiting = refused("odd-1", seconds=60, message=f"0/3 nodes are available: {reason}")
+
+    assert reclaims(plan([*ROOMY, *lent(2), waiting])) == tried
+
+
 def test_a_reclaimed_node_gets_its_time_before_the_next_is_tried():
     items = [*ROOMY, *lent(6), refused("odd-1", seconds=60)]
     after = applied(items, plan(items))

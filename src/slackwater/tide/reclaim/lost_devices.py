@@ -6,6 +6,8 @@ device plugin, no pod that needs the device would ever fit the node, and so none
 
 from functools import cached_property
 
+import numpy as np
+
 from slackwater.declaration.pools import is_daemon
 from slackwater.kube.quantity import milli
 from slackwater.text import grouped, listed
@@ -47,12 +49,17 @@ class _Finder:
         self._context = context
         self._without_daemon = {node for _, nodes in context.returning for node in nodes}
         self._wanted = set(context.headroom_resources) - {"cpu", "memory"}
+        empty = context.pod_index.allocatable[[context.pod_index.rows[name] for name in self._wanted]] == 0
+        self._without_device = set(np.flatnonzero(empty.any(axis=0)).tolist())
         self._of_peers: dict[tuple[object, ...], set[str]] = {}
 
     def lost_on(self, pool_node: PoolNode) -> tuple[str, ...]:
         recorded = pool_node.mark.devices if pool_node.mark else None
         lacks_daemon = pool_node.index in self._without_daemon
-        if not (recorded or lacks_daemon or self._wanted) or not self._context.live.nodes.in_service[pool_node.index]:
+        is_complete = not recorded or recorded.keys() <= pool_node.node.status.allocatable.keys()
+        if is_complete and not lacks_daemon and pool_node.index not in self._without_device:
+            return ()
+        if not self._context.live.nodes.in_service[pool_node.index]:
             return ()
         devices = pool_node.node.devices
         at_zero = {name for name, has_any in devices.items() if not has_any}
