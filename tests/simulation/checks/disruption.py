@@ -110,6 +110,8 @@ class RoomForTheReplacement(Check):
         workload = self.audit.workload_of(pod)
         if self.audit.since("event") <= self.audit.blind_seconds or not is_ready(pod):
             return
+        if workload.kind in ("Database", "RayCluster"):  # only their operators know where their templates are
+            return
         placed = pods_by_node(self.store)
         if len([other for other in self.store.all("pods", workload.name) if is_active(other)]) > workload.replicas:
             return

@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from random import Random
+from types import SimpleNamespace
 
 import msgspec
 from urllib3.exceptions import ProtocolError, ReadTimeoutError
@@ -118,6 +120,7 @@ class _Stream(_Response):
         self._lines: deque[bytes | None] = deque()
         self._last_arrival = 0.0
         self._reader = None
+        self.connection = SimpleNamespace(sock=SimpleNamespace(settimeout=partial(setattr, self, "_patience")))
         watch.start(self._send)
 
     def __iter__(self) -> Iterator[bytes]:

@@ -18,7 +18,6 @@ from pulumi_slackwater.run import plan_afresh
 from slackwater.engine.handoff import Handoff
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.kubeconfig import Connection
-from slackwater.kube.objects import Kind
 from slackwater.plan.reclaim_only import narrowed
 from slackwater.watch.controller import Watcher
 from slackwater.watch.dependencies import REAL
@@ -30,8 +29,6 @@ from tests.simulation.product.network import SERVER, Network
 from tests.simulation.product.repository import Repository, RepositorySource, read_declaration
 from tests.simulation.runtime.kernel import KERNEL, Process
 
-# Its own hash takes in the address of a class, so sets of kinds would have another order in each run.
-Kind.__hash__ = lambda kind: hash(kind.plural)
 slackwater.cli.build_parser = cache(slackwater.cli.build_parser)
 slackwater.cli.reduce_gc = lambda: None
 slackwater.cli.inputs.load_declaration = lambda project, stack: read_declaration(project.resolve(), stack)

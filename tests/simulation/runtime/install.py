@@ -47,8 +47,10 @@ def install() -> None:
 
 def _import_product() -> None:
     """Import every module now, since `datetime.now` can only be replaced in each module that calls it."""
-    import slackwater
+    import slackwater.kube.objects
 
+    # Its own hash takes in the address of a class, so sets of kinds would have another order in each run.
+    slackwater.kube.objects.Kind.__hash__ = lambda kind: hash(kind.plural)
     for found in pkgutil.walk_packages(slackwater.__path__, "slackwater."):
         if not any(part in _NOT_SIMULATED for part in found.name.split(".")):
             importlib.import_module(found.name)
