@@ -40,7 +40,11 @@ class Node(Object):
 
     @property
     def ready(self) -> bool:
-        return any(condition.type == "Ready" and condition.status == "True" for condition in self.status.conditions)
+        # A plan asks this of every node several times, and a kubelet lists this condition last.
+        for condition in reversed(self.status.conditions):
+            if condition.type == "Ready":
+                return condition.status == "True"
+        return False
 
     @property
     def devices(self) -> dict[str, bool]:
