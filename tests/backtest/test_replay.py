@@ -52,9 +52,9 @@ def test_on_a_long_ramp_each_pod_waits_only_for_the_delay(replay):
 
 
 def test_the_cooldown_and_the_drain_budget_pace_the_loans(replay):
-    result = replay([*[40] * 6, 64, *[56] * 4], rails=NO_GUARD_RAILS | {"cooldown": "3m", "maxDrainsPerRun": 1})
+    result = replay([*[40] * 14, 64, *[56] * 4], rails=NO_GUARD_RAILS | {"cooldown": "3m", "maxDrainsPerRun": 1})
 
-    assert result.lent.tolist() == [1, 2, 3, 4, 5, 5, 2, 2, 2, 3, 3]
+    assert result.lent.tolist() == [1, 2, 3, 4, *[5] * 10, 2, 2, 2, 3, 3]
     assert result.online_evictions >= 4
 
 
@@ -68,9 +68,9 @@ def test_a_workload_shrinks_as_its_controller_would(replay, kind, empties_nodes)
 
 
 def test_a_window_brings_nodes_back_with_no_change_in_demand(replay):
-    window = {"name": "peak", "start": "00:03", "end": "00:05", "timeZone": "UTC", "minOnlineNodes": 6}
+    window = {"name": "peak", "start": "00:06", "end": "00:08", "timeZone": "UTC", "minOnlineNodes": 6}
 
-    assert replay([8] * 7, rails=NO_GUARD_RAILS | {"windows": [window]}).lent.tolist() == [9, 9, 9, 4, 4, 9, 9]
+    assert replay([8] * 10, rails=NO_GUARD_RAILS | {"windows": [window]}).lent.tolist() == [*[9] * 6, 4, 4, 9, 9]
 
 
 def test_other_pods_hold_their_nodes_and_an_ended_offline_pod_comes_back(replay):
@@ -121,3 +121,59 @@ def test_the_forecast_reclaims_before_the_morning_and_cannot_see_the_future(repl
     assert usual.pod_minutes_waited < blind.pod_minutes_waited / 2
     assert (usual.lent <= blind.lent).all()
     assert usual.lent[:30].tolist() == quiet.lent[:30].tolist()
+
+
+def test_no_node_is_lent_shortly_before_the_forecast_takes_it_back(replay):
+    """Each day's load has a dip of a quarter of an hour before 08:00, and a long one after 10:00."""
+    day = [*[56] * 465, *[16] * 15, *[56] * 120, *[16] * 120, *[56] * 720]
+
+    rails = NO_GUARD_RAILS | {"cooldown": "10m"}
+
+    blind, usual = (
+        replay([*day * 4, *day[:660]], rails=rails | {"forecast": is_on}, first=4 * 1440 + 450)
+        for is_on in (False, True)
+    )
+
+    assert (blind.lent[:30].max(), usual.lent[:30].max()) == (8, 3)
+    assert usual.lent[-1] >= 7
+
+
+BATCH = [objects.pod(f"batch-{number}", side="offline", cpu=8) for number in range(10)]
+
+
+def swings(hours):
+    """Up or down by one node every six minutes."""
+    return [*[40] * 6, *[48] * 6] * (5 * hours)
+
+
+def test_demand_that_swings_by_a_node_ends_few_batch_pods(replay):
+    result = replay(swings(24), rails={}, others=BATCH)
+
+    assert 0 < result.offline_evictions <= 24
+    assert result.pod_minutes_waited == 0
+
+
+def test_an_evenings_fall_is_lent_during_the_back_off(replay):
+    calm = replay([16] * 30, rails={}, others=BATCH)
+
+    result = replay([*swings(6), *[16] * 300], rails={}, others=BATCH)
+
+    assert result.lent[6 * 60 + 20] >= calm.lent[-1] - 1
+    assert result.lent[-1] == calm.lent[-1]
+
+
+def test_the_triggers_know_when_a_back_off_ends(replay):
+    some, every = (replay(swings(3), rails={}, others=BATCH, every_minute=is_on) for is_on in (False, True))
+
+    assert every.offline_evictions > 1
+    assert some.lent.tolist() == every.lent.tolist()
+
+
+def test_the_triggers_see_room_that_no_pod_can_use(replay):
+    """Each node has half a CPU left over."""
+    gaps = [objects.daemon(f"log-{number}", f"n{number:04}", cpu="500m") for number in range(10)]
+    rails = NO_GUARD_RAILS | {"headroom": "5%"}
+
+    some, every = (replay([39, 40, 41, 42], rails=rails, others=gaps, every_minute=is_on) for is_on in (False, True))
+
+    assert some.lent.tolist() == every.lent.tolist() == [4, 4, 3, 3]

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from itertools import compress
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from slackwater.declaration.model import Cluster
 from slackwater.declaration.pools import is_offline
 from slackwater.kube.history import MINUTE, UNKNOWN, History, Integers
 from slackwater.kube.state import ClusterState
+from slackwater.kube.workloads import workload_of
 from slackwater.plan.planner import refuse_shared_nodes
 from slackwater.scheduling.arrays import Numbers
 from slackwater.scheduling.shapes import Shape
 from slackwater.tide.lend.pacing import is_on_demand
 from slackwater.tide.planner import plan_tide
 from slackwater.tide.state.context import PlanningContext, index_pods
-from slackwater.tide.state.pools import PoolReader
+from slackwater.tide.state.pools import PoolReader, read_pool_state
 
 
 class Replay:
@@ -48,6 +50,9 @@ class Replay:
             if is_on_demand(pool) and not has_offline_work
         ]
         self._homes: dict[Shape, str | None] = {}
+        self._pods_row = self._cluster.pod_index.rows["pods"]
+        self._running: list[bool] | None = None
+        """Whether each workload of the history has any replica."""
 
     def run(self, progress: Callable[[], None] = lambda: None, *, every_minute: bool = False) -> dict[str, PoolResult]:
         """With `every_minute`, the planner runs whatever the triggers say."""
@@ -59,9 +64,11 @@ class Replay:
             self._cluster.schedule(now)
             earlier, waiting = waiting, self._cluster.waiting()
             self._measure(minute, waiting)
+            self._update_sizes()
+            work, pods = self._cluster.online_work[self._rows], self._cluster.online_work[self._pods_row]
             due = [
-                each.triggers.are_met(each.taken[minute], now, pods_wait=bool(each.waiting[minute]))
-                for each in self._pools.values()
+                record.triggers.are_met(record.taken[minute], work, pods, now, pods_wait=bool(record.waiting[minute]))
+                for record in self._pools.values()
             ]
             if any(due) or every_minute or waiting - earlier:
                 # The snapshot's roles were not made for the first minute's demand, so that waits for no node.
@@ -72,7 +79,11 @@ class Replay:
         return {f"{self._declared.name}/{name}": each.result(self._start) for name, each in self._pools.items()}
 
     def _plan(self, minute: int, now: datetime, *, delay: float) -> None:
-        plans = plan_tide(self._declared, self._cluster.state(), stack=self._stack, now=now, explained=not minute)
+        state = self._cluster.state()
+        for pool in self._declared.pools:
+            if (triggers := self._pools[pool.name].triggers).needs_the_marks:
+                triggers.see(read_pool_state(pool, state.nodes, stack=self._stack, now=now))
+        plans = plan_tide(self._declared, state, stack=self._stack, now=now, explained=not minute)
         if not minute:
             self.warnings += [
                 f"{self._declared.name}, at first: {each}" for plan in plans.values() for each in plan.warnings
@@ -82,6 +93,24 @@ class Replay:
             record.triggers.note(plans[name], now)
             record.evictions += evictions[name]
             record.lent[minute:] = self._cluster.count_lent(plans[name].goal.pool)
+
+    def _update_sizes(self) -> None:
+        """The sizes of a pool's pods change when a workload gets its first replica, or loses its last."""
+        scaled, context = self._cluster.scaled, self._context
+        running = [bool(workload.members) for workload in scaled.values()]
+        if running == self._running:
+            return
+        self._running = running
+        for pool in context.pools:
+            triggers = self._pools[pool.name].triggers
+            pods = (pod for pool_node in pool.pool_nodes for pod in pool_node.pods.reschedulable)
+            shapes = {shape for shape, pod in pods if workload_of(pod).key not in scaled}
+            for workload in compress(scaled.values(), running):
+                is_admitted = (context.all_online.filter_result(workload.shape).admitted & triggers.nodes).any()
+                if is_admitted and context.is_online_pod(workload.template):
+                    shapes.add(workload.shape)
+            requests = [[shape.requests.get(name, 0) for shape in shapes] for name in context.headroom_resources]
+            triggers.set_sizes(np.array(requests, dtype=np.float64))
 
     def _measure(self, minute: int, waiting: Mapping[Shape, int]) -> None:
         work, requests = self._cluster.online_work[self._rows], self._cluster.pod_index.requests

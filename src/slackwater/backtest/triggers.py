@@ -1,6 +1,6 @@
 """Tells the minutes in which a plan could move one of a pool's nodes. The planner alone decides what does move.
 
-Sums of requests show when the guard rails surely allow no loan and ask for no reclaim. Where the planner has declined
+Sums of room show when the guard rails surely allow no loan and ask for no reclaim. Where the planner has declined
 a loan that the sums allow, it is asked again once a little more room is spare, or after a while. A large pool is asked
 less often, and not right after a finished loan: one that is hard to pack declines for hours, each after a whole search.
 """
@@ -12,13 +12,15 @@ import numpy as np
 
 from slackwater.declaration.guard_rails import GuardRails
 from slackwater.kube.history import History
-from slackwater.scheduling.arrays import Numbers
-from slackwater.tide.forecast.demand import Demand
+from slackwater.scheduling.arrays import Numbers, mask_of
+from slackwater.tide.forecast.demand import Demand, at_least
+from slackwater.tide.lend.margins import back_off_ends, forecast_for_loans
 from slackwater.tide.model.plan import Action, PoolPlan, Rise
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
-from slackwater.tide.state.headroom import wanted_room
-from slackwater.tide.state.pools import PoolState
+from slackwater.tide.state.headroom import average_room, wanted_room
+from slackwater.tide.state.pod_sizes import PodSizes
+from slackwater.tide.state.pools import PoolState, ShortLoans
 from slackwater.tide.state.projection import serving
 
 _PATIENCE = timedelta(minutes=10)
@@ -47,21 +49,49 @@ class Triggers:
         self._is_cooling, self._is_large, self._needed = False, len(pool.pool_nodes) >= _LARGE_POOL, self._total
         rarer = _TIMES_RARER if self._is_large else 1
         self._more_spare, self._loan_patience = _MORE_SPARE * rarer, _PATIENCE * rarer
+        self._online = self.nodes
+        self._places = (context.pod_index.allocatable - context.fixed)[context.pod_index.rows["pods"]]
+        self._reclaim_slack = 0.0
+        self._short_loans: ShortLoans | None = None
+        self.needs_the_marks = False
+        """A reclaim has changed them. Until `see` is called, the planner is asked more often than it need be."""
+        self.set_sizes(self.room[:, :0])
 
-    def are_met(self, taken: Numbers, now: datetime, *, pods_wait: bool) -> bool:
-        """`taken` is what the pool's online pods request, bound or not. Call this once for each minute."""
+    def set_sizes(self, requests: Numbers) -> None:
+        """Take in what the pool's online pods ask for, with a column for each size."""
+        pools = np.zeros(requests.shape[1], dtype=np.intp)
+        self._sizes = PodSizes(requests, pools, np.zeros(len(self.nodes), dtype=np.intp))
+        self._room_of_a_node = average_room(self._sizes.usable(self.room, self._places)[:, self.nodes])
+
+    def see(self, pool: PoolState) -> None:
+        self._short_loans = pool.short_loans
+        self.needs_the_marks = False
+        if pool.short_loans:
+            # This minute's slack was worked out without the back-off, so a refusal says nothing about it.
+            self._slack = -math.inf
+
+    def are_met(self, taken: Numbers, work: Numbers, pods: Numbers, now: datetime, *, pods_wait: bool) -> bool:
+        """Call this once for each minute.
+
+        `taken` is what the pool's online pods request, bound or not. `work` has the bound ones' requests by node, and
+        `pods` their number.
+        """
         rails = self._declared.at(now)
         has_new_rails, self._rails = rails != self._rails, rails
-        rise = self._demand.rise(rails.forecast, now)
-        wanted = wanted_room(rails, taken, rise if isinstance(rise, Rise) else None, self._resources)
-        self._needed = taken + wanted
+        forecast = self._demand.rise(rails.forecast, now)
+        rise = forecast if isinstance(forecast, Rise) else None
+        wanted = wanted_room(rails.headroom, taken, rise, self._resources)
+        self._needed = taken + self._wanted_for_loans(rails, taken, rise, now)
         self._slack = self._least_share(excess := self._online_room - self._needed)
+        spare = self._sizes.usable(self.room - work, self._places - pods) @ self._online
+        unbound = taken - work @ self.nodes
+        self._reclaim_slack = self._least_share(spare - unbound - wanted)
         self._is_cooling = (now - self._reclaimed_at).total_seconds() < rails.cooldown
         pause = now - self._planned_at
         if has_new_rails or pause >= _LONGEST_PAUSE or (pods_wait and pause >= _PATIENCE):
             return True
-        if self._slack < 0 and self._has_lent:
-            return self._slack < self._declined_reclaim or pause >= _PATIENCE
+        if self._reclaim_slack < 0 and self._has_lent:
+            return self._reclaim_slack < self._declined_reclaim or pause >= _PATIENCE
         if self._is_cooling or not (self._slack > self._declined_loan or pause >= self._loan_patience):
             return False
         return bool(((self._lendable <= excess[:, None] + 1) | self._pods_can_leave).all(axis=0).any())
@@ -71,14 +101,25 @@ class Triggers:
         online = [self._index[node] for node, role in plan.nodes.items() if role.serves_online]
         lendable = [self._index[node] for node, role in plan.nodes.items() if role is Role.ONLINE]
         self._online_room, self._lendable = self.room[:, online].sum(axis=1), self.room[:, lendable]
+        self._online = mask_of(online, len(self.nodes))
         self._has_lent, self._planned_at = Role.OFFLINE in plan.nodes.values(), now
         if any(step.action is Action.RECLAIM for step in plan.goal.pending):
             self._reclaimed_at = now
+            self._short_loans = None
+            self.needs_the_marks = True
         self._declined_loan = -math.inf if plan.moves or self._is_cooling else self._slack + self._more_spare
         # A step has a fingerprint if the plan lends all that it could.
         if self._is_large and any(step.fingerprint for step in plan.goal.pending):
             self._declined_loan = self._least_share(self._online_room - self._needed) + self._more_spare
-        self._declined_reclaim = math.inf if plan.moves else self._slack
+        self._declined_reclaim = math.inf if plan.moves else self._reclaim_slack
+
+    def _wanted_for_loans(self, rails: GuardRails, taken: Numbers, rise: Rise | None, now: datetime) -> Numbers:
+        """A coming window's margin is left out. It ends only when the guard rails change, which asks the planner."""
+        later = at_least(self._demand.rise(forecast_for_loans(rails), now), rise) if rise else None
+        extra = None
+        if self._short_loans and now < back_off_ends(self._short_loans, rails):
+            extra = self._short_loans.nodes * self._room_of_a_node
+        return wanted_room(rails.headroom, taken, later, self._resources, extra)
 
     def _least_share(self, excess: Numbers) -> float:
         return float((excess / self._total).min(initial=math.inf, where=self._needed > 0))

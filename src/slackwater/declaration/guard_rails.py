@@ -80,11 +80,6 @@ class GuardRails(Value, omit_defaults=True):
     def may_forecast(self) -> bool:
         return any(rails.forecast for rails in self._in_each_window())
 
-    @property
-    def may_move_sole_replicas(self) -> bool:
-        """True if the rails, in any window, allow evicting a workload's only pod. Ignores pod annotations."""
-        return any(rails.evict_sole_replicas or rails.evictable for rails in self._in_each_window())
-
     def open_windows(self, now: datetime) -> list[Window]:
         return [window for window in self.windows if window.covers(now)]
 

@@ -71,14 +71,20 @@ def recheck(
     draining = [each for name, each in pool_nodes.items() if name not in held]
     # As in the plan, the offline reserve and a repair ask for no room unless they evict something.
     free = {each for each in draining if not each.pods.evictions and _is_required(each, goal)}
+    # These are fenced for now and online afterwards, so their room counts for the guard rails.
+    staying = {step.node for step in goal.pending if step.next_loan} - held.keys()
+    spares = [pool_node for pool_node in pool.pool_nodes if pool_node.name in staying]
     unfenced = {
-        each.index: (each.node.metadata.labels, unfence_patch(each.node).taints_after(each.node))
-        for each in pool_nodes.values()
+        pool_node.index: (pool_node.node.metadata.labels, unfence_patch(pool_node.node).taints_after(pool_node.node))
+        for pool_node in (*pool_nodes.values(), *spares)
     }
     allocation = context.live.copy(nodes=NodeTable(state.nodes, unfenced), fenced=context.mask(free))
     allocation.shift(context.terminating_on(nodes), -1)
-    simulation = LoanSimulation(context, allocation, started=started)
-    wanted = [each.index for each in draining if each not in free]
+    simulation = LoanSimulation(context, allocation, started=started).keeping([spare.index for spare in spares])
+    # The first are given up last, and no loan is safe without its spares.
+    wanted = sorted(
+        (each.index for each in draining if each not in free), key=lambda node: node not in simulation.spares
+    )
     if frozen := simulation.frozen.get(pool):
         held |= {names[node]: frozen for node in wanted}
         wanted = []
@@ -88,6 +94,9 @@ def recheck(
     # A scheduler that has departed from the simulation will again, so give up one large node and not many small ones.
     outcome, dropped = shrink(simulation, simulation.attempt([]), wanted, roomiest=started)
     held |= {names[node]: simulation.obstacle(failed, node) for node, failed in dropped.items()}
+    if not (started or outcome.loans) and held:
+        held |= {names[node]: "no loan is left to empty it for" for node in outcome.nodes}
+        outcome = simulation.attempt([])
     evictions = [
         Eviction(pod=pod, node=names[source], place=names[target])
         for _, pod, source, target in outcome.placement.landings()

@@ -53,7 +53,8 @@ def place_remaining_pods(context: PlanningContext) -> None:
         fence = Fence.read(pool_node.node)
         if pool_node.is_online and not (fence and fence.is_spare):
             _give_up(pool_node, pool_node.reason)
-    simulation = LoanSimulation(context, planned_allocation(context), started=True)
+    fenced = [pool_node.index for pool_node in context.pool_nodes.values() if pool_node.next_loan]
+    simulation = LoanSimulation(context, planned_allocation(context), started=True).keeping(fenced)
     wanted = [pool_node.index for pool_node in draining if pool_node.carries_on]
     outcome, dropped = shrink(simulation, simulation.attempt([]), wanted, roomiest=True)
     for node, failed in dropped.items():
@@ -108,13 +109,16 @@ def _fences(pool: PoolState) -> dict[PoolNode, Fence]:
 
 def _carry_on(pool_node: PoolNode, fence: Fence) -> None:
     # Removing a fence's taint is how a person stops a loan.
-    if FENCE_TAINT not in pool_node.node.spec.taints or pool_node.role is Role.RESERVE_ONLINE:
+    if FENCE_TAINT not in pool_node.node.spec.taints:
         return
     if fence.to_role.serves_online and not fence.is_spare:
-        pool_node.next_loan = pool_node.role is Role.ONLINE
+        pool_node.next_loan = pool_node.role is fence.to_role
+        return
+    if pool_node.role is Role.RESERVE_ONLINE:
         return
     pool_node.carries_on = True
     pool_node.drained = True
+    pool_node.next_loan = fence.is_spare
     # A node goes to the offline reserve only if that still lacks one, which the last stage decides.
     role = Role.OFFLINE if pool_node.role is Role.ONLINE and not fence.is_spare else pool_node.role
     pool_node.becomes(role, f"its drain began at {fence.since.isoformat(timespec='seconds')}, and goes on")
@@ -123,6 +127,7 @@ def _carry_on(pool_node: PoolNode, fence: Fence) -> None:
 def _give_up(pool_node: PoolNode, cause: str) -> None:
     pool_node.carries_on = False
     pool_node.drained = False
+    pool_node.next_loan = False
     pool_node.hold = f"its drain is given up: {cause}"
     pool_node.pool.warnings.append(f"{pool_node.name} not lent: {cause}")
     pool_node.becomes(pool_node.was or Role.ONLINE, pool_node.hold)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from msgspec.structs import replace
 
 from slackwater.declaration.guard_rails import Forecast
 from slackwater.declaration.units import format_duration
@@ -32,8 +33,15 @@ class _Rises(NamedTuple):
     amounts: Numbers
 
 
+class _Series(NamedTuple):
+    first_minute: int
+    demand: Numbers
+
+
 # A backtest asks again for each minute. The model is causal, so it answers for all of them at once.
 _computed: WeakKeyDictionary[History, dict[tuple[Weights, Forecast], _Rises]] = WeakKeyDictionary()
+# Loans ask for a longer lead than reclaims, of the same demand.
+_demands: WeakKeyDictionary[PoolState, "Demand"] = WeakKeyDictionary()
 
 
 def forecast(context: PlanningContext) -> None:
@@ -44,10 +52,25 @@ def forecast(context: PlanningContext) -> None:
     for pool in pools:
         demand = history if isinstance(history, str) else Demand(context, pool, history)
         outcome = demand if isinstance(demand, str) else demand.rise(pool.rails.forecast, context.now)
+        if isinstance(demand, Demand):
+            _demands[pool] = demand
         if isinstance(outcome, str):
             pool.warnings.append(f"the pool {pool.name} has no forecast, so it only reacts to demand: {outcome}")
         else:
             pool.rise = outcome
+
+
+def rise_within(pool: PoolState, settings: Forecast, now: datetime) -> Rise | None:
+    """Forecast with other settings for a pool that has a `rise`. The result is never below that."""
+    demand = _demands.get(pool)
+    return at_least(demand.rise(settings, now), pool.rise) if demand else pool.rise
+
+
+def at_least(rise: Rise | str | None, floor: Rise | None) -> Rise | None:
+    if not (isinstance(rise, Rise) and floor):
+        return floor
+    amounts = {resource: max(amount, floor.amounts[resource]) for resource, amount in rise.amounts.items()}
+    return floor if amounts == floor.amounts else replace(rise, amounts=amounts)
 
 
 class Demand:
@@ -65,6 +88,7 @@ class Demand:
                     weights[resource].append((workload, float(shape.requests[resource] * share / admitting.sum())))
         self._weights = {resource: tuple(each) for resource, each in weights.items() if each}
         self._known: dict[tuple[str, Forecast], _Rises] = {}
+        self._series: dict[tuple[str, int], _Series] = {}
 
     def rise(self, settings: Forecast | None, now: datetime) -> Rise | str | None:
         """Return by how much demand may rise within the lead time, or why that is not known."""
@@ -86,17 +110,24 @@ class Demand:
         if rises is None or minute < rises.first_minute:
             computed, key = _computed.setdefault(self._history, {}), (self._weights[resource], settings)
             if key not in computed or minute < computed[key].first_minute:
-                computed[key] = _rises(self._history, *key, since=minute)
+                if (resource, minute) not in self._series:
+                    self._series[resource, minute] = _summed(self._history, self._weights[resource], since=minute)
+                computed[key] = _rises(self._series[resource, minute], settings, since=minute)
             rises = self._known[resource, settings] = computed[key]
         return float(rises.amounts[minute - rises.first_minute])
 
 
-def _rises(history: History, weights: Weights, settings: Forecast, *, since: int) -> _Rises:
+def _summed(history: History, weights: Weights, *, since: int) -> _Series:
     first = min(max(-(-history.start // MINUTE), since - MINUTES_USED), since)
     times = np.arange(first, history.end // MINUTE + 1) * MINUTE
     demand = np.zeros(len(times))
     for workload, weight in weights:
         demand += weight * np.maximum(history.series[workload].at(times), 0)
+    return _Series(first, demand)
+
+
+def _rises(series: _Series, settings: Forecast, *, since: int) -> _Rises:
+    first, demand = series
     lead = max(round(settings.lead / MINUTE), 1)
     bounds = peak_bounds(demand, first_minute=first, lead=lead, confidence=settings.confidence, since=since - first)
     return _Rises(since, (bounds - demand)[since - first :])

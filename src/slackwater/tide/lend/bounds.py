@@ -146,10 +146,9 @@ def _of_online_nodes(simulation: LoanSimulation) -> Layer:
     context, bounds = simulation.context, []
     tide = context.having(Role.ONLINE) & simulation.serving & simulation.allocation.taking
     for pool, count in zip(context.pools, context.by_pool(tide.astype(np.float64)), strict=True):
-        rule = pool.rail("minOnlineNodes", pool.rails.min_online_nodes)
-        bounds.append(
-            LoanBound(count - pool.min_online, f"{rule} keeps {counted(pool.min_online, 'tide node')} online")
-        )
+        margins = simulation.margins[pool]
+        reason = f"{margins.min_online_rule} keeps {counted(margins.min_online, 'tide node')} online"
+        bounds.append(LoanBound(count - margins.min_online, reason))
     return Layer(tide, context.pool_codes, bounds)
 
 
@@ -179,13 +178,17 @@ def budget_rule(pool: PoolState) -> str:
 
 def _of_headroom(simulation: LoanSimulation) -> Iterator[Layer]:
     context, allocation, online = simulation.context, simulation.allocation, simulation.online
-    rooms = simulation.meter.read(allocation, online=online)
+    meter = simulation.meter
+    rooms = meter.read(allocation, online=online, at_best=True)
     waiting = _waiting(simulation)
-    share = np.array([*(pool.rails.headroom.amount / 100 for pool in context.pools), 0])[context.pool_codes]
-    whole = np.maximum(allocation.free, 0) * (online & simulation.serving) + context.online_work
+    share = np.array([*(meter.rules[pool].headroom.amount / 100 for pool in context.pools), 0])[context.pool_codes]
+    free = np.maximum(allocation.free, 0)
+    if meter.wants_room:
+        free[context.rows] = meter.sizes.in_whole_requests(free[context.rows])
+    whole = free * (online & simulation.serving) + context.online_work
     to_other_pools, out_of_all = _leaving(simulation)
     cost = whole - (1 + share) * (to_other_pools + out_of_all)
-    least_share = min(pool.rails.headroom.amount for pool in context.pools) / 100
+    least_share = min(rule.headroom.amount for rule in meter.rules.values()) / 100
     shared_cost = whole - (1 + share) * out_of_all - (share - least_share) * to_other_pools
     for position, row in enumerate(context.rows):
         resource, bounds = context.pod_index.resources[row], []
@@ -195,9 +198,10 @@ def _of_headroom(simulation: LoanSimulation) -> Iterator[Layer]:
         for pool, room in rooms.items():
             most = room.spare[position] - room.wanted[position]
             surplus += max(most, 0)
-            most -= waiting[pool][row] * (1 + pool.rails.headroom.amount / 100)
-            rule = f" and {pool.rail('headroom', pool.rails.headroom)}" if pool.rails.headroom.amount else ""
-            rule += " and the forecast" if pool.rise else ""
+            most -= waiting[pool][row] * (1 + room.rule.headroom.amount / 100)
+            rule = f" and {room.rule.name}" if room.rule.headroom.amount else ""
+            rule += " and the forecast" if room.rule.rise else ""
+            rule += f" and {room.rule.extra_cause}" if room.rule.extra_nodes else ""
             reason = f"the pool's other online nodes have too little {resource} for its online pods{rule}"
             bounds.append(LoanBound(most, reason, resource, pool not in uncredited))
         yield Layer(np.maximum(cost[row], 0), context.pool_codes, bounds)

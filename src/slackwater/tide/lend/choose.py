@@ -38,7 +38,7 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
     for pool_node in candidates if simulation.frozen else ():
         pool_node.hold = simulation.frozen.get(pool_node.pool)
     candidates = [each for each in candidates if not each.hold]
-    fingerprints = Fingerprints(context, held=blocked)
+    fingerprints = Fingerprints(simulation, held=blocked)
     bounds = without_spares = LoanBounds(simulation)
 
     # `outcome` is drained now, `goal` over all runs, and `possible` adds the withheld drains, for the outlook.

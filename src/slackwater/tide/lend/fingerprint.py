@@ -12,8 +12,10 @@ import msgspec
 
 from slackwater.changes import digest
 from slackwater.kube.nodes import Node
-from slackwater.tide.lend.simulation import Outcome
+from slackwater.tide.lend.margins import Margins
+from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.model.marks import FENCE
+from slackwater.tide.model.plan import Rise
 from slackwater.tide.model.roles import Role, label_keys
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
@@ -24,8 +26,10 @@ AT_REST = "neither the pods nor the nodes have changed since the last loans, and
 class Fingerprints:
     """`held` are the nodes that may not be drained, whatever room there is elsewhere."""
 
-    def __init__(self, context: PlanningContext, *, held: Collection[int]) -> None:
-        self._context, self._held = context, held
+    def __init__(self, simulation: LoanSimulation, *, held: Collection[int]) -> None:
+        self._context = simulation.context
+        self._margins = simulation.margins
+        self._held = held
 
     def is_at_rest(self, outcome: Outcome) -> bool:
         """Whether the cluster is as the last loans left it. Pass an `outcome` that lends nothing."""
@@ -37,7 +41,7 @@ class Fingerprints:
         context = self._context
         receivers = {target for targets in outcome.placement.targets for target in targets}
         pool_nodes = [self._pool_node(context.pool_nodes[node], receivers) for node in sorted(context.pool_nodes)]
-        pools = [(pool.declared, pool.windows, *_forecast_nodes(context, pool)) for pool in context.pools]
+        pools = [(pool.declared, pool.windows, *_margins(context, pool, self._margins[pool])) for pool in context.pools]
         return digest((pools, pool_nodes, *self._unchanged_by_loans))
 
     @cached_property
@@ -65,12 +69,20 @@ class Fingerprints:
         return pool_node.role, pool_node.role is Role.ONLINE and is_held, is_busy, self._taken[is_cleared][node]
 
 
-def _forecast_nodes(context: PlanningContext, pool: PoolState) -> list[int]:
+def _margins(context: PlanningContext, pool: PoolState, margins: Margins) -> list[object]:
+    """Only those beyond the guard rails in force, which the pool's settings and windows give."""
+    room = margins.room
+    kept = margins.min_online, room.headroom, room.extra_nodes
+    is_usual = kept == (pool.min_online, pool.rails.headroom, 0)
+    return [*_forecast_nodes(context, pool, room.rise), *(() if is_usual else kept)]
+
+
+def _forecast_nodes(context: PlanningContext, pool: PoolState, rise: Rise | None) -> list[int]:
     """The forecast differs each minute, so it counts only in whole nodes."""
-    if not pool.rise:
+    if not rise:
         return []
     sizes = context.pod_index.allocatable[:, context.mask(pool.pool_nodes)].max(axis=1).clip(min=1)
-    return [int(amount // sizes[context.pod_index.rows[name]]) for name, amount in pool.rise.amounts.items()]
+    return [int(amount // sizes[context.pod_index.rows[name]]) for name, amount in rise.amounts.items()]
 
 
 def _node(node: Node, ours: Collection[str]) -> object:

@@ -11,7 +11,7 @@ from slackwater.tide.lend.annealing import Annealing, cheapest_first, prices
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import CandidateSets, best_stable, is_negligible, is_stuck
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
-from slackwater.tide.lend.spares import with_more_spares, without_needless_spares
+from slackwater.tide.lend.spares import can_keep_spares, with_more_spares, without_needless_spares
 from slackwater.tide.model.marks import is_fenced
 
 _FEW = 10
@@ -46,7 +46,9 @@ def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candid
     best = _begin_with_spares(plain, ordered, enough=enough)
     if best.lent < enough:
         plain.finish()
-    return without_needless_spares(simulation, (best if best.lent > plain.lent else plain).finish())
+    if best.lent > plain.lent and can_keep_spares(simulation, outcome := best.finish()):
+        return without_needless_spares(simulation, outcome)
+    return without_needless_spares(simulation, plain.finish())
 
 
 def _begin_with_spares(plain: "_Search", candidates: Sequence[int], *, enough: float) -> "_Search":

@@ -1,6 +1,6 @@
 """Simulate a set of loans: would every evicted pod be scheduled, with `headroom` and `surviveNodeLoss` kept?"""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -13,6 +13,7 @@ from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.simulate import EvictionOrder, Placement, Siblings, simulate
+from slackwater.tide.lend.margins import loan_margins
 from slackwater.tide.lend.node_loss import Breach, NodeLoss, charge_for
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
@@ -24,6 +25,9 @@ from slackwater.tide.state.work_budget import WorkBudget
 
 _MOST_PODS_BY_PROFILE = 4000
 """The default profile costs four times as much to simulate. More pods than this are small, and pack well anyway."""
+_FOR_HEADROOM = 100
+_FOR_POD_SIZES = 200
+"""In units of the work budget."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,12 +66,15 @@ class LoanSimulation:
         allocation = allocation.copy(fenced=allocation.fenced | context.offline_nodes() | deleting)
         self.context, self.allocation, self.started = context, allocation, started
         self._is_urgent = any(each.ends_offline_work for each in context.pool_nodes.values())
+        self._online_pods = int(context.evictions.sum())
         self.reset_budget(1)
         self.siblings = Siblings(context.pod_index)
         self.order = EvictionOrder(allocation)
         self.reschedulable = {node: each.reschedulable for node, each in context.node_pods.items()}
         self.serving = serving(context, allocation.nodes)
-        self.meter = HeadroomMeter(context, allocation, serving=self.serving)
+        self.margins = {pool: loan_margins(context, pool) for pool in context.pools}
+        rules = {pool: margins.room for pool, margins in self.margins.items()}
+        self.meter = HeadroomMeter(context, allocation, serving=self.serving, rules=rules)
         self.online = context.having(Role.ONLINE, Role.RESERVE_ONLINE)
         self.spares: tuple[int, ...] = ()
         self.is_spare = np.zeros(context.size, dtype=np.bool_)
@@ -106,9 +113,21 @@ class LoanSimulation:
             return outcome
         if broken := self._broken_rails(outcome.placement, lent):
             return replace(outcome, broken_rails=broken)
-        if is_small and not (by_profile := self._schedule(nodes, allocation, groups, by_profile=True)).works:
-            return by_profile
-        return outcome
+        likeliest = self._schedule(nodes, allocation, groups, by_profile=True) if is_small else outcome
+        if not likeliest.works:
+            return likeliest
+        return self._checked_for_gaps(outcome, likeliest, lent) if nodes and self.meter.wants_room else outcome
+
+    def _checked_for_gaps(self, outcome: Outcome, likeliest: Outcome, lent: Mask) -> Outcome:
+        """Which gaps are usable depends on where pods land. With too few, the next plan would reclaim."""
+        meter = self.meter.after(outcome.placement, mask_of(outcome.nodes, self.context.size))
+        checked = likeliest
+        if meter is not self.meter:
+            # Pods change pools, and the two simulations seldom agree on how many, so only the plan's own counts.
+            self.work_budget.charge(_FOR_POD_SIZES + self._online_pods // 4)
+            checked = outcome
+        short = dict(self._short_of_headroom(meter, self._unfenced(checked.placement, lent), lent))
+        return replace(checked, broken_rails=short) if short else outcome
 
     def obstacle(self, outcome: Outcome, node: int) -> str:
         """Why the outcome fails, by one of the node's own pods if possible."""
@@ -161,22 +180,34 @@ class LoanSimulation:
         placed = self.siblings.simulate(allocation, groups) if by_profile else simulate(allocation, groups)
         return Outcome(nodes=nodes, spares=self.spares, placement=placed, stranded=placed.stranded())
 
+    def _unfenced(self, placed: Placement, lent: Mask) -> Placement:
+        """The same once the drain is over, and the spare nodes take pods again."""
+        if not self.spares:
+            return placed
+        return replace(placed, allocation=placed.allocation.copy(fenced=self.allocation.fenced | lent))
+
     def _broken_rails(self, placed: Placement, lent: Mask) -> dict[PoolState, Breach]:
         """Losses are slow to simulate, so they are left out once any pool lacks headroom."""
-        if self.spares:
-            placed = replace(placed, allocation=placed.allocation.copy(fenced=self.allocation.fenced | lent))
-        online, lenders = self.online & placed.allocation.taking, self.context.pools_with(lent)
-        short = dict(self._short_of_headroom(placed, online, set(lenders)))
-        return short or dict(self._unsafe_from_loss(placed, online & self.serving & ~self.is_spare, lenders))
+        placed = self._unfenced(placed, lent)
+        if short := dict(self._short_of_headroom(self.meter, placed, lent)):
+            return short
+        serving = self.online & placed.allocation.taking & self.serving & ~self.is_spare
+        return dict(self._unsafe_from_loss(placed, serving, self.context.pools_with(lent)))
 
     def _short_of_headroom(
-        self, placed: Placement, online: Mask, lenders: Set[PoolState]
+        self, meter: HeadroomMeter, placed: Placement, lent: Mask
     ) -> Iterator[tuple[PoolState, Breach]]:
         """A pool that only receives pods must keep its headroom too, or its next plan would reclaim."""
         context = self.context
-        has_headroom = any(pool.rails.headroom.amount or pool.rise for pool in context.pools)
-        rooms = self.meter.read(placed.allocation, online=online) if has_headroom else {}
+        online = self.online & placed.allocation.taking
+        if not meter.wants_room:
+            return
+        self.work_budget.charge(_FOR_HEADROOM + 10 * len(context.pools) + context.size // 5)
+        rooms = meter.read(placed.allocation, online=online)
         short = {pool: room for pool, room in rooms.items() if room.lacking.any()}
+        if not short:
+            return
+        lenders = set(context.pools_with(lent))
         receivers = set[PoolState]()
         if short.keys() - lenders:
             targets = [target for _, _, source, target in placed.landings() if source != UNBOUND]

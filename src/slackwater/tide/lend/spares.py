@@ -4,6 +4,7 @@ The scheduler spreads evicted pods over the emptiest nodes. So however few nodes
 takes much of a node. A spare is fenced like the nodes that are lent, and emptied like them if it has pods.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from slackwater.scheduling.arrays import mask_of
 from slackwater.scheduling.shapes import Shape
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
+from slackwater.tide.reserves import offline_shortfall
 from slackwater.tide.state.pools import PoolState
 
 _NODES_TRIED = 3
@@ -26,6 +28,13 @@ def with_more_spares(simulation: LoanSimulation, base: Outcome, candidates: Sequ
             attempts = (_with_spare(simulation, outcome, node) for node in options[:_NODES_TRIED])
             outcome = next((attempt for attempt in attempts if attempt.works), outcome)
     return None if outcome is base else outcome
+
+
+def can_keep_spares(simulation: LoanSimulation, outcome: Outcome) -> bool:
+    """An offline reserve that is still short would take an empty node at once."""
+    pool_of = simulation.context.pool_of
+    loans = Counter(pool_of[node] for node in outcome.loans)
+    return all(loans[pool_of[node]] >= offline_shortfall(pool_of[node]) for node in outcome.spares)
 
 
 def without_needless_spares(simulation: LoanSimulation, outcome: Outcome) -> Outcome:
