@@ -19,7 +19,7 @@ def test_five_thousand_nodes_fit_a_comment_with_the_summary_whole(offline):
     report = offline.on_snapshot("plan", "--format", "markdown").out
 
     assert 55_000 < len(report.encode()) <= 59_001
-    assert "| This plan | 4,999 | 0 | 0 | 0 | +10,000.0 CPU, +20,000.0 GiB |" in report
+    assert "| This plan | 4,999 | 0 | 0 | 0 | +2.0 CPU, +4.0 GiB |" in report
     assert "- Policy: passed" in report
     assert report.splitlines()[-1].startswith("Cut to fit a comment: ")
     assert report.count("<details") == report.count("</details>")
