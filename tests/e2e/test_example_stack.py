@@ -177,7 +177,10 @@ def check_the_first_preview_shows_each_node_and_writes_nothing(project):
     assert sorted(plan["clusters"]["east"]["pools"]["general"]["nodes"]) == EAST_NODES
     for node, role in plan["clusters"]["east"]["pools"]["general"]["nodes"].items():
         assert re.search(rf'{node}\s*: "{role}"', preview)
-        assert re.search(rf"{node}\s*: {{\s+cpu\s*: {plan['clusters']['east']['mid'][node]['cpu']}\b", preview)
+        if role.endswith("offline"):
+            assert plan["clusters"]["east"]["mid"][node] is None
+        else:
+            assert re.search(rf"{node}\s*: {{\s+cpu\s*: {plan['clusters']['east']['mid'][node]['cpu']}\b", preview)
     assert re.search(rf"{PLUGINS}\"?\s*: .*?node\.katalyst\.kubewharf\.io", preview, re.DOTALL)
     for workload in ("shop/web", "batch/transcode"):
         assert f"Deployments::{workload}]" in preview

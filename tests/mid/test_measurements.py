@@ -339,8 +339,8 @@ def test_an_impossible_hour_neither_evicts_nor_lowers_the_offer(hours_ago):
 
 
 class TestALentNode:
-    def offer(self, *pods, role="offline", **options):
-        made = objects.node("n1", role, cpu=100, memory="100Gi")
+    def offer(self, *pods, role="offline", taints=None, **options):
+        made = objects.node("n1", role, taints=taints, cpu=100, memory="100Gi")
         cluster = replace(builders.cluster(), mid_source=MidSource.PROMETHEUS, pools=(pool(),))
         state = builders.state(made, WEB, *pods).observed(usage=usage({"web-1": 20}, STEADY))
         return plan_mid(cluster, state, stack="prod", now=NOW, **options).nodes["n1"]
@@ -348,6 +348,9 @@ class TestALentNode:
     @pytest.mark.parametrize("role", ["offline", "reserve-offline"])
     def test_offers_nothing_that_no_mid_pod_could_use(self, role):
         assert self.offer(mid_pod("job-1", 1, on=None), role=role) is None
+
+    def test_offers_nothing_while_its_taint_awaits_repair(self):
+        assert self.offer(taints=[]) is None
 
     def test_offers_mid_to_pods_that_tolerate_its_taint(self):
         assert self.offer(mid_pod("job-1", 1, on=None, tolerations=[objects.toleration(objects.LENT_TAINT)]))

@@ -10,7 +10,7 @@ from slackwater.kube.taints import tolerated
 
 
 def closed_to_mid(cluster: Cluster, state: ClusterState, moved: Mapping[str, bool]) -> set[str]:
-    """`moved` says of some nodes whether they are about to be offline. The taint tells of the others."""
+    """`moved` says of some nodes whether they are about to be offline."""
     # The watcher withdraws koordlet's offers without reading the pods, and leaves this question to a full plan.
     if not cluster.pools or PODS not in state.objects:
         return set()
@@ -18,9 +18,12 @@ def closed_to_mid(cluster: Cluster, state: ClusterState, moved: Mapping[str, boo
     closed = set()
     for pool in cluster.pools:
         taint = pool.keys.evict_online_taint
+        label = pool.keys.offline_label
         if any(tolerated(taint, of_one_pod) for of_one_pod in tolerations):
             continue
         for node in state.nodes_with(pool.node_selector):
-            if moved.get(node.name, taint in node.spec.taints):
+            # Either will do, since a plan puts back the other if someone has removed it.
+            is_offline = taint in node.spec.taints or node.metadata.labels.get(label.key) == label.value
+            if moved.get(node.name, is_offline):
                 closed.add(node.name)
     return closed
