@@ -19,7 +19,7 @@ from benchmarks.large.layout import lay_out
 from benchmarks.live.server import api_server, create_all, load_into_etcd
 from benchmarks.measuring import compare, compile_sources
 from slackwater.kube.api.client import Client
-from slackwater.kube.api.informer import WatchEvent
+from slackwater.kube.api.events import WatchEvent
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.pods import PODS
 from slackwater.tide.model.marks import is_fenced

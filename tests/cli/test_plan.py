@@ -15,7 +15,7 @@ ITEMS = [
     pod("web-1", "n1", cpu=3),
     pod("web-2", "n2", cpu=2),
     pod("bare", "n3", owner=None),
-    node_metric("n1"),
+    node_metric("n3"),
 ]
 
 
@@ -38,7 +38,7 @@ def test_the_json_has_the_documented_shape(offline):
         ("n2", "online", "offline", {"shop/web-2": "n3"}),
     ]
     assert [(held["node"], "shop/bare" in held["reason"]) for held in pool["held"]] == [("n3", True)]
-    assert east["mid"] == {"n1": {"cpu": 2000, "memory": 4 * 2**30}, "n2": None, "n3": None}
+    assert east["mid"] == {"n1": None, "n2": None, "n3": {"cpu": 2000, "memory": 4 * 2**30}}
     assert (east["resources"]["schedulableNodes"], east["resources"]["available"]["cpu"]) == (3, "18")
 
 
@@ -126,7 +126,7 @@ def test_explain_gives_a_nodes_reason_and_its_mid_formula(offline):
 
     assert "shop/bare" in held
     assert "shop/web-1" in lent
-    assert "reclaimable" in lent
+    assert "reclaimable" in held
     assert "no cluster has a node 'n9'" in offline.on_snapshot("explain", "n9").err
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import msgspec
 
-from slackwater.kube.api.informer import WatchEvent
+from slackwater.kube.api.events import WatchEvent
 from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.workloads import workload_of
