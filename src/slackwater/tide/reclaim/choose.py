@@ -66,7 +66,8 @@ def _choose(simulation: ReclaimSimulation) -> Shortfall:
 
 def _nodes_for_guard_rails(simulation: ReclaimSimulation, shortfall: Shortfall) -> list[int]:
     """The lent nodes that `minOnlineNodes` and `headroom` still ask for."""
-    offer, opened = np.maximum(simulation.allocation.free[simulation.context.rows], 0), []
+    offer = simulation.meter.usable(simulation.allocation.free)
+    opened = []
     lent = simulation.lent & simulation.serving & shortfall.placement.allocation.absent
     for pool in simulation.context.pools_with(lent):
         room, nodes = shortfall.headroom[pool].lacking, shortfall.nodes[pool]

@@ -101,7 +101,7 @@ class ReclaimSimulation:
         self.lent = context.mask(lent)
         self.candidates = self.lent | self._occupied
         self.serving = serving(context, self.allocation.nodes)
-        self._meter = HeadroomMeter(context, self.allocation, serving=self.serving)
+        self.meter = HeadroomMeter(context, self.allocation, serving=self.serving)
         demand = [group for group in context.pending.demand if (group.shape.spec.priority or 0) >= lowest_priority]
         self.waiting = unbound(self.allocation, demand)
         self._tide, self._reserved = context.having(Role.ONLINE, Role.OFFLINE), context.having(Role.RESERVE_ONLINE)
@@ -132,7 +132,7 @@ class ReclaimSimulation:
         if any_stay:
             (allocation := allocation.copy()).add(self.context.outgoing, -1, staying)
         online = self._tide & ~absent
-        rooms = self._meter.read(allocation, online=online | self._reserved)
+        rooms = self.meter.read(allocation, online=online | self._reserved)
         counts = self.context.by_pool((online & self.serving).astype(np.float64)).tolist()
         short = {pool: max(pool.min_online - int(count), 0) for pool, count in zip(rooms, counts, strict=True)}
         return Shortfall(reclaimed=tuple(reclaimed), placement=placed, headroom=rooms, nodes=short)

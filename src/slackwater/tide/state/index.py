@@ -17,7 +17,7 @@ from slackwater.changes import digest
 from slackwater.declaration.pools import is_daemon, is_offline, offline_rank
 from slackwater.kube.history import History
 from slackwater.kube.nodes import Node
-from slackwater.kube.objects import Kind, Object
+from slackwater.kube.objects import Kind, Metadata, Object
 from slackwater.kube.pod_groups import group_pods
 from slackwater.kube.pods import DO_NOT_DISRUPT, PODS, Pod
 from slackwater.kube.selectors import LabelSelector, SelectorIndex
@@ -36,10 +36,13 @@ from slackwater.tide.model.pods import may_be_demand
 from slackwater.tide.state.classify import classify
 from slackwater.tide.state.context import SUMMED, PlanningContext, index_pods
 from slackwater.tide.state.node_pods import NodePods
+from slackwater.tide.state.pod_sizes import Size, size_examples
 from slackwater.tide.state.pools import PoolNode, PoolState
 
 # Grace periods and timed protections run out without an event.
 _LIFE_OF_A_TIMED_SUMMARY = timedelta(seconds=1)
+_NOT_A_SIZE = as_scheduled(Pod(metadata=Metadata(name=""))).keys()
+"""Every pod counts in these rows, whatever it requests."""
 _LIFE_OF_A_FORECAST = timedelta(seconds=30)
 
 
@@ -59,6 +62,8 @@ class _NodeSummary:
     pods: NodePods = field(default_factory=NodePods)
     examples: dict[bytes, Pod] = field(default_factory=dict)
     """An online pod for each set of tolerations and resources. They decide which room counts as headroom."""
+    sizes: dict[Size, Pod] = field(default_factory=dict)
+    """Online pods whose sizes stand for those of all. Only room that they can use counts as headroom."""
     daemons: list[Pod] = field(default_factory=list)
     with_ports: list[Pod] = field(default_factory=list)
     with_volumes: list[tuple[str, Pod]] = field(default_factory=list)
@@ -101,6 +106,11 @@ class ClusterIndex:
         for summary in summaries:
             examples |= summary.examples
         pods += examples.values()
+        for pool in pools:
+            sizes: dict[Size, Pod] = {}
+            for pool_node in pool.pool_nodes:
+                sizes |= summaries[pool_node.index].sizes
+            pods += size_examples(sizes).values()
         if state.all(DAEMON_SETS):
             lent = (each.index for pool in pools for each in pool.pool_nodes if each.was_offline)
             pods += (pod for node in lent for pod in summaries[node].daemons)
@@ -251,12 +261,14 @@ def _summarise_node(setting: object, pool_node: PoolNode | None, pods: Iterable[
             summary.pods.rank = max(summary.pods.rank, offline_rank(pod, pool_node.pool.keys))
         if "reschedulable" in kinds:
             summary.examples[msgspec.msgpack.encode((pod.spec.tolerations, list(requests)))] = pod
+            summary.sizes[tuple(item for item in requests.items() if item[0] not in _NOT_A_SIZE)] = pod
         if is_daemon(pod):
             summary.daemons.append(pod)
         if host_ports(pod.spec):
             summary.with_ports.append(pod)
         if pod.metadata.deletion_timestamp or pod.metadata.annotations.get(DO_NOT_DISRUPT, "true") != "true":
             summary.expires = now + _LIFE_OF_A_TIMED_SUMMARY
+    summary.sizes = size_examples(summary.sizes)
     if pool_node:
         summary.pods.cost = summary.pods.reclaim_cost(pool_node.pool.rails, now)
     return summary
