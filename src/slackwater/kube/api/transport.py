@@ -59,7 +59,7 @@ class ClusterError(SlackwaterError):
 
     @property
     def is_timeout(self) -> bool:
-        return isinstance(_root_cause(self), TimeoutError)
+        return isinstance(_root_cause(self), TimeoutError | urllib3.exceptions.ReadTimeoutError)
 
     @property
     def is_denied_by_admission(self) -> bool:
