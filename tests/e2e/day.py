@@ -4,6 +4,7 @@ import json
 
 from slackwater.kube.pods import PODS
 from slackwater.kube.workloads import DEPLOYMENTS
+from slackwater.sandbox import START_AFTER
 from testkit.project import eventually, nodes_of_type
 from tests.support import charts
 from tests.support.upstream import SHARED
@@ -23,7 +24,13 @@ NIGHT, PEAK = 2, 13
 
 
 def objects_of(cluster):
-    return charts.small_cluster() if cluster == "small" else json.loads(TYPICAL.read_text())["items"]
+    if cluster == "small":
+        return charts.small_cluster()
+    items = json.loads(TYPICAL.read_text())["items"]
+    # A pod that starts at once would hide that its Service had no endpoint meanwhile.
+    for item in (item for item in items if item["kind"] == "Deployment"):
+        item["spec"]["template"]["metadata"].setdefault("annotations", {})[START_AFTER] = "2"
+    return items
 
 
 class Day:

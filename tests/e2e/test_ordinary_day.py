@@ -11,12 +11,12 @@ from slackwater.declaration.pools import is_daemon
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.surges import is_surged
-from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Sandbox
 from slackwater.writers.progress import EVENTS
 from testkit.project import Project, eventually, pool_manifest
 from testkit.watching import Watch
 from tests.e2e.day import ADD_ONS, NIGHT, PEAK, TYPICAL, Day, objects_of
+from tests.e2e.endpoints import Endpoints
 from tests.e2e.witness import Witness
 from tests.support import charts
 
@@ -65,6 +65,11 @@ def day(tmp_path, driver):
             assert "Traceback" not in day.watch.log
 
 
+def disruption(endpoints):
+    below, empty = endpoints.below_their_strategy(), endpoints.without_any()
+    return f"{len(below)} of {len(endpoints.wanted)} Deployments fell below their strategy, {len(empty)} to no endpoint"
+
+
 @pytest.mark.parametrize("driver", ["up", "watch"])
 @pytest.mark.parametrize("cluster", ["small", pytest.param("typical", marks=on_request)])
 def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morning(day, cluster):
@@ -73,10 +78,7 @@ def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morni
     day.scale(PEAK)
     assert not day.waiting()
     day.scale(NIGHT)
-    witness = Witness(day.client)
-    sole = [
-        each for each in day.client.list(DEPLOYMENTS) if each.spec.replicas == 1 and each.spec.strategy.allows_surge
-    ]
+    endpoints, witness = Endpoints(day.client), Witness(day.client)
 
     day.declare(maxDrainsPerRun="100%")
     unlimited = day.pool()
@@ -89,12 +91,14 @@ def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morni
     lent_at_night = day.lent()
     print(
         f"{by_default['outlook']['idle']} idle; {lent_by_default} lent by default, with {evictions} evictions against "
-        f"{unlimited['outlook']['lendable']} with {in_one_run} in one run; {len(lent_at_night)} lent with `evictable`"
+        f"{unlimited['outlook']['lendable']} with {in_one_run} in one run; {len(lent_at_night)} lent with `evictable`; "
+        f"{disruption(endpoints)}"
     )
 
     assert lent_by_default >= unlimited["outlook"]["lendable"] > 0
     assert evictions <= 1.15 * in_one_run
-    assert len(lent_at_night) >= (8 if cluster == "small" else 15)
+    assert len(lent_at_night) >= (8 if cluster == "small" else 18)
+    assert lent_by_default >= 7 or cluster == "small"
     assert not any(map(is_surged, day.client.list(PODS)))
     events = day.client.get_json(f"{EVENTS.path()}?fieldSelector=reason=Lent")["items"]
     assert {each["involvedObject"]["name"] for each in events} == set(lent_at_night)
@@ -110,6 +114,34 @@ def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morni
     assert all(any(each.type == "DisruptionTarget" for each in pod.status.conditions) for pod in batch)
     assert not [pod.key for pod in ended if is_daemon(pod) or pod.metadata.labels.get("app") == "migration"]
     assert not witness.broken_budgets
-    assert not [each.key for each in sole if not witness.fewest_ready[each.key]]
+    assert not endpoints.below_their_strategy()
+    assert not [key for key, allowed in endpoints.allowed.items() if witness.fewest_ready[key] < allowed]
     assert not [each for each in day.client.get_json("/apis/batch/v1/jobs")["items"] if each["status"].get("failed")]
     assert not [node.name for node in day.client.list(NODES) if node.spec.taints and node.name not in day.lent()]
+
+
+@pytest.mark.parametrize("driver", ["kubectl"])
+@pytest.mark.parametrize(
+    ("cluster", "evictable"),
+    [
+        ("small", ADD_ONS),
+        pytest.param("typical", [], marks=on_request),
+        pytest.param("typical", ADD_ONS, marks=on_request),
+    ],
+    ids=["small", "typical", "typical-evictable"],
+)
+def test_kubectl_drain_of_the_same_nodes_takes_deployments_below_their_strategy(day, cluster, evictable):
+    """This is the yardstick, and shows that the endpoints can tell."""
+    day.create(objects_of(cluster))
+    day.create([charts.job("migration")])
+    day.scale(PEAK)
+    day.scale(NIGHT)
+    endpoints = Endpoints(day.client)
+    day.declare(maxDrainsPerRun="100%", evictable=[{"namespaces": evictable}] if evictable else [])
+    nodes = [name for name, role in day.pool()["nodes"].items() if role == "offline"]
+
+    day.project.kubectl("east", "drain", *nodes, "--ignore-daemonsets", "--delete-emptydir-data")
+    day.settle()
+
+    print(f"kubectl drain of {len(nodes)} nodes: {disruption(endpoints)}")
+    assert endpoints.below_their_strategy()

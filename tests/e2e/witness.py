@@ -36,6 +36,9 @@ class Witness:
         eventually(agrees)
         return self
 
+    def workload_of(self, pod):
+        return self._workloads[pod.metadata.uid]
+
     def _follow(self, version):
         with contextlib.suppress(Exception):  # the sandbox ends the watch when it goes
             for line in self._client.watch(PODS.path(), query={"resourceVersion": version}, seconds=3000):
