@@ -26,7 +26,12 @@ def cordoned(minutes):
 
 ONLINE = node("n1", "online")
 DEMANDS = {
-    "a pod waits": lambda minutes: [ONLINE, pod("web-1", "n1", cpu=7), since(minutes, pod("web-2", cpu=4))],
+    "a pod waits": lambda minutes: [
+        ONLINE,
+        pod("web-1", "n1", cpu=6),
+        pod("web-3", "n1"),
+        since(minutes, pod("web-2", cpu=4)),
+    ],
     "a pod waits while others churn": lambda minutes: [
         ONLINE,
         since(1, pod("web-1", "n1", cpu=7), "PodScheduled"),
