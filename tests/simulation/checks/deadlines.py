@@ -6,8 +6,10 @@ from collections import Counter, deque
 from tests.simulation.checks.audit import NEVER, Audit, Check
 from tests.simulation.checks.nodes import is_lent
 from tests.simulation.checks.progress import PROGRESS_DEADLINE
-from tests.simulation.cluster.objects import is_active, is_ready, node_of
+from tests.simulation.cluster.objects import is_active, is_ready, labels_of, name_of, node_of
 from tests.simulation.cluster.server import Request
+from tests.simulation.cluster.store import Change
+from tests.simulation.histories.manifests import NODE_TYPE
 from tests.simulation.runtime.kernel import KERNEL
 
 _DRAIN_TIMEOUT = 300
@@ -85,9 +87,10 @@ class RequestRates(Check):
         product = self.world.product
         calm = self.audit.since("event", "trouble", "slow", "blocked", "waiting", "change")
         calm = min(calm, KERNEL.now - product.watching_since)
-        a_day = len(self._log) * 86_400 / self._IDLE_SECONDS
+        # A watch that lasts longer than the period looked at is not made in every such period.
+        intervals = (max(int(entry.query.get("timeoutSeconds", 0)), self._IDLE_SECONDS) for entry in self._log)
         is_idle = product.is_watching and calm > self._IDLE_SECONDS + 90 and not self.audit.drains
-        if is_idle and a_day > self._IDLE_A_DAY:
+        if is_idle and (a_day := sum(86_400 / seconds for seconds in intervals)) > self._IDLE_A_DAY:
             self.fail(
                 "an idle watcher sends too many requests", f"{a_day:,.0f} a day: {self._commonest(len(self._log))}"
             )
@@ -104,6 +107,10 @@ class FullRuns(Check):
     promise = 5
     _MARGIN = 45
 
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._added: dict[str, float] = {}
+
     def on_tick(self) -> None:
         product = self.world.product
         backend = product.backend
@@ -113,15 +120,29 @@ class FullRuns(Check):
         last = backend.updates[-1]
         free = min(KERNEL.now - (last.ended or last.began), KERNEL.now - product.watching_since - 60)
         free = min(free, self.audit.since("blocked", "slow", "cut_off", "refuse"))
+        if free > limit:
+            self._judge_new_nodes(limit)
         edited = self.audit.last["edit"]
         is_new = len(product.repository.commits) > 1 and product.repository.head not in product.repository.commits[:-1]
         is_ignored = is_new and backend.previewed_at < edited and min(free, self.audit.since("edit")) > limit
         if is_ignored and self.audit.since("trouble", "blocked") > KERNEL.now - edited:
             self.fail("a new commit waits for the back-off", f"it has not been tried for {KERNEL.now - edited:.0f} s")
+
+    def on_change(self, change: Change) -> None:
+        if change.plural == "nodes" and change.old is None:
+            self._added[name_of(change.new)] = KERNEL.now
+
+    def _judge_new_nodes(self, limit: float) -> None:
+        """Giving a new node its role is due whatever else fails."""
         refusal = self.world.network.refusal
-        is_one_object = refusal and refusal.scope == "the pool object" and not self.world.network.outage
-        if is_one_object and last.has_failed and last.began > self.audit.last["refuse"] and free > limit:
-            self.fail("one object's failure slows the stack", f"there has been no run for {free:.0f} s")
+        if not (refusal and refusal.scope == "the pool object"):
+            return
+        for name, added in self._added.items():
+            is_waiting = NODE_TYPE not in labels_of(self.store.get("nodes", name)) and name not in self.audit.drains
+            if is_waiting and KERNEL.now - added > limit:
+                self.fail(
+                    "one object's failure slows the stack", f"{name} has had no role for {KERNEL.now - added:.0f} s"
+                )
 
 
 class Metrics(Check):

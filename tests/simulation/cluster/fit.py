@@ -53,7 +53,7 @@ def objection(store: Store, pod: Json, node: Json, neighbours: list[Json]) -> st
     room = free_room(node, neighbours)
     for resource, amount in requests_of(pod).items():
         if amount > max(room[resource], 0):
-            return f"Insufficient {resource}"
+            return _lack_of(resource, node, store)
     for term in affinity.get("podAntiAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution", ()):
         rivals = (other for other in neighbours if namespace_of(other) == namespace_of(pod))
         if any(selects(term["labelSelector"], rival) for rival in rivals):
@@ -84,6 +84,12 @@ def volume_for(store: Store, claim: Json, node: Json) -> Json | None:
         if is_suitable and (not required or selects_node(required, node)):
             return volume
     return None
+
+
+def _lack_of(resource: str, node: Json, store: Store) -> str:
+    if resource != GPU or UNLISTED_GPUS not in annotations_of(node):
+        return f"Insufficient {resource}"
+    return "cannot allocate all claims" if store.all("deviceclasses") else "node(s) had no free card"
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:

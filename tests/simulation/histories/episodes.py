@@ -98,7 +98,7 @@ def unready_pod(draft: Draft) -> None:
 
 
 def broken_image(draft: Draft) -> None:
-    seconds = draft.random.choice([200, 700, 700, 6000])
+    seconds = draft.random.choice([200, 700, 700, 7000, 7000])
     draft.add(0, "break_starts", workload=draft.workload().name, seconds=seconds)
 
 
@@ -199,11 +199,17 @@ def refused_requests(draft: Draft) -> None:
     refusal = random.choice(
         [
             {"status": 429, "retry_after": random.choice([2, 10]), "scope": random.choice(["all", "watches"])},
-            {"status": 500, "scope": random.choice(["all", "writes", "pod writes", "the pool object"])},
+            {"status": 500, "scope": random.choice(["all", "writes", "pod writes"])},
             {"status": 500, "scope": random.choice(["writes", "pod writes"]), "is_carried_out": True},
         ]
     )
     draft.add_sometime("refuse", share=random.choice([0.3, 1]), seconds=random.choice([20, 120, 600]), **refusal)
+
+
+def refused_object(draft: Draft) -> None:
+    """A webhook that is down refuses one object for long, and the cluster goes on changing."""
+    draft.add(0, "refuse", status=500, scope="the pool object", share=1, seconds=900)
+    draft.add(draft.late() + 100, "add_node", node=replace(draft.nodes[-1], name=f"added{len(draft.events)}"))
 
 
 def outage(draft: Draft) -> None:
@@ -270,6 +276,7 @@ EPISODES: dict[Callable[[Draft], None], float] = {
     edit: 3,
     slow_requests: 4,
     refused_requests: 5,
+    refused_object: 1,
     outage: 3,
     kill: 7,
     controls: 3,

@@ -38,7 +38,6 @@ class Update:
     process: Process
     began: float
     ended: float | None = None
-    has_failed: bool = False
 
     @cached_property
     def text(self) -> str:
@@ -93,7 +92,6 @@ class Engine:
             if self._should_stop():
                 self._cancelled.set()
         update.ended = KERNEL.now
-        update.has_failed = bool(self._failures)
         if self._cancelled.is_set():
             raise StoppedError("the run was cancelled")
         if self._failures:
