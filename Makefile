@@ -7,7 +7,7 @@ WORKERS ?= 6
 # Without cached bytecode, each of the tests' Python processes compiles its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast lint tools bench test-current-engine lock
+.PHONY: demo test test-fast simulate lint tools bench test-current-engine lock
 
 demo: tools
 	@$(BIN)/slackwater demo
@@ -17,6 +17,11 @@ test: lint tools
 
 test-fast: lint
 	$(BIN)/pytest -n auto -m "not e2e"
+
+# `make simulate SEEDS=0:500` runs fewer.
+SEEDS ?= 0:10000
+simulate: $(INSTALLED)
+	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -168,7 +168,8 @@ class Strays(Check):
             if outcome.arguments[0] == "reclaim":
                 self.fail("a stray pod outlives reclaim --all", f"{name_of(pod)} is still outside its ReplicaSet")
             is_known = self._unwanted_since.get(uid_of(pod), KERNEL.now) < outcome.began
-            if outcome.arguments[0] == "drift" and is_known:
+            is_unattended = self.world.history.driver == "up" and not self.world.product.backend.running
+            if outcome.arguments[0] == "drift" and (is_known or is_unattended):
                 self.fail("drift misses a stray pod", f"it exited 0, though {name_of(pod)} is outside its ReplicaSet")
 
     def _strays(self) -> list[Json]:

@@ -123,7 +123,7 @@ FAULTS = (
         "drift-misses-surge",
         "`drift` exits 0 beside a surged pod that a killed run has left",
         ("drift misses",),
-        (begins_with("plan.drift:_unattended_drains", "return"), _DEPLOYMENT_CONTROLS_THE_SURGE),
+        (begins_with("plan.drift:_unattended_drains", "return"), *_SURGES_ARE_LEFT),
     ),
     Fault(
         2,

@@ -23,7 +23,7 @@ _BUDGETS = [("maxUnavailable", 1), ("minAvailable", 1), ("minAvailable", "50%")]
 # Each is a departure from the defaults, with how often it is made.
 _RAILS = [
     (0.3, "maxDrainsPerRun", "50%"),
-    (0.25, "surviveNodeLoss", False),
+    (0.3, "surviveNodeLoss", False),
     (0.12, "evictSoleReplicas", True),
     (0.06, "evictable", [{"namespaces": ["*"]}]),
     (0.04, "lend", "onDemand"),
@@ -72,7 +72,7 @@ def draw_workload(random: Random, name: str, nodes: tuple[Node, ...], *, kind: s
         name,
         kind,
         min(replicas, 2) if kind == "LeaderWorkerSet" or gpus > 2 else replicas,
-        cpu=random.choice([0.5, 1, 1, 2, 3]) if not sometimes(0.05) else nodes[0].cpu - 0.5,
+        cpu=random.choice([0.5, 1, 1, 2, 3, 3]) if not sometimes(0.05) else nodes[0].cpu - 0.5,
         gpus=gpus,
         start_seconds=random.choices([1, 5, 20, 90, 420], [3, 4, 2, 1, 1])[0],
         stop_seconds=random.choice([1, 1, 10]),
@@ -81,7 +81,7 @@ def draw_workload(random: Random, name: str, nodes: tuple[Node, ...], *, kind: s
         one_for_each_node=sometimes(0.12) and replicas < len(nodes) - 1,
         zone="b" if sometimes(0.15) and nodes[0].zone == "b" and not gpus else "",
         tolerates_tiers=bool(nodes[0].tier) and sometimes(0.8),
-        has_pod_level_resources=sometimes(0.1),
+        has_pod_level_resources=sometimes(0.25),
         is_safe_to_evict=sometimes(0.08),
     )
     if workload.cpu > 4 or (workload.zone and workload.one_for_each_node):

@@ -80,16 +80,17 @@ def rollout(draft: Draft) -> None:
     draft.add_sometime("roll_out", workload=workload.name, growth=draft.random.choice([1, 1, 2, 3]))
 
 
+def wear(draft: Draft) -> None:
+    """No cluster begins as its manifests say: pods have been resized, and some are unready."""
+    for workload in draft.workloads:
+        if workload.is_online and draft.random.random() < 0.15:
+            draft.add(0, "resize", workload=workload.name, factor=0.1)
+        if workload.is_online and draft.random.random() < 0.12:
+            draft.add(0, "fail_probe", workload=workload.name, seconds=draft.random.choice([30, 200]))
+
+
 def resize(draft: Draft) -> None:
-    factor = draft.random.choice([0.1, 0.25, 1.5])
-    is_pending = draft.random.random() < 0.4
-    draft.add(
-        draft.random.choice([0, 0, draft.time()]),
-        "resize",
-        workload=draft.workload().name,
-        factor=factor,
-        is_pending=is_pending,
-    )
+    draft.add_sometime("resize", workload=draft.workload().name, factor=draft.random.choice([0.25, 1.5]))
 
 
 def unready_pod(draft: Draft) -> None:
@@ -99,15 +100,15 @@ def unready_pod(draft: Draft) -> None:
 
 def broken_image(draft: Draft) -> None:
     seconds = draft.random.choice([200, 700, 700, 7000, 7000])
-    draft.add(0, "break_starts", workload=draft.workload().name, seconds=seconds)
+    draft.add_sometime("break_starts", workload=draft.workload().name, seconds=seconds)
 
 
 def newcomer(draft: Draft) -> None:
     """A new workload arrives while nodes are lent. It may be one that no node will take."""
     random = draft.random
     workload = draw_workload(random, f"new{len(draft.workloads)}", draft.nodes, kind="StatefulSet")
-    workload = replace(workload, is_ordered=False, volume="", budget=None)
-    large = {"cpu": draft.nodes[0].cpu - 1, "zone": draft.nodes[0].zone, "replicas": 2}
+    workload = replace(workload, is_ordered=False, volume="", budget=None, tolerates_tiers=True)
+    large = {"cpu": draft.nodes[0].cpu - 1, "replicas": random.choice([2, len(draft.nodes) - 1])}
     oddities = [
         large,
         large | {"never_preempts": True},
@@ -160,21 +161,17 @@ def daily_peak(draft: Draft) -> None:
     if draft.peak:
         return
     workload = _large_workload(draft)
-    draft.peak = DailyPeak(workload.name, 0, draft.filling(workload, 0.5), at=draft.random.choice([180, 840, 840]))
+    draft.peak = DailyPeak(
+        workload.name, 0, draft.filling(workload, 0.5), at=draft.random.choice([180, 1500, 1500, 1500])
+    )
     draft.commit = replace(draft.commit, has_prometheus=True)
     draft.add(draft.peak.at, "scale", workload=workload.name, replicas=draft.peak.replicas)
     if draft.random.random() < 0.6:
-        blocked_runs(draft)
+        _block_runs(draft, at=max(draft.peak.at - 600, 0), seconds=700)
 
 
 def blocked_runs(draft: Draft) -> None:
-    cause = draft.random.choice(["break_commit", "violate_policy", "hold_lock"])
-    at = draft.random.uniform(20, 450)
-    seconds = draft.random.choice([120, 700])
-    draft.add(at, cause, seconds=seconds)
-    if cause == "hold_lock":
-        draft.add(at + 1, "edit", rails={"reclaimGrace": "100s"})
-        draft.add(at + seconds + draft.random.uniform(1, 60), "edit", rails={"reclaimGrace": "90s"})
+    _block_runs(draft, at=draft.random.uniform(20, 450), seconds=draft.random.choice([120, 700]))
 
 
 def edit(draft: Draft) -> None:
@@ -220,9 +217,9 @@ def outage(draft: Draft) -> None:
 def kill(draft: Draft) -> None:
     random = draft.random
     seconds = random.choice([5, 60, 400])
-    draft.add_sometime("kill", writes=random.choice([0, 0, 1, 2, 3, 5, 8]), seconds=seconds)
-    if random.random() < 0.5:
-        moment = draft.events[-1]
+    draft.add_sometime("kill", writes=random.choice([0, 0, 0, 1, 2, 3, 5, 8]), seconds=seconds)
+    moment = draft.events[-1]
+    if moment.after_pod_write is not None and seconds > 5:  # life goes on around what the kill has left
         aftermath = [
             ("scale", {"workload": ANY, "replicas": 0}),
             ("roll_out", {"workload": ANY, "growth": 1}),
@@ -230,7 +227,7 @@ def kill(draft: Draft) -> None:
             ("command", {"arguments": ("drift",)}),
         ]
         for step, (action, arguments) in enumerate(random.sample(aftermath, 3), 1):
-            draft.events.append(Event(moment.at, action, arguments, (moment.after_pod_write or 0) + 15 * step))
+            draft.events.append(Event(moment.at, action, arguments, moment.after_pod_write + 16 * step))
 
 
 def controls(draft: Draft) -> None:
@@ -245,6 +242,14 @@ def review(draft: Draft) -> None:
 
 def quiet(draft: Draft) -> None:
     draft.seconds = max(draft.seconds, 1000)
+
+
+def _block_runs(draft: Draft, *, at: float, seconds: float) -> None:
+    cause = draft.random.choice(["break_commit", "violate_policy", "hold_lock", "hold_lock"])
+    draft.add(at, cause, seconds=seconds)
+    if cause == "hold_lock":  # commits keep coming, so that there is something to apply
+        draft.add(at + 1, "edit", rails={"reclaimGrace": "100s"})
+        draft.add(at + seconds + draft.random.uniform(1, 60), "edit", rails={"reclaimGrace": "90s"})
 
 
 def _large_workload(draft: Draft) -> Workload:
@@ -262,8 +267,8 @@ EPISODES: dict[Callable[[Draft], None], float] = {
     morning: 7,
     swing: 1.5,
     rollout: 7,
-    resize: 5,
-    unready_pod: 8,
+    resize: 2,
+    unready_pod: 6,
     broken_image: 3,
     newcomer: 6,
     add_on: 1.5,
@@ -271,7 +276,7 @@ EPISODES: dict[Callable[[Draft], None], float] = {
     plugin_rollout: 4,
     mid: 1.5,
     window: 2,
-    daily_peak: 2,
+    daily_peak: 2.5,
     blocked_runs: 3,
     edit: 3,
     slow_requests: 4,

@@ -31,8 +31,8 @@ class Events:
         largest = self._world.history.nodes[0].cpu - 0.5
         self._change(workload, cpu=min(self._world.workloads[workload].cpu * growth, largest))
 
-    def resize(self, workload: str, factor: float, is_pending: bool) -> None:
-        """Resize the running pods in place. A pod that is to shrink keeps its room while that is pending."""
+    def resize(self, workload: str, factor: float) -> None:
+        """Resize the running pods in place. One with pod-level resources keeps its room, as its resize stays pending."""
         for pod in filter(is_ready, self._pods(workload)):
             before = requests_of(pod)["cpu"]
             after = round(before * factor)
@@ -42,7 +42,7 @@ class Events:
             if "resources" not in pod["spec"]:
                 self._store.patch(pod, {"spec": {"containers": [{"name": "main", **resources}]}})
                 continue
-            held = {"cpu": f"{before if is_pending else after}m"}
+            held = {"cpu": f"{before}m"}
             self._store.patch(
                 pod, {"spec": resources, "status": {"resources": {"requests": held}, "allocatedResources": held}}
             )

@@ -3,7 +3,7 @@
 from random import Random
 
 from tests.simulation.histories.clusters import draw_commit, draw_nodes, draw_workloads
-from tests.simulation.histories.episodes import EPISODES, Draft
+from tests.simulation.histories.episodes import EPISODES, Draft, wear
 from tests.simulation.histories.model import History
 
 _SECONDS_TO_SETTLE = 300
@@ -15,6 +15,7 @@ def generate(seed: int) -> History:
     random = Random(seed)
     nodes = draw_nodes(random)
     draft = Draft(random, nodes, list(draw_workloads(random, nodes)), draw_commit(random))
+    wear(draft)
     for episode in random.choices(list(EPISODES), list(EPISODES.values()), k=random.choice([1, 2, 2, 3])):
         episode(draft)
     seconds = max(draft.seconds, 200) + _SECONDS_TO_SETTLE

@@ -106,6 +106,9 @@ def controller(workload: Workload, release: int = 1) -> Json:
         case "Job" | "Batch" | "Mid":
             completions = workload.replicas if workload.kind == "Job" else 10_000
             spec = {"parallelism": workload.replicas, "completions": completions, "template": pod}
+            spec["podFailurePolicy"] = {
+                "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
+            }
             return _object("batch/v1", "Job", name, name, spec=spec)
     return _object(_CUSTOM.get(workload.kind, "apps/v1"), workload.kind, name, name, spec=spec)
 
