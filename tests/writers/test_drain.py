@@ -254,6 +254,18 @@ def test_no_pod_is_evicted_after_its_sibling_has_failed_during_the_round(loan):
     assert (loan.run(), loan.cluster.evicted) == (Role.ONLINE, [])
 
 
+def test_a_node_loses_no_pod_if_another_of_its_pods_may_not_be_surged(loan):
+    def forbid(method, path, query):
+        if method == "PATCH" and "/pods/" in path:
+            raise ClusterError("east", "forbidden", 403)
+
+    loan.cluster.add(deployment("z", 2), deployed("z-1", "n1", cpu=0), deployed("z-2", "n2", cpu=0))
+    loan.cluster.before_request = forbid
+
+    loan.assert_given_up("shop/z-2 cannot be patched, so its replacement cannot start first: forbidden")
+    assert loan.cluster.evicted == []
+
+
 class TestASlowReplacement:
     """web-2 must be surged, and its replacement loads until the test says so."""
 

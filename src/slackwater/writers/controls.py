@@ -31,7 +31,7 @@ _PAUSE = LEASES.path(PAUSE_LEASE, namespace=OUR_NAMESPACE)
 
 
 def pause(client: Client, *, by: str, reason: str) -> None:
-    """Create the pause Lease and end every drain, running or not: no fence and no surged pod is left."""
+    """Create the pause Lease and remove all fences, which ends every drain. Call `end_surges` afterwards."""
     lease = {
         "apiVersion": LEASES.api_version,
         "kind": LEASES.name,
@@ -40,6 +40,10 @@ def pause(client: Client, *, by: str, reason: str) -> None:
     }
     client.apply(_PAUSE, lease)
     patch_nodes(client, [node.name for node in client.list(NODES) if is_fenced(node)], unfence_patch)
+
+
+def end_surges(client: Client) -> None:
+    """Put every surged pod back. It lists all pods and may fail, so it comes after anything urgent."""
     put_back(client, filter(is_surged, client.list(PODS)))
 
 
@@ -53,14 +57,15 @@ def reclaim_all(client: Client, reporter: Reporter, *, stack: str) -> list[str]:
 
     That includes the offline reserve, and no node keeps a pool's taint, so every online pod can run as it did before.
     """
-    state = read_state(client, [NODES, PODS])
+    state = read_state(client, [NODES])
     marks = {node.name: mark for node in state.nodes if (mark := NodeRoleMark.read(node))}
     reclaimed: list[str] = []
     for pool in marked_pools(state, stack=stack):
         ours = {node: mark for node, mark in marks.items() if (mark.stack, mark.pool) == (stack, pool.name)}
         offline = {node: mark.role for node, mark in ours.items() if not mark.role.serves_online}
         tainted = {node: mark.role for node, mark in ours.items() if mark.role.serves_online and mark.taints}
-        steps = [_reclaim(node, role, state, pool) for node, role in offline.items()]
+        pods = read_pods_on(client, offline)
+        steps = [_reclaim(node, role, pods, pool) for node, role in offline.items()]
         steps += [Step(node=node, role=role, action=Action.WRITE) for node, role in tainted.items()]
         goal = RolesGoal(stack=stack, pool=pool, roles=tainted | dict.fromkeys(offline, Role.ONLINE))
         achieved = apply_roles(client, replace(goal, pending=tuple(steps)), reporter)

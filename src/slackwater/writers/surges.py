@@ -3,7 +3,7 @@
 A pod's owners are one list, so each write carries the resourceVersion that it was made from.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -18,13 +18,21 @@ from slackwater.kube.surges import DETACHED, SURGE, Surge, is_surged, replica_se
 from slackwater.kube.workloads import TEMPLATE_HASH
 
 
-def surge(client: Client, pod: Pod, *, controller: Owner, stack: str, makes_room_until: datetime | None = None) -> None:
+def surge(
+    client: Client,
+    pod: Pod,
+    *,
+    controller: Owner,
+    stack: str,
+    makes_room_until: datetime | None = None,
+    dry_run: bool = False,
+) -> None:
     """Give the pod another controller. It stays in its ReplicaSet's list of dependants, for people and their tools."""
     replica_set = replica_set_of(pod)
     assert replica_set, "only a ReplicaSet's pod can be surged"
     mark = Surge(stack=stack, replica_set=replica_set, makes_room_until=makes_room_until)
     owners = [replace(replica_set, controller=False), replace(controller, controller=True)]
-    _patch(client, pod, owners, annotations={SURGE: mark.encode()})
+    _patch(client.dry_run_patch if dry_run else client.merge_patch, pod, owners, annotations={SURGE: mark.encode()})
 
 
 def put_back(client: Client, pods: Iterable[Pod]) -> None:
@@ -39,12 +47,12 @@ def _put_back(client: Client, known: Pod) -> None:
     template_hash = pod.metadata.labels.get(DETACHED)
     labels = {TEMPLATE_HASH: template_hash, DETACHED: None} if template_hash else {}
     # If the ReplicaSet has gone meanwhile, this reference has the garbage collector delete the pod, as it would have.
-    _patch(client, pod, [replace(replica_set, controller=True)], annotations={SURGE: None}, labels=labels)
+    _patch(client.merge_patch, pod, [replace(replica_set, controller=True)], annotations={SURGE: None}, labels=labels)
 
 
-def _patch(client: Client, pod: Pod, owners: list[Owner], **fields: Any) -> None:
+def _patch(send: Callable[[str, object], object], pod: Pod, owners: list[Owner], **fields: Any) -> None:
     """Set these owners in place of the pod's controller and its ReplicaSet."""
     metadata = pod.metadata
     others = [owner for owner in metadata.owner_references if not owner.controller and owner.uid != owners[0].uid]
     patch = {"resourceVersion": metadata.resource_version, "ownerReferences": [*owners, *others], **fields}
-    client.merge_patch(PODS.path(pod.name, namespace=metadata.namespace), {"metadata": patch})
+    send(PODS.path(pod.name, namespace=metadata.namespace), {"metadata": patch})

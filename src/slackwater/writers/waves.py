@@ -11,6 +11,7 @@ from typing import NamedTuple
 from slackwater.kube.api.cache import ClusterCache
 from slackwater.kube.api.client import ClusterError
 from slackwater.kube.api.clock import Clock
+from slackwater.kube.api.read import concurrently
 from slackwater.kube.controllers import CONTROLLER_KINDS
 from slackwater.kube.owners import Workload
 from slackwater.kube.pods import PODS, Pod
@@ -78,6 +79,7 @@ class Waves:
         self._deadline = deadline
         self._last_wave = clock.monotonic()
         self._last_moved: set[str] = set()
+        self._dry_run_done: set[str] = set()
         self._unseen: list[tuple[Pod, bool]] = []
 
     def has_seen_its_writes(self) -> bool:
@@ -99,6 +101,8 @@ class Waves:
     def send(self, wave: Wave, found: Round, *, may_go_on: Callable[[str], bool]) -> bool:
         """Return whether any pod was evicted or surged."""
         client = self._cache.client
+        if not self._may_surge(found):
+            return False
         for pod, replacement in wave.handed_over:
             if controller := found.disruptions.surge_controller(pod, replacement=replacement):
                 self._try(partial(surge, client, controller=controller, stack=self._stack), pod, found, is_surge=True)
@@ -124,6 +128,26 @@ class Waves:
             self._last_wave = self._clock.monotonic()
             self._last_moved = {found.workload(move.pod) for move in wave.moves if move.pod in written}
         return bool(written)
+
+    def _may_surge(self, found: Round) -> bool:
+        """Try each workload's surge as a dry run first, so that no node is half drained before a refusal shows."""
+        untried = {found.workload(move.pod): move.pod for move in found.evictions if move.place}
+        untried = {workload: pod for workload, pod in untried.items() if workload not in self._dry_run_done}
+        self._dry_run_done.update(untried)
+        surging = [pod for pod in untried.values() if found.disruptions.surges(pod)]
+
+        def dry_run(pod: Pod) -> None:
+            controller = found.disruptions.surge_controller(pod)
+            assert controller, "a pod that surges has one"
+            try:
+                surge(self._cache.client, pod, controller=controller, stack=self._stack, dry_run=True)
+            except ClusterError as error:
+                if error.status == HTTPStatus.FORBIDDEN or error.is_denied_by_admission:
+                    cause = _describe_refusal(pod, error, found.disruptions, is_surge=True)
+                    self.refusals[pod.metadata.uid] = Refusal(cause, self._clock.monotonic(), is_final=True)
+
+        concurrently(dry_run, surging)
+        return not any(pod.metadata.uid in self.refusals for pod in surging)
 
     def _next_moves(self, found: Round) -> list[Eviction]:
         """A wave is one workload's pods, or several workloads' where the drain would otherwise take too long."""
