@@ -58,6 +58,21 @@ class TestALentNode:
         assert reclaims(listing(items, "n1", {GPU: "0"}, capacity={GPU: "8"})) == {}
         assert reclaims(listing(items, "n1", {GPU: "0"})) == {"n1": []}
 
+    def test_stays_lent_through_the_rollout_of_a_plugin_that_tolerates_the_taint(self):
+        tolerant = controller("DaemonSet", "plugin", template={"tolerations": [{"operator": "Exists"}]})
+        items = [*without(without(after_a_loan(**{GPU: "8"}), "plugin-n1"), "plugin"), tolerant]
+
+        assert reclaims(listing(items, "n1", {GPU: "0"}, capacity={GPU: "8"})) == {}
+
+    def test_comes_back_only_once_for_a_device_that_it_never_had(self):
+        items = [*KEEP, PLUGIN, plugin("keep"), node("n1", "offline")]
+        assert reclaims(items) == {"n1": []}
+        items = [*applied(items, plan(items)), plugin("n1")]
+        lent_again = plan(items, now=LATER)
+        assert moves(lent_again) == {"n1": "offline"}
+
+        assert reclaims(without(applied(items, lent_again, now=LATER), "plugin-n1"), now=LATER) == {}
+
     def test_is_not_lent_again_until_it_has_the_device_back(self):
         items = listing(without(after_a_loan(**{GPU: "8"}), "plugin-n1"), "n1", {GPU: "0"})
         items = [*applied(items, plan(items)), plugin("n1")]

@@ -99,7 +99,10 @@ class NodeRoleMark(_PoolRecord):
     trials: dict[str, Trial] = {}
     """By workload, the last trial of this node."""
     devices: dict[str, bool] | None = None
-    """`Node.devices` at its last loan, and those that it was found to have lost since. An older mark has none."""
+    """By extended resource, whether it had any at its last loan, or has been found to have lost it since.
+
+    An older mark has none.
+    """
 
     @property
     def last_reclaim(self) -> Reclaim | None:

@@ -130,6 +130,9 @@ def role_patch(
         came_online = was is not None and not was.serves_online and role.serves_online
         goes_offline = (was is None or was.serves_online) and not role.serves_online
         trials = old.trials if old else {}
+        devices = old.devices if old else None
+        if goes_offline:
+            devices = dict.fromkeys(devices or (), False) | node.devices
         mark = NodeRoleMark(
             stack=stack,
             pool=pool.name,
@@ -145,7 +148,7 @@ def role_patch(
             made_room_at=old.made_room_at if old else None,
             failures=recent_failures([old], now),
             trials={workload: trial for workload, trial in trials.items() if now - trial.at < TRIALS_LAST},
-            devices=node.devices if goes_offline else old.devices if old else None,
+            devices=devices,
         )
         return replace(patch, annotations={MARK: mark.encode()} | patch.annotations)
     return patch

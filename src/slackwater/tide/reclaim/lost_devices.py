@@ -47,7 +47,12 @@ def reclaim_for_lost_devices(context: PlanningContext) -> None:
 class _Finder:
     def __init__(self, context: PlanningContext) -> None:
         self._context = context
-        self._without_daemon = {node for _, nodes in context.returning for node in nodes}
+        self._without_daemon: set[int] = set()
+        """The nodes whose loan keeps a DaemonSet's pod away. One that tolerates the taint is only being replaced."""
+        for shape, nodes in context.returning:
+            if nodes:
+                admitted = context.live.nodes.filter_result(shape).admitted
+                self._without_daemon.update(node for node in nodes if not admitted[node])
         self._wanted = set(context.headroom_resources) - {"cpu", "memory"}
         empty = context.pod_index.allocatable[[context.pod_index.rows[name] for name in self._wanted]] == 0
         self._without_device = set(np.flatnonzero(empty.any(axis=0)).tolist())
@@ -73,7 +78,9 @@ class _Finder:
         else:
             return ()
         if lacks_daemon:
-            expected |= self._devices_of_peers(pool_node)
+            # It has been reclaimed for these before, and was lent again without them.
+            written_off = {name for name, had_any in (recorded or {}).items() if not had_any} - devices.keys()
+            expected |= self._devices_of_peers(pool_node) - written_off
             return tuple(sorted(name for name in expected if not devices.get(name)))
         # While a plugin restarts, or its devices are unhealthy, they still count in the capacity.
         capacity = pool_node.node.status.capacity

@@ -98,7 +98,11 @@ def _outcomes(context: PlanningContext, pool_node: PoolNode) -> Iterator[tuple[s
 
 
 def _newly_helped(context: PlanningContext, pool_node: PoolNode) -> set[str]:
-    trials = pool_node.mark.trials if pool_node.mark else {}
+    """Only the node's last reclaim counts. A pod that came after a later one may have needed nothing of it."""
+    mark = pool_node.mark
+    if not (mark and mark.reclaim):
+        return set()
+    trials = {workload: trial for workload, trial in mark.trials.items() if trial.at == mark.reclaim.at}
     if all(trial.helped for trial in trials.values()):
         return set()
     helped = set()
