@@ -142,6 +142,7 @@ def _moves(context: PlanningContext, pool: PoolState, *, removed: bool) -> Itera
                 to_role=pool_node.role,
                 reason=reason,
                 evicts=evicts,
+                replaced=tuple(pod.key for pod in context.surged.get(pool_node.name, ()) if pod.key in evicts),
                 for_spare=pool_node.drained and pool_node.is_online,
             )
 

@@ -25,6 +25,8 @@ class Move(Value):
     reason: str
     evicts: dict[str, str | None] = {}
     """Each evicted pod, and the node that it was shown to fit on; `None` for an offline pod."""
+    replaced: tuple[str, ...] = ()
+    """Those of `evicts` that are online and need no place, as their replacements have started."""
     for_spare: bool = False
     """The node is emptied and stays online, for `surviveNodeLoss`."""
 
@@ -43,9 +45,13 @@ class Blocker(Value):
     cause: str
     nodes: tuple[str, ...]
     frees: int
-    """How many of those nodes nothing else holds."""
+    """How many more nodes could be lent without its holds. Where it has an `evictable` entry, a simulation shows it."""
     evictable: str | None
     """The entry under `evictable` in fleet.yaml that would lift its holds, where one would."""
+    alone: int = 0
+    """How many of its nodes nothing else holds."""
+    will_be_down: bool = False
+    """Evicting its pod takes it down until the replacement is ready."""
 
 
 class Remedy(Value):
