@@ -16,12 +16,15 @@ def run(command, capsys, monkeypatch):
     return code, json.loads(capsys.readouterr().out)
 
 
-def test_the_snapshot_and_the_marks_in_it_say_that_only_the_taints_are_to_be_changed_over(capsys, monkeypatch):
+def test_the_snapshot_and_the_marks_in_it_say_that_only_the_offline_nodes_taints_and_mid_change(capsys, monkeypatch):
     code, plan = run("plan", capsys, monkeypatch)
     east = plan["clusters"]["east"]
 
     assert (code, east["pools"]["general"]["moves"], plan["clusters"]["west"]["changes"]) == (0, [], [])
-    assert [(each["name"], each["old"], each["new"]) for each in east["changes"]] == [
+    taints = [change for change in east["changes"] if "NoSchedule" in (change["new"] or "")]
+    assert all("kubernetes.io/mid-" in json.dumps(change) for change in east["changes"] if change not in taints)
+    assert [node for node, values in east["mid"].items() if values] == ["east-1", "east-2"]
+    assert [(change["name"], change["old"], change["new"]) for change in taints] == [
         *((f"east-{number}", "true:NoExecute", "true:NoSchedule") for number in (3, 4, 5)),
         ("east-6", None, "true:NoSchedule"),
     ]

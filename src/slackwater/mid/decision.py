@@ -26,7 +26,6 @@ from slackwater.mid.pods import MidPods
 from slackwater.mid.shortage import Shortage, memory_shortage, offer_shortage
 
 _DISABLED = NoOffer("`enable` is false for the cluster", disabled=True)
-_LENT = NoOffer("it is lent to offline work, and no Mid pod tolerates its taint", disabled=True)
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -172,7 +171,9 @@ class Decider:
 
     def _offer(self, node: Node, declared: Strategy, source: FromPrometheus | None = None) -> Offer | NoOffer:
         if node.name in self._closed:
-            return _LENT
+            # Nothing can use the old offer, so its withdrawal is never overdue.
+            reason = "it is lent to offline work, and no Mid pod tolerates its taint"
+            return NoOffer(reason, disabled=True, stale_since=self._now)
         overrides = read_overrides(node)
         strategy = overrides.over(declared)
         if self.measurements:

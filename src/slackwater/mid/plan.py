@@ -28,7 +28,7 @@ class MidPlan(Value):
     warnings: tuple[str, ...]
     refusals: dict[str, Refusal] = {}  # The nodes whose Mid values have another owner.
     removed: bool  # Git no longer declares the settings, so the plan removes what this stack wrote.
-    stale_since: dict[str, datetime]  # When each withdrawal for stale measurements became due.
+    stale_since: dict[str, datetime]  # When each withdrawal became due, where that is known.
     is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
     """The plan only withdraws, so policy does not check it, and it is applied even under observeOnly."""
     goal: MidGoal
