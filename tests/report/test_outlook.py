@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from testkit.objects import daemon, node, pod, refused
+from testkit.objects import anchor, daemon, node, pod, refused
+from tests.tide.random_fleets import random_fleet
 
 DISK = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
 FLEET = Path("stacks/prod/fleet.yaml")
@@ -115,3 +116,90 @@ def test_explain_suggests_a_workload_that_has_pods(project):
     result = project.on_snapshot("explain", "shop/wbe")
 
     assert (result.code, "shop/web" in result.err) == (1, True)
+
+
+GPU = "nvidia.com/gpu"
+TAINTED = {"cpu": 96, "resources": {GPU: "8"}, "taints": [{"key": GPU, "effect": "NoSchedule"}]}
+DEFAULTS = {"headroom": "10%", "surviveNodeLoss": True, "evictSoleReplicas": False, "minOnlineNodes": 1}
+
+
+def gpu_pool(size=7):
+    """A sole replica fills n0, and each other node runs one of `small`."""
+
+    def server(name, on, gpus, **options):
+        tolerations = [{"key": GPU, "operator": "Exists"}]
+        return pod(name, on, side=None, requests={GPU: str(gpus)}, tolerations=tolerations, **options)
+
+    items = [node(f"n{number}", "online", **TAINTED) for number in range(size)]
+    items += [server(f"small-{number}", f"n{number}", 1) for number in range(1, size)]
+    return [*items, server("big-0", "n0", 8, owner="StatefulSet")]
+
+
+class TestAPoolOfTaintedGpuNodes:
+    @pytest.fixture
+    def project(self, offline):
+        offline.declare(rails=DEFAULTS)
+        offline.snapshot(gpu_pool())
+        return offline
+
+    def test_its_nodes_and_gpus_are_counted(self, project):
+        text = project.on_snapshot("plan").out
+
+        assert "Pool east/general: 5 nodes idle, 4 can be lent (32 of their 40 GPUs)" in text
+        assert "Cluster east: 7 nodes, 665 of 672 CPU free, 42 of 56 GPUs free" in text
+
+    def test_an_entry_that_would_free_nothing_is_not_offered(self, project):
+        (blocker,) = pool_of(project)["outlook"]["blockers"]
+
+        assert (blocker["alone"], blocker["frees"]) == (1, 0)
+        assert "evictable" not in project.on_snapshot("plan").out
+
+    def test_the_guard_rail_that_holds_a_node_is_named_with_its_cost(self, project):
+        text = project.on_snapshot("plan").out
+
+        assert "surviveNodeLoss costs 1 node (8 GPUs): `surviveNodeLoss: false`" in text
+        assert text.count(" costs ") == 1
+
+    def test_a_large_cluster_gets_advice_only_on_request(self, project):
+        project.declare(rails=DEFAULTS | {"headroom": "0%"})
+        project.snapshot(gpu_pool(100))
+
+        assert "`slackwater plan --detail` works out" in project.on_snapshot("plan").out
+        assert " costs " in project.on_snapshot("plan", "--detail").out
+
+
+def test_a_workload_that_an_entry_would_take_down_is_named(offline):
+    offline.declare(rails={"evictSoleReplicas": False})
+    offline.snapshot([node("n0"), anchor("n0"), node("n1"), pod("db-0", "n1", side=None, owner="StatefulSet")])
+
+    assert "will be down while their pod is replaced: StatefulSet shop/db" in offline.on_snapshot("plan").out
+
+
+def test_no_other_plan_is_made_where_every_idle_node_is_lent(offline, monkeypatch):
+    monkeypatch.delattr("slackwater.plan.advice.plan_tide")
+    offline.declare()
+    offline.snapshot([node("n0"), node("n1"), pod("web-0", "n0", side=None)])
+
+    assert "1 node idle, 1 can be lent" in offline.on_snapshot("plan").out
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_remedy_and_entry_frees_what_it_says_when_written_into_the_fleet(offline, seed):
+    def outlook(tide, *arguments):
+        offline.declare(rails=tide)
+        planned = offline.on_snapshot("plan", "--format", "json", *arguments).json
+        return planned["clusters"]["east"]["pools"]["general"]["outlook"]
+
+    items = random_fleet(seed)[0]
+    items += [pod(f"sole{number}-0", f"n{number:02}", side=None, cpu=0, memory="0") for number in (0, 1)]
+    offline.declare(rails=DEFAULTS)
+    offline.snapshot(items)
+    before = outlook(DEFAULTS, "--detail")
+
+    assert (before["remedies"] is None) == (before["idle"] == before["lendable"])
+    for remedy in before["remedies"] or ():
+        written = YAML(typ="safe").load("\n".join(remedy["lines"]))
+        assert outlook(DEFAULTS | written)["lendable"] == before["lendable"] + remedy["frees"]
+    for blocker in (blocker for blocker in before["blockers"] if blocker["evictable"]):
+        written = {"evictable": [YAML(typ="safe").load(blocker["evictable"])]}
+        assert outlook(DEFAULTS | written)["lendable"] >= before["lendable"] + blocker["frees"]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
+import yaml
 
 from slackwater.declaration.units import Share, format_duration, parse_duration
 from slackwater.declaration.yaml.documents import Document, KeyPath
@@ -99,6 +100,11 @@ def _forecast(written: Mapping[str, Any] | bool) -> Forecast | None:
         return Forecast() if written else None
     confidence = Share.parse(written.get("confidence", "95%")).amount / 100
     return Forecast(lead=parse_duration(written.get("lead", "5m")), confidence=confidence)
+
+
+def read_pod_rule(line: str) -> PodRule:
+    """Read an entry of `evictable` that is known to be valid, from its YAML."""
+    return _pod_rule(yaml.safe_load(line))
 
 
 def _pod_rule(entry: Mapping[str, Any]) -> PodRule:

@@ -89,7 +89,7 @@ def with_karpenter_pools(client: Client, state: ClusterState) -> ClusterState:
     """Add Karpenter's NodePools if they are readable. No plan needs them, so a failure is not an error."""
     if any(NODE_POOL_LABEL in node.metadata.labels for node in state.nodes):
         with suppress(ClusterError):
-            return ClusterState({**state.objects, NODE_POOLS: client.list(NODE_POOLS)}, unhealthy=state.unhealthy)
+            return state.replacing({NODE_POOLS: client.list(NODE_POOLS)})
     return state
 
 

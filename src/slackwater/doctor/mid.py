@@ -7,12 +7,12 @@ import numpy as np
 from slackwater.declaration.colocation import MidSource
 from slackwater.declaration.model import Cluster
 from slackwater.doctor.findings import Check, Finding
+from slackwater.kube.mid import asks_for_mid
 from slackwater.kube.pods import Pod
 from slackwater.kube.quantity import milli
 from slackwater.kube.state import ClusterState
 from slackwater.kube.usage import CPU_SERIES, HOURS, MEMORY_SERIES, OWNER_SERIES, WHOLE_NODE, Usage
 from slackwater.kube.workloads import workload_of
-from slackwater.mid.pods import asks_for_mid
 from slackwater.mid.shortage import why_never_evicted
 from slackwater.text import counted, grouped, listed
 

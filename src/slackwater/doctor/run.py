@@ -28,6 +28,7 @@ from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.observe.listings import with_listings
 from slackwater.observe.snapshot import CONCURRENT_READS, kinds_to_read
+from slackwater.plan.advice import with_remedies
 from slackwater.plan.model import written_declaration
 from slackwater.plan.planner import shared_nodes
 from slackwater.tide.model.plan import Outlook
@@ -68,13 +69,15 @@ def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -
 
 
 def _outlooks(declaration: Declaration, snapshot: Snapshot, now: datetime) -> dict[str, Outlook]:
-    return {
-        f"{cluster.name}/{name}": pool.outlook
-        for cluster in declaration.clusters
-        if (state := snapshot.reachable.get(cluster.name)) and not shared_nodes(cluster, state)
-        for name, pool in plan_tide(cluster, state, stack=declaration.stack, now=now, budgeted=False).items()
-        if pool.outlook
-    }
+    outlooks: dict[str, Outlook] = {}
+    for cluster in declaration.clusters:
+        state = snapshot.reachable.get(cluster.name)
+        if state is None or shared_nodes(cluster, state):
+            continue
+        plans = plan_tide(cluster, state, stack=declaration.stack, now=now, budgeted=False)
+        plans = with_remedies(cluster, state, plans, stack=declaration.stack, now=now, detail=False)
+        outlooks |= {f"{cluster.name}/{name}": plan.outlook for name, plan in plans.items() if plan.outlook}
+    return outlooks
 
 
 def inspect(declaration: Declaration, snapshot: Snapshot, *, now: datetime) -> dict[str, list[Finding]]:
@@ -139,7 +142,7 @@ def _probe(declaration: Declaration, cluster: Cluster | None, applying: bool, no
             if isinstance(probe.state, Unreachable):
                 raise SlackwaterError(probe.state.cause)
             probe.state = with_karpenter_pools(client, probe.state)
-            probe.state.usage = UsageReader().whole(cluster) if cluster else None
+            probe.state = probe.state.observed(usage=UsageReader().whole(cluster) if cluster else None)
     except SlackwaterError as error:
         remedy = f"see that `kubectl --context {context} get --raw /healthz` answers ok, and run this again"
         probe.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))

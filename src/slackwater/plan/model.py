@@ -14,6 +14,7 @@ from slackwater.federation.model.marks import NOTE_NAMESPACE
 from slackwater.federation.model.plan import InventoryPlan, MemberPlan, ObjectPlan, WorkloadPlan
 from slackwater.kube.state import Unreachable
 from slackwater.mid.plan import MidPlan
+from slackwater.plan.capacity import Capacity
 from slackwater.policy.facts import Facts
 from slackwater.policy.rules import Violation
 from slackwater.tide.model.plan import PoolPlan
@@ -29,6 +30,7 @@ class ClusterPlan(Value):
     member: MemberPlan
     warnings: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
+    capacity: Capacity | None = None
 
     def written(self, observed: Collection[Part]) -> "ClusterPlan":
         """Return the plan without the `observed` parts, except for their reclaims and Mid withdrawals."""

@@ -163,7 +163,9 @@ def _pool_effects(section: str, pool: PoolPlan) -> Iterator[Effect]:
         yield Effect(section, tuple(leavers), (), released, removal=f"{section} {cause} {listed(leavers)}")
     for move in pool.moves:
         tally: Counts = {Tally.LENT: is_loan(move), Tally.RECLAIMED: is_reclaim(move)}
-        tally |= Counter(Tally.EVICTED if place else Tally.ENDED for place in move.evicts.values())
+        tally |= Counter(
+            Tally.EVICTED if place or pod in move.replaced else Tally.ENDED for pod, place in move.evicts.items()
+        )
         yield Effect(section, (move.node, move.to_role), tuple(move_lines(move)), tally)
     changes, marking = beside_moves(pool)
     yield from _field_effects(section, changes)

@@ -15,7 +15,7 @@ from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import ClusterPlan
 from slackwater.report.effects import ALWAYS_SHOWN, Tally, advertised_words, mid_steps, mid_words, tally_of
 from slackwater.report.messages import describe_violation, eviction_lines, plan_errors, plan_warnings
-from slackwater.report.outlook import blocker_lines, outlooks_of
+from slackwater.report.outlook import blocker_lines, outlook_counts, outlooks_of
 from slackwater.report.review import REMOVED, Review
 from slackwater.report.templates import PAGE, render_page
 from slackwater.tide.model.plan import PoolPlan
@@ -65,7 +65,9 @@ def render_html(review: Review, snapshot: Snapshot, *, findings: Mapping[str, Se
         figures={each.label: f"{total[each]:,}" for each in Tally if total[each] or each in ALWAYS_SHOWN},
         mid_gained=mid_words(total, sign="+"),
         faults=faults,
-        outlooks={name: (each, list(blocker_lines(each))) for name, each in outlooks_of(plan).items()},
+        outlooks={
+            name: (outlook_counts(outlook), list(blocker_lines(outlook))) for name, outlook in outlooks_of(plan).items()
+        },
         findings={**findings, "Warnings": list(plan_warnings(plan))},
         fields=[f"{effect.section}: {line}" for effect in review.effects if not effect.drawn for line in effect.lines],
         pictures={

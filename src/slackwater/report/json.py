@@ -87,6 +87,7 @@ def _cluster(cluster: ClusterPlan) -> dict[str, Any]:
         },
         "mid": _by_name(cluster.mid.nodes) if cluster.mid else {},
         "resources": cluster.member.resources,
+        "capacity": cluster.capacity,
         "changes": list(map(change_json, cluster.changes())),
     }
 

@@ -96,7 +96,12 @@ def move_direction(move: Move) -> str:
 
 
 def eviction_lines(move: Move) -> list[str]:
-    return [f"evicts {pod}" + (f", which fits on {place}" if place else "") for pod, place in move.evicts.items()]
+    def line(pod: str, place: str | None) -> str:
+        if pod in move.replaced:
+            return f"evicts {pod}, once the replacement that has started is ready"
+        return f"evicts {pod}, which fits on {place}" if place else f"evicts {pod}"
+
+    return [line(pod, place) for pod, place in move.evicts.items()]
 
 
 def describe_refusal(refusal: Refusal | str) -> str:

@@ -1,13 +1,12 @@
-"""The outlook: how many of a pool's idle nodes can be lent, and which workloads hold the rest."""
+"""The outlook: how many of a pool's idle nodes can be lent, what holds the rest, and what would free them."""
 
 from collections.abc import Iterator, Sequence
 
 from slackwater.kube.workloads import WorkloadName
+from slackwater.plan.advice import EVICTABLE, blockers_shown
 from slackwater.plan.model import Plan
 from slackwater.text import counted, indented, listed
-from slackwater.tide.model.plan import Blocker, Outlook
-
-_BLOCKERS_SHOWN = 5
+from slackwater.tide.model.plan import Blocker, Outlook, Remedy
 
 
 def outlooks_of(plan: Plan) -> dict[str, Outlook]:
@@ -15,7 +14,12 @@ def outlooks_of(plan: Plan) -> dict[str, Outlook]:
 
 
 def outlook_title(pool: str, outlook: Outlook) -> str:
-    return f"Pool {pool}: {counted(outlook.idle, 'node')} idle, {outlook.lendable:,} can be lent"
+    return f"Pool {pool}: {outlook_counts(outlook)}"
+
+
+def outlook_counts(outlook: Outlook) -> str:
+    gpus = f" ({outlook.lendable_gpus:,} of their {counted(outlook.idle_gpus, 'GPU')})" if outlook.idle_gpus else ""
+    return f"{counted(outlook.idle, 'node')} idle, {outlook.lendable:,} can be lent{gpus}"
 
 
 def outlook_lines(pool: str, outlook: Outlook, *, whole: bool = False) -> Iterator[str]:
@@ -24,23 +28,41 @@ def outlook_lines(pool: str, outlook: Outlook, *, whole: bool = False) -> Iterat
 
 
 def blocker_lines(outlook: Outlook, *, whole: bool = False) -> Iterator[str]:
-    if outlook.lendable >= outlook.idle or not outlook.blockers:
+    if outlook.lendable >= outlook.idle:
         return
-    shown = outlook.blockers if whole else outlook.blockers[:_BLOCKERS_SHOWN]
+    shown = blockers_shown(outlook, detail=whole)
+    if shown:
+        yield from _workload_lines(shown, outlook.blockers[len(shown) :])
+    if outlook.remedies is None:
+        yield "`slackwater plan --detail` works out which settings would free the rest"
+        return
+    if rails := [remedy for remedy in outlook.remedies if remedy.setting != EVICTABLE]:
+        yield "These guard rails hold nodes, each as planned with only that one lifted:"
+        yield from (f"  {remedy.setting} costs {_gain(remedy, 'node')}: `{remedy.lines[0]}`" for remedy in rails)
+    for remedy in (remedy for remedy in outlook.remedies if remedy.setting == EVICTABLE):
+        yield from _evictable_lines(remedy, shown)
+    if not outlook.remedies:
+        yield "No one setting would free the rest; `slackwater explain NODE` says what holds a node"
+
+
+def _workload_lines(shown: Sequence[Blocker], rest: Sequence[Blocker]) -> Iterator[str]:
     yield "These workloads hold the rest:"
-    for each in shown:
-        yield f"  {each.workload} holds {counted(len(each.nodes), 'node')}, {each.frees:,} alone: its pod {each.cause}"
-    if rest := outlook.blockers[len(shown) :]:
-        namespaces = sorted({WorkloadName.parse(each.workload).namespace for each in rest})
+    for blocker in shown:
+        nodes = counted(len(blocker.nodes), "node")
+        yield f"  {blocker.workload} holds {nodes}, {blocker.alone:,} alone: its pod {blocker.cause}"
+    if rest:
+        namespaces = sorted({WorkloadName.parse(blocker.workload).namespace for blocker in rest})
         yield f"  and {len(rest):,} more, in {listed(namespaces)}; `slackwater plan --detail` lists them"
-    if evictable := [each for each in shown if each.evictable]:
-        freed = counted(min(_freed_by(evictable, outlook.blockers), outlook.idle - outlook.lendable), "more node")
-        yield f"If their pods may be evicted, and their local data lost, this in fleet.yaml frees up to {freed}:"
-        yield from ("  tide:", "    evictable:")
-        yield from (f"      - {entry}" for entry in dict.fromkeys(each.evictable for each in evictable))
 
 
-def _freed_by(evictable: Sequence[Blocker], blockers: Sequence[Blocker]) -> int:
-    names = {each.workload for each in evictable}
-    still_held = {node for each in blockers if each.workload not in names for node in each.nodes}
-    return len({node for each in evictable for node in each.nodes} - still_held)
+def _evictable_lines(remedy: Remedy, shown: Sequence[Blocker]) -> Iterator[str]:
+    if down := [blocker.workload for blocker in shown if blocker.evictable and blocker.will_be_down]:
+        yield f"Once evictable, these will be down while their pod is replaced: {listed(down)}"
+    freed = _gain(remedy, "more node")
+    yield f"If their pods may be evicted, and their local data lost, this in fleet.yaml frees up to {freed}:"
+    yield "  tide:"
+    yield from (f"    {line}" for line in remedy.lines)
+
+
+def _gain(remedy: Remedy, noun: str) -> str:
+    return counted(remedy.frees, noun) + (f" ({counted(remedy.gpus, 'GPU')})" if remedy.gpus else "")

@@ -6,8 +6,8 @@ from itertools import islice
 
 from slackwater.changes import Cause, Change, Target
 from slackwater.federation.model.plan import WorkloadPlan
-from slackwater.kube.quantity import amounts
 from slackwater.mid.plan import MidPlan
+from slackwater.plan.capacity import Capacity
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.report.effects import beside_moves, describe_mid_step, mid_steps, mid_words, split_words, summed_up
 from slackwater.report.messages import (
@@ -50,11 +50,11 @@ def render_text(review: Review, *, detail: bool = False) -> str:
 
 
 def _cluster(name: str, cluster: ClusterPlan, *, detail: bool) -> Iterator[str]:
-    if resources := cluster.member.resources:
-        free, total = (amounts(each).get("cpu", 0) / 1000 for each in (resources.available, resources.allocatable))
-        yield f"Cluster {name}: {counted(resources.schedulable_nodes, 'node')}, {free:,g} of {total:,g} CPU free"
-    else:
+    if not cluster.member.resources:
         yield f"Cluster {name}: {'unreachable' if cluster.unreachable else 'unhealthy'}"
+    else:
+        # A plan that an earlier release saved has no capacity.
+        yield f"Cluster {name}" + (f": {_capacity(cluster.capacity)}" if cluster.capacity else "")
     for pool_name, pool in cluster.pools.items():
         yield from indented(_pool(pool_name, pool, detail=detail))
         if pool_name in cluster.pool_objects:
@@ -62,6 +62,12 @@ def _cluster(name: str, cluster: ClusterPlan, *, detail: bool) -> Iterator[str]:
     if cluster.mid:
         yield from indented(_mid(cluster.mid))
     yield from indented(_object_changes(cluster.member.changes))
+
+
+def _capacity(capacity: Capacity) -> str:
+    gpus = f", {capacity.free_gpus:,} of {counted(capacity.gpus, 'GPU')} free" if capacity.gpus else ""
+    cpus = f"{capacity.free_cpu / 1000:,g} of {capacity.cpu / 1000:,g} CPU free"
+    return f"{counted(capacity.nodes, 'node')}, {cpus}{gpus}"
 
 
 def _pool(name: str, pool: PoolPlan, *, detail: bool) -> Iterator[str]:

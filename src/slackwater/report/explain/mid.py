@@ -1,6 +1,6 @@
 """Shows the Mid formula with one node's numbers in it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from operator import itemgetter
 
@@ -23,8 +23,17 @@ from slackwater.report.messages import describe_refusal
 from slackwater.text import grouped, indented
 
 
-def explain_mid(cluster: Cluster, state: ClusterState, node: str, *, stack: str, now: datetime) -> list[str]:
-    decider = Decider(cluster, state, stack=stack, now=now)
+def explain_mid(
+    cluster: Cluster,
+    state: ClusterState,
+    node: str,
+    *,
+    stack: str,
+    now: datetime,
+    moved: Mapping[str, bool] | None = None,
+) -> list[str]:
+    """`moved` says of each node that the plan moves whether it will be offline."""
+    decider = Decider(cluster, state, stack=stack, now=now, moved=moved or {})
     if node not in decider.published:
         return []
     decision = decider.decide(node)

@@ -6,6 +6,7 @@ from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.yaml.validation import suggestion
 from slackwater.errors import SlackwaterError
 from slackwater.kube.nodes import NODES
+from slackwater.kube.owners import Owners
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.kube.workloads import workload_of
 from slackwater.plan.model import Plan
@@ -31,13 +32,18 @@ def _workload(key: str, plan: Plan, declaration: Declaration, snapshot: Snapshot
     """Explain a declared workload, or any workload with a pod in the stack's clusters. `key` may name a pod."""
     namespace = key.partition("/")[0]
     clusters = [each.name for each in declaration.clusters if each.name in snapshot.reachable]
+    owners = {cluster: Owners(snapshot.reachable[cluster]) for cluster in clusters}
     pods = [
-        (cluster, workload_of(pod), pod)
+        (cluster, owners[cluster].name_of(pod), pod)
         for cluster in clusters
         for pod in snapshot.reachable[cluster].pods
         if pod.metadata.namespace == namespace
     ]
-    found = grouped(((cluster, workload), pod) for cluster, workload, pod in pods if key in (workload.key, pod.key))
+    found = grouped(
+        ((cluster, workload), pod)
+        for cluster, workload, pod in pods
+        if key in (workload.key, workload_of(pod).key, pod.key)
+    )
     if not found and key not in plan.workloads:
         known = {*plan.workloads, *plan.objects, *(workload.key for _, workload, _ in pods)}
         raise SlackwaterError(f"no workload {key!r} is declared, or has a pod; {suggestion(key, known)}")
@@ -77,6 +83,8 @@ def _node_in(cluster: Cluster, state: ClusterState, node: str, plan: Plan) -> It
         yield "In no pool of this stack"
     if planned.mid:
         yield "Mid"
-        yield from indented(explain_mid(cluster, state, node, stack=plan.stack, now=plan.now))
+        moves = (move for pool in plan.written.clusters[cluster.name].pools.values() for move in pool.moves)
+        moved = {move.node: move.to_role is not None and not move.to_role.serves_online for move in moves}
+        yield from indented(explain_mid(cluster, state, node, stack=plan.stack, now=plan.now, moved=moved))
     else:
         yield "No Mid values: the cluster declares no colocation settings"

@@ -11,7 +11,7 @@ from slackwater.text import listed
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import LEAST_GAIN, add_in_order, is_negligible, shrink
 from slackwater.tide.lend.fingerprint import AT_REST, Fingerprints
-from slackwater.tide.lend.outlook import outlook
+from slackwater.tide.lend.outlook import outlooks
 from slackwater.tide.lend.pacing import first_step, is_on_demand, withhold_drains
 from slackwater.tide.lend.search import search
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
@@ -55,9 +55,9 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
         possible = add_in_order(simulation, bounds, goal, _emptiest_first(context, withheld))
         outcome = first_step(simulation, goal, first=set(required.nodes), budgeted=budgeted)
 
-    lendable = set(possible.loans)
-    for pool in (pool for pool in context.pools if pool.pool_nodes and explained):
-        pool.outlook = outlook(context, pool, without_spares, lendable=lendable)
+    if explained:
+        for pool, outlook in outlooks(simulation, bounds, possible, totals=without_spares):
+            pool.outlook = outlook
     _record_loans(context, outcome)
     held = [each for each in candidates if not (each.drained or each.hold)]
     if explained:

@@ -2,61 +2,110 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
+from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
-from slackwater.kube.workloads import WorkloadName, workload_of
+from slackwater.kube.workloads import WorkloadName
 from slackwater.tide.lend.bounds import LoanBounds
+from slackwater.tide.lend.candidates import add_in_order, is_negligible
+from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.model.plan import Blocker, Outlook
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.node_pods import Hold, node_hold
 from slackwater.tide.state.pools import PoolState
+from slackwater.tide.state.work_budget import WorkBudget
 
+_BUDGET_FOR_BLOCKERS = 50_000
+_SIMULATIONS_PER_BLOCKER = 4
 _NAMING_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/component", "app", "k8s-app", "component", "name")
 # These differ from pod to pod, or from one release to the next.
 _VOLATILE_LABELS = ("hash", "version", "chart", "revision", "pod-name", "index", "uid")
 
 
-def outlook(context: PlanningContext, pool: PoolState, bounds: LoanBounds, *, lendable: Set[int]) -> Outlook:
-    """Call this before the loans are recorded."""
-    offline = len(pool.having(Role.OFFLINE, Role.RESERVE_OFFLINE))
-    online = [each.index for each in pool.having(Role.ONLINE) if context.live.nodes.in_service[each.index]]
-    spare = bounds.fill([], sorted(online, key=lambda node: context.capacity[node]))
-    possible = sum(node in lendable for node in online)
-    return Outlook(
-        idle=offline + max(len(spare), possible), lendable=offline + possible, blockers=_blockers(context, online)
-    )
+def outlooks(
+    simulation: LoanSimulation, bounds: LoanBounds, possible: Outcome, *, totals: LoanBounds
+) -> Iterator[tuple[PoolState, Outlook]]:
+    """`possible` has every possible loan, and `totals` knows of no spare. Call this before recording the loans."""
+    context = simulation.context
+    lendable = set(possible.loans)
+    gpus = context.pod_index.allocatable[context.pod_index.gpu_rows].sum(axis=0)
+    simulation.work_budget = WorkBudget(_BUDGET_FOR_BLOCKERS)
+    count_freed = partial(_count_freed, simulation, bounds, possible)
+    for pool in (pool for pool in context.pools if pool.pool_nodes):
+        offline = [pool_node.index for pool_node in pool.having(Role.OFFLINE, Role.RESERVE_OFFLINE)]
+        online = [pool_node.index for pool_node in pool.having(Role.ONLINE)]
+        online = [node for node in online if context.live.nodes.in_service[node]]
+        loans = [node for node in online if node in lendable]
+        unneeded = totals.fill([], sorted(online, key=lambda node: context.capacity[node]))
+        idle = offline + max(loans, unneeded, key=len)
+        lendable_gpus = int(gpus[offline + loans].sum())
+        outlook = Outlook(
+            idle=len(idle),
+            lendable=len(offline + loans),
+            blockers=_blockers(context, online, count_freed),
+            idle_gpus=max(int(gpus[idle].sum()), lendable_gpus),
+            lendable_gpus=lendable_gpus,
+        )
+        yield pool, outlook
 
 
-def _blockers(context: PlanningContext, nodes: Sequence[int]) -> tuple[Blocker, ...]:
+def _count_freed(simulation: LoanSimulation, bounds: LoanBounds, possible: Outcome, nodes: Sequence[int]) -> int:
+    """How many of the held nodes are shown to be lendable on top of the others. Beyond the work budget, none is."""
+    context = simulation.context
+    if not (nodes and simulation.work_budget.affords(possible.placement, times=_SIMULATIONS_PER_BLOCKER)):
+        return 0
+    pool = context.pool_of[nodes[0]]
+    if context.pause or pool.frozen or pool in simulation.frozen:
+        return 0
+    more = add_in_order(simulation, bounds, possible, [node for node in nodes if node not in possible.spares])
+    if is_negligible(context, more.loans, candidates=len(context.pool_nodes)):
+        return 0
+    return len(more.loans) - len(possible.loans)
+
+
+def _blockers(
+    context: PlanningContext, nodes: Sequence[int], count_freed: Callable[[Sequence[int]], int]
+) -> tuple[Blocker, ...]:
     held: dict[WorkloadName, dict[int, tuple[Pod, Hold]]] = defaultdict(dict)
     holders: dict[int, set[WorkloadName]] = defaultdict(set)
     for node in (node for node in nodes if not node_hold(context.pool_nodes[node].node)):
         for pod, hold in context.node_pods[node].holds:
-            held[workload := workload_of(pod)][node] = pod, hold
+            held[workload := context.disruptions.owners.name_of(pod)][node] = pod, hold
             holders[node].add(workload)
 
-    def frees(workload: WorkloadName) -> int:
-        return sum(len(holders[node]) == 1 for node in held[workload])
+    def held_alone(workload: WorkloadName) -> list[int]:
+        return [node for node in held[workload] if len(holders[node]) == 1]
 
     def blocker(workload: WorkloadName) -> Blocker:
         pod, hold = next(iter(held[workload].values()))
-        is_liftable = all(each.liftable for _, each in held[workload].values())
-        names = tuple(context.pod_index.node_names[node] for node in held[workload])
-        entry = _evictable_entry(pod) if is_liftable else None
-        return Blocker(workload=str(workload), cause=hold.cause, nodes=names, frees=frees(workload), evictable=entry)
+        is_liftable = all(hold.liftable for _, hold in held[workload].values())
+        alone = held_alone(workload)
+        return Blocker(
+            workload=str(workload),
+            cause=hold.cause,
+            nodes=tuple(context.pod_index.node_names[node] for node in held[workload]),
+            alone=len(alone),
+            frees=count_freed(alone) if is_liftable else len(alone),
+            evictable=_evictable_entry([pod for pod, _ in held[workload].values()]) if is_liftable else None,
+            will_be_down=is_liftable and not is_daemon(pod) and context.disruptions.takes_down(pod),
+        )
 
     def rank(workload: WorkloadName) -> tuple[int, float, WorkloadName]:
-        """Among those that free no node alone, one that shares its nodes with few others comes first."""
-        return -frees(workload), -round(sum(1 / len(holders[node]) for node in held[workload]), 9), workload
+        """Among those that hold no node alone, one that shares its nodes with few others comes first."""
+        share = sum(1 / len(holders[node]) for node in held[workload])
+        return -len(held_alone(workload)), -round(share, 9), workload
 
     return tuple(map(blocker, sorted(held, key=rank)))
 
 
-def _evictable_entry(pod: Pod) -> str:
+def _evictable_entry(pods: Sequence[Pod]) -> str:
     """As a line of YAML. Quotes keep a name such as `no` or `123` text."""
-    labels = pod.metadata.labels
+    pod = pods[0]
+    # A group's leader and its workers, for one, differ in some labels.
+    labels = dict(set(pod.metadata.labels.items()).intersection(*(other.metadata.labels.items() for other in pods)))
     selector = {key: labels[key] for key in _NAMING_LABELS if key in labels} or {
         key: value for key, value in sorted(labels.items()) if not key.endswith(_VOLATILE_LABELS)
     }
