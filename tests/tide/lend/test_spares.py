@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
+from slackwater.tide.drain_check import recheck
+from slackwater.tide.model.marks import FENCE
 from slackwater.tide.model.plan import Action
-from testkit.objects import ZONE, anchor, node, pod
+from testkit.objects import NOW, ZONE, anchor, node, pod, state_of
 from testkit.tide import applied, held, moves, plan, plan_all, pool
 
 GPU = "nvidia.com/gpu"
@@ -120,3 +122,32 @@ def test_only_the_pool_with_the_large_pod_keeps_a_spare():
 
     assert {name: len(lent(planned)) for name, planned in plans.items()} == {"general": 5, "cpu": 2}
     assert set(moves(plans["cpu"]).values()) == {"offline"}
+
+
+class TestARunningDrain:
+    def rechecked(self, planned, items):
+        """With every fence up."""
+        steps = [step for step in planned.goal.pending if step.action is Action.DRAIN or step.next_loan]
+        for item in (item for item in items if item["metadata"]["name"] in {step.node for step in steps}):
+            item["spec"]["taints"] = [{"key": FENCE, "value": "true", "effect": "NoSchedule"}]
+        drained = [step.node for step in steps if step.action is Action.DRAIN]
+        return recheck(state_of(items), planned.goal, drained, now=NOW)
+
+    @pytest.mark.parametrize("empty", [0, 1])
+    def test_counts_on_the_fenced_spare_and_sends_it_no_pod(self, empty):
+        items = cluster(8, [8], empty=empty)
+        planned = plan(items, **RAILS)
+        (spare,) = empty_online_nodes(items, planned)
+
+        verdict = self.rechecked(planned, items)
+
+        assert not verdict.held
+        assert len(verdict.evictions) == 6 - empty
+        assert spare not in {eviction.place for eviction in verdict.evictions}
+
+    def test_evicts_nothing_once_the_spare_is_held(self):
+        items = cluster(8, [8])
+        planned = plan(items, **RAILS)
+        (spare,) = empty_online_nodes(items, planned)
+
+        assert not self.rechecked(planned, [*items, anchor(spare)]).evictions
