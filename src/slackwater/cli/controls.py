@@ -16,12 +16,13 @@ from slackwater.kube.api.read import read_state
 from slackwater.kube.nodes import NODES
 from slackwater.plan.reclaim_only import marked_stacks
 from slackwater.text import listed, printable
-from slackwater.writers.controls import pause, reclaim_all, resume
+from slackwater.writers.controls import end_surges, pause, reclaim_all, resume
 
 
 def run_pause(arguments: Namespace) -> int:
     def act(client: Client, _: str | None) -> str:
         _pause_as_user(client, arguments.reason)
+        end_surges(client)
         return "lending is paused; reclaims go on"
 
     return _in_each_cluster(arguments, act)
@@ -36,7 +37,10 @@ def run_resume(arguments: Namespace) -> int:
 def run_reclaim(arguments: Namespace) -> int:
     def act(client: Client, stack: str | None) -> str:
         _pause_as_user(client, arguments.reason or "reclaim --all")
-        nodes = reclaim_all(client, Terminal(), stack=stack) if stack else []
+        try:
+            nodes = reclaim_all(client, Terminal(), stack=stack) if stack else []
+        finally:
+            end_surges(client)
         outcome = f"reclaimed {listed(nodes)} for the stack {stack}" if nodes else "no node was lent"
         return f"{outcome}; lending is paused"
 

@@ -8,6 +8,7 @@ from slackwater.cli.messages import tell, tell_faults
 from slackwater.engine.handoff import Handoff
 from slackwater.engine.saved_plan import save_plan
 from slackwater.kube.state import Snapshot
+from slackwater.plan.advice import advised
 from slackwater.plan.baseline import plan_base, with_base_plugins
 from slackwater.report.json import render_json
 from slackwater.report.markdown import render_markdown
@@ -24,7 +25,10 @@ def run(arguments: Namespace) -> int:
     planned = inputs.make_plan(arguments, inputs.Inputs(declaration, snapshot, inputs.moment(arguments, snapshot)))
     base_plan = plan_base(base, snapshot, planned.now) if base else None
     preview = _preview(arguments, Handoff(declaration, planned))
-    review = Review(planned, base=base_plan, preview=preview)
+    # Advice takes several more plans, so a program gets it only by asking.
+    is_advised = arguments.detail or arguments.format != "json"
+    shown = advised(planned, declaration, snapshot, detail=arguments.detail) if is_advised else planned
+    review = Review(shown, base=base_plan, preview=preview)
     if arguments.out:
         deletions = preview.deletions if preview else ()
         save_plan(arguments.out, planned, declaration, overrides=inputs.overrides(arguments), deletions=deletions)

@@ -85,3 +85,27 @@ def test_a_glance_is_free_until_some_watch_is_found_dead(cache):
     cache.glance([NODES])
 
     assert cache.client.requests == ["watch nodes for 1"]
+
+
+def test_a_confirmation_that_comes_just_as_a_list_ends_goes_on_to_a_proof(cache, monkeypatch):
+    informer = cache.informer(PODS)
+    has_stored = threading.Event()
+    may_end = threading.Event()
+    list_pods = informer._list
+
+    def list_and_linger(began):
+        pause = list_pods(began)
+        has_stored.set()
+        may_end.wait()
+        return pause
+
+    monkeypatch.setattr(informer, "_list", list_and_linger)
+    informer.restart(with_list=True)
+    has_stored.wait()
+    since = time.monotonic()
+    cache.request_proof([PODS], since=since, seconds=600)
+    threading.Timer(0.2, may_end.set).start()
+
+    cache.confirm([PODS], since=since, seconds=20)
+
+    assert informer.current_at >= since

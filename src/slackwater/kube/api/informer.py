@@ -78,6 +78,7 @@ class Informer(Generic[ObjectT]):
         self._version: str | None = None
         self._intern = interner(kind)
         self._interned = 0
+        self._lists_ended = 0
         self._breaks = 0
         self._failures = 0
         self._not_before = -math.inf
@@ -125,6 +126,7 @@ class Informer(Generic[ObjectT]):
             self._must_list = False
         pause = self._list(began) if version is None else self._watch(version, began)
         with self._progress:
+            self._lists_ended += self.is_listing
             self.is_listing = False
             self._progress.notify_all()
         return pause
@@ -180,11 +182,11 @@ class Informer(Generic[ObjectT]):
 
     def _await_list(self) -> None:
         """Where there is no watch to check, only a list is proof."""
-        before = (self.current_at, self.failed_at)
+        before = self._lists_ended
         if not self.is_listing:
             self.restart(with_list=True)
         self._progress.wait_for(
-            lambda: self._stopped.is_set() or (self.current_at, self.failed_at) != before,
+            lambda: self._stopped.is_set() or self._lists_ended > before,
             self._proof_wanted_until - self._clock.monotonic(),
         )
 
