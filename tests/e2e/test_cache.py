@@ -16,7 +16,6 @@ from tests.support.proxy import Proxy, answer, hang, reset, slow
 
 POD_WATCHES = r"GET /api/v1/pods\?.*watch=true"
 LISTS = r"GET [^?]*\?(?!.*watch=true).*limit="
-# docs/operations.md gives the settings of the long run.
 LATENCIES = [float(seconds) for seconds in os.environ.get("SLACKWATER_LATENCIES", "1.2").split(",")]
 SLOW_RECLAIMS = int(os.environ.get("SLACKWATER_SLOW_RECLAIMS", "1"))
 FAULTS = {"cut": reset, "silent": hang, "expired": answer(410, "too old resource version"), "denied": answer(403, "no")}
