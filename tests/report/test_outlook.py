@@ -175,6 +175,14 @@ def test_a_workload_that_an_entry_would_take_down_is_named(offline):
     assert "will be down while their pod is replaced: StatefulSet shop/db" in offline.on_snapshot("plan").out
 
 
+def test_entries_are_to_be_added_where_the_pool_has_some(project):
+    project.declare(rails={"evictSoleReplicas": False, "evictable": [{"namespaces": ["no"]}]})
+    text = project.on_snapshot("plan").out
+
+    assert "# Add these to the list that the pool has now" in text
+    assert "frees up to 1 more node:" in text
+
+
 def test_no_other_plan_is_made_where_every_idle_node_is_lent(offline, monkeypatch):
     monkeypatch.delattr("slackwater.plan.advice.plan_tide")
     offline.declare()

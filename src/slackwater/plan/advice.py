@@ -58,7 +58,10 @@ def with_remedies(
     size = len(state.pods) + _PODS_PER_NODE * len(state.nodes)
     if not held or (size > _LARGEST_CLUSTER and not detail):
         return dict(plans)
-    changes = [*_evictions(held, detail=detail), *_guard_rails(state, {name: plans[name] for name in held}, now)]
+    changes = [
+        *_evictions(cluster, held, detail=detail),
+        *_guard_rails(state, {name: plans[name] for name in held}, now),
+    ]
     remedies: dict[str, list[Remedy]] = {name: [] for name in held}
     for change in changes[: max(_WORK_IN_DETAIL // size, 1)]:
         # Like an edit under `tide`, it applies to every pool. Pools that share pods compete for the same room.
@@ -82,16 +85,18 @@ def _remedy(change: _Change, before: Outlook, after: Outlook | None) -> Remedy |
     return Remedy(setting=change.setting, lines=change.lines, frees=after.lendable - before.lendable, gpus=gpus)
 
 
-def _evictions(outlooks: Mapping[str, Outlook], *, detail: bool) -> Iterator[_Change]:
+def _evictions(cluster: Cluster, outlooks: Mapping[str, Outlook], *, detail: bool) -> Iterator[_Change]:
+    with_entries = {pool.name for pool in cluster.pools if pool.rails.evictable}
     for name, outlook in outlooks.items():
         blockers = blockers_shown(outlook, detail=detail)
         if entries := list(dict.fromkeys(blocker.evictable for blocker in blockers if blocker.evictable)):
-            yield _evicting(entries, name)
+            yield _evicting(entries, name, has_entries=name in with_entries)
 
 
-def _evicting(entries: Sequence[str], pool: str) -> _Change:
+def _evicting(entries: Sequence[str], pool: str, *, has_entries: bool) -> _Change:
     rules = tuple(map(read_pod_rule, entries))
-    lines = (f"{EVICTABLE}:", *(f"  - {entry}" for entry in entries))
+    note = ["  # Add these to the list that the pool has now, which may be in its own settings."] if has_entries else []
+    lines = (f"{EVICTABLE}:", *note, *(f"  - {entry}" for entry in entries))
     return _Change(EVICTABLE, lines, lambda rails: replace(rails, evictable=rails.evictable + rules), [pool])
 
 
