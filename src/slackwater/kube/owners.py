@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,13 +12,15 @@ from slackwater.kube.pod_groups import PodGroup
 from slackwater.kube.pods import GROUP_SIZE, PODS, Container, Pod, PodSpec, Resources
 from slackwater.kube.quantity import milli
 from slackwater.kube.state import ClusterState
-from slackwater.kube.surges import controller_of, is_surged
+from slackwater.kube.surges import DETACHED, is_surged
 from slackwater.kube.workloads import (
     REPLICA_SETS,
     STATEFUL_SETS,
+    TEMPLATE_HASH,
     Deployment,
     Replicated,
     TemplateContainer,
+    TemplateSpec,
     WorkloadName,
     workload_of,
 )
@@ -26,6 +29,8 @@ from slackwater.text import grouped
 _SET_NAME = "leaderworkerset.sigs.k8s.io/name"
 _GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 _LEADER_WORKER_SET = "LeaderWorkerSet"
+_JOB = "Job"
+_ONE_AT_A_TIME = Rollout()
 _RAY_NODE_TYPE = "ray.io/node-type"
 _REVISION = "controller-revision-hash"
 
@@ -44,39 +49,56 @@ def is_head(pod: Pod) -> bool:
 class Workload:
     """The pods under one top owner. Its counts are of replicas, and leave out terminating pods."""
 
-    def __init__(self, name: WorkloadName, state: ClusterState) -> None:
+    def __init__(
+        self, name: WorkloadName, controllers: Sequence[Controller], rollout: Rollout, state: ClusterState
+    ) -> None:
         self.name = name
-        self.groups: list[PodGroup] = []
-        self.controllers: list[Controller] = []
+        self.controllers = controllers
         """The objects that say how many replicas it wants. There are none for a kind that is not read."""
-        self.rollout = Rollout()
+        self.rollout = rollout
+        self.groups: list[PodGroup] = []
+        self.surged: list[Pod] = []
+        self.terminating: list[Pod] = []
+        self.restarts_in_groups = name.kind == _LEADER_WORKER_SET
+        """Whether the eviction of some pod restarts others."""
         self._state = state
+        self._declared = sum([controller.spec.replicas for controller in controllers]) if controllers else None
+        self._revisions: set[str | None] = set()
+        self._active = 0
+        self._ready = 0
+
+    def add(self, group: PodGroup) -> None:
+        """Every plan asks for the counts of every workload, so they are summed as the groups come."""
+        example = group.example
+        if example.metadata.deletion_timestamp:
+            self.terminating += group.pods
+            return
+        self.groups.append(group)
+        self._active += len(group.pods)
+        labels = example.metadata.labels
+        self._revisions.add(labels.get(TEMPLATE_HASH) or labels.get(DETACHED))
+        if example.ready:
+            self._ready += len(group.pods)
+        if is_surged(example):
+            self.surged += group.pods
+        if is_head(example):
+            self.restarts_in_groups = True
 
     @property
     def pods(self) -> Iterator[Pod]:
-        return (pod for group in self._active for pod in group.pods)
+        return (pod for group in self.groups for pod in group.pods)
 
     @property
-    def terminating(self) -> list[Pod]:
-        return [pod for group in self.groups if group.example.metadata.deletion_timestamp for pod in group.pods]
-
-    @cached_property
-    def surged(self) -> list[Pod]:
-        return [pod for group in self._active if is_surged(group.example) for pod in group.pods]
-
-    @cached_property
     def replicas(self) -> int:
         """How many exist, ready or not. A surged pod does not count, since its replacement does."""
         if self.name.kind == _LEADER_WORKER_SET:
             return len(set(map(replica_of, self.pods)))
-        return sum(len(group.pods) for group in self._active) - len(self.surged) + self._succeeded
+        return self._active - len(self.surged) + (self._succeeded if self.name.kind == _JOB else 0)
 
-    @cached_property
+    @property
     def desired(self) -> int:
         """Where no controller says, it is taken to want the replicas that it has."""
-        if not self.controllers:
-            return self.replicas
-        return sum(controller.spec.replicas for controller in self.controllers)
+        return self.replicas if self._declared is None else self._declared
 
     def available(self, now: datetime) -> int:
         """Count the replicas that have been ready for `minReadySeconds`, the surged ones included."""
@@ -85,7 +107,7 @@ class Workload:
             return sum(self._is_whole(pods, now) for pods in replicas.values())
         if self.rollout.min_ready_seconds:
             return sum(self.is_available(pod, now) for pod in self.pods)
-        return sum(len(group.pods) for group in self._active if group.example.ready) + self._succeeded
+        return self._ready + (self._succeeded if self.name.kind == _JOB else 0)
 
     def is_available(self, pod: Pod, now: datetime) -> bool:
         if not pod.ready:
@@ -95,28 +117,26 @@ class Workload:
 
     def starting(self, now: datetime) -> list[Pod]:
         """Return the pods that are bound and not available."""
-        groups = [group for group in self._active if self.rollout.min_ready_seconds or not group.example.ready]
+        groups = [group for group in self.groups if self.rollout.min_ready_seconds or not group.example.ready]
         return [pod for group in groups for pod in group.pods if pod.spec.node_name and not self.is_available(pod, now)]
 
     @cached_property
     def unready_since(self) -> datetime | None:
         """When the last of its unready pods was bound, started or stopped being ready."""
-        pods = [pod for group in self._active if not group.example.ready for pod in group.pods]
+        pods = [pod for group in self.groups if not group.example.ready for pod in group.pods]
         times = [_changed_at(pod, condition) for pod in pods for condition in ("PodScheduled", "Ready")]
         times += [pod.status.start_time for pod in pods]
         return max(filter(None, times), default=None)
 
-    @cached_property
+    @property
     def is_rolling_out(self) -> bool:
         """Whether it is between two revisions, so that a controller is already replacing its pods, or is paused."""
         match self.controllers:
             case [Deployment() as deployment]:
-                revisions = {controller_of(group.example) for group in self._active}
-                names = {owner.name for owner in revisions if owner}
-                return len(names) > 1 or deployment.status.updated_replicas < deployment.status.replicas
+                return len(self._revisions) > 1 or deployment.status.updated_replicas < deployment.status.replicas
             case [Replicated() as stateful_set]:
                 is_automatic = stateful_set.spec.update_strategy.type == "RollingUpdate"
-                return is_automatic and any(_is_updated_next(pod, stateful_set) for pod in self.pods)
+                return is_automatic and bool(stateful_set.status.update_revision) and self._has_pods_to_update
         return False
 
     @property
@@ -130,6 +150,8 @@ class Workload:
 
     def mates(self, pod: Pod) -> list[Pod]:
         """Return the other pods that restart if this one is evicted."""
+        if not self.restarts_in_groups:
+            return []
         if is_head(pod):
             return [other for other in self.pods if other.name != pod.name]
         if self.name.kind != _LEADER_WORKER_SET:
@@ -137,14 +159,13 @@ class Workload:
         return [other for other in self.pods if other.name != pod.name and replica_of(other) == replica_of(pod)]
 
     @cached_property
-    def _active(self) -> list[PodGroup]:
-        return [group for group in self.groups if not group.example.metadata.deletion_timestamp]
+    def _has_pods_to_update(self) -> bool:
+        (stateful_set,) = self.controllers
+        return isinstance(stateful_set, Replicated) and any(_is_updated_next(pod, stateful_set) for pod in self.pods)
 
     @cached_property
     def _succeeded(self) -> int:
         """A Job's pod that has done its work is not missing, and may finish before anyone sees it ready."""
-        if self.name.kind != "Job":
-            return 0
         return sum(pod.status.phase == "Succeeded" and workload_of(pod) == self.name for pod in self._state.all(PODS))
 
     def _is_whole(self, pods: Sequence[Pod], now: datetime) -> bool:
@@ -153,14 +174,29 @@ class Workload:
         return has_every_pod and all(self.is_available(pod, now) for pod in pods)
 
 
-class Owners:
-    """Groups a cluster's pods by workload when it is first asked for one."""
+class _Found(NamedTuple):
+    workload: Workload
+    controller: Controller | None
 
+
+class Owners:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
+        self._controllers = {name: state.by_key(row.kind) for name, row in CONTROLLER_KINDS.items()}
+        self._workloads: dict[WorkloadName, Workload] = {}
+        self._by_references: dict[object, _Found] = {}
+        self._by_example: dict[int, _Found] = {}
+        """By the `id` of a group's first pod, which is the one that planners ask about. The state keeps it alive."""
+        for group in state.pod_groups:
+            found = self._find(group.pods[0])
+            found.workload.add(group)
+            self._by_example[id(group.pods[0])] = found
+
+    def __iter__(self) -> Iterator[Workload]:
+        return iter(list(self._workloads.values()))
 
     def of(self, pod: Pod) -> Workload:
-        return self.named(self.name_of(pod))
+        return (self._by_example.get(id(pod)) or self._find(pod)).workload
 
     def named(self, name: WorkloadName) -> Workload:
         """A workload with no pod is found too, since an eviction may have taken its last."""
@@ -170,16 +206,11 @@ class Owners:
 
     def name_of(self, pod: Pod) -> WorkloadName:
         """Return the pod's top owner, such as the Argo Rollout above a ReplicaSet."""
-        if leader_worker_set := pod.metadata.labels.get(_SET_NAME):
-            return WorkloadName(_LEADER_WORKER_SET, pod.metadata.namespace, leader_worker_set)
-        name = workload_of(pod)
-        replica_set = self._controller(name) if name.kind == REPLICA_SETS.name else None
-        above = replica_set.metadata.controller if replica_set else None
-        return WorkloadName(above.kind, name.namespace, above.name) if above else name
+        return self.of(pod).name
 
     def controller(self, pod: Pod) -> Controller | None:
         """Return the object whose template the pod's replacement is made from, if it was read."""
-        return self._controller(workload_of(pod))
+        return (self._by_example.get(id(pod)) or self._find(pod)).controller
 
     def replacement(self, pod: Pod) -> Pod:
         """Return the pod as its controller would make it again, or the pod itself if that is no different.
@@ -192,7 +223,7 @@ class Owners:
             return pod
         template = controller.spec.template.spec
         is_newer = isinstance(controller, Replicated) and _is_updated_next(pod, controller)
-        if _is_outdated(pod, controller) and not is_newer:
+        if not is_newer and (_has_the_same_size(pod.spec, template) or _is_outdated(pod, controller)):
             return pod
         spec = replace(
             pod.spec,
@@ -205,15 +236,24 @@ class Owners:
             spec = _with_rules(spec, template.as_pod_spec())
         return pod if spec == pod.spec else replace(pod, spec=spec)
 
-    @cached_property
-    def _workloads(self) -> dict[WorkloadName, Workload]:
-        workloads: dict[WorkloadName, Workload] = {}
-        for group in self._state.pod_groups:
-            name = self.name_of(group.example)
-            if name not in workloads:
-                workloads[name] = self._new_workload(name)
-            workloads[name].groups.append(group)
-        return workloads
+    def _find(self, pod: Pod) -> _Found:
+        metadata = pod.metadata
+        leader_worker_set = metadata.labels.get(_SET_NAME)
+        references = (metadata.namespace, metadata.owner_references, leader_worker_set)
+        if found := self._by_references.get(references):
+            return found
+        name = workload_of(pod)
+        controller = self._controller(name)
+        above = controller.metadata.controller if controller and name.kind == REPLICA_SETS.name else None
+        if leader_worker_set:
+            name = WorkloadName(_LEADER_WORKER_SET, name.namespace, leader_worker_set)
+        elif above:
+            name = WorkloadName(above.kind, name.namespace, above.name)
+        found = _Found(self.named(name), controller)
+        # A pod with no controller is a workload of its own.
+        if name.kind != PODS.name:
+            self._by_references[references] = found
+        return found
 
     @cached_property
     def _owned_replica_sets(self) -> dict[WorkloadName, list[Replicated]]:
@@ -224,20 +264,18 @@ class Owners:
         )
 
     def _new_workload(self, name: WorkloadName) -> Workload:
-        workload = Workload(name, self._state)
         # A LeaderWorkerSet keeps the leaders of its groups in a StatefulSet of its own name.
         counted_by = name._replace(kind=STATEFUL_SETS.name) if name.kind == _LEADER_WORKER_SET else name
         if controller := self._controller(counted_by):
-            workload.controllers = [controller]
-            workload.rollout = CONTROLLER_KINDS[counted_by.kind].rollout(controller)
-        elif replica_sets := self._owned_replica_sets.get(name):
-            workload.controllers = list(replica_sets)
-            workload.rollout = CONTROLLER_KINDS[REPLICA_SETS.name].rollout(replica_sets[0])
-        return workload
+            return Workload(name, [controller], CONTROLLER_KINDS[counted_by.kind].rollout(controller), self._state)
+        if replica_sets := self._owned_replica_sets.get(name):
+            rollout = CONTROLLER_KINDS[REPLICA_SETS.name].rollout(replica_sets[0])
+            return Workload(name, replica_sets, rollout, self._state)
+        return Workload(name, (), _ONE_AT_A_TIME, self._state)
 
     def _controller(self, name: WorkloadName) -> Controller | None:
-        row = CONTROLLER_KINDS.get(name.kind)
-        return self._state.by_key(row.kind).get(name.key) if row else None
+        by_key = self._controllers.get(name.kind)
+        return by_key.get(name.key) if by_key else None
 
 
 def _changed_at(pod: Pod, condition_type: str) -> datetime | None:
@@ -257,6 +295,13 @@ def _is_updated_next(pod: Pod, stateful_set: Replicated) -> bool:
         return False
     ordinal = pod.name.rpartition("-")[2]
     return not ordinal.isdecimal() or int(ordinal) >= stateful_set.spec.update_strategy.rolling_update.partition
+
+
+def _has_the_same_size(spec: PodSpec, template: TemplateSpec) -> bool:
+    """A quick test for the usual case."""
+    actual = [container.resources for container in (*spec.containers, *spec.init_containers)]
+    declared = [container.resources for container in (*template.containers, *template.init_containers)]
+    return actual == declared and spec.resources == template.resources
 
 
 def _at_least(

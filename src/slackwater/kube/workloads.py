@@ -80,10 +80,6 @@ class Strategy(View):
     type: str = "RollingUpdate"
     rolling_update: RollingUpdate = RollingUpdate()
 
-    @property
-    def allows_surge(self) -> bool:
-        return self.type == "RollingUpdate" and self.rolling_update.max_surge not in (0, "0%")
-
 
 class DeploymentSpec(View):
     replicas: int = 1

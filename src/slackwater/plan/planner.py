@@ -14,6 +14,7 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.state import ClusterState, Snapshot, if_healthy
 from slackwater.mid.plan import MidPlan
 from slackwater.mid.planner import plan_mid, withdrawals
+from slackwater.plan.capacity import capacity_of
 from slackwater.plan.model import ClusterPlan, Plan
 from slackwater.policy.facts import gather_facts
 from slackwater.policy.rules import judge
@@ -103,7 +104,8 @@ def _plan_cluster(
         warnings += (
             "Mid comes from Prometheus, and no `slackwater watch` is alive to evict Mid pods from a full node",
         )
-    return replace(whole, warnings=warnings, errors=tuple(_unreleased_pool_errors(state, unreleased, stack)))
+    errors = tuple(_unreleased_pool_errors(state, unreleased, stack))
+    return replace(whole, warnings=warnings, errors=errors, capacity=None if reclaim_only else capacity_of(state))
 
 
 def _plan_federation(declaration: Declaration, snapshot: Snapshot, written: Plan, *, rebalance: bool) -> FederationPlan:

@@ -153,15 +153,9 @@ def _evicts(context: PlanningContext, pool_node: PoolNode) -> dict[str, str | No
     return pool_node.evicts
 
 
-def _outages(context: PlanningContext, pool_node: PoolNode) -> Iterator[str]:
-    """Yield each eviction that costs more than a rollout would. Only `evictable` and `evictSoleReplicas` allow one."""
-    disruptions = context.disruptions
-    for _, pod in pool_node.pods.reschedulable if pool_node.drained else ():
-        workload = disruptions.owners.of(pod).name
-        if disruptions.takes_down(pod):
-            yield f"{workload} will be down until the replacement of {pod.name} is ready"
-        elif disruptions.needs_surge(pod) and not disruptions.surges(pod):
-            yield f"{workload} will be one pod short until the replacement of {pod.name} is ready"
+def _outages(context: PlanningContext, pool_node: PoolNode) -> list[str]:
+    outages = context.disruptions.outages if pool_node.drained and pool_node.evicts else {}
+    return [outages[pod] for pod in pool_node.evicts if pod in outages] if outages else []
 
 
 def _failing(context: PlanningContext, pool: PoolState) -> dict[str, int]:

@@ -84,7 +84,7 @@ class Replacement:
     def _wanted(self) -> int:
         """A workload that has been scaled down or deleted makes fewer replacements, or none."""
         workload = self.workload
-        is_deleted = workload.name.kind in CONTROLLER_KINDS and not workload.groups
+        is_deleted = workload.name.kind in CONTROLLER_KINDS and not (workload.groups or workload.terminating)
         return (
             min(self._record.replicas, workload.desired)
             if workload.controllers or is_deleted

@@ -7,7 +7,6 @@ from slackwater.declaration.pools import is_offline
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import is_surged
-from slackwater.kube.workloads import workload_of
 from slackwater.report.messages import describe_change, describe_refusal
 from slackwater.scheduling.pod_index import PodIndex
 from slackwater.tide.model.plan import PoolPlan
@@ -27,7 +26,10 @@ def explain_node(plan: PoolPlan, node: str) -> list[str]:
         lines = [f"{move.from_role or 'outside the pool'} -> {move.to_role or 'outside the pool'}: {move.reason}"]
         lines += [f"is not lent: {held}"] if held else []
         for pod, place in move.evicts.items():
-            lines.append(f"evicts {pod}, which fits on {place}" if place else f"ends the offline pod {pod}")
+            if pod in move.replaced:
+                lines.append(f"evicts {pod} once its replacement is ready")
+            else:
+                lines.append(f"evicts {pod}, which fits on {place}" if place else f"ends the offline pod {pod}")
     else:
         lines = [f"stays {plan.nodes[node]}: {held or _why_it_stays(plan, plan.nodes[node])}"]
     if plan.rise and node in plan.nodes:
@@ -48,7 +50,7 @@ def explain_pods(
         return
     pod_index, first = PodIndex(state), pods[0]
     holds = EvictionBlockers(state, pod_index, now=now)
-    workload = str(workload_of(first))
+    workload = str(holds.disruptions.owners.name_of(first))
     offline = any(is_offline(first, plan.goal.pool.keys) for plan in plans.values())
     if belongs_to_node(first):
         yield "Part of its nodes: its pods are never evicted"

@@ -25,10 +25,12 @@ _LONGEST_START = timedelta(hours=1)
 
 
 class Disruptions:
-    def __init__(self, state: ClusterState, *, now: datetime, unfenced: Mapping[str, Moved] = {}) -> None:
+    def __init__(
+        self, state: ClusterState, *, now: datetime, owners: Owners | None = None, unfenced: Mapping[str, Moved] = {}
+    ) -> None:
         """`unfenced` has the workloads whose pods are being moved with no fence to record it."""
         self._unfenced = unfenced
-        self.owners = Owners(state)
+        self.owners = owners or Owners(state)
         self._state = state
         self._now = now
 
@@ -53,7 +55,9 @@ class Disruptions:
 
     def desired(self, workload: Workload) -> int:
         """Where no controller says, only a drain's record shows that an evicted pod has not been made again."""
-        record = None if workload.controllers else self.moved.get(str(workload.name))
+        if workload.controllers or not self.moved:
+            return workload.desired
+        record = self.moved.get(str(workload.name))
         return max(workload.desired, record.replicas if record else 0)
 
     def is_sole(self, pod: Pod) -> bool:
@@ -68,10 +72,27 @@ class Disruptions:
         """Whether a drain starts the pod's replacement first. A Deployment that can spare a pod does without."""
         workload = self.owners.of(pod)
         is_wanted = self.needs_surge(pod) or workload.name.kind != DEPLOYMENTS.name
-        return bool(workload.rollout.max_surge) and pod.ready and is_wanted and not self.why_no_surge(pod)
+        return bool(workload.rollout.max_surge) and is_wanted and pod.ready and not self.why_no_surge(pod)
 
     def takes_down(self, pod: Pod) -> bool:
         return self.is_sole(pod) and not self.surges(pod)
+
+    @cached_property
+    def outages(self) -> dict[str, str]:
+        """By pod, what its eviction would cost that a rollout does not. A user must have allowed that."""
+        outages: dict[str, str] = {}
+        for workload in self.owners:
+            can_spare = workload.rollout.max_unavailable and workload.desired > 1 and not workload.restarts_in_groups
+            for group in () if can_spare else workload.groups:
+                if self.takes_down(group.example):
+                    cost = "will be down"
+                elif self.needs_surge(group.example) and not self.surges(group.example):
+                    cost = "will be one pod short"
+                else:
+                    continue
+                for pod in group.pods:
+                    outages[pod.key] = f"{workload.name} {cost} until the replacement of {pod.name} is ready"
+        return outages
 
     def why_no_surge(self, pod: Pod) -> str | None:
         """Return why the pod and its replacement could not run at once."""
@@ -116,6 +137,8 @@ class Disruptions:
         `after` are pods that have just been moved, which the state does not show yet. `surging` overrides `surges`.
         """
         workload = self.owners.of(pod)
+        if not (after or workload.surged) and pod.ready and workload.available(self._now) >= self.desired(workload):
+            return None
         earlier = {replica_of(other) for other in after if self.owners.of(other) is workload}
         if replica_of(pod) in earlier:
             return None

@@ -168,9 +168,11 @@ def has_lost_its_nodes(pool: Pool, state: ClusterState, *, stack: str) -> bool:
 
 
 def lending_pools(state: ClusterState, *, stack: str) -> set[str]:
-    """The pools in which the stack has made a node offline."""
+    """The pools in which the stack has made a node offline, or has begun to."""
     marks = filter(None, map(NodeRoleMark.read, state.nodes))
-    return {mark.pool for mark in marks if mark.stack == stack and not mark.role.serves_online}
+    fences = filter(None, map(Fence.read, state.nodes))
+    lent = {mark.pool for mark in marks if mark.stack == stack and not mark.role.serves_online}
+    return lent | {fence.pool for fence in fences if fence.stack == stack}
 
 
 def compare_with_marks(declared: Sequence[Pool], state: ClusterState, *, stack: str) -> tuple[list[Pool], list[Pool]]:

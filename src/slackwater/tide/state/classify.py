@@ -40,6 +40,7 @@ class IndexedPods(PodIndex):
     def __init__(self, state: ClusterState) -> None:
         daemons = [daemon_set.pod() for daemon_set in state.all(DAEMON_SETS)]
         owners = Owners(state)
+        self.owners = owners
         bound = (group for group in state.pod_groups if group.nodes[0])
         changed = [(group, new) for group in bound if (new := owners.replacement(group.example)) is not group.example]
         super().__init__(state, templates=[*daemons, *(new for _, new in changed)])

@@ -64,7 +64,7 @@ class PlanningContext:
         for code, nodes in enumerate(self.members.values()):
             self.pool_codes[nodes] = code
         self.keys = {pool.keys for pool in pools}
-        blockers = EvictionBlockers(state, pod_index, now=now, started=started)
+        blockers = EvictionBlockers(state, pod_index, now=now, started=started, owners=pod_index.owners)
         self.disruptions = blockers.disruptions
         batches = classify_pods(pools, pod_index, blockers, now=now)
         self.node_pods = {node: each.pods for node, each in self.pool_nodes.items()}

@@ -12,6 +12,7 @@ from slackwater.declaration.pools import PoolKeys, is_daemon
 from slackwater.declaration.units import format_duration
 from slackwater.kube.kinds import Budget
 from slackwater.kube.nodes import Node
+from slackwater.kube.owners import Owners
 from slackwater.kube.pods import DO_NOT_DISRUPT, SAFE_VOLUMES, Pod, effective_requests, resized
 from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import controller_of, replica_set_of
@@ -109,8 +110,16 @@ class NodePods(msgspec.Struct, kw_only=True):
 class EvictionBlockers:
     """Finds holds. A `started` drain itself uses up PodDisruptionBudgets and replicas, so those then only pace it."""
 
-    def __init__(self, state: ClusterState, pod_index: PodIndex, *, now: datetime, started: bool = False) -> None:
-        self.disruptions = Disruptions(state, now=now)
+    def __init__(
+        self,
+        state: ClusterState,
+        pod_index: PodIndex,
+        *,
+        now: datetime,
+        started: bool = False,
+        owners: Owners | None = None,
+    ) -> None:
+        self.disruptions = Disruptions(state, now=now, owners=owners)
         self._pod_index = pod_index
         self._now = now
         self._started = started
@@ -179,15 +188,8 @@ class EvictionBlockers:
         """What an eviction would cost that a rollout does not."""
         workload = self.disruptions.owners.of(pod)
         is_sole = self.disruptions.is_sole(pod)
-        # Each rollout of a ReplicaSet discards its pods' scratch space, and the other replicas have their own.
-        is_replaceable = not is_sole and replica_set_of(pod) is not None
-        expendable = {name.strip() for name in pod.metadata.annotations.get(SAFE_VOLUMES, "").split(",")} - {""}
-        for volume in (volume for volume in pod.spec.volumes if volume.name not in expendable):
-            if volume.host_path is not None:
-                return "has a hostPath volume"
-            is_on_disk = volume.empty_dir and not volume.empty_dir.medium.startswith(("Memory", "HugePages"))
-            if is_on_disk and not is_replaceable:
-                return "has an emptyDir on disk"
+        if pod.spec.volumes and (cause := _local_data(pod, is_sole=is_sole)):
+            return cause
         if is_sole and rails.evict_sole_replicas:
             return None
         if is_sole and workload.mates(pod):
@@ -205,7 +207,8 @@ class EvictionBlockers:
             return f"belongs to {workload.name}, which is being rolled out"
         if self._started:
             return None
-        if failure := self.disruptions.failures.get(str(workload.name)):
+        failures = self.disruptions.failures
+        if failure := failures.get(str(workload.name)) if failures else None:
             wait = rails.cooldown * 2 ** min(failure.count, _MOST_DOUBLINGS)
             left = wait - (self._now - failure.at).total_seconds()
             if left > 0:
@@ -239,6 +242,20 @@ def node_hold(node: Node) -> str | None:
         return "the node is cordoned"
     if node.metadata.annotations.get(DO_NOT_DISRUPT) == "true":
         return f'the node is annotated {DO_NOT_DISRUPT}: "true"'
+    return None
+
+
+def _local_data(pod: Pod, *, is_sole: bool) -> str | None:
+    expendable = {name.strip() for name in pod.metadata.annotations.get(SAFE_VOLUMES, "").split(",")} - {""}
+    for volume in pod.spec.volumes:
+        if volume.name in expendable:
+            continue
+        if volume.host_path is not None:
+            return "has a hostPath volume"
+        is_on_disk = volume.empty_dir and not volume.empty_dir.medium.startswith(("Memory", "HugePages"))
+        # Each rollout of a ReplicaSet discards its pods' scratch space, and the other replicas have their own.
+        if is_on_disk and (is_sole or replica_set_of(pod) is None):
+            return "has an emptyDir on disk"
     return None
 
 
