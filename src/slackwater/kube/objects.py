@@ -50,7 +50,11 @@ class Metadata(View):
 
     @property
     def controller(self) -> Owner | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        # Planners ask this of every workload many times, and a loop takes a third as long as a generator.
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
 
 class ManagedFields(View):

@@ -196,7 +196,10 @@ class Pod(Object):
 
     @property
     def ready(self) -> bool:
-        return any((each.type, each.status) == ("Ready", "True") for each in self.status.conditions)
+        for condition in self.status.conditions:
+            if condition.type == "Ready":
+                return condition.status == "True"
+        return False
 
     def replica(self) -> "Pod":
         """Return a further pod of the same workload. It has no node, and is not tied to this pod's volumes."""
