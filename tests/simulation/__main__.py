@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.simulation.histories.generator import generate
+from tests.simulation.histories.written import WRITTEN
 from tests.simulation.story import story, summary
 from tests.simulation.workers import in_workers, make_repeatable, seed_range
 
@@ -16,12 +17,15 @@ def main() -> int:
     parser.add_argument("--seeds", type=seed_range, default=range(200), metavar="A:B", help="from A, and before B")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seed", type=int, help="replay one history, and tell its story")
+    parser.add_argument("--history", choices=WRITTEN, help="do that for one that is written out")
     parser.add_argument("--shrink", metavar="KIND", nargs="?", const="", help="first drop what a finding does not need")
     parser.add_argument("--logs", action="store_true", help="add what Slackwater printed to the story")
     arguments = parser.parse_args()
     make_repeatable()
     with TemporaryDirectory(prefix="simulation-") as scratch:
-        return _run_many(arguments, Path(scratch)) if arguments.seed is None else _replay(arguments, Path(scratch))
+        if arguments.seed is None and not arguments.history:
+            return _run_many(arguments, Path(scratch))
+        return _replay(arguments, Path(scratch))
 
 
 def _run_many(arguments: Namespace, scratch: Path) -> int:
@@ -41,7 +45,7 @@ def _run_many(arguments: Namespace, scratch: Path) -> int:
 def _replay(arguments: Namespace, scratch: Path) -> int:
     from tests.simulation import runner
 
-    world = runner.play(generate(arguments.seed), scratch)
+    world = runner.play(WRITTEN.get(arguments.history) or generate(arguments.seed), scratch)
     if arguments.shrink is not None and world.audit.findings:
         kind = next(kind for kind in world.audit.findings if arguments.shrink in kind)
         world = runner.play(runner.shrink(world.history, kind, scratch), scratch)

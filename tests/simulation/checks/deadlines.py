@@ -87,6 +87,8 @@ class RequestRates(Check):
         product = self.world.product
         calm = self.audit.since("event", "trouble", "slow", "blocked", "waiting", "change")
         calm = min(calm, KERNEL.now - product.watching_since)
+        for update in product.backend.updates[-1:]:
+            calm = min(calm, KERNEL.now - (update.ended or KERNEL.now))
         # A watch that lasts longer than the period looked at is not made in every such period.
         intervals = (max(int(entry.query.get("timeoutSeconds", 0)), self._IDLE_SECONDS) for entry in self._log)
         is_idle = product.is_watching and calm > self._IDLE_SECONDS + 90 and not self.audit.drains

@@ -4,7 +4,17 @@ from collections import defaultdict
 
 from tests.simulation.checks.audit import Audit, Check, Drain
 from tests.simulation.checks.nodes import is_lent
-from tests.simulation.cluster.objects import Json, is_active, is_ready, moment, name_of, namespace_of, node_of
+from tests.simulation.cluster.kubelet import DEVICE_PLUGIN, PLUGIN_GPUS
+from tests.simulation.cluster.objects import (
+    Json,
+    annotations_of,
+    is_active,
+    is_ready,
+    moment,
+    name_of,
+    namespace_of,
+    node_of,
+)
 from tests.simulation.runtime.kernel import KERNEL
 
 COOLDOWN = 600
@@ -27,11 +37,23 @@ class CarriesOn(Check):
         is_disturbed = self.audit.since("event", "trouble", "blocked", "waiting") < KERNEL.now - drain.fenced_at + 10
         if is_disturbed or self.world.history.commit.rails.get("windows") or self.world.history.peak:
             return
+        if self._has_its_own_cause(drain):
+            return
         starting = _starting(self, drain)
         ages = [KERNEL.now - moment(pod["metadata"]["creationTimestamp"]) for pod in starting]
         if starting and max(ages) < PROGRESS_DEADLINE - 30:
             detail = f"{drain.node} was given up while {name_of(starting[0])} had been starting for {max(ages):.0f} s"
             self.fail("given up while a replacement starts", detail)
+
+    def _has_its_own_cause(self, drain: Drain) -> bool:
+        """The node has lost its device plugin, or the scheduler has just used the room that its other pods needed."""
+        on_the_node = [pod for pod in self.store.all("pods") if node_of(pod) == drain.node and is_active(pod)]
+        has_plugin = any(namespace_of(pod) == DEVICE_PLUGIN and is_ready(pod) for pod in on_the_node)
+        if PLUGIN_GPUS in annotations_of(self.store.get("nodes", drain.node)) and not has_plugin:
+            return True
+        return (
+            any(map(self.audit.is_online, on_the_node)) and self.audit.since("bound") < 5 + 3 * self.audit.blind_seconds
+        )
 
     def on_tick(self) -> None:
         update = self.world.product.backend.running
@@ -56,6 +78,8 @@ class BacksOff(Check):
 
     def on_given_up(self, drain: Drain) -> None:
         if self.audit.since("event", "trouble", "waiting") < KERNEL.now - drain.fenced_at:
+            return
+        if self.audit.since("bound") < COOLDOWN / 4:  # then it was not a slow start that ended the drain
             return
         for workload in {namespace_of(pod) for pod in _starting(self, drain)}:
             failures = self._failures[workload]
@@ -102,7 +126,8 @@ class Swings(Check):
         name = name_of(node)
         self._lent_at[name] = KERNEL.now
         ends = self._short_loans[name]
-        if len(ends) > 1 and KERNEL.now - ends[-1] < _LONGER:
+        has_usual_cooldown = "cooldown" not in self.world.history.commit.rails
+        if has_usual_cooldown and len(ends) > 1 and KERNEL.now - ends[-1] < _LONGER:
             detail = f"{name} was lent {KERNEL.now - ends[-1]:.0f} s after {len(ends)} short loans in a row"
             self.fail("a short loan is made again too soon", detail)
 

@@ -3,6 +3,7 @@
 from tests.simulation.checks.audit import Audit, Check, Drain
 from tests.simulation.checks.nodes import is_lent, lacks_its_gpus, would_fit_if_reclaimed
 from tests.simulation.cluster.fit import UNLISTED_GPUS, free_room, pods_by_node
+from tests.simulation.cluster.kubelet import DEVICE_PLUGIN
 from tests.simulation.cluster.objects import (
     GPU,
     Json,
@@ -88,7 +89,7 @@ class DevicePlugins(Check):
             self.fail("lent before its device plugin runs", f"{name_of(node)} has no GPUs yet")
 
     def on_tick(self) -> None:
-        hosts = {node_of(pod) for pod in self.store.all("pods", "device-plugin")}
+        hosts = {node_of(pod) for pod in self.store.all("pods", DEVICE_PLUGIN)}
         for name, since in self._lacking_since.items():
             is_stranded = is_lent(self.store.get("nodes", name)) and name not in hosts
             if is_stranded and self.audit.has_had_time(max(since, self.audit.last["loan"]), self._PATIENCE):

@@ -4,7 +4,18 @@ import math
 
 from tests.simulation.checks.audit import Audit, Check
 from tests.simulation.checks.nodes import is_lent
-from tests.simulation.cluster.objects import Json, is_unschedulable, name_of, node_of, priority_of, uid_of
+from tests.simulation.cluster.fit import REFUSED_BY_EXTENDER, objection, pods_by_node
+from tests.simulation.cluster.objects import (
+    Json,
+    annotations_of,
+    is_active,
+    is_unschedulable,
+    name_of,
+    node_of,
+    priority_of,
+    uid_of,
+)
+from tests.simulation.cluster.patches import merged
 from tests.simulation.cluster.server import Request
 from tests.simulation.cluster.store import Change
 from tests.simulation.histories.manifests import MID_CPU
@@ -76,6 +87,8 @@ class HopelessPods(Check):
         )
         if calm < 2 * history.period or history.peak or history.commit.rails.get("windows"):
             return
+        if not all(self._seems_to_fit_elsewhere(other, node_of(pod)) for other in waiting):
+            return
         self._emptied.append(node_of(pod))
         detail = f"batch work was ended on {', '.join(self._emptied)} for {name_of(waiting[0])}"
         if all(self.audit.workload_of(other).volume == "missing" for other in waiting):
@@ -83,6 +96,18 @@ class HopelessPods(Check):
         workloads = len({self.audit.workload_of(other).name for other in waiting})
         if len(self._emptied) > workloads * math.ceil(len(self._ever_lent) / 2):
             self.fail("trials end too much batch work", f"{detail}, of {len(self._ever_lent)} lent nodes")
+
+    def _seems_to_fit_elsewhere(self, pod: Json, reclaimed: str) -> bool:
+        """No object shows an extender's refusal, so a reclaim for a pod that also lacks room is no trial."""
+        if REFUSED_BY_EXTENDER not in annotations_of(pod):
+            return True
+        as_it_seems = merged(pod, {"metadata": {"annotations": {REFUSED_BY_EXTENDER: None}}})
+        placed = pods_by_node(self.store)
+        others = (node for node in self.store.all("nodes") if name_of(node) != reclaimed)
+        return any(
+            objection(self.store, as_it_seems, node, list(filter(is_active, placed[name_of(node)]))) is None
+            for node in others
+        )
 
     def _is_hopeless(self, pod: Json) -> bool:
         workload = self.audit.workload_of(pod)

@@ -82,8 +82,10 @@ def rollout(draft: Draft) -> None:
 
 def wear(draft: Draft) -> None:
     """No cluster begins as its manifests say: pods have been resized, and some are unready."""
-    for workload in draft.workloads:
+    for position, workload in enumerate(draft.workloads):
         if workload.is_online and draft.random.random() < 0.15:
+            if not workload.zone and workload.replicas < len(draft.nodes) and draft.random.random() < 0.5:
+                draft.workloads[position] = replace(workload, cpu=draft.nodes[0].cpu * 0.55)  # it asks for far too much
             draft.add(0, "resize", workload=workload.name, factor=0.1)
         if workload.is_online and draft.random.random() < 0.12:
             draft.add(0, "fail_probe", workload=workload.name, seconds=draft.random.choice([30, 200]))

@@ -32,7 +32,7 @@ class Events:
         self._change(workload, cpu=min(self._world.workloads[workload].cpu * growth, largest))
 
     def resize(self, workload: str, factor: float) -> None:
-        """Resize the running pods in place. One with pod-level resources keeps its room, as its resize stays pending."""
+        """Resize the pods in place. With pod-level resources the resize stays pending, and a pod keeps its room."""
         for pod in filter(is_ready, self._pods(workload)):
             before = requests_of(pod)["cpu"]
             after = round(before * factor)
