@@ -14,11 +14,12 @@ from slackwater.declaration.guard_rails import GuardRails
 from slackwater.kube.history import History
 from slackwater.scheduling.arrays import Numbers, mask_of
 from slackwater.tide.forecast.demand import Demand, at_least
-from slackwater.tide.lend.margins import back_off_ends, forecast_for_loans
+from slackwater.tide.lend.back_off import nodes_held_back
+from slackwater.tide.lend.margins import forecast_for_loans
 from slackwater.tide.model.plan import Action, PoolPlan, Rise
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
-from slackwater.tide.state.headroom import average_room, wanted_room
+from slackwater.tide.state.headroom import wanted_room
 from slackwater.tide.state.pod_sizes import PodSizes
 from slackwater.tide.state.pools import PoolState, ShortLoans
 from slackwater.tide.state.projection import serving
@@ -51,6 +52,7 @@ class Triggers:
         self._more_spare, self._loan_patience = _MORE_SPARE * rarer, _PATIENCE * rarer
         self._online = self.nodes
         self._places = (context.pod_index.allocatable - context.fixed)[context.pod_index.rows["pods"]]
+        self._least_room: Numbers = self.room.min(axis=1, where=self.nodes, initial=self._total.max())
         self._reclaim_slack = 0.0
         self._short_loans: ShortLoans | None = None
         self.needs_the_marks = False
@@ -61,7 +63,6 @@ class Triggers:
         """Take in what the pool's online pods ask for, with a column for each size."""
         pools = np.zeros(requests.shape[1], dtype=np.intp)
         self._sizes = PodSizes(requests, pools, np.zeros(len(self.nodes), dtype=np.intp))
-        self._room_of_a_node = average_room(self._sizes.usable(self.room, self._places)[:, self.nodes])
 
     def see(self, pool: PoolState) -> None:
         self._short_loans = pool.short_loans
@@ -116,10 +117,8 @@ class Triggers:
     def _wanted_for_loans(self, rails: GuardRails, taken: Numbers, rise: Rise | None, now: datetime) -> Numbers:
         """A coming window's margin is left out. It ends only when the guard rails change, which asks the planner."""
         later = at_least(self._demand.rise(forecast_for_loans(rails), now), rise) if rise else None
-        extra = None
-        if self._short_loans and now < back_off_ends(self._short_loans, rails):
-            extra = self._short_loans.nodes * self._room_of_a_node
-        return wanted_room(rails.headroom, taken, later, self._resources, extra)
+        held_back = nodes_held_back(self._short_loans, rails, now) * self._least_room
+        return wanted_room(rails.headroom, taken, later, self._resources) + held_back
 
     def _least_share(self, excess: Numbers) -> float:
         return float((excess / self._total).min(initial=math.inf, where=self._needed > 0))

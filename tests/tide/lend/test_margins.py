@@ -5,7 +5,7 @@ from datetime import UTC, timedelta
 import pytest
 
 from slackwater.declaration.guard_rails import Window
-from testkit.objects import NOW, node, pod
+from testkit.objects import NOW, anchor, node, pod
 from testkit.tide import applied, held, moves, plan
 
 NODES = [node(f"n{number}", "online") for number in range(8)]
@@ -88,7 +88,7 @@ class TestAfterALoanThatWasReclaimedSoon:
         waiting = self.planned(self.cluster(3), 19)
 
         assert not waiting.moves
-        assert "the back-off after 1 loan that ended soon, until" in held(waiting)["n3"]
+        assert "the back-off after 1 loan that ended soon keeps 1 more node online until" in held(waiting)["n3"]
         assert moves(self.planned(self.cluster(3), 20)) == {"n3": "offline"}
 
     def test_a_further_fall_is_lent_at_once_and_the_rest_later(self):
@@ -97,6 +97,11 @@ class TestAfterALoanThatWasReclaimedSoon:
 
         assert len(first.moves) == 2
         assert len(self.planned(applied(items, first, now=NOW + timedelta(minutes=11)), 20).moves) == 1
+
+    def test_room_that_the_pool_has_anyway_does_not_end_it(self):
+        roomy = [node("held", "online", cpu=64), anchor("held")]
+
+        assert set(moves(self.planned([*self.cluster(3), *roomy], 19))) == {"n0", "n1", "n2"}
 
     def test_a_loan_that_lasted_costs_only_the_cooldown(self):
         assert moves(self.planned(self.cluster(3, lasted=120), 10)) == {"n3": "offline"}

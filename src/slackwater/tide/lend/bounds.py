@@ -201,7 +201,6 @@ def _of_headroom(simulation: LoanSimulation) -> Iterator[Layer]:
             most -= waiting[pool][row] * (1 + room.rule.headroom.amount / 100)
             rule = f" and {room.rule.name}" if room.rule.headroom.amount else ""
             rule += " and the forecast" if room.rule.rise else ""
-            rule += f" and {room.rule.extra_cause}" if room.rule.extra_nodes else ""
             reason = f"the pool's other online nodes have too little {resource} for its online pods{rule}"
             bounds.append(LoanBound(most, reason, resource, pool not in uncredited))
         yield Layer(np.maximum(cost[row], 0), context.pool_codes, bounds)

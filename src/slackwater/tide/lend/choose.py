@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.shapes import ShapedPod
 from slackwater.text import listed
+from slackwater.tide.lend.back_off import hold_back
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import LEAST_GAIN, add_in_order, is_negligible, shrink
 from slackwater.tide.lend.fingerprint import AT_REST, Fingerprints
@@ -42,12 +43,14 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
     bounds = without_spares = LoanBounds(simulation)
 
     # `outcome` is drained now, `goal` over all runs, and `possible` adds the withheld drains, for the outlook.
-    outcome = goal = possible = simulation.attempt([])
+    # `best` is the goal before a back-off.
+    outcome = goal = best = possible = simulation.attempt([])
     at_rest = bool(candidates) and fingerprints.is_at_rest(outcome)
     if not at_rest:
         withheld = withhold_drains(context, candidates, budgeted=budgeted)
         required = _required_drains(simulation, bounds, outcome, candidates)
-        goal = _best_loans(simulation, required, [each for each in candidates if not each.hold], withheld)
+        best = _best_loans(simulation, required, [each for each in candidates if not each.hold], withheld)
+        goal = hold_back(simulation, required, best)
         if goal.spares:
             simulation = simulation.keeping(goal.spares)
             bounds = LoanBounds(simulation)
@@ -61,7 +64,9 @@ def lend(context: PlanningContext, *, budgeted: bool, explained: bool = True) ->
     _record_loans(context, outcome)
     held = [each for each in candidates if not (each.drained or each.hold)]
     if explained:
-        _explain_holds(simulation, bounds, goal, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND)
+        _explain_holds(
+            simulation.keeping(best.spares), bounds, best, outcome, held, otherwise=AT_REST if at_rest else _NOT_FOUND
+        )
     for pool_node in held:
         pool_node.hold = pool_node.hold or _NOT_FOUND
     _finish_reserves(context)

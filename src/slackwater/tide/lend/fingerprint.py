@@ -12,6 +12,7 @@ import msgspec
 
 from slackwater.changes import digest
 from slackwater.kube.nodes import Node
+from slackwater.tide.lend.back_off import nodes_held_back
 from slackwater.tide.lend.margins import Margins
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.model.marks import FENCE
@@ -72,7 +73,7 @@ class Fingerprints:
 def _margins(context: PlanningContext, pool: PoolState, margins: Margins) -> list[object]:
     """Only those beyond the guard rails in force, which the pool's settings and windows give."""
     room = margins.room
-    kept = margins.min_online, room.headroom, room.extra_nodes
+    kept = margins.min_online, room.headroom, nodes_held_back(pool.short_loans, pool.rails, context.now)
     is_usual = kept == (pool.min_online, pool.rails.headroom, 0)
     return [*_forecast_nodes(context, pool, room.rise), *(() if is_usual else kept)]
 

@@ -8,16 +8,13 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from slackwater.declaration.guard_rails import Forecast, GuardRails, Window
-from slackwater.text import counted
 from slackwater.tide.forecast.demand import rise_within
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import RoomRule
-from slackwater.tide.state.pools import PoolState, ShortLoans
+from slackwater.tide.state.pools import PoolState
 
 _LEAST_LOOK_AHEAD = 5 * 60
 _MOST_LOOK_AHEAD = 3600
-_LONGEST_BACK_OFF = 4 * 3600
-_MOST_DOUBLINGS = 16
 
 
 class Margins(NamedTuple):
@@ -52,10 +49,6 @@ def loan_margins(context: PlanningContext, pool: PoolState) -> Margins:
             room = room._replace(headroom=coming.rails.headroom, name=coming.rule("headroom", coming.rails.headroom))
     if pool.rise and (settings := forecast_for_loans(rails)):
         room = room._replace(rise=rise_within(pool, settings, context.now))
-    if pool.short_loans and context.now < (until := back_off_ends(pool.short_loans, rails)):
-        loans = counted(pool.short_loans.count, "loan")
-        cause = f"the back-off after {loans} that ended soon, until {until.isoformat(timespec='seconds')}"
-        room = room._replace(extra_nodes=pool.short_loans.nodes, extra_cause=cause)
     tide_nodes = len(pool.pool_nodes) - pool.online_reserve - pool.offline_reserve
     return Margins(min(min_online, tide_nodes), min_online_rule, room)
 
@@ -70,11 +63,6 @@ def forecast_for_loans(rails: GuardRails) -> Forecast | None:
     if not rails.forecast:
         return None
     return Forecast(lead=rails.forecast.lead + look_ahead(rails), confidence=rails.forecast.confidence)
-
-
-def back_off_ends(short_loans: ShortLoans, rails: GuardRails) -> datetime:
-    seconds = rails.cooldown * 2 ** min(short_loans.count, _MOST_DOUBLINGS)
-    return short_loans.at + timedelta(seconds=min(seconds, max(_LONGEST_BACK_OFF, 2 * rails.cooldown)))
 
 
 def _coming_rails(pool: PoolState, now: datetime) -> Iterator[_Coming]:

@@ -8,6 +8,7 @@ from functools import partial
 from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
 from slackwater.kube.workloads import WorkloadName
+from slackwater.tide.lend.back_off import nodes_held_back
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import add_in_order, is_negligible
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
@@ -58,7 +59,8 @@ def _count_freed(simulation: LoanSimulation, bounds: LoanBounds, possible: Outco
     if not (nodes and simulation.work_budget.affords(possible.placement, times=_SIMULATIONS_PER_BLOCKER)):
         return 0
     pool = context.pool_of[nodes[0]]
-    if context.pause or pool.frozen or pool in simulation.frozen:
+    is_backing_off = nodes_held_back(pool.short_loans, pool.rails, context.now)
+    if context.pause or pool.frozen or pool in simulation.frozen or is_backing_off:
         return 0
     more = add_in_order(simulation, bounds, possible, [node for node in nodes if node not in possible.spares])
     if is_negligible(context, more.loans, candidates=len(context.pool_nodes)):

@@ -32,9 +32,6 @@ class RoomRule(NamedTuple):
     name: str
     """How a message names that guard rail."""
     rise: Rise | None
-    extra_nodes: int = 0
-    """So many nodes' room is wanted on top of `headroom`."""
-    extra_cause: str = ""
 
     @classmethod
     def of(cls, pool: PoolState) -> "RoomRule":
@@ -42,7 +39,7 @@ class RoomRule(NamedTuple):
 
     @property
     def wants_room(self) -> bool:
-        return bool(self.headroom.amount or self.rise or self.extra_nodes)
+        return bool(self.headroom.amount or self.rise)
 
 
 @dataclass(frozen=True)
@@ -54,8 +51,6 @@ class Headroom:
     """The part of `free` that pods can use."""
     wanted: Numbers
     rule: RoomRule
-    extra: Numbers | None = None
-    """The room of the rule's `extra_nodes`."""
 
     @property
     def lacking(self) -> Numbers:
@@ -125,16 +120,9 @@ class HeadroomMeter:
         rooms = {}
         for pool, whole, room, used in zip(context.pools, in_all, spare, taken, strict=True):
             rule = self.rules[pool]
-            extra = rule.extra_nodes * self._room_of_a_node[pool] if rule.extra_nodes else None
-            wanted = wanted_room(rule.headroom, used, rule.rise, context.headroom_resources, extra)
-            rooms[pool] = Headroom(whole, room, wanted, rule, extra)
+            wanted = wanted_room(rule.headroom, used, rule.rise, context.headroom_resources)
+            rooms[pool] = Headroom(whole, room, wanted, rule)
         return rooms
-
-    @cached_property
-    def _room_of_a_node(self) -> dict[PoolState, Numbers]:
-        context = self._context
-        usable = self.usable(context.pod_index.allocatable - context.fixed)
-        return {pool: average_room(usable[:, nodes]) for pool, nodes in context.members.items()}
 
     @cached_property
     def _running(self) -> tuple[Codes, Codes]:
@@ -160,19 +148,10 @@ class HeadroomMeter:
         return PodSizes(requests[context.rows][:, shapes], pools, context.pool_codes)
 
 
-def wanted_room(
-    headroom: Share, taken: Iterable[float], rise: Rise | None, resources: Sequence[str], extra: Numbers | None = None
-) -> Numbers:
-    """The forecast only ever adds room, so `headroom` and any `extra` room on top of it are the floor."""
-    floor = np.array([headroom.rounded_up(int(used)) for used in taken], np.float64)
-    if extra is not None:
-        floor += extra
-    return np.maximum(floor, [rise.amounts.get(resource, 0) for resource in resources]) if rise else floor
-
-
-def average_room(by_node: Numbers) -> Numbers:
-    average: Numbers = np.floor(by_node.sum(axis=1) / max(by_node.shape[1], 1))
-    return average
+def wanted_room(headroom: Share, taken: Iterable[float], rise: Rise | None, resources: Sequence[str]) -> Numbers:
+    """The forecast only ever adds room, so `headroom` is the floor."""
+    pairs = zip(taken, map((rise.amounts if rise else {}).get, resources), strict=True)
+    return np.array([max(headroom.rounded_up(int(used)), more or 0) for used, more in pairs], np.float64)
 
 
 def describe_shortfall(context: PlanningContext, pool: PoolState, room: Headroom) -> str:
@@ -182,14 +161,10 @@ def describe_shortfall(context: PlanningContext, pool: PoolState, room: Headroom
     resource = context.headroom_resources[position]
     rule = room.rule
     is_forecast = rule.rise and rule.rise.amounts.get(resource) == room.wanted[position]
-    extra = 0 if is_forecast or room.extra is None else room.extra[position]
-    usual = room.wanted[position] - extra
     shortfall = (
         f"{readable(resource, room.spare[position])} of {resource} would be spare, "
-        f"and {rule.rise if is_forecast else rule.name} asks for {readable(resource, usual)}"
+        f"and {rule.rise if is_forecast else rule.name} asks for {readable(resource, room.wanted[position])}"
     )
-    if extra:
-        shortfall += f", plus {readable(resource, extra)} for {rule.extra_cause}"
     if room.free[position] >= room.wanted[position]:
         gaps = readable(resource, room.free[position] - room.spare[position])
         shortfall += f" (another {gaps} is in gaps that the pool's pods cannot use)"
