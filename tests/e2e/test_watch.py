@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlparse
 
+import psutil
 import pytest
 
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
@@ -14,6 +15,7 @@ from testkit import objects
 from testkit.project import TIDE, Project, eventually, nodes_of_type, pool_manifest
 from testkit.tide_cluster import TideCluster, fleet
 from testkit.watching import Watch
+from tests.engine.test_runner import has_ended
 from tests.support.offline import colocation
 from tests.support.proxy import Proxy, answer, hang
 
@@ -125,7 +127,38 @@ def test_a_slow_drain_gives_up_the_lock_for_demand_in_another_cluster(project, e
     east.run("web", 2, cpu=8, settle=False)
 
     assert "in the cluster east, online pods need room" in up.communicate(timeout=60)[0]
-    assert west.fenced() == []
+    assert len(west.fenced()) == 1  # its replacement is starting, so the next run carries on
+
+
+def test_sigterm_to_apply_during_a_drain_leaves_no_process_file_or_lock(project, east, tmp_path):
+    east.reset("online", "online")
+    east.run("slow", 4)
+    east.protect("slow")
+    east.run("slow", 4, start_after="never")
+    apply = project.start("slackwater", "apply", "--yes", env={"TMPDIR": str(tmp_path)})
+    eventually(lambda: east.starting("slow"), seconds=120)
+    descendants = psutil.Process(apply.pid).children(recursive=True)
+
+    apply.terminate()
+
+    assert "interrupted" in apply.communicate(timeout=90)[0]
+    assert (apply.returncode, list(tmp_path.glob("slackwater-*"))) == (1, [])
+    assert len(descendants) > 2
+    eventually(lambda: all(has_ended(process.pid) for process in descendants))
+    east.reset("online")
+    project.up()
+
+
+def test_a_drain_that_outlives_its_run_goes_on_as_soon_as_the_replacement_is_ready(east, watch):
+    east.reset("online", "online")
+    east.run("slow", 2)
+    east.run("slow", 2, start_after=45)
+
+    watcher = watch("--period=1h")
+
+    eventually(east.lent, seconds=180)
+    assert east.fenced() == []
+    eventually(lambda: watcher.metric("slackwater_runs_total", kind="full", result="ok") == 2)
 
 
 def test_its_own_slow_drain_gives_way(east, watch):
