@@ -19,7 +19,7 @@ from tests.simulation.histories.events import Events
 from tests.simulation.histories.model import ANY, Commit, Event, History
 from tests.simulation.product.network import Network
 from tests.simulation.product.processes import Product
-from tests.simulation.runtime.kernel import KERNEL
+from tests.simulation.runtime.kernel import KERNEL, Process
 
 _SECONDS_OF_WARM_UP = 60
 _SECONDS_BETWEEN_SCRAPES = 15
@@ -65,9 +65,9 @@ class World:
         action()
         self.audit.note_conditions()
 
-    def run_command(self, *arguments: str, commit: Commit | None = None) -> None:
+    def run_command(self, *arguments: str, commit: Commit | None = None) -> Process:
         options = ("--no-preview", "--detail") if arguments[0] == "plan" else ()
-        self.product.start_command(*arguments, *options, commit=commit)
+        return self.product.start_command(*arguments, *options, commit=commit)
 
     def controller_of(self, workload: str) -> Json:
         kind = self.workloads[workload].kind

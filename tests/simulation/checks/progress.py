@@ -29,6 +29,10 @@ def _starting(check: Check, drain: Drain) -> list[Json]:
     return [pod for pod in new if is_active(pod) and node_of(pod) and not is_ready(pod)]
 
 
+def _age(pod: Json) -> float:
+    return KERNEL.now - moment(pod["metadata"]["creationTimestamp"])
+
+
 class CarriesOn(Check):
     promise = 2
     _LONGEST_WAIT_IN_A_RUN = 120
@@ -40,7 +44,7 @@ class CarriesOn(Check):
         if self._has_its_own_cause(drain):
             return
         starting = _starting(self, drain)
-        ages = [KERNEL.now - moment(pod["metadata"]["creationTimestamp"]) for pod in starting]
+        ages = list(map(_age, starting))
         if starting and max(ages) < PROGRESS_DEADLINE - 30:
             detail = f"{drain.node} was given up while {name_of(starting[0])} had been starting for {max(ages):.0f} s"
             self.fail("given up while a replacement starts", detail)
@@ -68,8 +72,9 @@ class BacksOff(Check):
     """After the loans that failed because a workload's pods did not start."""
 
     promise = 2
+    _LONG_START = 280
     _FAILURES_FOR_AN_ALERT = 3
-    _SECONDS_FOR_AN_ALERT = 900
+    _SECONDS_FOR_AN_ALERT = 120
 
     def __init__(self, audit: Audit) -> None:
         super().__init__(audit)
@@ -77,11 +82,9 @@ class BacksOff(Check):
         self._alerted: set[str] = set()
 
     def on_given_up(self, drain: Drain) -> None:
-        if self.audit.since("event", "trouble", "waiting") < KERNEL.now - drain.fenced_at:
+        if self.audit.since("event", "trouble", "blocked", "waiting") < self.world.history.period + 30:
             return
-        if self.audit.since("bound") < COOLDOWN / 4:  # then it was not a slow start that ended the drain
-            return
-        for workload in {namespace_of(pod) for pod in _starting(self, drain)}:
+        for workload in {namespace_of(pod) for pod in _starting(self, drain) if _age(pod) > self._LONG_START}:
             failures = self._failures[workload]
             if not failures or failures[-1] < drain.fenced_at:
                 failures.append(KERNEL.now)

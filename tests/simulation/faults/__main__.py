@@ -3,6 +3,8 @@
 import os
 import sys
 from argparse import ArgumentParser
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,17 +26,14 @@ def main() -> int:
     make_repeatable()
     import tests.simulation.runner  # noqa: F401  # once, and not in each worker
 
-    def in_its_own_process(fault: Fault) -> bool:
-        return in_workers(lambda _: _search(fault, arguments.seeds), [fault], jobs=1)[0]
-
     faults = [fault for fault in FAULTS if fault.name in arguments.names or not arguments.names]
-    found = sum(in_workers(in_its_own_process, faults, jobs=arguments.jobs))
+    found = sum(in_workers(partial(_search, seeds=arguments.seeds), faults, jobs=arguments.jobs))
     print(f"{found} of {len(faults)} faults were found")
     return int(found < _SHARE_TO_FIND * len(faults))
 
 
-def _search(fault: Fault, seeds: range) -> bool:
-    from tests.simulation import runner
+def _search(fault: Fault, *, seeds: range) -> bool:
+    """A seed counts only if it has no such finding without the fault."""
 
     def report(outcome: str) -> None:
         print(f"promise {fault.promise}: {fault.name}: {outcome}", flush=True)
@@ -42,20 +41,46 @@ def _search(fault: Fault, seeds: range) -> bool:
     if fault.out_of_reach:
         report(f"out of reach, as {fault.out_of_reach}")
         return False
-    try:
-        for patch in fault.patches:
-            patch()
-    except (LookupError, AttributeError, ImportError) as error:
+    if error := _in_a_process(partial(_put_back, fault)):
         report(f"its patch no longer fits: {error}")
         return False
+    left = seeds
+    while found := _in_a_process(partial(_first_to_show, fault, left, is_put_back=True)):
+        seed, kind = found
+        if not _in_a_process(partial(_first_to_show, fault, range(seed, seed + 1), is_put_back=False)):
+            report(f"found by seed {seed}: {kind}")
+            return True
+        left = range(seed + 1, seeds.stop)
+    report(f"not found in {len(seeds):,} histories")
+    return False
+
+
+def _first_to_show(fault: Fault, seeds: range, *, is_put_back: bool) -> tuple[int, str] | None:
+    from tests.simulation import runner
+
+    if is_put_back:
+        _put_back(fault)
     with TemporaryDirectory(prefix="simulation-") as scratch:
         for seed in seeds:
             for finding in runner.run(generate(seed), Path(scratch)).findings:
                 if finding.kind.startswith(fault.shows_as):
-                    report(f"found by seed {seed}: {finding.kind}")
-                    return True
-    report(f"not found in {len(seeds):,} histories")
-    return False
+                    return seed, finding.kind
+    return None
+
+
+def _put_back(fault: Fault) -> str | None:
+    """Return why that cannot be done."""
+    try:
+        for patch in fault.patches:
+            patch()
+    except (LookupError, AttributeError, ImportError) as error:
+        return str(error)
+    return None
+
+
+def _in_a_process(work: Callable):
+    """A patch cannot be undone."""
+    return in_workers(lambda _: work(), [None], jobs=1)[0]
 
 
 if __name__ == "__main__":

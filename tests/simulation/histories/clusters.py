@@ -52,6 +52,8 @@ def draw_workloads(random: Random, nodes: tuple[Node, ...]) -> tuple[Workload, .
         if _gpus([*workloads, workload]) > _MOST_GPUS_USED * sum(node.gpus for node in nodes):
             workload = replace(workload, gpus=0)
         workloads.append(workload)
+    if nodes[0].gpu_source != "plugin":  # while such a GPU is in use, `headroom` cannot be met and nothing is lent
+        workloads = [replace(workload, gpus=0) for workload in workloads]
     if random.random() < 0.8:
         stop_seconds = random.choice([1, 1, 25])
         size = nodes[0].cpu * 0.6

@@ -101,7 +101,7 @@ def unready_pod(draft: Draft) -> None:
 
 
 def broken_image(draft: Draft) -> None:
-    seconds = draft.random.choice([200, 700, 700, 7000, 7000])
+    seconds = draft.random.choice([200, 700, 700, 7500, 7500])
     draft.add_sometime("break_starts", workload=draft.workload().name, seconds=seconds)
 
 

@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     began: float
     exit_code: int
     output: str
+    process: Process
 
 
 class Product:
@@ -98,7 +99,8 @@ class Product:
     def _run(self, arguments: Sequence[str], command: Callable[[], int]) -> None:
         began = KERNEL.now
         exit_code = command()
-        self._tell(Outcome(arguments, began, exit_code, "".join(KERNEL.current.process.output)))
+        process = KERNEL.current.process
+        self._tell(Outcome(arguments, began, exit_code, "".join(process.output), process))
 
     def _start(self, name: str, main: Callable[[], None]) -> Process:
         self.processes.append(KERNEL.start_process(name, main))
