@@ -82,7 +82,7 @@ class BacksOff(Check):
         self._alerted: set[str] = set()
 
     def on_given_up(self, drain: Drain) -> None:
-        if self.audit.since("event", "trouble", "blocked", "waiting") < self.world.history.period + 30:
+        if self.audit.since("event", "trouble", "blocked", "waiting") < 30:
             return
         for workload in {namespace_of(pod) for pod in _starting(self, drain) if _age(pod) > self._LONG_START}:
             failures = self._failures[workload]

@@ -361,4 +361,36 @@ FAULTS = (
             ),
         ),
     ),
+    Fault(
+        6,
+        "advice-unplanned",
+        "An `evictable` entry is said to free nodes, and frees none",
+        ("advice frees less",),
+        (
+            begins_with(
+                "plan.advice:_remedy", "if change.setting == EVICTABLE: after = replace(before, lendable=before.idle)"
+            ),
+        ),
+    ),
+    Fault(
+        6,
+        "guard-rail-unnamed",
+        "surviveNodeLoss keeps idle nodes online, and is not named",
+        ("a guard rail is not named",),
+        (begins_with("plan.advice:_guard_rails", "return"),),
+    ),
+    Fault(
+        6,
+        "no-gpus-shown",
+        "The report shows no GPUs",
+        ("the report shows no GPUs",),
+        (begins_with("plan.capacity:_gpus", "return 0"),),
+    ),
+    Fault(
+        6,
+        "tainted-nodes-left-out",
+        "The report leaves tainted nodes out of its counts",
+        ("the report leaves nodes out",),
+        (edited("plan.capacity:capacity_of", "node.spec.unschedulable", "node.spec.taints"),),
+    ),
 )
