@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from slackwater.kube.kinds import BUDGETS
+from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.kube.surges import is_surged
 from slackwater.sandbox import Cluster, Sandbox
@@ -27,6 +28,7 @@ def project(tmp_path_factory):
 @pytest.fixture
 def east(project):
     project.write("fleet.yaml", fleet(drainTimeout="2s", cooldown="10m"))
+    project.write("pools.yaml", pool_manifest())
     project.kubectl("east", "delete", "deploy,sts", "--all", "--wait=false")
     project.kubectl("east", "delete", "lease", "slackwater-pause", "-n", "kube-system", "--ignore-not-found")
     return East(project)
@@ -128,6 +130,21 @@ def test_the_old_pod_does_not_outlive_its_revision(project, east, change, has_bu
 
     old = {pod.metadata.uid for pod in pods}
     eventually(lambda: old.isdisjoint(pod.metadata.uid for pod in east.pods("model")))
+
+
+def test_a_drain_goes_on_when_its_pool_is_renamed(project, east):
+    model(east)
+    project.write("fleet.yaml", fleet(minOnlineNodes=2))
+    project.up()
+    project.write("fleet.yaml", fleet(drainTimeout="2s"))
+    project.write("pools.yaml", pool_manifest("main", selector={"pool": "general"}))
+
+    project.up()
+
+    assert (east.fenced(), len(surged(east))) == (["n1"], 1)
+    project.destroy()
+    assert (east.fenced(), surged(east)) == ([], [])
+    assert not [key for node in east.client.list(NODES) for key in node.metadata.annotations if "slackwater" in key]
 
 
 def test_a_stateful_set_of_three_keeps_its_quorum(project, east):

@@ -86,8 +86,7 @@ def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
 
     def edit(node: Node) -> NodePatch | None:
         if not _is_in_pool(node, goal):
-            fence = Fence.read(node)
-            return unfence_patch(node) if fence and (fence.stack, fence.pool) == (goal.stack, goal.pool.name) else None
+            return None
         if handed_back:
             unfence = unfence_patch(node)
             mark = {MARK: None} if MARK in node.metadata.annotations else {}
@@ -146,6 +145,8 @@ def _write(
             reporter.warn(f"{node.name} is left as it is: another run has moved it since the plan")
             return None
         wanted = patch_for(node, step, goal, now=now)
+        if step.next_loan and goal.drains:
+            wanted = wanted.keeping_fence()
         if not (lost := deleted_by_taints(node_pods, node.name, wanted.add_taints, keys=goal.pool.keys)):
             return wanted
         reporter.warn(f"{node.name} goes without its taint, which would delete {listed([pod.key for pod in lost])}")
@@ -172,6 +173,7 @@ def _run_by_katalyst(client: Client, pool: str, live: LiveCluster | None = None)
 
 
 def _is_in_pool(node: Node, goal: RolesGoal) -> bool:
-    if mark := NodeRoleMark.read(node):
-        return (mark.stack, mark.pool) == (goal.stack, goal.pool.name)
+    """A fence counts first: after a pool's rename, a node that is being drained keeps its old mark until its switch."""
+    if record := Fence.read(node) or NodeRoleMark.read(node):
+        return (record.stack, record.pool) == (goal.stack, goal.pool.name)
     return node.metadata.labels.get(POOL_LABEL) == goal.pool.name

@@ -39,6 +39,11 @@ class NodePatch:
     def __bool__(self) -> bool:
         return bool(self.labels or self.annotations or self.remove_taints or self.add_taints)
 
+    def keeping_fence(self) -> "NodePatch":
+        annotations = {key: value for key, value in self.annotations.items() if key != FENCE}
+        remove_taints = tuple(taint for taint in self.remove_taints if taint.key != FENCE)
+        return replace(self, annotations=annotations, remove_taints=remove_taints)
+
     def labels_after(self, node: Node) -> dict[str, str]:
         return _merged(node.metadata.labels, self.labels)
 
