@@ -1,5 +1,6 @@
 """The index of owners: whose each pod is, how many replicas that workload wants and has, and what it allows."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -50,7 +51,7 @@ class Workload:
     """The pods under one top owner. Its counts are of replicas, and leave out terminating pods."""
 
     def __init__(
-        self, name: WorkloadName, controllers: Sequence[Controller], rollout: Rollout, state: ClusterState
+        self, name: WorkloadName, controllers: Sequence[Controller], rollout: Rollout, *, succeeded: int = 0
     ) -> None:
         self.name = name
         self.controllers = controllers
@@ -61,7 +62,8 @@ class Workload:
         self.terminating: list[Pod] = []
         self.restarts_in_groups = name.kind == _LEADER_WORKER_SET
         """Whether the eviction of some pod restarts others."""
-        self._state = state
+        self._succeeded = succeeded
+        """A Job's pod that has done its work is not missing, and may finish before anyone sees it ready."""
         self._declared = sum([controller.spec.replicas for controller in controllers]) if controllers else None
         self._revisions: set[str | None] = set()
         self._active = 0
@@ -93,7 +95,7 @@ class Workload:
         """How many exist, ready or not. A surged pod does not count, since its replacement does."""
         if self.name.kind == _LEADER_WORKER_SET:
             return len(set(map(replica_of, self.pods)))
-        return self._active - len(self.surged) + (self._succeeded if self.name.kind == _JOB else 0)
+        return self._active - len(self.surged) + self._succeeded
 
     @property
     def desired(self) -> int:
@@ -107,7 +109,7 @@ class Workload:
             return sum(self._is_whole(pods, now) for pods in replicas.values())
         if self.rollout.min_ready_seconds:
             return sum(self.is_available(pod, now) for pod in self.pods)
-        return self._ready + (self._succeeded if self.name.kind == _JOB else 0)
+        return self._ready + self._succeeded
 
     def is_available(self, pod: Pod, now: datetime) -> bool:
         if not pod.ready:
@@ -162,11 +164,6 @@ class Workload:
     def _has_pods_to_update(self) -> bool:
         (stateful_set,) = self.controllers
         return isinstance(stateful_set, Replicated) and any(_is_updated_next(pod, stateful_set) for pod in self.pods)
-
-    @cached_property
-    def _succeeded(self) -> int:
-        """A Job's pod that has done its work is not missing, and may finish before anyone sees it ready."""
-        return sum(pod.status.phase == "Succeeded" and workload_of(pod) == self.name for pod in self._state.all(PODS))
 
     def _is_whole(self, pods: Sequence[Pod], now: datetime) -> bool:
         size = pods[0].metadata.annotations.get(GROUP_SIZE, "")
@@ -267,11 +264,15 @@ class Owners:
         # A LeaderWorkerSet keeps the leaders of its groups in a StatefulSet of its own name.
         counted_by = name._replace(kind=STATEFUL_SETS.name) if name.kind == _LEADER_WORKER_SET else name
         if controller := self._controller(counted_by):
-            return Workload(name, [controller], CONTROLLER_KINDS[counted_by.kind].rollout(controller), self._state)
+            return Workload(name, [controller], CONTROLLER_KINDS[counted_by.kind].rollout(controller))
         if replica_sets := self._owned_replica_sets.get(name):
             rollout = CONTROLLER_KINDS[REPLICA_SETS.name].rollout(replica_sets[0])
-            return Workload(name, replica_sets, rollout, self._state)
-        return Workload(name, (), _ONE_AT_A_TIME, self._state)
+            return Workload(name, replica_sets, rollout)
+        return Workload(name, (), _ONE_AT_A_TIME, succeeded=self._succeeded[name] if name.kind == _JOB else 0)
+
+    @cached_property
+    def _succeeded(self) -> Counter[WorkloadName]:
+        return Counter(workload_of(pod) for pod in self._state.all(PODS) if pod.status.phase == "Succeeded")
 
     def _controller(self, name: WorkloadName) -> Controller | None:
         by_key = self._controllers.get(name.kind)

@@ -20,7 +20,7 @@ from slackwater.tide.state.pools import PoolState
 from slackwater.tide.state.work_budget import WorkBudget
 
 _BUDGET_FOR_BLOCKERS = 50_000
-_SIMULATIONS_PER_BLOCKER = 4
+_SIMULATIONS_PER_POOL = 4
 _NAMING_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/component", "app", "k8s-app", "component", "name")
 # These differ from pod to pod, or from one release to the next.
 _VOLATILE_LABELS = ("hash", "version", "chart", "revision", "pod-name", "index", "uid")
@@ -34,7 +34,7 @@ def outlooks(
     lendable = set(possible.loans)
     gpus = context.pod_index.allocatable[context.pod_index.gpu_rows].sum(axis=0)
     simulation.work_budget = WorkBudget(_BUDGET_FOR_BLOCKERS)
-    count_freed = partial(_count_freed, simulation, bounds, possible)
+    find_freed = partial(_freed, simulation, bounds, possible)
     for pool in (pool for pool in context.pools if pool.pool_nodes):
         offline = [pool_node.index for pool_node in pool.having(Role.OFFLINE, Role.RESERVE_OFFLINE)]
         online = [pool_node.index for pool_node in pool.having(Role.ONLINE)]
@@ -46,30 +46,28 @@ def outlooks(
         outlook = Outlook(
             idle=len(idle),
             lendable=len(offline + loans),
-            blockers=_blockers(context, online, count_freed),
+            blockers=_blockers(context, online, find_freed),
             idle_gpus=max(int(gpus[idle].sum()), lendable_gpus),
             lendable_gpus=lendable_gpus,
         )
         yield pool, outlook
 
 
-def _count_freed(simulation: LoanSimulation, bounds: LoanBounds, possible: Outcome, nodes: Sequence[int]) -> int:
-    """How many of the held nodes are shown to be lendable on top of the others. Beyond the work budget, none is."""
+def _freed(simulation: LoanSimulation, bounds: LoanBounds, possible: Outcome, nodes: Sequence[int]) -> set[int]:
+    """Those of a pool's held nodes that are shown to be lendable on top of the others, within the work budget."""
     context = simulation.context
-    if not (nodes and simulation.work_budget.affords(possible.placement, times=_SIMULATIONS_PER_BLOCKER)):
-        return 0
+    if not (nodes and simulation.work_budget.affords(possible.placement, times=_SIMULATIONS_PER_POOL)):
+        return set()
     pool = context.pool_of[nodes[0]]
     is_backing_off = nodes_held_back(pool.short_loans, pool.rails, context.now)
     if context.pause or pool.frozen or pool in simulation.frozen or is_backing_off:
-        return 0
+        return set()
     more = add_in_order(simulation, bounds, possible, [node for node in nodes if node not in possible.spares])
-    if is_negligible(context, more.loans, candidates=len(context.pool_nodes)):
-        return 0
-    return len(more.loans) - len(possible.loans)
+    return set(more.loans) - set(possible.loans)
 
 
 def _blockers(
-    context: PlanningContext, nodes: Sequence[int], count_freed: Callable[[Sequence[int]], int]
+    context: PlanningContext, nodes: Sequence[int], find_freed: Callable[[Sequence[int]], set[int]]
 ) -> tuple[Blocker, ...]:
     held: dict[WorkloadName, dict[int, tuple[Pod, Hold]]] = defaultdict(dict)
     holders: dict[int, set[WorkloadName]] = defaultdict(set)
@@ -83,14 +81,17 @@ def _blockers(
 
     def blocker(workload: WorkloadName) -> Blocker:
         pod, hold = next(iter(held[workload].values()))
-        is_liftable = all(hold.liftable for _, hold in held[workload].values())
+        is_liftable = workload in liftable
         alone = held_alone(workload)
+        loans = [node for node in alone if node in freed]
+        if loans and is_negligible(context, loans, candidates=len(nodes)):
+            loans = []
         return Blocker(
             workload=str(workload),
             cause=hold.cause,
             nodes=tuple(context.pod_index.node_names[node] for node in held[workload]),
             alone=len(alone),
-            frees=count_freed(alone) if is_liftable else len(alone),
+            frees=len(loans if is_liftable else alone),
             evictable=_evictable_entry([pod for pod, _ in held[workload].values()]) if is_liftable else None,
             will_be_down=is_liftable and not is_daemon(pod) and context.disruptions.takes_down(pod),
         )
@@ -100,7 +101,10 @@ def _blockers(
         share = sum(1 / len(holders[node]) for node in held[workload])
         return -len(held_alone(workload)), -round(share, 9), workload
 
-    return tuple(map(blocker, sorted(held, key=rank)))
+    ranked = sorted(held, key=rank)
+    liftable = {workload for workload in held if all(hold.liftable for _, hold in held[workload].values())}
+    freed = find_freed([node for workload in ranked if workload in liftable for node in held_alone(workload)])
+    return tuple(map(blocker, ranked))
 
 
 def _evictable_entry(pods: Sequence[Pod]) -> str:
