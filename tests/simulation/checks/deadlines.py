@@ -72,6 +72,7 @@ class RequestRates(Check):
     def __init__(self, audit: Audit) -> None:
         super().__init__(audit)
         self._log: deque[Request] = deque()
+        self._last_a_day = 0.0
 
     def on_request(self, request: Request) -> None:
         if request.client.name in ("watch", "up"):
@@ -92,10 +93,13 @@ class RequestRates(Check):
         # A watch that lasts longer than the period looked at is not made in every such period.
         intervals = (max(int(entry.query.get("timeoutSeconds", 0)), self._IDLE_SECONDS) for entry in self._log)
         is_idle = product.is_watching and calm > self._IDLE_SECONDS + 90 and not self.audit.drains
-        if is_idle and (a_day := sum(86_400 / seconds for seconds in intervals)) > self._IDLE_A_DAY:
+        a_day = sum(86_400 / seconds for seconds in intervals) if is_idle else 0
+        # The first excess may be the reads of a run that is about to write.
+        if min(a_day, self._last_a_day) > self._IDLE_A_DAY:
             self.fail(
                 "an idle watcher sends too many requests", f"{a_day:,.0f} a day: {self._commonest(len(self._log))}"
             )
+        self._last_a_day = a_day
 
     def _commonest(self, last: int) -> str:
         requests = list(self._log)[-last:]

@@ -1,5 +1,7 @@
 """Promise 3: what was lent comes back."""
 
+from collections import Counter
+
 from tests.simulation.checks.audit import Audit, Check, Drain
 from tests.simulation.checks.nodes import is_lent, lacks_its_gpus, would_fit_if_reclaimed
 from tests.simulation.cluster.fit import UNLISTED_GPUS, free_room, pods_by_node
@@ -117,8 +119,20 @@ class Forecast(Check):
         is_calm = not events and self.audit.since("trouble", "slow") > self._LEAD + 30
         waiting = {namespace_of(pod) for pod in self.audit.waiting_pods()}
         is_foreseen = is_calm and product.watching_since < peak.at - self._LEAD and waiting == {peak.workload}
-        if is_foreseen and not self._has_reclaimed_ahead:
+        if is_foreseen and not self._has_reclaimed_ahead and self._lacks_room_in_sum(name_of(node)):
             self.fail("the forecast reclaimed nothing", f"{name_of(node)} came back only once pods were waiting")
+
+    def _lacks_room_in_sum(self, reclaimed: str) -> bool:
+        """The forecast is of a pool's total demand. It does not say in what sizes that will come."""
+        peak = self.world.history.peak
+        placed = pods_by_node(self.store)
+        room = Counter()
+        for node in self.store.all("nodes"):
+            if not is_lent(node) and name_of(node) != reclaimed:
+                others = (pod for pod in placed[name_of(node)] if namespace_of(pod) != peak.workload)
+                room.update(free_room(node, others))
+        needed = requests_of(self.store.all("pods", peak.workload)[0])
+        return any(amount * peak.replicas > room[resource] for resource, amount in needed.items())
 
 
 class Headroom(Check):
