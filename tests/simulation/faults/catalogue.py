@@ -113,7 +113,7 @@ FAULTS = (
         "outlives-reclaim-all",
         "A surged pod outlives `reclaim --all`",
         ("a stray pod outlives",),
-        (edited("writers.controls:pause", "put_back(", "print("),),
+        (begins_with("writers.controls:end_surges", "return"),),
     ),
     Fault(
         1, "outlives-scale-to-0", "A surged pod outlives a scale to 0", ("a stray pod: scaled to 0",), _SURGES_ARE_LEFT
@@ -158,7 +158,7 @@ FAULTS = (
         "swings",
         "Demand that swings has the same node lent and reclaimed again and again",
         ("a short loan is made again",),
-        (begins_with("tide.lend.margins:back_off_ends", "return short_loans.at"),),
+        (begins_with("tide.lend.back_off:nodes_held_back", "return 0"),),
     ),
     Fault(
         2,
