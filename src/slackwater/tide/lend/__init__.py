@@ -1,4 +1,4 @@
-"""Stage 3: choose the nodes to drain and lend. Start with `choose.py`.
+"""The last stage: choose the nodes to drain and lend. Start with `choose.py`.
 
 `search.py` proposes sets of nodes, using `candidates.py` and `annealing.py`. `bounds.py` filters them cheaply, and
 `simulation.py` schedules their pods. `spares.py` keeps nodes empty for large pods, and `margins.py` keeps room for
