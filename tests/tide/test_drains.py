@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from slackwater.declaration.model import Cluster
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
+from slackwater.tide.drain_check import room_needed
 from slackwater.tide.model.marks import FENCE, FENCE_TAINT, MARK, Failure, Fence, Moved, NodeRoleMark
 from slackwater.tide.model.plan import Action
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim_only import plan_reclaims
 from slackwater.tide.state.index import ClusterIndex
 from testkit.objects import NOW, anchor, deployed, deployment, node, pod, refused, state_of, surged, unready
-from testkit.tide import STACK, applied, held, plan, pool
+from testkit.tide import STACK, applied, held, plan, plan_all, pool
 from tests.support.offline import marked
 
 WEB = "Deployment shop/web"
@@ -127,3 +128,24 @@ def test_each_failure_doubles_the_wait_of_the_workload_on_every_node(count, minu
 
     assert ("the next try is in" in held(planned).get("x", "")) == is_held
     assert planned.failing == {WEB: count}
+
+
+def test_a_pod_that_waits_for_another_pool_ends_no_drain():
+    other = [node("v1", "online", pool="other"), pod("api-1", "v1", cpu=8), node("v2", "offline", pool="other")]
+    waiting = refused("api-2", seconds=1, cpu=4, nodeSelector={"pool": "other"})
+    items = [*draining(), *other, waiting]
+
+    plans = plan_all(items, pool(), pool("other"), planner=plan_reclaims)
+
+    assert (list(steps(plans["other"])), plans["general"].goal.pending) == (["v2"], ())
+    assert not room_needed(state_of(items), [pool(), pool("other")], ["x"], stack=STACK, now=NOW)
+
+
+def test_the_watcher_records_the_failure_on_a_node_that_had_no_mark_yet():
+    first = fenced("x")
+    del first["metadata"]["annotations"][MARK]
+    items = draining(first, replicas=0)
+
+    after = state_of(applied(items, reclaim_only(items))).by_key(NODES)["x"]
+
+    assert NodeRoleMark.read(after).failures[WEB].count == 2

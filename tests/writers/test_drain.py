@@ -266,6 +266,14 @@ def test_a_node_loses_no_pod_if_another_of_its_pods_may_not_be_surged(loan):
     assert loan.cluster.evicted == []
 
 
+def test_no_other_pod_is_moved_while_a_replacement_is_not_made(loan):
+    loan.cluster.add(pod("api-1", "n1"), pod("api-2", "n2"))
+    loan.cluster.on_evicted = lambda _: None
+
+    assert (loan.run(), len(loan.cluster.evicted)) == (Role.ONLINE, 1)
+    assert "has not replaced the pod that was moved" in loan.warnings[0]
+
+
 class TestASlowReplacement:
     """web-2 must be surged, and its replacement loads until the test says so."""
 
@@ -286,6 +294,15 @@ class TestASlowReplacement:
         assert self.old(loan).metadata.controller.name == "web-3"
         assert loan.cluster.evicted == []
         assert "n2 still fenced, for the next run to carry on: shop/web-3" in loan.warnings[0]
+
+    def test_is_no_longer_the_controller_once_a_budget_needs_a_scale(self, loan):
+        limit = budget("web", allowed=1)
+        limit["spec"]["maxUnavailable"] = 1
+        loan.cluster.add(limit)
+
+        loan.start()
+
+        assert self.old(loan).metadata.controller.kind == "Deployment"
 
     def test_holds_a_later_run_for_one_round_only(self, loan):
         before = loan.clock.elapsed

@@ -150,6 +150,14 @@ class Workload:
                 return True
         return self.replicas > self.desired
 
+    @property
+    def staged(self) -> list[Pod]:
+        """The pods that would come back with a template that their StatefulSet has not rolled out."""
+        match self.controllers:
+            case [Replicated() as stateful_set] if stateful_set.status.update_revision:
+                return [pod for pod in self.pods if _is_updated_next(pod, stateful_set)]
+        return []
+
     def mates(self, pod: Pod) -> list[Pod]:
         """Return the other pods that restart if this one is evicted."""
         if not self.restarts_in_groups:

@@ -15,6 +15,7 @@ from slackwater.tide.drains import finish_making_room
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import shrink
 from slackwater.tide.lend.simulation import LoanSimulation
+from slackwater.tide.model.marks import is_fenced
 from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import RolesGoal
 from slackwater.tide.model.pods import may_be_demand
@@ -23,7 +24,7 @@ from slackwater.tide.reclaim.make_room import make_room
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, to_be_ended
 from slackwater.tide.state.context import PlanningContext, index_pods
 from slackwater.tide.state.index import ClusterIndex, planning_context
-from slackwater.tide.state.pending import could_take, pod_names, unbound
+from slackwater.tide.state.pending import could_be_online, could_take, pod_names, unbound
 from slackwater.tide.state.pools import PoolNode, PoolReader, read_pool_state
 from slackwater.tide.state.projection import is_mislabelled, planned_allocation
 
@@ -134,15 +135,21 @@ def room_needed(
     now: datetime,
     index: ClusterIndex | None = None,
 ) -> str | None:
-    """Why a drain of `fenced` must end: waiting online pods have no place, and its pool or a write could give one."""
+    """Why a drain of `fenced` must end: waiting online pods have no place, and its pool could give them one.
+
+    With no node `fenced`, it tells whether any pool could, by a write.
+    """
     # Making the context also brings an index up to date, which is better done before a pod waits.
     if not (index or has_demand(state)):
         return None
     pools = list(map(PoolReader(state.nodes, stack=stack, now=now).read, declared))
-    return room_needed_in(planning_context(state, pools, index, now=now), fenced)
+    # Another pool's drain takes no pod either.
+    closed = [node.name for node in state.nodes if is_fenced(node)] if fenced else ()
+    return room_needed_in(planning_context(state, pools, index, now=now), fenced, closed=closed)
 
 
-def room_needed_in(context: PlanningContext, fenced: Collection[str]) -> str | None:
+def room_needed_in(context: PlanningContext, fenced: Collection[str], *, closed: Collection[str] = ()) -> str | None:
+    """`closed` are further nodes that take no pod."""
     if not context.pending.demand:
         return None
     pool_nodes = context.pool_nodes.values()
@@ -150,12 +157,14 @@ def room_needed_in(context: PlanningContext, fenced: Collection[str]) -> str | N
     mislabelled = context.mask(each for each in pool_nodes if is_mislabelled(each))
     occupied = context.mask(each for each in pool_nodes if each.is_online and to_be_ended(context, each.index))
     helpful = context.mask(lent) | mislabelled | occupied
-    for pool in context.pools:
-        if any(each.name in fenced for each in pool.pool_nodes):
-            helpful |= context.mask(pool.having(Role.ONLINE, Role.RESERVE_ONLINE))
-    closed = context.mask(each for each in pool_nodes if each.name in fenced) | mislabelled
-    allocation = planned_allocation(context, reclaiming=set(lent)).copy(fenced=closed, absent=context.mask(lent))
-    allocation.shift(context.terminating_on(fenced), -1)
+    if fenced:
+        draining = {pool_node.pool for pool_node in pool_nodes if pool_node.name in fenced}
+        helpful = context.mask(pool_node for pool_node in pool_nodes if pool_node.pool in draining)
+        helpful &= could_be_online(context)
+    shut = {*fenced, *closed}
+    taking_none = context.mask(pool_node for pool_node in pool_nodes if pool_node.name in shut) | mislabelled
+    allocation = planned_allocation(context, reclaiming=set(lent)).copy(fenced=taking_none, absent=context.mask(lent))
+    allocation.shift(context.terminating_on(shut), -1)
     for group in simulate(allocation, unbound(allocation, context.pending.demand)).stranded():
         if (could_take(context, allocation, group.shape) & helpful).any():
             return f"online pods need room: {pod_names(group)}"

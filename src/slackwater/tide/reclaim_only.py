@@ -4,7 +4,7 @@ It runs the same stages as a full plan. Its result is written even while full ru
 write: no node joins or leaves a pool, and no online pod is evicted.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ def plan_reclaims(
             nodes[pool] = pool.nodes
             _drop_joiners_and_leavers(pool)
     context = planning_context(state, list(nodes), index, now=now)
-    repairs = _repairs(context, [node for of_pool in nodes.values() for node in of_pool])
+    repairs = _repairs(context, nodes.values())
     has_forecast = index is not None and index.restore_forecast(context)
     run_stages(context, Scope(reclaim_only=True, has_forecast=has_forecast))
     if index and not has_forecast:
@@ -79,15 +79,19 @@ def _drop_joiners_and_leavers(pool: PoolState) -> None:
     pool.pool_nodes, pool.leavers = staying, []
 
 
-def _repairs(context: PlanningContext, nodes: Collection[Node]) -> dict[str, _Repair]:
+def _repairs(context: PlanningContext, nodes: Iterable[Collection[Node]]) -> dict[str, _Repair]:
     """By node, the drains to end and the labels to restore. Reclaims assume that online nodes are usable."""
     repairs = {node: _Repair(Action.UNFENCE, cause) for node, cause in drains_to_end(context)}
     if not context.pending.demand:
         return repairs
-    fenced = [node.name for node in nodes if is_fenced(node)]
+    fenced_by_pool = [[node.name for node in of_pool if is_fenced(node)] for of_pool in nodes]
+    every_fenced = {node for fenced in fenced_by_pool for node in fenced}
+    # A drain in a pool that the waiting pods cannot use goes on.
+    for fenced in filter(None, fenced_by_pool):
+        if room_needed_in(context, fenced, closed=every_fenced):
+            repairs |= dict.fromkeys(fenced, _Repair(Action.UNFENCE, _ROOM_NEEDED))
     mislabelled = [pool_node.name for pool_node in context.pool_nodes.values() if is_mislabelled(pool_node)]
-    if (fenced or mislabelled) and room_needed_in(context, fenced):
-        repairs |= dict.fromkeys(fenced, _Repair(Action.UNFENCE, _ROOM_NEEDED))
+    if mislabelled and room_needed_in(context, (), closed=every_fenced):
         repairs |= dict.fromkeys(mislabelled, _Repair(Action.WRITE, _ROOM_NEEDED))
     return repairs
 

@@ -59,6 +59,11 @@ class Replacement:
         """A refusal counts only once the evicted pod has gone, whose zone, port or volume its replacement may need."""
         return self.refused is not None and not self._stopping
 
+    @property
+    def is_unmade(self) -> bool:
+        """Its controller has had no reason to wait, and has made no replacement. A quota or a webhook may refuse it."""
+        return bool(self._to_be_made) and not self._stopping
+
     def placeholders(self) -> Iterator[Pod]:
         """Yield a pod for each replacement that does not exist yet, since it needs room too."""
         examples = [*self.workload.terminating, *self.workload.surged]
@@ -74,7 +79,7 @@ class Replacement:
         if refused := self.refused:
             return f"{refused.key}, a replacement in {name}, cannot be scheduled"
         if not (starting := self.workload.starting(self._now)):
-            return f"{name} has not replaced the pod that was moved"
+            return f"{name} has not replaced the pod that was moved; its controller's Events may say why"
         if self.is_late:
             deadline = format_duration(self.workload.rollout.progress_deadline)
             return f"{starting[0].key}, a replacement in {name}, has not become ready within {deadline}"

@@ -21,9 +21,9 @@ from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import is_surged
 from slackwater.observe.live import LiveCluster
 from slackwater.text import counted, grouped, listed
-from slackwater.tide.drain_check import Eviction, recheck
+from slackwater.tide.drain_check import Eviction, has_demand, recheck, room_needed
 from slackwater.tide.model.disruption import Disruptions
-from slackwater.tide.model.marks import FENCE_TAINT
+from slackwater.tide.model.marks import FENCE_TAINT, marked_pools
 from slackwater.tide.model.plan import RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.tide.planner import LOAN_KINDS, TIDE_KINDS
@@ -42,6 +42,8 @@ _LONGEST_QUIET_SECONDS = 2.0
 # Most pods start sooner. Waiting for the others would keep every other update of the stack from running.
 _SECONDS_TO_WAIT_FOR_A_START = 30.0
 _SECONDS_UNSCHEDULABLE = 10.0
+# A Job waits 10 s before it replaces a pod, and an operator may take a while.
+_SECONDS_UNMADE = 60.0
 _SECONDS_TO_SEE_A_WRITE = 1.0
 # How far behind the cache may be: in what decides an eviction, in the rest, and while the drain only waits.
 _MAX_AGE, _MAX_AGE_OF_THE_REST, _MAX_AGE_WHILE_WAITING = 2.5, 30.0, 10.0
@@ -67,9 +69,12 @@ class Drain:
         reporter: Reporter,
         *,
         neighbours: Collection[str] = (),
+        is_watched: bool = True,
         clock: Clock = REAL_CLOCK,
         clients: ClientFactory = client_for,
     ) -> None:
+        self._is_watched = is_watched
+        """If not, every reclaim needs the stack's lock, which this run holds."""
         self._live = live
         self._cache = live.cache
         self._client = live.client
@@ -92,6 +97,7 @@ class Drain:
         self._hopeful_at = 0.0
         """When it last did that, or saw a replacement starting."""
         self._stuck_since: dict[str, float] = {}
+        self._unmade_since: dict[str, float] = {}
         self._is_about_to_write = True
         self._has_news = True
         self._dry_run_done: set[str] = set()
@@ -208,6 +214,8 @@ class Drain:
                 self._give_up(dict.fromkeys(self._fences.up, str(ours[name])), blamed=[name])
                 return True
         causes = {name: str(replacement) for name, replacement in ours.items() if replacement.is_late}
+        self._unmade_since = {name: self._unmade_since.get(name, now) for name in ours if ours[name].is_unmade}
+        causes |= {name: str(ours[name]) for name, since in self._unmade_since.items() if now - since > _SECONDS_UNMADE}
         for pod in (pod for node in self._fences.up for pod in self._state.pods_on(node)):
             refusal = self._waves.refusals.get(pod.metadata.uid)
             if refusal and refusal.is_final:
@@ -258,7 +266,7 @@ class Drain:
             self._hopeful_at = now
         has_waited = now - self._moved_at >= _SECONDS_TO_WAIT_FOR_A_START and not self._is_about_to_write
         is_time_up = now > self._deadline
-        if (need := self._neighbours.demand) and not self._fences.has_moved_a_pod:
+        if (need := self._neighbours.demand or self._demand_in_other_pools()) and not self._fences.has_moved_a_pod:
             self._give_up(dict.fromkeys(waits, need))
         elif need or (is_starting and has_waited) or (is_time_up and (is_starting or has_moved)):
             self._leave({node: need or wait.cause for node, wait in waits.items()})
@@ -267,6 +275,13 @@ class Drain:
             for workload, nodes in grouped((wait.workload, node) for node, wait in waits.items()).items():
                 reasons = {node: f"{late}, and {waits[node].cause}" for node in nodes}
                 self._give_up(reasons, blamed=[workload] if workload else None)
+
+    def _demand_in_other_pools(self) -> str | None:
+        if self._is_watched or not has_demand(self._state):
+            return None
+        pools = marked_pools(self._state, stack=self._goal.stack)
+        others = [pool for pool in pools if pool.name != self._goal.pool.name]
+        return room_needed(self._state, others, (), stack=self._goal.stack, now=self._clock.now())
 
     def _unswitchable(self, evictions: Sequence[Eviction]) -> dict[str, str]:
         """Try each switch as a dry run before the node loses a pod, since a managed cluster may refuse it."""

@@ -70,7 +70,8 @@ def apply_roles(
     put_back(client, [pod for pod in pods if pod.spec.node_name in left_over and is_surged(pod)])
     make_room(client, goal, reporter)
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
-        roles |= Drain(live or live_cluster(client), goal, loans, reporter, neighbours=neighbours).run()
+        cluster = live or live_cluster(client)
+        roles |= Drain(cluster, goal, loans, reporter, neighbours=neighbours, is_watched=live is not None).run()
     achieved = {node: role for node, role in roles.items() if role}
     return replace(goal, pool=replace(goal.pool, formerly=()), roles=achieved, pending=())
 

@@ -217,7 +217,11 @@ class TestAReplacementIsPlannedAtItsTemplatesSize:
         old = {"controller-revision-hash": "old"}
         pods = [stateful("db-0", "keep", labels=old), stateful("db-1", "x", labels=old)]
 
-        assert bool(hold(owner | {"status": {"updateRevision": "new"}}, *pods)) == is_held
+        planned = plan([*NODES, owner | {"status": {"updateRevision": "new"}}, *pods])
+
+        assert ("x" in held(planned)) == is_held
+        is_updated = "type" in strategy and not is_held
+        assert any("db-1 back with its newer template" in warning for warning in planned.warnings) == is_updated
 
 
 @pytest.mark.parametrize(

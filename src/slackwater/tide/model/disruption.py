@@ -79,11 +79,11 @@ class Disruptions:
 
     @cached_property
     def outages(self) -> dict[str, str]:
-        """By pod, what its eviction would cost that a rollout does not. A user must have allowed that."""
+        """By pod, what its eviction would cost that a rollout does not."""
         outages: dict[str, str] = {}
         for workload in self.owners:
             can_spare = workload.rollout.max_unavailable and workload.desired > 1 and not workload.restarts_in_groups
-            for group in () if can_spare else workload.groups:
+            for group in () if can_spare or not workload.desired else workload.groups:
                 if self.takes_down(group.example):
                     cost = "will be down"
                 elif self.needs_surge(group.example) and not self.surges(group.example):
@@ -92,6 +92,9 @@ class Disruptions:
                     continue
                 for pod in group.pods:
                     outages[pod.key] = f"{workload.name} {cost} until the replacement of {pod.name} is ready"
+            for pod in workload.staged:
+                updated = f"{workload.name} will get {pod.name} back with its newer template"
+                outages[pod.key] = f"{outages[pod.key]}; {updated}" if pod.key in outages else updated
         return outages
 
     def why_no_surge(self, pod: Pod) -> str | None:

@@ -64,6 +64,9 @@ def patch_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> Node
     fence = Fence.read(node) if FENCE in node.metadata.annotations else None
     if not (fence and fence.moved):
         return patch
+    if step.action is Action.UNFENCE and step.role in (None, Role.ONLINE) and NodeRoleMark.read(node) is None:
+        # A node has no mark during its first drain, and needs one to remember this.
+        patch = role_patch(node, Role.ONLINE, tainted=False, stack=goal.stack, pool=goal.pool, now=now)
     if step.action is not Action.DRAIN:
         return given_up(node, patch, {name: record.failures for name, record in fence.moved.items()}, now=now)
     cleared = {name: Failure(count=0, at=now) for name, record in fence.moved.items() if record.failures}

@@ -1,5 +1,6 @@
 """Questions about one pod: is it demand, is it part of its node, may it be evicted, can it be surged?"""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -17,6 +18,8 @@ UNBOUND_PODS = "spec.nodeName="
 
 _LOWEST_PRIORITY = -10
 """The cluster autoscaler adds no node for a pod below this either."""
+# Where the scheduler has looked at nodes, each reason starts with their number.
+_REFUSED_OUTRIGHT = re.compile(r"0/[0-9]+ nodes are available: [^0-9.]")
 _SECONDS_TO_REPORT_A_STOP = 15
 _SECONDS_OF_CLOCK_SKEW = 5
 _USUAL_KEYS = PoolKeys()
@@ -26,11 +29,20 @@ def is_labelled_online(pod: Pod) -> bool:
     return pod.metadata.labels.get(POD_TYPE_LABEL) == "online"
 
 
+def is_expendable(pod: Pod) -> bool:
+    return (pod.spec.priority or 0) < _LOWEST_PRIORITY
+
+
+def is_refused_outright(pod: Pod) -> bool:
+    """Whether the scheduler refuses the pod before it looks at any node, as for a missing ResourceClaim or a quota."""
+    return bool(pod.refusal and _REFUSED_OUTRIGHT.match(pod.refusal.message))
+
+
 def wants_room(pod: Pod) -> bool:
     """Whether an unbound pod has a claim to room. A gated pod has none yet, and an expendable one never has."""
     if pod.spec.node_name or pod.metadata.deletion_timestamp or pod.spec.scheduling_gates:
         return False
-    return (pod.spec.priority or 0) >= _LOWEST_PRIORITY and not waits_for_mid(pod)
+    return not is_expendable(pod) and not waits_for_mid(pod)
 
 
 def waits_for_mid(pod: Pod) -> bool:

@@ -19,7 +19,7 @@ from slackwater.tide.reclaim.simulation import Loss, ReclaimSimulation, Shortfal
 from slackwater.tide.reclaim.unschedulable import reclaim_for_unschedulable
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import describe_shortfall
-from slackwater.tide.state.pending import note_long_waits, warn_of_obstructed, warn_of_unserved
+from slackwater.tide.state.pending import note_long_waits, warn_of_obstructed, warn_of_retaken, warn_of_unserved
 from slackwater.tide.state.work_budget import WorkBudget
 
 _WORK_BUDGET = 300_000
@@ -44,6 +44,7 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
     warn_of_unserved(context, shortfall.placement.allocation, unserved)
     warn_of_spared(context, unserved)
     warn_of_obstructed(context)
+    warn_of_retaken(context)
     reclaim_for_lost_devices(context)
     reclaimed = [pool_node for pool_node in pool_nodes if pool_node.ends_offline_work]
     spare_above(context, ORDINARY_PRIORITY, reclaimed)

@@ -18,7 +18,7 @@ from slackwater.tide.model.pods import is_due
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import Headroom, HeadroomMeter
-from slackwater.tide.state.pending import unbound
+from slackwater.tide.state.pending import retaken_nodes, unbound
 from slackwater.tide.state.pools import PoolState
 from slackwater.tide.state.projection import planned_allocation, serving
 
@@ -95,6 +95,8 @@ class ReclaimSimulation:
         lent = [each for pool in context.pools for each in pool.having(Role.OFFLINE)]
         online = (each for each in context.pool_nodes.values() if each.is_online and not each.is_reclaimed)
         occupied = [each for each in online if each.pods.offline or each.pods.stopping]
+        retaken = set(retaken_nodes(context, occupied))
+        occupied = [pool_node for pool_node in occupied if pool_node not in retaken]
         self._occupied = context.mask(occupied)
         self.allocation = planned_allocation(context, reclaiming={*lent, *occupied})
         """Has every candidate reclaimed. `after` undoes that for those that are not chosen."""
@@ -131,6 +133,10 @@ class ReclaimSimulation:
         placed = simulate(allocation, self.waiting)
         if any_stay:
             (allocation := allocation.copy()).add(self.context.outgoing, -1, staying)
+        # Any other pod preempts an expendable one, whose room is therefore spare. Else they would fill each new node.
+        if self.context.expendable_work.any():
+            allocation = allocation.copy()
+            allocation.free[:] += self.context.expendable_work
         online = self._tide & ~absent
         rooms = self.meter.read(allocation, online=online | self._reserved)
         counts = self.context.by_pool((online & self.serving).astype(np.float64)).tolist()

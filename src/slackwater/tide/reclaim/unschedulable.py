@@ -5,10 +5,8 @@ record the progress: a node that was reclaimed or lent after a pod became unsche
 node that did not help is lent again, and `trials.py` remembers it.
 """
 
-import re
 from datetime import datetime, timedelta
 
-from slackwater.kube.pods import Pod
 from slackwater.scheduling.arrays import Numbers
 from slackwater.scheduling.pod_index import ShapeGroup
 from slackwater.tide.model.roles import Role
@@ -18,9 +16,6 @@ from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
 from slackwater.tide.state.pending import pod_names, refused_since
 from slackwater.tide.state.pools import PoolNode
 from slackwater.tide.state.unlisted_devices import likely_to_serve, with_unknown_devices
-
-# Where the scheduler has looked at nodes, each reason starts with their number.
-_REFUSED_WHATEVER_THE_NODE = re.compile(r"0/[0-9]+ nodes are available: [^0-9]")
 
 
 def reclaim_for_unschedulable(simulation: ReclaimSimulation, shortfall: Shortfall) -> None:
@@ -33,18 +28,11 @@ def reclaim_for_unschedulable(simulation: ReclaimSimulation, shortfall: Shortfal
             doubted.append((group, hoped))
     waiting = {group.shape: group.pods for group in simulation.waiting}
     for group, room in doubted:
-        pods = [pod for pod in waiting[group.shape] if _may_depend_on_nodes(pod)]
-        if not pods:
-            continue
+        pods = waiting[group.shape]
         since = min(refused_since(pod, context.now) for pod in pods)
         if context.now - since >= timedelta(seconds=SECONDS_TO_BIND):
             workloads = tuple(sorted({trial_key(context, pod) for pod in pods}))
             _try_nodes(simulation, group, room, workloads, since)
-
-
-def _may_depend_on_nodes(pod: Pod) -> bool:
-    """False if the scheduler refuses the pod before it looks at any node, as for a missing ResourceClaim or a quota."""
-    return not (pod.refusal and _REFUSED_WHATEVER_THE_NODE.match(pod.refusal.message))
 
 
 def _try_nodes(

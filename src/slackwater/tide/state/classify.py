@@ -22,6 +22,7 @@ from slackwater.tide.model.pods import (
     belongs_to_node,
     deleted_by,
     is_due,
+    is_expendable,
     is_labelled_online,
     is_mid_batch,
     is_overdue,
@@ -31,6 +32,7 @@ from slackwater.tide.model.pods import (
 from slackwater.tide.state.node_pods import EvictionBlockers, Hold, NodePods
 from slackwater.tide.state.pools import PoolState
 
+_ONLY_SUMMED = ("fixed", "expendable")
 _EVICTED = ("reschedulable", "displaced")
 
 
@@ -87,7 +89,7 @@ def classify_pods(
             for kind in kinds:
                 batches[kind].append((group.shape, nodes))
                 entries = zip(repeat(replacement), pods) if kind in _EVICTED else pods
-                for node, entry in zip(nodes, entries, strict=True) if kind != "fixed" else ():
+                for node, entry in zip(nodes, entries, strict=True) if kind not in _ONLY_SUMMED else ():
                     getattr(node_pods[node], kind).append(entry)
             if "offline" in kinds and (rank := offline_rank(pods[0], pool.keys)) > -math.inf:
                 for node in nodes:
@@ -118,7 +120,9 @@ def classify(pod: Pod, pool: PoolState, *, was_offline: bool, tainted: bool, now
     must_leave = not may_stay or is_labelled_online(pod) or selects(pod, keys.online_label)
     if not must_leave:
         return [*kinds, "fixed"]
-    return [*kinds, "fixed", "displaced"] if is_mid_batch(pod) else [*kinds, "reschedulable"]
+    if is_mid_batch(pod):
+        return [*kinds, "fixed", "displaced"]
+    return [*kinds, "expendable", "reschedulable"] if is_expendable(pod) else [*kinds, "reschedulable"]
 
 
 def _hold(pod: Pod, kinds: Sequence[str], pool: PoolState, blockers: EvictionBlockers) -> Hold | None:

@@ -18,18 +18,18 @@ from slackwater.scheduling.arrays import Codes, Mask, Numbers, mask_of, sum_by
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup, as_scheduled
 from slackwater.scheduling.volumes import ATTACHMENTS
-from slackwater.text import counted, listed
+from slackwater.text import counted, grouped, listed
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import FENCE, Reclaim
-from slackwater.tide.model.pods import belongs_to_node, deleted_by, is_overdue, wants_room
+from slackwater.tide.model.pods import belongs_to_node, deleted_by, is_overdue, is_refused_outright, wants_room
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.classify import IndexedPods, classify_pods
 from slackwater.tide.state.daemons import Daemons
 from slackwater.tide.state.node_pods import EvictionBlockers, Hold, node_hold
 from slackwater.tide.state.pools import PoolNode, PoolState
 
-SUMMED = ("fixed", "offline", "stopping", "reschedulable")
-"""Every pod on a node of a pool is of one of these kinds."""
+SUMMED = ("fixed", "offline", "stopping", "reschedulable", "expendable")
+"""Every pod on a node of a pool is of one of the first four kinds. Some that are reschedulable are expendable too."""
 HOLDS_NAMED = 3
 """How many of the pods that hold a node are named in its reason."""
 SECONDS_TO_BIND = 30
@@ -85,6 +85,7 @@ class PlanningContext:
         self.offline_work = requested["offline"]
         self.reschedulable = batches["reschedulable"]
         self.online_work = requested["reschedulable"]
+        self.expendable_work = requested["expendable"]
         counts = self.live.load([*batches["offline"], *batches["stopping"]]).counts
         self.outgoing = Load(requested["offline"] + requested["stopping"], counts)
         """The pods that are gone soon after their node is reclaimed."""
@@ -94,7 +95,9 @@ class PlanningContext:
         self.online_shapes = list({shape.node_rules: shape for shape in shapes}.values())
         """One shape for each distinct set of node constraints among the online pods."""
         extended = {pod_index.rows[name] for shape in shapes for name in shape.requests if is_device(name)}
-        self.rows = [pod_index.rows["cpu"], pod_index.rows["memory"], *sorted({*pod_index.gpu_rows, *extended})]
+        # No node shows how much it has free of a device that a DeviceClass or an extender serves.
+        devices = [row for row in sorted({*pod_index.gpu_rows, *extended}) if pod_index.allocatable[row].any()]
+        self.rows = [pod_index.rows["cpu"], pod_index.rows["memory"], *devices]
         """The resources that headroom is measured in."""
         self.headroom_resources = [pod_index.resources[row] for row in self.rows]
         self.weights = self._weights()
@@ -291,6 +294,8 @@ class PendingPods:
         """Unschedulable offline pods."""
         self.nominated: list[tuple[ShapeGroup, int]] = []
         """Pods for which preemption is making room on a node."""
+        self.refused_outright: list[ShapeGroup] = []
+        """Online pods that the scheduler refuses whatever the nodes have free."""
         self.obstructed: list[tuple[ShapeGroup, str]] = []
         """Online pods that no node can take, and why."""
         offline_nodes = {each.name for pool in pools for each in pool.pool_nodes if not each.is_online}
@@ -312,11 +317,17 @@ class PendingPods:
             elif obstacle := pod_index.storage.needs(pod).obstacle:
                 self.obstructed.append((group, obstacle))
             else:
-                self.online.append(group)
+                self._add_online(group)
         # The scheduler reports on a burst pod by pod, and will refuse the rest of those that are alike.
         refused = {(group.shape, group.pods[0].spec.priority) for group in self.online if group.pods[0].refusal}
         self.demand = [group for group in self.online if (group.shape, group.pods[0].spec.priority) in refused]
         """Those of `online` that are unschedulable, or just like one that is. Nodes are reclaimed for these."""
+
+    def _add_online(self, group: ShapeGroup) -> None:
+        by_refusal = grouped((is_refused_outright(pod), pod) for pod in group.pods)
+        for is_outright, pods in by_refusal.items():
+            part = ShapeGroup(group.shape, pods, [UNBOUND] * len(pods))
+            (self.refused_outright if is_outright else self.online).append(part)
 
 
 def index_pods(state: ClusterState) -> IndexedPods:

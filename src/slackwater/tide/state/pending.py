@@ -11,15 +11,16 @@ from slackwater.scheduling.arrays import Mask, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.simulate import EvictionOrder
-from slackwater.text import listed
+from slackwater.text import grouped, listed
 from slackwater.tide.model.plan import Waiting
 from slackwater.tide.model.pods import is_labelled_online
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
-from slackwater.tide.state.pools import PoolState
+from slackwater.tide.state.pools import PoolNode, PoolState
 from slackwater.tide.state.unlisted_devices import with_unknown_devices
 
 _LONG_WAIT = timedelta(minutes=5)
+_LONGEST_PAUSE_BETWEEN_CLEARINGS = timedelta(hours=1)
 
 
 def unbound(allocation: Allocation, groups: Iterable[ShapeGroup]) -> list[ShapeGroup]:
@@ -51,6 +52,40 @@ def could_be_online(context: PlanningContext) -> Mask:
     return context.having(Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE)
 
 
+def retaken_nodes(context: PlanningContext, pool_nodes: Iterable[PoolNode]) -> list[PoolNode]:
+    """Return those that were cleared for the pods that still wait, and that new offline pods have filled again.
+
+    The scheduler may prefer such pods every time, so the next clearing waits as long as the pods had by the last.
+    """
+    waiting = (pod for group in context.pending.demand for pod in group.pods)
+    since = max((refused_since(pod, context.now) for pod in waiting), default=None)
+    retaken = []
+    for pool_node in pool_nodes if since else ():
+        last = pool_node.last_reclaim
+        if not (since and last and context.now - last.at < min(last.at - since, _LONGEST_PAUSE_BETWEEN_CLEARINGS)):
+            continue
+        running = (pod for pod in pool_node.pods.offline if not pod.metadata.deletion_timestamp)
+        if any(_has_come_since(pod, last.at) for pod in running):
+            retaken.append(pool_node)
+    return retaken
+
+
+def _has_come_since(pod: Pod, moment: datetime) -> bool:
+    started = pod.status.start_time
+    # A pod's times are in whole seconds.
+    return started >= moment.replace(microsecond=0) if started else pod.status.phase == "Pending"
+
+
+def warn_of_retaken(context: PlanningContext) -> None:
+    online = (pool_node for pool_node in context.pool_nodes.values() if pool_node.is_online)
+    for pool, names in grouped((node.pool, node.name) for node in retaken_nodes(context, online)).items():
+        label = pool.keys.offline_label
+        pool.warnings.append(
+            f"new offline pods have taken the room that was made on {listed(names)}, so it is cleared less and less "
+            f"often; give them the nodeSelector {label.key}: {label.value}, which keeps them off online nodes"
+        )
+
+
 def pod_names(group: ShapeGroup) -> str:
     return listed([pod.key for pod in group.pods])
 
@@ -74,16 +109,17 @@ def warn_of_unserved(context: PlanningContext, allocation: Allocation, groups: I
 
 
 def warn_of_obstructed(context: PlanningContext) -> None:
-    for group, obstacle in context.pending.obstructed:
+    outright = [(group, "the scheduler refuses it whatever the node") for group in context.pending.refused_outright]
+    for group, obstacle in (*context.pending.obstructed, *outright):
         for pool in _pools_to_warn(context, group) if group.pods[0].refusal else ():
             pool.warnings.append(f"no node is reclaimed for {pod_names(group)}, as {obstacle}")
 
 
 def note_long_waits(context: PlanningContext) -> None:
-    """Find the pods that may be waiting because of us: the pool could take them, and has offline or tainted nodes."""
+    """Find the pods that may be waiting because of us: the pool could take them, but has offline work or taints."""
     overdue = [
         (group, pods)
-        for group in context.pending.demand
+        for group in (*context.pending.demand, *context.pending.refused_outright)
         if (pods := [pod for pod in group.pods if context.now - refused_since(pod, context.now) >= _LONG_WAIT])
     ]
     if not overdue:
@@ -91,13 +127,14 @@ def note_long_waits(context: PlanningContext) -> None:
     pool_nodes, reclaimed = context.pool_nodes.values(), context.live.copy(nodes=context.all_online)
     lenders = {each.pool for each in pool_nodes if each.was_offline}
     in_lenders = context.mask(each for each in pool_nodes if each.pool in lenders)
+    occupied = context.mask(pool_node for pool_node in pool_nodes if pool_node.pods.offline)
     tainted = context.mask(each for each in pool_nodes if each.pool.keys.evict_offline_taint in each.node.spec.taints)
     for group, pods in overdue:
         first = min(pods, key=lambda pod: refused_since(pod, context.now))
         since, message = refused_since(first, context.now), first.refusal.message if first.refusal else ""
         waiting = Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message)
         closed = tainted & ~context.live.nodes.filter_result(group.shape).admitted
-        for pool in context.pools_with(_might_take(context, reclaimed, group) & (in_lenders | closed)):
+        for pool in context.pools_with(_might_take(context, reclaimed, group) & (in_lenders | occupied | closed)):
             pool.waiting.append(waiting)
 
 
