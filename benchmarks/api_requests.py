@@ -11,9 +11,9 @@ from pathlib import Path
 
 from slackwater.sandbox import Cluster, Sandbox
 from testkit.project import Project, eventually, pool_manifest
+from testkit.proxy import Proxy
 from testkit.tide_cluster import TideCluster, fleet
 from testkit.watching import Watch
-from tests.support.proxy import Proxy
 
 _PURPOSES = {
     "watches": r".*watch=true",

@@ -94,14 +94,15 @@ def _updates(machines: list[Machine]) -> _Updates:
 
 def _bare_patches(machines: list[Machine], written: list[Node]) -> tuple[float, float, float]:
     """Seconds for the fences, for the roles and Mid, and for the Events."""
-    fences, roles, mid = zip(*map(_patches, written), strict=True)
+    patches = [_patches(node) for node in written]
+    fences, others = [each[0] for each in patches], [patch for each in patches for patch in each[1:]]
     with _fresh_cluster(machines) as sandbox:
         connection = connect(files.CLUSTER, kubeconfig=str(sandbox.kubeconfig), connections=CONNECTIONS)
         events = [
             (EVENTS.path(namespace=EVENT_NAMESPACE), event_body(NodeEvent(node, "Lent", "it has no online work")))
             for node in written
         ]
-        return bare.patch(connection, fences), bare.patch(connection, roles + mid), bare.create(connection, events)
+        return bare.patch(connection, fences), bare.patch(connection, others), bare.create(connection, events)
 
 
 def _up(sandbox: Sandbox, project: Path) -> float:
@@ -120,20 +121,20 @@ def _node_requests(client: Client) -> Counter[str]:
 
 
 def _patches(node: Node) -> list[tuple[str, dict]]:
-    """The three patches by which `pulumi up` brought a fresh node to this: its fence, its role and its Mid."""
+    """The patches by which `pulumi up` brought a fresh node to this: its fence, its role and any Mid."""
     labels = {key: value for key, value in node.metadata.labels.items() if key.startswith(TIDE)}
     annotations = dict(node.metadata.annotations)
-    mark, mid = {MARK: annotations.pop(MARK)}, {key: node.status.allocatable[key] for key in (MID_CPU, MID_MEMORY)}
+    mark = annotations.pop(MARK, None)
     role = {"metadata": {"labels": labels, "annotations": annotations}, "spec": msgspec.to_builtins(node.spec)}
-    status = {"metadata": {"annotations": mark}, "status": {"capacity": mid, "allocatable": mid}}
     role["metadata"]["annotations"][FENCE] = None
     note = Fence(stack=files.STACK, pool="general", to_role=Role.OFFLINE, since=datetime.now(UTC)).encode()
     fence = {"metadata": {"annotations": {FENCE: note}}, "spec": {"taints": [msgspec.to_builtins(FENCE_TAINT)]}}
-    return [
-        (NODES.path(node.name), fence),
-        (NODES.path(node.name), role),
-        (NODES.path(node.name, subresource="status"), status),
-    ]
+    patches = [(NODES.path(node.name), fence), (NODES.path(node.name), role)]
+    if mark:
+        mid = {key: node.status.allocatable[key] for key in (MID_CPU, MID_MEMORY) if key in node.status.allocatable}
+        status = {"metadata": {"annotations": {MARK: mark}}, "status": {"capacity": mid, "allocatable": mid}}
+        patches.append((NODES.path(node.name, subresource="status"), status))
+    return patches
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from slackwater.sandbox import Host, Sandbox
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced
 from slackwater.tide.model.roles import labelled_role
 from testkit.project import NO_GUARD_RAILS, TIDE, Project, pool_manifest
+from testkit.proxy import Proxy
 from tests.e2e import fault_cluster
-from tests.support.proxy import Proxy
 
 _POLICY = {
     "apiVersion": "core.kubeadmiral.io/v1alpha1",
@@ -99,7 +99,9 @@ class FaultProject(Project):
         return lent
 
     def assert_converged(self):
-        assert len(self.lent()) == len(fault_cluster.NODE_NAMES) - self.online
-        assert {node.status.allocatable.get(MID_CPU) for node in self.client.list(NODES)} == {str(1600 * self.online)}
+        lent = self.lent()
+        offers = {node.name: node.status.allocatable.get(MID_CPU) for node in self.client.list(NODES)}
+        assert len(lent) == len(fault_cluster.NODE_NAMES) - self.online
+        assert offers == {name: None if name in lent else str(1600 * self.online) for name in fault_cluster.NODE_NAMES}
         assert self.client.get_json(f"{fault_cluster.DEPLOYMENTS}/api")["spec"]["replicas"] == self.online
         assert not self.state().get("pending_operations")

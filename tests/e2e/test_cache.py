@@ -10,9 +10,9 @@ import pytest
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.sandbox import Cluster, Sandbox
 from testkit.project import Project, eventually, pool_manifest
+from testkit.proxy import Proxy, answer, hang, reset, slow
 from testkit.tide_cluster import TideCluster, fleet
 from testkit.watching import Watch
-from tests.support.proxy import Proxy, answer, hang, reset, slow
 
 POD_WATCHES = r"GET /api/v1/pods\?.*watch=true"
 LISTS = r"GET [^?]*\?(?!.*watch=true).*limit="

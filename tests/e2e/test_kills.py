@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from testkit.project import eventually
+from testkit.proxy import WRITES, reset
 from tests.e2e.fault_project import fault_project
-from tests.support.proxy import WRITES, reset
 
 POINTS = int(os.environ.get("SLACKWATER_KILL_POINTS", "3"))
 ENGINE, PROVIDER = "/pulumi", "pulumi-resource-slackwater"

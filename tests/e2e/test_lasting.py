@@ -17,9 +17,9 @@ from slackwater.kube.nodes import NODES
 from slackwater.sandbox import Cluster, Sandbox
 from slackwater.watch.election import Election
 from testkit.project import Project, eventually, pool_manifest
+from testkit.proxy import Proxy, hang
 from testkit.tide_cluster import TideCluster, fleet
 from testkit.watching import Watch
-from tests.support.proxy import Proxy, hang
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 

@@ -11,8 +11,8 @@ from slackwater.mid.marks import MID_CPU
 from slackwater.sandbox import Cluster, Sandbox, node
 from slackwater.tide.model.marks import FENCE, is_fenced
 from testkit.project import Project, nodes_of_type
+from testkit.proxy import Proxy
 from tests.e2e import fault_cluster
-from tests.support.proxy import Proxy
 
 NAMES = [f"n{number:02}" for number in range(LIST_FROM + 10)]
 THEIRS = {"key": "example.com/maintenance", "effect": "PreferNoSchedule"}
@@ -45,12 +45,13 @@ def applied(tmp_path_factory):
         yield client, proxy, meddled
 
 
-def test_every_node_gets_its_role_and_mid(applied):
+def test_every_node_gets_its_role_and_the_online_ones_mid(applied):
     client, _, meddled = applied
     nodes = client.list(NODES)
 
     assert [each.name for each in nodes] == [name for name in NAMES if name != meddled["deleted"]]
-    assert all(MID_CPU in each.status.allocatable for each in nodes)
+    # The plan lent the unfenced node, so only the next run gives it Mid.
+    assert [each.name for each in nodes if MID_CPU in each.status.allocatable] == ["n00", "n01"]
     assert not any(is_fenced(each) for each in nodes)
     assert nodes_of_type(client, "online") == ["n00", "n01", meddled["unfenced"]]
     assert len(nodes_of_type(client, "offline")) == len(nodes) - 3

@@ -13,7 +13,7 @@ from slackwater.mid.marks import MID_CPU
 from slackwater.mid.node_metrics import NODE_METRICS
 from slackwater.sandbox import Cluster, Sandbox
 from testkit import objects
-from testkit.project import TIDE, Project, eventually, pool_manifest
+from testkit.project import TIDE, Project, eventually, nodes_of_type, pool_manifest
 from testkit.tide_cluster import TideCluster, fleet
 from testkit.watching import Watch
 from tests.support.offline import colocation, node_metric, web
@@ -107,7 +107,8 @@ def test_a_new_key_for_a_member_keeps_its_roles_its_pool_and_its_mid(project, sa
     project.write("pools.yaml", [pool_manifest(), MID])
     project.up()
     before, pool = overrides(east), east.client.get(TIDE_POOLS, "general").metadata.uid
-    assert all(MID_CPU in allocatable for _, _, allocatable in before.values())
+    offering = [name for name, (_, _, allocatable) in before.items() if MID_CPU in allocatable]
+    assert offering == nodes_of_type(east.client, "online") != []
     kubeconfig = json.loads(sandbox.kubeconfig.read_text())
     kubeconfig["contexts"][0]["name"] = context = "eu" if new_context else "east"
     (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))

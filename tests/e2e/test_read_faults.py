@@ -11,8 +11,8 @@ from slackwater.kube.api.client import ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.quantity import QuantityError, milli
 from slackwater.sandbox import Sandbox
+from testkit.proxy import Proxy, answer, cut_short, hang, reset
 from tests.e2e import fault_cluster
-from tests.support.proxy import Proxy, answer, cut_short, hang, reset
 
 PODS = "GET /api/v1/pods"
 BUDGETS = "GET /apis/policy/v1/poddisruptionbudgets"

@@ -15,13 +15,13 @@ from slackwater.kube.api.client import CONNECTIONS, ClusterError
 from slackwater.sandbox import Cluster, Sandbox
 from testkit.objects import KEYS, LENT_TAINT, toleration
 from testkit.project import Project, eventually, pool_manifest
+from testkit.proxy import Proxy
 from tests.e2e import soak_audit
 from tests.e2e.day import ADD_ONS, NIGHT, PEAK, TYPICAL, Day, objects_of
 from tests.e2e.soak_audit import Audit
 from tests.e2e.soak_faults import Injector, draw
 from tests.e2e.soak_watchers import Usage, Watchers, baseline, last_success
 from tests.support import charts
-from tests.support.proxy import Proxy
 
 ON_REQUEST = int(os.environ.get("SLACKWATER_SOAK", "0"))
 FAULTS, CLUSTER = (ON_REQUEST, "typical") if ON_REQUEST else (16, "small")

@@ -13,11 +13,11 @@ from slackwater.kube.nodes import NODES
 from slackwater.sandbox import Cluster, Sandbox
 from testkit import objects
 from testkit.project import TIDE, Project, eventually, nodes_of_type, pool_manifest
+from testkit.proxy import Proxy, answer, hang
 from testkit.tide_cluster import TideCluster, fleet
 from testkit.watching import Watch
 from tests.engine.test_runner import has_ended
 from tests.support.offline import colocation
-from tests.support.proxy import Proxy, answer, hang
 
 FLEET = fleet("east", "west", cooldown="1h")
 

@@ -1,13 +1,15 @@
 """Pulumi through a proxy that fails its writes."""
 
+import re
+
 import pytest
 
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.kube.api.client import read_cluster_id
 from testkit.project import TIDE, nodes_of_type
+from testkit.proxy import WRITES, answer, hang, lose_the_answer, reset
 from tests.e2e import fault_cluster
 from tests.e2e.fault_project import fault_project
-from tests.support.proxy import WRITES, answer, hang, lose_the_answer, reset
 
 ROLE = r"PATCH /api/v1/nodes/n\d\?"
 MID = r"PATCH /api/v1/nodes/n\d/status"
@@ -46,7 +48,7 @@ def test_a_write_that_hangs_is_tried_again_and_then_an_error(project):
     result = project.up(check=False)
 
     assert result.returncode
-    assert "east: no answer to PATCH /api/v1/nodes/n1/status: The read operation timed out" in result.output
+    assert re.search(f"east: no answer to {MID}: The read operation timed out", result.output), result.output
     assert once.hits == 1
     assert len(project.lent()) == 1
 

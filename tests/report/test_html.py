@@ -78,7 +78,7 @@ def test_pools_mid_and_splits_are_drawn_before_and_after(show):
 def test_a_search_finds_a_pods_node_and_hovering_tells_why(show):
     page = show()
 
-    assert search(page, "API-1") == "1 match"
+    assert search(page, "API-1") == "2 matches", "its node, and the warning that it will be down"
     assert each(page, ".after .found b") == ["n2"]
     ActionChains(page).move_to_element(page.find_element("css selector", ".after .found")).perform()
     assert "evicts shop/api-1, which fits on n1" in each(page, "aside")[0]
