@@ -153,6 +153,15 @@ class Strays(Check):
     def __init__(self, audit: Audit) -> None:
         super().__init__(audit)
         self._unwanted_since: dict[str, float] = {}
+        self._making_room: set[str] = set()
+
+    def on_change(self, change: Change) -> None:
+        """A pod that is moved for a waiting pod has no fence."""
+        if change.plural != "pods" or not (change.old and change.new and node_of(change.new)):
+            return
+        if is_outside_its_replica_set(change.new) and not is_outside_its_replica_set(change.old):
+            node = self.store.get("nodes", node_of(change.new))
+            self._making_room |= set() if is_fenced(node) else {uid_of(change.new)}
 
     def on_tick(self) -> None:
         unwanted = {uid_of(pod): (pod, cause) for pod in self._strays() if (cause := self._why_unwanted(pod))}
@@ -194,6 +203,13 @@ class Strays(Check):
             and pod["spec"]["containers"][0]["image"] != spec["template"]["spec"]["containers"][0]["image"]
         ):
             return "an old release"
+        is_loading = status["availableReplicas"] < spec["replicas"]
+        if (
+            uid_of(pod) in self._making_room
+            and is_loading
+            and any(map(self.audit.is_online, self.audit.waiting_pods()))
+        ):
+            return None
         return "its drain has ended" if is_lent(node) or not is_fenced(node) else None
 
 

@@ -17,9 +17,21 @@ from tests.simulation.cluster.objects import (
 )
 from tests.simulation.cluster.patches import merged
 from tests.simulation.cluster.server import Request
-from tests.simulation.cluster.store import Change
+from tests.simulation.cluster.store import Change, Store
 from tests.simulation.histories.manifests import MID_CPU
 from tests.simulation.runtime.kernel import KERNEL
+
+
+def _seems_to_fit(store: Store, pod: Json, *, but_on: str) -> bool:
+    """No object shows an extender's refusal, so room may be made for such a pod while it also lacks room."""
+    if REFUSED_BY_EXTENDER not in annotations_of(pod):
+        return True
+    as_it_seems = merged(pod, {"metadata": {"annotations": {REFUSED_BY_EXTENDER: None}}})
+    placed = pods_by_node(store)
+    others = (node for node in store.all("nodes") if name_of(node) != but_on)
+    return any(
+        objection(store, as_it_seems, node, list(filter(is_active, placed[name_of(node)]))) is None for node in others
+    )
 
 
 class Rank(Check):
@@ -48,7 +60,7 @@ class Rank(Check):
         waiting = [other for at, other in self._waited.values() if KERNEL.now - at < recently]
         waiting = [other for other in (*waiting, *self.audit.waiting_pods()) if self.audit.is_online(other)]
         entitled = [other for other in waiting if other["spec"].get("preemptionPolicy") != "Never"]
-        usable = [other for other in entitled if not self.audit.workload_of(other).is_hopeless]
+        usable = [other for other in entitled if not self._is_plainly_hopeless(other, node_of(pod))]
         if not waiting:
             self.fail("evicted for no pod", f"{name_of(pod)} was on no fenced node, and no pod waited")
         elif not entitled:
@@ -57,6 +69,9 @@ class Rank(Check):
             self.fail("evicted for a pod that no node takes", f"{name_of(pod)} went for {name_of(entitled[0])}")
         elif max(map(priority_of, usable)) < priority_of(pod):
             self.fail("evicted for a lower priority", f"{name_of(pod)} went for {name_of(usable[0])}")
+
+    def _is_plainly_hopeless(self, pod: Json, emptied: str) -> bool:
+        return self.audit.workload_of(pod).is_hopeless and _seems_to_fit(self.store, pod, but_on=emptied)
 
 
 class HopelessPods(Check):
@@ -87,7 +102,7 @@ class HopelessPods(Check):
         )
         if calm < 2 * history.period or history.peak or history.commit.rails.get("windows"):
             return
-        if not all(self._seems_to_fit_elsewhere(other, node_of(pod)) for other in waiting):
+        if not all(_seems_to_fit(self.store, other, but_on=node_of(pod)) for other in waiting):
             return
         self._emptied.append(node_of(pod))
         detail = f"batch work was ended on {', '.join(self._emptied)} for {name_of(waiting[0])}"
@@ -96,18 +111,6 @@ class HopelessPods(Check):
         workloads = len({self.audit.workload_of(other).name for other in waiting})
         if len(self._emptied) > workloads * math.ceil(len(self._ever_lent) / 2):
             self.fail("trials end too much batch work", f"{detail}, of {len(self._ever_lent)} lent nodes")
-
-    def _seems_to_fit_elsewhere(self, pod: Json, reclaimed: str) -> bool:
-        """No object shows an extender's refusal, so a reclaim for a pod that also lacks room is no trial."""
-        if REFUSED_BY_EXTENDER not in annotations_of(pod):
-            return True
-        as_it_seems = merged(pod, {"metadata": {"annotations": {REFUSED_BY_EXTENDER: None}}})
-        placed = pods_by_node(self.store)
-        others = (node for node in self.store.all("nodes") if name_of(node) != reclaimed)
-        return any(
-            objection(self.store, as_it_seems, node, list(filter(is_active, placed[name_of(node)]))) is None
-            for node in others
-        )
 
     def _is_hopeless(self, pod: Json) -> bool:
         workload = self.audit.workload_of(pod)
