@@ -18,7 +18,7 @@ from slackwater.writers.node_patches import admission_denial, patch_nodes
 from slackwater.writers.progress import NodeEvent, move_event
 
 # A run lasts about two drain timeouts at most. The next then has this long to carry the drain on.
-_TIME_FOR_THE_NEXT_RUN = timedelta(minutes=10)
+TIME_FOR_THE_NEXT_RUN = timedelta(minutes=10)
 
 
 class Fences:
@@ -48,7 +48,7 @@ class Fences:
     def put_up(self) -> list[str]:
         """Fence the nodes. Return those that were skipped because they are gone or another run has moved them."""
         goal, now = self._goal, self._clock.now()
-        until = now + timedelta(seconds=2 * goal.pool.rails.at(now).drain_timeout) + _TIME_FOR_THE_NEXT_RUN
+        until = now + timedelta(seconds=2 * goal.pool.rails.at(now).drain_timeout) + TIME_FOR_THE_NEXT_RUN
         expected = {**self.ahead, **{name: step.role for name, step in self.up.items()}}
 
         def edit(node: Node) -> NodePatch | None:

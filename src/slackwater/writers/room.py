@@ -27,6 +27,7 @@ from slackwater.tide.model.plan import RolesGoal
 from slackwater.tide.model.pods import UNBOUND_PODS, may_be_demand
 from slackwater.tide.planner import TIDE_KINDS
 from slackwater.writers.eviction import POD_GONE, affects_only_this_pod, evict
+from slackwater.writers.fences import TIME_FOR_THE_NEXT_RUN
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Reporter, record_events
 from slackwater.writers.surges import surge
@@ -34,7 +35,6 @@ from slackwater.writers.surges import surge
 # A replacement that takes longer is left to the next run.
 _SECONDS_TO_WAIT_FOR_A_START = 30
 _SECONDS_BETWEEN_LOOKS = 1
-_TIME_FOR_THE_NEXT_RUN = timedelta(minutes=10)
 
 
 def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
@@ -132,7 +132,7 @@ class _Mover:
                 evict(self._client, pod)
             elif controller := disruptions.surge_controller(pod):
                 deadline = timedelta(seconds=disruptions.owners.of(pod).rollout.progress_deadline)
-                until = now + deadline + _TIME_FOR_THE_NEXT_RUN
+                until = now + deadline + TIME_FOR_THE_NEXT_RUN
                 surge(self._client, pod, controller=controller, stack=self._goal.stack, makes_room_until=until)
         except ClusterError as error:
             if not affects_only_this_pod(error):

@@ -9,6 +9,7 @@ from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim
 from slackwater.tide.planner import plan_tide
 from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import NOW, ago, node, pod, refused, state_of, with_status
+from testkit.project import TIDE
 from testkit.tide import STACK, moves, plan, plan_all, pool
 from tests.support.offline import marked
 
@@ -40,14 +41,14 @@ def test_a_pod_that_is_refused_whatever_the_node_reclaims_none_and_is_reported(p
     assert planned["general"].waiting[0].message == message
 
 
-def retaken(*, cleared_ago):
+def retaken(*, cleared_ago, selector=None):
     """n1 was cleared, and a newer offline pod has taken it again."""
     item = marked(node("n1", "online"), stack=STACK)
     mark = NodeRoleMark.read(state_of([item]).nodes[0])
     reclaim = Reclaim(at=NOW - timedelta(seconds=cleared_ago))
     item["metadata"]["annotations"][MARK] = replace(mark, reclaim=reclaim).encode()
-    batch = pod("job-9", "n1", side="offline", cpu=8, nodeSelector={})
-    return [item, with_status(batch, startTime=ago(cleared_ago - 3))]
+    batch = pod("job-9", "n1", side="offline", cpu=8, nodeSelector=selector or {})
+    return [item, with_status(batch, startTime=ago(cleared_ago - 1))]
 
 
 @pytest.mark.parametrize(("cleared_ago", "is_cleared"), [(100, False), (250, True)])
@@ -63,3 +64,25 @@ def test_a_newly_waiting_pod_does_not_pay_for_that():
     waiting = [refused("web-1", seconds=400, cpu=8), refused("api-1", seconds=1, cpu=4)]
 
     assert "n1" in moves(plan([*retaken(cleared_ago=100), *waiting]))
+
+
+@BOTH
+@pytest.mark.parametrize(("waited", "cleared_ago"), [(400, 100), (2, 2)])
+def test_no_other_node_is_emptied_meanwhile(planner, waited, cleared_ago):
+    busy = [node("n2", "online"), pod("job-8", "n2", side="offline", cpu=8, nodeSelector={})]
+    items = [*retaken(cleared_ago=cleared_ago), *busy, *LENT, refused("web-1", seconds=waited, cpu=8)]
+
+    assert not plan_all(items, pool(), planner=planner)["general"].moves
+
+
+@BOTH
+def test_a_new_pod_that_fits_no_node_does_not_end_the_pause(planner):
+    waiting = [refused("web-1", seconds=400, cpu=8), refused("huge-1", seconds=1, cpu=20)]
+
+    assert not plan_all([*retaken(cleared_ago=100), *LENT, *waiting], pool(), planner=planner)["general"].moves
+
+
+def test_a_pod_that_selects_lent_nodes_and_slipped_in_is_ended_at_once():
+    slipped_in = retaken(cleared_ago=2, selector={f"{TIDE}node-type": "offline"})
+
+    assert "n1" in moves(plan([*slipped_in, refused("web-1", seconds=2, cpu=8)]))

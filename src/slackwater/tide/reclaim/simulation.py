@@ -18,7 +18,7 @@ from slackwater.tide.model.pods import is_due
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import Headroom, HeadroomMeter
-from slackwater.tide.state.pending import retaken_nodes, unbound
+from slackwater.tide.state.pending import unbound, waiting_out_a_pause
 from slackwater.tide.state.pools import PoolState
 from slackwater.tide.state.projection import planned_allocation, serving
 
@@ -95,8 +95,6 @@ class ReclaimSimulation:
         lent = [each for pool in context.pools for each in pool.having(Role.OFFLINE)]
         online = (each for each in context.pool_nodes.values() if each.is_online and not each.is_reclaimed)
         occupied = [each for each in online if each.pods.offline or each.pods.stopping]
-        retaken = set(retaken_nodes(context, occupied))
-        occupied = [pool_node for pool_node in occupied if pool_node not in retaken]
         self._occupied = context.mask(occupied)
         self.allocation = planned_allocation(context, reclaiming={*lent, *occupied})
         """Has every candidate reclaimed. `after` undoes that for those that are not chosen."""
@@ -105,7 +103,8 @@ class ReclaimSimulation:
         self.serving = serving(context, self.allocation.nodes)
         self.meter = HeadroomMeter(context, self.allocation, serving=self.serving)
         demand = [group for group in context.pending.demand if (group.shape.spec.priority or 0) >= lowest_priority]
-        self.waiting = unbound(self.allocation, demand)
+        paused = waiting_out_a_pause(context)
+        self.waiting = unbound(self.allocation, (group for group in demand if group.shape not in paused))
         self._tide, self._reserved = context.having(Role.ONLINE, Role.OFFLINE), context.having(Role.RESERVE_ONLINE)
 
     @cached_property

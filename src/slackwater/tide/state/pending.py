@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from slackwater.declaration.pools import requires
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, mask_of
@@ -20,7 +21,8 @@ from slackwater.tide.state.pools import PoolNode, PoolState
 from slackwater.tide.state.unlisted_devices import with_unknown_devices
 
 _LONG_WAIT = timedelta(minutes=5)
-_LONGEST_PAUSE_BETWEEN_CLEARINGS = timedelta(hours=1)
+_SHORTEST_PAUSE = timedelta(seconds=5)
+_LONGEST_PAUSE = timedelta(hours=1)
 
 
 def unbound(allocation: Allocation, groups: Iterable[ShapeGroup]) -> list[ShapeGroup]:
@@ -52,22 +54,41 @@ def could_be_online(context: PlanningContext) -> Mask:
     return context.having(Role.RESERVE_ONLINE, Role.ONLINE, Role.OFFLINE)
 
 
-def retaken_nodes(context: PlanningContext, pool_nodes: Iterable[PoolNode]) -> list[PoolNode]:
-    """Return those that were cleared for the pods that still wait, and that new offline pods have filled again.
+def waiting_out_a_pause(context: PlanningContext) -> dict[Shape, list[PoolNode]]:
+    """Return the waiting pods for which room was just made in vain, with the nodes that offline pods took again.
 
-    The scheduler may prefer such pods every time, so the next clearing waits as long as the pods had by the last.
+    The scheduler may prefer such pods on every node, every time. So no work is ended for the waiting pods, on any
+    node, until they have waited as long again.
     """
-    waiting = (pod for group in context.pending.demand for pod in group.pods)
-    since = max((refused_since(pod, context.now) for pod in waiting), default=None)
-    retaken = []
-    for pool_node in pool_nodes if since else ():
-        last = pool_node.last_reclaim
-        if not (since and last and context.now - last.at < min(last.at - since, _LONGEST_PAUSE_BETWEEN_CLEARINGS)):
-            continue
-        running = (pod for pod in pool_node.pods.offline if not pod.metadata.deletion_timestamp)
-        if any(_has_come_since(pod, last.at) for pod in running):
-            retaken.append(pool_node)
-    return retaken
+    retaken = [each for each in context.pool_nodes.values() if _is_retaken(each)] if context.pending.demand else []
+    if not retaken:
+        return {}
+    paused: dict[Shape, list[PoolNode]] = {}
+    reclaimed = context.live.copy(nodes=context.all_online)
+    for group in context.pending.demand:
+        since = max(refused_since(pod, context.now) for pod in group.pods)
+        if recent := [pool_node for pool_node in retaken if _is_too_soon(pool_node, since, context.now)]:
+            suitable = could_take(context, reclaimed, group.shape)
+            if theirs := [pool_node for pool_node in recent if suitable[pool_node.index]]:
+                paused[group.shape] = theirs
+    return paused
+
+
+def _is_retaken(pool_node: PoolNode) -> bool:
+    last = pool_node.last_reclaim
+    if not last or pool_node.was_offline:
+        return False
+    running = (pod for pod in pool_node.pods.offline if not pod.metadata.deletion_timestamp)
+    # One that selects lent nodes came just before the reclaim, and cannot come again.
+    unconfined = (pod for pod in running if not requires(pod, pool_node.pool.keys.offline_label))
+    return any(_has_come_since(pod, last.at) for pod in unconfined)
+
+
+def _is_too_soon(pool_node: PoolNode, since: datetime, now: datetime) -> bool:
+    last = pool_node.last_reclaim
+    if not last or last.at < since:
+        return False
+    return now - last.at < min(max(last.at - since, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
 
 def _has_come_since(pod: Pod, moment: datetime) -> bool:
@@ -77,12 +98,12 @@ def _has_come_since(pod: Pod, moment: datetime) -> bool:
 
 
 def warn_of_retaken(context: PlanningContext) -> None:
-    online = (pool_node for pool_node in context.pool_nodes.values() if pool_node.is_online)
-    for pool, names in grouped((node.pool, node.name) for node in retaken_nodes(context, online)).items():
+    retaken = {pool_node for pool_nodes in waiting_out_a_pause(context).values() for pool_node in pool_nodes}
+    for pool, names in grouped((pool_node.pool, pool_node.name) for pool_node in retaken).items():
         label = pool.keys.offline_label
         pool.warnings.append(
-            f"new offline pods have taken the room that was made on {listed(names)}, so it is cleared less and less "
-            f"often; give them the nodeSelector {label.key}: {label.value}, which keeps them off online nodes"
+            f"new offline pods have taken the room that was made on {listed(sorted(names))}, so room is made less and "
+            f"less often; give them the nodeSelector {label.key}: {label.value}, which keeps them off online nodes"
         )
 
 
