@@ -16,6 +16,7 @@ from tests.e2e.east import UP, East, first_on_n1
 from tests.e2e.witness import Witness
 from tests.support import charts
 
+REPLICA_SETS = "/apis/apps/v1/namespaces/default/replicasets"
 BUDGET = pytest.mark.parametrize("has_budget", [False, True], ids=["no budget", "a budget that needs a scale"])
 
 
@@ -112,11 +113,9 @@ def test_ctrl_c_or_reclaim_all_after_a_kill_puts_the_pod_back(project, east, end
     assert_as_before(east, pods)
 
 
-@BUDGET
 @pytest.mark.parametrize("change", ["scale to 0", "rollout"])
-def test_the_old_pod_does_not_outlive_its_revision(project, east, change, has_budget):
-    """Kubernetes sees to that by itself. Only under such a budget does it take a run."""
-    pods = model(east, has_budget=has_budget)
+def test_the_old_pod_does_not_outlive_its_revision(project, east, change):
+    pods = model(east)
     project.up()
     assert surged(east)
 
@@ -124,12 +123,36 @@ def test_the_old_pod_does_not_outlive_its_revision(project, east, change, has_bu
         east.deploy("model", 2, cpu="200m")
     else:
         project.kubectl("east", "scale", "deploy/model", "--replicas=0")
-    if has_budget:
-        eventually(lambda: not east.starting("model"))
-        project.up()
+    eventually(lambda: not east.starting("model"))
+    project.up()
 
     old = {pod.metadata.uid for pod in pods}
     eventually(lambda: old.isdisjoint(pod.metadata.uid for pod in east.pods("model")))
+
+
+def test_two_rollouts_in_a_row_during_a_surge_cost_no_ready_pod(project, east):
+    """The second has the Deployment controller shrink the old ReplicaSet, where it finds an unready pod."""
+    pods = model(east)
+    project.up()
+    witness = Witness(east.client)
+
+    for release in ("2", "3"):
+        project.kubectl("east", "set", "env", "deploy/model", f"RELEASE={release}")
+        east.sandbox.settle()
+    assert east.client.get_json(f"{REPLICA_SETS}/{pods[0].metadata.controller.name}")["spec"]["replicas"] == 1
+    project.up()
+    project.slackwater("pause")
+
+    assert len(surged(east)) == 1
+    assert witness.caught_up().fewest_ready["default/model"] == 2
+
+    east.deploy("model", 2, cpu="200m")
+    eventually(lambda: sum(pod.ready for pod in east.pods("model")) == 3 and not east.starting("model"))
+    project.up()
+
+    old = {pod.metadata.uid for pod in pods}
+    eventually(lambda: old.isdisjoint(pod.metadata.uid for pod in east.pods("model")))
+    assert witness.caught_up().fewest_ready["default/model"] == 2
 
 
 def test_a_drain_goes_on_when_its_pool_is_renamed(project, east):

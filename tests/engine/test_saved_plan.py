@@ -132,3 +132,24 @@ def test_what_the_first_release_saved_as_text_opens_as_typed_values(tmp_path, fi
     _, change = next(plan.changes())
     assert (change.target, change.key) == (target, key)
     assert plan_errors(plan)[0].endswith("pool general: Katalyst runs it")
+
+
+@pytest.mark.parametrize(("waiting", "is_stale"), [(["web-8", "web-9"], False), (["web-1"], True), ([], True)])
+def test_a_plan_ends_no_more_batch_work_than_demand_still_needs(offline, waiting, is_stale):
+    def take_snapshot(names):
+        lent = [marked(node(name, "offline")) for name in ("n2", "n3")]
+        batch = [pod(f"job-{name}", name, side="offline") for name in ("n2", "n3")]
+        full = [marked(node("n1", "online")), pod("bare", "n1", cpu=8, owner=None)]
+        offline.snapshot([*full, *lent, *batch, *(pod(name, cpu=6) for name in names)])
+
+    offline.declare()
+    take_snapshot(["web-1", "web-2"])
+    assert "2 offline pods ended" in offline.on_snapshot("plan", "--out", "plan.json").out
+    take_snapshot(waiting)
+    declaration = load_declaration(Path(), "prod")
+
+    found = stale_moves(
+        load_plan(Path("plan.json")).plan, declaration, load_snapshot(declaration, Path("snapshot")), NOW
+    )
+
+    assert ["demand has fallen" in reason for reason in found] == [True] * is_stale

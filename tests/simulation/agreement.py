@@ -50,7 +50,7 @@ HISTORIES = {
         seconds=100,
         minOnlineNodes=2,
     ),
-    "Kubernetes takes back a surged pod": _history(
+    "a surged pod's Deployment is scaled to 0": _history(
         2,
         [Workload("model", "Deployment", 2, start_seconds=3600, stop_seconds=0)],
         Event(100, "scale", {"workload": "model", "replicas": 0}),

@@ -289,20 +289,11 @@ class TestASlowReplacement:
     def old(loan):
         return loan.cluster.get(PODS, "web-2", namespace="shop")
 
-    def test_keeps_the_node_fenced_and_controls_the_old_pod(self, loan):
+    def test_keeps_the_node_fenced_and_the_old_pod_with_its_deployment(self, loan):
         assert is_fenced(loan.n2)
-        assert self.old(loan).metadata.controller.name == "web-3"
+        assert self.old(loan).metadata.controller.kind == "Deployment"
         assert loan.cluster.evicted == []
         assert "n2 still fenced, for the next run to carry on: shop/web-3" in loan.warnings[0]
-
-    def test_is_no_longer_the_controller_once_a_budget_needs_a_scale(self, loan):
-        limit = budget("web", allowed=1)
-        limit["spec"]["maxUnavailable"] = 1
-        loan.cluster.add(limit)
-
-        loan.start()
-
-        assert self.old(loan).metadata.controller.kind == "Deployment"
 
     def test_holds_a_later_run_for_one_round_only(self, loan):
         before = loan.clock.elapsed

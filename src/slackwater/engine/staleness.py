@@ -15,10 +15,10 @@ from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
 from slackwater.report.messages import describe_refusal, object_errors, workload_errors
-from slackwater.text import listed
+from slackwater.text import counted, listed
 from slackwater.tide.drain_check import recheck
 from slackwater.tide.model.marks import Fence, current_role
-from slackwater.tide.model.plan import Action, PoolPlan
+from slackwater.tide.model.plan import Action, PoolPlan, Step
 from slackwater.tide.model.roles import label_keys, role_labels
 
 
@@ -92,11 +92,24 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
         left = (move.node for move in pool.moves if move.to_role and move.node not in fresh.nodes)
         changed += [f"{name} is no longer selected by the pool" for name in left]
     yield from changed
+    if fresh and not (changed or fresh.refusal):
+        yield from _needless_reclaims(pool, fresh)
     drained = [step.node for step in steps if step.action is Action.DRAIN]
     if drained and not changed:
         is_started = any(fence.moved for name in drained if name in nodes and (fence := Fence.read(nodes[name])))
         held = recheck(state, pool.goal, drained, now=now, started=is_started).held
         yield from (f"{name} can no longer be lent: {reason}" for name, reason in held.items())
+
+
+def _needless_reclaims(pool: PoolPlan, fresh: PoolPlan) -> Iterator[str]:
+    """Which nodes are the cheapest to reclaim changes all the time, so only their number counts."""
+    ending = [step.node for step in _reclaims(pool) if step.victims]
+    if len(ending) > (needed := len(_reclaims(fresh))):
+        yield f"it would end offline pods on {listed(ending)}, but demand has fallen to {counted(needed, 'node')}"
+
+
+def _reclaims(pool: PoolPlan) -> list[Step]:
+    return [step for step in pool.goal.pending if step.action is Action.RECLAIM]
 
 
 def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan, nodes: Mapping[str, Node]) -> Iterator[str]:

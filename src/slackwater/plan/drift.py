@@ -15,10 +15,11 @@ from slackwater.kube.nodes import NODES, Node, NodeSpec
 from slackwater.kube.objects import Condition
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState, Snapshot
-from slackwater.kube.surges import is_surged
+from slackwater.kube.surges import Surge, is_surged
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.plan.model import Plan
 from slackwater.text import listed
+from slackwater.tide.model.disruption import Disruptions
 from slackwater.tide.model.leases import is_watched
 from slackwater.tide.model.marks import Fence, NodeRoleMark, recorded_owner
 from slackwater.tide.model.node_patch import labels_and_taints_patch, node_changes
@@ -64,6 +65,8 @@ def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drif
                 late += _late_evictions(cluster, plan)
                 late += _unattended_drains(state, plan.stack)
                 unread += _unread_usage(cluster, state, plan)
+            else:
+                late += _stale_surges(state, plan)
             overdue += [f"{cluster.name}: {line}" for line in late]
             findings[Cause.EDIT] += _unrepaired_edits(cluster.name, state, plan.written)
     return Drift(
@@ -149,6 +152,17 @@ def _unattended_drains(state: ClusterState, stack: str) -> Iterator[str]:
             yield f"no watcher is alive to finish moving {listed(surged)}, which runs outside its ReplicaSet"
         elif fence and fence.moved:
             yield f"no watcher is alive to finish the drain of {node.name}, which stays fenced until the next apply"
+
+
+def _stale_surges(state: ClusterState, plan: Plan) -> Iterator[str]:
+    """A watcher puts these back within seconds, but the Lease of one that was killed lasts a minute more."""
+    surged = [pod for pod in state.pods if (surge := Surge.read(pod)) and surge.stack == plan.stack and is_surged(pod)]
+    if not surged:
+        return
+    disruptions = Disruptions(state, now=plan.now)
+    for pod in surged:
+        if (cause := disruptions.why_stale(pod)) and not disruptions.must_stay_out(pod):
+            yield f"{pod.key} runs outside its ReplicaSet, though {cause}"
 
 
 def _late_withdrawals(cluster: Cluster, plan: Plan) -> Iterator[str]:

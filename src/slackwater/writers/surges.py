@@ -3,19 +3,27 @@
 A pod's owners are one list, so each write carries the resourceVersion that it was made from.
 """
 
-from collections.abc import Callable, Iterable
-from datetime import datetime
+import time
+from collections.abc import Callable, Collection, Iterable
+from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
 from slackwater.kube.api.client import Client, retrying_conflicts
 from slackwater.kube.api.read import concurrently
-from slackwater.kube.objects import Owner
+from slackwater.kube.objects import Kind, Owner
 from slackwater.kube.pods import PODS, Pod
+from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import DETACHED, SURGE, Surge, is_surged, replica_set_of
-from slackwater.kube.workloads import TEMPLATE_HASH
+from slackwater.kube.workloads import DEPLOYMENTS, REPLICA_SETS, TEMPLATE_HASH
+from slackwater.text import grouped
+from slackwater.tide.model.disruption import Disruptions
+
+# Scripts edit a template several times in a row. The second edit shrinks a ReplicaSet that does not count the pod yet.
+_SECONDS_FOR_FURTHER_EDITS = 2.0
 
 
 def surge(
@@ -36,8 +44,35 @@ def surge(
 
 
 def put_back(client: Client, pods: Iterable[Pod]) -> None:
-    """Put back those of the pods that are surged now. Each ReplicaSet then deletes a pod, an unready one first."""
-    concurrently(lambda pod: retrying_conflicts(partial(_put_back, client, pod)), pods)
+    """Put back those of the pods that are surged now. Each ReplicaSet then deletes a pod, an unready one first.
+
+    A pod stays out if a ready one would be deleted that its Deployment still needs. A later plan puts it back.
+    """
+    by_namespace = grouped((pod.metadata.namespace, pod.key) for pod in pods)
+    free = concurrently(lambda namespace: _free_to_go_back(client, namespace, by_namespace[namespace]), by_namespace)
+    concurrently(lambda pod: retrying_conflicts(partial(_put_back, client, pod)), chain.from_iterable(free))
+
+
+def _free_to_go_back(client: Client, namespace: str, keys: Collection[str]) -> list[Pod]:
+    def read() -> tuple[Disruptions, list[Pod]]:
+        kinds: tuple[Kind[Any], ...] = (PODS, DEPLOYMENTS)
+        state = ClusterState({kind: client.list(kind, namespace=namespace) for kind in kinds})
+        return Disruptions(state, now=datetime.now(UTC)), [pod for pod in state.pods if pod.key in keys]
+
+    disruptions, pods = read()
+    workloads = [disruptions.owners.of(pod) for pod in pods if is_surged(pod)]
+    if not any(workload.is_rolling_out or workload.is_settling for workload in workloads):
+        return pods
+    time.sleep(_SECONDS_FOR_FURTHER_EDITS)
+    disruptions, pods = read()
+    replica_sets = client.list(REPLICA_SETS, namespace=namespace, label_selector=TEMPLATE_HASH)
+    sizes = {replica_set.metadata.uid: replica_set.spec.replicas for replica_set in replica_sets}
+
+    def must_stay_out(pod: Pod) -> bool:
+        replica_set = replica_set_of(pod)
+        return disruptions.must_stay_out(pod, replica_set_size=sizes.get(replica_set.uid, 0) if replica_set else 0)
+
+    return [pod for pod in pods if not must_stay_out(pod)]
 
 
 def _put_back(client: Client, known: Pod) -> None:

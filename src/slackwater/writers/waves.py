@@ -58,8 +58,8 @@ class Round:
 class Wave(NamedTuple):
     replaced: list[Pod]
     """Surged pods to evict."""
-    handed_over: list[tuple[Pod, Pod | None]]
-    """Surged pods, each with the replacement that is to control it, or `None` for its Deployment."""
+    handed_over: list[tuple[Pod, Pod]]
+    """Surged pods, each with the replacement that is to control it."""
     moves: list[Eviction]
 
     def __bool__(self) -> bool:
@@ -89,8 +89,6 @@ class Waves:
         return not self._unseen
 
     def choose(self, found: Round) -> Wave:
-        if handed_back := [(pod, None) for pod in found.surged if self._fails_a_budget(pod, found)]:
-            return Wave([], list(handed_back), [])
         replaced: list[Pod] = []
         for pod in found.surged:
             workload = found.disruptions.owners.of(pod)
@@ -208,14 +206,6 @@ class Waves:
             if free and wanted and wanted.uid == free.metadata.uid and self._may_try(pod, found):
                 taken.add(wanted.uid)
                 yield pod, free
-
-    def _fails_a_budget(self, pod: Pod, found: Round) -> bool:
-        """Whether a pod controls it, and a PodDisruptionBudget that needs a scale has come since."""
-        controller = pod.metadata.controller
-        if not (controller and controller.kind == PODS.name and self._may_try(pod, found)):
-            return False
-        needs_scale = any(budget.needs_scale for budget in found.disruptions.budgets(pod))
-        return needs_scale and found.disruptions.surge_controller(pod) is not None
 
     def _was_refused(self, move: Eviction) -> bool:
         return move.pod.metadata.uid in self.refusals

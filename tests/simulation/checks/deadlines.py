@@ -13,6 +13,7 @@ from tests.simulation.histories.manifests import NODE_TYPE
 from tests.simulation.runtime.kernel import KERNEL
 
 _DRAIN_TIMEOUT = 300
+_UNATTENDED = 2 * _DRAIN_TIMEOUT + 600
 
 
 class Fences(Check):
@@ -28,7 +29,7 @@ class Fences(Check):
         for drain in self.audit.drains.values():
             since = max(drain.fenced_at, progress)
             is_unattended = self.audit.since("blocked", "kill") < KERNEL.now - drain.fenced_at
-            limit = PROGRESS_DEADLINE if is_starting or is_unattended else _DRAIN_TIMEOUT
+            limit = _UNATTENDED if is_unattended else PROGRESS_DEADLINE if is_starting else _DRAIN_TIMEOUT
             if self.audit.has_had_time(since + limit, self._MARGIN, even_if_slow=True):
                 detail = f"{drain.node} is still fenced, and nothing has moved for {KERNEL.now - since:.0f} s"
                 self.fail("a fence outlasts its deadline", detail)
@@ -47,7 +48,8 @@ class RetryAfter(Check):
         self._early: Counter[tuple] = Counter()
 
     def on_request(self, request: Request) -> None:
-        if request.method != "GET" or request.target.name or "fieldSelector" in request.query:
+        is_narrow = request.target.name or request.target.namespace or "fieldSelector" in request.query
+        if request.method != "GET" or is_narrow:
             return
         key = (request.client, request.target.plural)
         if request.at < self._until.get(key, NEVER):

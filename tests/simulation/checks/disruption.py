@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 
 from tests.simulation.checks.audit import NEVER, Audit, Check, Drain
 from tests.simulation.checks.nodes import is_fenced, is_lent, is_outside_its_replica_set
-from tests.simulation.cluster.controllers.deployments import rollout_limits
+from tests.simulation.checks.progress import PROGRESS_DEADLINE
+from tests.simulation.cluster.controllers.deployments import TEMPLATE_HASH, rollout_limits
 from tests.simulation.cluster.controllers.groups import GROUP_INDEX
 from tests.simulation.cluster.controllers.operators import RAY_NODE_TYPE
 from tests.simulation.cluster.fit import objection, pods_by_node
@@ -153,15 +154,35 @@ class Strays(Check):
     def __init__(self, audit: Audit) -> None:
         super().__init__(audit)
         self._unwanted_since: dict[str, float] = {}
-        self._making_room: set[str] = set()
+        self._making_room_since: dict[str, float] = {}
 
     def on_change(self, change: Change) -> None:
-        """A pod that is moved for a waiting pod has no fence."""
         if change.plural != "pods" or not (change.old and change.new and node_of(change.new)):
             return
+        if is_outside_its_replica_set(change.old) and not is_outside_its_replica_set(change.new):
+            self._judge_return(change.new)
+        # A pod that is moved for a waiting pod has no fence.
         if is_outside_its_replica_set(change.new) and not is_outside_its_replica_set(change.old):
             node = self.store.get("nodes", node_of(change.new))
-            self._making_room |= set() if is_fenced(node) else {uid_of(change.new)}
+            self._making_room_since[uid_of(change.new)] = NEVER if is_fenced(node) else KERNEL.now
+
+    def _judge_return(self, pod: Json) -> None:
+        if self._is_needed_outside(pod):
+            self.fail("too few ready: put back too soon", f"the ReplicaSet of {name_of(pod)} has no place for it")
+
+    def _is_needed_outside(self, pod: Json) -> bool:
+        """Whether its ReplicaSet would delete a ready pod that the Deployment cannot do without."""
+        namespace = namespace_of(pod)
+        others = [other for other in self.store.all("pods", namespace) if uid_of(other) != uid_of(pod)]
+        ready = [other for other in others if is_active(other) and is_ready(other)]
+        revision = labels_of(pod).get(TEMPLATE_HASH)
+        if not (revision and is_ready(pod)) or len(ready) >= self.world.controller_of(namespace)["spec"]["replicas"]:
+            return False
+        own = (item for item in self.store.all("replicasets", namespace) if labels_of(item)[TEMPLATE_HASH] == revision)
+        inside = (other for other in ready if not is_outside_its_replica_set(other))
+        return sum(labels_of(other).get(TEMPLATE_HASH) == revision for other in inside) >= sum(
+            item["spec"]["replicas"] for item in own
+        )
 
     def on_tick(self) -> None:
         unwanted = {uid_of(pod): (pod, cause) for pod in self._strays() if (cause := self._why_unwanted(pod))}
@@ -186,7 +207,11 @@ class Strays(Check):
             name for name, workload in self.world.workloads.items() if workload.kind in ("Deployment", "ReplicaSet")
         ]
         pods = (pod for name in names for pod in self.store.all("pods", name))
-        return [pod for pod in pods if is_active(pod) and is_outside_its_replica_set(pod)]
+        return [
+            pod
+            for pod in pods
+            if is_active(pod) and is_outside_its_replica_set(pod) and not self._is_needed_outside(pod)
+        ]
 
     def _why_unwanted(self, pod: Json) -> str | None:
         controller = self.world.controller_of(namespace_of(pod))
@@ -204,11 +229,7 @@ class Strays(Check):
         ):
             return "an old release"
         is_loading = status["availableReplicas"] < spec["replicas"]
-        if (
-            uid_of(pod) in self._making_room
-            and is_loading
-            and any(map(self.audit.is_online, self.audit.waiting_pods()))
-        ):
+        if is_loading and KERNEL.now - self._making_room_since.get(uid_of(pod), NEVER) < PROGRESS_DEADLINE:
             return None
         return "its drain has ended" if is_lent(node) or not is_fenced(node) else None
 

@@ -38,7 +38,9 @@ class CarriesOn(Check):
     _LONGEST_WAIT_IN_A_RUN = 120
 
     def on_given_up(self, drain: Drain) -> None:
-        is_disturbed = self.audit.since("event", "trouble", "blocked", "waiting") < KERNEL.now - drain.fenced_at + 10
+        calm = self.audit.since("event", "trouble", "blocked", "waiting")
+        # A reclaim starts the cooldown, which stops every loan.
+        is_disturbed = min(calm - 10, self.audit.since("reclaim")) < KERNEL.now - drain.fenced_at
         if is_disturbed or self.world.history.commit.rails.get("windows") or self.world.history.peak:
             return
         if self._has_its_own_cause(drain):

@@ -10,6 +10,7 @@ from tests.simulation.cluster.objects import (
     annotations_of,
     is_active,
     is_unschedulable,
+    moment,
     name_of,
     node_of,
     priority_of,
@@ -20,6 +21,8 @@ from tests.simulation.cluster.server import Request
 from tests.simulation.cluster.store import Change, Store
 from tests.simulation.histories.manifests import MID_CPU
 from tests.simulation.runtime.kernel import KERNEL
+
+_SECONDS_BEFORE_A_TRIAL = 25
 
 
 def _seems_to_fit(store: Store, pod: Json, *, but_on: str) -> bool:
@@ -104,10 +107,15 @@ class HopelessPods(Check):
             return
         if not all(_seems_to_fit(self.store, other, but_on=node_of(pod)) for other in waiting):
             return
-        self._emptied.append(node_of(pod))
-        detail = f"batch work was ended on {', '.join(self._emptied)} for {name_of(waiting[0])}"
+        detail = f"batch work was ended on {', '.join([*self._emptied, node_of(pod)])} for {name_of(waiting[0])}"
         if all(self.audit.workload_of(other).volume == "missing" for other in waiting):
             self.fail("batch work ended for a missing volume", detail)
+        # Before a refusal has lasted, the pod counts as any other, and may cost the pool its headroom.
+        if all(
+            KERNEL.now - moment(other["metadata"]["creationTimestamp"]) < _SECONDS_BEFORE_A_TRIAL for other in waiting
+        ):
+            return
+        self._emptied.append(node_of(pod))
         workloads = len({self.audit.workload_of(other).name for other in waiting})
         if len(self._emptied) > workloads * math.ceil(len(self._ever_lent) / 2):
             self.fail("trials end too much batch work", f"{detail}, of {len(self._ever_lent)} lent nodes")

@@ -22,9 +22,7 @@ _SURGE_RENAMES_THE_LABEL = edited(
     "mark.encode()}",
     "mark.encode()}, labels={TEMPLATE_HASH: None, DETACHED: pod.metadata.labels.get(TEMPLATE_HASH)}",
 )
-# Nothing in Kubernetes then hands a surged pod back, as nothing did when it had no controller.
-_DEPLOYMENT_CONTROLS_THE_SURGE = begins_with(f"{_DISRUPTIONS}.surge_controller", "replacement = None")
-_SURGES_ARE_LEFT = (_DEPLOYMENT_CONTROLS_THE_SURGE, begins_with("writers.surges:put_back", "return"))
+_SURGES_ARE_LEFT = (begins_with("writers.surges:put_back", "return"),)
 _NO_USAGE = "no pod's usage is simulated, so Mid never comes from Prometheus"
 
 FAULTS = (

@@ -30,6 +30,8 @@ class Events:
         self._releases[workload] += 1
         largest = self._world.history.nodes[0].cpu - 0.5
         self._change(workload, cpu=min(self._world.workloads[workload].cpu * growth, largest))
+        if growth == 2:  # a script's second edit, which costs the generator no choice of its own
+            self._later(0.5, f"{workload} is edited again", lambda: self.roll_out(workload, 1))
 
     def resize(self, workload: str, factor: float) -> None:
         """Resize the pods in place. With pod-level resources the resize stays pending, and a pod keeps its room."""

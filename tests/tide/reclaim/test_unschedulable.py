@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from slackwater.kube.pods import SAFE_TO_EVICT
-from testkit.objects import NO_EXECUTE, NOW, RECLAIMED_TAINT, ZONE, anchor, node, pod, refused
+from testkit.objects import NO_EXECUTE, NOW, RECLAIMED_TAINT, ZONE, ago, anchor, node, pod, refused, with_status
 from testkit.tide import applied, held, moves, plan
 
 ROOMY = [node("keep", "online"), anchor("keep")]
@@ -190,3 +190,14 @@ class TestALongWait:
             assert MESSAGE in offline.on_snapshot("plan", "--format", form).out
         drift = offline.on_snapshot("drift", "--format", "json")
         assert (drift.code, MESSAGE in drift.json["waiting"][0]) == (2, True)
+
+
+def test_a_trial_whose_run_was_killed_before_it_ended_the_work_is_taken_up_again():
+    old = [with_status(item, startTime=ago(3600)) if item["kind"] == "Pod" else item for item in lent(2)]
+    items = [*ROOMY, *old, refused("odd-1", seconds=60)]
+    survivor = next(item for item in old if item["metadata"]["name"] == "job-n00")
+    after = [item for item in applied(items, plan(items)) if item["metadata"]["name"] != "job-n00"]
+
+    (step,) = plan([*after, survivor], now=NOW + timedelta(seconds=60)).goal.pending
+
+    assert (step.node, step.victims) == ("n00", (survivor["metadata"]["namespace"] + "/job-n00",))

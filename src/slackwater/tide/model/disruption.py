@@ -117,16 +117,14 @@ class Disruptions:
     def surge_controller(self, pod: Pod, *, replacement: Pod | None = None) -> Owner | None:
         """Choose what controls the pod while it is outside its ReplicaSet.
 
-        A pod of the same ReplicaSet is best. A rollout or a scale to 0 deletes that one, and Kubernetes then hands this
-        one back by itself. But a PodDisruptionBudget that needs a scale fails on such a pod, and only a Deployment's
-        scale is the one that it has counted already.
+        A Deployment keeps it whatever becomes of the ReplicaSet, which a rollout shrinks when it finds no ready pod
+        there. With no Deployment it is another pod, but a PodDisruptionBudget that needs a scale fails on that.
         """
         workload = self.owners.of(pod)
-        has_deployment = workload.name.kind == DEPLOYMENTS.name and workload.controllers
-        is_scale_needed = any(budget.needs_scale for budget in self.budgets(pod))
-        if has_deployment and (is_scale_needed or replacement is None):
+        if workload.name.kind == DEPLOYMENTS.name and workload.controllers:
             metadata = workload.controllers[0].metadata
             return Owner(api_version="apps/v1", kind=DEPLOYMENTS.name, name=metadata.name, uid=metadata.uid)
+        is_scale_needed = any(budget.needs_scale for budget in self.budgets(pod))
         replica_set = controller_of(pod)
         if is_scale_needed or not replica_set or replica_set.kind != REPLICA_SETS.name:
             return None
@@ -168,6 +166,25 @@ class Disruptions:
         if is_surged(pod) and workload.controllers and not workload.desired:
             return f"{workload.name} has been scaled to 0"
         return None
+
+    def must_stay_out(self, pod: Pod, *, replica_set_size: int | None = None) -> bool:
+        """Whether a rollout has shrunk the surged pod's ReplicaSet, which would delete a pod that is still needed.
+
+        Where the size is not given, the ReplicaSet is taken to want the pods that it has.
+        """
+        workload = self.owners.of(pod)
+        if not (pod.ready and workload.name.kind == DEPLOYMENTS.name):
+            return False
+        siblings = [other for other in workload.pods if controller_of(other) == controller_of(pod)]
+        inside = [other for other in siblings if not is_surged(other)]
+        size = len(inside) if replica_set_size is None else replica_set_size
+        if size >= workload.desired or (replica_set_size is None and not workload.is_rolling_out):
+            return False
+        # The ReplicaSet deletes its unready pods first, so each of their places takes one surged pod.
+        places = max(size - sum(other.ready for other in inside), 0)
+        surplus = sorted(other.key for other in siblings if is_surged(other) and other.ready)[places:]
+        spare = max(workload.available(self._now) - workload.desired, 0)
+        return pod.key in surplus[spare:]
 
     def budgets(self, pod: Pod) -> list[Budget]:
         index = self._budgets.get(pod.metadata.namespace)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 
+from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
 from slackwater.kube.surges import replica_set_of
 from slackwater.kube.workloads import workload_of
@@ -32,6 +33,16 @@ def note_helpful_trials(context: PlanningContext) -> None:
     for pool_node in context.pool_nodes.values():
         if pool_node.mark and pool_node.mark.trials and not pool_node.was_offline:
             pool_node.helped = tuple(sorted(_newly_helped(context, pool_node)))
+
+
+def is_cut_short(pool_node: PoolNode) -> bool:
+    """Whether a run took the node on trial and died before it ended the offline pods. That trial shows nothing."""
+    last = pool_node.last_reclaim
+    if not (last and last.on_trial) or pool_node.was_offline:
+        return False
+    running = (pod for pod in pool_node.pods.offline if not (pod.metadata.deletion_timestamp or is_daemon(pod)))
+    # A start time has whole seconds.
+    return any((pod.status.start_time or last.at) < last.at.replace(microsecond=0) for pod in running)
 
 
 class TrialRecord:
@@ -89,7 +100,9 @@ def _is_on_trial(pool_node: PoolNode) -> bool:
 def _outcomes(context: PlanningContext, pool_node: PoolNode) -> Iterator[tuple[str, Trial]]:
     """Yield the node's trials, with those that this plan makes."""
     trials = dict(pool_node.mark.trials) if pool_node.mark else {}
-    if trials and not pool_node.was_offline:
+    if trials and (last := pool_node.last_reclaim) and is_cut_short(pool_node):
+        trials = {workload: trial for workload, trial in trials.items() if trial.at != last.at}
+    elif trials and not pool_node.was_offline:
         for workload in _newly_helped(context, pool_node):
             trials[workload] = Trial(at=trials[workload].at, helped=True)
     if pool_node.tried_for:

@@ -11,7 +11,7 @@ from slackwater.scheduling.arrays import Numbers
 from slackwater.scheduling.pod_index import ShapeGroup
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
-from slackwater.tide.reclaim.trials import TrialRecord, trial_key
+from slackwater.tide.reclaim.trials import TrialRecord, is_cut_short, trial_key
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
 from slackwater.tide.state.pending import pod_names, refused_since
 from slackwater.tide.state.pools import PoolNode
@@ -69,7 +69,8 @@ def _worth_trying(
     likely = likely_to_serve(context, group.shape)
 
     def order(pool_node: PoolNode) -> tuple[object, ...]:
-        return not record.has_helped(pool_node), not likely[pool_node.index], simulation.losses[pool_node.index]
+        hopes = is_cut_short(pool_node), record.has_helped(pool_node), likely[pool_node.index]
+        return *(not hope for hope in hopes), simulation.losses[pool_node.index]
 
     chosen = []
     for pool_node in sorted(pool_nodes, key=order):
@@ -84,7 +85,7 @@ def _worth_trying(
 def _was_offered(pool_node: PoolNode, since: datetime) -> bool:
     """Whether the scheduler could have used the node for a pod that has been unschedulable `since` then."""
     if pool_node.last_reclaim and pool_node.last_reclaim.at >= since:
-        return True
+        return not is_cut_short(pool_node)
     lent_at = pool_node.mark.moved_at if pool_node.mark and not pool_node.is_online else None
     return lent_at is not None and lent_at - since >= timedelta(seconds=SECONDS_TO_BIND)
 

@@ -134,10 +134,11 @@ class PlanningContext:
 
     @cached_property
     def surged(self) -> dict[str, list[Pod]]:
-        """By node, the pods that a drain has taken out of their ReplicaSets."""
+        """By node, the pods that a drain has taken out of their ReplicaSets, less those that must stay out."""
         found: dict[str, list[Pod]] = {}
         for pod in (pod for group in self.pod_index.groups if is_surged(group.pods[0]) for pod in group.pods):
-            found.setdefault(pod.spec.node_name, []).append(pod)
+            if not self.disruptions.must_stay_out(pod):
+                found.setdefault(pod.spec.node_name, []).append(pod)
         return found
 
     def mask(self, pool_nodes: Iterable[PoolNode]) -> Mask:
