@@ -234,3 +234,21 @@ def test_a_surged_pod_goes_once_its_workload_is_whole_without_it(replacement, is
 
     assert disruptions.is_replaced(state.pods[0]) == is_replaced
     assert disruptions.obstacle(state.pods[1])
+
+
+@pytest.mark.parametrize(
+    ("size", "is_ready", "spec", "stays_out"),
+    [
+        (0, False, {}, True),
+        (None, False, {}, True),
+        (1, False, {}, False),
+        (0, True, {}, False),
+        (0, False, {"strategy": {"type": "Recreate"}}, False),
+    ],
+)
+def test_a_surged_pod_stays_out_of_a_replica_set_that_would_delete_it_too_soon(size, is_ready, spec, stays_out):
+    newer = deployed("web-2", "keep", revision="def")
+    items = [deployment("web", 1, **spec), surged(deployed("web-1", "x")), newer if is_ready else unready(newer)]
+    state = state_of(items)
+
+    assert Disruptions(state, now=NOW).must_stay_out(state.pods[0], replica_set_size=size) == stays_out

@@ -173,7 +173,8 @@ class Disruptions:
         Where the size is not given, the ReplicaSet is taken to want the pods that it has.
         """
         workload = self.owners.of(pod)
-        if not (pod.ready and workload.name.kind == DEPLOYMENTS.name):
+        # A strategy that no longer surges, such as `Recreate`, may forbid two versions at once.
+        if not (pod.ready and workload.name.kind == DEPLOYMENTS.name and workload.rollout.max_surge):
             return False
         siblings = [other for other in workload.pods if controller_of(other) == controller_of(pod)]
         inside = [other for other in siblings if not is_surged(other)]
