@@ -8,9 +8,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from testkit import proxy
 from testkit.project import eventually
 from tests.e2e.soak_watchers import is_engine, is_provider, kill_alone, kill_with_pulumi, terminate
-from tests.support import proxy
 
 REQUESTS = {
     "evictions": r"POST .*/eviction",

@@ -152,4 +152,23 @@ def test_a_plan_ends_no_more_batch_work_than_demand_still_needs(offline, waiting
         load_plan(Path("plan.json")).plan, declaration, load_snapshot(declaration, Path("snapshot")), NOW
     )
 
-    assert ["demand has fallen" in reason for reason in found] == [True] * is_stale
+    assert ["a new plan would leave running" in reason for reason in found] == [True] * is_stale
+
+
+def test_a_plan_ends_no_batch_work_on_a_node_that_the_pods_now_waiting_cannot_use(offline):
+    def take_snapshot(disk):
+        lent = [relabelled(marked(node(name, "offline")), "disk", name) for name in ("n2", "n3")]
+        batch = [pod(f"job-{name}", name, side="offline") for name in ("n2", "n3")]
+        full = [marked(node("n1", "online")), pod("bare", "n1", cpu=8, owner=None)]
+        offline.snapshot([*full, *lent, *batch, pod("web-1", cpu=6, nodeSelector={"disk": disk})])
+
+    offline.declare()
+    take_snapshot("n2")
+    offline.on_snapshot("plan", "--out", "plan.json")
+    take_snapshot("n3")
+    declaration = load_declaration(Path(), "prod")
+    snapshot = load_snapshot(declaration, Path("snapshot"))
+
+    (reason,) = stale_moves(load_plan(Path("plan.json")).plan, declaration, snapshot, NOW)
+
+    assert "it would end offline pods on n2" in reason

@@ -90,7 +90,7 @@ def test_the_watcher_leaves_a_drain_that_can_go_on():
     ("items", "cause"),
     [
         (draining(replicas=0), "scaled to 0"),
-        (draining(revision="new"), "being rolled out"),
+        ([*draining(), unready(deployed("web-4", "keep", revision="new"))], "being rolled out"),
         (draining(fenced("x", until=NOW - MINUTE)), "no run has finished"),
         (draining(marked(node("x", "online"), stack=STACK)), "its drain has ended"),
         ([*draining(), refused("big-1", seconds=1, cpu=7.5)], "online pods need room"),

@@ -15,10 +15,10 @@ from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
 from slackwater.report.messages import describe_refusal, object_errors, workload_errors
-from slackwater.text import counted, listed
+from slackwater.text import listed
 from slackwater.tide.drain_check import recheck
 from slackwater.tide.model.marks import Fence, current_role
-from slackwater.tide.model.plan import Action, PoolPlan, Step
+from slackwater.tide.model.plan import Action, PoolPlan
 from slackwater.tide.model.roles import label_keys, role_labels
 
 
@@ -102,14 +102,10 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
 
 
 def _needless_reclaims(pool: PoolPlan, fresh: PoolPlan) -> Iterator[str]:
-    """Which nodes are the cheapest to reclaim changes all the time, so only their number counts."""
-    ending = [step.node for step in _reclaims(pool) if step.victims]
-    if len(ending) > (needed := len(_reclaims(fresh))):
-        yield f"it would end offline pods on {listed(ending)}, but demand has fallen to {counted(needed, 'node')}"
-
-
-def _reclaims(pool: PoolPlan) -> list[Step]:
-    return [step for step in pool.goal.pending if step.action is Action.RECLAIM]
+    needed = {step.node for step in fresh.goal.pending if step.action is Action.RECLAIM}
+    ending = (step.node for step in pool.goal.pending if step.action is Action.RECLAIM and step.victims)
+    if needless := [node for node in ending if node not in needed]:
+        yield f"it would end offline pods on {listed(needless)}, which a new plan would leave running"
 
 
 def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan, nodes: Mapping[str, Node]) -> Iterator[str]:
