@@ -31,11 +31,11 @@ def fenced(name, to_role=Role.OFFLINE, *, until=NOW + MINUTE, moved=True):
     return item
 
 
-def draining(x=None, *, replicas=2, revision="abc"):
+def draining(x=None, *, replicas=2):
     pods = [
         surged(deployed("web-1", "x")),
         deployed("web-2", "x"),
-        unready(deployed("web-3", "keep", revision=revision)),
+        unready(deployed("web-3", "keep")),
     ]
     keep = marked(node("keep", "online"), stack=STACK)
     return [keep, anchor("keep"), x or fenced("x"), deployment("web", replicas), *pods]
