@@ -8,7 +8,7 @@ import numpy as np
 from slackwater.declaration.pools import requires
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
-from slackwater.scheduling.arrays import Mask, mask_of
+from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.simulate import EvictionOrder
@@ -35,19 +35,17 @@ def refused_since(pod: Pod, now: datetime) -> datetime:
     return (pod.refusal and pod.refusal.last_transition_time) or now
 
 
-def could_take(context: PlanningContext, allocation: Allocation, shape: Shape) -> Mask:
-    """The nodes that would have room for the pod if they ran only their `fixed` pods."""
+def could_take(context: PlanningContext, allocation: Allocation, shape: Shape, free: Numbers | None = None) -> Mask:
+    """The nodes that would have room for the pod if they ran only their `fixed` pods, or else had `free`."""
+    free = context.pod_index.allocatable - context.fixed if free is None else free
     none = np.zeros(context.size, dtype=np.bool_)
-    return allocation.copy(fenced=none, absent=none).fits(shape, context.pod_index.allocatable - context.fixed)
+    return allocation.copy(fenced=none, absent=none).fits(shape, free)
 
 
 def _might_take(context: PlanningContext, allocation: Allocation, group: ShapeGroup) -> Mask:
     """Like `could_take`, with the nodes that may have a device which they do not list."""
     emptied = with_unknown_devices(context, group, context.pod_index.allocatable - context.fixed)
-    if emptied is None:
-        return could_take(context, allocation, group.shape)
-    none = np.zeros(context.size, dtype=np.bool_)
-    return allocation.copy(fenced=none, absent=none).fits(group.shape, emptied)
+    return could_take(context, allocation, group.shape, emptied)
 
 
 def could_be_online(context: PlanningContext) -> Mask:
