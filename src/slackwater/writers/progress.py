@@ -11,17 +11,13 @@ from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import FIELD_MANAGER, Kind, Object
 from slackwater.tide.model.plan import Action, RolesGoal, Step
+from slackwater.tide.model.roles import Role
 
 EVENTS = Kind(api_version="v1", name="Event", plural="events", view=Object)
 EVENT_NAMESPACE = "default"
 """Holds the Events of objects that have no namespace."""
 _LONGEST_MESSAGE = 1024
-_REASONS = {
-    Action.DRAIN: "Lent",
-    Action.RECLAIM: "Reclaimed",
-    Action.RELEASE: "Released",
-    Action.UNFENCE: "LoanGivenUp",
-}
+_NO_ROLE = "outside the pool"
 
 
 class Reporter(Protocol):
@@ -46,9 +42,34 @@ Recorder = Callable[[Iterable[NodeEvent]], None]
 
 
 def move_event(node: Node, step: Step, goal: RolesGoal) -> NodeEvent:
-    role, reason = goal.roles.get(step.node), _REASONS.get(step.action, "RoleChanged")
-    move = f"{step.role or 'outside the pool'} -> {role or 'outside the pool'}"
-    return NodeEvent(node, reason, f"Pool {goal.pool.name} of the stack {goal.stack}: {move}: {step.reason}")
+    # Taking a fence off writes no role, whichever one the goal has for the node.
+    role = step.role if step.action is Action.UNFENCE else goal.roles.get(step.node)
+    message = f"Pool {goal.pool.name} of the stack {goal.stack}: {_describe_move(step, role)}: {step.reason}"
+    return NodeEvent(node, _event_reason(step, role), message)
+
+
+def _describe_move(step: Step, role: Role | None) -> str:
+    if step.action is Action.UNFENCE:
+        return f"its drain ends, and it stays {role}" if role else "its drain ends"
+    if role == step.role:
+        return f"it stays {role or _NO_ROLE}"
+    return f"{step.role or _NO_ROLE} -> {role or _NO_ROLE}"
+
+
+def _event_reason(step: Step, role: Role | None) -> str:
+    has_new_role = role != step.role
+    match step.action:
+        case Action.DRAIN:
+            # A spare is drained and stays online, and a node that is lent already may be drained for its taint.
+            return "Lent" if has_new_role and role and not role.serves_online else "Drained"
+        case Action.WRITE:
+            return "RoleChanged" if has_new_role else "Repaired"
+        case Action.RECLAIM:
+            return "Reclaimed"
+        case Action.RELEASE:
+            return "Released"
+        case Action.UNFENCE:
+            return "LoanGivenUp"
 
 
 def event_body(event: NodeEvent) -> dict[str, object]:
