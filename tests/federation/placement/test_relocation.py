@@ -332,3 +332,13 @@ def test_through_any_outages_no_replica_is_lost_and_the_surplus_always_goes(seed
 
     assert sum(world.settle(now=now).values()) == total
     assert sum(map(bool, world.running().values())) <= rules.get("maxClusters", len(members))
+
+
+def test_no_replica_moves_for_a_jobs_stuck_pods_that_have_the_deployments_labels():
+    world = migrating()
+    run_pods(world, "east", bound=5, stuck=3)
+    for item in world.objects["east"]:
+        if item["metadata"]["name"].startswith("web-s"):
+            item["metadata"]["ownerReferences"][0]["kind"] = "Job"
+
+    assert world.settle() == {"east": 5, "west": 5}

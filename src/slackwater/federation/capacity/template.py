@@ -2,9 +2,9 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import msgspec
@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from slackwater.kube.manifests import Manifest, pod_template
 from slackwater.kube.objects import Metadata
+from slackwater.kube.owners import Owners
 from slackwater.kube.pod_groups import PodGroup
 from slackwater.kube.pods import (
+    PODS,
     Container,
     Pod,
     PodAffinityTerm,
@@ -25,7 +27,7 @@ from slackwater.kube.pods import (
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.selectors import LabelSelector
 from slackwater.kube.state import ClusterState
-from slackwater.kube.workloads import DEPLOYMENTS
+from slackwater.kube.workloads import DEPLOYMENTS, REPLICA_SETS, workload_of
 from slackwater.scheduling.shapes import Shape, hard_spreads
 
 OwnPods = dict[str, dict[str, list[PodGroup]]]  # By workload, then by member.
@@ -148,7 +150,7 @@ def _admitted_affinity(pod: Mapping[str, Any], labels: Mapping[str, str]) -> dic
 
 
 def find_own_pods(replicas: Iterable[Replica], states: Mapping[str, ClusterState]) -> OwnPods:
-    """Match pods by selector, since a snapshot need not list their owners."""
+    """A Deployment's selector finds the pods that may be its own, and the index of owners says which of them are."""
     selectors = {(each.key, each.namespace): each.selector for each in replicas if each.selector}
     uses = Counter[_Label](label for each in selectors.values() for label in each.match_labels.items())
     # Index each selector by its rarest label, so that a pod is matched against few selectors.
@@ -159,11 +161,24 @@ def find_own_pods(replicas: Iterable[Replica], states: Mapping[str, ClusterState
 
     found: OwnPods = {key: {} for key, _ in selectors}
     for member, state in states.items():
+        owners = cache(partial(Owners, state))
         for group in state.pod_groups:
             metadata = group.example.metadata
             if by_label := index.get(metadata.namespace):
-                for each in (None, *metadata.labels.items()):
-                    for key, selector in by_label.get(each, ()):
-                        if selector.matches(metadata.labels):
+                for label in (None, *metadata.labels.items()):
+                    for key, selector in by_label.get(label, ()):
+                        if selector.matches(metadata.labels) and _may_be_of(key, group.example, owners):
                             found[key].setdefault(member, []).append(group)
     return found
+
+
+def _may_be_of(deployment_key: str, pod: Pod, owners: Callable[[], Owners]) -> bool:
+    """Whether the pod has no top owner other than the Deployment."""
+    # Nearly every pod names its Deployment, which saves indexing each member of a large fleet.
+    name = workload_of(pod)
+    if name.kind != DEPLOYMENTS.name:
+        name = owners().name_of(pod)
+    # A Deployment adopts a ReplicaSet that has no owner, and a snapshot need not list a pod's owners.
+    if name.kind in (REPLICA_SETS.name, PODS.name):
+        return True
+    return name.kind == DEPLOYMENTS.name and name.key == deployment_key
