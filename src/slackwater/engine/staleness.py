@@ -3,11 +3,14 @@
 Only what affects its moves counts, so pods may come and go, metrics may move and nodes may be added.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+
+from msgspec.structs import replace
 
 from slackwater.changes import Cause, Target
 from slackwater.declaration.model import Declaration
+from slackwater.engine.victims import ended_in_vain
 from slackwater.federation.model.plan import PRESENT, ObjectPlan, WorkloadPlan
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.state import ClusterState, Snapshot
@@ -20,6 +23,7 @@ from slackwater.tide.drain_check import recheck
 from slackwater.tide.model.marks import Fence, current_role
 from slackwater.tide.model.plan import Action, PoolPlan
 from slackwater.tide.model.roles import label_keys, role_labels
+from slackwater.tide.state.projection import project
 
 
 def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -41,9 +45,8 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
             continue
         if state.unhealthy and any(pool.goal.drains for pool in cluster.pools.values()):
             yield f"the cluster {name} is unhealthy: {state.unhealthy}"
-        for pool_name, pool in cluster.pools.items():
-            reasons = _stale_pool(pool, fresh.clusters[name].pools.get(pool_name), state, now)
-            yield from (f"pool {name}/{pool_name}: {reason}" for reason in reasons)
+        for pool_name, reason in _stale_pools(cluster.pools, fresh.clusters[name].pools, state, now):
+            yield f"pool {name}/{pool_name}: {reason}"
         yield from (f"Mid in {name}: {reason}" for reason in _stale_mid(cluster.mid, fresh.clusters[name].mid))
     for key, workload in applied.workloads.items():
         current = fresh.workloads.get(key)
@@ -74,7 +77,22 @@ def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
     return any(then.get(member) != now.get(member) for member in {*then, *now} - set(fresh.reasoning.autoscaled))
 
 
-def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now: datetime) -> Iterator[str]:
+def _stale_pools(
+    pools: Mapping[str, PoolPlan], fresh: Mapping[str, PoolPlan], state: ClusterState, now: datetime
+) -> Iterator[tuple[str, str]]:
+    """Yield each cause with its pool's name."""
+    unchanged: dict[str, PoolPlan] = {}
+    for name, pool in pools.items():
+        if changes := list(_changed_nodes(pool, fresh.get(name), state)):
+            yield from ((name, change) for change in changes)
+        elif not pool.refusal:
+            unchanged[name] = pool
+    for name, pool in unchanged.items():
+        yield from ((name, hold) for hold in _new_holds(pool, unchanged.values(), state, now))
+    yield from ended_in_vain(unchanged, fresh, state, now=now)
+
+
+def _changed_nodes(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState) -> Iterator[str]:
     if fresh and fresh.refusal and not pool.refusal:
         yield describe_refusal(fresh.refusal)
     if pool.refusal:
@@ -92,20 +110,28 @@ def _stale_pool(pool: PoolPlan, fresh: PoolPlan | None, state: ClusterState, now
         left = (move.node for move in pool.moves if move.to_role and move.node not in fresh.nodes)
         changed += [f"{name} is no longer selected by the pool" for name in left]
     yield from changed
-    if fresh and not (changed or fresh.refusal):
-        yield from _needless_reclaims(pool, fresh)
-    drained = [step.node for step in steps if step.action is Action.DRAIN]
-    if drained and not changed:
-        is_started = any(fence.moved for name in drained if name in nodes and (fence := Fence.read(nodes[name])))
-        held = recheck(state, pool.goal, drained, now=now, started=is_started).held
-        yield from (f"{name} can no longer be lent: {reason}" for name, reason in held.items())
 
 
-def _needless_reclaims(pool: PoolPlan, fresh: PoolPlan) -> Iterator[str]:
-    needed = {step.node for step in fresh.goal.pending if step.action is Action.RECLAIM}
-    ending = (step.node for step in pool.goal.pending if step.action is Action.RECLAIM and step.victims)
-    if needless := [node for node in ending if node not in needed]:
-        yield f"it would end offline pods on {listed(needless)}, which a new plan would leave running"
+def _new_holds(pool: PoolPlan, pools: Iterable[PoolPlan], state: ClusterState, now: datetime) -> Iterator[str]:
+    nodes = state.by_key(NODES)
+    drained = [step.node for step in pool.goal.pending if step.action is Action.DRAIN]
+    if not drained:
+        return
+    is_started = any(fence.moved for name in drained if name in nodes and (fence := Fence.read(nodes[name])))
+    held = recheck(state, pool.goal, drained, now=now, started=is_started).held
+    if not held:
+        return
+    # A loan may rely on the plan's reclaims and role changes, which are written first.
+    written = project(state, [_before_drains(other, nodes) for other in pools], now=now)
+    still_held = recheck(written, pool.goal, drained, now=now, started=is_started).held
+    yield from (f"{name} can no longer be lent: {reason}" for name, reason in held.items() if name in still_held)
+
+
+def _before_drains(pool: PoolPlan, nodes: Mapping[str, Node]) -> PoolPlan:
+    steps = tuple(step for step in pool.goal.pending if step.action is not Action.DRAIN and step.node in nodes)
+    reclaimed = {step.node for step in steps if step.action is Action.RECLAIM}
+    moves = tuple(move for move in pool.moves if move.node in reclaimed)
+    return replace(pool, moves=moves, goal=replace(pool.goal, pending=steps))
 
 
 def _unreviewed_edits(pool: PoolPlan, fresh: PoolPlan, nodes: Mapping[str, Node]) -> Iterator[str]:
