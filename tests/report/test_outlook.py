@@ -6,7 +6,17 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from testkit.objects import anchor, daemon, node, pod, refused
+from slackwater.declaration.project import load_declaration
+from slackwater.doctor.run import pool_outlooks
+from slackwater.kube.pods import SAFE_TO_EVICT
+from slackwater.kube.state import Snapshot
+from slackwater.observe.snapshot import load_snapshot
+from slackwater.plan import advice
+from slackwater.plan.planner import plan
+from slackwater.report.outlook import outlooks_of
+from slackwater.tide.lend.fingerprint import Fingerprints
+from slackwater.tide.planner import plan_tide
+from testkit.objects import HOSTNAME, NOW, anchor, daemon, deployed, deployment, node, pod, refused
 from tests.tide.random_fleets import random_fleet
 
 DISK = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
@@ -175,6 +185,139 @@ def test_a_workload_that_an_entry_would_take_down_is_named(offline):
     assert "will be down while their pod is replaced: StatefulSet shop/db" in offline.on_snapshot("plan").out
 
 
+def sole(name, on, **options):
+    return pod(f"{name}-0", on, **{"side": None, "owner": "StatefulSet"} | options)
+
+
+def remedies_for(offline, items, **rails):
+    """By setting. An anchor holds n0."""
+    offline.declare(rails={"evictSoleReplicas": False} | rails)
+    offline.snapshot([node("n0"), anchor("n0"), *items])
+    planned = offline.on_snapshot("plan", "--format", "json", "--detail").json
+    remedies = planned["clusters"]["east"]["pools"]["general"]["outlook"]["remedies"]
+    return {remedy["setting"]: remedy for remedy in remedies}
+
+
+def selectors_in(remedy):
+    return [entry["selector"] for entry in YAML(typ="safe").load("\n".join(remedy["lines"]))["evictable"]]
+
+
+class TestTheEvictableEntries:
+    @pytest.mark.parametrize(
+        "useless",
+        [
+            pytest.param([sole("tool", "n2"), pod("report-0", "n2", side=None, owner="Job")], id="beside a Job"),
+            pytest.param([sole("tool", "n2", nodeSelector={HOSTNAME: "n2"})], id="with nowhere to go"),
+            pytest.param([sole("tool", "n0")], id="on a node that must stay"),
+        ],
+    )
+    def test_leave_out_a_workload_that_frees_nothing(self, offline, useless):
+        items = [node("n1"), node("n2"), sole("db", "n1"), *useless]
+
+        remedy = remedies_for(offline, items)["evictable"]
+
+        assert (selectors_in(remedy), remedy["frees"]) == ([{"app": "db"}], 1)
+        assert remedy["willBeDown"] == ["StatefulSet shop/db"]
+
+    def test_have_both_workloads_that_hold_one_node(self, offline):
+        remedy = remedies_for(offline, [node("n1"), sole("db", "n1"), sole("queue", "n1")])["evictable"]
+
+        assert (selectors_in(remedy), remedy["frees"]) == ([{"app": "db"}, {"app": "queue"}], 1)
+
+    def test_have_one_of_two_workloads_where_only_one_node_can_go(self, offline):
+        items = [node("n1"), node("n2"), sole("db", "n1"), sole("queue", "n2")]
+
+        remedy = remedies_for(offline, items, minOnlineNodes=2)["evictable"]
+
+        assert (selectors_in(remedy), remedy["frees"]) == ([{"app": "db"}], 1)
+
+    def test_tell_two_releases_of_one_chart_apart(self, offline):
+        first = sole("first", "n1", labels={"app": "redis", "release": "first"})
+        second = sole("second", "n0", labels={"app": "redis", "release": "second"})
+
+        remedy = remedies_for(offline, [node("n1"), first, second])["evictable"]
+
+        assert selectors_in(remedy) == [{"app": "redis", "release": "first"}]
+        assert remedy["willBeDown"] == ["StatefulSet shop/first"]
+
+    def test_name_every_workload_that_they_would_take_down(self, offline):
+        covered = sole("metrics", "n0", labels={"app": "db", "component": "metrics"})
+
+        remedy = remedies_for(offline, [node("n1"), sole("db", "n1"), covered])["evictable"]
+
+        assert remedy["willBeDown"] == ["StatefulSet shop/db", "StatefulSet shop/metrics"]
+
+    def test_get_no_credit_for_what_any_edit_would_free_in_a_settled_pool(self, offline, monkeypatch):
+        def is_unedited(fingerprints, _):
+            return not any(pool.rails.evictable for pool in fingerprints._context.pools)
+
+        monkeypatch.setattr(Fingerprints, "is_at_rest", is_unedited)
+        stuck = sole("tool", "n2", nodeSelector={HOSTNAME: "n2"})
+
+        assert "evictable" not in remedies_for(
+            offline, [node("n1"), node("n2"), pod("web-0", "n1", side=None), pod("web-1", "n1", side=None), stuck]
+        )
+
+    def test_take_no_further_plan_in_a_large_cluster(self, offline, monkeypatch):
+        plans = []
+        monkeypatch.setattr(
+            advice, "plan_tide", lambda *args, **options: plans.append(1) or plan_tide(*args, **options)
+        )
+        nodes = [node(f"n{number}") for number in range(1, 1000)]
+
+        remedies = remedies_for(offline, [*nodes, *(sole(f"db{number}", f"n{number}") for number in range(1, 30))])
+
+        assert len(plans) == len(remedies) == 2
+        assert (len(selectors_in(remedies["evictable"])), remedies["evictable"]["frees"]) == (1, 1)
+
+
+def test_the_advice_to_evict_sole_replicas_names_the_workloads_that_will_be_down(offline):
+    surging = [deployment("web", 1), deployed("web-1", "n1")]
+    recreated = [deployment("cron", 1, strategy={"type": "Recreate"}), deployed("cron-1", "n1")]
+    still_held = sole("cache", "n0", **DISK)
+    evictable_already = sole("tool", "n0", annotations={SAFE_TO_EVICT: "true"})
+    outside = [node("other", pool=None), sole("vault", "other")]
+    items = [node("n1"), sole("db", "n1"), *surging, *recreated, still_held, evictable_already, *outside]
+
+    remedy = remedies_for(offline, items)["evictSoleReplicas"]
+
+    assert remedy["willBeDown"] == ["Deployment shop/cron", "StatefulSet shop/db"]
+    assert (
+        "`evictSoleReplicas: true`\n      With that, these will be down while their pod is replaced: "
+        "Deployment shop/cron, StatefulSet shop/db\n"
+    ) in offline.on_snapshot("plan").out
+
+
+def test_a_workload_that_no_entry_can_help_is_not_said_to_free_a_node(offline):
+    offline.snapshot([node("n0"), anchor("n0"), node("n1"), pod("bare", "n1", side=None, owner=None)])
+
+    assert [(blocker["alone"], blocker["frees"]) for blocker in pool_of(offline)["outlook"]["blockers"]] == [(1, 0)] * 2
+
+
+@pytest.mark.parametrize("observed", [[], ["tide"]])
+@pytest.mark.parametrize("drains", [0, 1])
+def test_doctor_gives_the_outlook_and_advice_that_a_plan_does(project, observed, drains):
+    fleet = json.loads(FLEET.read_text())
+    fleet["tide"]["maxDrainsPerRun"] = drains
+    FLEET.write_text(json.dumps(fleet | {"observeOnly": observed}))
+    declaration = load_declaration(Path(), "prod")
+    snapshot = load_snapshot(declaration, Path("snapshot"))
+
+    outlooks = pool_outlooks(declaration, snapshot, NOW)
+
+    assert outlooks == outlooks_of(advice.advised(plan(declaration, snapshot, NOW), declaration, snapshot))
+    assert [remedy.frees for remedy in outlooks["east/general"].remedies] == [4, 1]
+
+
+def test_doctor_promises_nothing_of_an_unhealthy_cluster(project):
+    declaration = load_declaration(Path(), "prod")
+    state = load_snapshot(declaration, Path("snapshot")).reachable["east"]
+
+    assert (
+        pool_outlooks(declaration, Snapshot(clusters={"east": state.observed(unhealthy="etcd")}, host=None), NOW) == {}
+    )
+
+
 def test_entries_are_to_be_added_where_the_pool_has_some(project):
     project.declare(rails={"evictSoleReplicas": False, "evictable": [{"namespaces": ["no"]}]})
     text = project.on_snapshot("plan").out
@@ -207,7 +350,11 @@ def test_every_remedy_and_entry_frees_what_it_says_when_written_into_the_fleet(o
     assert (before["remedies"] is None) == (before["idle"] == before["lendable"])
     for remedy in before["remedies"] or ():
         written = YAML(typ="safe").load("\n".join(remedy["lines"]))
-        assert outlook(DEFAULTS | written)["lendable"] == before["lendable"] + remedy["frees"]
+        promised = before["lendable"] + remedy["frees"]
+        assert outlook(DEFAULTS | written)["lendable"] == promised
+        for entry in written.get("evictable", ()):
+            others = [other for other in written["evictable"] if other != entry]
+            assert outlook(DEFAULTS | {"evictable": others})["lendable"] < promised
     for blocker in (blocker for blocker in before["blockers"] if blocker["evictable"]):
         written = {"evictable": [YAML(typ="safe").load(blocker["evictable"])]}
         assert outlook(DEFAULTS | written)["lendable"] >= before["lendable"] + blocker["frees"]

@@ -20,7 +20,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation.model.kinds import HOST_KINDS
 from slackwater.federation.model.plan import FederationPlan
 from slackwater.federation.planner import plan_federation
-from slackwater.history.reader import UsageReader
+from slackwater.history.reader import HistoryReader, UsageReader
 from slackwater.kube.api.client import Client
 from slackwater.kube.api.read import health_problem, read_cluster, read_state
 from slackwater.kube.objects import NAMESPACES, Kind
@@ -28,11 +28,10 @@ from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.observe.listings import with_listings
 from slackwater.observe.snapshot import CONCURRENT_READS, kinds_to_read
-from slackwater.plan.advice import with_remedies
+from slackwater.plan.advice import Adviser
 from slackwater.plan.model import written_declaration
 from slackwater.plan.planner import shared_nodes
 from slackwater.tide.model.plan import Outlook
-from slackwater.tide.planner import plan_tide
 
 HOST = "_host"
 
@@ -65,17 +64,21 @@ def examine(declaration: Declaration, *, now: datetime, applying: bool = True) -
     )
     inspected = inspect(declaration, snapshot, now=now)
     findings = {name: [*probe.findings, *inspected.get(name, ())] for name, probe in probes.items()}
-    return Examination(findings, _outlooks(declaration, snapshot, now))
+    return Examination(findings, pool_outlooks(declaration, snapshot, now))
 
 
-def _outlooks(declaration: Declaration, snapshot: Snapshot, now: datetime) -> dict[str, Outlook]:
+def pool_outlooks(declaration: Declaration, snapshot: Snapshot, now: datetime) -> dict[str, Outlook]:
+    """Return the outlooks and the advice that `slackwater plan` gives, by `cluster/pool`."""
     outlooks: dict[str, Outlook] = {}
     for cluster in declaration.clusters:
         state = snapshot.reachable.get(cluster.name)
         if state is None or shared_nodes(cluster, state):
             continue
-        plans = plan_tide(cluster, state, stack=declaration.stack, now=now, budgeted=False)
-        plans = with_remedies(cluster, state, plans, stack=declaration.stack, now=now, detail=False)
+        # An unhealthy cluster lends nothing, whatever is changed. Under `observeOnly`, a plan shows what it could.
+        if state.unhealthy and Part.TIDE not in declaration.observe_only:
+            continue
+        adviser = Adviser(declaration, cluster, state, now)
+        plans = adviser.with_remedies(adviser.plan(), detail=False)
         outlooks |= {f"{cluster.name}/{name}": plan.outlook for name, plan in plans.items() if plan.outlook}
     return outlooks
 
@@ -142,7 +145,10 @@ def _probe(declaration: Declaration, cluster: Cluster | None, applying: bool, no
             if isinstance(probe.state, Unreachable):
                 raise SlackwaterError(probe.state.cause)
             probe.state = with_karpenter_pools(client, probe.state)
-            probe.state = probe.state.observed(usage=UsageReader().whole(cluster) if cluster else None)
+            if cluster:
+                # The forecast keeps nodes online, so an outlook without its history would promise too many.
+                history = HistoryReader().whole(cluster)
+                probe.state = probe.state.observed(history=history, usage=UsageReader().whole(cluster))
     except SlackwaterError as error:
         remedy = f"see that `kubectl --context {context} get --raw /healthz` answers ok, and run this again"
         probe.findings.append(Check.ACCESS.fault(f"it cannot be checked: {error}", remedy))

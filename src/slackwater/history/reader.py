@@ -97,6 +97,11 @@ class HistoryReader:
         _wait([source.thread], since=since, is_hurried=lambda: source.reads > 1 or is_urgent())
         return source.history or source.fault
 
+    def whole(self, cluster: Cluster) -> History | str | None:
+        """Read it, and wait for as long as a plan would."""
+        self.start(cluster)
+        return self.latest(cluster.name, since=time.monotonic(), is_urgent=lambda: False)
+
 
 class NoHistory(HistoryReader):
     """For a command that has no use for the forecast."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from slackwater.kube.workloads import WorkloadName
-from slackwater.plan.advice import EVICTABLE, blockers_shown
+from slackwater.plan.advice import EVICTABLE, RemedyWithOutages, blockers_shown
 from slackwater.plan.model import Plan
 from slackwater.text import counted, indented, listed
 from slackwater.tide.model.plan import Blocker, Outlook, Remedy
@@ -38,11 +38,14 @@ def blocker_lines(outlook: Outlook, *, whole: bool = False) -> Iterator[str]:
         return
     if rails := [remedy for remedy in outlook.remedies if remedy.setting != EVICTABLE]:
         yield "These guard rails hold nodes, each as planned with only that one lifted:"
-        yield from (f"  {remedy.setting} costs {_gain(remedy, 'node')}: `{remedy.lines[0]}`" for remedy in rails)
+    for remedy in rails:
+        yield f"  {remedy.setting} costs {_gain(remedy, 'node')}: `{remedy.lines[0]}`"
+        if down := _taken_down(remedy, whole=whole):
+            yield f"    With that, these will be down while their pod is replaced: {down}"
     for remedy in (remedy for remedy in outlook.remedies if remedy.setting == EVICTABLE):
-        yield from _evictable_lines(remedy, shown)
+        yield from _evictable_lines(remedy, whole=whole)
     if not outlook.remedies:
-        yield "No one setting would free the rest; `slackwater explain NODE` says what holds a node"
+        yield "None of the changes that were tried frees a node; `slackwater explain NODE` says what holds a node"
 
 
 def _workload_lines(shown: Sequence[Blocker], rest: Sequence[Blocker]) -> Iterator[str]:
@@ -55,13 +58,18 @@ def _workload_lines(shown: Sequence[Blocker], rest: Sequence[Blocker]) -> Iterat
         yield f"  and {len(rest):,} more, in {listed(namespaces)}; `slackwater plan --detail` lists them"
 
 
-def _evictable_lines(remedy: Remedy, shown: Sequence[Blocker]) -> Iterator[str]:
-    if down := [blocker.workload for blocker in shown if blocker.evictable and blocker.will_be_down]:
-        yield f"Once evictable, these will be down while their pod is replaced: {listed(down)}"
+def _evictable_lines(remedy: Remedy, *, whole: bool) -> Iterator[str]:
+    if down := _taken_down(remedy, whole=whole):
+        yield f"Once evictable, these will be down while their pod is replaced: {down}"
     freed = _gain(remedy, "more node")
     yield f"If their pods may be evicted, and their local data lost, this in fleet.yaml frees up to {freed}:"
     yield "  tide:"
     yield from (f"    {line}" for line in remedy.lines)
+
+
+def _taken_down(remedy: Remedy, *, whole: bool) -> str:
+    workloads = remedy.will_be_down if isinstance(remedy, RemedyWithOutages) else ()
+    return ", ".join(workloads) if whole else listed(workloads)
 
 
 def _gain(remedy: Remedy, noun: str) -> str:

@@ -1,8 +1,8 @@
 """Sum up how many of a pool's nodes are idle, how many can be lent, and which workloads hold the rest."""
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from slackwater.declaration.pools import is_daemon
@@ -91,8 +91,8 @@ def _blockers(
             cause=hold.cause,
             nodes=tuple(context.pod_index.node_names[node] for node in held[workload]),
             alone=len(alone),
-            frees=len(loans if is_liftable else alone),
-            evictable=_evictable_entry([pod for pod, _ in held[workload].values()]) if is_liftable else None,
+            frees=len(loans),
+            evictable=entries.get(workload),
             will_be_down=is_liftable and not is_daemon(pod) and context.disruptions.takes_down(pod),
         )
 
@@ -103,16 +103,25 @@ def _blockers(
 
     ranked = sorted(held, key=rank)
     liftable = {workload for workload in held if all(hold.liftable for _, hold in held[workload].values())}
+    entries = _evictable_entries({workload: [pod for pod, _ in held[workload].values()] for workload in liftable})
     freed = find_freed([node for workload in ranked if workload in liftable for node in held_alone(workload)])
     return tuple(map(blocker, ranked))
 
 
-def _evictable_entry(pods: Sequence[Pod]) -> str:
+def _evictable_entries(pods: Mapping[WorkloadName, Sequence[Pod]]) -> dict[WorkloadName, str]:
+    """Two releases of one chart have the same naming labels, and an entry for one must not let the other go."""
+    entries = {workload: _evictable_entry(pods[workload], _NAMING_LABELS) for workload in pods}
+    uses = Counter(entries.values())
+    alike = (workload for workload, entry in entries.items() if uses[entry] > 1)
+    return entries | {workload: _evictable_entry(pods[workload], naming_labels=()) for workload in alike}
+
+
+def _evictable_entry(pods: Sequence[Pod], naming_labels: Sequence[str]) -> str:
     """As a line of YAML. Quotes keep a name such as `no` or `123` text."""
     pod = pods[0]
     # A group's leader and its workers, for one, differ in some labels.
     labels = dict(set(pod.metadata.labels.items()).intersection(*(other.metadata.labels.items() for other in pods)))
-    selector = {key: labels[key] for key in _NAMING_LABELS if key in labels} or {
+    selector = {key: labels[key] for key in naming_labels if key in labels} or {
         key: value for key, value in sorted(labels.items()) if not key.endswith(_VOLATILE_LABELS)
     }
     pairs = ", ".join(f"{key}: {json.dumps(value)}" for key, value in selector.items())
