@@ -149,3 +149,17 @@ def test_the_watcher_records_the_failure_on_a_node_that_had_no_mark_yet():
     after = state_of(applied(items, reclaim_only(items))).by_key(NODES)["x"]
 
     assert NodeRoleMark.read(after).failures[WEB].count == 2
+
+
+@pytest.mark.parametrize("planner", [plan, reclaim_only])
+@pytest.mark.parametrize(("left", "has_failed"), [(MINUTE, False), (-MINUTE, True)])
+def test_a_surge_that_makes_room_fails_at_its_replacements_deadline(planner, left, has_failed):
+    keep, held_by, _, controller, _, *others = draining()
+    surge = surged(deployed("web-1", "x"), makes_room_until=NOW + left)
+    items = [keep, held_by, marked(node("x", "online"), stack=STACK), controller, surge, *others]
+
+    planned = planner(items)
+
+    mark = NodeRoleMark.read(state_of(applied(items, planned)).by_key(NODES)["x"])
+    assert any(step.reattach for step in planned.goal.pending) == has_failed
+    assert mark.failures == ({WEB: Failure(count=1, at=NOW)} if has_failed else {})

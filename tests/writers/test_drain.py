@@ -151,7 +151,7 @@ def test_cancellation_gives_the_node_up(loan, seconds, evicted):
 def test_removing_the_fence_stops_the_loan(loan, seconds, evicted):
     loan.clock.after(seconds, lambda: loan.cluster.edit(NODES, "n2", {"spec": {"taints": None}}))
 
-    loan.assert_given_up("someone took its fence off")
+    loan.assert_given_up("its fence was taken off, by a pause, a reclaim or by hand")
     assert loan.cluster.evicted == evicted
 
 

@@ -83,7 +83,7 @@ class _ApplicationsHandler(Handler[ApplicationsGoal]):
 
 
 def _apply_roles(goal: RolesGoal, _: RolesGoal | None, run: Operation) -> RolesGoal:
-    if goal.drains and (socket := os.environ.get(WATCHER_SOCKET)):
+    if goal.waits_for_pods and (socket := os.environ.get(WATCHER_SOCKET)):
         return delegate_roles(socket, run.context, goal, run)
     return apply_roles(client_for(run.context), goal, run, neighbours=run.neighbours)
 

@@ -189,7 +189,7 @@ class SimulatedCluster:
             ]
             for step in steps:
                 node = self._nodes[index[step.node]]
-                patch = patch_for(node, replace(step, frees_in=int(delay)), plan.goal, now=now)
+                patch = patch_for(node, replace(step, frees_in=int(delay), keeps_room=False), plan.goal, now=now)
                 self._nodes[index[step.node]] = patch.applied_to(node)
             written = {step.node for step in steps}
             places = {pod: to for move in plan.moves if move.node in written for pod, to in move.evicts.items()}

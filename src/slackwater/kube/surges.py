@@ -20,7 +20,7 @@ class Surge(Mark):
     replica_set: Owner
     """The reference as it was, since the garbage collector removes it from the pod if the ReplicaSet is deleted."""
     makes_room_until: Time | None = None
-    """Set if the pod makes room for a waiting one. Any other surge lasts only as long as its node's fence."""
+    """Its replacement's deadline, if it makes room for a waiting pod. Any other surge lasts as long as its fence."""
 
 
 def replica_set_of(pod: Pod) -> Owner | None:

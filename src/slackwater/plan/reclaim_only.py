@@ -56,9 +56,11 @@ def reclaim_lines(reclaim_only: Plan) -> Iterator[str]:
 def due_lines(cluster: str, pools: Iterable[PoolPlan], mid: MidPlan | None) -> Iterator[str]:
     """Yield what a reclaim-only plan does in one cluster, and why."""
     for pool in pools:
-        reclaimed = set(_nodes(pool, Action.RECLAIM))
+        reclaimed = {step.node for step in pool.goal.pending if step.action is Action.RECLAIM}
         yield from (f"{cluster}: reclaim {move.node}: {move.reason}" for move in pool.moves if move.node in reclaimed)
-        if mislabelled := _nodes(pool, Action.WRITE):
+        writes = [step for step in pool.goal.pending if step.action is Action.WRITE]
+        yield from (f"{cluster}: let {listed(step.admits)} onto {step.node}" for step in writes if step.admits)
+        if mislabelled := [step.node for step in writes if not step.admits]:
             yield f"{cluster}: restore the labels and taints of {listed(mislabelled)}: online pods need room"
         unfenced = grouped((step.reason, step.node) for step in pool.goal.pending if step.action is Action.UNFENCE)
         yield from (f"{cluster}: unfence {listed(nodes)}: {reason}" for reason, nodes in unfenced.items())
@@ -73,7 +75,3 @@ def marked_stacks(state: ClusterState) -> set[str]:
         (Published.on(node).mark for node in state.nodes),
     )
     return {mark.stack for mark in marks if mark}
-
-
-def _nodes(pool: PoolPlan, action: Action) -> list[str]:
-    return [step.node for step in pool.goal.pending if step.action is action]

@@ -15,7 +15,7 @@ from slackwater.tide.drains import finish_making_room
 from slackwater.tide.lend.bounds import LoanBounds
 from slackwater.tide.lend.candidates import shrink
 from slackwater.tide.lend.simulation import LoanSimulation
-from slackwater.tide.model.marks import is_fenced
+from slackwater.tide.model.marks import is_draining
 from slackwater.tide.model.node_patch import unfence_patch
 from slackwater.tide.model.plan import RolesGoal
 from slackwater.tide.model.pods import may_be_demand
@@ -144,7 +144,7 @@ def room_needed(
         return None
     pools = list(map(PoolReader(state.nodes, stack=stack, now=now).read, declared))
     # Another pool's drain takes no pod either.
-    closed = [node.name for node in state.nodes if is_fenced(node)] if fenced else ()
+    closed = [node.name for node in state.nodes if is_draining(node)] if fenced else ()
     return room_needed_in(planning_context(state, pools, index, now=now), fenced, closed=closed)
 
 

@@ -1,6 +1,7 @@
 """Plans the drains that an earlier run began: a full plan carries them on, and a reclaim-only plan may end them."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from slackwater.kube.nodes import Node
 from slackwater.kube.pods import Pod
@@ -8,7 +9,7 @@ from slackwater.kube.surges import Surge
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.tide.lend.candidates import shrink
 from slackwater.tide.lend.simulation import LoanSimulation
-from slackwater.tide.model.marks import FENCE, FENCE_TAINT, Fence
+from slackwater.tide.model.marks import FENCE, FENCE_TAINT, TIME_FOR_THE_NEXT_RUN, Fence
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
@@ -34,7 +35,7 @@ def finish_making_room(context: PlanningContext) -> None:
     """A pod that was surged to make room for a waiting one is evicted once its replacement is ready."""
     for pool_node in context.pool_nodes.values() if context.surged else ():
         pods = context.surged.get(pool_node.name, ())
-        if not (pods and all(map(_makes_room, pods))) or why_surges_end(context, pool_node.node) or context.pause:
+        if not (pods and all(map(_makes_room_until, pods))) or why_surges_end(context, pool_node.node) or context.pause:
             continue
         pool_node.keeps_surges = True
         pool_node.pool.frozen = "pods are being moved to make room for a waiting pod"
@@ -86,20 +87,33 @@ def drains_to_end(context: PlanningContext) -> Iterator[tuple[str, str]]:
 def why_surges_end(context: PlanningContext, node: Node) -> str | None:
     """Return why the node's surged pods must go back to their ReplicaSets."""
     for pod in context.surged.get(node.name, ()):
-        surge = Surge.read(pod)
-        until = surge.makes_room_until if surge else None
+        until = _makes_room_until(pod)
         if cause := context.disruptions.why_stale(pod):
             return f"{pod.key} is outside its ReplicaSet, and {cause}"
-        if until and until < context.now:
+        if _is_late(context, pod):
             return f"{pod.key} is outside its ReplicaSet, and its replacement has not become ready in time"
+        if until and until + TIME_FOR_THE_NEXT_RUN < context.now:
+            return f"{pod.key} is outside its ReplicaSet, and no run has evicted it"
         if not until and FENCE_TAINT not in node.spec.taints:
             return f"{pod.key} is outside its ReplicaSet, and its drain has ended"
     return None
 
 
-def _makes_room(pod: Pod) -> bool:
+def late_surges(context: PlanningContext, node: str) -> dict[str, int]:
+    """Return the workloads that have failed to replace a pod that makes room here, with their earlier failures."""
+    disruptions = context.disruptions
+    names = (str(disruptions.owners.name_of(pod)) for pod in context.surged.get(node, ()) if _is_late(context, pod))
+    return {name: disruptions.count_failures(name) for name in names}
+
+
+def _is_late(context: PlanningContext, pod: Pod) -> bool:
+    until = _makes_room_until(pod)
+    return until is not None and until < context.now and not context.disruptions.is_replaced(pod)
+
+
+def _makes_room_until(pod: Pod) -> datetime | None:
     surge = Surge.read(pod)
-    return bool(surge and surge.makes_room_until)
+    return surge.makes_room_until if surge else None
 
 
 def _fences(pool: PoolState) -> dict[PoolNode, Fence]:

@@ -11,6 +11,7 @@ from slackwater.changes import Cause, Change, Refusal, Target
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.text import listed
+from slackwater.tide.drains import late_surges
 from slackwater.tide.model.marks import NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import node_changes, patch_for
 from slackwater.tide.model.plan import Action, Held, Move, PoolPlan, RolesGoal, Step
@@ -46,11 +47,12 @@ def pool_plan(
     for node, step in sorted(_steps(context, pool, short_loans), key=lambda each: each[0].name):
         patch = patch_for(node, step, goal, now=context.now)
         put_back = context.surged.get(node.name, ()) if step.reattach else ()
-        if patch or put_back or step.next_loan or step.makes_room:
+        if patch or put_back or step.next_loan or step.makes_room or step.admits:
             pending.append(replace(step, reason=moves[node.name].reason if node.name in moves else ""))
             changes += node_changes(node, patch, NodeRoleMark.read(node), cause=cause)
             changes += (_pod_change(node, pod.key, "outside its ReplicaSet", "in it again") for pod in put_back)
             changes += (_pod_change(node, pod, "running", "evicted") for pod in step.makes_room)
+            changes += (_pod_change(node, pod, "waiting", "let past the fence") for pod in step.admits)
     actions = list(Action)
     outages = [outage for pool_node in pool.pool_nodes if pool_node.drained for outage in _outages(context, pool_node)]
     held = (
@@ -108,6 +110,9 @@ def _steps(context: PlanningContext, pool: PoolState, short_loans: Callable[[], 
             victims=tuple(_evicts(context, pool_node)) if action in (Action.RECLAIM, Action.DRAIN) else (),
             reattach=pool_node.name in context.surged and not (pool_node.carries_on or pool_node.keeps_surges),
             next_loan=pool_node.next_loan,
+            keeps_room=pool_node.keeps_room,
+            admits=pool_node.admits,
+            blamed=late_surges(context, pool_node.name),
             makes_room=tuple(pool_node.evicts) if pool_node.makes_room else (),
         )
         yield pool_node.node, step

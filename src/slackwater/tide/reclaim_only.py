@@ -15,8 +15,8 @@ from slackwater.declaration.pools import Pool
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
 from slackwater.tide.drain_check import room_needed_in
-from slackwater.tide.drains import drains_to_end
-from slackwater.tide.model.marks import by_its_marks, compare_with_marks, current_role, has_lost_its_nodes, is_fenced
+from slackwater.tide.drains import drains_to_end, late_surges
+from slackwater.tide.model.marks import by_its_marks, compare_with_marks, current_role, has_lost_its_nodes, is_draining
 from slackwater.tide.model.ownership import katalyst_refusal
 from slackwater.tide.model.plan import Action, PoolPlan, Step
 from slackwater.tide.pool_plan import pool_plan, refused_plan
@@ -27,6 +27,7 @@ from slackwater.tide.state.pools import PoolReader, PoolState
 from slackwater.tide.state.projection import is_mislabelled
 
 _ROOM_NEEDED = "online pods need room"
+_ROOM_NOT_KEPT = "its room is no longer kept for waiting pods"
 
 
 class _Repair(NamedTuple):
@@ -59,6 +60,7 @@ def plan_reclaims(
     run_stages(context, Scope(reclaim_only=True, has_forecast=has_forecast))
     if index and not has_forecast:
         index.keep_forecast(context)
+    repairs |= {node: _Repair(Action.UNFENCE, _ROOM_NOT_KEPT) for node in _room_fences_to_end(context)}
     for pool in context.pools:
         plan = _pool_plan(context, pool, nodes[pool], repairs, stack=stack)
         plans[pool.name] = replace(plan, is_reclaim_only=True, error=errors.get(pool.name))
@@ -84,7 +86,7 @@ def _repairs(context: PlanningContext, nodes: Iterable[Collection[Node]]) -> dic
     repairs = {node: _Repair(Action.UNFENCE, cause) for node, cause in drains_to_end(context)}
     if not context.pending.demand:
         return repairs
-    fenced_by_pool = [[node.name for node in of_pool if is_fenced(node)] for of_pool in nodes]
+    fenced_by_pool = [[node.name for node in of_pool if is_draining(node)] for of_pool in nodes]
     every_fenced = {node for fenced in fenced_by_pool for node in fenced}
     # A drain in a pool that the waiting pods cannot use goes on.
     for fenced in filter(None, fenced_by_pool):
@@ -96,6 +98,11 @@ def _repairs(context: PlanningContext, nodes: Iterable[Collection[Node]]) -> dic
     return repairs
 
 
+def _room_fences_to_end(context: PlanningContext) -> list[str]:
+    fenced = (pool_node for pool_node in context.pool_nodes.values() if pool_node.has_room_fence)
+    return [pool_node.name for pool_node in fenced if not pool_node.keeps_room]
+
+
 def _pool_plan(
     context: PlanningContext, pool: PoolState, nodes: Collection[Node], repairs: dict[str, _Repair], *, stack: str
 ) -> PoolPlan:
@@ -104,7 +111,7 @@ def _pool_plan(
     if len(roles) < len(nodes):
         roles = {node.name: role for node in nodes if (role := current_role(node, pool.declared))}
     relabelled = {node for node, repair in repairs.items() if repair.action is Action.WRITE}
-    written = [node for node in pool.pool_nodes if node.ends_offline_work or node.name in relabelled]
+    written = [node for node in pool.pool_nodes if node.ends_offline_work or node.admits or node.name in relabelled]
     plan = pool_plan(context, pool, stack=stack, removed=False, only=written, explained=False)
     steps = {step.node: step for step in plan.goal.pending}
     for node in nodes if repairs else ():
@@ -113,6 +120,7 @@ def _pool_plan(
                 node=node.name,
                 role=roles.get(node.name),
                 action=Action.UNFENCE,
+                blamed=late_surges(context, node.name),
                 reattach=node.name in context.surged,
                 reason=repairs[node.name].reason,
             )

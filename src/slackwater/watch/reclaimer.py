@@ -273,12 +273,16 @@ class Reclaimer:
         """Wait for the cache to show what was written, or the next check would plan the same again."""
         nodes, pods = live.cache.informer(NODES).objects, live.cache.informer(PODS).objects
         before = state.by_key(NODES)
-        written = [before[step.node] for pool in pools.values() for step in pool.goal.pending]
+        steps = [step for pool in pools.values() for step in pool.goal.pending]
+        written = [before[step.node] for step in steps if not (step.admits and step.action is Action.WRITE)]
+        admitted = [state.by_key(PODS)[key] for step in steps for key in step.admits]
         ended = [pod for pool in pools.values() for move in pool.moves for pod in move.evicts]
 
         def is_shown() -> bool:
             running = (pod for key in ended if (pod := pods.get(key)) and not pod.metadata.deletion_timestamp)
-            return all(nodes.get(node.name) is not node for node in written) and not any(running)
+            unchanged = any(nodes.get(node.name) is node for node in written)
+            unchanged |= any(pods.get(pod.key) is pod for pod in admitted)
+            return not (unchanged or any(running))
 
         if not live.cache.wait_until(is_shown, _SECONDS_TO_SEE_A_WRITE):
             live.cache.confirm((NODES, PODS), since=self._clock.monotonic())

@@ -115,10 +115,11 @@ class Drain:
                 self._run_rounds()
             self._give_up(dict.fromkeys(self._fences.up, "the run was cancelled"), blamed=())
         finally:
+            unfinished = list(self._fences.up)
             try:
-                self._put_back(self._fences.up)
-            finally:
                 self._fences.take_all_down()
+            finally:
+                self._put_back(unfinished)
         return self._fences.roles
 
     def _run_rounds(self) -> None:
@@ -297,7 +298,8 @@ class Drain:
 
     def _unfenced(self) -> dict[str, str]:
         nodes = filter(None, map(self._cache.informer(NODES).objects.get, self._fences.up))
-        return {node.name: "someone took its fence off" for node in nodes if FENCE_TAINT not in node.spec.taints}
+        unfenced = [node.name for node in nodes if FENCE_TAINT not in node.spec.taints]
+        return dict.fromkeys(unfenced, "its fence was taken off, by a pause, a reclaim or by hand")
 
     def _switch(self, nodes: Sequence[str]) -> None:
         """A NoExecute taint deletes the pods that it finds, so skip a node that has gained a pod since the recheck."""

@@ -9,16 +9,13 @@ from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.clock import Clock
 from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import Node
-from slackwater.tide.model.marks import FENCE, FENCE_TAINT, Fence, Moved, current_role
+from slackwater.tide.model.marks import FENCE, FENCE_TAINT, TIME_FOR_THE_NEXT_RUN, Fence, Moved, current_role
 from slackwater.tide.model.node_patch import NodePatch, given_up, patch_for, role_patch, unfence_patch
 from slackwater.tide.model.plan import RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.pools import belongs_elsewhere
 from slackwater.writers.node_patches import admission_denial, patch_nodes
 from slackwater.writers.progress import NodeEvent, move_event
-
-# A run lasts about two drain timeouts at most. The next then has this long to carry the drain on.
-TIME_FOR_THE_NEXT_RUN = timedelta(minutes=10)
 
 
 class Fences:
@@ -48,6 +45,7 @@ class Fences:
     def put_up(self) -> list[str]:
         """Fence the nodes. Return those that were skipped because they are gone or another run has moved them."""
         goal, now = self._goal, self._clock.now()
+        # A run lasts about two drain timeouts at most.
         until = now + timedelta(seconds=2 * goal.pool.rails.at(now).drain_timeout) + TIME_FOR_THE_NEXT_RUN
         expected = {**self.ahead, **{name: step.role for name, step in self.up.items()}}
 

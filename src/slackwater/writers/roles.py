@@ -16,18 +16,16 @@ from slackwater.kube.surges import is_surged
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.observe.live import LiveCluster, live_cluster
 from slackwater.text import counted, listed
-from slackwater.tide.model.marks import MARK, Fence, NodeRoleMark, current_role
+from slackwater.tide.model.marks import MARK, ROOM_FENCE, Fence, NodeRoleMark, current_role
 from slackwater.tide.model.node_patch import NodePatch, patch_for, release_patch, unfence_patch
 from slackwater.tide.model.ownership import FINALIZER
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.pods import deleted_by_taints, needs_online_label, offline_work
 from slackwater.tide.model.roles import POOL_LABEL, Role
 from slackwater.tide.state.pools import belongs_elsewhere
+from slackwater.writers.admissions import admit, await_admitted
 from slackwater.writers.drain import Drain
-from slackwater.writers.eviction import (
-    delete_pod,
-    mark_disrupted,
-)
+from slackwater.writers.eviction import delete_pod, mark_disrupted
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Recorder, Reporter, move_event, record_events
 from slackwater.writers.room import make_room
@@ -65,12 +63,14 @@ def apply_roles(
         reporter.progress(f"writing the roles of {counted(len(writes), 'node')}")
         fenced = (step.node for step in writes if step.action is Action.UNFENCE)
         roles |= write(writes, known=live.known_nodes(fenced, goal.pool) if live else ())
+    if (keeping := admit(client, goal.pending, reporter)) and not live:
+        await_admitted(client, keeping, reporter)
     left_over = {step.node for step in goal.pending if step.reattach}
     pods = read_pods_on(client, left_over).pods
     put_back(client, [pod for pod in pods if pod.spec.node_name in left_over and is_surged(pod)])
-    make_room(client, goal, reporter)
+    cluster = live or live_cluster(client)
+    make_room(cluster.cache, goal, reporter)
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
-        cluster = live or live_cluster(client)
         roles |= Drain(cluster, goal, loans, reporter, neighbours=neighbours, is_watched=live is not None).run()
     achieved = {node: role for node, role in roles.items() if role}
     return replace(goal, pool=replace(goal.pool, formerly=()), roles=achieved, pending=())
@@ -95,7 +95,8 @@ def release_pool(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
         return release_patch(node, keys=goal.pool.keys, keep_online_label=keep_online_label)
 
     released = patch_nodes(client, [node.name for node in state.nodes if edit(node)], edit).written
-    put_back(client, [pod for node in released for pod in state.pods_on(node) if is_surged(pod)])
+    if staying := put_back(client, [pod for node in released for pod in state.pods_on(node) if is_surged(pod)]):
+        reporter.warn(f"a rollout still needs {listed(staying)} outside the ReplicaSet; delete each once that is done")
     message = f"The stack {goal.stack} no longer has the pool {goal.pool.name}"
     record_events(client, (NodeEvent(node, "Released", message) for node in released.values()), reporter)
 
@@ -164,8 +165,14 @@ def _write(
             then(roles)
     finally:
         written = ((node, by_node[name]) for name, node in edited.written.items())
-        record([move_event(node, step, goal) for node, step in written if step.reason and not step.makes_room])
+        record([move_event(node, step, goal) for node, step in written if _is_a_move(node, step)])
     return roles
+
+
+def _is_a_move(node: Node, step: Step) -> bool:
+    """Making room has an Event of its own, and the fence that keeps room is part of its reclaim."""
+    ends_room_fence = step.action is Action.UNFENCE and ROOM_FENCE in node.spec.taints
+    return bool(step.reason) and not (step.makes_room or ends_room_fence)
 
 
 def _run_by_katalyst(client: Client, pool: str, live: LiveCluster | None = None) -> bool:

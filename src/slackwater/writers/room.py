@@ -4,17 +4,17 @@ No fence is needed: the replacements are scheduled while the pods that leave sti
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
-from slackwater.kube.api.client import Client, ClusterError
-from slackwater.kube.api.read import read_state
+from slackwater.kube.api.cache import ClusterCache
+from slackwater.kube.api.client import ClusterError
 from slackwater.kube.controllers import CONTROLLER_KINDS
 from slackwater.kube.nodes import Node
-from slackwater.kube.objects import Kind, Object
+from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import is_surged
@@ -24,10 +24,9 @@ from slackwater.tide.model.disruption import Disruptions
 from slackwater.tide.model.marks import MARK, Moved, NodeRoleMark
 from slackwater.tide.model.node_patch import NodePatch
 from slackwater.tide.model.plan import RolesGoal
-from slackwater.tide.model.pods import UNBOUND_PODS, may_be_demand
+from slackwater.tide.model.pods import may_be_demand
 from slackwater.tide.planner import TIDE_KINDS
 from slackwater.writers.eviction import POD_GONE, affects_only_this_pod, evict
-from slackwater.writers.fences import TIME_FOR_THE_NEXT_RUN
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Reporter, record_events
 from slackwater.writers.surges import surge
@@ -35,14 +34,16 @@ from slackwater.writers.surges import surge
 # A replacement that takes longer is left to the next run.
 _SECONDS_TO_WAIT_FOR_A_START = 30
 _SECONDS_BETWEEN_LOOKS = 1
+_DECIDING_KINDS: tuple[Kind[Any], ...] = (PODS, *(row.kind for row in CONTROLLER_KINDS.values()))
 
 
-def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
+def make_room(cache: ClusterCache, goal: RolesGoal, reporter: Reporter) -> None:
     steps = {step.node: step for step in goal.pending if step.makes_room}
     if not steps or reporter.cancelled.is_set():
         return
+    client = cache.client
+    state = cache.read(TIDE_KINDS)
     now = datetime.now(UTC)
-    state = read_state(client, TIDE_KINDS)
     victims = recheck_room(state, goal, now=now)
     if later := sorted(steps.keys() - victims.keys()):
         reporter.warn(
@@ -58,82 +59,99 @@ def make_room(client: Client, goal: RolesGoal, reporter: Reporter) -> None:
     # The mark comes first, so that no failure leads to a second round of evictions for the same pod.
     marked = patch_nodes(client, list(victims), mark_attempt).written
     record_events(client, (NodeEvent(node, "MadeRoom", steps[name].reason) for name, node in marked.items()), reporter)
-    _Mover(client, goal, reporter, state).move([pod for node in marked for pod in victims[node]])
+    _Mover(cache, goal, reporter, state).move([pod for node in marked for pod in victims[node]])
 
 
 class _Mover:
     """Moves pods as fast as their workloads' rollouts would, for as long as an online pod waits."""
 
-    def __init__(self, client: Client, goal: RolesGoal, reporter: Reporter, state: ClusterState) -> None:
-        self._client = client
+    def __init__(self, cache: ClusterCache, goal: RolesGoal, reporter: Reporter, state: ClusterState) -> None:
+        self._cache = cache
+        self._client = cache.client
         self._goal = goal
         self._reporter = reporter
         self._state = state
+        self._left: list[Pod] = []
+        """The victims that have yet to be evicted."""
+        self._surged: set[str] = set()
         self._moved: dict[str, Moved] = {}
-        self._failed: set[str] = set()
 
     def move(self, victims: Sequence[Pod]) -> None:
         began = time.monotonic()
         timeout = self._goal.pool.rails.at(datetime.now(UTC)).drain_timeout
-        left = self._move_next(victims)
-        while left and not self._reporter.cancelled.wait(_SECONDS_BETWEEN_LOOKS):
-            patience = _SECONDS_TO_WAIT_FOR_A_START if all(map(is_surged, left)) else timeout
+        self._left = list(victims)
+        self._send_wave()
+        while self._left and not self._reporter.cancelled.wait(_SECONDS_BETWEEN_LOOKS):
+            patience = _SECONDS_TO_WAIT_FOR_A_START if all(map(self._is_surged, self._left)) else timeout
             if time.monotonic() - began > patience:
                 break
-            left = self._move_next(self._read_again(left))
-        if surged := [pod.key for pod in left if is_surged(pod)]:
+            # Looking costs no request. Only a write needs the cache to be proven current.
+            self._look()
+            if self._wave(self._disruptions()):
+                self._cache.confirm(_DECIDING_KINDS, since=time.monotonic())
+                self._look()
+                self._send_wave()
+        if surged := [pod.key for pod in self._left if self._is_surged(pod)]:
             self._reporter.warn(f"a later run evicts {listed(surged)}, once their replacements are ready")
-        if unmoved := [pod.key for pod in left if not is_surged(pod)]:
+        if unmoved := [pod.key for pod in self._left if not self._is_surged(pod)]:
             self._reporter.warn(f"{listed(unmoved)} not moved, as their workloads could not spare them in time")
 
-    def _read_again(self, victims: Sequence[Pod]) -> list[Pod]:
-        """Return the victims that are still to go."""
-        namespaces = {pod.metadata.namespace for pod in victims}
-        kinds = (PODS, *(row.kind for row in CONTROLLER_KINDS.values()))
-        self._state = self._state.replacing({kind: self._list(kind, namespaces) for kind in kinds})
-        waits = any(map(may_be_demand, self._client.list(PODS, field_selector=UNBOUND_PODS)))
-        uids = {pod.metadata.uid for pod in victims}
+    def _look(self) -> None:
+        """Read the victims' namespaces from the cache, and drop the victims that need no longer go."""
+        namespaces = {pod.metadata.namespace for pod in self._left}
+        objects = self._cache.objects(_DECIDING_KINDS)
+        has_demand = any(map(may_be_demand, objects[PODS]))
+        near = {kind: [item for item in objects[kind] if item.metadata.namespace in namespaces] for kind in objects}
+        self._state = self._state.replacing(near)
+        uids = {pod.metadata.uid for pod in self._left}
         running = (pod for pod in self._state.pods if pod.metadata.uid in uids and not pod.metadata.deletion_timestamp)
-        return [pod for pod in running if waits or is_surged(pod)]
+        self._left = [pod for pod in running if has_demand or self._is_surged(pod)]
 
-    def _list(self, kind: Kind[Any], namespaces: Collection[str]) -> list[Object]:
-        return [found for namespace in namespaces for found in self._client.list(kind, namespace=namespace)]
+    def _is_surged(self, pod: Pod) -> bool:
+        return is_surged(pod) or pod.metadata.uid in self._surged
 
-    def _move_next(self, victims: Sequence[Pod]) -> list[Pod]:
-        """Return the victims that have yet to be evicted. A refusal ends the attempt for that pod's workload."""
-        now = datetime.now(UTC)
-        disruptions = Disruptions(self._state, now=now, unfenced=self._moved)
-        written: list[Pod] = []
-        left: list[Pod] = []
-        for pod in victims:
+    def _disruptions(self) -> Disruptions:
+        return Disruptions(self._state, now=datetime.now(UTC), unfenced=self._moved)
+
+    def _wave(self, disruptions: Disruptions) -> list[Pod]:
+        """Choose the victims that may be surged or evicted together now."""
+        wave: list[Pod] = []
+        for pod in self._left:
             workload = disruptions.owners.of(pod)
-            name = str(workload.name)
-            if name in self._failed:
-                continue
-            surging = disruptions.needs_surge(pod) and not is_surged(pod)
             if is_surged(pod):
-                may_go = disruptions.is_replaced(pod, after=[other for other in written if is_surged(other)])
+                may_go = disruptions.is_replaced(pod, after=list(filter(is_surged, wave)))
+            elif workload.is_rolling_out or pod.metadata.uid in self._surged:
+                may_go = False
             else:
-                may_go = not (workload.is_rolling_out or disruptions.obstacle(pod, after=written, surging=surging))
-            if not may_go or workload.is_settling:
-                left.append(pod)
+                may_go = not disruptions.obstacle(pod, after=wave, surging=disruptions.needs_surge(pod))
+            if may_go and not workload.is_settling:
+                wave.append(pod)
+        return wave
+
+    def _send_wave(self) -> None:
+        """A refusal ends the attempt for that pod's workload."""
+        now = datetime.now(UTC)
+        disruptions = self._disruptions()
+        for pod in self._wave(disruptions):
+            if pod not in self._left:
                 continue
-            self._moved.setdefault(name, Moved(replicas=workload.available(now), deadline=now))
+            workload = disruptions.owners.of(pod)
+            surging = disruptions.needs_surge(pod) and not is_surged(pod)
+            self._moved.setdefault(str(workload.name), Moved(replicas=workload.available(now), deadline=now))
             if not self._write(pod, disruptions, now, surging=surging):
-                self._failed.add(name)
-            elif surging:
-                left.append(pod)
-            written.append(pod)
-        return left
+                self._left = [other for other in self._left if disruptions.owners.of(other) is not workload]
+            elif not surging:
+                self._left.remove(pod)
 
     def _write(self, pod: Pod, disruptions: Disruptions, now: datetime, *, surging: bool) -> bool:
         try:
             if not surging:
                 evict(self._client, pod)
             elif controller := disruptions.surge_controller(pod):
-                deadline = timedelta(seconds=disruptions.owners.of(pod).rollout.progress_deadline)
-                until = now + deadline + TIME_FOR_THE_NEXT_RUN
+                rollout = disruptions.owners.of(pod).rollout
+                until = now + timedelta(seconds=rollout.progress_deadline + rollout.min_ready_seconds)
                 surge(self._client, pod, controller=controller, stack=self._goal.stack, makes_room_until=until)
+                self._surged.add(pod.metadata.uid)
         except ClusterError as error:
             if not affects_only_this_pod(error):
                 raise

@@ -43,17 +43,21 @@ def surge(
     _patch(client.dry_run_patch if dry_run else client.merge_patch, pod, owners, annotations={SURGE: mark.encode()})
 
 
-def put_back(client: Client, pods: Iterable[Pod]) -> None:
+def put_back(client: Client, pods: Iterable[Pod]) -> list[str]:
     """Put back those of the pods that are surged now. Each ReplicaSet then deletes a pod, an unready one first.
 
     A pod stays out if a ready one would be deleted that its Deployment still needs. A later plan puts it back.
+    Return the pods that stay out.
     """
     by_namespace = grouped((pod.metadata.namespace, pod.key) for pod in pods)
-    free = concurrently(lambda namespace: _free_to_go_back(client, namespace, by_namespace[namespace]), by_namespace)
-    concurrently(lambda pod: retrying_conflicts(partial(_put_back, client, pod)), chain.from_iterable(free))
+    found = concurrently(lambda namespace: _needed_outside(client, namespace, by_namespace[namespace]), by_namespace)
+    staying = sorted(chain.from_iterable(found))
+    free = (key for keys in by_namespace.values() for key in keys if key not in staying)
+    concurrently(lambda key: retrying_conflicts(partial(_put_back, client, key)), free)
+    return staying
 
 
-def _free_to_go_back(client: Client, namespace: str, keys: Collection[str]) -> list[Pod]:
+def _needed_outside(client: Client, namespace: str, keys: Collection[str]) -> list[str]:
     def read() -> tuple[Disruptions, list[Pod]]:
         kinds: tuple[Kind[Any], ...] = (PODS, DEPLOYMENTS)
         state = ClusterState({kind: client.list(kind, namespace=namespace) for kind in kinds})
@@ -62,7 +66,7 @@ def _free_to_go_back(client: Client, namespace: str, keys: Collection[str]) -> l
     disruptions, pods = read()
     workloads = [disruptions.owners.of(pod) for pod in pods if is_surged(pod)]
     if not any(workload.is_rolling_out or workload.is_settling for workload in workloads):
-        return pods
+        return []
     time.sleep(_SECONDS_FOR_FURTHER_EDITS)
     disruptions, pods = read()
     replica_sets = client.list(REPLICA_SETS, namespace=namespace, label_selector=TEMPLATE_HASH)
@@ -72,11 +76,12 @@ def _free_to_go_back(client: Client, namespace: str, keys: Collection[str]) -> l
         replica_set = replica_set_of(pod)
         return disruptions.must_stay_out(pod, replica_set_size=sizes.get(replica_set.uid, 0) if replica_set else 0)
 
-    return [pod for pod in pods if not must_stay_out(pod)]
+    return [pod.key for pod in pods if is_surged(pod) and must_stay_out(pod)]
 
 
-def _put_back(client: Client, known: Pod) -> None:
-    pod = client.get(PODS, known.name, namespace=known.metadata.namespace)
+def _put_back(client: Client, key: str) -> None:
+    namespace, _, name = key.partition("/")
+    pod = client.get(PODS, name, namespace=namespace)
     if not (pod and is_surged(pod) and (replica_set := replica_set_of(pod))):
         return
     template_hash = pod.metadata.labels.get(DETACHED)

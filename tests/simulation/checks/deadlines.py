@@ -4,7 +4,7 @@ import re
 from collections import Counter, deque
 
 from tests.simulation.checks.audit import NEVER, Audit, Check
-from tests.simulation.checks.nodes import is_lent
+from tests.simulation.checks.nodes import is_lent, keeps_room
 from tests.simulation.checks.progress import PROGRESS_DEADLINE
 from tests.simulation.cluster.objects import is_active, is_ready, labels_of, name_of, node_of
 from tests.simulation.cluster.server import Request
@@ -33,6 +33,22 @@ class Fences(Check):
             if self.audit.has_had_time(since + limit, self._MARGIN, even_if_slow=True):
                 detail = f"{drain.node} is still fenced, and nothing has moved for {KERNEL.now - since:.0f} s"
                 self.fail("a fence outlasts its deadline", detail)
+
+
+class KeptRoom(Check):
+    promise = 5
+    _PATIENCE = 150
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._since: dict[str, float] = {}
+
+    def on_tick(self) -> None:
+        fenced = [name_of(node) for node in self.store.all("nodes") if keeps_room(node)]
+        self._since = {name: self._since.get(name, KERNEL.now) for name in fenced}
+        for name, since in self._since.items():
+            if self.audit.has_had_time(max(since, self.audit.last["deletion"]), self._PATIENCE, even_if_slow=True):
+                self.fail("room is kept for too long", f"{name} has been closed for {KERNEL.now - since:.0f} s")
 
 
 class RetryAfter(Check):
@@ -183,4 +199,4 @@ class Crashes(Check):
                 self.fail("an unexpected error", found[1])
 
 
-CHECKS = (Fences, RetryAfter, RequestRates, FullRuns, Metrics, Crashes)
+CHECKS = (Fences, KeptRoom, RetryAfter, RequestRates, FullRuns, Metrics, Crashes)

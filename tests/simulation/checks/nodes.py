@@ -15,7 +15,12 @@ def is_lent(node: Json) -> bool:
 
 
 def is_fenced(node: Json) -> bool:
-    return any(taint["key"] == FENCE for taint in taints_of(node))
+    """For a drain."""
+    return any((taint["key"], taint["value"]) == (FENCE, "true") for taint in taints_of(node))
+
+
+def keeps_room(node: Json) -> bool:
+    return any((taint["key"], taint["value"]) == (FENCE, "waiting-pods") for taint in taints_of(node))
 
 
 def lacks_its_gpus(node: Json) -> bool:

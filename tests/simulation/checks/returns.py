@@ -23,7 +23,7 @@ from tests.simulation.runtime.kernel import KERNEL
 
 
 class WaitingPods(Check):
-    """A pod that a lent node could take gets one. Where requests fail or are slow, an alert will do (promise 5)."""
+    """A pod gets the room that is lent, or that batch work has. Where requests fail or are slow, an alert will do."""
 
     promise = 3
     _PATIENCE = 150
@@ -57,9 +57,12 @@ class WaitingPods(Check):
         lent = [
             (node, [pod for pod in placed[name_of(node)] if not self.audit.is_batch(pod)])
             for node in self.store.all("nodes")
-            if is_lent(node)
+            if is_lent(node) or any(map(self._has_no_selector, placed[name_of(node)]))
         ]
         return [pod for pod in waiting if any(would_fit_if_reclaimed(self.store, pod, *place) for place in lent)]
+
+    def _has_no_selector(self, pod: Json) -> bool:
+        return self.audit.is_batch(pod) and self.audit.workload_of(pod).has_no_selector
 
     def _oddity(self, pod: Json) -> str:
         nodes = [node for node in self.store.all("nodes") if is_lent(node)]

@@ -125,6 +125,36 @@ class HopelessPods(Check):
         return workload is not None and workload.is_hopeless
 
 
+class FreedRoom(Check):
+    """The room that batch work was ended for goes to the pod that waited, and not to the next batch pod."""
+
+    promise = 4
+    _SECONDS_TO_STOP = 40
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._emptied: dict[str, tuple[float, set[str]]] = {}
+        """By node, when batch work was last ended there, and the pods that had waited for a while by then."""
+
+    def on_pod_ended(self, pod: Json, request: Request) -> None:
+        if self.audit.is_batch(pod) and self.audit.since("scale") > 5 * self.audit.blind_seconds:
+            self._emptied[node_of(pod)] = (KERNEL.now, set(map(uid_of, self.audit.waiting_pods())))
+
+    def on_change(self, change: Change) -> None:
+        batch = change.new
+        is_binding = change.plural == "pods" and change.old and batch and node_of(batch) and not node_of(change.old)
+        if not (is_binding and self.audit.is_batch(batch) and node_of(batch) in self._emptied):
+            return
+        at, waited = self._emptied[node_of(batch)]
+        if KERNEL.now - at > self._SECONDS_TO_STOP or self.audit.since("trouble", "command") < self._SECONDS_TO_STOP:
+            return
+        node = self.store.get("nodes", node_of(batch))
+        neighbours = [pod for pod in pods_by_node(self.store)[name_of(node)] if uid_of(pod) != uid_of(batch)]
+        for pod in self.audit.waiting_pods():
+            if uid_of(pod) in waited and objection(self.store, pod, node, neighbours) is None:
+                self.fail("batch work takes the freed room", f"{name_of(batch)} went ahead of {name_of(pod)}")
+
+
 class Mid(Check):
     promise = 4
     _PATIENCE = 200
@@ -147,4 +177,4 @@ class Mid(Check):
                 self.fail("a Mid Job holds its node", f"the plan names {name} among the holds")
 
 
-CHECKS = (Rank, HopelessPods, Mid)
+CHECKS = (Rank, HopelessPods, FreedRoom, Mid)

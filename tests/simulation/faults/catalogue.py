@@ -124,6 +124,13 @@ FAULTS = (
         (begins_with("plan.drift:_unattended_drains", "return"), *_SURGES_ARE_LEFT),
     ),
     Fault(
+        1,
+        "put-back-too-soon",
+        "After two rollouts in a row, a surged pod goes back to a ReplicaSet that deletes it",
+        ("too few ready: put back too soon",),
+        (begins_with(f"{_DISRUPTIONS}.must_stay_out", "return False"),),
+    ),
+    Fault(
         2,
         "gives-up-at-timeout",
         "A drain gives up at drainTimeout, though its replacement is starting",
@@ -254,6 +261,13 @@ FAULTS = (
         "Production pods are evicted for pods with preemptionPolicy: Never",
         ("evicted for a pod that never preempts",),
         (edited("tide.reclaim.make_room:_RoomMaker.serve", '== "Never"', '== ""'),),
+    ),
+    Fault(
+        4,
+        "room-not-kept",
+        "Batch work with no selector takes the room that was freed for a waiting pod",
+        ("batch work takes the freed room",),
+        (begins_with("tide.reclaim.keep_room:keep_room", "return"),),
     ),
     Fault(
         4,

@@ -136,6 +136,18 @@ def add_on(draft: Draft) -> None:
     morning(draft)
 
 
+def backlog(draft: Draft) -> None:
+    """Batch work with only the toleration queues for any room, and is ahead of the morning's pods in that queue."""
+    name = f"queue{len(draft.workloads)}"
+    size = draft.nodes[0].cpu * draft.random.choice([0.3, 0.6])
+    stop_seconds = draft.random.choice([1, 25])
+    draft.workloads.append(
+        Workload(name, "Batch", 0, size, stop_seconds=stop_seconds, has_no_selector=True, tolerates_tiers=True)
+    )
+    draft.add(draft.random.choice([100, 320]), "scale", workload=name, replicas=3 * len(draft.nodes))
+    morning(draft)
+
+
 def new_node(draft: Draft) -> None:
     draft.add(draft.time(), "add_node", node=replace(draft.nodes[-1], name=f"added{len(draft.events)}"))
 
@@ -274,6 +286,7 @@ EPISODES: dict[Callable[[Draft], None], float] = {
     broken_image: 3,
     newcomer: 6,
     add_on: 1.5,
+    backlog: 3,
     new_node: 3,
     plugin_rollout: 4,
     mid: 1.5,

@@ -123,7 +123,7 @@ def template(workload: Workload, release: int = 1) -> Json:
         spec["restartPolicy"] = "Never"
     if workload.kind == "Job":
         annotations[FINISH_AFTER] = "400"
-    if workload.kind == "Batch":
+    if workload.kind == "Batch" and not workload.has_no_selector:
         spec["nodeSelector"][NODE_TYPE] = "offline"
     if workload.kind == "Batch" or workload.tolerates_lent_nodes:
         spec["tolerations"].append({"key": LENT_TAINT, "operator": "Exists"})

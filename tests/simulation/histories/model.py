@@ -52,6 +52,8 @@ class Workload(_Brief):
     volume: str = ""
     """`network`, `local`, or `missing` for a local volume that nobody has made."""
     tolerates_lent_nodes: bool = False
+    has_no_selector: bool = False
+    """For `Batch`: it only tolerates lent nodes, and so runs on online ones too."""
     tolerates_tiers: bool = False
     has_pod_level_resources: bool = False
     is_safe_to_evict: bool = False

@@ -141,6 +141,16 @@ class TestADeviceThatNoNodeLists:
 
         assert reclaims([*self.LENT, *full, waiting]) == {"a": []}
 
+    def test_is_sought_although_a_hopeless_pod_has_used_up_the_days_trials(self, card):
+        items = [node("keep", "online"), anchor("keep"), node("a", "offline"), node("b", "offline")]
+        items += [pod(f"train-{name}", name, side="offline") for name in "ab"]
+        items = applied(items, plan([*items, refused("odd-1", seconds=60)]))
+        items += [pod("llm-0", "a", requests={card: "8"}), refused("llm-1", seconds=0, requests={card: "8"})]
+
+        planned = plan(items, now=NOW + timedelta(seconds=120), cooldown=600)
+
+        assert [move.node for move in planned.moves] == ["b"]
+
     def test_is_found_on_every_node_that_a_rising_workload_needs(self, card):
         names = [f"n{number}" for number in range(8)]
         items = [node("keep", "online"), anchor("keep"), *(node(name, "offline") for name in names)]

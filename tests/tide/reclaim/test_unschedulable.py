@@ -201,3 +201,14 @@ def test_a_trial_whose_run_was_killed_before_it_ended_the_work_is_taken_up_again
     (step,) = plan([*after, survivor], now=NOW + timedelta(seconds=60)).goal.pending
 
     assert (step.node, step.victims) == ("n00", (survivor["metadata"]["namespace"] + "/job-n00",))
+
+
+def test_a_killed_trial_that_has_helped_all_the_same_does_not_use_up_the_others():
+    old = [with_status(item, startTime=ago(3600)) if item["kind"] == "Pod" else item for item in lent(3)]
+    items = [*ROOMY, *old, refused("odd-1", seconds=60)]
+    survivor = next(item for item in old if item["metadata"]["name"] == "job-n00")
+    bound = with_status(pod("odd-2", "n00"), startTime=ago(-1))
+
+    planned = plan([*applied(items, plan(items)), survivor, bound], now=NOW + timedelta(seconds=60))
+
+    assert [step.node for step in planned.goal.pending if step.victims] == ["n01"]

@@ -21,6 +21,10 @@ MARK = f"{PREFIX}tide"
 FENCE = f"{PREFIX}fence"
 """The key of the fence's taint, and of the annotation that holds its `Fence`."""
 FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
+ROOM_FENCE = Taint(key=FENCE, value="waiting-pods", effect="NoSchedule")
+"""Keeps a reclaimed node's room for the waiting pods. It has no annotation, and whatever ends a fence ends this too."""
+TIME_FOR_THE_NEXT_RUN = timedelta(minutes=10)
+"""How long a fence or a surge that one run has left waits for another to carry it on."""
 # Well over the longest wait after a failure, so that the next one still counts as being in a row.
 _FAILURES_LAST = timedelta(days=3)
 TRIALS_LAST = timedelta(days=8)
@@ -140,6 +144,11 @@ def recorded_owner(node: Node, mark: NodeRoleMark | None) -> tuple[str, str] | N
 def is_fenced(node: Node) -> bool:
     """Whether any part of a fence is there."""
     return FENCE in node.metadata.annotations or any(taint.key == FENCE for taint in node.spec.taints)
+
+
+def is_draining(node: Node) -> bool:
+    """Whether it has a drain's fence, which keeps waiting pods out too."""
+    return is_fenced(node) and ROOM_FENCE not in node.spec.taints
 
 
 def current_role(node: Node, pool: Pool) -> Role | None:

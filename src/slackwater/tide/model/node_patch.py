@@ -14,6 +14,7 @@ from slackwater.kube.taints import Taint
 from slackwater.tide.model.marks import (
     FENCE,
     MARK,
+    ROOM_FENCE,
     TRIALS_LAST,
     Failure,
     Fence,
@@ -44,6 +45,11 @@ class NodePatch:
         remove_taints = tuple(taint for taint in self.remove_taints if taint.key != FENCE)
         return replace(self, annotations=annotations, remove_taints=remove_taints)
 
+    def with_room_fence(self, node: Node) -> "NodePatch":
+        if ROOM_FENCE not in node.spec.taints:
+            return replace(self, add_taints=(*self.add_taints, ROOM_FENCE))
+        return replace(self, remove_taints=tuple(taint for taint in self.remove_taints if taint != ROOM_FENCE))
+
     def labels_after(self, node: Node) -> dict[str, str]:
         return _merged(node.metadata.labels, self.labels)
 
@@ -59,6 +65,10 @@ class NodePatch:
 def patch_for(node: Node, step: Step, goal: RolesGoal, *, now: datetime) -> NodePatch:
     """The write that ends a step, against the node as it is now. It also records how the node's drain has ended."""
     patch = _step_patch(node, step, goal, now=now)
+    if step.keeps_room:
+        patch = patch.with_room_fence(node)
+    if step.blamed:
+        patch = given_up(node, patch, step.blamed, now=now)
     if step.tried_for or step.helped or step.lost:
         patch = _with_mark(node, patch, lambda mark: _with_findings(mark, step, now))
     fence = Fence.read(node) if FENCE in node.metadata.annotations else None

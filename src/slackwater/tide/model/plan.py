@@ -147,6 +147,12 @@ class Step(Value, omit_defaults=True):
     """The node stays online, and is fenced while others are drained, for a later loan or to stay empty."""
     makes_room: tuple[str, ...] = ()
     """The online pods to evict from a node that stays online, for a waiting pod that can use no other."""
+    keeps_room: bool = False
+    """The node has the `ROOM_FENCE`, as offline pods would otherwise take the room that waiting pods need."""
+    admits: tuple[str, ...] = ()
+    """The waiting pods that are to be given its toleration."""
+    blamed: dict[str, int] = {}
+    """The workloads whose surges to make room have failed, each with the count of its earlier failures."""
     reattach: bool = False
     """A surged pod here goes back to its ReplicaSet, since its drain has ended or its workload has changed."""
     reason: str = ""
@@ -166,6 +172,11 @@ class RolesGoal(Value):
     @property
     def drains(self) -> bool:
         return any(step.action is Action.DRAIN for step in self.pending)
+
+    @property
+    def waits_for_pods(self) -> bool:
+        """Whether the writer follows pods for a while, which a watcher does from its own cache."""
+        return self.drains or any(step.makes_room or step.keeps_room for step in self.pending)
 
 
 class PoolPlan(Value):

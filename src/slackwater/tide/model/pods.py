@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.pools import POD_TYPE_LABEL, Label, PoolKeys, is_daemon, is_offline
+from slackwater.declaration.pools import POD_TYPE_LABEL, Label, PoolKeys, is_daemon, is_offline, requires
 from slackwater.declaration.units import format_duration, parse_duration
 from slackwater.kube.mid import is_marked_production, is_mid_pod
 from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod
@@ -92,9 +92,20 @@ def is_due(pod: Pod, now: datetime, *, within: float) -> bool:
     return bool(pod.metadata.deletion_timestamp) and is_soon and not is_overdue(pod, now)
 
 
+def has_started_since(pod: Pod, moment: datetime) -> bool:
+    """A bound pod that has yet to start counts. A start time has whole seconds."""
+    started = pod.status.start_time
+    return started is None or started >= moment.replace(microsecond=0)
+
+
 def is_static(pod: Pod) -> bool:
     controller = pod.metadata.controller
     return MIRROR in pod.metadata.annotations or (controller is not None and controller.kind == "Node")
+
+
+def is_confined(pod: Pod, every_keys: Iterable[PoolKeys]) -> bool:
+    """Whether an offline pod can run only on lent nodes."""
+    return any(requires(pod, keys.offline_label) for keys in every_keys)
 
 
 def belongs_to_node(pod: Pod) -> bool:

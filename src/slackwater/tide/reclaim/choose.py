@@ -12,6 +12,7 @@ from slackwater.scheduling.arrays import mask_of
 from slackwater.text import listed
 from slackwater.tide.model.pods import seconds_left
 from slackwater.tide.model.roles import Role
+from slackwater.tide.reclaim.keep_room import keep_room
 from slackwater.tide.reclaim.lost_devices import find_lost_devices, reclaim_for_lost_devices
 from slackwater.tide.reclaim.make_room import make_room
 from slackwater.tide.reclaim.ranks import ORDINARY_PRIORITY, priority_floors, spare_above, warn_of_spared
@@ -45,6 +46,7 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
     warn_of_spared(context, unserved)
     warn_of_obstructed(context)
     warn_of_retaken(context)
+    keep_room(context, shortfall.placement)
     reclaim_for_lost_devices(context)
     reclaimed = [pool_node for pool_node in pool_nodes if pool_node.ends_offline_work]
     spare_above(context, ORDINARY_PRIORITY, reclaimed)

@@ -21,6 +21,7 @@ from slackwater.scheduling.simulate import EvictionOrder, simulate
 from slackwater.text import listed
 from slackwater.tide.model.marks import is_fenced
 from slackwater.tide.model.roles import Role
+from slackwater.tide.reclaim.keep_room import would_be_taken
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.node_pods import node_hold
@@ -108,7 +109,10 @@ class _RoomMaker:
         reclaimed = simulation.nodes_for(simulate(closed.copy(), groups), taken=self._taken)
         placed = simulate(simulation.opened(closed, reclaimed), groups)
         self._work_budget.spend([*groups, *groups], nodes=self._context.size)
-        if placed.stranded() or (reclaimed and not self._may_reclaim):
+        if placed.stranded():
+            return None
+        # The replacements do not exist yet, so no room can be kept for them.
+        if reclaimed and (not self._may_reclaim or would_be_taken(self._context, reclaimed)):
             return None
         places = {pod.key: target for _, pod, _, target in placed.landings()}
         after = placed.allocation.copy(fenced=allocation.fenced)

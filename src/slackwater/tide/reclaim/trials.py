@@ -9,6 +9,7 @@ from slackwater.kube.pods import Pod
 from slackwater.kube.surges import replica_set_of
 from slackwater.kube.workloads import workload_of
 from slackwater.tide.model.marks import TRIALS_LAST, Trial
+from slackwater.tide.model.pods import has_started_since
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
@@ -35,20 +36,27 @@ def note_helpful_trials(context: PlanningContext) -> None:
             pool_node.helped = tuple(sorted(_newly_helped(context, pool_node)))
 
 
-def is_cut_short(pool_node: PoolNode) -> bool:
-    """Whether a run took the node on trial and died before it ended the offline pods. That trial shows nothing."""
+def is_cut_short(context: PlanningContext, pool_node: PoolNode) -> bool:
+    """Whether a run took the node on trial and died before it ended the offline pods, so that it shows nothing."""
     last = pool_node.last_reclaim
-    if not (last and last.on_trial) or pool_node.was_offline:
+    if not (pool_node.mark and last and last.on_trial) or pool_node.was_offline:
         return False
     running = (pod for pod in pool_node.pods.offline if not (pod.metadata.deletion_timestamp or is_daemon(pod)))
-    # A start time has whole seconds.
-    return any((pod.status.start_time or last.at) < last.at.replace(microsecond=0) for pod in running)
+    if all(has_started_since(pod, last.at) for pod in running):
+        return False
+    has_helped = any(trial.helped and trial.at == last.at for trial in pool_node.mark.trials.values())
+    return not (has_helped or _newly_helped(context, pool_node))
 
 
 class TrialRecord:
-    """The earlier trials, as they bear on some workloads whose pods have been refused `since` a time."""
+    """The earlier trials, as they bear on some workloads whose pods have been refused `since` a time.
 
-    def __init__(self, context: PlanningContext, workloads: Collection[str], since: datetime) -> None:
+    With `own_only`, other workloads' trials do not count against them.
+    """
+
+    def __init__(
+        self, context: PlanningContext, workloads: Collection[str], since: datetime, *, own_only: bool = False
+    ) -> None:
         self._workloads = workloads
         self._now = context.now
         self._helped: set[PoolNode] = set()
@@ -58,6 +66,8 @@ class TrialRecord:
         for pool_node in context.pool_nodes.values():
             for workload, trial in _outcomes(context, pool_node):
                 is_own = workload in workloads
+                if own_only and not is_own:
+                    continue
                 if trial.helped:
                     self._helped.update([pool_node] if is_own else [])
                 elif trial.at >= since or self._now - trial.at < (TRIALS_LAST if is_own else _SHARED_FOR):
@@ -88,19 +98,23 @@ class TrialRecord:
         return True
 
     def _allowance(self, pool: PoolState) -> int:
-        """A node that is online for its trial still counts as lent. A pool's only lent node may be tried."""
-        lent = sum(pool_node.was is Role.OFFLINE or _is_on_trial(pool_node) for pool_node in pool.pool_nodes)
+        """A pool's only lent node may be tried."""
+        lent = sum(map(_counts_as_lent, pool.pool_nodes))
         return min(max(lent // 2, 1), _MOST_IN_VAIN)
 
 
-def _is_on_trial(pool_node: PoolNode) -> bool:
-    return pool_node.last_reclaim is not None and pool_node.last_reclaim.on_trial
+def _counts_as_lent(pool_node: PoolNode) -> bool:
+    """An online node does too, if it is online for its trial or runs offline work."""
+    if pool_node.was_offline:
+        return pool_node.was is Role.OFFLINE
+    is_on_trial = pool_node.last_reclaim is not None and pool_node.last_reclaim.on_trial
+    return is_on_trial or bool(pool_node.pods.offline)
 
 
 def _outcomes(context: PlanningContext, pool_node: PoolNode) -> Iterator[tuple[str, Trial]]:
     """Yield the node's trials, with those that this plan makes."""
     trials = dict(pool_node.mark.trials) if pool_node.mark else {}
-    if trials and (last := pool_node.last_reclaim) and is_cut_short(pool_node):
+    if trials and (last := pool_node.last_reclaim) and is_cut_short(context, pool_node):
         trials = {workload: trial for workload, trial in trials.items() if trial.at != last.at}
     elif trials and not pool_node.was_offline:
         for workload in _newly_helped(context, pool_node):
@@ -122,7 +136,6 @@ def _newly_helped(context: PlanningContext, pool_node: PoolNode) -> set[str]:
     for pod in context.state.pods_on(pool_node.name):
         workload = trial_key(context, pod)
         trial = trials.get(workload)
-        # A start time has whole seconds.
-        if trial and not trial.helped and (pod.status.start_time or context.now) >= trial.at.replace(microsecond=0):
+        if trial and not trial.helped and has_started_since(pod, trial.at):
             helped.add(workload)
     return helped

@@ -15,7 +15,7 @@ from slackwater.tide.reclaim.trials import TrialRecord, is_cut_short, trial_key
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
 from slackwater.tide.state.pending import pod_names, refused_since
 from slackwater.tide.state.pools import PoolNode
-from slackwater.tide.state.unlisted_devices import likely_to_serve, with_unknown_devices
+from slackwater.tide.state.unlisted_devices import devices_in_use, likely_to_serve, with_unknown_devices
 
 
 def reclaim_for_unschedulable(simulation: ReclaimSimulation, shortfall: Shortfall) -> None:
@@ -42,8 +42,10 @@ def _try_nodes(
     admitted = simulation.allocation.open_to(group.shape)
     fitting = simulation.allocation.fits(group.shape, free) & simulation.candidates
     suitable = [pool_node for node, pool_node in context.pool_nodes.items() if admitted[node]]
-    unoffered = [node for node in suitable if fitting[node.index] and not _was_offered(node, since)]
-    untried = _worth_trying(simulation, group, unoffered, TrialRecord(context, workloads, since))
+    unoffered = [node for node in suitable if fitting[node.index] and not _was_offered(context, node, since)]
+    # Where other pods hold the device that these lack, a trial is no mere guess, and no stranger's failure may stop it.
+    record = TrialRecord(context, workloads, since, own_only=bool(likely_to_serve(context, group.shape).any()))
+    untried = _worth_trying(simulation, group, unoffered, record)
     cause = f"the scheduler has refused {pod_names(group)} since {since.isoformat(timespec='seconds')}"
     for pool_node in untried:
         pool_node.pool.frozen = f"{cause}, and lent nodes are being tried"
@@ -67,10 +69,17 @@ def _worth_trying(
     """Return those that may still be tried: the likeliest to help first, and then the cheapest."""
     context = simulation.context
     likely = likely_to_serve(context, group.shape)
+    in_use = devices_in_use(context, group.shape, simulation.allocation.free)
 
     def order(pool_node: PoolNode) -> tuple[object, ...]:
-        hopes = is_cut_short(pool_node), record.has_helped(pool_node), likely[pool_node.index]
-        return *(not hope for hope in hopes), simulation.losses[pool_node.index]
+        return (
+            not is_cut_short(context, pool_node),
+            # Online pods keep their devices, so a node that has helped them may have none left.
+            in_use[pool_node.index],
+            not record.has_helped(pool_node),
+            not likely[pool_node.index],
+            simulation.losses[pool_node.index],
+        )
 
     chosen = []
     for pool_node in sorted(pool_nodes, key=order):
@@ -82,10 +91,10 @@ def _worth_trying(
     return chosen
 
 
-def _was_offered(pool_node: PoolNode, since: datetime) -> bool:
+def _was_offered(context: PlanningContext, pool_node: PoolNode, since: datetime) -> bool:
     """Whether the scheduler could have used the node for a pod that has been unschedulable `since` then."""
     if pool_node.last_reclaim and pool_node.last_reclaim.at >= since:
-        return not is_cut_short(pool_node)
+        return not is_cut_short(context, pool_node)
     lent_at = pool_node.mark.moved_at if pool_node.mark and not pool_node.is_online else None
     return lent_at is not None and lent_at - since >= timedelta(seconds=SECONDS_TO_BIND)
 

@@ -5,16 +5,17 @@ the rest it needs only sums by node. The index keeps those sums, and recomputes 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
 from slackwater.changes import digest
-from slackwater.declaration.pools import is_daemon, is_offline, offline_rank
+from slackwater.declaration.pools import PoolKeys, is_daemon, is_offline, offline_rank
 from slackwater.kube.history import History
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import Kind, Metadata, Object
@@ -32,7 +33,7 @@ from slackwater.text import grouped
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced
 from slackwater.tide.model.ownership import runs_katalyst
 from slackwater.tide.model.plan import Rise
-from slackwater.tide.model.pods import may_be_demand
+from slackwater.tide.model.pods import is_confined, may_be_demand
 from slackwater.tide.state.classify import classify
 from slackwater.tide.state.context import SUMMED, PlanningContext, index_pods
 from slackwater.tide.state.node_pods import NodePods
@@ -98,10 +99,11 @@ class ClusterIndex:
     def context(self, state: ClusterState, pools: Sequence[PoolState], *, now: datetime) -> PlanningContext:
         """Make a context that can plan reclaims, and no loan. Get `state` from the method of that name."""
         summaries = self._summarise(state.nodes, pools, now)
-        # A queue of batch Jobs can be very long, and has no bearing on a reclaim.
+        # A queue of batch Jobs can be very long, and has little bearing on a reclaim.
         keys = {pool.keys for pool in pools}
         pods = [pod for pod in state.pods if is_daemon(pod) or not any(is_offline(pod, each) for each in keys)]
         waiting = [group.example for group in group_pods(pod for pod in pods if not pod.spec.node_name)]
+        pods += _first_rival(state, keys)
         examples: dict[bytes, Pod] = {}
         for summary in summaries:
             examples |= summary.examples
@@ -231,6 +233,13 @@ class ClusterIndex:
                     verdicts[identity] = bool(index.matching(pod.metadata.labels))
                 if verdicts[identity]:
                     yield pod
+
+
+def _first_rival(state: ClusterState, every_keys: Collection[PoolKeys]) -> list[Pod]:
+    """Find one refused offline pod that could take a reclaimed node's room, if there is any."""
+    refused = (pod for pod in state.pods if pod.refusal and not is_confined(pod, every_keys))
+    rivals = (pod for pod in refused if any(is_offline(pod, keys) for keys in every_keys))
+    return list(islice(rivals, 1))
 
 
 def _forecast_settings(pools: Sequence[PoolState]) -> object:

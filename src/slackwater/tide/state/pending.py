@@ -14,7 +14,7 @@ from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.simulate import EvictionOrder
 from slackwater.text import grouped, listed
 from slackwater.tide.model.plan import Waiting
-from slackwater.tide.model.pods import is_labelled_online
+from slackwater.tide.model.pods import has_started_since, is_labelled_online
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
@@ -55,8 +55,8 @@ def could_be_online(context: PlanningContext) -> Mask:
 def waiting_out_a_pause(context: PlanningContext) -> dict[Shape, list[PoolNode]]:
     """Return the waiting pods for which room was just made in vain, with the nodes that offline pods took again.
 
-    The scheduler may prefer such pods on every node, every time. So no work is ended for the waiting pods, on any
-    node, until they have waited as long again.
+    That happens where no fence could keep the room, and the scheduler may prefer such pods on every node, every time.
+    So no work is ended for the waiting pods, on any node, until they have waited as long again.
     """
     retaken = [each for each in context.pool_nodes.values() if _is_retaken(each)] if context.pending.demand else []
     if not retaken:
@@ -79,7 +79,7 @@ def _is_retaken(pool_node: PoolNode) -> bool:
     running = (pod for pod in pool_node.pods.offline if not pod.metadata.deletion_timestamp)
     # One that selects lent nodes came just before the reclaim, and cannot come again.
     unconfined = (pod for pod in running if not requires(pod, pool_node.pool.keys.offline_label))
-    return any(_has_come_since(pod, last.at) for pod in unconfined)
+    return any(has_started_since(pod, last.at) for pod in unconfined)
 
 
 def _is_too_soon(pool_node: PoolNode, since: datetime, now: datetime) -> bool:
@@ -87,12 +87,6 @@ def _is_too_soon(pool_node: PoolNode, since: datetime, now: datetime) -> bool:
     if not last or last.at < since:
         return False
     return now - last.at < min(max(last.at - since, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-
-
-def _has_come_since(pod: Pod, moment: datetime) -> bool:
-    started = pod.status.start_time
-    # A pod's times are in whole seconds.
-    return started >= moment.replace(microsecond=0) if started else pod.status.phase == "Pending"
 
 
 def warn_of_retaken(context: PlanningContext) -> None:

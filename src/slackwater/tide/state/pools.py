@@ -14,7 +14,7 @@ from slackwater.declaration.pools import Pool, PoolKeys
 from slackwater.kube.nodes import Node
 from slackwater.kube.selectors import LabelIndex
 from slackwater.text import grouped, listed
-from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, current_role, recorded_owner
+from slackwater.tide.model.marks import MARK, ROOM_FENCE, NodeRoleMark, Reclaim, current_role, recorded_owner
 from slackwater.tide.model.node_patch import InOrder
 from slackwater.tide.model.plan import Outlook, Rise, Waiting
 from slackwater.tide.model.roles import POOL_LABEL, Role
@@ -57,7 +57,9 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
     tried_for: tuple[str, ...] = ()
     helped: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()
-    """These three become fields of `Step` too."""
+    keeps_room: bool = False
+    admits: tuple[str, ...] = ()
+    """These five become fields of `Step` too."""
     carries_on: bool = False
     """An earlier run began its drain, so its surged pods stay as they are."""
     keeps_surges: bool = False
@@ -96,6 +98,10 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
     def is_free_to_taint(self) -> bool:
         """Offline with nothing to evict, so that repairing its taint needs no room elsewhere."""
         return not (self.is_online or self.pods.evictions or self.pods.holds)
+
+    @property
+    def has_room_fence(self) -> bool:
+        return not self.was_in_order and ROOM_FENCE in self.node.spec.taints
 
     @property
     def last_reclaim(self) -> Reclaim | None:

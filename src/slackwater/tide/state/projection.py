@@ -93,7 +93,8 @@ def project(state: ClusterState, plans: Iterable[PoolPlan], *, now: datetime) ->
     live, nodes, places = state.by_key(NODES), {}, dict[str, str | None]()
     for plan in plans:
         for step in plan.goal.pending:
-            nodes[step.node] = patch_for(live[step.node], step, plan.goal, now=now).applied_to(live[step.node])
+            patch = patch_for(live[step.node], replace(step, keeps_room=False), plan.goal, now=now)
+            nodes[step.node] = patch.applied_to(live[step.node])
         for move in plan.moves:
             places |= move.evicts
     return state.changed(nodes, places)

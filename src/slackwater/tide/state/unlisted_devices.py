@@ -29,11 +29,15 @@ def with_unknown_devices(context: PlanningContext, group: ShapeGroup, free: Numb
 def likely_to_serve(context: PlanningContext, shape: Shape) -> Mask:
     """The nodes of the same size as one whose pods hold an unlisted device that this pod asks for."""
     _, size_of = context.pod_index.node_sizes
-    known = np.zeros(context.size, dtype=np.bool_)
-    for name in _devices(shape):
-        row = context.pod_index.rows[name]
-        known |= (context.pod_index.allocatable[row] == 0) & (context.live.free[row] < 0)
+    known = devices_in_use(context, shape, context.live.free) > 0
     return np.isin(size_of, size_of[known])
+
+
+def devices_in_use(context: PlanningContext, shape: Shape, free: Numbers) -> Numbers:
+    """By node, how many unlisted devices that this pod asks for are held by the pods that `free` accounts for."""
+    rows = [context.pod_index.rows[name] for name in _devices(shape)]
+    in_use: Numbers = np.where(context.pod_index.allocatable[rows] == 0, -free[rows], 0).sum(axis=0)
+    return in_use
 
 
 def _devices(shape: Shape) -> list[str]:

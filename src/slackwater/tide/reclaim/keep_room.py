@@ -1,0 +1,62 @@
+"""Keep the room that a reclaim frees for the pods that wait for it.
+
+An offline pod without the selector of lent nodes can run on a reclaimed node, and the scheduler may try it first. So
+the node gets a taint that only the waiting pods are made to tolerate. A nomination would not do: the scheduler clears
+it each time that it tries the pod, as it does when the first of several victims has gone.
+"""
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+from slackwater.kube.pods import Pod
+from slackwater.kube.taints import tolerated
+from slackwater.scheduling.simulate import Placement
+from slackwater.tide.model.marks import ROOM_FENCE
+from slackwater.tide.model.pods import is_confined
+from slackwater.tide.reclaim.simulation import to_be_ended
+from slackwater.tide.reclaim.trials import trial_key
+from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
+from slackwater.tide.state.pools import PoolNode
+
+
+def keep_room(context: PlanningContext, placement: Placement) -> None:
+    """Call this once every reclaim is recorded. `placement` is that of the waiting pods."""
+    pool_nodes = context.pool_nodes.values()
+    emptied = [pool_node for pool_node in pool_nodes if pool_node.urgent and pool_node.ends_offline_work]
+    if not would_be_taken(context, (pool_node.index for pool_node in emptied)):
+        emptied = []
+    fenced = [pool_node for pool_node in pool_nodes if pool_node.has_room_fence and _is_in_time(context, pool_node)]
+    for pool_node in {*emptied, *fenced}:
+        awaited = _awaited(context, pool_node, placement)
+        pool_node.admits = tuple(pod.key for pod in awaited if not _is_admitted(pod))
+        pool_node.keeps_room = bool(awaited) or (pool_node.has_room_fence and _has_admitted_pods(context, pool_node))
+
+
+def would_be_taken(context: PlanningContext, nodes: Iterable[int]) -> bool:
+    """Whether offline pods could use these nodes once they are reclaimed. A Job replaces those that are ended."""
+    rivals = [group.pods[0] for group in context.pending.offline]
+    rivals += [pod for node in nodes for pod in to_be_ended(context, node)]
+    return not all(is_confined(pod, context.keys) for pod in rivals)
+
+
+def _awaited(context: PlanningContext, pool_node: PoolNode, placement: Placement) -> list[Pod]:
+    if not pool_node.on_trial:
+        return [pod for _, pod in placement.arrivals.get(pool_node.index, ())]
+    waiting = (pod for group in placement.groups for pod in group.pods)
+    return [pod for pod in waiting if trial_key(context, pod) in pool_node.tried_for]
+
+
+def _has_admitted_pods(context: PlanningContext, pool_node: PoolNode) -> bool:
+    """The scheduler may see a use for the node where the planner sees none, as in a trial."""
+    admitted = (group.shape for group in context.pending.online if _is_admitted(group.pods[0]))
+    return any(context.live.nodes.filter_result(shape).admitted[pool_node.index] for shape in admitted)
+
+
+def _is_admitted(pod: Pod) -> bool:
+    return tolerated(ROOM_FENCE, pod.spec.tolerations)
+
+
+def _is_in_time(context: PlanningContext, pool_node: PoolNode) -> bool:
+    """Pods that have not come by then will not, and the fence keeps out DaemonSets' pods too."""
+    last = pool_node.last_reclaim
+    return last is not None and context.now - last.at < timedelta(seconds=last.frees_in + 2 * SECONDS_TO_BIND)

@@ -1,0 +1,81 @@
+"""Batch work with only the toleration has a backlog, and ranks as high as the service whose pods wait."""
+
+import pytest
+
+from slackwater.sandbox import Cluster, Sandbox
+from testkit import objects
+from testkit.project import Project, eventually, pool_manifest
+from testkit.tide_cluster import fleet
+from testkit.watching import Watch
+from tests.e2e.east import East
+from tests.e2e.witness import Witness
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    with Sandbox([Cluster("east", pool_crd=True)]) as sandbox:
+        yield Project(tmp_path_factory.mktemp("kept"), sandbox)
+
+
+@pytest.fixture
+def east(project):
+    """Each of the three nodes runs four batch pods. They stop at two speeds, so the room comes free bit by bit."""
+    project.write("fleet.yaml", fleet(cooldown="1h"))
+    project.write("pools.yaml", pool_manifest())
+    project.kubectl("east", "delete", "deploy,validatingadmissionpolicybindings", "--all", "--wait=false")
+    east = East(project)
+    east.reset("online", "offline", "offline")
+    batch = {"cpu": "2", "tolerations": [objects.toleration(objects.LENT_TAINT)]}
+    east.deploy("quick", 6, **batch)
+    east.runs("quick", 6)
+    east.deploy("slow", 12, stop=2, **batch)
+    east.runs("slow", 6)
+    east.deploy("quick", 18, **batch)
+    eventually(lambda: sum(bool(pod.refusal) for pod in east.pods("quick")) == 12)
+    return east
+
+
+def wait_for_two_nodes(east):
+    east.deploy("web", 2, cpu="7")
+    eventually(lambda: sum(bool(pod.refusal) for pod in east.pods("web")) == 2)
+
+
+def test_one_run_gives_the_room_to_the_waiting_pods(project, east):
+    wait_for_two_nodes(east)
+    witness = Witness(east.client)
+
+    project.up()
+
+    assert all(pod.spec.node_name for pod in east.pods("web"))
+    assert len(witness.caught_up().ended) == 8
+    east.assert_whole()
+
+
+def test_so_does_the_watcher(project, east, tmp_path):
+    watcher = Watch(project, tmp_path / "watch.log", "--period=1h")
+    try:
+        watcher.wait_for_a_reconcile()
+        witness = Witness(east.client)
+
+        east.deploy("web", 2, cpu="7")
+
+        east.runs("web", 2)
+        eventually(lambda: not east.fenced())
+        assert len(witness.caught_up().ended) == 8
+    finally:
+        watcher.stop()
+    assert "Traceback" not in watcher.log
+    assert "LoanGivenUp" not in "".join(map(east.events, ("n1", "n2", "n3")))
+
+
+def test_no_fence_stays_up_against_a_pod_that_may_not_be_patched(project, east):
+    wait_for_two_nodes(east)
+    probe = ("label", "pod", "-l", "app=web", "a=b", "--dry-run=server")
+    is_update = "request.operation == 'UPDATE' && object.metadata.labels.app == 'web'"
+    east.deny("pods", is_update, lambda: project.kubectl("east", *probe, check=False))
+
+    output = project.up().output
+
+    assert "cannot be given a toleration" in output
+    assert "not on this cluster" in output
+    east.assert_whole()
