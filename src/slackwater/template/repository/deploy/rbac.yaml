@@ -92,8 +92,8 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # For a surge, which changes a pod's controller so that its replacement starts first. Whoever may patch a pod may
-  # change its image, so remove this rule if the stack has no pool.
+  # A surge changes a pod's controller so that its replacement starts first, and a reclaim may give a waiting pod a
+  # toleration. Whoever may patch a pod may change its image, so remove this rule if the stack has no pool.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
