@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from functools import cache
 from http import HTTPStatus
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
-import urllib3
 
 from slackwater.kube.api.transport import CONNECTIONS, ClusterError, Transport
 from slackwater.kube.interning import interner
 from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, Kind, Object, ObjectT
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
 __all__ = ["CONNECTIONS", "Client", "ClusterError"]
 
@@ -155,6 +157,8 @@ class Client:
 
         `opened` is given a function with which another thread can break the watch off.
         """
+        from urllib3.exceptions import HTTPError
+
         query = {**(query or {}), "watch": "true", "timeoutSeconds": str(seconds)}
         response = self._transport.send(
             "GET", path, query=query, accept=accept, timeout=_SECONDS_TO_OPEN_A_WATCH, retry=False, stream=True
@@ -170,7 +174,7 @@ class Client:
                 if seconds_left < -_SECONDS_TO_READ_A_WATCH:
                     raise ClusterError(self.context, f"the watch of {path} did not end")
                 _allow_silence(response, max(seconds_left, 0) + _WATCH_GRACE)
-        except urllib3.exceptions.HTTPError as error:
+        except HTTPError as error:
             raise ClusterError(self.context, f"the watch of {path} broke: {error}") from error
         finally:
             response.close()
@@ -218,7 +222,7 @@ class Client:
             raise
 
 
-def _allow_silence(response: urllib3.BaseHTTPResponse, seconds: float) -> None:
+def _allow_silence(response: "BaseHTTPResponse", seconds: float) -> None:
     if socket := getattr(response.connection, "sock", None):
         socket.settimeout(seconds)
 

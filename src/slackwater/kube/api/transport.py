@@ -1,7 +1,9 @@
-"""Sends HTTP requests to an API server, with retries and credential renewal."""
+"""Sends HTTP requests to an API server, with retries and credential renewal.
+
+urllib3 is imported where it is used, since it would add a tenth to the start of a command that reads a snapshot.
+"""
 
 import re
-import ssl
 import threading
 import time
 from collections import Counter
@@ -13,11 +15,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 import msgspec
-import urllib3
 
 from slackwater.errors import SlackwaterError
 
 if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
+
     from slackwater.kube.api.kubeconfig import Connection
 
 CONNECTIONS = 16
@@ -49,7 +52,9 @@ class ClusterError(SlackwaterError):
     @property
     def refused(self) -> bool:
         """Whether TLS verification, authentication or authorization failed, so that a retry will not help."""
-        untrusted = isinstance(_root_cause(self), ssl.SSLCertVerificationError)
+        from ssl import SSLCertVerificationError
+
+        untrusted = isinstance(_root_cause(self), SSLCertVerificationError)
         return untrusted or self.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
     @property
@@ -59,7 +64,9 @@ class ClusterError(SlackwaterError):
 
     @property
     def is_timeout(self) -> bool:
-        return isinstance(_root_cause(self), TimeoutError | urllib3.exceptions.ReadTimeoutError)
+        from urllib3.exceptions import ReadTimeoutError
+
+        return isinstance(_root_cause(self), TimeoutError | ReadTimeoutError)
 
     @property
     def is_denied_by_admission(self) -> bool:
@@ -77,9 +84,7 @@ class Transport:
         self._renewal = threading.Lock()
         self._next_renewal = 0.0
 
-    def send(
-        self, method: str, path: str, *, timeout: float | None, retry: bool, **request: Any
-    ) -> urllib3.BaseHTTPResponse:
+    def send(self, method: str, path: str, *, timeout: float | None, retry: bool, **request: Any) -> "BaseHTTPResponse":
         """`timeout` covers all attempts. Even without `retry`, a credential that has expired is renewed."""
         deadline = time.monotonic() + (timeout or _RETRY_SECONDS)
         failures: Counter[int] = Counter()
@@ -116,7 +121,9 @@ class Transport:
         content_type: str = "application/json",
         accept: str = "application/json",
         stream: bool = False,
-    ) -> urllib3.BaseHTTPResponse:
+    ) -> "BaseHTTPResponse":
+        import urllib3
+
         connection = self.connection
         parameters = urlencode({name: value for name, value in (query or {}).items() if value})
         try:
@@ -160,11 +167,13 @@ def _root_cause(error: BaseException) -> BaseException:
     return _root_cause(wrapped) if wrapped else error
 
 
-def _message(response: urllib3.BaseHTTPResponse) -> str:
+def _message(response: "BaseHTTPResponse") -> str:
+    from urllib3.exceptions import HTTPError
+
     try:
         return str(msgspec.json.decode(response.data, type=dict[str, Any])["message"])
     except msgspec.DecodeError:
         failed = b"; ".join(_FAILED_CHECK.findall(response.data)).decode(errors="replace")
         return failed or response.reason or "no reason given"
-    except (UnicodeDecodeError, KeyError, urllib3.exceptions.HTTPError):
+    except (UnicodeDecodeError, KeyError, HTTPError):
         return response.reason or "no reason given"
