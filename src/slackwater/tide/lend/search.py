@@ -9,7 +9,7 @@ import numpy as np
 from slackwater.scheduling.arrays import Codes
 from slackwater.tide.lend.annealing import Annealing, cheapest_first, prices
 from slackwater.tide.lend.bounds import LoanBounds
-from slackwater.tide.lend.candidates import CandidateSets, best_stable, is_negligible, is_stuck
+from slackwater.tide.lend.candidates import LEAST_GAIN, CandidateSets, best_stable, is_negligible, is_stuck
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.lend.spares import can_keep_spares, with_more_spares, without_needless_spares
 from slackwater.tide.model.marks import is_fenced
@@ -42,9 +42,9 @@ def search(simulation: LoanSimulation, bounds: LoanBounds, base: Outcome, candid
     """Return `base` plus the best loans found among the candidates, and any spare nodes that they need."""
     ordered = _cheapest_to_drain_first(simulation, candidates)
     plain = _Search(simulation.keeping(base.spares), bounds, base, ordered)
-    enough = plain.most * _NEAR
-    best = _begin_with_spares(plain, ordered, enough=enough)
-    if best.lent < enough:
+    best = _begin_with_spares(plain, ordered, enough=plain.most * _NEAR)
+    # Where spares already come this close, a whole search without them has too little to win.
+    if best.lent < plain.most * (1 - LEAST_GAIN):
         plain.finish()
     if best.lent > plain.lent and can_keep_spares(simulation, outcome := best.finish()):
         return without_needless_spares(simulation, outcome)
