@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
 import msgspec
@@ -21,7 +22,7 @@ from slackwater.kube.quantity import Amounts
 _CONDITION = attrgetter("type", "status", "reason")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PodGroup:
     """Pods that planners can treat alike, by looking at the first. They are all bound, or all unbound."""
 
@@ -33,7 +34,7 @@ class PodGroup:
     def example(self) -> Pod:
         return self.pods[0]
 
-    @property
+    @cached_property
     def requests(self) -> Amounts:
         return effective_requests(self.example.spec)
 

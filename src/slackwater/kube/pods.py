@@ -244,23 +244,32 @@ def effective_requests(spec: PodSpec) -> Amounts:
 def _add_up_requests(encoded: bytes) -> Amounts:
     """Take the spec as bytes so that it can be cached: most pods have the same size as many others."""
     spec = msgspec.msgpack.decode(encoded, type=PodSpec)
-    running: Counter[str] = Counter()
+    running: dict[str, int] = {}
     start_up_peak: Counter[str] = Counter()
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            running += _requests_or_limits(container.resources)
+            _add(running, container.resources.limits | container.resources.requests)
         else:
-            start_up_peak |= running + _requests_or_limits(container.resources)
+            start_up_peak |= Counter(running) + _requests_or_limits(container.resources)
     for container in spec.containers:
-        running += _requests_or_limits(container.resources)
-    total = running | start_up_peak
+        _add(running, container.resources.limits | container.resources.requests)
+    total = Counter(running) | start_up_peak if start_up_peak else running
     if spec.resources:
         for resource, thousandths in _requests_or_limits(spec.resources).items():
             # A pod-level limit stands in for the request only where no container asks for the resource.
             if resource in spec.resources.requests or resource not in total:
                 total[resource] = thousandths
-    total += _thousandths(spec.overhead)
-    return {resource: from_milli(resource, thousandths) for resource, thousandths in total.items()}
+    _add(total, spec.overhead)
+    return {resource: from_milli(resource, thousandths) for resource, thousandths in total.items() if thousandths > 0}
+
+
+def _add(thousandths: dict[str, int], quantities: Quantities) -> None:
+    """Like adding to a `Counter`, which takes several times as long."""
+    for resource, quantity in quantities.items():
+        if (total := thousandths.get(resource, 0) + milli(quantity)) > 0:
+            thousandths[resource] = total
+        else:
+            thousandths.pop(resource, None)
 
 
 def resized(spec: PodSpec, pod: Pod) -> PodSpec:

@@ -1,9 +1,7 @@
 """Kubernetes quantities, read exactly as the API server reads them."""
 
-import math
 import re
 from collections.abc import Mapping
-from fractions import Fraction
 from functools import lru_cache
 
 from slackwater.errors import SlackwaterError
@@ -15,7 +13,7 @@ Amounts = dict[str, int]
 
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
-_BINARY_CAP = Fraction((2**63 - 1) * 1000)
+_BINARY_CAP = (2**63 - 1) * 1000
 # The API server reads a suffix without a number as zero. That is probably an unfilled template, so it is refused.
 _QUANTITY = re.compile(
     r"([+-]?(?:[0-9]{1,99}(?:\.[0-9]{,99})?|\.[0-9]{1,99}))(?:([KMGTPE]i)|[eE]([+-]?0{,9}[0-9]{1,3})|([numkMGTPE]?))"
@@ -35,11 +33,13 @@ def milli(quantity: Quantity) -> int:
     if not match:
         raise QuantityError(f"{quantity!r} is not a Kubernetes quantity, such as 500m, 2 or 1.5Gi", quantity)
     number, binary, exponent, decimal = match.groups()
-    scale = 2 ** _BINARY[binary] if binary else Fraction(10) ** (int(exponent) if exponent else _DECIMAL[decimal])
-    exact = Fraction(number) * scale * 1000
+    units, _, decimals = number.lstrip("+-").partition(".")
+    digits = int(units + decimals) << _BINARY.get(binary, 0)
+    power = 3 - len(decimals) + (int(exponent) if exponent else _DECIMAL[decimal or ""])
+    size: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
     if binary:
-        exact = max(-_BINARY_CAP, min(exact, _BINARY_CAP))
-    return math.ceil(exact) if exact >= 0 else math.floor(exact)
+        size = min(size, _BINARY_CAP)
+    return -size if number.startswith("-") else size
 
 
 def whole(quantity: Quantity) -> int:

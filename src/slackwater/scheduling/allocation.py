@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, Self
@@ -50,13 +50,14 @@ class Allocation:
         return allocation
 
     def copy(self, *, nodes: NodeTable | None = None, fenced: Mask | None = None, absent: Mask | None = None) -> Self:
-        return replace(
-            self,
+        return type(self)(
+            pod_index=self.pod_index,
             nodes=nodes or self.nodes,
             free=self.free.copy(),
             tallies=self.tallies.copy(),
             fenced=self.fenced if fenced is None else fenced,
             absent=self.absent if absent is None else absent,
+            away=self.away,
         )
 
     def shift(self, batches: Iterable[Batch], change: int) -> None:

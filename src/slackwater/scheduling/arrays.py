@@ -16,6 +16,14 @@ def mask_of(indices: Codes | Sequence[int], size: int) -> Mask:
     return mask
 
 
+def distinct(codes: Codes) -> Codes:
+    """In order. `np.unique` would import `numpy.ma`, which takes longer than a small plan."""
+    ordered = np.sort(codes)
+    is_first = np.ones(len(ordered), dtype=np.bool_)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
+
+
 def sum_by(codes: Codes | Sequence[int], size: int, weights: Numbers | None = None) -> Numbers:
     """Count each code below `size`, or sum its weights."""
     return np.bincount(np.asarray(codes, dtype=np.intp), weights, minlength=size).astype(np.float64, copy=False)

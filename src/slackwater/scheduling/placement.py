@@ -58,11 +58,13 @@ def _choose(
     predicates: Sequence[Predicate],
     sources: Sequence[int],
 ) -> list[int]:
-    targets, seats = [], room.data
+    targets, seats, node_at = [], room.data, nodes.data
+    record = scorer.record
+    adjust = scorer.for_next_pod if isinstance(scorer, DefaultProfile) else None
+    scores = unpenalised = scorer.scores
     # The predicates return to the same few states, and expanding a state to all nodes is expensive.
     penalties: dict[tuple[bytes, ...], Numbers] = {}
     for source in sources:
-        scores = scorer.scores
         if predicates:
             for predicate in predicates if source != UNBOUND else ():
                 predicate.count(source, -1)
@@ -70,18 +72,18 @@ def _choose(
                 passing = np.logical_and.reduce([predicate.passing() for predicate in predicates])
                 penalties = penalties if len(penalties) < _CACHED_PENALTIES else {}
                 penalties[key] = np.where(passing[nodes], 0, _FULL)
-            scores = scores + penalties[key]
-        best = int(scorer.for_next_pod(scores).argmax())
+            scores = unpenalised + penalties[key]
+        best = int((adjust(scores) if adjust else scores).argmax())
         if scores.item(best) == _FULL:
             targets.append(NOWHERE)
             continue
-        targets.append(node := nodes.item(best))
+        targets.append(node := node_at[best])
         for predicate in predicates:
             predicate.count(node, +1)
-        scorer.record(best)
+        record(best)
         seats[node] = left = seats[node] - 1
         if left < 1:
-            scorer.scores[best] = _FULL
+            unpenalised[best] = _FULL
     return targets
 
 
@@ -114,13 +116,12 @@ class _FreeShares:
         pod_index, free = allocation.pod_index, allocation.free
         self._cpu_asked = pod_index.requests.item(-2, shape.index)
         self._memory_asked = pod_index.requests.item(-1, shape.index)
-        self._cpu_size, self._memory_size = pod_index.allocatable[-2][nodes], pod_index.allocatable[-1][nodes]
-        self._cpu = (free[-2][nodes] - self._cpu_asked) / self._cpu_size
-        self._memory = (free[-1][nodes] - self._memory_asked) / self._memory_size
-
-    def _steps(self, position: int) -> tuple[float, float]:
-        """Return the shares that each further pod takes."""
-        return self._cpu_asked / self._cpu_size.item(position), self._memory_asked / self._memory_size.item(position)
+        cpu_size = pod_index.allocatable[-2][nodes]
+        memory_size = pod_index.allocatable[-1][nodes]
+        self._cpu = (free[-2][nodes] - self._cpu_asked) / cpu_size
+        self._memory = (free[-1][nodes] - self._memory_asked) / memory_size
+        self._cpu_size = cpu_size.data
+        self._memory_size = memory_size.data
 
 
 class LeastAllocated(_FreeShares):
@@ -131,12 +132,10 @@ class LeastAllocated(_FreeShares):
         self.scores: Numbers = self._cpu + self._memory
         self._scores = self.scores.data
 
-    def for_next_pod(self, scores: Numbers) -> Numbers:
-        return scores
-
     def record(self, position: int) -> None:
-        cpu, memory = self._steps(position)
-        self._scores[position] -= cpu + memory
+        cpu_step = self._cpu_asked / self._cpu_size[position]
+        memory_step = self._memory_asked / self._memory_size[position]
+        self._scores[position] -= cpu_step + memory_step
 
 
 class DefaultProfile(_FreeShares):
@@ -165,7 +164,8 @@ class DefaultProfile(_FreeShares):
         return adjusted
 
     def record(self, position: int) -> None:
-        cpu_step, memory_step = self._steps(position)
+        cpu_step = self._cpu_asked / self._cpu_size[position]
+        memory_step = self._memory_asked / self._memory_size[position]
         cpu = self._cpu[position] = self._cpu.item(position) - cpu_step
         memory = self._memory[position] = self._memory.item(position) - memory_step
         self.scores[position] = cpu if cpu < memory else memory

@@ -62,14 +62,17 @@ class PodIndex:
         # What koord-scheduler withholds from its pods on each node.
         reserved = list(map(_koordinator_reservation, state.nodes))
         self.reserved = self._matrix(reserved, unset=dict.fromkeys(_SCORED, 0)) if any(reserved) else None
+        self.rooms_when_empty: dict[Shape, Numbers] = {}
+        """Filled in by `EvictionOrder`, of which a plan makes several."""
 
     def room(self, shape: Shape, free: Numbers) -> Numbers:
         """Return how many such pods each column of `free` has the resources for, not rounded down."""
-        room: Numbers = free[self.rows["pods"]].copy()
+        places: Numbers = free[self.rows["pods"]]
+        room = places
         for name, asked in shape.requests.items():
             if asked and name != "pods":
-                np.minimum(room, free[self.rows[name]] / float(asked), out=room)
-        return room
+                room = np.minimum(room, free[self.rows[name]] / float(asked))
+        return places.copy() if room is places else room
 
     def total(self, groups: Iterable[ShapeGroup]) -> Numbers:
         """Sum the pods' requests."""
@@ -127,7 +130,7 @@ def as_scheduled(pod: Pod) -> Amounts:
 def _locate(groups: Sequence[PodGroup], places: Mapping[str, int]) -> Iterator[tuple[list[Pod], list[int]]]:
     """Yield each group's pods with their nodes' indices. A pod whose node is gone is left out."""
     for group in groups:
-        nodes = list(map(places.__getitem__, group.on(places)))
+        nodes = [places[name] for name in group.nodes if name in places]
         if len(nodes) == len(group.pods):
             yield group.pods, nodes
         elif nodes:

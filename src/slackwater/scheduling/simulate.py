@@ -15,7 +15,6 @@ from slackwater.scheduling.arrays import Mask, Numbers, sum_by
 from slackwater.scheduling.placement import NOWHERE, place
 from slackwater.scheduling.pod_index import UNBOUND, PodIndex, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod, hard_spreads
-from slackwater.text import grouped
 
 _CONSTRAINED_ROOM = 4
 _GPU_WEIGHT = 1.2
@@ -39,7 +38,11 @@ class Placement:
     @cached_property
     def arrivals(self) -> Mapping[int, list[ShapedPod]]:
         """The pods that land on each node that gets any."""
-        return grouped((target, (shape, pod)) for shape, pod, _, target in self.landings())
+        arrivals = defaultdict[int, list[ShapedPod]](list)
+        for group, targets in zip(self.groups, self.targets, strict=True):
+            for pod, target in zip(group.pods, targets, strict=True):
+                arrivals[target].append((group.shape, pod))
+        return dict(arrivals)
 
     def stranded(self) -> list[ShapeGroup]:
         return [
@@ -68,7 +71,7 @@ class EvictionOrder:
 
     def __init__(self, allocation: Allocation) -> None:
         self._pod_index, self._nodes = allocation.pod_index, allocation.nodes
-        self._rooms: dict[Shape, Numbers] = {}
+        self._rooms = self._pod_index.rooms_when_empty
 
     def groups(self, by_node: Iterable[tuple[int, Sequence[ShapedPod]]], *, staying: Mask) -> list[ShapeGroup]:
         groups: dict[Shape, ShapeGroup] = {}

@@ -72,10 +72,14 @@ class Storage:
 
     def attachments(self, needs: VolumeNeeds) -> Amounts:
         """A volume that two pods of one node share counts twice, which errs towards lending less."""
+        if not needs.drivers:
+            return {}
         return dict(Counter(ATTACHMENTS + driver for driver in needs.drivers if driver in self._limited))
 
     def needs(self, pod: Pod) -> VolumeNeeds:
         needs, namespace = VolumeNeeds(), pod.metadata.namespace
+        if not pod.spec.volumes:
+            return needs
         for name in dict.fromkeys(pod.spec.claim_names):
             claim = self._claims.get(f"{namespace}/{name}")
             if claim is None or claim.metadata.deletion_timestamp:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slackwater.scheduling.allocation import Batch
-from slackwater.scheduling.arrays import Codes, Mask, Numbers, sum_by
+from slackwater.scheduling.arrays import Codes, Mask, Numbers, distinct, sum_by
 from slackwater.scheduling.shapes import ZONE
 from slackwater.text import counted, grouped
 from slackwater.tide.lend.node_loss import can_move
@@ -158,7 +158,7 @@ def _of_zones(simulation: LoanSimulation) -> Layer:
     serving, parts = online & simulation.serving, zones.split(context.pool_codes, len(context.pools) + 1)
     busy = context.mask(each for node, each in context.pool_nodes.items() if simulation.reschedulable[node])
     counts, bounds = parts.total(serving.astype(np.float64)), [_UNBOUNDED] * len(parts.values)
-    for code in np.unique(parts.codes[online & busy & (zones.codes > 0)]).tolist():
+    for code in distinct(parts.codes[online & busy & (zones.codes > 0)]).tolist():
         if (pool := context.pools[parts.clusters[code]]).rails.survive_node_loss:
             zone, rule = parts.values[code], pool.rail("surviveNodeLoss", "true")
             reason = f"it is the last online node of the zone {zone}, which {rule} keeps for its online pods"

@@ -88,11 +88,13 @@ class NodeLoss:
         pool = self._context.pool_of[nodes.item(0)]
         if pool not in self._largest_pods:
             self._largest_pods[pool] = self._find_largest_pods(nodes.item(0))
+        among = set(nodes.tolist())
         for shape, sources in self._largest_pods[pool]:
             arrivals = (
                 targets for group, targets in zip(placed.groups, placed.targets, strict=True) if group.shape is shape
             )
-            yield from np.intersect1d(nodes, [*sources, *next(arrivals, ())])[:1].tolist()
+            if hosts := among.intersection([*sources, *next(arrivals, ())]):
+                yield min(hosts)
 
     def _find_largest_pods(self, example: int) -> list[Batch]:
         """The pool's largest pods, by their share of the node `example`."""

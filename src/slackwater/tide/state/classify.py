@@ -7,7 +7,6 @@ from datetime import datetime
 from itertools import compress, repeat
 
 import msgspec
-import numpy as np
 
 from slackwater.declaration.pools import is_daemon, is_offline, offline_rank, requires
 from slackwater.kube.owners import Owners
@@ -17,7 +16,7 @@ from slackwater.kube.surges import is_surged
 from slackwater.kube.taints import tolerates_forever
 from slackwater.kube.workloads import DAEMON_SETS
 from slackwater.scheduling.allocation import Batch
-from slackwater.scheduling.pod_index import PodIndex
+from slackwater.scheduling.pod_index import PodIndex, ShapeGroup
 from slackwater.tide.model.pods import (
     belongs_to_node,
     deleted_by,
@@ -32,6 +31,7 @@ from slackwater.tide.model.pods import (
 from slackwater.tide.state.node_pods import EvictionBlockers, Hold, NodePods
 from slackwater.tide.state.pools import PoolState
 
+_NO_POOL = -1
 _ONLY_SUMMED = ("fixed", "expendable")
 _EVICTED = ("reschedulable", "displaced")
 
@@ -62,7 +62,7 @@ def classify_pods(
     """
     node_pods = {each.index: NodePods() for pool in pools for each in pool.pool_nodes}
     settings: dict[tuple[PoolState, bool, bool], int] = {}
-    setting_of = np.full(len(pod_index.node_names) + 1, -1)  # the last is for UNBOUND
+    setting_of = [_NO_POOL] * (len(pod_index.node_names) + 1)  # the last is for UNBOUND
     alike: dict[bytes, PoolState] = {}
     for pool in pools:
         example = alike.setdefault(msgspec.json.encode((pool.keys, pool.rails)), pool)
@@ -72,10 +72,7 @@ def classify_pods(
             setting_of[pool_node.index] = settings.setdefault(setting, len(settings))
     by_code, batches = list(settings), defaultdict[str, list[Batch]](list)
     for group in pod_index.groups:
-        codes = setting_of[group.nodes].tolist()
-        for code in sorted(set(codes) - {-1}):
-            there = list(map(code.__eq__, codes))
-            pods, nodes = list(compress(group.pods, there)), list(compress(group.nodes, there))
+        for code, pods, nodes in _by_setting(group, setting_of):
             pool, was_offline, tainted = by_code[code]
             if group.shape.terminating:
                 for node, pod in zip(nodes, pods, strict=True):
@@ -99,6 +96,18 @@ def classify_pods(
                 for node, pod in zip(nodes, pods, strict=True):
                     node_pods[node].holds.append((pod, hold))
     return batches
+
+
+def _by_setting(group: ShapeGroup, setting_of: Sequence[int]) -> list[tuple[int, list[Pod], list[int]]]:
+    """Split the group's pods and their nodes by the nodes' settings. Leave out those outside the pools."""
+    codes = [setting_of[node] for node in group.nodes]
+    if codes.count(codes[0]) == len(codes):
+        return [] if codes[0] == _NO_POOL else [(codes[0], group.pods, group.nodes)]
+    parts = []
+    for code in sorted(set(codes) - {_NO_POOL}):
+        there = list(map(code.__eq__, codes))
+        parts.append((code, list(compress(group.pods, there)), list(compress(group.nodes, there))))
+    return parts
 
 
 def classify(pod: Pod, pool: PoolState, *, was_offline: bool, tainted: bool, now: datetime) -> list[str]:

@@ -15,7 +15,7 @@ import numpy as np
 from slackwater.declaration.units import Share
 from slackwater.kube.quantity import format_amount
 from slackwater.scheduling.allocation import Allocation, Batch
-from slackwater.scheduling.arrays import Codes, Mask, Numbers
+from slackwater.scheduling.arrays import Codes, Mask, Numbers, distinct
 from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.simulate import Placement
 from slackwater.text import grouped
@@ -144,7 +144,7 @@ class HeadroomMeter:
         context = self._context
         requests = context.pod_index.requests
         pairs = np.concatenate([pools * requests.shape[1] + shapes for shapes, pools in shapes_and_pools])
-        pools, shapes = np.divmod(np.unique(pairs), requests.shape[1] or 1)
+        pools, shapes = np.divmod(distinct(pairs), requests.shape[1] or 1)
         return PodSizes(requests[context.rows][:, shapes], pools, context.pool_codes)
 
 
