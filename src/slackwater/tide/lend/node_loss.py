@@ -46,6 +46,7 @@ class NodeLoss:
         """The nodes whose loss has broken the rail, each with the shape that then had no place."""
         self._counted: Allocation | None = None
         self._places: dict[Shape, int] = {}
+        self._charged_for: set[Shape] = set()
         self._largest_pods: dict[PoolState, list[Batch]] = {}
 
     def large_pods_without_place(self) -> list[tuple[int, Shape]]:
@@ -153,15 +154,23 @@ class NodeLoss:
         """The answer for a shape serves every node and pool, so many pools cost little more than one."""
         if np.count_nonzero(allocation.taking) <= len(pods):
             return False
-        if self._counted is not allocation:
-            self._counted, self._places = allocation, {}
         for shape, _ in pods:
-            if shape not in self._places:
-                self._places[shape] = allocation.sure_places(shape)
+            places = self._sure_places(allocation, shape)
+            if shape not in self._charged_for:
+                self._charged_for.add(shape)
                 work_budget.charge(30 + self._context.size // 60)
-            if self._places[shape] <= len(pods):
+            if places <= len(pods):
                 return False
         return True
+
+    def _sure_places(self, allocation: Allocation, shape: Shape) -> int:
+        if self._counted is not allocation:
+            self._counted = allocation
+            self._places = {}
+            self._charged_for = set()
+        if shape not in self._places:
+            self._places[shape] = allocation.sure_places(shape)
+        return self._places[shape]
 
     def _stranded(
         self, before: Allocation, node: int, pods: Sequence[ShapedPod], work_budget: WorkBudget
@@ -171,8 +180,11 @@ class NodeLoss:
         groups = self._order.groups([(node, pods)], staying=allocation.taking)
         groups = [each for each in groups if can_move(allocation, each.shape)]
         charge_for(work_budget, allocation, groups)
+        pending = [ShapeGroup(group.shape, group.pods, [UNBOUND] * len(group.pods)) for group in groups]
+        # The last pods take no other's place, so they need no simulation if they are sure of one.
+        while pending and self._sure_places(before, pending[-1].shape) > len(pods):
+            pending.pop()
         allocation.shift(((group.shape, group.nodes) for group in groups), -1)
-        pending = [ShapeGroup(each.shape, each.pods, [UNBOUND] * len(each.pods)) for each in groups]
         return simulate(allocation, pending).stranded()
 
 

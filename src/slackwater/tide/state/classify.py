@@ -71,6 +71,7 @@ def classify_pods(
             setting = example, pool_node.was_offline, pool_node.has_offline_taint
             setting_of[pool_node.index] = settings.setdefault(setting, len(settings))
     by_code, batches = list(settings), defaultdict[str, list[Batch]](list)
+    replacements = pod_index.replacement_shapes
     for group in pod_index.groups:
         for code, pods, nodes in _by_setting(group, setting_of):
             pool, was_offline, tainted = by_code[code]
@@ -82,7 +83,7 @@ def classify_pods(
                         getattr(node_pods[node], kind).append(pod)
                 continue
             kinds = classify(pods[0], pool, was_offline=was_offline, tainted=tainted, now=now)
-            replacement = pod_index.replacement_shapes.get(pods[0].key, group.shape)
+            replacement = replacements.get(pods[0].key, group.shape) if replacements else group.shape
             for kind in kinds:
                 batches[kind].append((group.shape, nodes))
                 entries = zip(repeat(replacement), pods) if kind in _EVICTED else pods
