@@ -1,5 +1,8 @@
 """How many simulations a plan takes on awkward clusters, and that it lends as much for that."""
 
+import subprocess
+import sys
+
 import pytest
 
 from slackwater.tide.lend import node_loss, pacing
@@ -122,3 +125,15 @@ def test_a_small_pool_is_annealed_briefly(calls):
 
     assert len(plan([*nodes, *pods], survive_node_loss=True).moves) == 10
     assert len(attempts) < 150
+
+
+def test_planning_imports_no_library_that_it_does_not_need():
+    program = """
+import sys, slackwater.cli.plan
+from tests.tide.test_work import plan_all, pool, pools_of
+plan_all(pools_of(2, apart=False), pool("p0", headroom="10%"), pool("p1", headroom="10%"))
+print(*sys.modules)
+"""
+    imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+
+    assert {"urllib3", "numpy.ma"}.isdisjoint(imported.split())
