@@ -114,7 +114,9 @@ def check_the_rules_that_it_prints_for_applying_are_enough_to_apply_and_destroy(
     patient.up(env=patient.as_newcomer)
 
     assert nodes_of_type(patient.admin, "offline")
-    assert MID_CPU in patient.admin.get(NODES, "n1").status.allocatable
+    # Which node stays online depends on where the scheduler put the pods, and a lent one offers no Mid.
+    (online,) = nodes_of_type(patient.admin, "online")
+    assert MID_CPU in patient.admin.get(NODES, online).status.allocatable
     assert patient.admin.get(DEPLOYMENTS, "web", namespace="shop").spec.replicas == 2
     assert patient.admin.get(FEDERATED_CLUSTERS, "east").status.resources.allocatable
     assert patient.faults() == []
