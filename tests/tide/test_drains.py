@@ -1,6 +1,7 @@
 """Plans of a cluster in which an earlier run has surged web-1 off the node x, and web-3 is starting."""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -163,3 +164,11 @@ def test_a_surge_that_makes_room_fails_at_its_replacements_deadline(planner, lef
     mark = NodeRoleMark.read(state_of(applied(items, planned)).by_key(NODES)["x"])
     assert any(step.reattach for step in planned.goal.pending) == has_failed
     assert mark.failures == ({WEB: Failure(count=1, at=NOW)} if has_failed else {})
+
+
+@pytest.mark.parametrize("is_observed", [False, True])
+def test_a_drain_ends_at_once_when_tide_is_only_observed(is_observed):
+    planned = plan_all(draining(), pool(), planner=partial(plan_reclaims, is_observed=is_observed))["general"]
+
+    ended = [(step.node, step.action, step.reattach) for step in planned.goal.pending]
+    assert ended == ([("x", Action.UNFENCE, True)] if is_observed else [])

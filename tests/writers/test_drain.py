@@ -1,6 +1,7 @@
 """The drain on a fake clock and cluster. tests/e2e/test_drain.py runs it against a real scheduler."""
 
 import threading
+from datetime import timedelta
 
 import pytest
 
@@ -8,7 +9,7 @@ from slackwater.kube.api.client import ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
 from slackwater.observe.live import LiveCluster
-from slackwater.tide.model.marks import FENCE_TAINT, NodeRoleMark, is_fenced
+from slackwater.tide.model.marks import FENCE, FENCE_TAINT, Fence, Moved, NodeRoleMark, is_fenced
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.writers.demand import NeighbourMonitor
@@ -215,6 +216,25 @@ def test_demand_takes_the_fence_off_while_a_round_is_still_busy(loan):
 
     assert (loan.run(), loan.cluster.evicted) == (Role.ONLINE, [])
     assert loan.warnings == ["n2 not lent: online pods need room: shop/rush-2"]
+
+
+def test_a_drain_waits_its_turn_while_another_pools_moves_the_same_workload(loan):
+    def other_drain_evicts():
+        now = loan.clock.now()
+        moved = {"ReplicaSet shop/web": Moved(replicas=2, deadline=now + timedelta(minutes=10))}
+        fence = Fence(stack=STACK, pool="other", to_role=Role.OFFLINE, since=now, moved=moved)
+        other = node("m1", "online", pool="other")
+        other["metadata"]["annotations"] = {FENCE: fence.encode()}
+        loan.cluster.add(other)
+        loan.cluster.add(unready(pod("web-1", "n1")))
+        loan.clock.after(6, lambda: loan.cluster.add(pod("web-1", "n1")))
+
+    seen = []
+    loan.clock.after(0.5, other_drain_evicts)
+    loan.clock.after(6, lambda: seen.extend(loan.cluster.evicted))
+
+    assert loan.start() is Role.OFFLINE
+    assert (seen, loan.cluster.evicted, loan.warnings) == ([], ["web-2"], [])
 
 
 def test_a_pod_that_the_plan_did_not_name_is_not_evicted(loan):

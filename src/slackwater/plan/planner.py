@@ -136,7 +136,7 @@ def due_reclaims(
     if is_observed := Part.TIDE in declaration.observe_only:
         lending = lending_pools(state, stack=declaration.stack)
         cluster = replace(cluster, pools=tuple(pool for pool in cluster.pools if pool.name in lending))
-    plans = plan_reclaims(cluster, state, stack=declaration.stack, now=now, index=index)
+    plans = plan_reclaims(cluster, state, stack=declaration.stack, now=now, index=index, is_observed=is_observed)
     return {name: pool for name, pool in plans.items() if pool.goal.pending or not is_observed}
 
 

@@ -6,6 +6,7 @@ write: no node joins or leaves a pool, and no online pod is evicted.
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -36,9 +37,18 @@ class _Repair(NamedTuple):
 
 
 def plan_reclaims(
-    cluster: Cluster, state: ClusterState, *, stack: str, now: datetime, index: ClusterIndex | None = None
+    cluster: Cluster,
+    state: ClusterState,
+    *,
+    stack: str,
+    now: datetime,
+    index: ClusterIndex | None = None,
+    is_observed: bool = False,
 ) -> dict[str, PoolPlan]:
-    """Plan each declared pool. With an `index`, take `state` from its method of that name."""
+    """Plan each declared pool. With an `index`, take `state` from its method of that name.
+
+    Where tide `is_observed`, no run would carry a drain on, so each is ended.
+    """
     if not cluster.pools:
         return {}
     plans: dict[str, PoolPlan] = {}
@@ -56,6 +66,9 @@ def plan_reclaims(
             _drop_joiners_and_leavers(pool)
     context = planning_context(state, list(nodes), index, now=now)
     repairs = _repairs(context, nodes.values())
+    if is_observed:
+        draining = (node.name for node in chain.from_iterable(nodes.values()) if is_draining(node))
+        repairs |= dict.fromkeys(draining, _Repair(Action.UNFENCE, "observeOnly names tide"))
     has_forecast = index is not None and index.restore_forecast(context)
     run_stages(context, Scope(reclaim_only=True, has_forecast=has_forecast))
     if index and not has_forecast:

@@ -23,7 +23,7 @@ from slackwater.observe.live import LiveCluster
 from slackwater.text import counted, grouped, listed
 from slackwater.tide.drain_check import Eviction, has_demand, recheck, room_needed
 from slackwater.tide.model.disruption import Disruptions
-from slackwater.tide.model.marks import FENCE_TAINT, marked_pools
+from slackwater.tide.model.marks import FENCE_TAINT, Moved, marked_pools
 from slackwater.tide.model.plan import RolesGoal, Step
 from slackwater.tide.model.roles import Role
 from slackwater.tide.planner import LOAN_KINDS, TIDE_KINDS
@@ -93,7 +93,9 @@ class Drain:
         self._state = ClusterState({})
         self._fenced_at = 0.0
         self._moved_at = -math.inf
-        """When this run last evicted or surged a pod."""
+        """When this run last evicted or surged a pod, or saw another drain do so."""
+        self._records: dict[str, Moved] | None = None
+        """What `_follow_other_drains` last found. A drain that is carried on has nothing to compare with at first."""
         self._hopeful_at = 0.0
         """When it last did that, or saw a replacement starting."""
         self._stuck_since: dict[str, float] = {}
@@ -109,6 +111,7 @@ class Drain:
             self._reporter.progress(f"fencing {listed(list(self._fences.up))}")
             if skipped := self._fences.put_up():
                 self._reporter.warn(f"{listed(skipped)} not lent: gone, or moved by another run since the plan")
+            self._records = None if self._fences.has_moved_a_pod else {}
             self._fenced_at = self._clock.monotonic()
             self._hopeful_at = self._fenced_at + _SECONDS_FOR_BINDINGS
             with self._live.listening(self._hear), self._neighbours, self._demand_monitor.running():
@@ -142,6 +145,7 @@ class Drain:
         disruptions = Disruptions(self._state, now=now)
         awaited = replacements(disruptions, disruptions.moved, now)
         state = with_placeholders(self._state, awaited)
+        shared = self._follow_other_drains(disruptions)
 
         # 1. Give up the nodes that can no longer be lent.
         if self._give_up_for_failures(awaited, disruptions):
@@ -149,7 +153,7 @@ class Drain:
         if need := self._demand_monitor.demand or why_room_is_needed(state, self._goal, self._fences, now):
             self._give_up(dict.fromkeys(self._fences.up, need))
             return
-        is_started = self._fences.has_moved_a_pod
+        is_started = self._fences.has_moved_a_pod or bool(shared)
         verdict = recheck(state, self._goal, self._fences.up, now=now, started=is_started, named_only=True)
         held = verdict.held | self._unfenced() | self._needless() or self._unswitchable(verdict.evictions)
         if need := self._demand_monitor.demand:  # it may have come during the recheck, which can take seconds
@@ -177,6 +181,16 @@ class Drain:
             self._moved_at = self._clock.monotonic()
             self._hopeful_at = self._moved_at
         self._end_if_idle(found, unfinished, has_moved=has_moved)
+
+    def _follow_other_drains(self, disruptions: Disruptions) -> dict[str, Moved]:
+        """Return the records of our workloads that any drain has moved. Another pool's paces this one like its own."""
+        nodes = self._fences.up if disruptions.moved else ()
+        ours = {workload for node in nodes for workload in self._workloads_of(node, disruptions)}
+        records = {workload: record for workload, record in disruptions.moved.items() if workload in ours}
+        if self._records is not None and records.items() - self._records.items():
+            self._moved_at = self._clock.monotonic()
+        self._records = records
+        return records
 
     def _read(self) -> None:
         now = self._clock.monotonic()
