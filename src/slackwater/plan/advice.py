@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from slackwater.declaration.guard_rails import GuardRails, PodRule, read_pod_rule
 from slackwater.declaration.model import Cluster, Declaration, Part
@@ -41,11 +41,6 @@ _WORK_IN_DETAIL = 1_000_000
 _WORK_FOR_ENTRIES = 20_000
 """The size times the number of `evictable` entries that are tried together. A single one takes no further plan."""
 _MOST_ENTRIES = 20
-
-
-class RemedyWithOutages(Remedy):
-    will_be_down: tuple[str, ...]
-    """The workloads that only this change lets a loan take down."""
 
 
 class _Change(NamedTuple):
@@ -117,7 +112,7 @@ class Adviser:
         remedy = _remedy(change, before.outlook, after.outlook) if before.outlook else None
         lifts_holds = change.setting in (EVICTABLE, _EVICT_SOLE_REPLICAS)
         if remedy and lifts_holds and (down := self._taken_down_by(change)):
-            return RemedyWithOutages(**asdict(remedy), will_be_down=down)
+            return replace(remedy, will_be_down=down)
         return remedy
 
     def _evictions(self, outlooks: Mapping[str, Outlook], *, detail: bool, most: int) -> Iterator[_Change]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from slackwater.kube.workloads import WorkloadName
-from slackwater.plan.advice import EVICTABLE, RemedyWithOutages, blockers_shown
+from slackwater.plan.advice import EVICTABLE, blockers_shown
 from slackwater.plan.model import Plan
 from slackwater.text import counted, indented, listed
 from slackwater.tide.model.plan import Blocker, Outlook, Remedy
@@ -68,8 +68,7 @@ def _evictable_lines(remedy: Remedy, *, whole: bool) -> Iterator[str]:
 
 
 def _taken_down(remedy: Remedy, *, whole: bool) -> str:
-    workloads = remedy.will_be_down if isinstance(remedy, RemedyWithOutages) else ()
-    return ", ".join(workloads) if whole else listed(workloads)
+    return ", ".join(remedy.will_be_down) if whole else listed(remedy.will_be_down)
 
 
 def _gain(remedy: Remedy, noun: str) -> str:

@@ -45,7 +45,7 @@ class Blocker(Value):
     cause: str
     nodes: tuple[str, ...]
     frees: int
-    """How many more nodes could be lent without its holds. Where it has an `evictable` entry, a simulation shows it."""
+    """How many more nodes a simulation could lend with its `evictable` entry, or 0 if it has none."""
     evictable: str | None
     """The entry under `evictable` in fleet.yaml that would lift its holds, where one would."""
     alone: int = 0
@@ -62,6 +62,8 @@ class Remedy(Value):
     """What to write under `tide`, as YAML."""
     frees: int
     gpus: int = 0
+    will_be_down: tuple[str, ...] = ()
+    """The workloads that only this change lets a loan take down."""
 
 
 class Outlook(Value):
