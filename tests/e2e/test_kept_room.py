@@ -68,6 +68,17 @@ def test_so_does_the_watcher(project, east, tmp_path):
     assert "LoanGivenUp" not in "".join(map(east.events, ("n1", "n2", "n3")))
 
 
+def test_a_small_pod_costs_one_batch_pod(project, east):
+    east.deploy("web", 1, cpu="1")
+    eventually(lambda: any(pod.refusal for pod in east.pods("web")))
+    witness = Witness(east.client)
+
+    project.up()
+
+    assert all(pod.spec.node_name for pod in east.pods("web"))
+    assert len(witness.caught_up().ended) == 1
+
+
 def test_no_fence_stays_up_against_a_pod_that_may_not_be_patched(project, east):
     wait_for_two_nodes(east)
     probe = ("label", "pod", "-l", "app=web", "a=b", "--dry-run=server")

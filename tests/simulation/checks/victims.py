@@ -3,7 +3,7 @@
 import math
 
 from tests.simulation.checks.audit import Audit, Check
-from tests.simulation.checks.nodes import is_lent
+from tests.simulation.checks.nodes import is_lent, would_fit_if_reclaimed
 from tests.simulation.cluster.fit import REFUSED_BY_EXTENDER, objection, pods_by_node
 from tests.simulation.cluster.objects import (
     Json,
@@ -155,6 +155,24 @@ class FreedRoom(Check):
                 self.fail("batch work takes the freed room", f"{name_of(batch)} went ahead of {name_of(pod)}")
 
 
+class NoMoreThanNeeded(Check):
+    """On an online node, batch work is not ended once every waiting pod has room there."""
+
+    promise = 4
+
+    def on_pod_ended(self, pod: Json, request: Request) -> None:
+        workload = self.audit.workload_of(pod)
+        waiting = self.audit.waiting_pods()
+        if not (workload and workload.has_no_selector and len(waiting) == 1) or self.world.history.nodes[0].gpus:
+            return
+        is_fresh = KERNEL.now - moment(waiting[0]["metadata"]["creationTimestamp"]) < _SECONDS_BEFORE_A_TRIAL
+        if not is_fresh or self.audit.since("reclaim", "command", "trouble", "slow") < 30:
+            return
+        staying = [*filter(is_active, pods_by_node(self.store)[node_of(pod)]), pod]
+        if would_fit_if_reclaimed(self.store, waiting[0], self.store.get("nodes", node_of(pod)), staying):
+            self.fail("more batch work ended than needed", f"{name_of(waiting[0])} fits beside {name_of(pod)}")
+
+
 class Mid(Check):
     promise = 4
     _PATIENCE = 200
@@ -177,4 +195,4 @@ class Mid(Check):
                 self.fail("a Mid Job holds its node", f"the plan names {name} among the holds")
 
 
-CHECKS = (Rank, HopelessPods, FreedRoom, Mid)
+CHECKS = (Rank, HopelessPods, FreedRoom, NoMoreThanNeeded, Mid)

@@ -271,6 +271,13 @@ FAULTS = (
     ),
     Fault(
         4,
+        "whole-node-ended",
+        "All the batch work of an online node is ended for one small pod",
+        ("more batch work ended",),
+        (begins_with("tide.reclaim.reprieve:reprieve", "return"),),
+    ),
+    Fault(
+        4,
         "impossible-sample",
         "One impossible sample in Prometheus marks Mid pods for eviction on every node",
         out_of_reach=_NO_USAGE,

@@ -3,7 +3,19 @@
 import pytest
 
 from slackwater.declaration.pools import POD_TYPE_LABEL
-from testkit.objects import KEYS, LENT_TAINT, NO_EXECUTE, anchor, node, pod, pod_affinity, refused, toleration
+from testkit.objects import (
+    KEYS,
+    LENT_TAINT,
+    NO_EXECUTE,
+    ago,
+    anchor,
+    node,
+    pod,
+    pod_affinity,
+    refused,
+    toleration,
+    with_status,
+)
 from testkit.tide import applied, plan
 from tests.tide.reclaim.planners import reclaims
 
@@ -12,7 +24,8 @@ OPT_INS = [{"labels": {POD_TYPE_LABEL: "offline"}}, {"nodeSelector": {KEYS.offli
 
 
 def tolerant(name, on, priority, *, cpu=8, **options):
-    return pod(name, on, side=None, cpu=cpu, priority=priority, tolerations=[toleration(LENT_TAINT)], **options)
+    item = pod(name, on, side=None, cpu=cpu, priority=priority, tolerations=[toleration(LENT_TAINT)], **options)
+    return with_status(item, startTime=ago(600)) if on else item
 
 
 def waiting(name="web-1", priority=0, *, cpu=4, seconds=1, **options):

@@ -16,6 +16,7 @@ from slackwater.tide.reclaim.keep_room import keep_room
 from slackwater.tide.reclaim.lost_devices import find_lost_devices, reclaim_for_lost_devices
 from slackwater.tide.reclaim.make_room import make_room
 from slackwater.tide.reclaim.ranks import ORDINARY_PRIORITY, priority_floors, spare_above, warn_of_spared
+from slackwater.tide.reclaim.reprieve import reprieve
 from slackwater.tide.reclaim.simulation import Loss, ReclaimSimulation, Shortfall, to_be_ended, together
 from slackwater.tide.reclaim.unschedulable import reclaim_for_unschedulable
 from slackwater.tide.state.context import PlanningContext
@@ -46,6 +47,7 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
     warn_of_spared(context, unserved)
     warn_of_obstructed(context)
     warn_of_retaken(context)
+    reprieve(simulation, shortfall)
     keep_room(context, shortfall.placement)
     reclaim_for_lost_devices(context)
     reclaimed = [pool_node for pool_node in pool_nodes if pool_node.ends_offline_work]

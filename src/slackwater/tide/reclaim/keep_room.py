@@ -14,7 +14,6 @@ from slackwater.scheduling.simulate import Placement
 from slackwater.tide.model.marks import ROOM_FENCE
 from slackwater.tide.model.pods import is_confined
 from slackwater.tide.reclaim.simulation import to_be_ended
-from slackwater.tide.reclaim.trials import trial_key
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
 from slackwater.tide.state.pools import PoolNode
 
@@ -42,8 +41,9 @@ def would_be_taken(context: PlanningContext, nodes: Iterable[int]) -> bool:
 def _awaited(context: PlanningContext, pool_node: PoolNode, placement: Placement) -> list[Pod]:
     if not pool_node.on_trial:
         return [pod for _, pod in placement.arrivals.get(pool_node.index, ())]
-    waiting = (pod for group in placement.groups for pod in group.pods)
-    return [pod for pod in waiting if trial_key(context, pod) in pool_node.tried_for]
+    nodes = context.all_online
+    suited = (group for group in placement.groups if nodes.filter_result(group.shape).admitted[pool_node.index])
+    return [pod for group in suited for pod in group.pods]
 
 
 def _has_admitted_pods(context: PlanningContext, pool_node: PoolNode) -> bool:

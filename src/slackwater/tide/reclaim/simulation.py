@@ -1,6 +1,7 @@
 """Simulate reclaims: what online work would still lack (`Shortfall`), and what offline work would lose (`Loss`)."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,16 +11,17 @@ import numpy as np
 
 from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
-from slackwater.scheduling.allocation import Allocation
+from slackwater.scheduling.allocation import Allocation, Load
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.placement import NOWHERE, place
+from slackwater.scheduling.pod_index import as_scheduled
 from slackwater.scheduling.simulate import Placement, simulate
 from slackwater.tide.model.pods import is_due
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import Headroom, HeadroomMeter
 from slackwater.tide.state.pending import unbound, waiting_out_a_pause
-from slackwater.tide.state.pools import PoolState
+from slackwater.tide.state.pools import PoolNode, PoolState
 from slackwater.tide.state.projection import planned_allocation, serving
 
 
@@ -62,6 +64,26 @@ def to_be_ended(context: PlanningContext, node: int) -> list[Pod]:
     return [pod for pod in pods if not (is_daemon(pod) or is_due(pod, context.now, within=grace))]
 
 
+def _still_to_free(context: PlanningContext, occupied: Iterable[PoolNode]) -> Load:
+    """What a reclaim of each node would gain.
+
+    Where the last one has let some pods run on, the room of those that it ended counts as free already. Otherwise the
+    node would look costly, and work would be ended elsewhere for the same waiting pods.
+    """
+    leaving: dict[int, Counter[str]] = {}
+    for pool_node in occupied:
+        last = pool_node.last_reclaim
+        if last and not context.scheduler_had_time(last) and to_be_ended(context, pool_node.index):
+            for pod in pool_node.pods.offline:
+                if is_due(pod, context.now, within=pool_node.pool.rails.reclaim_grace):
+                    leaving.setdefault(pool_node.index, Counter()).update(as_scheduled(pod))
+    if not leaving:
+        return context.outgoing
+    requested = context.outgoing.requested.copy()
+    requested[:, list(leaving)] -= context.pod_index.rows_of(list(leaving.values()))
+    return context.outgoing._replace(requested=requested)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Shortfall:
     reclaimed: tuple[int, ...]
@@ -96,6 +118,7 @@ class ReclaimSimulation:
         online = (each for each in context.pool_nodes.values() if each.is_online and not each.is_reclaimed)
         occupied = [each for each in online if each.pods.offline or each.pods.stopping]
         self._occupied = context.mask(occupied)
+        self._outgoing = _still_to_free(context, occupied)
         self.allocation = planned_allocation(context, reclaiming={*lent, *occupied})
         """Has every candidate reclaimed. `after` undoes that for those that are not chosen."""
         self.lent = context.mask(lent)
@@ -128,10 +151,10 @@ class ReclaimSimulation:
         allocation = self.allocation.copy(absent=absent)
         staying = self._occupied & ~mask_of(reclaimed, self.context.size)
         if any_stay := self.waiting and staying.any():
-            allocation.add(self.context.outgoing, +1, staying)
+            allocation.add(self._outgoing, +1, staying)
         placed = simulate(allocation, self.waiting)
         if any_stay:
-            (allocation := allocation.copy()).add(self.context.outgoing, -1, staying)
+            (allocation := allocation.copy()).add(self._outgoing, -1, staying)
         # Any other pod preempts an expendable one, whose room is therefore spare. Else they would fill each new node.
         if self.context.expendable_work.any():
             allocation = allocation.copy()
@@ -152,7 +175,7 @@ class ReclaimSimulation:
     def _opened(self, allocation: Allocation, nodes: Mask) -> Allocation:
         opened = allocation.copy(absent=allocation.absent & ~nodes)
         if (ending := self._occupied & nodes).any():
-            opened.add(self.context.outgoing, -1, ending)
+            opened.add(self._outgoing, -1, ending)
         return opened
 
     def nodes_for(self, placed: Placement, *, taken: Sequence[int]) -> list[int]:

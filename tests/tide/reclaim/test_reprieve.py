@@ -1,0 +1,64 @@
+"""Offline pods with no selector fill the nodes, with one CPU each. The lower a pod's number, the older it is."""
+
+from datetime import timedelta
+
+import pytest
+
+from slackwater.tide.planner import plan_tide
+from slackwater.tide.reclaim_only import plan_reclaims
+from testkit.objects import NOW, ago, node, pod, pod_affinity, refused, with_status
+from testkit.tide import applied, plan_all, pool
+
+pytestmark = pytest.mark.parametrize("planner", [plan_tide, plan_reclaims])
+
+QUEUED = refused("queued-1", seconds=60, side="offline", nodeSelector={})
+
+
+def filled(name, role="online", *, age=1000):
+    jobs = (pod(f"{name}-{number}", name, side="offline", nodeSelector={}) for number in range(8))
+    return [node(name, role), *(with_status(job, startTime=ago(age - number)) for number, job in enumerate(jobs))]
+
+
+def planned(items, planner, *, after=0, **rails):
+    now = NOW + timedelta(seconds=after)
+    return plan_all(items, pool(cooldown=600, min_online_nodes=9, **rails), planner=planner, now=now)["general"]
+
+
+def ended(plan):
+    return sorted(victim.partition("/")[2] for step in plan.goal.pending for victim in step.victims)
+
+
+def test_only_the_youngest_are_ended_on_an_online_node(planner):
+    assert ended(planned([*filled("a"), refused("web-1", seconds=1, cpu=2)], planner)) == ["a-6", "a-7"]
+
+
+def test_none_is_ended_for_room_that_a_stopping_pod_is_about_to_leave(planner):
+    items = [*filled("a")[:7], pod("api-1", "a", cpu=2, terminating=20), refused("web-1", seconds=1, cpu=2)]
+
+    assert not planned(items, planner).moves
+
+
+def test_all_are_ended_if_requests_are_not_what_keeps_the_pod_out(planner):
+    waiting = refused("web-1", seconds=1, affinity=pod_affinity("a", anti=True))
+
+    assert len(ended(planned([*filled("a")[:5], waiting], planner))) == 4
+
+
+@pytest.mark.parametrize(("queue", "count"), [([], 8), ([QUEUED], 2)])
+def test_a_lent_node_comes_back_empty_unless_a_backlog_would_fill_it(planner, queue, count):
+    assert len(ended(planned([*filled("a", "offline"), *queue, refused("web-1", seconds=1, cpu=2)], planner))) == count
+
+
+def test_a_guard_rail_ends_none_of_a_backlog(planner):
+    plan = planned([*filled("a", "offline"), QUEUED], planner)
+
+    assert (plan.nodes, ended(plan)) == ({"a": "online"}, [])
+
+
+@pytest.mark.parametrize(("more", "count"), [([], 0), ([refused("api-1", seconds=0)], 1)])
+def test_nothing_more_is_ended_for_a_pod_while_its_victims_stop(planner, more, count):
+    items = [*filled("a"), QUEUED, refused("web-1", seconds=1, cpu=2)]
+    stopping = [pod(f"a-{number}", "a", side="offline", nodeSelector={}, terminating=20) for number in (6, 7)]
+    later = [*applied(items, planned(items, planner)), *stopping, *filled("cheaper", age=10), *more]
+
+    assert len(ended(planned(later, planner, after=5))) == count
