@@ -143,16 +143,19 @@ def is_offline(pod: Pod, keys: PoolKeys) -> bool:
     return not (is_daemon(pod) or requires(pod, keys.online_label) or (pod.spec.priority or 0) >= _HIGH_PRIORITY)
 
 
-def offline_rank(pod: Pod, keys: PoolKeys) -> float:
+def offline_rank(pod: Pod, keys: PoolKeys, *, is_lent: bool) -> float:
     """The lowest priority of a waiting pod for which this offline pod may be ended.
 
     A pod that calls itself offline, or runs only on lent nodes, has agreed to give way to any online pod: its priority
     only orders it among other batch work. A toleration makes no such promise, and nor can a system-critical pod.
+    The label fails on a node that is not lent, since the pod's replacement would preempt its way back there.
     """
     priority = pod.spec.priority or 0
     if pod.metadata.deletion_timestamp or is_daemon(pod):
         return -math.inf
-    gives_way = pod.metadata.labels.get(POD_TYPE_LABEL) == "offline" or requires(pod, keys.offline_label)
+    stays_away = is_lent or pod.spec.preemption_policy == "Never"
+    is_labelled = pod.metadata.labels.get(POD_TYPE_LABEL) == "offline"
+    gives_way = (is_labelled and stays_away) or requires(pod, keys.offline_label)
     return -math.inf if gives_way and priority <= _HIGHEST_USER_PRIORITY else priority
 
 

@@ -1,15 +1,16 @@
-"""Find the workloads that lack a toleration for a pool's taints. Plans and `doctor` both report them."""
+"""Find the workloads whose tolerations or selectors do not suit a pool. Plans and `doctor` both report them."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 
-from slackwater.declaration.pools import Pool, is_daemon, is_offline, requires
+from slackwater.declaration.pools import POD_TYPE_LABEL, Pool, PoolKeys, is_daemon, is_offline, requires
 from slackwater.kube.pods import Pod
 from slackwater.kube.taints import Taint, tolerates_forever
 from slackwater.kube.workloads import WorkloadName, workload_of
 from slackwater.text import listed
-from slackwater.tide.model.pods import deleted_by, is_evictable, is_static
+from slackwater.tide.model.pods import deleted_by, is_confined, is_evictable, is_expendable, is_mid_batch, is_static
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,11 @@ def mismatches(pool: Pool, pods: Iterable[Pod], templates: Iterable[tuple[Worklo
     """`pods` are examples of the workloads that run, or may run, on the pool's nodes. `templates` have no owner."""
     keys, lent, reclaimed = pool.keys, pool.keys.evict_online_taint, pool.keys.evict_offline_taint
     found: dict[str, set[str]] = {"deleted": set(), "missed": set(), "offline": set(), "online": set()}
-    for workload, pod in (*zip(repeat(None), pods), *templates):
+    examples = [*zip(repeat(None), pods), *templates]
+    for workload, pod in examples:
         if not is_static(pod) and (kind := _kind_of_mismatch(pod, pool)):
             found[kind].add(str(workload or workload_of(pod)))
+    found["preempting"] = {str(workload_of(pod)) for pod in _preempting([pod for _, pod in examples], keys)}
 
     watermark = "evictStrategy.watermark in the pool's manifest"
     owners = {kind: listed(sorted(names), most=5) for kind, names in found.items()}
@@ -50,6 +53,12 @@ def mismatches(pool: Pool, pods: Iterable[Pod], templates: Iterable[tuple[Worklo
             f"NoExecute, as evictOnlinePodTaint under {watermark}",
             harmful=True,
         ),
+        "preempting": Mismatch(
+            f"the offline pods of {owners['preempting']} can run on online nodes, "
+            "where their priority lets the scheduler preempt online pods for them",
+            f"give them the nodeSelector {keys.offline_label.key}: {keys.offline_label.value}",
+            harmful=True,
+        ),
         "missed": Mismatch(
             f"the pods of {owners['missed']} keep running on lent nodes, "
             "but a rollout deletes them there, and no new ones start until those nodes are reclaimed",
@@ -62,6 +71,17 @@ def mismatches(pool: Pool, pods: Iterable[Pod], templates: Iterable[tuple[Worklo
 
 def toleration(*taints: Taint) -> str:
     return "the toleration " + " and ".join(f"{{key: {taint.key}, operator: Exists}}" for taint in taints)
+
+
+def _preempting(pods: Sequence[Pod], keys: PoolKeys) -> list[Pod]:
+    """Find the pods that call themselves offline, and yet can take an online pod's place."""
+    labelled = (pod for pod in pods if pod.metadata.labels.get(POD_TYPE_LABEL) == "offline")
+    roaming = [pod for pod in labelled if pod.spec.preemption_policy != "Never" and not is_confined(pod, [keys])]
+    if not roaming:
+        return []
+    services = (pod for pod in pods if not (is_offline(pod, keys) or is_expendable(pod) or is_mid_batch(pod)))
+    lowest = min((pod.spec.priority or 0 for pod in services), default=math.inf)
+    return [pod for pod in roaming if (pod.spec.priority or 0) > lowest and not is_daemon(pod)]
 
 
 def _kind_of_mismatch(pod: Pod, pool: Pool) -> str | None:

@@ -73,3 +73,9 @@ def test_a_trial_keeps_the_room_for_the_pods_that_it_is_for(planner):
     step = step_of(items, planner)
 
     assert (step.on_trial, step.keeps_room, step.admits) == (True, True, ("shop/web-1",))
+
+
+def test_a_backlog_for_other_nodes_keeps_no_room(planner):
+    elsewhere = refused("job-2", seconds=60, side="offline", nodeSelector={"pool": "gpu"})
+
+    assert not step_of([*NODES, CONFINED, elsewhere, WAITING], planner).keeps_room

@@ -103,3 +103,12 @@ def test_the_plan_names_the_spared_pods_and_the_long_wait():
 
     assert any("shop/job-1 may not be ended" in warning for warning in planned.warnings)
     assert planned.waiting[0].pods == ("shop/web-1",)
+
+
+@pytest.mark.parametrize(("policy", "is_ended"), [("PreemptLowerPriority", False), ("Never", True)])
+def test_a_labelled_pod_on_an_online_node_is_not_ended_if_it_would_preempt_its_way_back(policy, is_ended):
+    batch = tolerant("job-1", "n1", 100, labels={POD_TYPE_LABEL: "offline"}, preemptionPolicy=policy)
+    items = [node("n1", "online"), batch, waiting()]
+
+    assert reclaims(items) == ({"n1": ["job-1"]} if is_ended else {})
+    assert any("lets the scheduler preempt online pods" in warning for warning in plan(items).warnings) != is_ended

@@ -5,7 +5,6 @@ the node gets a taint that only the waiting pods are made to tolerate. A nominat
 it each time that it tries the pod, as it does when the first of several victims has gone.
 """
 
-from collections.abc import Iterable
 from datetime import timedelta
 
 from slackwater.kube.pods import Pod
@@ -22,8 +21,7 @@ def keep_room(context: PlanningContext, placement: Placement) -> None:
     """Call this once every reclaim is recorded. `placement` is that of the waiting pods."""
     pool_nodes = context.pool_nodes.values()
     emptied = [pool_node for pool_node in pool_nodes if pool_node.urgent and pool_node.ends_offline_work]
-    if not would_be_taken(context, (pool_node.index for pool_node in emptied)):
-        emptied = []
+    emptied = [pool_node for pool_node in emptied if would_be_taken(context, pool_node.index)]
     fenced = [pool_node for pool_node in pool_nodes if pool_node.has_room_fence and _is_in_time(context, pool_node)]
     for pool_node in {*emptied, *fenced}:
         awaited = _awaited(context, pool_node, placement)
@@ -31,11 +29,11 @@ def keep_room(context: PlanningContext, placement: Placement) -> None:
         pool_node.keeps_room = bool(awaited) or (pool_node.has_room_fence and _has_admitted_pods(context, pool_node))
 
 
-def would_be_taken(context: PlanningContext, nodes: Iterable[int]) -> bool:
-    """Whether offline pods could use these nodes once they are reclaimed. A Job replaces those that are ended."""
-    rivals = [group.pods[0] for group in context.pending.offline]
-    rivals += [pod for node in nodes for pod in to_be_ended(context, node)]
-    return not all(is_confined(pod, context.keys) for pod in rivals)
+def would_be_taken(context: PlanningContext, node: int) -> bool:
+    """Whether offline pods could use the node once it is reclaimed. A Job replaces those that are ended."""
+    return bool(context.backlogged[node]) or not all(
+        is_confined(pod, context.keys) for pod in to_be_ended(context, node)
+    )
 
 
 def _awaited(context: PlanningContext, pool_node: PoolNode, placement: Placement) -> list[Pod]:

@@ -112,7 +112,7 @@ class _RoomMaker:
         if placed.stranded():
             return None
         # The replacements do not exist yet, so no room can be kept for them.
-        if reclaimed and (not self._may_reclaim or would_be_taken(self._context, reclaimed)):
+        if (reclaimed and not self._may_reclaim) or any(would_be_taken(self._context, other) for other in reclaimed):
             return None
         places = {pod.key: target for _, pod, _, target in placed.landings()}
         after = placed.allocation.copy(fenced=allocation.fenced)

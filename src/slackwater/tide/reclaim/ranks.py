@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from slackwater.declaration.pools import POD_TYPE_LABEL, offline_rank
 from slackwater.scheduling.pod_index import ShapeGroup
 from slackwater.text import listed
 from slackwater.tide.state.context import PlanningContext
@@ -25,7 +24,7 @@ def priority_floors(context: PlanningContext) -> list[float]:
     if len(priorities) == 1:
         return floors
     ranked = (pool_node for pool_node in context.pool_nodes.values() if pool_node.pods.rank > floors[0])
-    ranks = {offline_rank(pod, pool_node.pool.keys) for pool_node in ranked for pod in pool_node.pods.offline}
+    ranks = {pool_node.rank_of(pod) for pool_node in ranked for pod in pool_node.pods.offline}
     for priority in priorities[1:]:
         if any(floors[-1] < rank <= priority for rank in ranks):
             floors.append(priority)
@@ -37,16 +36,16 @@ def spare_above(context: PlanningContext, priority: float, pool_nodes: Iterable[
     spared = {}
     for pool_node in pool_nodes:
         if pool_node.pods.rank > priority and not pool_node.urgent:
-            keys = pool_node.pool.keys
-            spared[pool_node] = [pod for pod in pool_node.pods.offline if offline_rank(pod, keys) > priority]
+            spared[pool_node] = [pod for pod in pool_node.pods.offline if pool_node.rank_of(pod) > priority]
     context.spare(spared)
 
 
 def warn_of_spared(context: PlanningContext, unserved: Sequence[ShapeGroup]) -> None:
     for pool in context.pools if unserved else ():
         if spared := sorted(pod.key for pool_node in pool.pool_nodes for pod in pool_node.pods.spared):
+            label = pool.keys.offline_label
             pool.warnings.append(
                 f"the offline {listed(spared, most=3)} may not be ended for waiting pods of a lower priority; "
-                f"batch work that is to give way to any online pod needs the label {POD_TYPE_LABEL}: offline, "
+                f"batch work that is to give way to any online pod needs the nodeSelector {label.key}: {label.value}, "
                 "and no system priority class"
             )

@@ -11,7 +11,6 @@ from slackwater.scheduling.arrays import Numbers
 from slackwater.scheduling.pod_index import as_scheduled
 from slackwater.scheduling.simulate import simulate
 from slackwater.tide.model.pods import is_confined, protection
-from slackwater.tide.reclaim.keep_room import would_be_taken
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode
@@ -24,10 +23,9 @@ def reprieve(simulation: ReclaimSimulation, shortfall: Shortfall) -> None:
     emptied = [pool_node for pool_node in pool_nodes if pool_node.ends_offline_work and not pool_node.on_trial]
     if not emptied:
         return
-    has_backlog = would_be_taken(context, ())
     # No placement here shows the pods that move to make room.
     receivers = {place for pool_node in pool_nodes if pool_node.makes_room for place in pool_node.evicts.values()}
-    emptied = [node for node in emptied if node.name not in receivers and _may_keep_pods(node, has_backlog=has_backlog)]
+    emptied = [node for node in emptied if node.name not in receivers and _may_keep_pods(context, node)]
     if not emptied:
         return
     free = _free_room(simulation, shortfall)
@@ -44,11 +42,11 @@ def _free_room(simulation: ReclaimSimulation, shortfall: Shortfall) -> Numbers:
     return (rest if is_as_good else shortfall.placement).allocation.free
 
 
-def _may_keep_pods(pool_node: PoolNode, *, has_backlog: bool) -> bool:
+def _may_keep_pods(context: PlanningContext, pool_node: PoolNode) -> bool:
     """A lent node comes back empty, unless a backlog would fill it at once."""
     taint = pool_node.pool.keys.evict_offline_taint
     if pool_node.was_offline:
-        return has_backlog and taint is None
+        return taint is None and bool(context.backlogged[pool_node.index])
     return taint not in pool_node.node.spec.taints
 
 

@@ -89,7 +89,7 @@ def classify_pods(
                 entries = zip(repeat(replacement), pods) if kind in _EVICTED else pods
                 for node, entry in zip(nodes, entries, strict=True) if kind not in _ONLY_SUMMED else ():
                     getattr(node_pods[node], kind).append(entry)
-            if "offline" in kinds and (rank := offline_rank(pods[0], pool.keys)) > -math.inf:
+            if "offline" in kinds and (rank := offline_rank(pods[0], pool.keys, is_lent=was_offline)) > -math.inf:
                 for node in nodes:
                     node_pods[node].rank = max(node_pods[node].rank, rank)
             hold = _hold(pods[0], kinds, pool, blockers)

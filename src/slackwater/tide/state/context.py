@@ -21,7 +21,14 @@ from slackwater.scheduling.volumes import ATTACHMENTS
 from slackwater.text import counted, grouped, listed
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import FENCE, Reclaim
-from slackwater.tide.model.pods import belongs_to_node, deleted_by, is_overdue, is_refused_outright, wants_room
+from slackwater.tide.model.pods import (
+    belongs_to_node,
+    deleted_by,
+    is_confined,
+    is_overdue,
+    is_refused_outright,
+    wants_room,
+)
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.classify import IndexedPods, classify_pods
 from slackwater.tide.state.daemons import Daemons
@@ -131,6 +138,15 @@ class PlanningContext:
             for pool in pools:
                 found[pool].append(group)
         return found
+
+    @cached_property
+    def backlogged(self) -> Mask:
+        """The nodes that a refused offline pod could use if they were online."""
+        nodes = np.zeros(self.size, dtype=np.bool_)
+        for group in self.pending.offline:
+            if not is_confined(group.pods[0], self.keys):
+                nodes |= self.all_online.filter_result(group.shape).admitted
+        return nodes
 
     @cached_property
     def surged(self) -> dict[str, list[Pod]]:

@@ -9,13 +9,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
 from slackwater.changes import digest
-from slackwater.declaration.pools import PoolKeys, is_daemon, is_offline, offline_rank
+from slackwater.declaration.pools import PoolKeys, is_daemon, is_offline
 from slackwater.kube.history import History
 from slackwater.kube.nodes import Node
 from slackwater.kube.objects import Kind, Metadata, Object
@@ -103,7 +102,7 @@ class ClusterIndex:
         keys = {pool.keys for pool in pools}
         pods = [pod for pod in state.pods if is_daemon(pod) or not any(is_offline(pod, each) for each in keys)]
         waiting = [group.example for group in group_pods(pod for pod in pods if not pod.spec.node_name)]
-        pods += _first_rival(state, keys)
+        pods += _backlog_examples(state, keys)
         examples: dict[bytes, Pod] = {}
         for summary in summaries:
             examples |= summary.examples
@@ -235,11 +234,14 @@ class ClusterIndex:
                     yield pod
 
 
-def _first_rival(state: ClusterState, every_keys: Collection[PoolKeys]) -> list[Pod]:
-    """Find one refused offline pod that could take a reclaimed node's room, if there is any."""
-    refused = (pod for pod in state.pods if pod.refusal and not is_confined(pod, every_keys))
-    rivals = (pod for pod in refused if any(is_offline(pod, keys) for keys in every_keys))
-    return list(islice(rivals, 1))
+def _backlog_examples(state: ClusterState, every_keys: Collection[PoolKeys]) -> Iterable[Pod]:
+    """Of the refused offline pods that could take a reclaimed node's room, find one for each choice of nodes."""
+    examples = {}
+    for pod in state.pods:
+        if not is_confined(pod, every_keys) and pod.refusal and any(is_offline(pod, keys) for keys in every_keys):
+            spec = pod.spec
+            examples[msgspec.msgpack.encode((spec.node_selector, spec.required_nodes, spec.tolerations))] = pod
+    return examples.values()
 
 
 def _forecast_settings(pools: Sequence[PoolState]) -> object:
@@ -267,7 +269,7 @@ def _summarise_node(setting: object, pool_node: PoolNode | None, pods: Iterable[
             if kind in ("offline", "stopping", "without_toleration"):
                 getattr(summary.pods, kind).append(pod)
         if pool_node and "offline" in kinds:
-            summary.pods.rank = max(summary.pods.rank, offline_rank(pod, pool_node.pool.keys))
+            summary.pods.rank = max(summary.pods.rank, pool_node.rank_of(pod))
         if "reschedulable" in kinds:
             summary.examples[msgspec.msgpack.encode((pod.spec.tolerations, list(requests)))] = pod
             summary.sizes[tuple(item for item in requests.items() if item[0] not in _NOT_A_SIZE)] = pod

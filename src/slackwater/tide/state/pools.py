@@ -10,8 +10,9 @@ from weakref import ref
 import msgspec
 
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.pools import Pool, PoolKeys
+from slackwater.declaration.pools import Pool, PoolKeys, offline_rank
 from slackwater.kube.nodes import Node
+from slackwater.kube.pods import Pod
 from slackwater.kube.selectors import LabelIndex
 from slackwater.text import grouped, listed
 from slackwater.tide.model.marks import MARK, ROOM_FENCE, NodeRoleMark, Reclaim, current_role, recorded_owner
@@ -117,6 +118,9 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
         if any(has_any and not had.get(name) for name, has_any in devices.items()):
             return []
         return sorted(name for name, has_any in devices.items() if had.get(name) and not has_any)
+
+    def rank_of(self, pod: Pod) -> float:
+        return offline_rank(pod, self.pool.keys, is_lent=self.was_offline)
 
     def becomes(self, role: Role, reason: str) -> None:
         self.role, self.reason = role, reason
