@@ -35,6 +35,7 @@ from slackwater.tide.drain_check import has_demand
 from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import selects_any
 from slackwater.tide.model.plan import Action, PoolPlan
+from slackwater.tide.model.pods import is_admitted
 from slackwater.tide.state.index import ClusterIndex
 from slackwater.watch import metrics
 from slackwater.watch.clusters import Clusters, Identities
@@ -275,7 +276,8 @@ class Reclaimer:
         before = state.by_key(NODES)
         steps = [step for pool in pools.values() for step in pool.goal.pending]
         written = [before[step.node] for step in steps if not (step.admits and step.action is Action.WRITE)]
-        admitted = [state.by_key(PODS)[key] for step in steps for key in step.admits]
+        awaited = (state.by_key(PODS)[key] for step in steps for key in step.admits)
+        admitted = [pod for pod in awaited if not is_admitted(pod)]
         ended = [pod for pool in pools.values() for move in pool.moves for pod in move.evicts]
 
         def is_shown() -> bool:

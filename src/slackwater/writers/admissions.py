@@ -10,11 +10,11 @@ from slackwater.kube.api.client import Client, ClusterError, retrying_conflicts
 from slackwater.kube.api.read import concurrently
 from slackwater.kube.nodes import Node
 from slackwater.kube.pods import PODS, Pod
-from slackwater.kube.taints import tolerated
 from slackwater.text import listed
 from slackwater.tide.model.marks import ROOM_FENCE
 from slackwater.tide.model.node_patch import NodePatch
 from slackwater.tide.model.plan import Step
+from slackwater.tide.model.pods import is_admitted
 from slackwater.tide.state.context import SECONDS_TO_BIND
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import Reporter
@@ -63,7 +63,7 @@ def _add_toleration(client: Client, key: str) -> None:
     if not (manifest := client.get_json(path)):
         return
     pod = msgspec.convert(manifest, Pod)
-    if pod.spec.node_name or tolerated(ROOM_FENCE, pod.spec.tolerations):
+    if pod.spec.node_name or is_admitted(pod):
         return
     tolerations = [*manifest["spec"].get("tolerations", ()), _TOLERATION]
     version = pod.metadata.resource_version

@@ -56,7 +56,11 @@ def test_the_fence_stands_while_its_pod_waits(planner):
 def test_a_later_pod_that_fits_is_let_in_too(planner):
     step = step_of([*fenced(), ADMITTED, refused("api-1", seconds=0, cpu=2)], planner, after=5)
 
-    assert (step.action, step.keeps_room, step.admits) == (Action.WRITE, True, ("shop/api-1",))
+    assert (step.action, step.keeps_room, sorted(step.admits)) == (Action.WRITE, True, ["shop/api-1", "shop/web-1"])
+
+
+def test_a_pod_that_has_the_toleration_from_an_earlier_reclaim_is_waited_for_too(planner):
+    assert step_of([*NODES, ROAMING, ADMITTED], planner).admits == ("shop/web-1",)
 
 
 @pytest.mark.parametrize(("pods", "after"), [([pod("web-1", "o1", cpu=4)], 5), ([], 5), ([ADMITTED], 100)])

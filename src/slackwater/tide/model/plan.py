@@ -152,7 +152,7 @@ class Step(Value, omit_defaults=True):
     keeps_room: bool = False
     """The node has the `ROOM_FENCE`, as offline pods would otherwise take the room that waiting pods need."""
     admits: tuple[str, ...] = ()
-    """The waiting pods that are to be given its toleration."""
+    """The pods that it is kept for. Each is given its toleration."""
     blamed: dict[str, int] = {}
     """The workloads whose surges to make room have failed, each with the count of its earlier failures."""
     reattach: bool = False

@@ -8,10 +8,8 @@ it each time that it tries the pod, as it does when the first of several victims
 from datetime import timedelta
 
 from slackwater.kube.pods import Pod
-from slackwater.kube.taints import tolerated
 from slackwater.scheduling.simulate import Placement
-from slackwater.tide.model.marks import ROOM_FENCE
-from slackwater.tide.model.pods import is_confined
+from slackwater.tide.model.pods import is_admitted, is_confined
 from slackwater.tide.reclaim.simulation import to_be_ended
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
 from slackwater.tide.state.pools import PoolNode
@@ -25,15 +23,15 @@ def keep_room(context: PlanningContext, placement: Placement) -> None:
     fenced = [pool_node for pool_node in pool_nodes if pool_node.has_room_fence and _is_in_time(context, pool_node)]
     for pool_node in {*emptied, *fenced}:
         awaited = _awaited(context, pool_node, placement)
-        pool_node.admits = tuple(pod.key for pod in awaited if not _is_admitted(pod))
+        if pool_node.ends_offline_work or not all(map(is_admitted, awaited)):
+            pool_node.admits = tuple(pod.key for pod in awaited)
         pool_node.keeps_room = bool(awaited) or (pool_node.has_room_fence and _has_admitted_pods(context, pool_node))
 
 
 def would_be_taken(context: PlanningContext, node: int) -> bool:
     """Whether offline pods could use the node once it is reclaimed. A Job replaces those that are ended."""
-    return bool(context.backlogged[node]) or not all(
-        is_confined(pod, context.keys) for pod in to_be_ended(context, node)
-    )
+    are_confined = all(is_confined(pod, context.keys) for pod in to_be_ended(context, node))
+    return bool(context.backlogged[node]) or not are_confined
 
 
 def _awaited(context: PlanningContext, pool_node: PoolNode, placement: Placement) -> list[Pod]:
@@ -46,12 +44,8 @@ def _awaited(context: PlanningContext, pool_node: PoolNode, placement: Placement
 
 def _has_admitted_pods(context: PlanningContext, pool_node: PoolNode) -> bool:
     """The scheduler may see a use for the node where the planner sees none, as in a trial."""
-    admitted = (group.shape for group in context.pending.online if _is_admitted(group.pods[0]))
+    admitted = (group.shape for group in context.pending.online if is_admitted(group.pods[0]))
     return any(context.live.nodes.filter_result(shape).admitted[pool_node.index] for shape in admitted)
-
-
-def _is_admitted(pod: Pod) -> bool:
-    return tolerated(ROOM_FENCE, pod.spec.tolerations)
 
 
 def _is_in_time(context: PlanningContext, pool_node: PoolNode) -> bool:
