@@ -86,20 +86,27 @@ def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morni
     day.declare()
     by_default = day.reconcile()
     lent_by_default, evictions = len(day.lent()), len(witness.caught_up().evicted)
-    day.declare(evictable=[{"namespaces": ADD_ONS}])
-    day.reconcile()
+    evictable = [{"namespaces": ADD_ONS}]
+    day.declare(maxDrainsPerRun="100%", evictable=evictable)
+    lendable_at_night = day.pool()["outlook"]["lendable"]
+    day.declare(evictable=evictable)
+    at_night = day.reconcile()
     lent_at_night = day.lent()
     print(
         f"{by_default['outlook']['idle']} idle; {lent_by_default} lent by default, with {evictions} evictions against "
-        f"{unlimited['outlook']['lendable']} with {in_one_run} in one run; {len(lent_at_night)} lent with `evictable`; "
-        f"{disruption(endpoints)}"
+        f"{unlimited['outlook']['lendable']} with {in_one_run} in one run; "
+        f"{len(lent_at_night)} lent with `evictable`, against {lendable_at_night}; {disruption(endpoints)}"
     )
 
     assert lent_by_default >= unlimited["outlook"]["lendable"] > 0
     assert evictions <= 1.15 * in_one_run
-    # Where the scheduler first put the pods that hold nodes decides the last node or two.
-    assert len(lent_at_night) >= (8 if cluster == "small" else 17)
-    assert lent_by_default >= 6 or cluster == "small"
+    # Where the scheduler first put the pods that hold nodes decides how many are held. All the others are lent.
+    if cluster == "typical":
+        online = {name for name, role in by_default["nodes"].items() if role == "online"}
+        assert online == {name for blocker in by_default["outlook"]["blockers"] for name in blocker["nodes"]}
+    # Where it puts the evicted pods decides whether the last loan keeps `surviveNodeLoss`.
+    assert len(lent_at_night) >= lendable_at_night - 1, at_night["held"]
+    assert lendable_at_night >= (8 if cluster == "small" else 17)
     assert not any(map(is_surged, day.client.list(PODS)))
     events = day.client.get_json(f"{EVENTS.path()}?fieldSelector=reason=Lent")["items"]
     assert {each["involvedObject"]["name"] for each in events} == set(lent_at_night)
