@@ -18,6 +18,7 @@ from tests.simulation.cluster.objects import (
     requests_of,
     uid_of,
 )
+from tests.simulation.cluster.server import Request
 from tests.simulation.cluster.store import Change
 from tests.simulation.runtime.kernel import KERNEL
 
@@ -35,6 +36,11 @@ class WaitingPods(Check):
 
     def on_reclaimed(self, node: Json) -> None:
         self._since.clear()
+
+    def on_pod_ended(self, pod: Json, request: Request) -> None:
+        """On an online node, that is the whole of a reclaim."""
+        if self._has_no_selector(pod):
+            self._since.clear()
 
     def on_tick(self) -> None:
         servable = {uid_of(pod): pod for pod in self._servable()}

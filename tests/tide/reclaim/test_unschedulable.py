@@ -212,3 +212,14 @@ def test_a_killed_trial_that_has_helped_all_the_same_does_not_use_up_the_others(
     planned = plan([*applied(items, plan(items)), survivor, bound], now=NOW + timedelta(seconds=60))
 
     assert [step.node for step in planned.goal.pending if step.victims] == ["n01"]
+
+
+def test_a_trial_that_helps_one_pod_makes_up_for_one_that_helps_none():
+    items = [*ROOMY, *lent(3), refused("odd-1", seconds=60)]
+    items = [*applied(items, plan(items, cooldown=600)), pod("odd-2", "n00")]
+    later = NOW + timedelta(seconds=60)
+    items = applied(items, plan(items, now=later, cooldown=600), now=later)
+
+    planned = plan(items, now=later + timedelta(seconds=60), cooldown=600)
+
+    assert [step.node for step in planned.goal.pending if step.victims] == ["n02"]

@@ -60,6 +60,8 @@ class TrialRecord:
         self._workloads = workloads
         self._now = context.now
         self._helped: set[PoolNode] = set()
+        self._successes = 0
+        """The trials that have helped in this wait. They show that the pods can run, so each allows one more."""
         self._in_vain: dict[PoolNode, dict[str, Trial]] = {}
         self._spent: set[PoolNode] = set()
         """The nodes whose work has been ended in vain."""
@@ -70,6 +72,7 @@ class TrialRecord:
                     continue
                 if trial.helped:
                     self._helped.update([pool_node] if is_own else [])
+                    self._successes += is_own and trial.at >= since
                 elif trial.at >= since or self._now - trial.at < (TRIALS_LAST if is_own else _SHARED_FOR):
                     self._in_vain.setdefault(pool_node, {})[workload] = trial
                     self._spent.update([pool_node] if trial.ended_work else [])
@@ -92,7 +95,7 @@ class TrialRecord:
         if pool_node in self._spent or pool_node in self._helped:
             return True
         spent = sum(other.pool is pool_node.pool for other in self._spent)
-        if spent >= self._allowance(pool_node.pool):
+        if spent >= self._allowance(pool_node.pool) + self._successes:
             return False
         self._spent.add(pool_node)
         return True
