@@ -95,7 +95,14 @@ def _drop_surplus(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortf
     count = len(shortfall.reclaimed)
     if not count or not is_enough(count - 1):
         return shortfall
-    return simulation.after(shortfall.reclaimed[: bisect_left(range(count - 1), True, key=is_enough)])
+    # The surplus is usually a node or two, so step back from the end before bisecting.
+    enough = count - 1
+    step = 1
+    while enough - step >= 0 and is_enough(enough - step):
+        enough -= step
+        step *= 2
+    fewest = bisect_left(range(enough), True, lo=max(enough - step + 1, 0), key=is_enough)
+    return simulation.after(shortfall.reclaimed[:fewest])
 
 
 def _minimize_loss(simulation: ReclaimSimulation, shortfall: Shortfall) -> Shortfall:

@@ -146,7 +146,9 @@ class EvictionBlockers:
 
     def of_surged(self, pod: Pod) -> Hold | None:
         if cause := self.disruptions.why_stale(pod):
-            return Hold(f"goes back to its ReplicaSet, as {cause}", lasting=False)
+            stays_out = self.disruptions.must_stay_out(pod)
+            fate = "serves outside its ReplicaSet until it is replaced" if stays_out else "goes back to its ReplicaSet"
+            return Hold(f"{fate}, as {cause}", lasting=False)
         return (
             None if self._started else Hold("is outside its ReplicaSet until its replacement is ready", lasting=False)
         )
