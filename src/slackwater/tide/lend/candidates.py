@@ -19,6 +19,7 @@ from slackwater.scheduling.pod_index import UNBOUND
 from slackwater.scheduling.shapes import Shape
 from slackwater.text import grouped
 from slackwater.tide.lend.bounds import LoanBounds
+from slackwater.tide.lend.node_loss import Breach
 from slackwater.tide.lend.simulation import LoanSimulation, Outcome
 from slackwater.tide.state.context import PlanningContext
 
@@ -172,11 +173,25 @@ def best_stable(sets: CandidateSets) -> Outcome:
 def _shed(context: PlanningContext, failed: Outcome, nodes: Sequence[int], margin: float, *, least: int) -> list[int]:
     """The last `margin` of the nodes. Where guard rails broke, each of those pools gives its part, all in one round."""
     by_pool = grouped((context.pool_of[node], node) for node in nodes) if failed.broken_rails else {}
-    parts: list[Sequence[int]] = [by_pool[pool] for pool in failed.broken_rails if pool in by_pool]
+    parts = [(by_pool[pool], breach) for pool, breach in failed.broken_rails.items() if pool in by_pool]
     # A pool that lends none of the nodes is short because of the pods that it receives, from any of them.
-    parts = parts or [nodes]
-    total = max(sum(map(len, parts)), 1)
-    return [node for part in parts for node in part[::-1][: max(int(margin * (len(part) / total)), least)]]
+    if not parts:
+        return list(nodes[::-1][: max(int(margin), least)])
+    total = sum(len(part) for part, _ in parts)
+    shed = []
+    for part, breach in parts:
+        last_first = part[::-1]
+        count = max(int(margin * (len(part) / total)), least, _too_few_for(context, breach, last_first) + least)
+        shed += last_first[:count]
+    return shed
+
+
+def _too_few_for(context: PlanningContext, breach: Breach, nodes: Sequence[int]) -> int:
+    """How many of the first nodes are too small together to make up a lack of headroom."""
+    if not breach.is_of_headroom:
+        return 0
+    totals = context.pod_index.allocatable[:, nodes].cumsum(axis=1)
+    return int((totals < breach.lacking()[:, None]).any(axis=0).sum())
 
 
 def _nodes_to_keep(outcome: Outcome, added: Sequence[int], *, roomiest: bool) -> dict[int, None]:

@@ -34,6 +34,7 @@ class Breach(NamedTuple):
     """The room that it lacks, by resource. That may take a simulation, and only annealing asks."""
     lost: int = UNBOUND
     """The node whose loss would not be survived, if that is the rail."""
+    is_of_headroom: bool = False
 
 
 class NodeLoss:

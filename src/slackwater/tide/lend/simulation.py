@@ -217,7 +217,10 @@ class LoanSimulation:
                 where = "" if pool in lenders else f"in the pool {pool.name} "
                 lacking = np.zeros(len(self.allocation.free))
                 lacking[context.rows] = room.lacking
-                yield pool, Breach(f"{where}only {describe_shortfall(context, pool, room)}", lacking.copy)
+                yield (
+                    pool,
+                    Breach(f"{where}only {describe_shortfall(context, pool, room)}", lacking.copy, is_of_headroom=True),
+                )
 
     def _unsafe_from_loss(
         self, placed: Placement, serving: Mask, lenders: Sequence[PoolState]
