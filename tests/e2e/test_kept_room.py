@@ -79,6 +79,24 @@ def test_a_small_pod_costs_one_batch_pod(project, east):
     assert len(witness.caught_up().ended) == 1
 
 
+def test_the_replacements_of_pods_that_make_room_do_not_come_back(project, east):
+    """They move one at a time, and n1 is the emptiest node once two have gone."""
+    project.kubectl("east", "delete", "deploy", "--all")
+    east.reset("online")
+    east.deploy("web", 3, cpu="2")
+    east.runs("web", 3)
+    east.add("busy")
+    east.add("lent", "offline", cpu=1)
+    east.deploy("pinned", 1, cpu="7", nodeSelector={objects.HOSTNAME: "n1"})
+    eventually(lambda: any(pod.refusal for pod in east.pods("pinned")))
+
+    project.up()
+
+    assert [pod.spec.node_name for pod in east.pods("pinned")] == ["n1"]
+    assert [pod.spec.node_name for pod in east.runs("web", 3)] == ["busy"] * 3
+    east.assert_whole()
+
+
 def test_no_fence_stays_up_against_a_pod_that_may_not_be_patched(project, east):
     wait_for_two_nodes(east)
     probe = ("label", "pod", "-l", "app=web", "a=b", "--dry-run=server")

@@ -8,6 +8,7 @@ import pytest
 from slackwater.kube.api.client import ClusterError
 from slackwater.kube.nodes import NODES
 from slackwater.kube.pods import PODS
+from slackwater.mid.marks import MID_CPU
 from slackwater.observe.live import LiveCluster
 from slackwater.tide.model.marks import FENCE, FENCE_TAINT, Fence, Moved, NodeRoleMark, is_fenced
 from slackwater.tide.model.plan import Action, RolesGoal, Step
@@ -235,6 +236,16 @@ def test_a_drain_waits_its_turn_while_another_pools_moves_the_same_workload(loan
 
     assert loan.start() is Role.OFFLINE
     assert (seen, loan.cluster.evicted, loan.warnings) == ([], ["web-2"], [])
+
+
+def test_a_mid_job_goes_only_once_the_online_pods_are_replaced(loan):
+    loan.cluster.add(pod("job-1", "n2", side=None, owner="Job", cpu=0, memory="0", requests={MID_CPU: "1000"}))
+    seen = []
+    loan.clock.after(3.5, lambda: seen.extend(loan.cluster.evicted))
+    loan.cluster.on_evicted = lambda evicted: len(loan.cluster.evicted) > 1 or loan.replace(evicted)
+
+    assert loan.run() is Role.OFFLINE
+    assert (seen, loan.cluster.evicted) == (["web-2"], ["web-2", "job-1"])
 
 
 def test_a_pod_that_the_plan_did_not_name_is_not_evicted(loan):

@@ -18,7 +18,7 @@ from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.state import ClusterState
-from slackwater.tide.model.marks import FENCE_TAINT, ROOM_FENCE
+from slackwater.tide.model.marks import FENCE_TAINT, room_fence
 from slackwater.tide.model.pods import may_be_demand
 from slackwater.tide.planner import LOAN_KINDS, OPTIONAL_KINDS, TIDE_KINDS
 from slackwater.tide.state.index import ClusterIndex
@@ -56,8 +56,8 @@ class LiveCluster:
 
     def known_nodes(self, names: Iterable[str], pool: Pool) -> list[Node]:
         """Return those of the nodes that `patch_nodes` need not read, since all their taints are ours."""
-        nodes, ours = map(self.cache.informer(NODES).objects.get, names), {FENCE_TAINT, ROOM_FENCE, *pool.keys.taints}
-        return [node for node in nodes if node and ours.issuperset(node.spec.taints)]
+        nodes, ours = map(self.cache.informer(NODES).objects.get, names), {FENCE_TAINT, *pool.keys.taints}
+        return [node for node in nodes if node and set(node.spec.taints) <= {*ours, room_fence(node.name)}]
 
     def pods_on(self, nodes: Collection[str]) -> ClusterState:
         return ClusterState({PODS: [pod for pod in self.cache.objects([PODS])[PODS] if pod.spec.node_name in nodes]})

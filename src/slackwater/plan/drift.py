@@ -21,7 +21,7 @@ from slackwater.plan.model import Plan
 from slackwater.text import listed
 from slackwater.tide.model.disruption import Disruptions
 from slackwater.tide.model.leases import is_watched
-from slackwater.tide.model.marks import ROOM_FENCE, Fence, NodeRoleMark, recorded_owner
+from slackwater.tide.model.marks import Fence, NodeRoleMark, has_room_fence, recorded_owner
 from slackwater.tide.model.node_patch import labels_and_taints_patch, node_changes
 from slackwater.tide.model.plan import serves_demand
 from slackwater.tide.planner import plan_tide
@@ -152,7 +152,7 @@ def _unattended_drains(state: ClusterState, stack: str) -> Iterator[str]:
             yield f"no watcher is alive to finish moving {listed(surged)}, which runs outside its ReplicaSet"
         elif fence and fence.moved:
             yield f"no watcher is alive to finish the drain of {node.name}, which stays fenced until the next apply"
-        elif ROOM_FENCE in node.spec.taints:
+        elif has_room_fence(node):
             yield f"no watcher is alive to take the fence off {node.name}, which keeps room for pods that waited"
 
 

@@ -276,8 +276,8 @@ class Reclaimer:
         before = state.by_key(NODES)
         steps = [step for pool in pools.values() for step in pool.goal.pending]
         written = [before[step.node] for step in steps if not (step.admits and step.action is Action.WRITE)]
-        awaited = (state.by_key(PODS)[key] for step in steps for key in step.admits)
-        admitted = [pod for pod in awaited if not is_admitted(pod)]
+        awaited = ((state.by_key(PODS)[key], step.node) for step in steps for key in step.admits)
+        admitted = [pod for pod, node in awaited if not is_admitted(pod, node)]
         ended = [pod for pool in pools.values() for move in pool.moves for pod in move.evicts]
 
         def is_shown() -> bool:

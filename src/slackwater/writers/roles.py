@@ -16,7 +16,7 @@ from slackwater.kube.surges import is_surged
 from slackwater.kube.tide_pools import TIDE_POOLS
 from slackwater.observe.live import LiveCluster, live_cluster
 from slackwater.text import counted, listed
-from slackwater.tide.model.marks import MARK, ROOM_FENCE, Fence, NodeRoleMark, current_role
+from slackwater.tide.model.marks import MARK, Fence, NodeRoleMark, current_role, has_room_fence
 from slackwater.tide.model.node_patch import NodePatch, patch_for, release_patch, unfence_patch
 from slackwater.tide.model.ownership import FINALIZER
 from slackwater.tide.model.plan import Action, RolesGoal, Step
@@ -63,13 +63,14 @@ def apply_roles(
         reporter.progress(f"writing the roles of {counted(len(writes), 'node')}")
         fenced = (step.node for step in writes if step.action is Action.UNFENCE)
         roles |= write(writes, known=live.known_nodes(fenced, goal.pool) if live else ())
-    if (keeping := admit(client, goal.pending, reporter)) and not live:
-        await_admitted(client, keeping, reporter)
+    admitted = admit(client, goal.pending, reporter)
+    if not live and (freed := [step for step in admitted if not step.makes_room]):
+        await_admitted(client, freed, reporter, seconds=max(step.frees_in for step in freed))
     left_over = {step.node for step in goal.pending if step.reattach}
     pods = read_pods_on(client, left_over).pods
     put_back(client, [pod for pod in pods if pod.spec.node_name in left_over and is_surged(pod)])
     cluster = live or live_cluster(client)
-    make_room(cluster.cache, goal, reporter)
+    make_room(cluster.cache, goal, reporter, admitted=admitted, is_watched=live is not None)
     if loans := [step for step in goal.pending if step.action is Action.DRAIN]:
         roles |= Drain(cluster, goal, loans, reporter, neighbours=neighbours, is_watched=live is not None).run()
     achieved = {node: role for node, role in roles.items() if role}
@@ -171,7 +172,7 @@ def _write(
 
 def _is_a_move(node: Node, step: Step) -> bool:
     """Making room has an Event of its own, and the fence that keeps room is part of its reclaim."""
-    ends_room_fence = step.action is Action.UNFENCE and ROOM_FENCE in node.spec.taints
+    ends_room_fence = step.action is Action.UNFENCE and has_room_fence(node)
     return bool(step.reason) and not (step.makes_room or ends_room_fence)
 
 

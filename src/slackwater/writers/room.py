@@ -1,6 +1,6 @@
 """Moves online pods off a node that stays online, for a waiting pod that can use no other.
 
-No fence is needed: the replacements are scheduled while the pods that leave still hold their room.
+The node's room fence keeps the replacements, and any other pod, out of the room that comes free.
 """
 
 import time
@@ -23,9 +23,10 @@ from slackwater.tide.drain_check import recheck_room
 from slackwater.tide.model.disruption import Disruptions
 from slackwater.tide.model.marks import MARK, Moved, NodeRoleMark
 from slackwater.tide.model.node_patch import NodePatch
-from slackwater.tide.model.plan import RolesGoal
+from slackwater.tide.model.plan import RolesGoal, Step
 from slackwater.tide.model.pods import may_be_demand
 from slackwater.tide.planner import TIDE_KINDS
+from slackwater.writers.admissions import await_admitted, open_to_all
 from slackwater.writers.eviction import POD_GONE, affects_only_this_pod, evict
 from slackwater.writers.node_patches import patch_nodes
 from slackwater.writers.progress import NodeEvent, Reporter, record_events
@@ -37,7 +38,10 @@ _SECONDS_BETWEEN_LOOKS = 1
 _DECIDING_KINDS: tuple[Kind[Any], ...] = (PODS, *(row.kind for row in CONTROLLER_KINDS.values()))
 
 
-def make_room(cache: ClusterCache, goal: RolesGoal, reporter: Reporter) -> None:
+def make_room(
+    cache: ClusterCache, goal: RolesGoal, reporter: Reporter, *, admitted: Sequence[Step], is_watched: bool
+) -> None:
+    """`admitted` are the steps whose waiting pods can pass a fence."""
     steps = {step.node: step for step in goal.pending if step.makes_room}
     if not steps or reporter.cancelled.is_set():
         return
@@ -54,12 +58,22 @@ def make_room(cache: ClusterCache, goal: RolesGoal, reporter: Reporter) -> None:
         if not (mark := NodeRoleMark.read(node)):
             return None
         encoded = replace(mark, made_room_at=now).encode()
-        return NodePatch(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
+        patch = NodePatch(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
+        return patch.with_room_fence(node) if steps[node.name] in admitted else patch
 
     # The mark comes first, so that no failure leads to a second round of evictions for the same pod.
     marked = patch_nodes(client, list(victims), mark_attempt).written
     record_events(client, (NodeEvent(node, "MadeRoom", steps[name].reason) for name, node in marked.items()), reporter)
-    _Mover(cache, goal, reporter, state).move([pod for node in marked for pod in victims[node]])
+    mover = _Mover(cache, goal, reporter, state)
+    mover.move([pod for node in marked for pod in victims[node]])
+
+    # The fence stays only where the room is on its way, or a later run is to evict a surged pod.
+    unfinished = {pod.spec.node_name for pod in mover.left}
+    open_to_all(client, mover.given_up)
+    freed = [step for step in admitted if step.node in marked.keys() - unfinished - mover.given_up]
+    if freed and not is_watched:
+        grace = max(pod.spec.termination_grace_period_seconds for step in freed for pod in victims[step.node])
+        await_admitted(client, freed, reporter, seconds=grace)
 
 
 class _Mover:
@@ -71,18 +85,20 @@ class _Mover:
         self._goal = goal
         self._reporter = reporter
         self._state = state
-        self._left: list[Pod] = []
+        self.left: list[Pod] = []
         """The victims that have yet to be evicted."""
+        self.given_up: set[str] = set()
+        """The nodes with a victim that could not be moved."""
         self._surged: set[str] = set()
         self._moved: dict[str, Moved] = {}
 
     def move(self, victims: Sequence[Pod]) -> None:
         began = time.monotonic()
         timeout = self._goal.pool.rails.at(datetime.now(UTC)).drain_timeout
-        self._left = list(victims)
+        self.left = list(victims)
         self._send_wave()
-        while self._left and not self._reporter.cancelled.wait(_SECONDS_BETWEEN_LOOKS):
-            patience = _SECONDS_TO_WAIT_FOR_A_START if all(map(self._is_surged, self._left)) else timeout
+        while self.left and not self._reporter.cancelled.wait(_SECONDS_BETWEEN_LOOKS):
+            patience = _SECONDS_TO_WAIT_FOR_A_START if all(map(self._is_surged, self.left)) else timeout
             if time.monotonic() - began > patience:
                 break
             # Looking costs no request. Only a write needs the cache to be proven current.
@@ -91,21 +107,23 @@ class _Mover:
                 self._cache.confirm(_DECIDING_KINDS, since=time.monotonic())
                 self._look()
                 self._send_wave()
-        if surged := [pod.key for pod in self._left if self._is_surged(pod)]:
+        if surged := [pod.key for pod in self.left if self._is_surged(pod)]:
             self._reporter.warn(f"a later run evicts {listed(surged)}, once their replacements are ready")
-        if unmoved := [pod.key for pod in self._left if not self._is_surged(pod)]:
-            self._reporter.warn(f"{listed(unmoved)} not moved, as their workloads could not spare them in time")
+        if unmoved := [pod for pod in self.left if not self._is_surged(pod)]:
+            self.given_up.update(pod.spec.node_name for pod in unmoved)
+            names = listed([pod.key for pod in unmoved])
+            self._reporter.warn(f"{names} not moved, as their workloads could not spare them in time")
 
     def _look(self) -> None:
         """Read the victims' namespaces from the cache, and drop the victims that need no longer go."""
-        namespaces = {pod.metadata.namespace for pod in self._left}
+        namespaces = {pod.metadata.namespace for pod in self.left}
         objects = self._cache.objects(_DECIDING_KINDS)
         has_demand = any(map(may_be_demand, objects[PODS]))
         near = {kind: [item for item in objects[kind] if item.metadata.namespace in namespaces] for kind in objects}
         self._state = self._state.replacing(near)
-        uids = {pod.metadata.uid for pod in self._left}
+        uids = {pod.metadata.uid for pod in self.left}
         running = (pod for pod in self._state.pods if pod.metadata.uid in uids and not pod.metadata.deletion_timestamp)
-        self._left = [pod for pod in running if has_demand or self._is_surged(pod)]
+        self.left = [pod for pod in running if has_demand or self._is_surged(pod)]
 
     def _is_surged(self, pod: Pod) -> bool:
         return is_surged(pod) or pod.metadata.uid in self._surged
@@ -116,7 +134,7 @@ class _Mover:
     def _wave(self, disruptions: Disruptions) -> list[Pod]:
         """Choose the victims that may be surged or evicted together now."""
         wave: list[Pod] = []
-        for pod in self._left:
+        for pod in self.left:
             workload = disruptions.owners.of(pod)
             if is_surged(pod):
                 may_go = disruptions.is_replaced(pod, after=list(filter(is_surged, wave)))
@@ -133,15 +151,17 @@ class _Mover:
         now = datetime.now(UTC)
         disruptions = self._disruptions()
         for pod in self._wave(disruptions):
-            if pod not in self._left:
+            if pod not in self.left:
                 continue
             workload = disruptions.owners.of(pod)
             surging = disruptions.needs_surge(pod) and not is_surged(pod)
             self._moved.setdefault(str(workload.name), Moved(replicas=workload.available(now), deadline=now))
             if not self._write(pod, disruptions, now, surging=surging):
-                self._left = [other for other in self._left if disruptions.owners.of(other) is not workload]
+                refused = [other for other in self.left if disruptions.owners.of(other) is workload]
+                self.given_up.update(other.spec.node_name for other in refused)
+                self.left = [other for other in self.left if other not in refused]
             elif not surging:
-                self._left.remove(pod)
+                self.left.remove(pod)
 
     def _write(self, pod: Pod, disruptions: Disruptions, now: datetime, *, surging: bool) -> bool:
         try:

@@ -161,7 +161,9 @@ class Waves:
         if since_last < _SECONDS_TO_BIND and not all(replacement.is_bound for replacement in last):
             return []
         blocked = self._nodes_not_to_begin(found)
-        workloads = grouped((found.workload(move.pod), move) for move in found.evictions if move.node not in blocked)
+        in_doubt = self._nodes_in_doubt(found)
+        moves = (move for move in found.evictions if move.place or move.node not in in_doubt)
+        workloads = grouped((found.workload(move.pod), move) for move in moves if move.node not in blocked)
         # Half of the time is kept for budgets to open and replacements to start.
         waves_left = (self._deadline - self._clock.monotonic()) / 2 / max(since_last, 0.001)
         quota = math.ceil(len(workloads) / max(waves_left, 1))
@@ -176,6 +178,13 @@ class Waves:
         untouched = (move for move in found.evictions if move.place and not self._fences.moved.get(move.node))
         unmoved = (move for move in untouched if found.workload(move.pod) not in found.replacements)
         return {move.node for move in unmoved if found.disruptions.obstacle(move.pod)}
+
+    def _nodes_in_doubt(self, found: Round) -> Collection[str]:
+        """Where online pods have yet to be replaced, the loan may still fail. Batch work there would end in vain."""
+        undone = {name for name, replacement in found.replacements.items() if not replacement.is_done}
+        nodes = {node for node, records in self._fences.moved.items() if records.keys() & undone}
+        nodes.update(move.node for move in found.evictions if move.place)
+        return nodes.union(pod.spec.node_name for pod in found.surged)
 
     def _allowed(self, evictions: Sequence[Eviction], found: Round) -> list[Eviction]:
         """Those of one workload's pods that may go together now. A pod that was refused goes first."""

@@ -47,7 +47,10 @@ class KeptRoom(Check):
         fenced = [name_of(node) for node in self.store.all("nodes") if keeps_room(node)]
         self._since = {name: self._since.get(name, KERNEL.now) for name in fenced}
         for name, since in self._since.items():
-            if self.audit.has_had_time(max(since, self.audit.last["deletion"]), self._PATIENCE, even_if_slow=True):
+            moved_at = max(self.audit.last["surge"], self.audit.last["eviction"])
+            # Online pods are being moved off it, and their replacements may be slow.
+            began = moved_at + PROGRESS_DEADLINE if moved_at > since - 30 else max(since, self.audit.last["deletion"])
+            if self.audit.has_had_time(began, self._PATIENCE, even_if_slow=True):
                 self.fail("room is kept for too long", f"{name} has been closed for {KERNEL.now - since:.0f} s")
 
 

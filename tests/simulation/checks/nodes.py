@@ -20,7 +20,7 @@ def is_fenced(node: Json) -> bool:
 
 
 def keeps_room(node: Json) -> bool:
-    return any((taint["key"], taint["value"]) == (FENCE, "waiting-pods") for taint in taints_of(node))
+    return any(taint["key"] == FENCE and taint["value"].startswith("waiting-") for taint in taints_of(node))
 
 
 def lacks_its_gpus(node: Json) -> bool:

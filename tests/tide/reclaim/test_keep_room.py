@@ -5,7 +5,7 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from slackwater.tide.model.marks import ROOM_FENCE
+from slackwater.tide.model.marks import room_fence
 from slackwater.tide.model.plan import Action
 from slackwater.tide.planner import plan_tide
 from slackwater.tide.reclaim_only import plan_reclaims
@@ -19,7 +19,7 @@ CONFINED = pod("job-1", "o1", side="offline", cpu=8)
 ROAMING = pod("job-1", "o1", side="offline", cpu=8, nodeSelector={})
 QUEUED = refused("job-2", seconds=60, side="offline", cpu=8, nodeSelector={})
 WAITING = refused("web-1", seconds=1, cpu=4)
-ADMITTED = refused("web-1", seconds=1, cpu=4, tolerations=[msgspec.to_builtins(ROOM_FENCE)])
+ADMITTED = refused("web-1", seconds=1, cpu=4, tolerations=[msgspec.to_builtins(room_fence("o1"))])
 
 
 def step_of(items, planner, *, after=0, **rails):
@@ -31,7 +31,7 @@ def fenced():
     """The nodes once o1 has been reclaimed, and its pod has gone."""
     items = [*NODES, ROAMING, WAITING]
     *nodes, _ = applied(items, plan_all(items, pool())["general"])
-    nodes[-1]["spec"]["taints"] = [msgspec.to_builtins(ROOM_FENCE)]
+    nodes[-1]["spec"]["taints"] = [msgspec.to_builtins(room_fence("o1"))]
     return nodes
 
 
@@ -83,3 +83,15 @@ def test_a_backlog_for_other_nodes_keeps_no_room(planner):
     elsewhere = refused("job-2", seconds=60, side="offline", nodeSelector={"pool": "gpu"})
 
     assert not step_of([*NODES, CONFINED, elsewhere, WAITING], planner).keeps_room
+
+
+def test_later_small_pods_do_not_take_the_room_that_is_kept_for_a_large_one(planner):
+    large = refused("web-1", seconds=3, cpu=6, tolerations=ADMITTED["spec"]["tolerations"])
+    small = [refused(f"api-{number}", seconds=0, cpu=4) for number in (1, 2)]
+    items = [*fenced(), node("o2", "offline"), QUEUED, large, *small]
+
+    planned = plan_all(items, pool(cooldown=600), planner=planner, now=NOW + timedelta(seconds=3))["general"]
+
+    assert {step.node: step.admits for step in planned.goal.pending if step.admits} == {
+        "o2": ("shop/api-1", "shop/api-2")
+    }

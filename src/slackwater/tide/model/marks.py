@@ -21,8 +21,6 @@ MARK = f"{PREFIX}tide"
 FENCE = f"{PREFIX}fence"
 """The key of the fence's taint, and of the annotation that holds its `Fence`."""
 FENCE_TAINT = Taint(key=FENCE, value="true", effect="NoSchedule")
-ROOM_FENCE = Taint(key=FENCE, value="waiting-pods", effect="NoSchedule")
-"""Keeps a reclaimed node's room for the waiting pods. It has no annotation, and whatever ends a fence ends this too."""
 TIME_FOR_THE_NEXT_RUN = timedelta(minutes=10)
 """How long a fence or a surge that one run has left waits for another to carry it on."""
 # Well over the longest wait after a failure, so that the next one still counts as being in a row.
@@ -146,9 +144,21 @@ def is_fenced(node: Node) -> bool:
     return FENCE in node.metadata.annotations or any(taint.key == FENCE for taint in node.spec.taints)
 
 
+def room_fence(node: str) -> Taint:
+    """The taint that keeps a node's room for the waiting pods that are given its toleration.
+
+    It has no annotation, and whatever ends a drain's fence ends this too. A taint's value has at most 63 characters.
+    """
+    return Taint(key=FENCE, value=f"waiting-{node[-55:]}", effect="NoSchedule")
+
+
+def has_room_fence(node: Node) -> bool:
+    return room_fence(node.name) in node.spec.taints
+
+
 def is_draining(node: Node) -> bool:
     """Whether it has a drain's fence, which keeps waiting pods out too."""
-    return is_fenced(node) and ROOM_FENCE not in node.spec.taints
+    return is_fenced(node) and not has_room_fence(node)
 
 
 def current_role(node: Node, pool: Pool) -> Role | None:

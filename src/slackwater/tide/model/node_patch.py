@@ -14,7 +14,6 @@ from slackwater.kube.taints import Taint
 from slackwater.tide.model.marks import (
     FENCE,
     MARK,
-    ROOM_FENCE,
     TRIALS_LAST,
     Failure,
     Fence,
@@ -23,6 +22,7 @@ from slackwater.tide.model.marks import (
     Trial,
     current_role,
     recent_failures,
+    room_fence,
 )
 from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.roles import POOL_LABEL, Role, label_keys, role_labels, role_taints
@@ -46,9 +46,10 @@ class NodePatch:
         return replace(self, annotations=annotations, remove_taints=remove_taints)
 
     def with_room_fence(self, node: Node) -> "NodePatch":
-        if ROOM_FENCE not in node.spec.taints:
-            return replace(self, add_taints=(*self.add_taints, ROOM_FENCE))
-        return replace(self, remove_taints=tuple(taint for taint in self.remove_taints if taint != ROOM_FENCE))
+        fence = room_fence(node.name)
+        if fence not in node.spec.taints:
+            return replace(self, add_taints=(*self.add_taints, fence))
+        return replace(self, remove_taints=tuple(taint for taint in self.remove_taints if taint != fence))
 
     def labels_after(self, node: Node) -> dict[str, str]:
         return _merged(node.metadata.labels, self.labels)

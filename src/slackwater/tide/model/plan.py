@@ -150,9 +150,9 @@ class Step(Value, omit_defaults=True):
     makes_room: tuple[str, ...] = ()
     """The online pods to evict from a node that stays online, for a waiting pod that can use no other."""
     keeps_room: bool = False
-    """The node has the `ROOM_FENCE`, as offline pods would otherwise take the room that waiting pods need."""
+    """The node has its `room_fence`, as other pods would otherwise take the room that waiting pods need."""
     admits: tuple[str, ...] = ()
-    """The pods that it is kept for. Each is given its toleration."""
+    """The pods that it is kept for, or that room is made for. Each is given the fence's toleration."""
     blamed: dict[str, int] = {}
     """The workloads whose surges to make room have failed, each with the count of its earlier failures."""
     reattach: bool = False

@@ -11,7 +11,7 @@ from slackwater.kube.mid import is_marked_production, is_mid_pod
 from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod
 from slackwater.kube.state import ClusterState
 from slackwater.kube.taints import Taint, tolerated, tolerates_forever
-from slackwater.tide.model.marks import ROOM_FENCE
+from slackwater.tide.model.marks import room_fence
 
 # A label selector and a field selector, which narrow a request to the pods that may be demand.
 ONLINE_PODS = f"{POD_TYPE_LABEL}!=offline"
@@ -109,9 +109,9 @@ def is_confined(pod: Pod, every_keys: Iterable[PoolKeys]) -> bool:
     return any(requires(pod, keys.offline_label) for keys in every_keys)
 
 
-def is_admitted(pod: Pod) -> bool:
-    """Whether it may use a node whose room is kept for waiting pods."""
-    return tolerated(ROOM_FENCE, pod.spec.tolerations)
+def is_admitted(pod: Pod, node: str) -> bool:
+    """Whether it may use the node while its room is kept for waiting pods."""
+    return tolerated(room_fence(node), pod.spec.tolerations)
 
 
 def belongs_to_node(pod: Pod) -> bool:

@@ -1,11 +1,9 @@
 """Keep the room that a reclaim frees for the pods that wait for it.
 
 An offline pod without the selector of lent nodes can run on a reclaimed node, and the scheduler may try it first. So
-the node gets a taint that only the waiting pods are made to tolerate. A nomination would not do: the scheduler clears
-it each time that it tries the pod, as it does when the first of several victims has gone.
+the node gets a taint of its own, which only the pods planned for it are made to tolerate. A nomination would not do:
+the scheduler clears it each time that it tries the pod, as it does when the first of several victims has gone.
 """
-
-from datetime import timedelta
 
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.simulate import Placement
@@ -13,6 +11,8 @@ from slackwater.tide.model.pods import is_admitted, is_confined
 from slackwater.tide.reclaim.simulation import to_be_ended
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
 from slackwater.tide.state.pools import PoolNode
+
+_SECONDS_TO_SPARE = 2 * SECONDS_TO_BIND
 
 
 def keep_room(context: PlanningContext, placement: Placement) -> None:
@@ -22,10 +22,11 @@ def keep_room(context: PlanningContext, placement: Placement) -> None:
     emptied = [pool_node for pool_node in emptied if would_be_taken(context, pool_node.index)]
     fenced = [pool_node for pool_node in pool_nodes if pool_node.has_room_fence and _is_in_time(context, pool_node)]
     for pool_node in {*emptied, *fenced}:
-        awaited = _awaited(context, pool_node, placement)
-        if pool_node.ends_offline_work or not all(map(is_admitted, awaited)):
-            pool_node.admits = tuple(pod.key for pod in awaited)
-        pool_node.keeps_room = bool(awaited) or (pool_node.has_room_fence and _has_admitted_pods(context, pool_node))
+        admitted = _admitted(context, pool_node)
+        arrivals = [pod for pod in _arrivals(context, pool_node, placement) if not is_admitted(pod, pool_node.name)]
+        pool_node.keeps_room = bool(admitted or arrivals)
+        if arrivals or pool_node.ends_offline_work or pool_node.makes_room:
+            pool_node.admits = tuple(pod.key for pod in (*admitted, *arrivals))
 
 
 def would_be_taken(context: PlanningContext, node: int) -> bool:
@@ -34,7 +35,7 @@ def would_be_taken(context: PlanningContext, node: int) -> bool:
     return bool(context.backlogged[node]) or not are_confined
 
 
-def _awaited(context: PlanningContext, pool_node: PoolNode, placement: Placement) -> list[Pod]:
+def _arrivals(context: PlanningContext, pool_node: PoolNode, placement: Placement) -> list[Pod]:
     if not pool_node.on_trial:
         return [pod for _, pod in placement.arrivals.get(pool_node.index, ())]
     nodes = context.all_online
@@ -42,13 +43,21 @@ def _awaited(context: PlanningContext, pool_node: PoolNode, placement: Placement
     return [pod for group in suited for pod in group.pods]
 
 
-def _has_admitted_pods(context: PlanningContext, pool_node: PoolNode) -> bool:
-    """The scheduler may see a use for the node where the planner sees none, as in a trial."""
-    admitted = (group.shape for group in context.pending.online if is_admitted(group.pods[0]))
-    return any(context.live.nodes.filter_result(shape).admitted[pool_node.index] for shape in admitted)
+def _admitted(context: PlanningContext, pool_node: PoolNode) -> list[Pod]:
+    """The unbound pods that have the node's toleration already."""
+    groups = (group for group in context.pending.online if is_admitted(group.pods[0], pool_node.name))
+    suited = (group for group in groups if context.all_online.filter_result(group.shape).admitted[pool_node.index])
+    return [pod for group in suited for pod in group.pods]
 
 
 def _is_in_time(context: PlanningContext, pool_node: PoolNode) -> bool:
     """Pods that have not come by then will not, and the fence keeps out DaemonSets' pods too."""
     last = pool_node.last_reclaim
-    return last is not None and context.now - last.at < timedelta(seconds=last.frees_in + 2 * SECONDS_TO_BIND)
+    if last and (context.now - last.at).total_seconds() < last.frees_in + _SECONDS_TO_SPARE:
+        return True
+    made_room_at = pool_node.mark.made_room_at if pool_node.mark else None
+    if made_room_at is None:
+        return False
+    # A surge has a deadline of its own.
+    seconds = pool_node.pool.rails.drain_timeout + _SECONDS_TO_SPARE
+    return pool_node.name in context.surged or (context.now - made_room_at).total_seconds() < seconds

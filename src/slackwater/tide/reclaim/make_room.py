@@ -157,6 +157,7 @@ class _RoomMaker:
         pool_node = context.pool_nodes[room.node]
         pool_node.evicts = {pod: context.pod_index.node_names[place] for pod, place in room.places.items()}
         pool_node.makes_room = True
+        pool_node.admits = tuple(pod.key for pod in waiting)
         pool_node.add_reason(f"its pods take the room that the waiting {names} can find on no other node")
         for other in (context.pool_nodes[node] for node in room.reclaimed):
             other.urgent, other.cleared = True, other.is_online and bool(to_be_ended(context, other.index))

@@ -14,9 +14,9 @@ from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation, Load
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
 from slackwater.scheduling.placement import NOWHERE, place
-from slackwater.scheduling.pod_index import as_scheduled
+from slackwater.scheduling.pod_index import ShapeGroup, as_scheduled
 from slackwater.scheduling.simulate import Placement, simulate
-from slackwater.tide.model.pods import is_due
+from slackwater.tide.model.pods import is_admitted, is_due
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.headroom import Headroom, HeadroomMeter
@@ -128,6 +128,9 @@ class ReclaimSimulation:
         demand = [group for group in context.pending.demand if (group.shape.spec.priority or 0) >= lowest_priority]
         paused = waiting_out_a_pause(context)
         self.waiting = unbound(self.allocation, (group for group in demand if group.shape not in paused))
+        for pool_node in context.pool_nodes.values() if self.waiting else ():
+            if pool_node.has_room_fence:
+                self._seat_admitted(pool_node)
         self._tide, self._reserved = context.having(Role.ONLINE, Role.OFFLINE), context.having(Role.RESERVE_ONLINE)
 
     @cached_property
@@ -171,6 +174,25 @@ class ReclaimSimulation:
 
     def all_opened(self, allocation: Allocation, *, taken: Collection[int]) -> Allocation:
         return self._opened(allocation, ~mask_of(list(taken), self.context.size) | allocation.absent)
+
+    def _seat_admitted(self, pool_node: PoolNode) -> None:
+        """Pods stay where their room is kept. Placed afresh, a large one could lose it to later small ones."""
+        last = pool_node.last_reclaim
+        if not last or last.on_trial or self.context.scheduler_had_time(last):
+            return
+        node = pool_node.index
+        to_free = self._outgoing.requested * self._occupied
+        waiting = []
+        for group in self.waiting:
+            seated = 0
+            while seated < len(group.pods) and is_admitted(group.pods[0], pool_node.name):
+                if not self.allocation.fits(group.shape, self.allocation.free - to_free)[node]:
+                    break
+                self.allocation.shift([(group.shape, [node])], +1)
+                seated += 1
+            if seated < len(group.pods):
+                waiting.append(ShapeGroup(group.shape, group.pods[seated:], group.nodes[seated:]))
+        self.waiting = waiting
 
     def _opened(self, allocation: Allocation, nodes: Mask) -> Allocation:
         opened = allocation.copy(absent=allocation.absent & ~nodes)

@@ -15,7 +15,7 @@ from slackwater.kube.nodes import Node
 from slackwater.kube.pods import Pod
 from slackwater.kube.selectors import LabelIndex
 from slackwater.text import grouped, listed
-from slackwater.tide.model.marks import MARK, ROOM_FENCE, NodeRoleMark, Reclaim, current_role, recorded_owner
+from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, current_role, has_room_fence, recorded_owner
 from slackwater.tide.model.node_patch import InOrder
 from slackwater.tide.model.plan import Outlook, Rise, Waiting
 from slackwater.tide.model.roles import POOL_LABEL, Role
@@ -102,7 +102,7 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
 
     @property
     def has_room_fence(self) -> bool:
-        return not self.was_in_order and ROOM_FENCE in self.node.spec.taints
+        return not self.was_in_order and has_room_fence(self.node)
 
     @property
     def last_reclaim(self) -> Reclaim | None:
