@@ -79,18 +79,27 @@ def test_a_small_pod_costs_one_batch_pod(project, east):
     assert len(witness.caught_up().ended) == 1
 
 
-def test_the_replacements_of_pods_that_make_room_do_not_come_back(project, east):
-    """They move one at a time, and n1 is the emptiest node once two have gone."""
+@pytest.mark.parametrize(("start", "timeout"), [(0, "5m"), (3, "1s")])
+def test_the_replacements_of_pods_that_make_room_do_not_come_back(project, east, tmp_path, start, timeout):
+    """They move one at a time, in one run or several, and n1 is the emptiest node once two have gone."""
+    project.write("fleet.yaml", fleet(cooldown="1h", drainTimeout=timeout))
     project.kubectl("east", "delete", "deploy", "--all")
     east.reset("online")
-    east.deploy("web", 3, cpu="2")
+    east.deploy("web", 3, cpu="2", start=start, terminationGracePeriodSeconds=1)
     east.runs("web", 3)
     east.add("busy")
     east.add("lent", "offline", cpu=1)
     east.deploy("pinned", 1, cpu="7", nodeSelector={objects.HOSTNAME: "n1"})
     eventually(lambda: any(pod.refusal for pod in east.pods("pinned")))
 
-    project.up()
+    if start:
+        watcher = Watch(project, tmp_path / "watch.log", "--period=2s")
+        try:
+            eventually(lambda: east.running("pinned") and not east.fenced(), seconds=240)
+        finally:
+            watcher.stop()
+    else:
+        project.up()
 
     assert [pod.spec.node_name for pod in east.pods("pinned")] == ["n1"]
     assert [pod.spec.node_name for pod in east.runs("web", 3)] == ["busy"] * 3

@@ -41,20 +41,17 @@ def admit(client: Client, steps: Sequence[Step], reporter: Reporter) -> list[Ste
     return [step for step in steps if step.admits and not refusals.keys() & step.admits]
 
 
-def await_admitted(client: Client, steps: Sequence[Step], reporter: Reporter, *, seconds: float) -> None:
-    """Take the fences off once the pods are bound, whose room is free in `seconds`. Only a watcher would otherwise."""
-    nodes = [step.node for step in steps]
+def await_admitted(client: Client, steps: Sequence[Step], reporter: Reporter, *, seconds: float) -> bool:
+    """Return whether the pods were bound in time. Their room is free within `seconds`."""
     waiting = sorted({pod for step in steps for pod in step.admits})
     deadline = time.monotonic() + seconds + SECONDS_TO_BIND
-    try:
-        reporter.progress(f"keeping room on {listed(nodes)} for {listed(waiting)}")
-        while waiting and time.monotonic() < deadline:
-            if not _still_waits(client, waiting[-1]):
-                waiting.pop()
-            elif reporter.cancelled.wait(_SECONDS_BETWEEN_LOOKS):
-                break
-    finally:
-        open_to_all(client, nodes)
+    reporter.progress(f"keeping room on {listed([step.node for step in steps])} for {listed(waiting)}")
+    while waiting and time.monotonic() < deadline:
+        if not _still_waits(client, waiting[-1]):
+            waiting.pop()
+        elif reporter.cancelled.wait(_SECONDS_BETWEEN_LOOKS):
+            break
+    return not waiting
 
 
 def open_to_all(client: Client, nodes: Collection[str]) -> None:

@@ -23,7 +23,7 @@ from slackwater.tide.model.plan import Action, RolesGoal, Step
 from slackwater.tide.model.pods import deleted_by_taints, needs_online_label, offline_work
 from slackwater.tide.model.roles import POOL_LABEL, Role
 from slackwater.tide.state.pools import belongs_elsewhere
-from slackwater.writers.admissions import admit, await_admitted
+from slackwater.writers.admissions import admit, await_admitted, open_to_all
 from slackwater.writers.drain import Drain
 from slackwater.writers.eviction import delete_pod, mark_disrupted
 from slackwater.writers.node_patches import patch_nodes
@@ -65,7 +65,11 @@ def apply_roles(
         roles |= write(writes, known=live.known_nodes(fenced, goal.pool) if live else ())
     admitted = admit(client, goal.pending, reporter)
     if not live and (freed := [step for step in admitted if not step.makes_room]):
-        await_admitted(client, freed, reporter, seconds=max(step.frees_in for step in freed))
+        # Without a watcher, nothing else would take these fences off until the next run.
+        try:
+            await_admitted(client, freed, reporter, seconds=max(step.frees_in for step in freed))
+        finally:
+            open_to_all(client, [step.node for step in freed])
     left_over = {step.node for step in goal.pending if step.reattach}
     pods = read_pods_on(client, left_over).pods
     put_back(client, [pod for pod in pods if pod.spec.node_name in left_over and is_surged(pod)])

@@ -67,13 +67,14 @@ def make_room(
     mover = _Mover(cache, goal, reporter, state)
     mover.move([pod for node in marked for pod in victims[node]])
 
-    # The fence stays only where the room is on its way, or a later run is to evict a surged pod.
-    unfinished = {pod.spec.node_name for pod in mover.left}
+    # While a node's fence stands, a later run can carry on.
     open_to_all(client, mover.given_up)
+    unfinished = {pod.spec.node_name for pod in mover.left}
     freed = [step for step in admitted if step.node in marked.keys() - unfinished - mover.given_up]
     if freed and not is_watched:
         grace = max(pod.spec.termination_grace_period_seconds for step in freed for pod in victims[step.node])
-        await_admitted(client, freed, reporter, seconds=grace)
+        if await_admitted(client, freed, reporter, seconds=grace):
+            open_to_all(client, [step.node for step in freed])
 
 
 class _Mover:
@@ -89,6 +90,9 @@ class _Mover:
         """The victims that have yet to be evicted."""
         self.given_up: set[str] = set()
         """The nodes with a victim that could not be moved."""
+        self._begun: set[str] = set()
+        """The nodes from which this run has moved a pod, or has found one surged."""
+        self._moved_at = time.monotonic()
         self._surged: set[str] = set()
         self._moved: dict[str, Moved] = {}
 
@@ -96,10 +100,11 @@ class _Mover:
         began = time.monotonic()
         timeout = self._goal.pool.rails.at(datetime.now(UTC)).drain_timeout
         self.left = list(victims)
+        self._begun = {pod.spec.node_name for pod in victims if is_surged(pod)}
         self._send_wave()
         while self.left and not self._reporter.cancelled.wait(_SECONDS_BETWEEN_LOOKS):
-            patience = _SECONDS_TO_WAIT_FOR_A_START if all(map(self._is_surged, self.left)) else timeout
-            if time.monotonic() - began > patience:
+            is_waiting_for_a_start = time.monotonic() - self._moved_at > _SECONDS_TO_WAIT_FOR_A_START
+            if is_waiting_for_a_start or time.monotonic() - began > timeout:
                 break
             # Looking costs no request. Only a write needs the cache to be proven current.
             self._look()
@@ -107,12 +112,11 @@ class _Mover:
                 self._cache.confirm(_DECIDING_KINDS, since=time.monotonic())
                 self._look()
                 self._send_wave()
-        if surged := [pod.key for pod in self.left if self._is_surged(pod)]:
-            self._reporter.warn(f"a later run evicts {listed(surged)}, once their replacements are ready")
-        if unmoved := [pod for pod in self.left if not self._is_surged(pod)]:
-            self.given_up.update(pod.spec.node_name for pod in unmoved)
-            names = listed([pod.key for pod in unmoved])
-            self._reporter.warn(f"{names} not moved, as their workloads could not spare them in time")
+        self.given_up.update({pod.spec.node_name for pod in self.left} - self._begun)
+        if later := [pod.key for pod in self.left if pod.spec.node_name not in self.given_up]:
+            self._reporter.warn(f"a later run moves {listed(later)}, once the replacements are ready")
+        if unmoved := [pod.key for pod in self.left if pod.key not in later]:
+            self._reporter.warn(f"{listed(unmoved)} not moved, as their workloads could not spare them in time")
 
     def _look(self) -> None:
         """Read the victims' namespaces from the cache, and drop the victims that need no longer go."""
@@ -160,7 +164,10 @@ class _Mover:
                 refused = [other for other in self.left if disruptions.owners.of(other) is workload]
                 self.given_up.update(other.spec.node_name for other in refused)
                 self.left = [other for other in self.left if other not in refused]
-            elif not surging:
+                continue
+            self._begun.add(pod.spec.node_name)
+            self._moved_at = time.monotonic()
+            if not surging:
                 self.left.remove(pod)
 
     def _write(self, pod: Pod, disruptions: Disruptions, now: datetime, *, surging: bool) -> bool:

@@ -49,7 +49,11 @@ class KeptRoom(Check):
         for name, since in self._since.items():
             moved_at = max(self.audit.last["surge"], self.audit.last["eviction"])
             # Online pods are being moved off it, and their replacements may be slow.
-            began = moved_at + PROGRESS_DEADLINE if moved_at > since - 30 else max(since, self.audit.last["deletion"])
+            began = (
+                moved_at + _DRAIN_TIMEOUT + PROGRESS_DEADLINE
+                if moved_at > since - 30
+                else max(since, self.audit.last["deletion"])
+            )
             if self.audit.has_had_time(began, self._PATIENCE, even_if_slow=True):
                 self.fail("room is kept for too long", f"{name} has been closed for {KERNEL.now - since:.0f} s")
 

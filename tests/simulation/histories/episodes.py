@@ -145,6 +145,8 @@ def backlog(draft: Draft) -> None:
         Workload(name, "Batch", 0, size, stop_seconds=stop_seconds, has_no_selector=True, tolerates_tiers=True)
     )
     draft.add(draft.random.choice([100, 320]), "scale", workload=name, replicas=3 * len(draft.nodes))
+    first = draft.workloads[0]
+    draft.add(325, "scale", workload=first.name, replicas=first.replicas + 1)
     morning(draft)
 
 

@@ -7,6 +7,7 @@ the scheduler clears it each time that it tries the pod, as it does when the fir
 
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.simulate import Placement
+from slackwater.tide.model.marks import TIME_FOR_THE_NEXT_RUN
 from slackwater.tide.model.pods import is_admitted, is_confined
 from slackwater.tide.reclaim.simulation import to_be_ended
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
@@ -26,7 +27,7 @@ def keep_room(context: PlanningContext, placement: Placement) -> None:
         arrivals = [pod for pod in _arrivals(context, pool_node, placement) if not is_admitted(pod, pool_node.name)]
         pool_node.keeps_room = bool(admitted or arrivals)
         if arrivals or pool_node.ends_offline_work or pool_node.makes_room:
-            pool_node.admits = tuple(pod.key for pod in (*admitted, *arrivals))
+            pool_node.admits = tuple(sorted({*pool_node.admits, *(pod.key for pod in (*admitted, *arrivals))}))
 
 
 def would_be_taken(context: PlanningContext, node: int) -> bool:
@@ -59,5 +60,5 @@ def _is_in_time(context: PlanningContext, pool_node: PoolNode) -> bool:
     if made_room_at is None:
         return False
     # A surge has a deadline of its own.
-    seconds = pool_node.pool.rails.drain_timeout + _SECONDS_TO_SPARE
+    seconds = pool_node.pool.rails.drain_timeout + TIME_FOR_THE_NEXT_RUN.total_seconds()
     return pool_node.name in context.surged or (context.now - made_room_at).total_seconds() < seconds

@@ -19,7 +19,7 @@ from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.scheduling.shapes import Shape, ShapedPod
 from slackwater.scheduling.simulate import EvictionOrder, simulate
 from slackwater.text import listed
-from slackwater.tide.model.marks import is_fenced
+from slackwater.tide.model.marks import is_draining
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.keep_room import would_be_taken
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
@@ -77,7 +77,9 @@ class _RoomMaker:
         leaving = (pod for pool_node in tried for pod in context.state.pods_on(pool_node.name))
         if any(pod.metadata.deletion_timestamp or is_surged(pod) for pod in leaving):
             return pods
-        nodes = self._roomiest(group.shape, [each.index for each in takers if each not in tried and _is_usable(each)])
+        # While its fence stands, nothing has filled a node again, so an unfinished attempt may go on.
+        untried = (pool_node for pool_node in takers if pool_node not in tried or pool_node.has_room_fence)
+        nodes = self._roomiest(group.shape, [pool_node.index for pool_node in untried if _is_usable(pool_node)])
         while pods and self._work_budget:
             compared, nodes = nodes[:_NODES_COMPARED], nodes[_NODES_COMPARED:]
             rooms = [found for node in compared if (found := self._try(node, group.shape, len(pods)))]
@@ -189,7 +191,7 @@ def _may_move(context: PlanningContext, pod: Pod, *, after: Sequence[Pod]) -> bo
 
 def _is_usable(pool_node: PoolNode) -> bool:
     stays_online = pool_node.was is not None and not (pool_node.was_offline or pool_node.ends_offline_work)
-    if pool_node.keeps_surges or is_fenced(pool_node.node):
+    if pool_node.keeps_surges or is_draining(pool_node.node):
         return False
     return stays_online and not node_hold(pool_node.node) and bool(pool_node.pods.reschedulable)
 
