@@ -172,3 +172,11 @@ def test_a_drain_ends_at_once_when_tide_is_only_observed(is_observed):
 
     ended = [(step.node, step.action, step.reattach) for step in planned.goal.pending]
     assert ended == ([("x", Action.UNFENCE, True)] if is_observed else [])
+
+
+def test_a_drain_that_is_given_up_for_a_waiting_pod_keeps_the_room_from_a_backlog():
+    queued = refused("job-1", seconds=60, side="offline", nodeSelector={})
+
+    step = steps(plan([*draining(), pod("api-1", "keep", cpu=5), queued, refused("big-1", seconds=1, cpu=4)]))["x"]
+
+    assert (step.action, step.keeps_room, step.admits) == (Action.WRITE, True, ("shop/big-1",))

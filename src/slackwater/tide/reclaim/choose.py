@@ -48,7 +48,7 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
     warn_of_obstructed(context)
     warn_of_retaken(context)
     reprieve(simulation, shortfall)
-    keep_room(context, shortfall.placement)
+    keep_room(context, shortfall.placement, ends_drains=may_evict_online_pods)
     reclaim_for_lost_devices(context)
     reclaimed = [pool_node for pool_node in pool_nodes if pool_node.ends_offline_work]
     spare_above(context, ORDINARY_PRIORITY, reclaimed)

@@ -7,7 +7,7 @@ the scheduler clears it each time that it tries the pod, as it does when the fir
 
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.simulate import Placement
-from slackwater.tide.model.marks import TIME_FOR_THE_NEXT_RUN
+from slackwater.tide.model.marks import TIME_FOR_THE_NEXT_RUN, is_draining
 from slackwater.tide.model.pods import is_admitted, is_confined
 from slackwater.tide.reclaim.simulation import to_be_ended
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
@@ -16,10 +16,16 @@ from slackwater.tide.state.pools import PoolNode
 _SECONDS_TO_SPARE = 2 * SECONDS_TO_BIND
 
 
-def keep_room(context: PlanningContext, placement: Placement) -> None:
-    """Call this once every reclaim is recorded. `placement` is that of the waiting pods."""
+def keep_room(context: PlanningContext, placement: Placement, *, ends_drains: bool) -> None:
+    """Call this once every reclaim is recorded. `placement` is that of the waiting pods.
+
+    With `ends_drains`, the plan takes a drain's fence off a node that they need, which opens it to offline pods too.
+    """
     pool_nodes = context.pool_nodes.values()
     emptied = [pool_node for pool_node in pool_nodes if pool_node.urgent and pool_node.ends_offline_work]
+    if ends_drains:
+        receivers = (context.pool_nodes[node] for node in placement.arrivals.keys() & context.pool_nodes.keys())
+        emptied += [pool_node for pool_node in receivers if is_draining(pool_node.node)]
     emptied = [pool_node for pool_node in emptied if would_be_taken(context, pool_node.index)]
     fenced = [pool_node for pool_node in pool_nodes if pool_node.has_room_fence and _is_in_time(context, pool_node)]
     for pool_node in {*emptied, *fenced}:
