@@ -1,11 +1,14 @@
 """Loans have packed `web` onto the only node with a GPU, and now a pod needs that node."""
 
+from datetime import timedelta
+
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from slackwater.kube.pods import DO_NOT_DISRUPT
 from slackwater.tide.drain_check import recheck_room
-from slackwater.tide.model.marks import MARK, NodeRoleMark
+from slackwater.tide.model.marks import MARK, NodeRoleMark, room_fence
 from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import NOW, budget, controller, node, pod, refused, state_of
 from testkit.tide import STACK, applied, plan, plan_all, pool
@@ -74,12 +77,14 @@ def test_no_pod_of_a_workload_that_lacks_replicas_moves():
     assert not plan([*packed(), controller("ReplicaSet", "web", replicas=5), MODEL]).moves
 
 
-def test_a_node_is_tried_once_for_each_pod():
+@pytest.mark.parametrize(("minutes", "is_fenced", "is_tried"), [(9, False, False), (11, False, True), (1, True, True)])
+def test_a_node_is_tried_again_only_after_a_pause_or_while_its_fence_stands(minutes, is_fenced, is_tried):
     items = packed()
     mark = replace(NodeRoleMark.read(state_of(items).nodes[0]), made_room_at=NOW)
     items[0]["metadata"]["annotations"][MARK] = mark.encode()
+    items[0]["spec"]["taints"] = [msgspec.to_builtins(room_fence("gpu"))] if is_fenced else []
 
-    assert not plan([*items, MODEL]).moves
+    assert bool(plan([*items, MODEL], now=NOW + timedelta(minutes=minutes)).moves) == is_tried
 
 
 def test_the_writer_evicts_only_once_the_places_are_free_and_while_the_pod_waits():

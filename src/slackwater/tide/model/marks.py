@@ -95,7 +95,7 @@ class NodeRoleMark(_PoolRecord):
     reclaim: Reclaim | None = None
     """The last reclaim. Later loans keep it."""
     made_room_at: Time | None = None
-    """When online pods were last evicted from it for a waiting pod. Each pod gets one attempt."""
+    """When online pods were last evicted from it for a waiting pod."""
     failures: dict[str, Failure] = {}
     """By workload. The newest record on any node counts."""
     trials: dict[str, Trial] = {}

@@ -7,7 +7,7 @@ with its GPU or in its zone. This undoes that packing, with the fewest evictions
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from slackwater.tide.state.work_budget import WorkBudget
 
 _WORK_BUDGET = 100_000
 _NODES_COMPARED = 8
+_SHORTEST_PAUSE = timedelta(minutes=10)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,7 @@ class _RoomMaker:
         # Where nothing was ever lent, the pods are where the scheduler put them.
         lenders = {pool for pool in context.pools if any(_has_lent(each, before=since) for each in pool.pool_nodes)}
         takers = [each for node, each in context.pool_nodes.items() if suitable[node] and each.pool in lenders]
-        tried = {each for each in takers if each.mark and each.mark.made_room_at and each.mark.made_room_at >= since}
+        tried = {pool_node for pool_node in takers if _was_just_tried(pool_node, since, context.now)}
         leaving = (pod for pool_node in tried for pod in context.state.pods_on(pool_node.name))
         if any(pod.metadata.deletion_timestamp or is_surged(pod) for pod in leaving):
             return pods
@@ -114,11 +115,24 @@ class _RoomMaker:
         if placed.stranded():
             return None
         # The replacements do not exist yet, so no room can be kept for them.
-        if (reclaimed and not self._may_reclaim) or any(would_be_taken(self._context, other) for other in reclaimed):
+        if any(would_be_taken(self._context, other) for other in reclaimed):
+            self._warn_of_backlog(node)
+            return None
+        if reclaimed and not self._may_reclaim:
             return None
         places = {pod.key: target for _, pod, _, target in placed.landings()}
         after = placed.allocation.copy(fenced=allocation.fenced)
         return _Room(node=node, served=served, places=places, evicted=evicted, reclaimed=reclaimed, allocation=after)
+
+    def _warn_of_backlog(self, node: int) -> None:
+        pool = self._context.pool_of[node]
+        label = pool.keys.offline_label
+        warning = (
+            "no online pod is moved to make room, as offline pods would take its new place first; "
+            f"give them the nodeSelector {label.key}: {label.value}"
+        )
+        if warning not in pool.warnings:
+            pool.warnings.append(warning)
 
     def _choose(self, node: int, shape: Shape, wanted: int) -> tuple[list[ShapedPod], int]:
         """The pods to evict from the node, and how many waiting pods then fit."""
@@ -187,6 +201,14 @@ def _may_move(context: PlanningContext, pod: Pod, *, after: Sequence[Pod]) -> bo
         return False
     budgets = disruptions.budgets(pod)
     return all(sum(map(budget.covers, [*after, pod])) <= budget.status.disruptions_allowed for budget in budgets)
+
+
+def _was_just_tried(pool_node: PoolNode, since: datetime, now: datetime) -> bool:
+    """After an attempt that did not help a pod that has waited `since` then, the pod waits as long again."""
+    made_room_at = pool_node.mark.made_room_at if pool_node.mark else None
+    if made_room_at is None or made_room_at < since:
+        return False
+    return now - made_room_at < max(made_room_at - since, _SHORTEST_PAUSE)
 
 
 def _is_usable(pool_node: PoolNode) -> bool:

@@ -14,7 +14,7 @@ from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.simulate import EvictionOrder
 from slackwater.text import grouped, listed
 from slackwater.tide.model.plan import Waiting
-from slackwater.tide.model.pods import has_started_since, is_labelled_online
+from slackwater.tide.model.pods import has_started_since, is_admitted, is_labelled_online
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
@@ -111,14 +111,20 @@ def warn_of_unserved(context: PlanningContext, allocation: Allocation, groups: I
         hopeful = set(context.pools_with(_might_take(context, allocation, group) & usable))
         names = pod_names(group)
         for pool in _pools_to_warn(context, group):
-            if pool in able:
-                cause = "the pool has no room, and no node is left to reclaim that would help"
+            if kept := [node.name for node in pool.pool_nodes if _is_kept_for(node, group)]:
+                cause = f"room is still being made on {listed(kept)}"
+            elif pool in able:
+                cause = "no node that suits it has room, and no node is left to reclaim that would help"
             else:
                 nodes = usable & mask_of(context.members[pool], context.size)
                 cause = f"no node of the pool could take it: {allocation.why_not(group.shape, nodes, emptied)}"
                 if pool in hopeful:
                     cause += "; trial reclaims look for a node that has the device without listing it"
             pool.warnings.append(f"{names} must go on waiting, as {cause}")
+
+
+def _is_kept_for(pool_node: PoolNode, group: ShapeGroup) -> bool:
+    return pool_node.has_room_fence and is_admitted(group.pods[0], pool_node.name)
 
 
 def warn_of_obstructed(context: PlanningContext) -> None:
