@@ -95,6 +95,9 @@ def test_the_replacements_of_pods_that_make_room_do_not_come_back(project, east,
     if start:
         watcher = Watch(project, tmp_path / "watch.log", "--period=2s")
         try:
+            # The attempt must also outlast the pod that it was begun for.
+            eventually(lambda: east.fenced() and east.starting("web"), seconds=120)
+            project.kubectl("east", "delete", "pod", "-l", "app=pinned")
             eventually(lambda: east.running("pinned") and not east.fenced(), seconds=240)
         finally:
             watcher.stop()

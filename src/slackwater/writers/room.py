@@ -4,7 +4,7 @@ The node's room fence keeps the replacements, and any other pod, out of the room
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from slackwater.kube.api.cache import ClusterCache
 from slackwater.kube.api.client import ClusterError
 from slackwater.kube.controllers import CONTROLLER_KINDS
-from slackwater.kube.nodes import Node
+from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod
 from slackwater.kube.state import ClusterState
@@ -21,7 +21,7 @@ from slackwater.kube.surges import is_surged
 from slackwater.text import listed
 from slackwater.tide.drain_check import recheck_room
 from slackwater.tide.model.disruption import Disruptions
-from slackwater.tide.model.marks import MARK, Moved, NodeRoleMark
+from slackwater.tide.model.marks import MARK, Moved, NodeRoleMark, has_room_fence
 from slackwater.tide.model.node_patch import NodePatch
 from slackwater.tide.model.plan import RolesGoal, Step
 from slackwater.tide.model.pods import may_be_demand
@@ -57,14 +57,18 @@ def make_room(
     def mark_attempt(node: Node) -> NodePatch | None:
         if not (mark := NodeRoleMark.read(node)):
             return None
+        is_fenced = steps[node.name] in admitted
+        # To finish the surges of a pod that no longer waits is no attempt for the pods that wait now.
+        if not is_fenced and all(map(is_surged, victims[node.name])):
+            return NodePatch(labels={}, annotations={}, remove_taints=(), add_taints=())
         encoded = replace(mark, made_room_at=now).encode()
         patch = NodePatch(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
-        return patch.with_room_fence(node) if steps[node.name] in admitted else patch
+        return patch.with_room_fence(node) if is_fenced else patch
 
     # The mark comes first, so that no failure leads to a second round of evictions for the same pod.
     marked = patch_nodes(client, list(victims), mark_attempt).written
     record_events(client, (NodeEvent(node, "MadeRoom", steps[name].reason) for name, node in marked.items()), reporter)
-    mover = _Mover(cache, goal, reporter, state)
+    mover = _Mover(cache, goal, reporter, state, fenced={step.node for step in admitted})
     mover.move([pod for node in marked for pod in victims[node]])
 
     # While a node's fence stands, a later run can carry on.
@@ -80,7 +84,10 @@ def make_room(
 class _Mover:
     """Moves pods as fast as their workloads' rollouts would, for as long as an online pod waits."""
 
-    def __init__(self, cache: ClusterCache, goal: RolesGoal, reporter: Reporter, state: ClusterState) -> None:
+    def __init__(
+        self, cache: ClusterCache, goal: RolesGoal, reporter: Reporter, state: ClusterState, *, fenced: Collection[str]
+    ) -> None:
+        self._fenced = fenced
         self._cache = cache
         self._client = cache.client
         self._goal = goal
@@ -127,7 +134,12 @@ class _Mover:
         self._state = self._state.replacing(near)
         uids = {pod.metadata.uid for pod in self.left}
         running = (pod for pod in self._state.pods if pod.metadata.uid in uids and not pod.metadata.deletion_timestamp)
-        self.left = [pod for pod in running if has_demand or self._is_surged(pod)]
+        # A pause takes a fence off, and so does the watcher once the pod that it was for has gone.
+        nodes = filter(None, map(self._cache.informer(NODES).objects.get, self._fenced))
+        opened = {node.name for node in nodes if not has_room_fence(node)}
+        self.left = [
+            pod for pod in running if self._is_surged(pod) or (has_demand and pod.spec.node_name not in opened)
+        ]
 
     def _is_surged(self, pod: Pod) -> bool:
         return is_surged(pod) or pod.metadata.uid in self._surged
