@@ -12,6 +12,7 @@ from tests.simulation.cluster.objects import (
     annotations_of,
     is_active,
     is_terminating,
+    labels_of,
     name_of,
     namespace_of,
     node_of,
@@ -20,6 +21,7 @@ from tests.simulation.cluster.objects import (
 )
 from tests.simulation.cluster.server import Request
 from tests.simulation.cluster.store import Change
+from tests.simulation.histories.manifests import NODE_TYPE
 from tests.simulation.runtime.kernel import KERNEL
 
 
@@ -63,7 +65,9 @@ class WaitingPods(Check):
         lent = [
             (node, [pod for pod in placed[name_of(node)] if not self.audit.is_batch(pod)])
             for node in self.store.all("nodes")
-            if is_lent(node) or any(map(self._has_no_selector, placed[name_of(node)]))
+            # A node that no run has given a role yet is not Slackwater's to clear.
+            if is_lent(node)
+            or (NODE_TYPE in labels_of(node) and any(map(self._has_no_selector, placed[name_of(node)])))
         ]
         return [pod for pod in waiting if any(would_fit_if_reclaimed(self.store, pod, *place) for place in lent)]
 
