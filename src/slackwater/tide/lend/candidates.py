@@ -181,7 +181,7 @@ def _shed(context: PlanningContext, failed: Outcome, nodes: Sequence[int], margi
     shed = []
     for part, breach in parts:
         last_first = part[::-1]
-        count = max(int(margin * (len(part) / total)), least, _too_few_for(context, breach, last_first) + least)
+        count = max(int(margin * (len(part) / total)), _too_few_for(context, breach, last_first) + least)
         shed += last_first[:count]
     return shed
 

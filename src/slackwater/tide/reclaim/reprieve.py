@@ -5,7 +5,6 @@ This is only for pods that do not select lent nodes. Their replacements would co
 
 from datetime import datetime
 
-from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.arrays import Numbers
 from slackwater.scheduling.pod_index import as_scheduled
@@ -52,7 +51,7 @@ def _may_keep_pods(context: PlanningContext, pool_node: PoolNode) -> bool:
 
 def _fitting(context: PlanningContext, pool_node: PoolNode, room: Numbers) -> list[Pod]:
     """Fill the room that is left with the pods that have the most to lose."""
-    running = [pod for pod in pool_node.pods.offline if not (pod.metadata.deletion_timestamp or is_daemon(pod))]
+    running = pool_node.pods.running_work
 
     def importance(pod: Pod) -> tuple[bool, int, datetime, str]:
         is_protected = protection(pod, pool_node.pool.rails, context.now) is not None

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 
-from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
 from slackwater.kube.surges import replica_set_of
 from slackwater.kube.workloads import workload_of
@@ -41,8 +40,7 @@ def is_cut_short(context: PlanningContext, pool_node: PoolNode) -> bool:
     last = pool_node.last_reclaim
     if not (pool_node.mark and last and last.on_trial) or pool_node.was_offline:
         return False
-    running = (pod for pod in pool_node.pods.offline if not (pod.metadata.deletion_timestamp or is_daemon(pod)))
-    if all(has_started_since(pod, last.at) for pod in running):
+    if all(has_started_since(pod, last.at) for pod in pool_node.pods.running_work):
         return False
     has_helped = any(trial.helped and trial.at == last.at for trial in pool_node.mark.trials.values())
     return not (has_helped or _newly_helped(context, pool_node))

@@ -81,8 +81,7 @@ class NodePods(msgspec.Struct, kw_only=True):
     def reclaim_cost(self, rails: GuardRails, now: datetime) -> ReclaimCost:
         if self.cost:
             return self.cost
-        # The work of a pod that is terminating is lost already.
-        running = [pod for pod in self.offline if not (pod.metadata.deletion_timestamp or is_daemon(pod))]
+        running = self.running_work
         work: dict[str, tuple[float, float]] = {}
         for pod in running:
             age = max((now - (pod.status.start_time or now)).total_seconds(), 1)
@@ -97,6 +96,11 @@ class NodePods(msgspec.Struct, kw_only=True):
             work=work,
             at=now,
         )
+
+    @property
+    def running_work(self) -> list[Pod]:
+        """The offline pods that have work to lose. That of a terminating pod is lost already."""
+        return [pod for pod in self.offline if not (pod.metadata.deletion_timestamp or is_daemon(pod))]
 
     @property
     def evictions(self) -> int:
