@@ -84,7 +84,9 @@ def test_a_glance_is_free_until_some_watch_is_found_dead(cache):
     cache.glance([NODES])
     cache.glance([NODES])
 
-    assert cache.client.requests == ["watch nodes for 1"]
+    # The long watches are replaced too, and once only.
+    eventually(lambda: len(cache.client.requests) >= 3)
+    assert sorted(cache.client.requests) == ["watch nodes for 1", "watch nodes for 120", "watch pods for 30"]
 
 
 def test_a_confirmation_that_comes_just_as_a_list_ends_goes_on_to_a_proof(cache, monkeypatch):

@@ -106,6 +106,10 @@ class ClusterCache:
             informers = {kind: self.informer(kind) for kind in kinds}
             # What has silenced one watch has probably silenced the others.
             silent_at = max((informer.silent_at for informer in self._informers.values()), default=now)
+            # A dead watch passes a proof while nothing changes, and would then miss the next change.
+            for informer in self._informers.values():
+                if informer.opened_at < silent_at:
+                    informer.restart()
         suspect = [kind for kind, informer in informers.items() if informer.error or informer.current_at <= silent_at]
         self.confirm(suspect, since=now)
         return ClusterState(self.objects(kinds))

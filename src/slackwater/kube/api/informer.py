@@ -63,6 +63,8 @@ class Informer(Generic[ObjectT]):
         self.changed_at = -math.inf
         self.silent_at = -math.inf
         """When a watch was last found to have died in silence."""
+        self.opened_at = math.inf
+        """When the current watch was opened."""
         self.error: SlackwaterError | None = None
         """Set while the copy is not being kept current."""
         self.failed_at = -math.inf
@@ -100,6 +102,7 @@ class Informer(Generic[ObjectT]):
     def restart(self, *, with_list: bool = False) -> None:
         """End the current watch or pause, so that the next one starts now."""
         self._must_list |= with_list
+        self.opened_at = math.inf
         self._restart.set()
         with suppress(OSError, RuntimeError, ValueError):  # it has just ended by itself
             self._break_off()
@@ -321,6 +324,7 @@ class Informer(Generic[ObjectT]):
 
     def _opened(self, break_off: Callable[[], None]) -> None:
         self._break_off = break_off
+        self.opened_at = self._clock.monotonic()
         # The failures still count, since a server may also refuse a watch in its first event.
         self.error = None
         self.failed_at = -math.inf
