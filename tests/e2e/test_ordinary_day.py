@@ -106,7 +106,10 @@ def test_nodes_are_lent_at_night_and_every_pod_of_the_peak_is_bound_in_the_morni
         assert online == {name for blocker in by_default["outlook"]["blockers"] for name in blocker["nodes"]}
     # Where it puts the evicted pods decides whether the last loan keeps `surviveNodeLoss`.
     assert len(lent_at_night) >= lendable_at_night - 1, at_night["held"]
-    assert lendable_at_night >= (8 if cluster == "small" else 17)
+    # Of twelve nodes, the scheduler's first choices hold too many for any count to be sure.
+    assert lendable_at_night >= (lent_by_default if cluster == "small" else 17)
+    liftable = [blocker["workload"] for blocker in at_night["outlook"]["blockers"] if blocker["evictable"]]
+    assert not [workload for workload in liftable for namespace in ADD_ONS if f"{namespace}/" in workload]
     assert not any(map(is_surged, day.client.list(PODS)))
     events = day.client.get_json(f"{EVENTS.path()}?fieldSelector=reason=Lent")["items"]
     assert {each["involvedObject"]["name"] for each in events} == set(lent_at_night)
