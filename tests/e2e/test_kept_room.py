@@ -9,6 +9,7 @@ from testkit.tide_cluster import fleet
 from testkit.watching import Watch
 from tests.e2e.east import East
 from tests.e2e.witness import Witness
+from tests.support import charts
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +107,34 @@ def test_the_replacements_of_pods_that_make_room_do_not_come_back(project, east,
 
     assert [pod.spec.node_name for pod in east.pods("pinned")] == ["n1"]
     assert [pod.spec.node_name for pod in east.runs("web", 3)] == ["busy"] * 3
+    east.assert_whole()
+
+
+@pytest.mark.parametrize("has_backlog", [False, True])
+def test_room_is_made_one_pod_at_a_time_under_a_budget(project, east, tmp_path, has_backlog):
+    """The pods can go only to the lent node, which a backlog would fill again if it were reclaimed beforehand."""
+    project.kubectl("east", "delete", "deploy", "--all")
+    east.reset("online")
+    east.deploy("web", 4, cpu="2", start=1, terminationGracePeriodSeconds=1)
+    east.create(charts.budget("default/web", maxUnavailable=1))
+    east.runs("web", 4)
+    east.add("lent", "offline")
+    if has_backlog:
+        east.deploy("queue", 8, cpu="2", tolerations=[objects.toleration(objects.LENT_TAINT)])
+        east.runs("queue", 4)
+    east.deploy("pinned", 1, cpu="5", nodeSelector={objects.HOSTNAME: "n1"})
+    witness = Witness(east.client)
+
+    watcher = Watch(project, tmp_path / "watch.log", "--period=2s")
+    try:
+        eventually(lambda: east.running("pinned") and not east.fenced(), seconds=240)
+    finally:
+        watcher.stop()
+        project.kubectl("east", "delete", "pdb", "--all")
+
+    assert sorted(pod.spec.node_name for pod in east.runs("web", 4)) == ["lent", "lent", "lent", "n1"]
+    assert len(witness.caught_up().evicted) == 3
+    assert not witness.broken_budgets
     east.assert_whole()
 
 

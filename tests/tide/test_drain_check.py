@@ -1,5 +1,7 @@
 """What a drain asks of live state."""
 
+from msgspec.structs import replace
+
 from slackwater.report.messages import field_name
 from slackwater.tide.drain_check import recheck, room_needed
 from slackwater.tide.model.marks import FENCE
@@ -51,6 +53,15 @@ def test_a_budget_that_the_drain_has_closed_holds_nothing():
 
     assert list(rechecked(*items).held) == ["n1"]
     assert not rechecked(*items, started=True).held
+
+
+def test_a_drain_that_shares_a_workload_keeps_the_guard_rails_until_its_own_first_move():
+    goal = plan([*fleet(), *PODS], online=1).goal
+    stricter = replace(goal, pool=pool(online=1, min_online_nodes=2))
+    state = state_of([*fleet(FENCED), *PODS, budget("web", allowed=0)])
+
+    assert not recheck(state, goal, ["n1", "n2"], now=NOW, is_shared=True).held
+    assert len(recheck(state, stricter, ["n1", "n2"], now=NOW, is_shared=True).held) == 2
 
 
 def test_only_a_pod_that_needs_the_fenced_room_ends_a_drain():

@@ -52,16 +52,18 @@ def recheck(
     *,
     now: datetime,
     started: bool = False,
+    is_shared: bool = False,
     named_only: bool = False,
 ) -> Recheck:
     """Check that `nodes` can still be drained, whether or not their fences show in `state` yet.
 
     Pass `started` after the first eviction. PodDisruptionBudgets, replica counts and guard rails, which the drain
-    itself disturbs, then hold no node: they only pace it.
+    itself disturbs, then hold no node: they only pace it. If it `is_shared`, another drain is moving one of its
+    workloads, which disturbs the same but for the guard rails.
     With `named_only`, a pod that the plan did not name holds its node.
     """
     pool = read_pool_state(goal.pool, state.nodes, stack=goal.stack, now=now)
-    context = PlanningContext(state, index_pods(state), [pool], now=now, started=started)
+    context = PlanningContext(state, index_pods(state), [pool], now=now, started=started or is_shared)
     pool_nodes = {each.name: each for each in pool.pool_nodes if each.name in nodes}
     names = context.pod_index.node_names
     held = {name: "it is gone, or is no longer in the pool" for name in sorted(nodes) if name not in pool_nodes}
@@ -108,17 +110,27 @@ def recheck(
     return Recheck(held=dict(sorted(held.items())), evictions=tuple(evictions))
 
 
-def recheck_room(state: ClusterState, goal: RolesGoal, *, now: datetime) -> dict[str, list[Pod]]:
-    """By node, the pods that `makes_room` names, if a fresh plan evicts the same and their places are free now."""
+@dataclass(frozen=True, kw_only=True)
+class Victims:
+    pods: list[Pod]
+    surge_first: bool
+    """Their places are reclaimed only once their replacements wait."""
+
+
+def recheck_room(state: ClusterState, goal: RolesGoal, *, now: datetime) -> dict[str, Victims]:
+    """By node, the pods that `makes_room` names, if a fresh plan evicts the same and can place them now."""
     pool = read_pool_state(goal.pool, state.nodes, stack=goal.stack, now=now)
     simulation = ReclaimSimulation(PlanningContext(state, index_pods(state), [pool], now=now))
     finish_making_room(simulation.context)
     make_room(simulation, simulation.before, may_reclaim=False)
     planned = {pod for step in goal.pending for pod in step.makes_room}
     return {
-        each.name: [pod for pod in state.pods_on(each.name) if pod.key in each.evicts]
-        for each in pool.pool_nodes
-        if each.makes_room and each.evicts.keys() <= planned
+        pool_node.name: Victims(
+            pods=[pod for pod in state.pods_on(pool_node.name) if pod.key in pool_node.evicts],
+            surge_first=pool_node.surges_first,
+        )
+        for pool_node in pool.pool_nodes
+        if pool_node.makes_room and pool_node.evicts.keys() <= planned
     }
 
 

@@ -153,8 +153,15 @@ class Drain:
         if need := self._demand_monitor.demand or why_room_is_needed(state, self._goal, self._fences, now):
             self._give_up(dict.fromkeys(self._fences.up, need))
             return
-        is_started = self._fences.has_moved_a_pod or bool(shared)
-        verdict = recheck(state, self._goal, self._fences.up, now=now, started=is_started, named_only=True)
+        verdict = recheck(
+            state,
+            self._goal,
+            self._fences.up,
+            now=now,
+            started=self._fences.has_moved_a_pod,
+            is_shared=bool(shared),
+            named_only=True,
+        )
         held = verdict.held | self._unfenced() | self._needless() or self._unswitchable(verdict.evictions)
         if need := self._demand_monitor.demand:  # it may have come during the recheck, which can take seconds
             held = dict.fromkeys(self._fences.up, need)

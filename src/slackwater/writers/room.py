@@ -6,6 +6,8 @@ The node's room fence keeps the replacements, and any other pod, out of the room
 import time
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
+from enum import Enum, auto
+from http import HTTPStatus
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from msgspec.structs import replace
 from slackwater.kube.api.cache import ClusterCache
 from slackwater.kube.api.client import ClusterError
 from slackwater.kube.controllers import CONTROLLER_KINDS
+from slackwater.kube.kinds import BUDGETS
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.objects import Kind
 from slackwater.kube.pods import PODS, Pod
@@ -35,7 +38,8 @@ from slackwater.writers.surges import surge
 # A replacement that takes longer is left to the next run.
 _SECONDS_TO_WAIT_FOR_A_START = 30
 _SECONDS_BETWEEN_LOOKS = 1
-_DECIDING_KINDS: tuple[Kind[Any], ...] = (PODS, *(row.kind for row in CONTROLLER_KINDS.values()))
+_SECONDS_TO_RETRY_A_BUDGET = 5
+_DECIDING_KINDS: tuple[Kind[Any], ...] = (PODS, BUDGETS, *(row.kind for row in CONTROLLER_KINDS.values()))
 
 
 def make_room(
@@ -59,7 +63,7 @@ def make_room(
             return None
         is_fenced = steps[node.name] in admitted
         # To finish the surges of a pod that no longer waits is no attempt for the pods that wait now.
-        if not is_fenced and all(map(is_surged, victims[node.name])):
+        if not is_fenced and all(map(is_surged, victims[node.name].pods)):
             return NodePatch(labels={}, annotations={}, remove_taints=(), add_taints=())
         encoded = replace(mark, made_room_at=now).encode()
         patch = NodePatch(labels={}, annotations={MARK: encoded}, remove_taints=(), add_taints=())
@@ -68,26 +72,42 @@ def make_room(
     # The mark comes first, so that no failure leads to a second round of evictions for the same pod.
     marked = patch_nodes(client, list(victims), mark_attempt).written
     record_events(client, (NodeEvent(node, "MadeRoom", steps[name].reason) for name, node in marked.items()), reporter)
-    mover = _Mover(cache, goal, reporter, state, fenced={step.node for step in admitted})
-    mover.move([pod for node in marked for pod in victims[node]])
+    unplaced = {node for node in marked if victims[node].surge_first}
+    mover = _Mover(cache, goal, reporter, state, fenced={step.node for step in admitted}, unplaced=unplaced)
+    mover.move([pod for node in marked for pod in victims[node].pods])
 
     # While a node's fence stands, a later run can carry on.
     open_to_all(client, mover.given_up)
     unfinished = {pod.spec.node_name for pod in mover.left}
     freed = [step for step in admitted if step.node in marked.keys() - unfinished - mover.given_up]
     if freed and not is_watched:
-        grace = max(pod.spec.termination_grace_period_seconds for step in freed for pod in victims[step.node])
+        grace = max(pod.spec.termination_grace_period_seconds for step in freed for pod in victims[step.node].pods)
         if await_admitted(client, freed, reporter, seconds=grace):
             open_to_all(client, [step.node for step in freed])
+
+
+class _Outcome(Enum):
+    DONE = auto()
+    POSTPONED = auto()
+    REFUSED = auto()
 
 
 class _Mover:
     """Moves pods as fast as their workloads' rollouts would, for as long as an online pod waits."""
 
     def __init__(
-        self, cache: ClusterCache, goal: RolesGoal, reporter: Reporter, state: ClusterState, *, fenced: Collection[str]
+        self,
+        cache: ClusterCache,
+        goal: RolesGoal,
+        reporter: Reporter,
+        state: ClusterState,
+        *,
+        fenced: Collection[str],
+        unplaced: Collection[str],
     ) -> None:
+        """The pods of the `unplaced` nodes are surged, since their replacements have to wait for a reclaim."""
         self._fenced = fenced
+        self._unplaced = unplaced
         self._cache = cache
         self._client = cache.client
         self._goal = goal
@@ -102,6 +122,8 @@ class _Mover:
         self._moved_at = time.monotonic()
         self._surged: set[str] = set()
         self._moved: dict[str, Moved] = {}
+        self._retry_at: dict[str, float] = {}
+        """By PodDisruptionBudget, when to ask again after it has refused an eviction."""
 
     def move(self, victims: Sequence[Pod]) -> None:
         began = time.monotonic()
@@ -157,22 +179,39 @@ class _Mover:
             elif workload.is_rolling_out or pod.metadata.uid in self._surged:
                 may_go = False
             else:
-                may_go = not disruptions.obstacle(pod, after=wave, surging=disruptions.needs_surge(pod))
-            if may_go and not workload.is_settling:
+                may_go = not disruptions.obstacle(pod, after=wave, surging=self._surges(pod, disruptions))
+            if may_go and not workload.is_settling and self._is_within_budget(pod, disruptions, after=wave):
                 wave.append(pod)
         return wave
 
+    def _surges(self, pod: Pod, disruptions: Disruptions) -> bool:
+        """Whether the next write to the pod is its surge, and not its eviction."""
+        return not is_surged(pod) and (disruptions.needs_surge(pod) or pod.spec.node_name in self._unplaced)
+
+    def _is_within_budget(self, pod: Pod, disruptions: Disruptions, *, after: Sequence[Pod]) -> bool:
+        if self._surges(pod, disruptions):
+            return True
+        evicted = [earlier for earlier in after if not self._surges(earlier, disruptions)]
+        for budget in disruptions.budgets(pod):
+            is_used_up = sum(map(budget.covers, evicted)) >= budget.status.disruptions_allowed
+            if is_used_up or time.monotonic() < self._retry_at.get(budget.key, 0):
+                return False
+        return True
+
     def _send_wave(self) -> None:
-        """A refusal ends the attempt for that pod's workload."""
+        """A refusal ends the attempt for that pod's workload, unless it is a PodDisruptionBudget's."""
         now = datetime.now(UTC)
         disruptions = self._disruptions()
         for pod in self._wave(disruptions):
             if pod not in self.left:
                 continue
             workload = disruptions.owners.of(pod)
-            surging = disruptions.needs_surge(pod) and not is_surged(pod)
+            surging = self._surges(pod, disruptions)
             self._moved.setdefault(str(workload.name), Moved(replicas=workload.available(now), deadline=now))
-            if not self._write(pod, disruptions, now, surging=surging):
+            outcome = self._write(pod, disruptions, now, surging=surging)
+            if outcome is _Outcome.POSTPONED:
+                continue
+            if outcome is _Outcome.REFUSED:
                 refused = [other for other in self.left if disruptions.owners.of(other) is workload]
                 self.given_up.update(other.spec.node_name for other in refused)
                 self.left = [other for other in self.left if other not in refused]
@@ -182,7 +221,7 @@ class _Mover:
             if not surging:
                 self.left.remove(pod)
 
-    def _write(self, pod: Pod, disruptions: Disruptions, now: datetime, *, surging: bool) -> bool:
+    def _write(self, pod: Pod, disruptions: Disruptions, now: datetime, *, surging: bool) -> _Outcome:
         try:
             if not surging:
                 evict(self._client, pod)
@@ -195,7 +234,11 @@ class _Mover:
             if not affects_only_this_pod(error):
                 raise
             if error.status in POD_GONE:
-                return surging
+                return _Outcome.POSTPONED  # the next look drops it, or finds its new version
+            budgets = disruptions.budgets(pod)
+            if budgets and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                self._retry_at[budgets[0].key] = time.monotonic() + _SECONDS_TO_RETRY_A_BUDGET
+                return _Outcome.POSTPONED
             self._reporter.warn(f"the eviction of {pod.key} is refused: {error.cause}")
-            return False
-        return True
+            return _Outcome.REFUSED
+        return _Outcome.DONE

@@ -1,5 +1,6 @@
 """Promise 3: what was lent comes back."""
 
+import math
 from collections import Counter
 
 from tests.simulation.checks.audit import Audit, Check, Drain
@@ -11,12 +12,14 @@ from tests.simulation.cluster.objects import (
     Json,
     annotations_of,
     is_active,
+    is_ready,
     is_terminating,
     labels_of,
     name_of,
     namespace_of,
     node_of,
     requests_of,
+    taints_of,
     uid_of,
 )
 from tests.simulation.cluster.server import Request
@@ -81,6 +84,45 @@ class WaitingPods(Check):
         if self.audit.workload_of(pod).tolerates_tiers:
             return ": a toleration with Gt"
         return ""
+
+
+class RoomIsMade(Check):
+    """A pod that needs a node which loans have filled gets it, if the pods there are easy to move."""
+
+    promise = 3
+    _PATIENCE = 150
+    _CAUSES_OF_A_PAUSE = ("trouble", "command", "kill", "break_starts", "roll_out", "fail_probe", "resize")
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._since: dict[tuple[str, ...], float] = {}
+
+    def on_tick(self) -> None:
+        pinned = [pod for pod in self.audit.waiting_pods() if self.audit.workload_of(pod).node]
+        is_calm = self.audit.since(*self._CAUSES_OF_A_PAUSE) == math.inf
+        stuck = {key: pod for pod in pinned if is_calm and (key := self._standstill(pod))}
+        self._since = {key: self._since.get(key, KERNEL.now) for key in stuck}
+        for key, since in self._since.items():
+            if self.audit.has_had_time(since, self._PATIENCE, needs_full_runs=True):
+                self.fail(
+                    "no room is made", f"nothing has moved for {name_of(stuck[key])} for {KERNEL.now - since:.0f} s"
+                )
+
+    def _standstill(self, waiting: Json) -> tuple[str, ...]:
+        """Name the pods involved, if each that is in the way could move to a lent node of its own."""
+        active = [pod for pod in self.store.all("pods") if is_active(pod) and self.audit.is_online(pod)]
+        in_the_way = [pod for pod in active if node_of(pod) == self.audit.workload_of(waiting).node]
+        if not all(is_ready(pod) for pod in active if uid_of(pod) != uid_of(waiting)):
+            return ()
+        lent = [node for node in self.store.all("nodes") if is_lent(node) and len(taints_of(node)) == 1]
+        if len(lent) < len(in_the_way) or not all(map(self._is_ordinary, in_the_way)):
+            return ()
+        return tuple(sorted(map(uid_of, [waiting, *in_the_way]))) if in_the_way else ()
+
+    def _is_ordinary(self, pod: Json) -> bool:
+        workload = self.audit.workload_of(pod)
+        can_surge = workload.kind == "Deployment" and workload.strategy != "Recreate" and workload.strategy[0] != 0
+        return can_surge and workload.replicas > 1 and not (workload.priority or workload.zone or workload.gpus)
 
 
 class DevicePlugins(Check):
@@ -167,4 +209,4 @@ class Headroom(Check):
             self.fail("headroom that no replica fits", detail)
 
 
-CHECKS = (WaitingPods, DevicePlugins, Forecast, Headroom)
+CHECKS = (WaitingPods, RoomIsMade, DevicePlugins, Forecast, Headroom)

@@ -138,6 +138,34 @@ def add_on(draft: Draft) -> None:
 
 def backlog(draft: Draft) -> None:
     """Batch work with only the toleration queues for any room, and is ahead of the morning's pods in that queue."""
+    _queue_batch_work(draft)
+    first = draft.workloads[0]
+    draft.add(325, "scale", workload=first.name, replicas=first.replicas + 1)
+    morning(draft)
+
+
+def pinned(draft: Draft) -> None:
+    """A large pod needs one of the nodes that loans have filled. Something may go wrong while room is made for it."""
+    random = draft.random
+    name = f"pinned{len(draft.workloads)}"
+    draft.workloads.append(Workload(name, "Deployment", 0, draft.nodes[0].cpu - 1, tolerates_tiers=True))
+    if random.random() < 0.4:
+        _queue_batch_work(draft)
+    at = draft.late()
+    draft.add(at, "pin", workload=name)
+    draft.seconds += 200
+    mishaps = [
+        ("delete_pod", {"workload": name}),
+        ("scale", {"workload": name, "replicas": 0}),
+        ("kill", {"writes": random.choice([0, 1]), "seconds": random.choice([5, 60])}),
+        ("roll_out", {"workload": ANY, "growth": 1}),
+        ("fail_probe", {"workload": ANY, "seconds": 30}),
+    ]
+    if random.random() < 0.6:
+        draft.events.append(Event(round(at), *random.choice(mishaps), after_pod_write=random.choice([0, 0.5, 3, 15])))
+
+
+def _queue_batch_work(draft: Draft) -> None:
     name = f"queue{len(draft.workloads)}"
     size = draft.nodes[0].cpu * draft.random.choice([0.3, 0.6])
     stop_seconds = draft.random.choice([1, 25])
@@ -145,9 +173,6 @@ def backlog(draft: Draft) -> None:
         Workload(name, "Batch", 0, size, stop_seconds=stop_seconds, has_no_selector=True, tolerates_tiers=True)
     )
     draft.add(draft.random.choice([100, 320]), "scale", workload=name, replicas=3 * len(draft.nodes))
-    first = draft.workloads[0]
-    draft.add(325, "scale", workload=first.name, replicas=first.replicas + 1)
-    morning(draft)
 
 
 def new_node(draft: Draft) -> None:
@@ -289,6 +314,7 @@ EPISODES: dict[Callable[[Draft], None], float] = {
     newcomer: 6,
     add_on: 1.5,
     backlog: 3,
+    pinned: 4,
     new_node: 3,
     plugin_rollout: 4,
     mid: 1.5,

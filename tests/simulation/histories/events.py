@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tests.simulation.checks.nodes import is_lent
 from tests.simulation.cluster.kubelet import DEVICE_PLUGIN
-from tests.simulation.cluster.objects import Json, is_active, is_ready, node_of, requests_of
+from tests.simulation.cluster.objects import Json, is_active, is_ready, name_of, node_of, requests_of
 from tests.simulation.histories import manifests
 from tests.simulation.histories.model import Node
 from tests.simulation.product.network import Refusal
@@ -25,6 +26,12 @@ class Events:
     def scale(self, workload: str, replicas: int) -> None:
         self._world.sizes[workload].append((KERNEL.now, replicas))
         self._change(workload, replicas=replicas)
+
+    def pin(self, workload: str) -> None:
+        """Start a pod that can use only the online node with the least room."""
+        online = (name_of(node) for node in self._store.all("nodes") if not is_lent(node))
+        self._change(workload, node=min(online, key=self._world.free_cpu))
+        self.scale(workload, 1)
 
     def roll_out(self, workload: str, growth: float) -> None:
         self._releases[workload] += 1

@@ -131,6 +131,8 @@ def template(workload: Workload, release: int = 1) -> Json:
         spec["tolerations"].append({"key": _TIER, "operator": "Gt", "value": "1", "effect": "NoSchedule"})
     if workload.zone:
         spec["nodeSelector"][_ZONE] = workload.zone
+    if workload.node:
+        spec["nodeSelector"][_HOSTNAME] = workload.node
     if workload.never_preempts:
         spec["preemptionPolicy"] = "Never"
     if workload.one_for_each_node:

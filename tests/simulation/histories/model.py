@@ -49,6 +49,8 @@ class Workload(_Brief):
     never_preempts: bool = False
     one_for_each_node: bool = False
     zone: str = ""
+    node: str = ""
+    """The only node that its pods may use."""
     volume: str = ""
     """`network`, `local`, or `missing` for a local volume that nobody has made."""
     tolerates_lent_nodes: bool = False

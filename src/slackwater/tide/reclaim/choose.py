@@ -14,7 +14,7 @@ from slackwater.tide.model.pods import seconds_left
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.keep_room import keep_room
 from slackwater.tide.reclaim.lost_devices import find_lost_devices, reclaim_for_lost_devices
-from slackwater.tide.reclaim.make_room import make_room
+from slackwater.tide.reclaim.make_room import Unserved, make_room
 from slackwater.tide.reclaim.ranks import ORDINARY_PRIORITY, priority_floors, spare_above, warn_of_spared
 from slackwater.tide.reclaim.reprieve import reprieve
 from slackwater.tide.reclaim.simulation import Loss, ReclaimSimulation, Shortfall, to_be_ended, together
@@ -42,9 +42,9 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
         _record(simulation, shortfall)
         reclaim_for_unschedulable(simulation, shortfall)
 
-    unserved = make_room(simulation, shortfall) if may_evict_online_pods else shortfall.placement.stranded()
-    warn_of_unserved(context, shortfall.placement.allocation, unserved)
-    warn_of_spared(context, unserved)
+    unserved = make_room(simulation, shortfall) if may_evict_online_pods else Unserved(shortfall.placement.stranded())
+    warn_of_unserved(context, shortfall.placement.allocation, unserved.groups, unserved.obstacles)
+    warn_of_spared(context, unserved.groups)
     warn_of_obstructed(context)
     warn_of_retaken(context)
     reprieve(simulation, shortfall)

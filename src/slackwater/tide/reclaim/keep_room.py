@@ -8,9 +8,10 @@ the scheduler clears it each time that it tries the pod, as it does when the fir
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.simulate import Placement
 from slackwater.tide.model.marks import TIME_FOR_THE_NEXT_RUN, is_draining
-from slackwater.tide.model.pods import is_admitted, is_confined
+from slackwater.tide.model.pods import has_started_since, is_admitted, is_confined
 from slackwater.tide.reclaim.simulation import to_be_ended
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
+from slackwater.tide.state.pending import could_take
 from slackwater.tide.state.pools import PoolNode
 
 _SECONDS_TO_SPARE = 2 * SECONDS_TO_BIND
@@ -31,6 +32,8 @@ def keep_room(context: PlanningContext, placement: Placement, *, ends_drains: bo
     for pool_node in {*emptied, *fenced}:
         admitted = _admitted(context, pool_node)
         arrivals = [pod for pod in _arrivals(context, pool_node, placement) if not is_admitted(pod, pool_node.name)]
+        if not (admitted or arrivals):
+            arrivals = _successors(context, pool_node, placement)
         pool_node.keeps_room = bool(admitted or arrivals)
         if arrivals or pool_node.ends_offline_work or pool_node.makes_room:
             pool_node.admits = tuple(sorted({*pool_node.admits, *(pod.key for pod in (*admitted, *arrivals))}))
@@ -48,6 +51,20 @@ def _arrivals(context: PlanningContext, pool_node: PoolNode, placement: Placemen
     nodes = context.all_online
     suited = (group for group in placement.groups if nodes.filter_result(group.shape).admitted[pool_node.index])
     return [pod for group in suited for pod in group.pods]
+
+
+def _successors(context: PlanningContext, pool_node: PoolNode, placement: Placement) -> list[Pod]:
+    """If the pod that room was being made for has gone unserved, the attempt goes on for another that waits."""
+    made_room_at = pool_node.mark.made_room_at if pool_node.mark and pool_node.has_room_fence else None
+    last = pool_node.last_reclaim
+    if made_room_at is None or (last and last.at > made_room_at):
+        return []
+    newcomers = (pod for pod in context.state.pods_on(pool_node.name) if has_started_since(pod, made_room_at))
+    if any(is_admitted(pod, pool_node.name) for pod in newcomers):
+        return []
+    unfenced = placement.allocation.copy(nodes=context.all_online)
+    suited = (group for group in placement.stranded() if could_take(context, unfenced, group.shape)[pool_node.index])
+    return [group.pods[0] for group in suited if group.shape.spec.preemption_policy != "Never"][:1]
 
 
 def _admitted(context: PlanningContext, pool_node: PoolNode) -> list[Pod]:

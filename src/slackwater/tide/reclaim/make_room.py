@@ -5,12 +5,14 @@ with its GPU or in its zone. This undoes that packing, with the fewest evictions
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import numpy as np
 
+from slackwater.declaration.units import format_duration
 from slackwater.kube.pods import Pod
 from slackwater.kube.surges import is_surged
 from slackwater.scheduling.allocation import Allocation
@@ -20,6 +22,7 @@ from slackwater.scheduling.shapes import Shape, ShapedPod
 from slackwater.scheduling.simulate import EvictionOrder, simulate
 from slackwater.text import listed
 from slackwater.tide.model.marks import is_draining
+from slackwater.tide.model.pods import is_admitted
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.keep_room import would_be_taken
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
@@ -32,6 +35,8 @@ from slackwater.tide.state.work_budget import WorkBudget
 _WORK_BUDGET = 100_000
 _NODES_COMPARED = 8
 _SHORTEST_PAUSE = timedelta(minutes=10)
+# The time of a refusal has whole seconds, and an attempt is recorded just after the cluster was read.
+_SIMULTANEOUS = timedelta(seconds=2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,16 +48,27 @@ class _Room:
     """Where each evicted pod goes."""
     evicted: Sequence[ShapedPod]
     reclaimed: Sequence[int]
+    reclaims_later: bool
+    """The nodes are reclaimed only once the replacements wait for them."""
     allocation: Allocation
 
 
-def make_room(simulation: ReclaimSimulation, shortfall: Shortfall, *, may_reclaim: bool = True) -> list[ShapeGroup]:
-    """Record the evictions and the reclaims that they need, and return the pods that must go on waiting."""
+class Unserved(NamedTuple):
+    groups: list[ShapeGroup]
+    """The pods that must go on waiting."""
+    obstacles: Mapping[Shape, str] = {}
+    """Why no room is made for them, where moving online pods could have helped."""
+
+
+def make_room(simulation: ReclaimSimulation, shortfall: Shortfall, *, may_reclaim: bool = True) -> Unserved:
+    """Record the evictions and the reclaims that they need."""
     context, stranded = simulation.context, shortfall.placement.stranded()
     if context.pause or not stranded:
-        return stranded
+        return Unserved(stranded)
     maker = _RoomMaker(simulation, shortfall, may_reclaim=may_reclaim)
-    return [ShapeGroup(group.shape, pods, [UNBOUND] * len(pods)) for group in stranded if (pods := maker.serve(group))]
+    left = ((group.shape, maker.serve(group)) for group in stranded)
+    groups = [ShapeGroup(shape, pods, [UNBOUND] * len(pods)) for shape, pods in left if pods]
+    return Unserved(groups, maker.obstacles)
 
 
 class _RoomMaker:
@@ -60,7 +76,7 @@ class _RoomMaker:
         self._simulation, self._context, self._work_budget = simulation, simulation.context, WorkBudget(_WORK_BUDGET)
         self._allocation, self._may_reclaim = shortfall.placement.allocation, may_reclaim
         self._taken = [*shortfall.reclaimed]
-        self._moved: list[Pod] = []
+        self.obstacles: dict[Shape, str] = {}
         self._drains_left = Counter({pool: pool.drain_budget for pool in self._context.pools})
 
     def serve(self, group: ShapeGroup) -> list[Pod]:
@@ -74,13 +90,16 @@ class _RoomMaker:
         # Where nothing was ever lent, the pods are where the scheduler put them.
         lenders = {pool for pool in context.pools if any(_has_lent(each, before=since) for each in pool.pool_nodes)}
         takers = [each for node, each in context.pool_nodes.items() if suitable[node] and each.pool in lenders]
-        tried = {pool_node for pool_node in takers if _was_just_tried(pool_node, since, context.now)}
-        leaving = (pod for pool_node in tried for pod in context.state.pods_on(pool_node.name))
+        attempted = [pool_node for pool_node in takers if _pause_left(pool_node, since, context.now)]
+        leaving = (pod for pool_node in attempted for pod in context.state.pods_on(pool_node.name))
         if any(pod.metadata.deletion_timestamp or is_surged(pod) for pod in leaving):
             return pods
-        # While its fence stands, nothing has filled a node again, so an unfinished attempt may go on.
-        untried = (pool_node for pool_node in takers if pool_node not in tried or pool_node.has_room_fence)
-        nodes = self._roomiest(group.shape, [pool_node.index for pool_node in untried if _is_usable(pool_node)])
+        failed = [pool_node for pool_node in attempted if _has_failed(pool_node, pods, since)]
+        for pool_node in failed:
+            wait = format_duration(_pause_left(pool_node, since, context.now))
+            self._note_obstacle(group.shape, pool_node.index, f"the last attempt failed; the next is in {wait}")
+        usable = [pool_node.index for pool_node in takers if pool_node not in failed and _is_usable(pool_node)]
+        nodes = self._roomiest(group.shape, usable)
         while pods and self._work_budget:
             compared, nodes = nodes[:_NODES_COMPARED], nodes[_NODES_COMPARED:]
             rooms = [found for node in compared if (found := self._try(node, group.shape, len(pods)))]
@@ -114,37 +133,51 @@ class _RoomMaker:
         self._work_budget.spend([*groups, *groups], nodes=self._context.size)
         if placed.stranded():
             return None
-        # The replacements do not exist yet, so no room can be kept for them.
-        if any(would_be_taken(self._context, other) for other in reclaimed):
-            self._warn_of_backlog(node)
+        # The replacements do not exist yet, so no room can be kept for them. Each gets its own reclaim once it waits.
+        reclaims_later = any(would_be_taken(self._context, other) for other in reclaimed)
+        if reclaims_later and (cause := self._why_not_later(evicted, reclaimed)):
+            self._note_obstacle(shape, node, cause)
             return None
-        if reclaimed and not self._may_reclaim:
+        if reclaimed and not (self._may_reclaim or reclaims_later):
             return None
         places = {pod.key: target for _, pod, _, target in placed.landings()}
         after = placed.allocation.copy(fenced=allocation.fenced)
-        return _Room(node=node, served=served, places=places, evicted=evicted, reclaimed=reclaimed, allocation=after)
-
-    def _warn_of_backlog(self, node: int) -> None:
-        pool = self._context.pool_of[node]
-        label = pool.keys.offline_label
-        warning = (
-            "no online pod is moved to make room, as offline pods would take its new place first; "
-            f"give them the nodeSelector {label.key}: {label.value}"
+        return _Room(
+            node=node,
+            served=served,
+            places=places,
+            evicted=evicted,
+            reclaimed=reclaimed,
+            reclaims_later=reclaims_later,
+            allocation=after,
         )
-        if warning not in pool.warnings:
-            pool.warnings.append(warning)
+
+    def _why_not_later(self, evicted: Sequence[ShapedPod], reclaimed: Sequence[int]) -> str | None:
+        """A replacement may wait for its node only while the old pod serves, and must outrank the work there."""
+        context = self._context
+        rank = max(context.node_pods[node].rank for node in reclaimed)
+        for _, pod in evicted:
+            if context.disruptions.why_no_surge(pod) or (pod.spec.priority or 0) < rank:
+                label = context.pool_of[reclaimed[0]].keys.offline_label
+                return (
+                    f"offline pods would take the new place of {pod.key} first; "
+                    f"give them the nodeSelector {label.key}: {label.value}"
+                )
+        return None
+
+    def _note_obstacle(self, shape: Shape, node: int, cause: str) -> None:
+        self.obstacles.setdefault(shape, f"no room is made on {self._context.pool_nodes[node].name}, as {cause}")
 
     def _choose(self, node: int, shape: Shape, wanted: int) -> tuple[list[ShapedPod], int]:
-        """The pods to evict from the node, and how many waiting pods then fit."""
+        """The pods to evict from the node, and how many waiting pods then fit.
+
+        The node's offline pods count as gone. An ordinary reclaim ends them, once that is all that is left to do.
+        """
         context, allocation = self._context, self._simulation.all_opened(self._allocation, taken=self._taken)
-        if node not in self._taken:  # its own offline pods stay
-            allocation.free[:, node] = self._allocation.free[:, node]
-        requests, held = context.pod_index.requests, {id(pod) for pod, _ in context.node_pods[node].holds}
-        movable = [
-            (other, pod)
-            for other, pod in context.node_pods[node].reschedulable
-            if other is not shape and id(pod) not in held and (pod.spec.priority or 0) <= (shape.spec.priority or 0)
-        ]
+        requests = context.pod_index.requests
+        holds = {pod.key: hold.cause for pod, hold in context.node_pods[node].holds}
+        movable = [(other, pod) for other, pod in context.node_pods[node].reschedulable if other is not shape]
+        obstacles: list[str] = []
         chosen: list[ShapedPod] = []
         kept = served = 0
         while movable and served < wanted:
@@ -155,10 +188,13 @@ class _RoomMaker:
             if not max(helps):
                 break
             other, pod = movable.pop(int(np.argmax(helps)))
+            if cause := holds.get(pod.key) or _why_not_movable(context, pod, shape):
+                obstacles.append(f"{pod.key} {cause}")
+                continue
             self._work_budget.charge(100 + context.size // 30)
             elsewhere = allocation.fits(other) & ~mask_of([node], context.size)
-            earlier = [*self._moved, *(moved for _, moved in chosen)]
-            if not (elsewhere.any() and _may_move(context, pod, after=earlier)):
+            if not elsewhere.any():
+                obstacles.append(f"{pod.key} fits on no other node")
                 continue
             allocation.shift([(other, [node])], -1)
             allocation.shift([(other, [int(np.where(elsewhere, allocation.room(other), 0).argmax())])], +1)
@@ -166,6 +202,8 @@ class _RoomMaker:
             while served < wanted and allocation.fits(shape)[node]:
                 allocation.shift([(shape, [node])], +1)
                 kept, served = len(chosen), served + 1
+        if obstacles and not served:
+            self._note_obstacle(shape, node, obstacles[0])
         return chosen[:kept], served
 
     def _record(self, room: _Room, waiting: Sequence[Pod]) -> None:
@@ -175,7 +213,10 @@ class _RoomMaker:
         pool_node.makes_room = True
         pool_node.admits = tuple(pod.key for pod in waiting)
         pool_node.add_reason(f"its pods take the room that the waiting {names} can find on no other node")
-        for other in (context.pool_nodes[node] for node in room.reclaimed):
+        pool_node.surges_first = room.reclaims_later
+        if room.reclaims_later:
+            pool_node.add_reason("they are surged, and nodes are then reclaimed for their replacements")
+        for other in (context.pool_nodes[node] for node in room.reclaimed if not room.reclaims_later):
             other.urgent, other.cleared = True, other.is_online and bool(to_be_ended(context, other.index))
             if other.cleared or not other.is_online:
                 reason = f"it has room for the pods that leave {pool_node.name} for the waiting {names}"
@@ -185,30 +226,46 @@ class _RoomMaker:
         self._allocation = room.allocation
         self._taken += room.reclaimed
         self._drains_left[pool_node.pool] -= 1
-        self._moved += [pod for _, pod in room.evicted]
 
 
-def _may_move(context: PlanningContext, pod: Pod, *, after: Sequence[Pod]) -> bool:
-    """The writer paces each workload's pods as its rollout would. Together they must fit each PodDisruptionBudget."""
+def _why_not_movable(context: PlanningContext, pod: Pod, waiting: Shape) -> str | None:
+    """Return the rest of a sentence that starts with the pod's name.
+
+    Each pod is judged alone, since the writer paces them as their rollouts and PodDisruptionBudgets allow.
+    """
     disruptions = context.disruptions
-    # Its room is not what its replacement needs, and a pod of a group takes others along.
-    if pod.key in context.pod_index.replacement_shapes or disruptions.owners.of(pod).mates(pod):
-        return False
+    if (pod.spec.priority or 0) > (waiting.spec.priority or 0):
+        return "has a higher priority"
+    if pod.key in context.pod_index.replacement_shapes:
+        return "would come back with other requests or rules"
+    if disruptions.owners.of(pod).mates(pod):
+        return "restarts together with other pods"
+    if not pod.ready:
+        return "is not ready"
     surging = disruptions.needs_surge(pod)
-    if (disruptions.why_no_surge(pod) if surging else disruptions.is_sole(pod)) or not pod.ready:
-        return False
-    if disruptions.obstacle(pod, surging=surging):
-        return False
-    budgets = disruptions.budgets(pod)
-    return all(sum(map(budget.covers, [*after, pod])) <= budget.status.disruptions_allowed for budget in budgets)
+    if surging and (cause := disruptions.why_no_surge(pod)):
+        return f"must be replaced before it goes, but {cause}"
+    if not surging and disruptions.is_sole(pod):
+        return "is the only pod of its workload"
+    return disruptions.obstacle(pod, surging=surging)
 
 
-def _was_just_tried(pool_node: PoolNode, since: datetime, now: datetime) -> bool:
-    """After an attempt that did not help a pod that has waited `since` then, the pod waits as long again."""
+def _pause_left(pool_node: PoolNode, since: datetime, now: datetime) -> float:
+    """After an attempt for a pod that has waited `since` then, the pod waits as long again. Return the seconds left."""
     made_room_at = pool_node.mark.made_room_at if pool_node.mark else None
     if made_room_at is None or made_room_at < since:
+        return 0
+    ends = made_room_at + max(made_room_at - since, _SHORTEST_PAUSE)
+    return max((ends - now).total_seconds(), 0)
+
+
+def _has_failed(pool_node: PoolNode, waiting: Sequence[Pod], since: datetime) -> bool:
+    """Whether the node's last attempt was for these pods, and is over."""
+    # While its fence stands, nothing has filled the node again, so the attempt may go on.
+    if pool_node.has_room_fence or not (pool_node.mark and pool_node.mark.made_room_at):
         return False
-    return now - made_room_at < max(made_room_at - since, _SHORTEST_PAUSE)
+    is_later = pool_node.mark.made_room_at - since > _SIMULTANEOUS
+    return is_later or any(is_admitted(pod, pool_node.name) for pod in waiting)
 
 
 def _is_usable(pool_node: PoolNode) -> bool:

@@ -1,6 +1,6 @@
 """Helpers for unbound pods: which nodes could take them, and warnings about those that must go on waiting."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -103,8 +103,10 @@ def pod_names(group: ShapeGroup) -> str:
     return listed([pod.key for pod in group.pods])
 
 
-def warn_of_unserved(context: PlanningContext, allocation: Allocation, groups: Iterable[ShapeGroup]) -> None:
-    """Tell the pools that waiting pods select why no reclaim helps them."""
+def warn_of_unserved(
+    context: PlanningContext, allocation: Allocation, groups: Iterable[ShapeGroup], obstacles: Mapping[Shape, str]
+) -> None:
+    """Tell the pools that waiting pods select why no reclaim helps them, and the `obstacles` to making room."""
     usable, emptied = could_be_online(context), context.pod_index.allocatable - context.fixed
     for group in groups:
         able = set(context.pools_with(could_take(context, allocation, group.shape) & usable))
@@ -115,6 +117,8 @@ def warn_of_unserved(context: PlanningContext, allocation: Allocation, groups: I
                 cause = f"room is still being made on {listed(kept)}"
             elif pool in able:
                 cause = "no node that suits it has room, and no node is left to reclaim that would help"
+                if obstacle := obstacles.get(group.shape):
+                    cause += f"; {obstacle}"
             else:
                 nodes = usable & mask_of(context.members[pool], context.size)
                 cause = f"no node of the pool could take it: {allocation.why_not(group.shape, nodes, emptied)}"

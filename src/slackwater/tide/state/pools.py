@@ -65,6 +65,8 @@ class PoolNode(msgspec.Struct, kw_only=True, eq=False):
     """An earlier run began its drain, so its surged pods stay as they are."""
     keeps_surges: bool = False
     """Its surged pods make room for a waiting pod, and stay as they are too."""
+    surges_first: bool = False
+    """The pods that make room have no place yet, so none may go before its replacement is ready."""
 
     @property
     def pool(self) -> "PoolState":
