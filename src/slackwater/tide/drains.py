@@ -6,7 +6,7 @@ from datetime import datetime
 from slackwater.kube.nodes import Node
 from slackwater.kube.pods import Pod
 from slackwater.kube.surges import Surge
-from slackwater.scheduling.pod_index import UNBOUND
+from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.tide.lend.candidates import shrink
 from slackwater.tide.lend.simulation import LoanSimulation
 from slackwater.tide.model.marks import FENCE, FENCE_TAINT, TIME_FOR_THE_NEXT_RUN, Fence
@@ -37,12 +37,23 @@ def finish_making_room(context: PlanningContext) -> None:
         pods = context.surged.get(pool_node.name, ())
         if not (pods and all(map(_makes_room_until, pods))) or why_surges_end(context, pool_node.node) or context.pause:
             continue
+        surging = {context.disruptions.owners.name_of(pod) for pod in pods}
+        demand = context.pending.demand
+        others = [group for group in demand if context.disruptions.owners.name_of(group.pods[0]) not in surging]
+        if len(others) < len(demand) and not any(_may_use(context, group, pool_node) for group in others):
+            # Nothing needs the room any more. The pods go back, so no work is ended for their replacements.
+            context.pending.demand = others
+            continue
         pool_node.keeps_surges = True
         pool_node.pool.frozen = "pods are being moved to make room for a waiting pod"
         if replaced := [pod.key for pod in pods if context.disruptions.is_replaced(pod)]:
             pool_node.evicts |= dict.fromkeys(replaced)
             pool_node.makes_room = True
             pool_node.add_reason("its pods make room for a waiting pod, and their replacements are ready")
+
+
+def _may_use(context: PlanningContext, group: ShapeGroup, pool_node: PoolNode) -> bool:
+    return bool(context.all_online.filter_result(group.shape).admitted[pool_node.index])
 
 
 def place_remaining_pods(context: PlanningContext) -> None:

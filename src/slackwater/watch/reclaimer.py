@@ -60,6 +60,8 @@ _SECONDS_BEFORE_EVENTS = 2.0
 _REST_WHILE_PODS_WAIT, _REST_OTHERWISE = (0.05, 1), (2.0, 20)
 # A check that is this late counts as a reclaim that is due, since nothing says that none is.
 _SECONDS_UNTIL_LATE = 5.0
+# The forecast looks only minutes ahead, so a longer period would miss a rise.
+_SECONDS_BETWEEN_FORECASTS = 60.0
 _MID_KINDS = (NODES, LEASES, NAMESPACES)
 
 log = logging.getLogger(__name__)
@@ -211,7 +213,8 @@ class Reclaimer:
             if self._write(self.reclaim, live, state, due, None):
                 self._await_writes(live, state, due)
             if is_whole and self.reclaim not in self._due_since:
-                self._next_whole_check = began + self._shared.period
+                longest = _SECONDS_BETWEEN_FORECASTS if cluster.prometheus else math.inf
+                self._next_whole_check = began + min(self._shared.period, longest)
         finally:
             self._report(cluster, state, pools)
         if self._next_whole_check > began:

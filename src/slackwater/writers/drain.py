@@ -242,9 +242,12 @@ class Drain:
             refusal = self._waves.refusals.get(pod.metadata.uid)
             if refusal and refusal.is_final:
                 causes[str(disruptions.owners.name_of(pod))] = refusal.cause
-        for name, cause in causes.items():
-            nodes = [node for node in self._fences.up if name in self._workloads_of(node, disruptions)]
-            self._give_up(dict.fromkeys(nodes, cause), blamed=[name])
+        nodes_by_blame: dict[tuple[str, ...], list[str]] = {}
+        for node in self._fences.up if causes else ():
+            if blamed := sorted(causes.keys() & self._workloads_of(node, disruptions)):
+                nodes_by_blame.setdefault(tuple(blamed), []).append(node)
+        for names, nodes in nodes_by_blame.items():
+            self._give_up(dict.fromkeys(nodes, causes[names[0]]), blamed=names)
         return bool(causes)
 
     def _workloads_of(self, node: str, disruptions: Disruptions) -> set[str]:

@@ -25,7 +25,7 @@ class Fences(Check):
             return
         pods = (pod for pod in self.store.all("pods") if self.audit.is_online(pod))
         is_starting = any(is_active(pod) and node_of(pod) and not is_ready(pod) for pod in pods)
-        progress = KERNEL.now - self.audit.since("pod write", "became ready", "bound")
+        progress = KERNEL.now - self.audit.since("pod write", "became ready", "bound", "scale")
         for drain in self.audit.drains.values():
             since = max(drain.fenced_at, progress)
             is_unattended = self.audit.since("blocked", "kill") < KERNEL.now - drain.fenced_at
@@ -150,8 +150,8 @@ class FullRuns(Check):
         limit = self.world.history.period + self._MARGIN
         last = backend.updates[-1]
         free = min(KERNEL.now - (last.ended or last.began), KERNEL.now - product.watching_since - 60)
-        free = min(free, self.audit.since("blocked", "slow", "cut_off", "refuse"))
-        if free > limit:
+        free = min(free, self.audit.since("blocked", "slow", "cut_off", "outage", "refuse"))
+        if free > limit and not self.world.network.outage:
             self._judge_new_nodes(limit)
         edited = self.audit.last["edit"]
         is_new = len(product.repository.commits) > 1 and product.repository.head not in product.repository.commits[:-1]

@@ -52,14 +52,13 @@ class CarriesOn(Check):
             self.fail("given up while a replacement starts", detail)
 
     def _has_its_own_cause(self, drain: Drain) -> bool:
-        """The node has lost its device plugin, or the scheduler has just used the room that its other pods needed."""
+        """The node has lost its device plugin, or a moved pod has just taken the room that its other pods needed."""
         on_the_node = [pod for pod in self.store.all("pods") if node_of(pod) == drain.node and is_active(pod)]
         has_plugin = any(namespace_of(pod) == DEVICE_PLUGIN and is_ready(pod) for pod in on_the_node)
         if PLUGIN_GPUS in annotations_of(self.store.get("nodes", drain.node)) and not has_plugin:
             return True
-        return (
-            any(map(self.audit.is_online, on_the_node)) and self.audit.since("bound") < 5 + 3 * self.audit.blind_seconds
-        )
+        is_recent = self.audit.since("bound", "pod write") < 5 + 3 * self.audit.blind_seconds
+        return is_recent and any(map(self.audit.is_online, on_the_node))
 
     def on_tick(self) -> None:
         update = self.world.product.backend.running

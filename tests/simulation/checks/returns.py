@@ -42,6 +42,10 @@ class WaitingPods(Check):
     def on_reclaimed(self, node: Json) -> None:
         self._since.clear()
 
+    def on_given_up(self, drain: Drain) -> None:
+        """That is how a node is reclaimed while it drains."""
+        self._since.clear()
+
     def on_pod_ended(self, pod: Json, request: Request) -> None:
         """On an online node, that is the whole of a reclaim."""
         if self._has_no_selector(pod):

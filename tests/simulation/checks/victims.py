@@ -142,6 +142,8 @@ class FreedRoom(Check):
 
     def on_change(self, change: Change) -> None:
         batch = change.new
+        if change.plural == "pods" and not batch and not self.audit.is_batch(change.old):
+            self._emptied.pop(node_of(change.old), None)  # the room that is free now is another pod's
         is_binding = change.plural == "pods" and change.old and batch and node_of(batch) and not node_of(change.old)
         if not (is_binding and self.audit.is_batch(batch) and node_of(batch) in self._emptied):
             return

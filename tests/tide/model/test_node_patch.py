@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slackwater.kube.nodes import Node
 from slackwater.kube.taints import Taint
 from slackwater.tide.model.marks import FENCE, FENCE_TAINT, NodeRoleMark
-from slackwater.tide.model.node_patch import InOrder, NodePatch, role_patch
+from slackwater.tide.model.node_patch import InOrder, NodePatch, given_up, role_patch
 from slackwater.tide.model.roles import Role, label_keys
 from testkit.objects import KEYS, NO_EXECUTE, NOW, node
 from testkit.tide import STACK, pool
@@ -42,3 +42,12 @@ def test_a_node_is_in_order_only_if_its_role_needs_no_patch(role):
             verdicts.add((InOrder(declared, stack=STACK)(edited, mark), bool(patch)))
 
     assert verdicts == {(True, False), (False, True)}
+
+
+def test_a_node_that_joins_as_its_loan_is_given_up_was_not_reclaimed():
+    view = msgspec.convert(node("n1"), Node)
+    online = role_patch(view, Role.ONLINE, tainted=False, stack=STACK, pool=pool(), now=NOW)
+
+    mark = NodeRoleMark.read(given_up(view, online, {"Deployment shop/web": 0}, now=NOW).applied_to(view))
+
+    assert (mark.online_since, mark.last_reclaim) == (NOW, None)

@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
-from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim
+from slackwater.tide.model.marks import MARK, NodeRoleMark, Reclaim, room_fence
 from slackwater.tide.planner import plan_tide
 from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import NOW, ago, node, pod, refused, state_of, with_status
@@ -58,6 +59,13 @@ def test_a_node_that_offline_pods_take_again_is_cleared_half_as_often_each_time(
     assert ("n1" in moves(planned)) == is_cleared
     assert any("give them the nodeSelector" in warning for warning in planned.warnings) != is_cleared
     assert planned.waiting[0].pods == ("shop/web-1",)
+
+
+def test_offline_pods_may_have_what_the_pod_that_was_served_has_left():
+    served = pod("web-0", "n1", cpu=0, tolerations=[msgspec.to_builtins(room_fence("n1"))])
+    items = [*retaken(cleared_ago=100), with_status(served, startTime=ago(99)), *LENT]
+
+    assert plan([*items, refused("web-1", seconds=400, cpu=8)]).moves
 
 
 def test_a_newly_waiting_pod_does_not_pay_for_that():

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from slackwater.kube.pods import DO_NOT_DISRUPT
 from slackwater.tide.drain_check import recheck_room
 from slackwater.tide.model.marks import MARK, NodeRoleMark, room_fence
+from slackwater.tide.model.plan import Action
 from slackwater.tide.reclaim_only import plan_reclaims
 from testkit.objects import NOW, budget, controller, node, pod, refused, state_of
 from testkit.tide import STACK, applied, plan, plan_all, pool
@@ -160,3 +161,15 @@ def test_the_writer_evicts_only_once_the_places_are_free_and_while_the_pod_waits
     assert not recheck_room(state_of([*packed(), MODEL]), planned.goal, now=NOW)
     assert not recheck_room(state_of(back), planned.goal, now=NOW)
     assert len(recheck_room(state_of([*back, MODEL]), planned.goal, now=NOW)["gpu"].pods) == 2
+
+
+def test_a_node_that_pods_are_leaving_for_one_pod_is_no_place_for_another():
+    model = refused(
+        "model-1", seconds=5, cpu=6, requests={GPU: "1"}, tolerations=[msgspec.to_builtins(room_fence("gpu"))]
+    )
+    items = [*attempted(is_fenced=True)[:-1], model, refused("api-1", seconds=1, cpu=2)]
+
+    steps = plan_all(items, pool(), planner=plan_reclaims)["general"].goal.pending
+
+    assert [step.action for step in steps if step.node != "gpu"] == [Action.RECLAIM]
+    assert not any("shop/api-1" in step.admits for step in steps if step.node == "gpu")

@@ -1,5 +1,6 @@
 """One cluster's informers. Readers that must not act on old data have the cache prove that it is current."""
 
+import math
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
@@ -85,6 +86,7 @@ class ClusterCache:
         read of something that changes often shows that.
         """
         began = self._clock.monotonic()
+        self._replace_dead_watches()
         differing = self._differing_probes(kinds)
         self.confirm(kinds, since=began)
         if any(self._holds(kind, probe) for kind, probe in differing):
@@ -102,14 +104,8 @@ class ClusterCache:
         is_quiet = LEASES in kinds and self.informer(LEASES).changed_at < now - _LONGEST_QUIET_OF_LEASES
         if is_quiet and self._differing_probes([LEASES]):
             return self.read(kinds)
-        with self.lock:
-            informers = {kind: self.informer(kind) for kind in kinds}
-            # What has silenced one watch has probably silenced the others.
-            silent_at = max((informer.silent_at for informer in self._informers.values()), default=now)
-            # A dead watch passes a proof while nothing changes, and would then miss the next change.
-            for informer in self._informers.values():
-                if informer.opened_at < silent_at:
-                    informer.restart()
+        informers = {kind: self.informer(kind) for kind in kinds}
+        silent_at = self._replace_dead_watches()
         suspect = [kind for kind, informer in informers.items() if informer.error or informer.current_at <= silent_at]
         self.confirm(suspect, since=now)
         return ClusterState(self.objects(kinds))
@@ -136,6 +132,16 @@ class ClusterCache:
             for informer in self._informers.values():
                 informer.stop()
             self.lock.notify_all()
+
+    def _replace_dead_watches(self) -> float:
+        """What has silenced one watch has probably silenced the others. Return when that was last seen."""
+        with self.lock:
+            silent_at = max((informer.silent_at for informer in self._informers.values()), default=-math.inf)
+            # A dead watch passes a proof while nothing changes, and would then miss the next change.
+            for informer in self._informers.values():
+                if informer.opened_at < silent_at:
+                    informer.restart()
+        return silent_at
 
     def _start(self, informer: Informer[Any]) -> None:
         threading.Thread(target=informer.run, daemon=True).start()

@@ -110,7 +110,11 @@ class NodeRoleMark(_PoolRecord):
     def last_reclaim(self) -> Reclaim | None:
         """An older mark has no `reclaim` field, and shows one by a move at the start of the node's cooldown."""
         since = self.online_since
-        return self.reclaim or (Reclaim(at=since) if since and (self.moved_at or since) >= since else None)
+        if self.reclaim or since is None or (self.moved_at or since) < since:
+            return self.reclaim
+        # A node that joins the pool as its loan is given up has both times too.
+        is_given_up = any(failure.at == since for failure in self.failures.values())
+        return None if is_given_up else Reclaim(at=since)
 
 
 class Fence(_PoolRecord):

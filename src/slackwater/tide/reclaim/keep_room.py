@@ -8,10 +8,10 @@ the scheduler clears it each time that it tries the pod, as it does when the fir
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.simulate import Placement
 from slackwater.tide.model.marks import TIME_FOR_THE_NEXT_RUN, is_draining
-from slackwater.tide.model.pods import has_started_since, is_admitted, is_confined
+from slackwater.tide.model.pods import is_admitted, is_confined
 from slackwater.tide.reclaim.simulation import to_be_ended
 from slackwater.tide.state.context import SECONDS_TO_BIND, PlanningContext
-from slackwater.tide.state.pending import could_take
+from slackwater.tide.state.pending import could_take, has_served
 from slackwater.tide.state.pools import PoolNode
 
 _SECONDS_TO_SPARE = 2 * SECONDS_TO_BIND
@@ -59,8 +59,7 @@ def _successors(context: PlanningContext, pool_node: PoolNode, placement: Placem
     last = pool_node.last_reclaim
     if made_room_at is None or (last and last.at > made_room_at):
         return []
-    newcomers = (pod for pod in context.state.pods_on(pool_node.name) if has_started_since(pod, made_room_at))
-    if any(is_admitted(pod, pool_node.name) for pod in newcomers):
+    if has_served(context, pool_node, since=made_room_at):
         return []
     unfenced = placement.allocation.copy(nodes=context.all_online)
     suited = (group for group in placement.stranded() if could_take(context, unfenced, group.shape)[pool_node.index])

@@ -174,6 +174,8 @@ class _RoomMaker:
         The node's offline pods count as gone. An ordinary reclaim ends them, once that is all that is left to do.
         """
         context, allocation = self._context, self._simulation.all_opened(self._allocation, taken=self._taken)
+        is_its_own = self._simulation.vacating & mask_of([node], context.size)
+        allocation = allocation.copy(fenced=allocation.fenced & ~is_its_own)
         requests = context.pod_index.requests
         holds = {pod.key: hold.cause for pod, hold in context.node_pods[node].holds}
         movable = [(other, pod) for other, pod in context.node_pods[node].reschedulable if other is not shape]

@@ -128,9 +128,13 @@ class ReclaimSimulation:
         demand = [group for group in context.pending.demand if (group.shape.spec.priority or 0) >= lowest_priority]
         paused = waiting_out_a_pause(context)
         self.waiting = unbound(self.allocation, (group for group in demand if group.shape not in paused))
-        for pool_node in context.pool_nodes.values() if self.waiting else ():
-            if pool_node.has_room_fence:
-                self._seat_admitted(pool_node)
+        kept = [node for node in context.pool_nodes.values() if node.has_room_fence] if self.waiting else []
+        for pool_node in kept:
+            self._seat_admitted(pool_node)
+        self.vacating = context.mask(filter(self._is_vacating, kept))
+        """The nodes that online pods have yet to leave for a waiting pod. No other pod may have their room."""
+        if kept:
+            self.allocation = self.allocation.copy(fenced=self.allocation.fenced | self.vacating)
         self._tide, self._reserved = context.having(Role.ONLINE, Role.OFFLINE), context.having(Role.RESERVE_ONLINE)
 
     @cached_property
@@ -193,6 +197,12 @@ class ReclaimSimulation:
             if seated < len(group.pods):
                 waiting.append(ShapeGroup(group.shape, group.pods[seated:], group.nodes[seated:]))
         self.waiting = waiting
+
+    def _is_vacating(self, pool_node: PoolNode) -> bool:
+        if not (pool_node.mark and pool_node.mark.made_room_at):
+            return False
+        admitted = [group.shape for group in self.waiting if is_admitted(group.pods[0], pool_node.name)]
+        return bool(admitted) and not any(self.allocation.fits(shape)[pool_node.index] for shape in admitted)
 
     def _opened(self, allocation: Allocation, nodes: Mask) -> Allocation:
         opened = allocation.copy(absent=allocation.absent & ~nodes)

@@ -58,7 +58,8 @@ def waiting_out_a_pause(context: PlanningContext) -> dict[Shape, list[PoolNode]]
     That happens where no fence could keep the room, and the scheduler may prefer such pods on every node, every time.
     So no work is ended for the waiting pods, on any node, until they have waited as long again.
     """
-    retaken = [each for each in context.pool_nodes.values() if _is_retaken(each)] if context.pending.demand else []
+    pool_nodes = context.pool_nodes.values() if context.pending.demand else ()
+    retaken = [pool_node for pool_node in pool_nodes if _is_retaken(context, pool_node)]
     if not retaken:
         return {}
     paused: dict[Shape, list[PoolNode]] = {}
@@ -72,14 +73,23 @@ def waiting_out_a_pause(context: PlanningContext) -> dict[Shape, list[PoolNode]]
     return paused
 
 
-def _is_retaken(pool_node: PoolNode) -> bool:
+def _is_retaken(context: PlanningContext, pool_node: PoolNode) -> bool:
     last = pool_node.last_reclaim
     if not last or pool_node.was_offline:
         return False
     running = (pod for pod in pool_node.pods.offline if not pod.metadata.deletion_timestamp)
     # One that selects lent nodes came just before the reclaim, and cannot come again.
     unconfined = (pod for pod in running if not requires(pod, pool_node.pool.keys.offline_label))
-    return any(has_started_since(pod, last.at) for pod in unconfined)
+    if not any(has_started_since(pod, last.at) for pod in unconfined):
+        return False
+    # Where the room was kept for a pod that came, offline pods have taken only what it left.
+    return not has_served(context, pool_node, since=last.at)
+
+
+def has_served(context: PlanningContext, pool_node: PoolNode, *, since: datetime) -> bool:
+    """Whether a pod that the node's room was kept for has started on it since then."""
+    newcomers = (pod for pod in context.state.pods_on(pool_node.name) if has_started_since(pod, since))
+    return any(is_admitted(pod, pool_node.name) for pod in newcomers)
 
 
 def _is_too_soon(pool_node: PoolNode, since: datetime, now: datetime) -> bool:
