@@ -122,7 +122,7 @@ def recheck_room(state: ClusterState, goal: RolesGoal, *, now: datetime) -> dict
     pool = read_pool_state(goal.pool, state.nodes, stack=goal.stack, now=now)
     simulation = ReclaimSimulation(PlanningContext(state, index_pods(state), [pool], now=now))
     finish_making_room(simulation.context)
-    make_room(simulation, simulation.before, may_reclaim=False)
+    make_room(simulation, simulation.before, is_recheck=True)
     planned = {pod for step in goal.pending for pod in step.makes_room}
     return {
         pool_node.name: Victims(

@@ -173,3 +173,14 @@ def test_a_node_that_pods_are_leaving_for_one_pod_is_no_place_for_another():
 
     assert [step.action for step in steps if step.node != "gpu"] == [Action.RECLAIM]
     assert not any("shop/api-1" in step.admits for step in steps if step.node == "gpu")
+
+
+def test_the_writer_does_not_take_its_own_admission_for_an_earlier_attempt():
+    def model(**spec):
+        return refused("model-2", seconds=1, cpu=4, requests={GPU: "1"}, **spec)
+
+    items = [*attempted(is_fenced=False), node("n3", "online")]
+    goal = plan([*items, model()]).goal
+    admitted = model(tolerations=[msgspec.to_builtins(room_fence("gpu"))])
+
+    assert "gpu" in recheck_room(state_of([*items, admitted]), goal, now=NOW)

@@ -60,21 +60,25 @@ class Unserved(NamedTuple):
     """Why no room is made for them, where moving online pods could have helped."""
 
 
-def make_room(simulation: ReclaimSimulation, shortfall: Shortfall, *, may_reclaim: bool = True) -> Unserved:
-    """Record the evictions and the reclaims that they need."""
+def make_room(simulation: ReclaimSimulation, shortfall: Shortfall, *, is_recheck: bool = False) -> Unserved:
+    """Record the evictions and the reclaims that they need.
+
+    A writer's recheck can reclaim nothing more, and finds the waiting pods admitted by its own run.
+    """
     context, stranded = simulation.context, shortfall.placement.stranded()
     if context.pause or not stranded:
         return Unserved(stranded)
-    maker = _RoomMaker(simulation, shortfall, may_reclaim=may_reclaim)
+    maker = _RoomMaker(simulation, shortfall, is_recheck=is_recheck)
     left = ((group.shape, maker.serve(group)) for group in stranded)
     groups = [ShapeGroup(shape, pods, [UNBOUND] * len(pods)) for shape, pods in left if pods]
     return Unserved(groups, maker.obstacles)
 
 
 class _RoomMaker:
-    def __init__(self, simulation: ReclaimSimulation, shortfall: Shortfall, *, may_reclaim: bool) -> None:
+    def __init__(self, simulation: ReclaimSimulation, shortfall: Shortfall, *, is_recheck: bool) -> None:
         self._simulation, self._context, self._work_budget = simulation, simulation.context, WorkBudget(_WORK_BUDGET)
-        self._allocation, self._may_reclaim = shortfall.placement.allocation, may_reclaim
+        self._allocation = shortfall.placement.allocation
+        self._is_recheck = is_recheck
         self._taken = [*shortfall.reclaimed]
         self.obstacles: dict[Shape, str] = {}
         self._drains_left = Counter({pool: pool.drain_budget for pool in self._context.pools})
@@ -94,7 +98,9 @@ class _RoomMaker:
         leaving = (pod for pool_node in attempted for pod in context.state.pods_on(pool_node.name))
         if any(pod.metadata.deletion_timestamp or is_surged(pod) for pod in leaving):
             return pods
-        failed = [pool_node for pool_node in attempted if _has_failed(pool_node, pods, since)]
+        failed = [
+            pool_node for pool_node in attempted if _has_failed(pool_node, () if self._is_recheck else pods, since)
+        ]
         for pool_node in failed:
             wait = format_duration(_pause_left(pool_node, since, context.now))
             self._note_obstacle(group.shape, pool_node.index, f"the last attempt failed; the next is in {wait}")
@@ -138,7 +144,7 @@ class _RoomMaker:
         if reclaims_later and (cause := self._why_not_later(evicted, reclaimed)):
             self._note_obstacle(shape, node, cause)
             return None
-        if reclaimed and not (self._may_reclaim or reclaims_later):
+        if reclaimed and self._is_recheck and not reclaims_later:
             return None
         places = {pod.key: target for _, pod, _, target in placed.landings()}
         after = placed.allocation.copy(fenced=allocation.fenced)
