@@ -92,10 +92,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
         ("a:\n\tb: 1", "a.yaml:2: .*tab"),
         ("a: 1\nb: {{ .Values.b }}", "a.yaml:2: .*template"),
         (b"a: 1\nb: \xe9\n", "a.yaml:2: .*UTF-8"),
-        ("a: !!python/object:os.system x", "a.yaml:1: cannot be read as !!python"),
-        ("a: 1\nb: !!int x", "a.yaml:2: cannot be read as !!int"),
-        ("a: 1\nb: .inf", "a.yaml:2: cannot be read as !!float"),
-        ("a: " + "9" * 5000, "a.yaml:1: cannot be read as !!int"),
+        ("a: !!python/object:os.system x", "a.yaml:1: cannot be read as a value with that tag"),
+        ("a: 1\nb: !!int x", "a.yaml:2: cannot be read as a value with that tag"),
+        ("a: 1\nb: .inf", "a.yaml:2: is a number that JSON does not have"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n", "a.yaml:1: .*Git LFS pointer"),
         ("", "a.yaml:1: the file is empty"),
         ("\ufeff\r\n", "a.yaml:1: the file is empty"),
         ("```yaml\na: 1\n```", "a.yaml:1: a Markdown fence"),
@@ -124,3 +124,28 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
 def test_a_bad_file_is_an_error_with_its_line(read, content, message):
     with pytest.raises(DeclarationError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        *((text, text) for text in ("8e41725", "0x1234567890abcdef12", "0b12", "0x_", "1.2.3", "+", "9" * 5000)),
+        *(("0X1F", 31), ("089", 89), ("-010", -8), ("1_0", 10), ("1e3", 1000.0), ("1" + "0" * 30, 1e30)),
+        *(("!!binary aGk=", "hi"), ("!!float 1", 1.0), ("!!str 1", "1"), ("!!int '1'", 1)),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_only_what_kubectl_takes_for_a_number_is_one(read, written, value):
+    (found,) = read(f"[{written} ]")[0].data
+    assert (found, type(found)) == (value, type(value))
+
+
+def test_a_key_may_be_repeated_with_its_value_and_a_merge_with_another(read):
+    assert read("{a: 1, a: 1, <<: {b: 1}, <<: {c: 1}}")[0].data == {"a": 1, "b": 1, "c": 1}
+
+
+@pytest.mark.parametrize("value", ["!!hunter2", "!!hunter2 x", "!!hunter2 [x]", "!hunter2 {}", "!!null hunter2"])
+def test_a_value_that_looks_like_a_tag_is_not_shown(read, value):
+    with pytest.raises(DeclarationError, match=r"a\.yaml:1: .*put it in quotes") as raised:
+        read(f"password: {value}")
+    assert "hunter" not in str(raised.value)

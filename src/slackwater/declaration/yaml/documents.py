@@ -21,6 +21,7 @@ Fault = tuple[KeyPath, str]
 
 _MAX_BYTES = 16 * 2**20
 _MOST_ERRORS = 100
+_LFS_POINTER = "version https://git-lfs.github.com/spec/"
 
 
 class DeclarationError(SlackwaterError):
@@ -116,20 +117,37 @@ class Document:
 
 def read_documents(path: Path) -> list[Document]:
     """Return the file's non-empty documents, with each List, RoleList and so on expanded."""
+    return [item for document in _read_roots(path, last_key_wins=False) for item in _items(document)]
+
+
+def read_objects(path: Path, *, last_key_wins: bool = False) -> list[Document]:
+    """Like `read_documents`, for a file of Kubernetes objects. Only one that is all comments may hold none."""
+    roots = _read_roots(path, last_key_wins=last_key_wins)
+    objects = [item for root in roots for item in _items(root) if item.data not in ({}, [])]
+    if roots and not objects:
+        # This is what an export that found nothing, or a chart that rendered nothing, leaves.
+        remedy = "one that is meant to declare nothing holds only comments, and no `---`"
+        line = min(roots[0].tree.line if roots[0].tree else 0, roots[0].text.rstrip().count("\n")) + 1
+        raise DeclarationError(f"{roots[0].source}:{line}: the file holds no object; {remedy}")
+    return objects
+
+
+def _read_roots(path: Path, *, last_key_wins: bool) -> list[Document]:
     source = os.path.relpath(path)
     text = read_text(path, source)
     if not text.strip():
         # A failed export leaves an empty file. Accepting it would delete everything that the file declared.
         raise DeclarationError(f"{source}:1: the file is empty; one that is meant to declare nothing holds a comment")
+    if text.startswith(_LFS_POINTER):
+        raise DeclarationError(f"{source}:1: the file is a Git LFS pointer; fetch its content with `git lfs pull`")
     try:
-        documents = [Document(tree.data, source, tree, text) for tree in parse(text)]
+        return [Document(tree.data, source, tree, text) for tree in parse(text, last_key_wins=last_key_wins)]
     except yaml.MarkedYAMLError as error:
         line, problem = syntax_fault(text, error)
         raise DeclarationError(f"{source}:{line}: {problem}") from error
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise DeclarationError(f"{source}:{line}: {error.reason}; save the file as plain UTF-8 text") from error
-    return [item for document in documents for item in _items(document)]
 
 
 def read_text(path: Path, source: str, *, most_bytes: int = _MAX_BYTES) -> str:
@@ -149,8 +167,9 @@ def read_text(path: Path, source: str, *, most_bytes: int = _MAX_BYTES) -> str:
 def _items(document: Document) -> Iterator[Document]:
     # A custom kind may end in List too, but then it has a name.
     is_list = document.kind == "List" or ((document.kind or "").endswith("List") and not _has_name(document.data))
-    if is_list and isinstance(document.data.get("items"), list):
-        for index in range(len(document.data["items"])):
+    # Go writes a list without items as null.
+    if is_list and "items" in document.data and isinstance(document.data["items"], list | None):
+        for index in range(len(document.data["items"] or ())):
             yield from _items(document.part("items", index))
     elif document.data is not None:
         yield document

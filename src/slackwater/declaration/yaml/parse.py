@@ -4,10 +4,10 @@ libyaml, from which kubectl's parser was ported, gives the events. Building the 
 too deeply, or whose aliases expand too far (a "billion laughs" file), be rejected before it costs anything.
 """
 
+import base64
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
@@ -20,16 +20,21 @@ TOO_DEEP = f"values nest more than {_MAX_DEPTH} deep"
 _MAX_ALIASED_VALUES = 100_000
 # A long string counts as several values, because repeating it also exhausts memory.
 _CHARACTERS_PER_VALUE = 100
-# Converting a much longer number would take minutes.
+# No longer whole number fits 64 bits, and converting a much longer one would take minutes.
 _MAX_DIGITS = 100
 
 _TAG = "tag:yaml.org,2002:"
 _SCALAR_TYPE = re.compile(
     r"(?P<null>|~|null|Null|NULL)"
     r"|(?P<bool>true|True|TRUE|yes|Yes|YES|on|On|ON|false|False|FALSE|no|No|NO|off|Off|OFF)"
-    r"|(?P<int>[+-]?([0-9][0-9_]*|0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+))"
-    r"|(?P<float>[+-]?(([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9][0-9_]*)([eE][+-]?[0-9]+)?|\.(inf|Inf|INF|nan|NaN|NAN)))"
+    r"|(?P<infinite>[+-]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))"
+    r"|(?P<number>[-+.0-9][-+.0-9a-fA-FxXoO_]*)"
 )
+_WHOLE_NUMBER = re.compile(r"[+-]?((?P<octal>0[0-7]+)|0|[1-9][0-9]*|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+)")
+_FRACTION = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": float}
+# The tag is not shown, as it may be a password that starts with an exclamation mark.
+_WRONG_TAG = "cannot be read as a value with that tag; if it is text, put it in quotes"
 _KEY_THEN_NO_BREAK_SPACE = re.compile(r"[\w./-]+:\xa0|-\xa0")
 _NO_BREAK_SPACE = "a non-breaking space is not a space to YAML; type a plain one"
 _LIKELY_CAUSES = {
@@ -51,10 +56,13 @@ class Node:
     depth: int = 0
 
 
-def parse(text: str, line_of: Callable[[Any], int] = attrgetter("line")) -> list[Node]:
-    """Return each document's root. `line_of` maps a parser's mark to a line of the file."""
+def parse(text: str, line_of: Callable[[Any], int] = attrgetter("line"), *, last_key_wins: bool = False) -> list[Node]:
+    """Return each document's root. `line_of` maps a parser's mark to a line of the file.
+
+    A key that a mapping has with two values is an error, unless `last_key_wins`, as it does for Helm and kubectl.
+    """
     events = yaml.parse(text, Loader=yaml.CSafeLoader)
-    builder = _Builder(events, line_of)
+    builder = _Builder(events, line_of, last_key_wins=last_key_wins)
     return [builder.node(next(events), 0) for event in events if isinstance(event, yaml.DocumentStartEvent)]
 
 
@@ -79,8 +87,10 @@ def syntax_fault(text: str, error: MarkedYAMLError) -> tuple[int, str]:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], line_of: Callable[[Any], int]) -> None:
-        self._events, self._line_of = events, line_of
+    def __init__(self, events: Iterator[Any], line_of: Callable[[Any], int], *, last_key_wins: bool) -> None:
+        self._events = events
+        self._line_of = line_of
+        self._last_key_wins = last_key_wins
         self._anchors: dict[str, Node | None] = {}  # None until the anchored value ends
         self._aliased_values = 0
 
@@ -118,28 +128,45 @@ class _Builder:
 
     def _collect(self, node: Node, depth: int) -> None:
         if node.event.tag not in (None, "!", f"{_TAG}map", f"{_TAG}seq"):
-            raise _fault(node.event, f"cannot be read as {node.event.tag.replace(_TAG, '!!')}")
-        is_mapping, children = isinstance(node.event, yaml.MappingStartEvent), node.children
+            raise _fault(node.event, _WRONG_TAG)
+        is_mapping = isinstance(node.event, yaml.MappingStartEvent)
+        children = node.children
+        merged: list[Node] = []
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             key = value = self.node(event, depth, is_key=is_mapping)
+            name = _key_name(key) if is_mapping else len(children)
             if is_mapping:
-                name = _key_name(key, node)
                 value = self.node(next(self._events), depth)
-            children[name if is_mapping else len(children)] = key, value
+            if name == "<<" and not key.event.style:
+                merged.append(value)
+            else:
+                if name in children:
+                    self._check_repeated_key(node, key, value)
+                children[name] = key, value
             node.size += value.size + is_mapping * (key.size - 1)
             node.depth = max(node.depth, value.depth + 1)
-        if "<<" in children and not children["<<"][0].event.style:
-            _merge(node, children.pop("<<")[1])
+        for source in reversed(merged):
+            _merge(node, source)
         data = {name: value.data for name, (_, value) in children.items()}
         node.data = data if is_mapping else list(data.values())
 
+    def _check_repeated_key(self, mapping: Node, key: Node, value: Node) -> None:
+        name = key.event.value
+        first_key, first_value = mapping.children[name]
+        if first_value.data == value.data:
+            return
+        problem = f"duplicate key {name!r}; it is already on line {first_key.line + 1}"
+        if not self._last_key_wins:
+            raise _fault(key.event, problem)
+        # Two objects have run together. Reading only the second would delete the first.
+        if name in ("kind", "metadata") and "kind" in mapping.children:
+            raise _fault(key.event, f"{problem}; is a `---` missing between two objects?")
 
-def _key_name(key: Node, mapping: Node) -> str:
+
+def _key_name(key: Node) -> str:
     if not isinstance(key.event, yaml.ScalarEvent):
         raise _fault(key.event, "a key must be plain text; is this a template that was not rendered?")
     name: str = key.event.value
-    if name in mapping.children:
-        raise _fault(key.event, f"duplicate key {name!r}; it is already on line {mapping.children[name][0].line + 1}")
     if name[:1].isspace() and not key.event.style:
         raise _fault(key.event, _NO_BREAK_SPACE)
     return name
@@ -158,26 +185,53 @@ def _scalar(event: Any) -> Any:
     text: str = event.value
     if not event.style and _KEY_THEN_NO_BREAK_SPACE.match(text):
         raise _fault(event, _NO_BREAK_SPACE)
-    found = match.lastgroup if (match := _SCALAR_TYPE.fullmatch(text)) else "str"
-    kind = event.tag.removeprefix(_TAG) if event.tag not in (None, "!") else "str" if event.style else found
-    digits = text.replace("_", "")
-    if kind in ("str", "timestamp"):
+    if event.tag not in (None, "!"):
+        return _tagged(event)
+    return text if event.style else _unquoted(event)
+
+
+def _unquoted(event: Any) -> Any:
+    text: str = event.value
+    if not (match := _SCALAR_TYPE.fullmatch(text)):
         return text
-    if kind == "null":
+    if match.lastgroup == "null":
         return None
-    if kind == found == "bool":
+    if match.lastgroup == "bool":
         return text.lower() in ("true", "yes", "on")
-    if kind == found == "int" and len(text) <= _MAX_DIGITS:
+    if match.lastgroup == "infinite":
+        raise _fault(event, "is a number that JSON does not have; if it is text, put it in quotes")
+    return _number_or_text(text)
+
+
+def _number_or_text(text: str) -> int | float | str:
+    """What does not fit 64 bits is text to kubectl, so Kustomize prints a commit such as 8e41725 without quotes."""
+    digits = text.replace("_", "")
+    if len(digits) <= _MAX_DIGITS and (match := _WHOLE_NUMBER.fullmatch(digits)):
         # A leading zero means octal, as in `defaultMode: 0644`.
-        return int(digits, 8 if re.fullmatch("0[0-7]+", text) else 10 if digits.lstrip("+-").isdigit() else 0)
-    # JSON has no infinity.
-    if kind == "float" and found in ("int", "float"):
-        with suppress(ValueError):
-            if math.isfinite(number := float(digits)):
-                return number
-    # A tag of one's own is not shown, as it may be a password that starts with an exclamation mark.
-    name = "a value with that tag" if event.tag and not event.tag.startswith(_TAG) else f"!!{kind}"
-    raise _fault(event, f"cannot be read as {name}; if it is text, put it in quotes")
+        whole = int(digits, 8 if match["octal"] else 0)
+        if -(2**63) <= whole < 2**64:
+            return whole
+    if not _FRACTION.fullmatch(digits) or not math.isfinite(number := float(digits)):
+        return text
+    # To kubectl 089 is a fraction, but its JSON has a whole number.
+    return int(number) if digits.lstrip("+-").isdigit() and abs(number) < 2**63 else number
+
+
+def _tagged(event: Any) -> Any:
+    tag = event.tag.removeprefix(_TAG)
+    if tag in ("str", "timestamp"):
+        return event.value
+    if tag == "binary":
+        try:
+            return base64.b64decode("".join(event.value.split()), validate=True).decode()
+        except ValueError:
+            raise _fault(event, _WRONG_TAG) from None
+    value = _unquoted(event)
+    if tag == "float" and type(value) is int:
+        return float(value)
+    if type(value) is not _TAGGED_TYPES.get(tag):
+        raise _fault(event, _WRONG_TAG)
+    return value
 
 
 def _fault(event: Any, problem: str) -> MarkedYAMLError:
