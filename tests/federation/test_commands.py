@@ -19,7 +19,7 @@ def declare(offline, members, *, workloads=(), mid=None, plugins=(KATALYST,), **
     fleet = {"clusters": dict.fromkeys(members, settings), "workloads": ["shop.yaml"], **fleet}
     offline.write("stacks/prod/fleet.yaml", fleet)
     offline.write("stacks/prod/mid.yaml", colocation(mid or {}))
-    offline.write("stacks/prod/shop.yaml", {"kind": "List", "items": workloads})
+    offline.write("stacks/prod/shop.yaml", {"kind": "List", "items": workloads} if workloads else "# none\n")
     for name, items in members.items():
         offline.write(f"snapshot/{name}.json", {"apiVersion": "v1", "kind": "List", "items": items})
 

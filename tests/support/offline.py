@@ -23,6 +23,7 @@ from testkit.objects import NOW
 from testkit.project import NO_GUARD_RAILS, pool_manifest
 
 SECRET = "hunter2-hunter2"
+NOTHING = "# This file declares nothing.\n"
 
 
 class Result(NamedTuple):
@@ -49,9 +50,9 @@ class Offline:
 
     def declare(self, *, pool=True, mid=None, rails=None, workloads=(), **reserve):
         manifests = [pool_manifest(**reserve)] * pool + ([colocation(mid)] if mid else [])
-        self.write("stacks/prod/east.yaml", {"kind": "List", "items": manifests})
+        self.write("stacks/prod/east.yaml", {"kind": "List", "items": manifests} if manifests else NOTHING)
         fleet = {"clusters": {"east": {"manifests": ["east.yaml"]}}, "tide": NO_GUARD_RAILS | (rails or {})}
-        self.write("stacks/prod/web.yaml", {"kind": "List", "items": workloads})
+        self.write("stacks/prod/web.yaml", {"kind": "List", "items": workloads} if workloads else NOTHING)
         self.write("stacks/prod/fleet.yaml", fleet | {"workloads": ["web.yaml"]})
 
     def snapshot(self, items):

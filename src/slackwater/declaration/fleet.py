@@ -1,6 +1,8 @@
 """Reads fleet.yaml and the manifests that it lists."""
 
 import os
+import re
+from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,12 +17,28 @@ from slackwater.declaration.pools import Pool, check_pools_together, read_pool
 from slackwater.declaration.prometheus import read_prometheus
 from slackwater.declaration.units import parse_duration
 from slackwater.declaration.workloads import Applications, WorkloadFile, adoption_names, read_workloads
-from slackwater.declaration.yaml.documents import DeclarationError, Document, Errors, KeyPath, read_documents
+from slackwater.declaration.yaml.documents import (
+    DeclarationError,
+    Document,
+    Errors,
+    KeyPath,
+    read_documents,
+    read_objects,
+    read_text,
+)
 from slackwater.declaration.yaml.validation import suggestion, validate
 from slackwater.kube.manifests import object_key
 
 # Searching the installed packages for this plugin would slow down every command.
 _BUILT_IN_PLUGIN = "node.katalyst.kubewharf.io"
+
+MISSING_SUBMODULE = ".slackwater-missing-submodule"
+"""The name of a file that a copy of a commit has in place of a submodule's files."""
+
+_MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
+# Any other name may be a folder's, as `v1.2` and `conf.d` are.
+_OTHER_FILE_SUFFIXES = (".md", ".rst", ".txt", ".html", ".png", ".svg", ".sh", ".py", ".tpl")
+_SUBMODULE_PATH = re.compile(r'^\s*path\s*=\s*"?(.*?)"?\s*$', re.MULTILINE)
 
 
 def read_fleet(path: Path, *, stack: str, plugin_names: Callable[[], Collection[str]]) -> Declaration:
@@ -131,7 +149,7 @@ class _FleetReader:
         files = []
         for file, entry in self._workload_files().items():
             with errors.collecting():
-                files.append(WorkloadFile(read_documents(file), entry))
+                files.append(WorkloadFile(read_objects(file, last_key_wins=True), entry))
         errors.raise_any()
         members = {name: cluster.get("labels", {}) for name, cluster in written["clusters"].items()}
         found = read_workloads(files, members=members, adopt=written.get("adopt", ()))
@@ -145,20 +163,23 @@ class _FleetReader:
         return found
 
     def _workload_files(self) -> dict[Path, Document]:
-        """Return each file with its entry. A file's own entry wins over that of its folder."""
+        """Return each file with its entry. A file's own entry wins, and then that of the innermost folder."""
         listed: dict[Path, Document] = {}
-        in_folders: dict[Path, Document] = {}
+        folders: dict[Path, dict[Path, Document]] = {}
         for index, written in enumerate(self.fleet.data.get("workloads", ())):
             path, is_name = ("workloads", index), isinstance(written, str)
             name = written if is_name else written["path"]
             entry = Document({}, "") if is_name else self.fleet.part("workloads", index)
             if not (folder := self.folder / name).is_dir():
-                listed[Path(os.path.normpath(self._file(path, name)))] = entry
-            elif files := _manifests_in(Path(os.path.normpath(folder))):
-                in_folders |= dict.fromkeys(files, entry)
+                listed[_normalised(self._file(path, name))] = entry
+            elif files := _manifests_in(_normalised(folder)):
+                folders[_normalised(folder)] = dict.fromkeys(files, entry)
             else:
                 # A failed export leaves an empty folder. Accepting it would delete everything that it declared.
                 raise self.fleet.error(path, f"the folder {name!r} has no .yaml, .yml or .json file")
+        in_folders: dict[Path, Document] = {}
+        for folder in sorted(folders, key=lambda folder: len(folder.parts)):
+            in_folders |= folders[folder]
         return in_folders | listed
 
     def _file(self, path: KeyPath, name: str) -> Path:
@@ -172,7 +193,7 @@ class _FleetReader:
         for index, name in enumerate(names):
             file = self._file([*path, index], name)
             if file not in self.files:
-                self.files[file] = read_documents(file)
+                self.files[file] = read_objects(file)
             documents += self.files[file]
         return documents
 
@@ -184,10 +205,58 @@ class _FleetReader:
                 raise self.fleet.error(["clusters", cluster.name, "context"], message)
 
 
-def _manifests_in(folder: Path) -> list[Path]:
+def _normalised(path: Path) -> Path:
+    """Links are kept, since two entries may give one file two namespaces through them."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _manifests_in(root: Path) -> list[Path]:
+    """Follow links, and read each folder once. Whatever may hide a manifest is an error, as that would be deleted."""
+    manifests: list[Path] = []
+    visited: set[Path] = set()
+    waiting = deque([root])
+    while waiting:
+        folder = waiting.popleft()
+        if (real := folder.resolve()) in visited:
+            continue
+        visited.add(real)
+        for path in _visible_entries(folder):
+            suffix = path.suffix.lower()
+            if not path.exists():
+                if suffix not in _OTHER_FILE_SUFFIXES:
+                    raise DeclarationError(f"{os.path.relpath(path)}: the link leads nowhere; repair or remove it")
+            elif not path.is_dir():
+                if suffix in _MANIFEST_SUFFIXES and path.is_file():
+                    manifests.append(path)
+            elif not path.is_symlink():
+                waiting.appendleft(path)
+            elif not real.is_relative_to(path.resolve()):
+                # Links come last, so that a folder is known by its own name.
+                waiting.append(path)
+    return sorted(manifests)
+
+
+def _visible_entries(folder: Path) -> list[Path]:
     """Editors and git keep their own files under names that start with a dot."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in (".yaml", ".yml", ".json") and path.is_file())
-    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+    try:
+        names = sorted(path.name for path in folder.iterdir())
+        for name in names[:1]:
+            # A folder that may be listed but not entered would seem to hold nothing.
+            (folder / name).lstat()
+    except OSError as error:
+        raise DeclarationError(f"{os.path.relpath(folder)}: {error.strerror}") from error
+    if MISSING_SUBMODULE in names or (not names and _is_submodule(folder.resolve())):
+        remedy = "fetch them with `git submodule update --init --recursive`"
+        raise DeclarationError(f"{os.path.relpath(folder)}: the files of this git submodule are missing; {remedy}")
+    return [folder / name for name in names if not name.startswith(".")]
+
+
+def _is_submodule(folder: Path) -> bool:
+    for parent in folder.parents:
+        if (file := parent / ".gitmodules").is_file():
+            paths = _SUBMODULE_PATH.findall(read_text(file, os.path.relpath(file)))
+            return folder.relative_to(parent).as_posix() in paths
+    return False
 
 
 def _colocation(documents: list[Document]) -> Colocation | None:
