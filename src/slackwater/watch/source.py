@@ -43,7 +43,9 @@ class Source:
     def fetch(self) -> None:
         try:
             if self.follows_ref:
-                git(self._project, "fetch", "--all", "--quiet", timeout=_FETCH_SECONDS, GIT_TERMINAL_PROMPT="0")
+                # By default, git would not ask again for a submodule's commit that it once failed to get.
+                options = ("--all", "--quiet", "--recurse-submodules=yes")
+                git(self._project, "fetch", *options, timeout=_FETCH_SECONDS, GIT_TERMINAL_PROMPT="0")
         except SlackwaterError as error:
             log.warning(f"going on with the commits at hand: {error}")
 
@@ -60,15 +62,19 @@ class Source:
         return self.at(commit)
 
     def at(self, commit: Commit) -> Revision:
-        if commit.sha not in self._checkouts:
-            project = check_out(self._project, commit.sha, self._scratch / commit.sha)
+        folder = self._scratch / commit.sha
+        if (project := self._checkouts.get(commit.sha)) is None:
+            project = check_out(self._project, commit.sha, folder)
             link_environment(project / ".venv")
-            self._checkouts[commit.sha] = project
         try:
-            return self._load(self._checkouts[commit.sha], commit)
+            revision = self._load(project, commit)
         except SlackwaterError as error:
-            message = as_in_repository(error, self._scratch / commit.sha)
-            raise SlackwaterError(f"at {commit.sha[:12]}: {message}") from error
+            if commit.sha not in self._checkouts:
+                # The next fetch may bring a submodule that this copy lacks.
+                shutil.rmtree(folder)
+            raise SlackwaterError(f"at {commit.sha[:12]}: {as_in_repository(error, folder)}") from error
+        self._checkouts[commit.sha] = project
+        return revision
 
     def newest_readable(self) -> Revision:
         """Fall back to earlier commits if the newest is broken, so that a starting watcher can still reclaim."""
