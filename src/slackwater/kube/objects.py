@@ -7,6 +7,7 @@ secret out of snapshots.
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
+from urllib.parse import quote
 
 import msgspec
 
@@ -142,7 +143,9 @@ class Kind(Generic[ObjectT]):
         root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
         namespace = namespace or self.namespace
         scope = f"namespaces/{namespace}" if namespace else ""
-        return "/".join(part for part in (root, scope, self.plural, name, subresource) if part)
+        # The name of a role or a binding may have a space, a question mark or the like.
+        segment = quote(name, safe=":@")
+        return "/".join(part for part in (root, scope, self.plural, segment, subresource) if part)
 
 
 NAMESPACES = Kind(api_version="v1", name="Namespace", plural="namespaces", view=Object)
