@@ -1,10 +1,12 @@
 """What Slackwater knows of a manifest of any kind: its key, its pods, its secrets, and what its pods refer to."""
 
 import base64
+import codecs
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,6 +19,18 @@ Manifest = dict[str, Any]
 HIDDEN = "[secret]"
 _SHORTEST_BARE_SECRET = 6
 _NESTED = (dict, list, tuple)
+_BACKSLASH_ESCAPE = re.compile(
+    rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+    rb"|\\(u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|x[0-9a-fA-F]{2}|[abfnrtv\\/\"'])"
+)
+# As in a URL's path, in its query, and in Go's `[]byte{0x68, 0x69}`.
+_BYTE_ESCAPES = (
+    re.compile(rb"%([0-9a-fA-F]{2})"),
+    re.compile(rb"%([0-9a-fA-F]{2})|\+"),
+    re.compile(rb"0x([0-9a-f]{1,2})(?:, )?"),
+)
+# A server may quote a webhook's message, which quotes JSON.
+_MOST_QUOTINGS = 3
 
 CLAIM, CRD = "PersistentVolumeClaim", "CustomResourceDefinition"
 TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
@@ -97,15 +111,80 @@ def without_secrets(message: str, holders: Iterable[object]) -> str:
     """Hide the concealed values of `holders` in a message. API servers and webhooks quote what they reject."""
     values: list[object] = []
     conceal(msgspec.to_builtins(list(holders)), values.append)
-    texts = {value for value in values if isinstance(value, str) and value}
-    for value in list(texts):
-        with suppress(ValueError):
-            texts.add(base64.b64decode(value).decode().strip() or value)
-    for text in sorted(texts, key=len, reverse=True):
-        message = message.replace(f'"{text}"', f'"{HIDDEN}"')
-        # A short value is more likely a common word than a secret.
-        message = message.replace(text, HIDDEN) if len(text) >= _SHORTEST_BARE_SECRET else message
-    return message
+    forms = {form for value in values if isinstance(value, str) for form in _forms_of(value)}
+    encoded = message.encode(errors="replace")
+    spans = sorted(span for reading in _readings(encoded) for form in forms for span in reading.spans_of(form))
+    parts: list[bytes] = []
+    position = 0
+    for start, end in spans:
+        if start >= position:
+            parts += [encoded[position:start], HIDDEN.encode()]
+        position = max(position, end)
+    return b"".join([*parts, encoded[position:]]).decode(errors="replace")
+
+
+def _forms_of(value: str) -> set[bytes]:
+    """Return the value as text and as base64, whole and line by line."""
+    texts = {value.encode(errors="replace")}
+    with suppress(ValueError):
+        texts.add(base64.b64decode(value))
+    forms = set(texts)
+    for text in texts:
+        for encoded in (base64.b64encode(text), base64.urlsafe_b64encode(text)):
+            forms |= {encoded, encoded.rstrip(b"=")}
+        forms.add(text.strip())
+        lines = (line.strip() for line in text.splitlines())
+        forms.update(line for line in lines if len(line) >= _SHORTEST_BARE_SECRET)
+    return forms - {b""}
+
+
+class _Reading(NamedTuple):
+    """A message with some escapes undone. Servers differ in what they escape, but not in what an escape means."""
+
+    text: bytes
+    offsets: list[int]
+    """Where in the message each byte of `text` starts, and then where the last one ends."""
+
+    def unescaped(self, escape: re.Pattern[bytes], meaning: Callable[[re.Match[bytes]], bytes]) -> "_Reading":
+        offsets: list[int] = []
+        position = 0
+        for match in escape.finditer(self.text):
+            offsets += self.offsets[position : match.start()]
+            offsets += [self.offsets[match.start()]] * len(meaning(match))
+            position = match.end()
+        return _Reading(escape.sub(meaning, self.text), offsets + self.offsets[position:])
+
+    def spans_of(self, secret: bytes) -> Iterator[tuple[int, int]]:
+        # A short value is more likely a common word than a secret, unless it is in quotes.
+        quote = b'"' if len(secret) < _SHORTEST_BARE_SECRET else b""
+        sought = quote + secret + quote
+        found = self.text.find(sought)
+        while found >= 0:
+            start = found + len(quote)
+            yield self.offsets[start], self.offsets[start + len(secret)]
+            found = self.text.find(sought, start + len(secret))
+
+
+def _readings(message: bytes) -> Iterable[_Reading]:
+    unquoted = [_Reading(message, list(range(len(message) + 1)))]
+    for _ in range(_MOST_QUOTINGS):
+        unquoted.append(unquoted[-1].unescaped(_BACKSLASH_ESCAPE, _backslash_meaning))
+    decoded = [reading.unescaped(escape, _byte_meaning) for reading in unquoted for escape in _BYTE_ESCAPES]
+    return {reading.text: reading for reading in (*unquoted, *decoded)}.values()
+
+
+def _backslash_meaning(match: re.Match[bytes]) -> bytes:
+    if match[0] == rb"\/":
+        return b"/"
+    text = codecs.decode(match[0], "unicode_escape")
+    if match[0].startswith(rb"\x"):
+        return text.encode("latin-1")
+    # JSON writes some characters as two halves.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
+def _byte_meaning(match: re.Match[bytes]) -> bytes:
+    return bytes([int(match[1], 16)]) if match[1] else b" "
 
 
 class Reference(Value, order=True):
