@@ -5,15 +5,21 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from slackwater.declaration.model import Declaration
 from slackwater.plan.model import Plan
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 _VARIABLE = "SLACKWATER_HANDOFF"
+_KEY_VARIABLE = "SLACKWATER_HANDOFF_KEY"
 _NAMESAKE_FILE = "namesake"
+# Each key encrypts one message, so the nonce need not vary.
+_NONCE = bytes(12)
 
 
 class Handoff(NamedTuple):
@@ -23,17 +29,33 @@ class Handoff(NamedTuple):
 
 @contextmanager
 def offer(handoff: Handoff) -> Iterator[dict[str, str]]:
-    """Write the plan to a file that only this user can read, and yield the variables that point to it."""
+    """Write the plan to a file, and yield the variables that point to it and hold its key.
+
+    The plan has every Secret's values, and a process that is killed leaves the file behind. So it is encrypted.
+    """
+    key = os.urandom(32)
+    encrypted = _cipher(key).encrypt(_NONCE, msgspec.json.encode(handoff), None)
     with tempfile.TemporaryDirectory(prefix="slackwater-") as folder:
-        file = Path(folder, "handoff.json")
+        file = Path(folder, "handoff")
         file.touch(mode=0o600)
-        file.write_bytes(msgspec.json.encode(handoff))
-        yield {_VARIABLE: str(file)}
+        file.write_bytes(encrypted)
+        del encrypted  # it may be large, and Pulumi runs for long
+        yield {_VARIABLE: str(file), _KEY_VARIABLE: key.hex()}
 
 
 def offered() -> Handoff | None:
-    path = os.environ.get(_VARIABLE)
-    return msgspec.json.decode(Path(path).read_bytes(), type=Handoff) if path else None
+    if not (path := os.environ.get(_VARIABLE)):
+        return None
+    key = bytes.fromhex(os.environ[_KEY_VARIABLE])
+    content = _cipher(key).decrypt(_NONCE, Path(path).read_bytes(), None)
+    return msgspec.json.decode(content, type=Handoff)
+
+
+def _cipher(key: bytes) -> "AESGCM":
+    # Commands that run no Pulumi should not pay for this import.
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    return AESGCM(key)
 
 
 def report_namesake() -> None:
