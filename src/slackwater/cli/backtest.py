@@ -26,8 +26,8 @@ _BAR = 30
 
 
 def run(arguments: Namespace) -> int:
-    declaration = inputs.read_declaration(arguments)
-    base = inputs.base_declaration(arguments, declaration, without="so it is left out") if arguments.base else None
+    written = inputs.read_declaration(arguments)
+    declaration, base, not_asked = inputs.compare_with_base(arguments, written, without="so it is left out")
     lenders = {each.name for stack in filter(None, (declaration, base)) for each in stack.clusters if each.pools}
     has_history = arguments.history or any(each.prometheus for each in declaration.clusters if each.name in lenders)
     if arguments.if_changed and not (has_history and base and _pools(base) != _pools(declaration)):
@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> int:
         else read_live(declaration, history=NoHistory(), usage=NoUsage())
     )
     histories = file.clusters if file else _histories(declaration, snapshot, arguments.start)
-    warnings = list(file.warnings) if file else []
+    warnings = list(file.warnings) if file else [f"{name}: {warning}" for name, warning in not_asked.items()]
     warnings += [
         f"{name} is left out, as it is unreachable: {each.cause}" for name, each in snapshot.unreachable.items()
     ]

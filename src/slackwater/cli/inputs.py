@@ -16,6 +16,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.kube.quantity import QuantityError
 from slackwater.kube.state import Snapshot
 from slackwater.observe.snapshot import load_snapshot, locate, read_live
+from slackwater.plan.baseline import with_base_connections
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
 from slackwater.plan.reclaim_only import is_reclaim_due
@@ -27,6 +28,14 @@ class Inputs(NamedTuple):
     declaration: Declaration
     snapshot: Snapshot
     now: datetime
+
+
+class Comparison(NamedTuple):
+    head: Declaration
+    """With `--base`, it has the base's Prometheus connections."""
+    base: Declaration | None
+    warnings: dict[str, str]
+    """By cluster."""
 
 
 def read_inputs(arguments: Namespace) -> Inputs:
@@ -58,8 +67,17 @@ def read_snapshot(arguments: Namespace, declaration: Declaration) -> Snapshot:
     return load_snapshot(declaration, folder) if folder else read_live(declaration, is_reclaim_due=is_reclaim_due)
 
 
-def base_declaration(arguments: Namespace, head: Declaration, *, without: str) -> Declaration | None:
-    """Load the stack at `--base`. `without` says what follows if that is broken."""
+def compare_with_base(arguments: Namespace, head: Declaration, *, without: str) -> Comparison:
+    """Load the stack at `--base`, if that is given. `without` says what follows if it is broken."""
+    # An empty value, as from a variable that is not set, must not pass for no `--base`.
+    if arguments.base is None:
+        return Comparison(head, None, {})
+    base = _base_declaration(arguments, head, without=without)
+    head, warnings = with_base_connections(head, base)
+    return Comparison(head, base, warnings)
+
+
+def _base_declaration(arguments: Namespace, head: Declaration, *, without: str) -> Declaration | None:
     try:
         base = declaration_at(Path(), arguments.base, stack=head.stack)
     except DeclarationError as error:

@@ -9,7 +9,7 @@ from slackwater.engine.handoff import Handoff
 from slackwater.engine.saved_plan import save_plan
 from slackwater.kube.state import Snapshot
 from slackwater.plan.advice import advised
-from slackwater.plan.baseline import plan_base, with_base_plugins
+from slackwater.plan.baseline import plan_base, with_base_plugins, with_warnings
 from slackwater.report.json import render_json
 from slackwater.report.markdown import render_markdown
 from slackwater.report.preview import Preview
@@ -18,9 +18,8 @@ from slackwater.report.text import render_text
 
 
 def run(arguments: Namespace) -> int:
-    declaration = inputs.read_declaration(arguments)
-    without = "so causes are not told apart"
-    base = inputs.base_declaration(arguments, declaration, without=without) if arguments.base else None
+    written = inputs.read_declaration(arguments)
+    declaration, base, warnings = inputs.compare_with_base(arguments, written, without="so causes are not told apart")
     snapshot = inputs.read_snapshot(arguments, with_base_plugins(declaration, base) if base else declaration)
     planned = inputs.make_plan(arguments, inputs.Inputs(declaration, snapshot, inputs.moment(arguments, snapshot)))
     base_plan = plan_base(base, snapshot, planned.now) if base else None
@@ -28,10 +27,10 @@ def run(arguments: Namespace) -> int:
     # Advice takes several more plans, so a program gets it only by asking.
     is_advised = arguments.detail or arguments.format != "json"
     shown = advised(planned, declaration, snapshot, detail=arguments.detail) if is_advised else planned
-    review = Review(shown, base=base_plan, preview=preview)
+    review = Review(with_warnings(shown, warnings), base=base_plan, preview=preview)
     if arguments.out:
         deletions = preview.deletions if preview else ()
-        save_plan(arguments.out, planned, declaration, overrides=inputs.overrides(arguments), deletions=deletions)
+        save_plan(arguments.out, planned, written, overrides=inputs.overrides(arguments), deletions=deletions)
     print(_render(review, snapshot, arguments.format, detail=arguments.detail))
     if tell_faults(review):
         if preview and preview.faults:
