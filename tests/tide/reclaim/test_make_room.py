@@ -184,3 +184,12 @@ def test_the_writer_does_not_take_its_own_admission_for_an_earlier_attempt():
     admitted = model(tolerations=[msgspec.to_builtins(room_fence("gpu"))])
 
     assert "gpu" in recheck_room(state_of([*items, admitted]), goal, now=NOW)
+
+
+def test_a_pause_is_named_as_the_cause():
+    lease = {"kind": "Lease", "metadata": {"name": "slackwater-pause", "namespace": "kube-system"}}
+
+    planned = plan([*packed(), lease | {"apiVersion": "coordination.k8s.io/v1"}, MODEL])
+
+    assert not planned.moves
+    assert "while lending is paused" in planned.warnings[0]

@@ -29,10 +29,14 @@ def keep_room(context: PlanningContext, placement: Placement, *, ends_drains: bo
         emptied += [pool_node for pool_node in receivers if is_draining(pool_node.node)]
     emptied = [pool_node for pool_node in emptied if would_be_taken(context, pool_node.index)]
     fenced = [pool_node for pool_node in pool_nodes if pool_node.has_room_fence and _is_in_time(context, pool_node)]
+    stranded = {pod.key for group in placement.stranded() for pod in group.pods} if fenced else set()
     for pool_node in {*emptied, *fenced}:
         admitted = _admitted(context, pool_node)
         arrivals = [pod for pod in _arrivals(context, pool_node, placement) if not is_admitted(pod, pool_node.name)]
-        if not (admitted or arrivals):
+        if not stranded.isdisjoint(pod.key for pod in admitted):
+            # The plan's place for another pod here is the very room that is kept.
+            arrivals = []
+        elif not (admitted or arrivals):
             arrivals = _successors(context, pool_node, placement)
         pool_node.keeps_room = bool(admitted or arrivals)
         if arrivals or pool_node.ends_offline_work or pool_node.makes_room:

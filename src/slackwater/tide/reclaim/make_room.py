@@ -32,6 +32,7 @@ from slackwater.tide.state.pending import could_take, refused_since
 from slackwater.tide.state.pools import PoolNode
 from slackwater.tide.state.work_budget import WorkBudget
 
+_PAUSED = "no online pod is moved to make room while lending is paused"
 _WORK_BUDGET = 100_000
 _NODES_COMPARED = 8
 _SHORTEST_PAUSE = timedelta(minutes=10)
@@ -67,7 +68,7 @@ def make_room(simulation: ReclaimSimulation, shortfall: Shortfall, *, is_recheck
     """
     context, stranded = simulation.context, shortfall.placement.stranded()
     if context.pause or not stranded:
-        return Unserved(stranded)
+        return Unserved(stranded, {group.shape: _PAUSED for group in stranded})
     maker = _RoomMaker(simulation, shortfall, is_recheck=is_recheck)
     left = ((group.shape, maker.serve(group)) for group in stranded)
     groups = [ShapeGroup(shape, pods, [UNBOUND] * len(pods)) for shape, pods in left if pods]
