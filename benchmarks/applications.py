@@ -13,8 +13,11 @@ from benchmarks.large.files import CLUSTER
 from benchmarks.live.server import api_server
 from benchmarks.measuring import compare, compile_sources
 from slackwater.declaration.project import load_declaration
-from slackwater.federation.model.marks import OBJECT_MARK, WORKLOAD_MARK, object_mark
-from slackwater.federation.rollout.diff import next_mark
+from slackwater.federation.model.inventory import INVENTORY, inventories, inventory_lease
+from slackwater.federation.model.marks import manifest_digest, object_mark
+from slackwater.federation.model.outline import OUTLINE, outline_of
+from slackwater.federation.replicas.migration import next_mark
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.observe.snapshot import load_snapshot, save_snapshot
 from slackwater.plan.planner import plan
 from testkit.manifests import manifest, mounts, service, workload
@@ -73,21 +76,29 @@ def _apply_to_snapshot(folder: Path) -> None:
         plan(declaration, load_snapshot(declaration, folder / "snapshot"), NOW),
         defaultdict(list),
     )
-    for goal in (each.goal for each in planned.workloads.values()):
-        for member, count in goal.replicas.items():
-            live = _live(goal.deployment, {WORKLOAD_MARK: next_mark(goal, member, None, count).encode()})
-            added[member].append(
-                live | {"spec": goal.deployment["spec"] | {"replicas": count}, "status": {"availableReplicas": count}}
-            )
+    stack = declaration.stack
     for key, goal in ((key, each.goal) for key, each in planned.objects.items()):
-        mark = object_mark(key, goal.manifest, goal.digest, stack=declaration.stack)
-        live = _live(goal.manifest, {OBJECT_MARK: mark.encode()})
+        created = object_mark(key, goal.manifest, manifest_digest(goal.manifest, stack=stack), stack=stack)
+        outline = {OUTLINE: outline_of(goal.manifest)}
         for member in goal.members:
+            count = goal.split.shares[member] if goal.split else 0
+            mark = next_mark(created, goal.split, member, None, count)
+            live = _live(goal.manifest, {mark.ANNOTATION: mark.encode(), **outline})
+            if goal.split:
+                live |= {"spec": goal.manifest["spec"] | {"replicas": count}, "status": {"availableReplicas": count}}
             added[member].append(live)
+    goals = {key: each.goal for key, each in planned.objects.items()}
+    for member, inventory in inventories(goals, planned.inventory.roster, stack=stack, departed=()).items():
+        metadata = {
+            "name": inventory_lease(stack),
+            "namespace": OUR_NAMESPACE,
+            "annotations": {INVENTORY: inventory.encode()},
+        }
+        added[member].append({"apiVersion": LEASES.api_version, "kind": LEASES.name, "metadata": metadata})
     for member, items in added.items():
         file = folder / "snapshot" / f"{member}.json"
         file.write_text(json.dumps({"kind": "List", "items": json.loads(file.read_text())["items"] + items}))
-    save_snapshot(load_snapshot(declaration, folder / "snapshot"), folder / "snapshot", now=NOW)
+    save_snapshot(load_snapshot(declaration, folder / "snapshot"), declaration, folder / "snapshot", now=NOW)
 
 
 def _live(declared: dict, annotations: dict) -> dict:

@@ -1,10 +1,11 @@
-"""The one resource that applies a stack's objects, and the Deployments that have no resource of their own.
+"""The one resource that applies a stack's objects.
 
 Pulumi saves its whole state after each resource, so a resource for each object would take quadratic time. Nor could it
 delete a ConfigMap in the same run as its last user, and after it.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import msgspec
 import pulumi
@@ -12,71 +13,51 @@ from msgspec.structs import replace
 
 from pulumi_slackwater.protocol import FACTS, REPAIRS, ResourceType, encode_applications
 from pulumi_slackwater.resources import Reconciled
-from pulumi_slackwater.state import applications_in_state, in_state
-from slackwater.declaration.model import Declaration
-from slackwater.federation.model.plan import ApplicationsGoal, Writes
+from pulumi_slackwater.state import in_state, known_objects
+from slackwater.engine.stored_applications import RELEASED, decode_stored
+from slackwater.federation.goal import applications_goal
+from slackwater.federation.model.plan import ApplicationsGoal, Roster
+from slackwater.kube.object_kinds import short_key
 from slackwater.plan.model import Plan
 from slackwater.policy.facts import WorkloadFacts
-from slackwater.report.messages import change_lines, shared_change_lines
-
-_NAME = "applications"
-_MOST_RESOURCES = 50
-"""Up to so many Deployments, the time that their own resources take is hardly more than linear."""
-
-
-def with_own_resource(declaration: Declaration) -> set[str]:
-    """Return the Deployments that get a resource each. One that is in the state stays where it is."""
-    is_small = not declaration.objects and len(declaration.workloads) <= _MOST_RESOURCES
-    shared = applications_in_state("workloads")
-    keys = (each.key for each in declaration.workloads)
-    return {key for key in keys if in_state(ResourceType.DEPLOYMENTS, key) or (is_small and key not in shared)}
+from slackwater.report.messages import shared_change_lines
 
 
 def register_applications(
-    declaration: Declaration,
+    name: str,
     plan: Plan,
     *,
-    own: Collection[str],
+    only: str = "",
+    own_resources: Mapping[str, Mapping[str, Any]],
     parent: pulumi.Resource,
-    depends_on: Iterable[pulumi.Resource],
-) -> Reconciled | None:
-    """Register nothing for a stack that has never needed the resource."""
-    objects = {key: each for key, each in plan.objects.items() if each.goal}
-    workloads = {each.key: plan.workloads[each.key] for each in declaration.workloads if each.key not in own}
-    if not (objects or workloads or plan.inventory.pending or in_state(ResourceType.APPLICATIONS, _NAME)):
+    depends_on: Iterable[pulumi.Resource] = (),
+) -> Reconciled:
+    """`own_resources` are the outputs, by name, of the resources that earlier releases gave to single Deployments."""
+    unreleased = {old: outputs for old, outputs in own_resources.items() if not outputs.get(RELEASED)}
+    inherited = _merged([decode_stored(ResourceType.DEPLOYMENTS, outputs) for outputs in unreleased.values()])
+    known = {*known_objects(name), *(inherited.objects if inherited else ())}
+    goal = applications_goal(plan.objects, plan.inventory, stack=plan.stack, only=only, known=known)
+    inputs = encode_applications(replace(goal, inherited=inherited), pulumi.Output.secret)
+    changing = ((short_key(key), planned) for key, planned in plan.objects.items() if planned.shared_changes)
+    if repairs := {key: "; ".join(shared_change_lines(planned)) for key, planned in changing}:
+        inputs[REPAIRS] = repairs
+    if facts := [each for each in plan.facts.values() if isinstance(each, WorkloadFacts) and each.rolls_out]:
+        inputs[FACTS] = msgspec.json.encode(facts).decode()
+    applications = Reconciled(ResourceType.APPLICATIONS, name, inputs, parent=parent, depends_on=depends_on)
+    # Pulumi deletes what is not registered. That is harmless only once the state says that it was handed over.
+    for old in unreleased:
+        Reconciled(ResourceType.DEPLOYMENTS, old, {RELEASED: True}, parent=parent, depends_on=[applications])
+    return applications
+
+
+def needs_applications(name: str, plan: Plan, own_resources: Mapping[str, object]) -> bool:
+    is_declared = any(not planned.removed for planned in plan.objects.values())
+    return bool(is_declared or own_resources or in_state(ResourceType.APPLICATIONS, name))
+
+
+def _merged(goals: list[ApplicationsGoal]) -> ApplicationsGoal | None:
+    if not goals:
         return None
-    leaving = (plan.workloads[key].goal for key in sorted(own))
-    writes = Writes(
-        objects={key: each.written for key, each in objects.items() if each.shared_changes},
-        workloads={key: each.goal.pending for key, each in workloads.items() if each.goal.pending},
-        inventories=plan.inventory.pending,
-    )
-    # These two say how to write, and are no reason to.
-    pending = replace(
-        writes,
-        unreachable=tuple(name for name, each in plan.clusters.items() if each.member.resources is None),
-        draining=tuple(
-            (member, goal.namespace)
-            for goal in leaving
-            for member, step in goal.pending.items()
-            if step.deployment and member not in goal.replicas
-        ),
-    )
-    goal = ApplicationsGoal(
-        stack=plan.stack,
-        contexts={cluster.name: cluster.context for cluster in declaration.clusters},
-        objects={key: each.goal for key, each in objects.items() if each.goal},
-        workloads={key: replace(each.goal, pending={}) for key, each in workloads.items()},
-        outages=plan.inventory.outages,
-        pending=pending,
-    )
-    inputs = encode_applications(goal, pulumi.Output.secret, is_due=writes != Writes())
-    repairs = {key: "; ".join(shared_change_lines(each)) for key, each in objects.items() if each.shared_changes}
-    repairs |= {key: "; ".join(change_lines(each.changes)) for key, each in workloads.items() if each.changes}
-    facts = [each for each in plan.facts.values() if isinstance(each, WorkloadFacts) and each.rolls_out]
-    inputs |= ({REPAIRS: repairs} if repairs else {}) | ({FACTS: msgspec.json.encode(facts).decode()} if facts else {})
-    component = pulumi.ComponentResource(
-        "slackwater:index:FederatedWorkload", _NAME, None, pulumi.ResourceOptions(parent=parent)
-    )
-    component.register_outputs({})
-    return Reconciled(ResourceType.APPLICATIONS, _NAME, inputs, parent=component, depends_on=depends_on)
+    members = {name: address for goal in goals for name, address in goal.roster.members.items()}
+    objects = {key: old for goal in goals for key, old in goal.objects.items()}
+    return replace(goals[0], roster=Roster(members=members), objects=objects)

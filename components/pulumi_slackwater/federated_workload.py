@@ -6,23 +6,26 @@ from typing import Any
 import msgspec
 import pulumi
 
+from pulumi_slackwater.applications import register_applications
 from pulumi_slackwater.member_cluster import MemberCluster
-from pulumi_slackwater.protocol import ResourceType
-from pulumi_slackwater.resources import Reconciled, goal_inputs
+from pulumi_slackwater.resources import Reconciled
 from pulumi_slackwater.run import plain_errors, plan_alone
-from slackwater.declaration.workloads import Workload, WorkloadFile, read_workloads
+from pulumi_slackwater.state import own_resources
+from slackwater.declaration.workloads import DeclaredObject, WorkloadFile, read_workloads
 from slackwater.declaration.yaml.documents import Document
 from slackwater.errors import SlackwaterError
+from slackwater.federation.model.plan import ObjectGoal
 from slackwater.plan.model import Plan
-from slackwater.policy.facts import workload_subject
+
+FEDERATED_WORKLOAD = "slackwater:index:FederatedWorkload"
 
 
 class FederatedWorkload(pulumi.ComponentResource):
     """Applies a Deployment to each chosen member, with that member's share of the replicas.
 
     `manifests` are one Deployment and the policy that its label names. They may also have
-    override policies. `Fleet` passes `plan`; without it the component reads the members and plans for itself. `Fleet`
-    passes `shared` if that resource applies the Deployment along with others.
+    override policies. `Fleet` passes `plan`, and the `shared` resource that applies it; without them the component
+    reads the members, and plans and applies for itself.
     """
 
     split_by: pulumi.Output[str]
@@ -34,45 +37,46 @@ class FederatedWorkload(pulumi.ComponentResource):
         self,
         name: str,
         *,
-        manifests: Sequence[Mapping[str, Any]] | Workload,
+        manifests: Sequence[Mapping[str, Any]] | DeclaredObject,
         members: Sequence[MemberCluster],
         adopt: bool = False,
         plan: Plan | None = None,
         shared: Reconciled | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        super().__init__("slackwater:index:FederatedWorkload", name, None, opts)
-        workload = manifests if isinstance(manifests, Workload) else _read_manifests(name, manifests, members, adopt)
+        super().__init__(FEDERATED_WORKLOAD, name, None, opts)
+        workload = (
+            manifests if isinstance(manifests, DeclaredObject) else _read_manifests(name, manifests, members, adopt)
+        )
         if plan is None:
             host_context = next((member.host_context for member in members if member.host_context), None)
             clusters = [member.declared for member in members]
-            plan = plan_alone(self, clusters, host_context=host_context, workloads=[workload])
-        planned = plan.workloads[workload.key]
-        if shared:
-            achieved = shared.achieved("workloads").apply(
-                lambda each: msgspec.json.decode(each[workload.key])["replicas"]
-            )
-        else:
-            inputs = goal_inputs(planned.goal, planned.changes, facts=plan.facts[workload_subject(workload.key)])
-            achieved = Reconciled(ResourceType.DEPLOYMENTS, name, inputs, parent=self).achieved("replicas")
+            plan = plan_alone(self, clusters, host_context=host_context, workload=workload)
+        if shared is None:
+            own = {old: outputs for old, outputs in own_resources(of_fleet=False).items() if old == name}
+            shared = register_applications(name, plan, only=workload.key, own_resources=own, parent=self)
+        planned = plan.objects[workload.key]
         self.split_by = pulumi.Output.from_input(planned.split_by)
         self.weights = pulumi.Output.from_input(planned.weights)
-        self.replicas = achieved.apply(lambda counts: {key: int(counts[key]) for key in counts})
+        entry = shared.achieved("objects").apply(
+            lambda objects: msgspec.json.decode(objects[workload.key], type=ObjectGoal)
+        )
+        self.replicas = entry.apply(lambda goal: goal.split.shares if goal.split else {})
         self.register_outputs({})
 
 
 def _read_manifests(
     name: str, manifests: Sequence[Mapping[str, Any]], members: Sequence[MemberCluster], adopt: bool
-) -> Workload:
+) -> DeclaredObject:
     source = f"FederatedWorkload {name}"
     with plain_errors():
         documents = [Document(dict(manifest), source) for manifest in manifests]
         labels = {member.declared.name: member.declared.labels for member in members}
-        workloads, objects = read_workloads([WorkloadFile(documents)], members=labels, adopt=())
-        if objects:
+        workloads = read_workloads([WorkloadFile(documents)], members=labels, adopt=())
+        if objects := [declared for declared in workloads if not declared.row.is_divided]:
             raise SlackwaterError(f"{source}: only `Fleet` propagates other kinds, such as the {objects[0].key}")
         if len(workloads) != 1:
             raise SlackwaterError(f"{source}: `manifests` must hold one Deployment, not {len(workloads)}")
-        if workloads[0].policy.failover_after is not None:
+        if workloads[0].can_fail_over:
             raise SlackwaterError(f"{source}: only `Fleet` supports failover, since it records when a member went down")
     return msgspec.structs.replace(workloads[0], adopt=adopt)

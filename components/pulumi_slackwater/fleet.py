@@ -1,29 +1,32 @@
 """A whole stack."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 import pulumi
 
-from pulumi_slackwater.applications import register_applications, with_own_resource
-from pulumi_slackwater.federated_workload import FederatedWorkload
+from pulumi_slackwater.applications import needs_applications, register_applications
+from pulumi_slackwater.federated_workload import FEDERATED_WORKLOAD, FederatedWorkload
 from pulumi_slackwater.kubernetes_objects import ClusterProvider
 from pulumi_slackwater.member_cluster import MemberCluster
 from pulumi_slackwater.mid_allocatable import MID_ALLOCATABLE, MidAllocatable
 from pulumi_slackwater.node_pool import NODE_POOL, NodePool
 from pulumi_slackwater.resources import keep_observed
 from pulumi_slackwater.run import Planned, announce, pin_clusters, plain_errors, plan_afresh
-from pulumi_slackwater.state import aliases_of, applied_before
+from pulumi_slackwater.state import aliases_of, applied_before, own_resources
 from slackwater.declaration.model import Declaration, Part
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.handoff import Handoff, offered, report_namesake
 from slackwater.gc_tuning import reduce_gc
-from slackwater.kube.manifests import TEMPLATE_PATHS
+from slackwater.kube.object_kinds import kind_named
 from slackwater.plan.model import Plan, written_declaration
 from slackwater.plan.namesakes import describe_strays, find_strays
 from slackwater.plan.reclaim_only import narrowed
+from slackwater.writers.applied_commit import record_commit
+
+_APPLICATIONS = "applications"
 
 
 class Fleet(pulumi.ComponentResource):
@@ -58,6 +61,9 @@ class Fleet(pulumi.ComponentResource):
             self._check_for_namesake(written)
         # `slackwater apply` reports the plan's errors itself, which lets Pulumi go on to its deletions.
         announce(planned, self, fail=handoff is None)
+        if not (handoff or pulumi.runtime.is_dry_run() or planned.is_reclaim_only):
+            for warning in record_commit(Path(project), declaration, planned):
+                pulumi.warn(warning, self)
         self._child = pulumi.ResourceOptions(parent=self)
         self.pools, self.mid, self.members, self.workloads = {}, {}, {}, {}
         to_write = written_declaration(declaration, planned)
@@ -115,36 +121,27 @@ class Fleet(pulumi.ComponentResource):
             )
 
     def _add_workloads(self, declaration: Declaration, whole: Plan) -> None:
-        members, own = list(self.members.values()), with_own_resource(declaration)
-        declared = {each.key: each for each in declaration.workloads}
-
-        def lending(written: Iterable[str]) -> list[pulumi.Resource]:
-            """New pods would land on nodes that are about to be lent, only to be evicted or to hold them."""
-            names = dict.fromkeys(name for member in dict.fromkeys(written) for name in _lending(member, whole))
-            return [self.pools[name] for name in names if name in self.pools]
-
-        with_pods = (each for each in whole.objects.values() if each.goal and each.goal.kind in TEMPLATE_PATHS)
-        written = [member for key in sorted(declared.keys() - own) for member in whole.workloads[key].goal.pending]
-        written += (member for each in with_pods for member in each.written)
-        shared = register_applications(declaration, whole, own=own, parent=self, depends_on=lending(written))
+        own = own_resources(of_fleet=True)
+        if not needs_applications(_APPLICATIONS, whole, own):
+            return
+        # New pods would land on nodes that are about to be lent, only to be evicted or to hold them.
+        with_pods = (
+            planned for planned in whole.objects.values() if kind_named(planned.goal.kind_name).template is not None
+        )
+        written = sorted({member for planned in with_pods for member in planned.written})
+        lending = [self.pools[name] for member in written for name in _lending(member, whole) if name in self.pools]
+        parent = pulumi.ComponentResource(FEDERATED_WORKLOAD, _APPLICATIONS, None, self._child)
+        parent.register_outputs({})
+        shared = register_applications(_APPLICATIONS, whole, own_resources=own, parent=parent, depends_on=lending)
+        declared = {each.short_key: each for each in declaration.workloads}
 
         @cache
         def component(key: str) -> FederatedWorkload:
-            followers = [shared] if shared and declaration.objects and key in own else []
-            options = pulumi.ResourceOptions(
-                parent=self, depends_on=[*lending(whole.workloads[key].goal.pending), *followers]
-            )
+            members = list(self.members.values())
             return FederatedWorkload(
-                key,
-                manifests=declared[key],
-                members=members,
-                plan=whole,
-                shared=None if key in own else shared,
-                opts=options,
+                key, manifests=declared[key], members=members, plan=whole, shared=shared, opts=self._child
             )
 
-        for key in sorted(own):
-            component(key)
         self.workloads = _Components(declared, component)
 
 

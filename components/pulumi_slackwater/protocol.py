@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from slackwater.engine.stored_applications import APPLICATIONS, OWN_RESOURCE, decode_stored
 from slackwater.federation.model.plan import ApplicationsGoal
 from slackwater.kube.manifests import HIDDEN, conceal
 
@@ -23,8 +24,9 @@ class ResourceType(StrEnum):
     POOL_STATUS = "slackwater:index:PoolStatus"
     MID_RESOURCES = "slackwater:index:MidResources"
     MEMBER_STATUS = "slackwater:index:MemberStatus"
-    DEPLOYMENTS = "slackwater:index:Deployments"
-    APPLICATIONS = "slackwater:index:Applications"
+    DEPLOYMENTS = OWN_RESOURCE
+    """Only earlier releases made these."""
+    APPLICATIONS = APPLICATIONS
 
 
 # Pulumi does not display names that start with two underscores.
@@ -32,6 +34,8 @@ PENDING = "__pending"
 """Input: the goal's `pending`, which says what needs a write now. It is JSON, as Pulumi is slow to copy a tree."""
 CIRCUMSTANCES = "__circumstances"
 """Input: a `pending` that asks for no write, and so does not cause an update."""
+INHERITED = "__inherited"
+"""Input: what the resources of single Deployments hand over, as JSON."""
 KEEP = "__keep"
 """Input: the cluster could not be read, so everything stays as it is in the state."""
 FACTS = "facts"
@@ -44,8 +48,8 @@ FAILURE = "failure"
 """State: why the last write failed."""
 CLUSTERS = "clusterIds"
 """Input and state: which cluster each of the stack's names stands for."""
-BOOKKEEPING = (PENDING, CIRCUMSTANCES, KEEP, FACTS, NEIGHBOURS, REPAIRS, FAILURE)
-_ENTRIES, _SECRETS = ("objects", "workloads"), "secretValues"
+BOOKKEEPING = (PENDING, CIRCUMSTANCES, INHERITED, KEEP, FACTS, NEIGHBOURS, REPAIRS, FAILURE)
+_SECRETS = "secretValues"
 
 
 def encode_goal(goal: msgspec.Struct) -> dict[str, Any]:
@@ -60,36 +64,39 @@ def decode_goal(properties: Mapping[str, Any], goal: type[GoalT]) -> GoalT:
     return msgspec.convert({**properties, **pending}, goal)
 
 
-def encode_applications(
-    goal: ApplicationsGoal, secret: Callable[[Any], object], *, is_due: bool = False
-) -> dict[str, Any]:
+def encode_applications(goal: ApplicationsGoal, secret: Callable[[Any], object]) -> dict[str, Any]:
     """Write each object as JSON, since Pulumi is slow to copy a tree, and all their secret values as one secret."""
-    fields = encode_goal(replace(goal, objects={}, workloads={}))
-    if PENDING in fields and not is_due:
+    fields = encode_goal(replace(goal, objects={}, inherited=None))
+    if PENDING in fields and not (goal.pending and goal.pending.is_due):
         fields[CIRCUMSTANCES] = fields.pop(PENDING)
+    if goal.inherited:
+        fields[INHERITED] = msgspec.json.encode(goal.inherited).decode()
     secrets: dict[str, list[Any]] = defaultdict(list)
 
     def hide(key: str, value: Any) -> str:
         secrets[key].append(value)
         return HIDDEN
 
-    for field in _ENTRIES:
-        for key, entry in msgspec.to_builtins(getattr(goal, field), order="deterministic").items():
-            fields[field][key] = msgspec.json.encode(conceal(entry, partial(hide, key))).decode()
-    return fields | (
-        {_SECRETS: secret(msgspec.json.encode(secrets, order="deterministic").decode())} if secrets else {}
-    )
+    for key, entry in msgspec.to_builtins(goal.objects, order="deterministic").items():
+        fields["objects"][key] = msgspec.json.encode(conceal(entry, partial(hide, key))).decode()
+    if secrets:
+        fields[_SECRETS] = secret(msgspec.json.encode(secrets, order="deterministic").decode())
+    return fields
 
 
 def decode_applications(properties: Mapping[str, Any]) -> ApplicationsGoal:
+    if "roster" not in properties:
+        return decode_stored(APPLICATIONS, properties)
     secrets = msgspec.json.decode(properties.get(_SECRETS, "{}"))
 
     def decode(key: str, text: str) -> Any:
+        entry = msgspec.json.decode(text)
         values = iter(secrets.get(key, ()))
-        return (
-            conceal(msgspec.json.decode(text), lambda _: next(values)) if key in secrets else msgspec.json.decode(text)
-        )
+        return conceal(entry, lambda _: next(values)) if key in secrets else entry
 
-    entries = {field: {key: decode(key, text) for key, text in properties[field].items()} for field in _ENTRIES}
-    pending = {PENDING: properties[CIRCUMSTANCES]} if CIRCUMSTANCES in properties else {}
-    return decode_goal({**properties, **entries, **pending}, ApplicationsGoal)
+    fields = {"objects": {key: decode(key, text) for key, text in properties["objects"].items()}}
+    if CIRCUMSTANCES in properties:
+        fields[PENDING] = properties[CIRCUMSTANCES]
+    if INHERITED in properties:
+        fields["inherited"] = msgspec.json.decode(properties[INHERITED])
+    return decode_goal({**properties, **fields}, ApplicationsGoal)

@@ -14,7 +14,7 @@ from pulumi_slackwater.protocol import CLUSTERS, ResourceType
 from pulumi_slackwater.state import former_names, outputs_of
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.policy_settings import read_policy_settings
-from slackwater.declaration.workloads import Workload
+from slackwater.declaration.workloads import DeclaredObject
 from slackwater.engine.identity import Pin
 from slackwater.errors import SlackwaterError
 from slackwater.observe.snapshot import read_live
@@ -60,7 +60,7 @@ def plan_alone(
     clusters: Sequence[Cluster],
     *,
     host_context: str | None = None,
-    workloads: Sequence[Workload] = (),
+    workload: DeclaredObject | None = None,
 ) -> Plan:
     """Plan for a component that has no `Fleet` to do it."""
     with plain_errors():
@@ -68,7 +68,8 @@ def plan_alone(
             stack=pulumi.get_stack(),
             clusters=tuple(sorted(clusters, key=lambda cluster: cluster.name)),
             host_context=host_context,
-            workloads=tuple(workloads),
+            objects=(workload,) if workload else (),
+            only=workload.key if workload else "",
             policy=read_policy_settings(Path("policy"), pulumi.get_stack()),
         )
         planned = plan_afresh(declaration)

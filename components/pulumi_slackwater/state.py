@@ -7,9 +7,12 @@ from typing import Any
 import pulumi
 
 from pulumi_slackwater.protocol import ResourceType
+from slackwater.engine.stored_applications import decode_stored
+from slackwater.kube.object_kinds import ASSUMED_KIND
 from slackwater.plan.namesakes import Recorded
 
 _MARKER = "slackwater"
+_IN_FLEET = "__inFleet"
 
 former_names: dict[str, str] = {}
 """The name in the state of each cluster that has a new key in fleet.yaml."""
@@ -40,19 +43,27 @@ def outputs_of(resource_type: str) -> Mapping[str, dict[str, Any]]:
     return _recorded().get(resource_type, {})
 
 
-def applications_in_state(field: str) -> set[str]:
-    """Return the keys of the "objects" or the "workloads" that have no resource of their own."""
-    return {key for outputs in outputs_of(ResourceType.APPLICATIONS).values() for key in outputs.get(field, ())}
+def own_resources(*, of_fleet: bool) -> dict[str, dict[str, Any]]:
+    """Return the resources that earlier releases gave to single Deployments, of a `Fleet` or of other components."""
+    found = outputs_of(ResourceType.DEPLOYMENTS).items()
+    return {name: outputs for name, outputs in found if outputs[_IN_FLEET] == of_fleet}
+
+
+def known_objects(name: str) -> set[str]:
+    """Return the keys that the `Applications` resource of this name holds."""
+    outputs = outputs_of(ResourceType.APPLICATIONS).get(name, {})
+    return {*outputs.get("objects", ()), *(f"{ASSUMED_KIND} {key}" for key in outputs.get("workloads", ()))}
 
 
 def applied_before() -> Recorded:
-    workloads = outputs_of(ResourceType.DEPLOYMENTS).values()
+    own = (
+        decode_stored(ResourceType.DEPLOYMENTS, outputs) for outputs in outputs_of(ResourceType.DEPLOYMENTS).values()
+    )
+    shared = map(known_objects, outputs_of(ResourceType.APPLICATIONS))
     return Recorded(
         pools={each["pool"]["name"] for each in outputs_of(ResourceType.NODE_ROLES).values()},
         has_mid=bool(outputs_of(ResourceType.MID_RESOURCES)),
-        workloads={f"{each['namespace']}/{each['name']}" for each in workloads}
-        | applications_in_state("workloads")
-        | applications_in_state("objects"),
+        objects={key for keys in (*shared, *(goal.objects for goal in own)) for key in keys},
     )
 
 
@@ -68,7 +79,10 @@ def _recorded() -> dict[str, dict[str, dict[str, Any]]]:
         if _MARKER not in outputs.get("outputs", {}):
             return {}
     found = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", {"stackName": stack}).value
-    outputs = {(each["type"], urn.split("::", 3)[3]): each.get("outputs", {}) for urn, each in found["outputs"].items()}
+    outputs = {
+        (each["type"], urn.split("::", 3)[3]): {**each.get("outputs", {}), _IN_FLEET: ":Fleet$" in urn}
+        for urn, each in found["outputs"].items()
+    }
     by_type: dict[str, dict[str, dict[str, Any]]] = {}
     for resource_type, name in sorted(outputs):
         by_type.setdefault(resource_type, {})[name] = outputs[resource_type, name]

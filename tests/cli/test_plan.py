@@ -160,12 +160,12 @@ def test_a_base_that_is_broken_warns_and_one_that_is_unknown_fails(offline):
     [
         (lambda offline: offline.declare(online=1), "the cluster east has changed in git"),
         (lambda offline: offline.write("plan.json", "{}"), "plan.json:1: not a plan saved by"),
-        (lambda offline: offline.write("plan.json", {"format": "slackwater-plan", "version": 2}), "newer Slackwater"),
+        (lambda offline: offline.write("plan.json", {"format": "slackwater-plan", "version": 3}), "newer Slackwater"),
     ],
 )
 def test_a_saved_plan_is_refused_before_any_cluster_is_asked(offline, change, message):
     offline.on_snapshot("plan", "--out", "plan.json")
-    assert json.loads((offline.path / "plan.json").read_text())["version"] == 1
+    assert json.loads((offline.path / "plan.json").read_text())["version"] == 2
     assert "is for the stack prod, not staging" in offline.run("apply", "--stack", "staging", "plan.json").err
     change(offline)
 

@@ -52,7 +52,7 @@ def test_a_folder_is_read_to_any_depth_without_hidden_files_and_a_files_own_entr
         {"path": "./apps/c.json", "policy": "web", "namespace": "other"},
         {"path": "apps/", "policy": "web", "namespace": "shop"},
     ]
-    assert [(each.key, each.policy.divide) for each in load(files, entries).workloads] == [
+    assert [(each.short_key, each.policy.divide) for each in load(files, entries).workloads] == [
         ("other/c", False),
         ("shop/a", True),
         ("shop/b", True),
@@ -77,6 +77,7 @@ def test_a_files_policy_is_for_all_but_followers_and_what_has_its_own(load):
         "ClusterRole web": "all",
         "ConfigMap default/settings": None,
         "ConfigMap monitoring/dashboard": "all",
+        "Deployment default/web": "all",
         "Job shop/encode": 1,
     }
     assert all(each.adopt for each in declared)

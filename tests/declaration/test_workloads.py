@@ -47,14 +47,14 @@ def read(tmp_path, monkeypatch):
         (tmp_path / "shop.yaml").write_text(text)
         return read_workloads(
             [WorkloadFile(read_documents(tmp_path / "shop.yaml"))], members={"east": {}, "west": {}}, adopt=adopt
-        ).workloads
+        )
 
     return read
 
 
 def test_a_deployment_is_joined_to_the_policy_that_its_label_names(read):
     (web,) = read(SHOP, adopt=["shop/web"])
-    assert (web.key, web.replicas, web.adopt, web.policy.divide) == ("shop/web", 4, True, True)
+    assert (web.short_key, web.replicas, web.adopt, web.policy.divide) == ("shop/web", 4, True, True)
     assert web.policy.placement == {"east": Preferences(weight=2, min_replicas=1), "west": Preferences()}
     assert "replicas" not in web.manifest["spec"]
     assert web.manifest["spec"]["template"]["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "0.5"}}
@@ -64,7 +64,7 @@ def test_a_cluster_policy_serves_any_namespace_and_no_count_is_made_up(read):
     text = SHOP.replace("  namespace: shop\n", "").replace("  replicas: 4\n", "")
     text = text.replace("io/propagation", "io/cluster-propagation").replace("kind: Prop", "kind: ClusterProp")
     (web,) = read(text)
-    assert (web.key, web.replicas, list(web.policy.placement)) == ("default/web", None, ["east", "west"])
+    assert (web.short_key, web.replicas, list(web.policy.placement)) == ("default/web", None, ["east", "west"])
 
 
 def test_what_kubectl_prints_reads_as_what_was_written(read):

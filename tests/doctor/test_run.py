@@ -34,9 +34,9 @@ def findings(*objects, workloads=(), adopt=(), host=None, **settings):
         stack="test",
         clusters=(east,),
         host_context=None if host is None else "host",
-        workloads=read_workloads(
+        objects=read_workloads(
             [WorkloadFile([Document(each, "shop.yaml") for each in workloads])], members=None, adopt=adopt
-        ).workloads,
+        ),
     )
     if not any(each["kind"] == "Node" for each in objects):
         objects = (*objects, PROTECTED, node_metric("n1"))

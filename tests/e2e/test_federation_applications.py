@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from slackwater.federation.model.inventory import inventory_lease
 from slackwater.federation.model.marks import OBJECT_MARK
 from slackwater.kube.nodes import NODES
 from slackwater.kube.workloads import DEPLOYMENTS
@@ -137,7 +138,7 @@ def test_an_application_is_split_with_one_policy_survives_an_outage_and_is_destr
         assert app.names(member, f"{KINDS},shelves") == {"covers"}
         assert OBJECT_MARK not in app.on(member, "get", "pvc,crd", "-o", "json")
         assert not app.get(member, "clusterrole/library:reader")
-        assert "library" not in app.on(member, "get", "ns/default", "-o", "json")
+        assert inventory_lease("library") not in app.kubectl(member, "get", "leases", "-A").stdout
 
 
 def test_objects_join_a_running_deployment_and_leave_only_when_nothing_needs_them(tmp_path, sandbox):
@@ -181,7 +182,6 @@ def test_objects_join_a_running_deployment_and_leave_only_when_nothing_needs_the
     app.declare(clusters=renamed)
     report = app.slackwater("plan").stdout
     assert "Service joined/web has left git: delete from eu" in report
-    assert "Pulumi deletes Propagated Job joined/encode" in report
     assert "released in eu and not deleted, since the Deployment other uses it" in app.up().output
     assert app.names("east") == {"theirs", "shared", "other"}
     app.preview("--expect-no-changes")

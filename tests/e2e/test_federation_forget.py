@@ -7,8 +7,7 @@ import socket
 import pytest
 
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
-from slackwater.federation.model.marks import MEMBER_MARK, NOTE_NAMESPACE, NOTE_PREFIX
-from slackwater.kube.objects import NAMESPACES
+from slackwater.federation.model.marks import MEMBER_MARK
 from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Host, Sandbox, node
 from testkit.manifests import placed, workload
@@ -78,7 +77,6 @@ def test_a_forgotten_member_is_never_contacted_again_and_its_replicas_go_where_t
         assert counts(east) == {"web": 4, "far": 2, "near": 1}
         assert "warning" not in output.replace("warning: using pulumi-", "")
         assert MEMBER_MARK not in east.get(FEDERATED_CLUSTERS, "west").metadata.annotations
-        assert not any(key.startswith(NOTE_PREFIX) for key in east.get(NAMESPACES, NOTE_NAMESPACE).metadata.annotations)
         state = json.dumps(project.state()["resources"])
         assert not any(word in state for word in ("::west", '"us"', SECRET))
         assert not any(each["changes"] for each in project.plan(env=env)["workloads"].values())

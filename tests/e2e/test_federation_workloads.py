@@ -4,9 +4,12 @@ import json
 import re
 
 import pytest
+from msgspec.structs import replace
 
+from slackwater.federation.model.inventory import INVENTORY, inventory_in, inventory_lease
 from slackwater.federation.model.kinds import AUTOSCALERS, FEDERATED_CLUSTERS
-from slackwater.federation.model.marks import NOTE_NAMESPACE, NOTE_PREFIX, WORKLOAD_MARK
+from slackwater.federation.model.marks import WORKLOAD_MARK
+from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.workloads import DEPLOYMENTS
@@ -67,10 +70,13 @@ class Shop(Project):
         manifest["metadata"]["labels"] = labels
         self.by_hand(member, "POST", self.path_of(""), manifest)
 
-    def notes(self):
-        held = (self.sandbox.client(member).get(NAMESPACES, NOTE_NAMESPACE).metadata.annotations for member in MEMBERS)
-        notes = [json.loads(text) for each in held for key, text in each.items() if key.startswith(NOTE_PREFIX)]
-        return [note["workload"] for note in notes if note["stack"] == self.stack]
+    def inventory(self, member):
+        return inventory_in(
+            self.sandbox.client(member).get(LEASES, inventory_lease(self.stack), namespace=OUR_NAMESPACE)
+        )
+
+    def recorded_splits(self):
+        return [key for inventory in filter(None, map(self.inventory, MEMBERS)) for key in inventory.splits]
 
 
 def image_of(live):
@@ -123,14 +129,14 @@ def test_someone_elses_deployment_is_neither_taken_nor_deleted_and_an_adopted_on
     assert shop.split("theirs") == shop.split("flux") == {"east": 1}
     assert image_of(shop.live("east", "theirs")) == image_of(shop.live("east", "flux")) == "theirs:1"
     assert (shop.split("legacy"), image_of(shop.live("east", "legacy"))) == ({"east": 3, "west": 1}, "web:1")
-    assert (shop.split("ours"), shop.notes()) == ({"west": 1}, ["owners/ours"])
+    assert (shop.split("ours"), shop.recorded_splits()) == ({"west": 1}, ["Deployment owners/ours"])
 
     shop.declare()
     shop.up()
     assert shop.split("theirs") == shop.split("flux") == {"east": 1}
     assert shop.split("legacy") == {"east": 3}
     assert WORKLOAD_MARK not in shop.live("east", "legacy").metadata.annotations
-    assert (shop.split("ours"), shop.notes()) == ({}, [])
+    assert (shop.split("ours"), shop.recorded_splits()) == ({}, [])
     assert sandbox.client("west").get(NAMESPACES, "owners").metadata.deletion_timestamp is None
 
 
@@ -138,14 +144,14 @@ def test_a_deployment_made_by_an_update_that_failed_elsewhere_is_still_deleted_w
     shop = Shop(tmp_path, sandbox, "partial")
     shop.declare(members=["east"], web=(2, {}))
     shop.up()
-    # A selector cannot be changed, so east refuses what west takes as new.
-    manifest, rules = workload("web", 4, namespace="partial", rules=EVEN, labels={"tier": "front"})
-    manifest["spec"]["selector"]["matchLabels"]["tier"] = "front"
-    shop.declare()
-    shop.write("shop.yaml", [manifest, rules])
-    assert "field is immutable" in shop.up(check=False).output
+    # East refuses what west takes as new.
+    shop.by_hand("east", "PATCH", shop.path_of("web"), {"metadata": {"finalizers": ["example.com/hold"]}})
+    sandbox.client("east").delete(shop.path_of("web"))
+    shop.declare(web=(4, EVEN, {"image": "web:2"}))
+    assert "it is being deleted" in shop.up(check=False).output
     assert shop.split("web") == {"east": 2, "west": 2}
 
+    sandbox.client("east").merge_patch(shop.path_of("web"), {"metadata": {"finalizers": None}})
     shop.declare()
     shop.up()
     assert shop.split("web") == {}
@@ -172,14 +178,14 @@ def test_a_source_shrinks_only_as_the_destinations_replicas_become_available(tmp
     shop.up()
     assert (shop.split("web"), shop.split("half")) == ({"east": 1, "west": 4}, {"east": 2, "west": 2})
 
-    # Only the state knows of west once fleet.yaml drops it.
+    # East's inventory still names west once fleet.yaml drops it.
     shop.declare(members=["east"], web=(4, {}), half=(4, moving))
     shop.up()
     if shop.live("west", "web") or shop.live("west", "half"):  # a busy machine outlasts the writer's short wait
         eventually(lambda: shop.available("east", "web") == shop.available("east", "half") == 4)
         shop.up()
     assert shop.split("web") == shop.split("half") == {"east": 4}
-    assert shop.notes() == []
+    assert shop.recorded_splits() == []
     shop.preview("--expect-no-changes")
 
 
@@ -233,30 +239,28 @@ def test_a_member_that_is_down_loses_nothing_and_catches_up(tmp_path, sandbox):
     unchanged = {"single": (2, west_first), "blind": (2, west_first)}
     shop.declare(web=(4, EVEN), retired=(2, EVEN), **unchanged)
     shop.up()
-    east = sandbox.client("east")
-    notes = east.get(NAMESPACES, NOTE_NAMESPACE).metadata.annotations
-    lost = {key: None for key, text in notes.items() if "outage/blind" in text}
-    east.merge_patch(NAMESPACES.path(NOTE_NAMESPACE), {"metadata": {"annotations": lost}})
+    inventory = shop.inventory("east")
+    lost = replace(inventory, splits={key: split for key, split in inventory.splits.items() if "blind" not in key})
+    lease = LEASES.path(inventory_lease("outage"), namespace=OUR_NAMESPACE)
+    sandbox.client("east").merge_patch(lease, {"metadata": {"annotations": {INVENTORY: lost.encode()}}})
 
     sandbox.stop_api_server("west")
     try:
         shop.declare(web=(6, EVEN, {"image": "web:2"}), retired=(2, EVEN), **unchanged)
         output = shop.up(check=False).output
         assert "west is unreachable" in output
-        assert "no reachable member knows its split" in output
+        assert "no reachable member knows that" in output
         assert (shop.split("web", ["east"]), image_of(shop.live("east", "web"))) == ({"east": 4}, "web:2")
         assert shop.split("single", ["east"]) == shop.split("blind", ["east"]) == {}
 
         shop.declare(web=(6, EVEN, {"image": "web:2"}), single=(2, west_first))
-        assert shop.up(check=False).returncode
-        kept = {
-            each["id"]: each["outputs"]["replicas"]
-            for each in shop.state()["resources"]
-            if "Deployments" in each["type"]
+        shop.up()
+        (applications,) = (each["outputs"] for each in shop.state()["resources"] if "Applications" in each["type"])
+        kept = {key: json.loads(goal)["members"] for key, goal in applications["objects"].items()}
+        assert kept == {
+            "Deployment outage/web": ["east", "west"],
+            **{f"Deployment outage/{name}": ["west"] for name in ("single", "blind", "retired")},
         }
-        assert kept["outage/web"] == {"east": 4, "west": 2}
-        assert kept["outage/single"] == kept["outage/blind"] == {"west": 2}
-        assert kept["outage/retired"]["west"] == 1
     finally:
         sandbox.start_api_server("west")
 

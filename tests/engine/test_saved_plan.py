@@ -90,13 +90,14 @@ def test_the_file_holds_no_environment_value():
 
 def test_a_plan_saved_by_the_first_release_still_opens():
     """Never regenerate the file. A field that is added to a plan needs a default."""
-    plan = load_plan(Path(__file__).with_name("saved_plan_v1.json")).plan
+    saved = load_plan(Path(__file__).with_name("saved_plan_v1.json"))
+    plan = saved.plan
 
     east = plan.clusters["east"]
     assert [(step.node, step.action) for step in east.pools["general"].goal.pending] == [("n2", Action.DRAIN)]
     assert east.pools["general"].moves[0].evicts == {"shop/api-1": "n1"}
     assert [(write.node, write.mark.values.cpu) for write in east.mid.goal.pending] == [("n1", 2000)]
-    assert plan.workloads["default/web"].goal.replicas == {"east": 2}
+    assert saved.reviewed["Deployment default/web"].replicas == {"east": 2}
     assert plan.facts["pool east/general"].loans == {"n2": {}}
 
 

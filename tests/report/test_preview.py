@@ -30,10 +30,9 @@ def test_only_the_level_makes_a_violation_mandatory(level, expected):
     assert violation.mandatory is expected
 
 
-def test_an_object_that_leaves_the_shared_resource_counts_as_a_deletion():
-    diff = {'objects["Service shop/web"]': "delete", 'workloads["shop/api"]': "update", 'contexts["west"]': "delete"}
-    step = {"op": "update", "type": "slackwater:index:Applications", "urn": "urn:pulumi:a::b::c::applications"}
-    step["detailedDiff"] = {path: {"diffKind": kind} for path, kind in diff.items()}
-    assert read_events([json.dumps({"resourcePreEvent": {"metadata": step}})]).deletions == [
-        "Propagated Service shop/web"
-    ]
+@pytest.mark.parametrize(("outputs", "deletions"), [({"released": True}, []), ({}, ["Deployments shop/web"])])
+def test_dropping_a_resource_that_was_handed_over_is_no_deletion(outputs, deletions):
+    step = {"op": "delete", "type": "slackwater:index:Deployments", "urn": "urn:pulumi:a::b::c::shop/web"}
+    step["old"] = {"outputs": outputs}
+
+    assert read_events([json.dumps({"resourcePreEvent": {"metadata": step}})]).deletions == deletions

@@ -16,7 +16,7 @@ MID = {"kubernetes.io/mid-cpu": "1000", "kubernetes.io/mid-memory": "1Gi"}
 
 
 def review_of(world, preview=None):
-    plan = Plan(stack="test", now=NOW, clusters={}, workloads=world.plan().workloads, host_unreachable=None)
+    plan = Plan(stack="test", now=NOW, clusters={}, objects=world.plan().objects, host_unreachable=None)
     return Review(plan, preview=preview)
 
 

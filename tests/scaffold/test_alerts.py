@@ -16,6 +16,7 @@ HEALTHY = {
     "slackwater_last_success_timestamp_seconds": "0+60x40",
     "slackwater_declaration_rejected": "0x40",
     "slackwater_stack_locked": "0x40",
+    "slackwater_held_deletions": "0x40",
     "slackwater_reclaim_due_seconds": "5x40",
     "slackwater_cluster_reachable": "1x40",
     "slackwater_paused": "0x40",

@@ -325,7 +325,7 @@ def test_a_rejected_declaration_is_logged_once_and_reclaims_go_on(start, offline
     watch.add_demand()
 
     assert (watch.engine.runs, watch.lent) == ([], ["n3"])
-    assert capsys.readouterr().err.count("error: only reclaims and Mid withdrawals go on") == 1
+    assert capsys.readouterr().err.count("error: only reclaims, Mid withdrawals and failover go on") == 1
 
 
 @pytest.mark.parametrize("error", [LockedError("prod", []), UpdateError("failed"), StoppedError("cancelled")])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 import grpc
+from msgspec.structs import replace
 from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 
 from pulumi_slackwater.protocol import (
@@ -19,7 +20,8 @@ from pulumi_slackwater.protocol import (
     encode_goal,
 )
 from pulumi_slackwater.provider.properties import Secret
-from slackwater.federation.model.plan import ApplicationsGoal, MemberGoal, WorkloadGoal
+from slackwater.engine.stored_applications import OWN_RESOURCE, RELEASED, decode_stored
+from slackwater.federation.model.plan import ApplicationsGoal, MemberGoal
 from slackwater.kube.api.client import client_for
 from slackwater.kube.manifests import conceal
 from slackwater.mid.plan import MidGoal
@@ -30,7 +32,6 @@ from slackwater.writers.member import apply_member, release_member
 from slackwater.writers.mid import apply_mid, withdraw_mid
 from slackwater.writers.pool_object import PoolStatusGoal, remove_pool_object, write_pool_status
 from slackwater.writers.roles import apply_roles, release_pool
-from slackwater.writers.workloads import apply_workload, remove_workload
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,21 @@ class _ApplicationsHandler(Handler[ApplicationsGoal]):
         return encode_applications(achieved, Secret)
 
 
+class _OwnResourceHandler(Handler[ApplicationsGoal]):
+    """Such a resource is only ever released, or destroyed with its Deployment before it has been."""
+
+    def decode(self, properties: Mapping[str, Any]) -> ApplicationsGoal:
+        goal = decode_stored(OWN_RESOURCE, properties)
+        return replace(goal, only=next(iter(goal.objects), ""))
+
+    def encode(self, achieved: ApplicationsGoal) -> dict[str, Any]:
+        return {RELEASED: True}
+
+
+def _remove_applications(goal: ApplicationsGoal, run: Operation) -> None:
+    remove_applications(goal, progress=run.progress, warn=run.warn)
+
+
 def _apply_roles(goal: RolesGoal, _: RolesGoal | None, run: Operation) -> RolesGoal:
     if goal.waits_for_pods and (socket := os.environ.get(WATCHER_SOCKET)):
         return delegate_roles(socket, run.context, goal, run)
@@ -114,16 +130,14 @@ HANDLERS: dict[str, Handler[Any]] = {
         apply=lambda goal, previous, run: apply_member(goal, previous=previous, progress=run.progress),
         remove=lambda goal, _: release_member(goal),
     ),
-    ResourceType.DEPLOYMENTS: Handler(
-        WorkloadGoal,
-        apply=lambda goal, previous, run: apply_workload(goal, previous=previous, progress=run.progress, warn=run.warn),
-        remove=lambda goal, _: remove_workload(goal),
+    ResourceType.DEPLOYMENTS: _OwnResourceHandler(
+        ApplicationsGoal, apply=lambda goal, *_: goal, remove=_remove_applications
     ),
     ResourceType.APPLICATIONS: _ApplicationsHandler(
         ApplicationsGoal,
         apply=lambda goal, previous, run: apply_applications(
             goal, previous=previous, progress=run.progress, warn=run.warn
         ),
-        remove=lambda goal, run: remove_applications(goal, progress=run.progress, warn=run.warn),
+        remove=_remove_applications,
     ),
 }

@@ -9,23 +9,24 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from slackwater.cli import inputs
-from slackwater.cli.messages import Terminal, confirm, tell, tell_faults
-from slackwater.declaration.git import commit_of
+from slackwater.cli.messages import Terminal, confirm, tell, tell_all, tell_faults
 from slackwater.declaration.model import Declaration
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.handoff import Handoff
 from slackwater.engine.identity import recorded_ids, require_own_cluster
 from slackwater.engine.runner import Engine, LockedError
-from slackwater.engine.saved_plan import SavedPlan, declaration_digests, load_plan
-from slackwater.engine.staleness import changed_parts, stale_moves
+from slackwater.engine.saved_plan import SavedPlan, load_plan
+from slackwater.engine.staleness import stale_moves
 from slackwater.errors import SlackwaterError
-from slackwater.kube.api.client import Client, ClusterError
+from slackwater.kube.api.client import Client
 from slackwater.observe.snapshot import read_live
+from slackwater.plan.model import Plan
+from slackwater.plan.planner import plan
 from slackwater.plan.reclaim_only import is_reclaim_due, reclaim_lines, reclaim_only_if_due
 from slackwater.policy.rules import judge
 from slackwater.report.review import Review
 from slackwater.report.text import render_text
-from slackwater.writers.applied_commit import Applied, record_applied
+from slackwater.writers.applied_commit import record_commit
 from slackwater.writers.controls import write_reclaim_only
 
 _RETRY_SECONDS = 2.0
@@ -63,7 +64,7 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
         confirm("Apply this plan?", otherwise="nothing was applied")
     if saved or not arguments.yes:
         _refuse_if_stale(handoff)
-    _record_commit(handoff)
+    tell_all("warning", record_commit(Path(), *handoff))
     _update(engine, handoff, deadline)
     return 1 if tell_faults(review) else 0
 
@@ -115,25 +116,22 @@ def _check_saved_plan(saved: SavedPlan, arguments: Namespace) -> Handoff:
     if arguments.stack not in (None, stack):
         raise SlackwaterError(f"the plan is for the stack {stack}, not {arguments.stack}")
     declaration = replace(load_declaration(Path(), stack), **saved.overrides | inputs.overrides(arguments))
-    _refuse(changed_parts(saved.digests, declaration_digests(declaration)))
+    _refuse(saved.changed_parts(declaration))
+    planned = saved.rejoined(declaration)
+    if saved.reviewed is not None:
+        planned = _with_fresh_objects(planned, saved, declaration)
     # The limits may have changed, or a freeze begun, since the review.
     violations = judge(saved.plan.facts.values(), declaration.policy, datetime.now(UTC))
-    return Handoff(declaration, replace(saved.rejoined(declaration), violations=violations))
+    return Handoff(declaration, replace(planned, violations=violations))
 
 
-def _record_commit(handoff: Handoff) -> None:
-    """Record the applied commit, so that a watcher does not undo this apply with an older one."""
-    declaration, planned = handoff
-    try:
-        applied = Applied(commit=commit_of(Path(), "HEAD"), at=time.time())
-    except (SlackwaterError, FileNotFoundError):
-        return  # not in a git repository
-    for cluster in declaration.clusters:
-        try:
-            if not planned.clusters[cluster.name].unreachable:
-                record_applied(Client(cluster.context), applied, stack=declaration.stack)
-        except ClusterError as error:
-            tell(f"warning: the commit is not recorded for `watch`: {error}")
+def _with_fresh_objects(planned: Plan, saved: SavedPlan, declaration: Declaration) -> Plan:
+    snapshot = read_live(declaration, is_reclaim_due=is_reclaim_due)
+    # The file does not say whether it was planned with --rebalance.
+    plans = [plan(declaration, snapshot, datetime.now(UTC), rebalance=rebalance) for rebalance in (False, True)]
+    fresh = min(plans, key=lambda fresh: len(saved.unreviewed_objects(fresh.objects)))
+    _refuse(saved.unreviewed_objects(fresh.objects))
+    return replace(planned, objects=fresh.objects, inventory=fresh.inventory)
 
 
 def _refuse_if_stale(handoff: Handoff) -> None:

@@ -62,9 +62,11 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in _OVERRIDES if (value := vars(arguments).get(name)) is not None}
 
 
-def read_snapshot(arguments: Namespace, declaration: Declaration) -> Snapshot:
+def read_snapshot(arguments: Namespace, declaration: Declaration, base: Declaration | None = None) -> Snapshot:
     folder = vars(arguments).get("snapshot")
-    return load_snapshot(declaration, folder) if folder else read_live(declaration, is_reclaim_due=is_reclaim_due)
+    if folder:
+        return load_snapshot(declaration, folder, base=base)
+    return read_live(declaration, is_reclaim_due=is_reclaim_due)
 
 
 def compare_with_base(arguments: Namespace, head: Declaration, *, without: str) -> Comparison:

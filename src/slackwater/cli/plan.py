@@ -20,7 +20,7 @@ from slackwater.report.text import render_text
 def run(arguments: Namespace) -> int:
     written = inputs.read_declaration(arguments)
     declaration, base, warnings = inputs.compare_with_base(arguments, written, without="so causes are not told apart")
-    snapshot = inputs.read_snapshot(arguments, with_base_plugins(declaration, base) if base else declaration)
+    snapshot = inputs.read_snapshot(arguments, with_base_plugins(declaration, base) if base else declaration, base)
     planned = inputs.make_plan(arguments, inputs.Inputs(declaration, snapshot, inputs.moment(arguments, snapshot)))
     base_plan = plan_base(base, snapshot, planned.now) if base else None
     preview = _preview(arguments, Handoff(declaration, planned))

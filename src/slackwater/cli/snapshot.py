@@ -9,8 +9,8 @@ from slackwater.observe.snapshot import save_snapshot
 
 
 def run(arguments: Namespace) -> int:
-    _, snapshot, now = read_inputs(arguments)
-    save_snapshot(snapshot, arguments.folder, now=now)
+    declaration, snapshot, now = read_inputs(arguments)
+    save_snapshot(snapshot, declaration, arguments.folder, now=now)
     states = {**snapshot.clusters, "the host": snapshot.host}
     faults = {name: state for name, state in states.items() if isinstance(state, Unreachable)}
     tell_all("warning", (f"{name} is saved as unreachable: {fault.cause}" for name, fault in faults.items()))

@@ -15,11 +15,12 @@ def run(arguments: Namespace) -> int:
     stacks = [arguments.stack] if arguments.stack else stack_names(project)
     for stack in stacks or [arguments.stack]:  # With no stack at all, loading gives the error.
         declaration = load_declaration(project, stack)
+        others = len(declaration.objects) - len(declaration.workloads)
         contents = (
             counted(len(declaration.clusters), "cluster"),
             counted(sum(len(cluster.pools) for cluster in declaration.clusters), "pool"),
             counted(len(declaration.workloads), "workload"),
-            *([counted(len(declaration.objects), "other object")] if declaration.objects else []),
+            *([counted(others, "other object")] if others else []),
         )
         print(f"Stack {declaration.stack} is valid: {', '.join(contents)}")
     return 0

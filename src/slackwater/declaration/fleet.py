@@ -16,7 +16,7 @@ from slackwater.declaration.model import Cluster, Declaration, Part, health_chec
 from slackwater.declaration.pools import Pool, check_pools_together, read_pool
 from slackwater.declaration.prometheus import read_prometheus
 from slackwater.declaration.units import parse_duration
-from slackwater.declaration.workloads import Applications, WorkloadFile, adoption_names, read_workloads
+from slackwater.declaration.workloads import DeclaredObject, WorkloadFile, adoption_names, read_workloads
 from slackwater.declaration.yaml.documents import (
     DeclarationError,
     Document,
@@ -27,7 +27,6 @@ from slackwater.declaration.yaml.documents import (
     read_text,
 )
 from slackwater.declaration.yaml.validation import suggestion, validate
-from slackwater.kube.manifests import object_key
 
 # Searching the installed packages for this plugin would slow down every command.
 _BUILT_IN_PLUGIN = "node.katalyst.kubewharf.io"
@@ -80,13 +79,11 @@ class _FleetReader:
         rails = read_guard_rails(self.fleet, ["tide"], written.get("tide", {}), base=GuardRails())
         clusters = tuple(self._cluster(name, rails) for name in sorted(written["clusters"]))
         self._check_contexts(clusters)
-        workloads, objects = self._applications()
         return Declaration(
             stack=stack,
             clusters=clusters,
             host_context=written.get("host", {}).get("context"),
-            workloads=workloads,
-            objects=objects,
+            objects=self._applications(),
             generated=tuple(sorted(written.get("generated", ()))),
             enable_katalyst_support=written.get("enableKatalystSupport", True),
             cluster_health_check_period=self._health_check_period(),
@@ -144,7 +141,7 @@ class _FleetReader:
             pools[name] = msgspec.structs.replace(pools[name], rails=own_rails)
         return tuple(pools[name] for name in sorted(pools))
 
-    def _applications(self) -> Applications:
+    def _applications(self) -> tuple[DeclaredObject, ...]:
         written, errors = self.fleet.data, Errors()
         files = []
         for file, entry in self._workload_files().items():
@@ -153,7 +150,7 @@ class _FleetReader:
         errors.raise_any()
         members = {name: cluster.get("labels", {}) for name, cluster in written["clusters"].items()}
         found = read_workloads(files, members=members, adopt=written.get("adopt", ()))
-        keys = (object_key(each.kind, each.namespace, each.name) for each in (*found.workloads, *found.objects))
+        keys = (declared.key for declared in found)
         names = {name for key in keys for name in adoption_names(key)} if "adopt" in written else set()
         self.fleet.refuse(
             (["adopt", index], f"no workload {name!r} is declared; {suggestion(name, names)}")

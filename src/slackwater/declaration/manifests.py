@@ -17,18 +17,8 @@ import msgspec
 from slackwater.declaration.yaml.documents import Document, Fault, KeyPath
 from slackwater.declaration.yaml.parse import Node
 from slackwater.declaration.yaml.validation import find_faults, suggestion
-from slackwater.kube.manifests import (
-    CLAIM,
-    CRD,
-    TEMPLATE_PATHS,
-    Manifest,
-    PodReferences,
-    Reference,
-    containers_of,
-    kind_name,
-    kind_of,
-    pod_template,
-)
+from slackwater.kube.manifests import Manifest, PodReferences, Reference, containers_of, pod_template
+from slackwater.kube.object_kinds import CLAIM, CRD, kind_name, kind_named, kind_of, row_of
 from slackwater.kube.objects import PREFIX, without_nulls
 from slackwater.kube.pods import PodSpec
 from slackwater.kube.quantity import QuantityError, milli
@@ -113,8 +103,8 @@ def content_faults(manifest: Manifest) -> Iterator[Fault]:
     if kind in _DATA_FIELDS:
         yield from _unknown_key_faults(manifest, kind)
         yield from _data_faults(manifest, encoded="data" if kind == "Secret" else "binaryData")
-    if kind in TEMPLATE_PATHS:
-        yield from _pod_faults(manifest, (*TEMPLATE_PATHS[kind], "spec"))
+    if (template := row_of(manifest).template) is not None:
+        yield from _pod_faults(manifest, (*template, "spec"))
     if kind == CRD and (not isinstance(spec := manifest.get("spec"), dict) or spec.get("scope") not in _SCOPES):
         yield ["spec", "scope"], f"must be {' or '.join(_SCOPES)}"
     if kind == "Deployment":
@@ -235,9 +225,9 @@ def _metadata_faults(manifest: Manifest) -> Iterator[Fault]:
                     f"says that {TRACKING_KEYS[key]} manages this {manifest['kind']}; remove it",
                 )
     try:
-        if _followers(manifest) and kind_of(manifest) not in TEMPLATE_PATHS:
+        if _followers(manifest) and row_of(manifest).template is None:
             yield ["metadata", "annotations", FOLLOWERS], "is not supported on a kind that runs no pod"
-        if any(each.kind in TEMPLATE_PATHS for each in _followers(manifest)):
+        if any(kind_named(each.kind).template is not None for each in _followers(manifest)):
             yield ["metadata", "annotations", FOLLOWERS], "a follower that runs pods is not supported"
     except msgspec.DecodeError:
         example = '[{"group": "networking.k8s.io", "kind": "Ingress", "name": "web"}]'

@@ -6,7 +6,7 @@ from slackwater.declaration.colocation import DEFAULT_EVICTION_PERCENT, Colocati
 from slackwater.declaration.policy_settings import PolicySettings
 from slackwater.declaration.pools import Pool
 from slackwater.declaration.prometheus import Prometheus
-from slackwater.declaration.workloads import DeclaredObject, Workload
+from slackwater.declaration.workloads import DeclaredObject
 from slackwater.value import Value
 
 
@@ -39,12 +39,11 @@ class Cluster(Value):
 
 
 class Declaration(Value):
-    """Clusters, pools, workloads and objects are sorted by name."""
+    """Clusters, pools and objects are sorted by name."""
 
     stack: str = ""
     clusters: tuple[Cluster, ...]
     host_context: str | None = None
-    workloads: tuple[Workload, ...] = ()
     objects: tuple[DeclaredObject, ...] = ()
     generated: tuple[str, ...] = ()
     """The keys of objects that pods refer to, and that something in the member makes."""
@@ -54,6 +53,17 @@ class Declaration(Value):
     policy: PolicySettings = PolicySettings()
     observe_only: tuple[Part, ...] = ()
     """Planned and reported, but never written."""
+    only: str = ""
+    """The key of the one object that a component plans for by itself. The stack's others are not its business."""
+
+    @property
+    def workloads(self) -> list[DeclaredObject]:
+        """The objects whose replicas can be divided."""
+        return [declared for declared in self.objects if declared.row.is_divided]
+
+    @property
+    def can_fail_over(self) -> bool:
+        return any(declared.can_fail_over for declared in self.objects)
 
     @property
     def health_timeout(self) -> float:

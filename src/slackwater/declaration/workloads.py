@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from slackwater.declaration.manifests import FOLLOWERS, is_installed_by_helm, read_manifest, references_of
@@ -9,15 +10,16 @@ from slackwater.declaration.overrides import OverrideError, OverrideRule, overri
 from slackwater.declaration.propagation import Policy, read_policy
 from slackwater.declaration.yaml.documents import Document, Errors, Fault
 from slackwater.declaration.yaml.validation import suggestion
-from slackwater.kube.manifests import (
-    CLUSTER_SCOPED,
+from slackwater.kube.manifests import CLUSTER_SCOPED, FOLLOWER_VERSIONS, Manifest, Reference
+from slackwater.kube.object_kinds import (
+    ASSUMED_KIND,
     CRD,
-    FOLLOWER_VERSIONS,
-    Manifest,
-    Reference,
+    ObjectKind,
     kind_name,
     kind_of,
     object_key,
+    row_of,
+    short_key,
 )
 from slackwater.kube.workloads import KUBEADMIRAL
 from slackwater.value import Value
@@ -36,11 +38,12 @@ _PolicyName = tuple[str, str, str]
 """Kind, namespace and name."""
 
 
-class Propagated(Value):
+class DeclaredObject(Value, dict=True):
     namespace: str
     """Empty for a kind that is known to be cluster-scoped."""
     name: str
     manifest: Manifest
+    """If its replicas can be divided, it has no `spec.replicas`, which differs from member to member."""
     policy: Policy | None
     """None if it goes only where the workloads that refer to it go."""
     adopt: bool = False
@@ -49,32 +52,33 @@ class Propagated(Value):
     references: tuple[Reference, ...] = ()
     leads: bool = True
     """The declared objects among its `references` follow it."""
+    follows: bool = True
+    replicas: int | None = None
+    """The count to divide. Without one, the live count is kept."""
+    least_replicas: int | None = None
+    """The minimum of a declared autoscaler that scales it."""
+    application: int = 0
+    """The number of its file. The objects of one application are tried together before any is written."""
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return kind_of(self.manifest)
 
-    @property
+    @cached_property
+    def row(self) -> ObjectKind:
+        return row_of(self.manifest)
+
+    @cached_property
     def key(self) -> str:
         return object_key(self.kind, self.namespace, self.name)
 
-
-class Workload(Propagated):
-    """A Deployment. Its manifest has no `spec.replicas`, which differs from member to member."""
-
-    replicas: int | None
-    """None if the manifest gives no count. The live count is then kept."""
-    policy: Policy
-
     @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}"
+    def can_fail_over(self) -> bool:
+        return self.row.is_divided and self.policy is not None and self.policy.failover_after is not None
 
-
-class DeclaredObject(Propagated):
-    """An object of any other kind. Each member that gets it has a whole copy."""
-
-    follows: bool = True
+    @cached_property
+    def short_key(self) -> str:
+        return short_key(self.key)
 
 
 @dataclass(frozen=True)
@@ -89,14 +93,9 @@ class WorkloadFile:
         return str(self.entry.data.get("namespace", "default"))
 
 
-class Applications(NamedTuple):
-    workloads: tuple[Workload, ...]
-    objects: tuple[DeclaredObject, ...]
-
-
 def read_workloads(
     files: Sequence[WorkloadFile], *, members: Mapping[str, Mapping[str, str]] | None, adopt: Collection[str]
-) -> Applications:
+) -> tuple[DeclaredObject, ...]:
     """Raise all errors as one. `members` has each member's labels; with `None`, a policy may name any member."""
     return _Reader(members, frozenset(adopt)).read(files)
 
@@ -108,6 +107,7 @@ def adoption_names(key: str) -> tuple[str, ...]:
 
 class _Read(NamedTuple):
     file: WorkloadFile
+    number: int
     document: Document
     manifest: Manifest
     references: tuple[Reference, ...]
@@ -119,6 +119,10 @@ class _Read(NamedTuple):
     @property
     def key(self) -> str:
         return object_key(kind_of(self.manifest), self.namespace, self.manifest["metadata"]["name"])
+
+    @property
+    def is_hook(self) -> bool:
+        return "helm.sh/hook" in self.manifest["metadata"].get("annotations", {})
 
     def annotation(self, name: str) -> object:
         return self.manifest["metadata"].get("annotations", {}).get(KUBEADMIRAL + name)
@@ -132,37 +136,39 @@ class _Reader:
         """A policy that has an error is `None`, so that the objects that name it report no second one."""
         self._without_followers: set[_PolicyName] = set()
         self._followed: set[str] = set()
+        self._minimums: dict[tuple[str, str, str], int] = {}
+        """By the kind, namespace and name that a declared autoscaler scales."""
 
-    def read(self, files: Sequence[WorkloadFile]) -> Applications:
+    def read(self, files: Sequence[WorkloadFile]) -> tuple[DeclaredObject, ...]:
         read: list[_Read] = []
-        for file in files:
+        for number, file in enumerate(files):
             for document in filter(is_installed_by_helm, file.documents):
                 with self._errors.collecting():
                     if document.kind in _POLICY_LABELS or document.kind in _OVERRIDE_LABELS:
                         self._read_policy(document, file)
                     else:
                         manifest = read_manifest(document, namespace=file.namespace)
-                        read.append(_Read(file, document, manifest, references_of(manifest)))
+                        read.append(_Read(file, number, document, manifest, references_of(manifest)))
         is_whole = not self._errors
         cluster_scoped = CLUSTER_SCOPED | set(_custom_cluster_scoped(each.manifest for each in read))
         for each in read:
             if kind_of(each.manifest) in cluster_scoped:
                 del each.manifest["metadata"]["namespace"]
             self._followed.update(object_key(one.kind, each.namespace, one.name) for one in each.references)
+            if scaled := scale_target(each.manifest):
+                self._minimums[scaled.kind, each.namespace, scaled.name] = scaled.minimum
+        read = _without_repeated_hooks(read)
+        for each in read:
             with self._errors.collecting():
                 self._declare(each.document, each.key)
-        joined: list[Workload | DeclaredObject] = []
+        joined: list[DeclaredObject] = []
         for each in read:
             with self._errors.collecting():
                 joined.append(self._join(each))
                 # A follower that has an error of its own would look undeclared.
                 each.document.refuse(self._undeclared_followers(each) if is_whole else ())
         self._errors.raise_any()
-        joined.sort(key=lambda each: each.key)
-        return Applications(
-            tuple(each for each in joined if isinstance(each, Workload)),
-            tuple(each for each in joined if isinstance(each, DeclaredObject)),
-        )
+        return tuple(sorted(joined, key=lambda declared: declared.key))
 
     def _read_policy(self, document: Document, file: WorkloadFile) -> None:
         kind, metadata = document.data["kind"], document.data.get("metadata")
@@ -182,28 +188,33 @@ class _Reader:
             raise document.error(["metadata", "name"], message + first.location())
         self._declared[key] = document
 
-    def _join(self, read: _Read) -> Workload | DeclaredObject:
+    def _join(self, read: _Read) -> DeclaredObject:
         manifest, follows = read.manifest, read.annotation("disable-following") != "true"
         policy = self._policy_of(read, follows=follows)
         of_file = self._named_by_file(read.file, "overridePolicy", _OVERRIDE_LABELS)
         overrides = list(self._named_by_labels(read, _OVERRIDE_LABELS)) or ([of_file] if of_file else [])
         is_adopted = read.file.entry.data.get("adopt") or read.annotation("conflict-resolution") == "adopt"
-        fields: dict[str, Any] = {
-            "namespace": read.namespace,
-            "name": manifest["metadata"]["name"],
-            "policy": self._policies[policy] if policy else None,
-            "adopt": is_adopted or any(each in self._adopt for each in adoption_names(read.key)),
-            "overrides": tuple(rule for each in overrides for rule in self._policies[each] or ()),
-            "references": read.references,
-            "leads": policy not in self._without_followers,
-        }
-        joined: Workload | DeclaredObject
-        if kind_of(manifest) == "Deployment":
-            spec = dict(manifest["spec"])
-            replicas = int(spec.pop("replicas")) if "replicas" in spec else None
-            joined = Workload(manifest=manifest | {"spec": spec}, replicas=replicas, **fields)
-        else:
-            joined = DeclaredObject(manifest=manifest, follows=follows, **fields)
+        name = manifest["metadata"]["name"]
+        replicas = None
+        if row_of(manifest).is_divided:
+            manifest = manifest | {"spec": dict(manifest["spec"])}
+            replicas = manifest["spec"].pop("replicas", None)
+            if not isinstance(replicas, int | float | None):
+                raise read.document.error(["spec", "replicas"], "must be a whole number")
+        joined = DeclaredObject(
+            namespace=read.namespace,
+            name=name,
+            manifest=manifest,
+            policy=self._policies[policy] if policy else None,
+            adopt=is_adopted or any(each in self._adopt for each in adoption_names(read.key)),
+            overrides=tuple(rule for each in overrides for rule in self._policies[each] or ()),
+            references=read.references,
+            leads=policy not in self._without_followers,
+            follows=follows,
+            replicas=None if replicas is None else int(replicas),
+            least_replicas=self._minimums.get((manifest["kind"], read.namespace, name)),
+            application=read.number,
+        )
         self._try_overrides(read.document, joined)
         return joined
 
@@ -258,11 +269,11 @@ class _Reader:
         found = [each for each in self._policies if each[0] in kinds and each[2] == name]
         return found[0] if len(found) == 1 else None
 
-    def _try_overrides(self, document: Document, declared: Workload | DeclaredObject) -> None:
+    def _try_overrides(self, document: Document, declared: DeclaredObject) -> None:
         """The plan applies them again, when the host's labels are known too. Only here has an error a line."""
         if not declared.overrides:
             return
-        is_divided = isinstance(declared, Workload) and declared.policy and declared.policy.divide
+        is_divided = declared.row.is_divided and declared.policy and declared.policy.divide
         if is_divided and any(rule.sets_replicas for rule in declared.overrides):
             message = "an override of /spec/replicas is not supported where the policy divides the replicas"
             raise document.error(["metadata", "name"], f"{message}; use minReplicas and maxReplicas")
@@ -275,6 +286,31 @@ class _Reader:
                 overridden(declared.manifest, map(declared.overrides.__getitem__, rules))
             except OverrideError as error:
                 raise document.error(["metadata", "name"], f"its overrides for {member} fail: {error}") from error
+
+
+class ScaleTarget(NamedTuple):
+    kind: str
+    name: str
+    minimum: int
+
+
+def scale_target(manifest: Manifest) -> ScaleTarget | None:
+    """For a HorizontalPodAutoscaler or KEDA's ScaledObject, return what it scales."""
+    match manifest.get("spec"):
+        case {"scaleTargetRef": {"name": str(name), **target}, **spec}:
+            minimum = spec.get("minReplicas") or spec.get("minReplicaCount")
+            return ScaleTarget(str(target.get("kind", ASSUMED_KIND)), name, minimum if isinstance(minimum, int) else 1)
+    return None
+
+
+def _without_repeated_hooks(read: list[_Read]) -> list[_Read]:
+    """A chart may make an object early as a hook, and again as a part of the release, which is what stays."""
+    hooks = [each for each in read if each.is_hook]
+    if not hooks:
+        return read
+    lasting = {each.key: each for each in hooks}
+    lasting |= {each.key: each for each in read if not each.is_hook}
+    return [each for each in read if not each.is_hook or lasting[each.key] is each]
 
 
 def _scope(kind: str, namespace: str) -> str:

@@ -7,7 +7,6 @@ from slackwater.changes import Refusal
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor.controllers import find_controllers
 from slackwater.doctor.findings import Check, Finding
-from slackwater.federation.members.deployments import MemberDeployment
 from slackwater.federation.members.ownership import reconciler_of
 from slackwater.federation.members.status import kept_up_by_kubeadmiral
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
@@ -15,7 +14,6 @@ from slackwater.federation.model.marks import MEMBER_MARK, MemberMark
 from slackwater.federation.model.plan import FederationPlan
 from slackwater.kube.state import ClusterState
 from slackwater.kube.tide_pools import TIDE_POOLS
-from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.mid.decision import Decider
 from slackwater.report.messages import STOP_MID_PLUGIN, handover_advice, problem_and_remedy
 from slackwater.text import listed
@@ -55,20 +53,11 @@ def check_mid_writers(cluster: Cluster, state: ClusterState, *, stack: str, now:
         yield Check.WRITERS.fault(f"{problem}, on {listed(nodes)}", remedy)
 
 
-def check_workload_writers(member: str, state: ClusterState, federation: FederationPlan) -> Iterator[Finding]:
-    for live in state.all(DEPLOYMENTS):
-        plan = federation.workloads.get(live.key)
-        if plan is None or member not in plan.weights:
-            continue
-        deployed, goal = MemberDeployment(member=member, live=live, has_autoscaler=False), plan.goal
-        if refused := deployed.refusal(goal.stack, goal.split, adopt=goal.adopt):
+def check_workload_writers(member: str, federation: FederationPlan) -> Iterator[Finding]:
+    for planned in federation.objects.values():
+        for refused in (refusal for refusal in planned.refusals if refusal.member == member):
             problem, remedy = problem_and_remedy(refused)
-            yield Check.WRITERS.fault(f"{live.key}: {problem}", remedy)
-    for refused in (
-        each for planned in federation.objects.values() for each in planned.refusals if each.member == member
-    ):
-        problem, remedy = problem_and_remedy(refused)
-        yield Check.WRITERS.fault(f"{refused.workload}: {problem}", remedy)
+            yield Check.WRITERS.fault(f"{refused.workload}: {problem}", remedy)
 
 
 def check_host_writers(declaration: Declaration, host: ClusterState, *, now: datetime) -> Iterator[Finding]:

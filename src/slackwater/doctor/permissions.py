@@ -8,8 +8,8 @@ import msgspec
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.federation.members.inventory import declared_scopes, scopes_to_list
+from slackwater.federation.model.inventory import inventory_lease
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS, QUOTAS
-from slackwater.federation.model.marks import NOTE_NAMESPACE
 from slackwater.kube.api.client import Client
 from slackwater.kube.api.discovery import Discovery
 from slackwater.kube.api.read import concurrently
@@ -19,8 +19,8 @@ from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
 from slackwater.kube.tide_pools import POOL_CRD, TIDE_POOL_CRDS, TIDE_POOLS
-from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.tide.model.leases import PAUSE_LEASE, watch_lease
+from slackwater.writers.applications.users import USED_BY_PODS
 from slackwater.writers.progress import EVENT_NAMESPACE, EVENTS
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -70,15 +70,10 @@ def to_apply(declaration: Declaration, cluster: Cluster) -> Iterator[Permission]
     if cluster.colocation:
         yield from _rule(NODES, ["get"])
         yield from _rule(NODES, ["patch"], subresource="status")
-    placeable = [
-        each for each in declaration.workloads if not each.policy.placement or cluster.name in each.policy.placement
-    ]
-    for namespace in sorted({each.namespace for each in placeable}):
-        yield from _rule(DEPLOYMENTS, _MANAGE, namespace=namespace)
-    if placeable or declaration.objects:
+    if declaration.objects:
         yield from _rule(NAMESPACES, ["get", "create"])
-    if declaration.objects or (declaration.workloads and len(declaration.clusters) > 1):
-        yield from _rule(NAMESPACES, ["patch"], name=NOTE_NAMESPACE)
+        yield from _rule(LEASES, ["create"], namespace=OUR_NAMESPACE)
+        yield from _rule(LEASES, ["get", "patch"], namespace=OUR_NAMESPACE, name=inventory_lease(declaration.stack))
 
 
 def to_propagate(client: Client, declaration: Declaration, cluster: Cluster) -> Propagation:
@@ -90,15 +85,19 @@ def to_propagate(client: Client, declaration: Declaration, cluster: Cluster) -> 
     declared = {scope.kind_name for scope in own}
     listed = scopes_to_list(declared_scopes(declaration), None)
 
+    # Before one of these is deleted, whatever could start a pod that needs it is looked for.
+    used_in = {scope.namespace for scope in own if scope.kind in USED_BY_PODS}
+    users = {Scope("batch/v1", kind, namespace) for kind in ("CronJob", "Job") for namespace in used_in}
+
     def rules(scopes: Iterable[Scope], *verbs: str) -> list[Permission]:
         kinds = filter(None, map(discovery.find, scopes))
         return [need for kind in kinds for need in _rule(kind, verbs, namespace=kind.namespace)]
 
-    quotas = to_read([QUOTAS]) if declaration.workloads or declaration.objects else []
+    quotas = to_read([QUOTAS]) if declaration.objects else []
     return Propagation(
         to_plan=rules((each for each in listed if each.kind_name in declared), "list"),
         to_check=[*quotas, *rules((each for each in listed if each.kind_name not in declared), "list")],
-        to_apply=rules(sorted(own), *_MANAGE),
+        to_apply=[*rules(sorted(own), *_MANAGE), *rules(sorted(users), "list")],
         to_watch=rules((each for each in listed if each.kind_name in declared), "watch"),
     )
 

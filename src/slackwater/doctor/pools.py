@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.pools import TIDE, Pool
-from slackwater.declaration.workloads import Workload
+from slackwater.declaration.workloads import DeclaredObject
 from slackwater.declaration.yaml.validation import suggestion
 from slackwater.doctor.findings import Check, Finding
 from slackwater.federation.capacity.template import Replica
@@ -41,14 +41,14 @@ def _selector_remedy(selector: dict[str, str], state: ClusterState) -> str:
     return "no node has all the labels of its nodeSelector; fix that, or label the nodes"
 
 
-def check_tolerations(pool: Pool, state: ClusterState, declared: Sequence[Workload]) -> Iterator[Finding]:
+def check_tolerations(pool: Pool, state: ClusterState, declared: Sequence[DeclaredObject]) -> Iterator[Finding]:
     """Check the pods on the pool's nodes, pending pods, and the workloads that may be placed here."""
     nodes = state.nodes_with(pool.node_selector)
     labels = LabelIndex(nodes)
     pods = [pod for node in nodes for pod in state.pods_on(node.name)]
     pods += (pod for pod in state.pods_on("") if _may_run_in(pod, labels, pool))
     templates = (
-        (WorkloadName("Deployment", each.namespace, each.name), Replica(each.key, each.manifest).pod)
+        (WorkloadName(each.manifest["kind"], each.namespace, each.name), Replica(each.key, each.manifest).pod)
         for each in declared
     )
     for each in mismatches(pool, pods, [(name, pod) for name, pod in templates if _may_run_in(pod, labels, pool)]):

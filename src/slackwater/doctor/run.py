@@ -103,7 +103,7 @@ def kinds_to_inspect(declaration: Declaration, cluster: Cluster) -> Sequence[Kin
 def _inspect_member(
     declaration: Declaration, cluster: Cluster, state: ClusterState, federation: FederationPlan, now: datetime
 ) -> Iterator[Finding]:
-    placed_here = [each for each in declaration.workloads if cluster.name in federation.workloads[each.key].weights]
+    placed_here = [each for each in declaration.workloads if cluster.name in federation.objects[each.key].weights]
     yield from check_metrics(cluster, state, stack=declaration.stack, now=now)
     yield from check_mid_from_prometheus(cluster, state)
     yield from check_selectors(cluster, state)
@@ -111,7 +111,7 @@ def _inspect_member(
         yield from check_tolerations(pool, state, placed_here)
     yield from conflicts.check_pool_writers(cluster, state, stack=declaration.stack, now=now)
     yield from conflicts.check_mid_writers(cluster, state, stack=declaration.stack, now=now)
-    yield from conflicts.check_workload_writers(cluster.name, state, federation)
+    yield from conflicts.check_workload_writers(cluster.name, federation)
     yield from check_autoscaler(cluster.pools, state, now=now)
     yield from check_karpenter(cluster.pools, state)
 

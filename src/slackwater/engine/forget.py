@@ -1,19 +1,17 @@
 """Removes a member that will not return from a declaration and from an exported Pulumi state."""
 
-import json
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from slackwater.declaration.model import Declaration
-from slackwater.declaration.workloads import DeclaredObject, Workload
+from slackwater.declaration.workloads import DeclaredObject
+from slackwater.engine.stored_applications import STORED_TYPES, decode_stored
 from slackwater.errors import SlackwaterError
+from slackwater.kube.object_kinds import short_key
 
 Json = dict[str, Any]
-_DeclaredT = TypeVar("_DeclaredT", Workload, DeclaredObject)
-
-_DEPLOYMENTS, _APPLICATIONS = "slackwater:index:Deployments", "slackwater:index:Applications"
 
 
 @dataclass(frozen=True)
@@ -26,17 +24,13 @@ class Traces:
     resources: frozenset[str]
     """The URNs of the resources that Pulumi cannot delete without reaching it."""
     replicas: dict[str, int]
-    """Its replicas of each workload. Zero where it only stores a copy of the split."""
+    """Its replicas of each workload."""
 
 
 def find_traces(state: Json, declaration: Declaration, member: str) -> Traces:
     resources = _resources(state)
-    workloads = {_name(each): each["outputs"] for each in resources if each["type"] == _DEPLOYMENTS}
-    shared = [each["outputs"] for each in resources if each["type"] == _APPLICATIONS]
-    workloads |= {key: json.loads(goal) for each in shared for key, goal in each["workloads"].items()}
-    workloads = {key: goal for key, goal in workloads.items() if member in goal["contexts"]}
-    contexts = {goal["contexts"][member] for goal in workloads.values()}
-    contexts |= {each["contexts"][member] for each in shared if member in each["contexts"]}
+    applications = [decode_stored(each["type"], each["outputs"]) for each in resources if each["type"] in STORED_TYPES]
+    contexts = {goal.roster.members[member].context for goal in applications if member in goal.roster.members}
     contexts |= {cluster.context for cluster in declaration.clusters if cluster.name == member}
     named = (each for each in resources if _name(each).partition("/")[0] == member)
     contexts |= {context for each in named if (context := each.get("inputs", {}).get("context"))}
@@ -46,7 +40,8 @@ def find_traces(state: Json, declaration: Declaration, member: str) -> Traces:
     # A member's status is stored on the host, which may be the same cluster.
     reached = {each["urn"] for each in resources if _context_of(each) in contexts}
     reached |= {each["urn"] for each in resources if each.get("provider", "").rpartition("::")[0] in reached}
-    replicas = {key: int(goal["replicas"].get(member, 0)) for key, goal in sorted(workloads.items())}
+    splits = {short_key(key): old.split for goal in applications for key, old in goal.objects.items() if old.split}
+    replicas = {key: split.shares.get(member, 0) for key, split in sorted(splits.items())}
     return Traces(member, frozenset(contexts), frozenset(reached), replicas)
 
 
@@ -67,12 +62,11 @@ def without_member(declaration: Declaration, traces: Traces) -> Declaration:
         declaration,
         clusters=clusters,
         host_context=None if declaration.host_context in traces.contexts else declaration.host_context,
-        workloads=tuple(_without_placement(workload, traces.member) for workload in declaration.workloads),
         objects=tuple(_without_placement(each, traces.member) for each in declaration.objects),
     )
 
 
-def _without_placement(declared: _DeclaredT, member: str) -> _DeclaredT:
+def _without_placement(declared: DeclaredObject, member: str) -> DeclaredObject:
     policy = declared.policy
     # An empty placement would allow every member, which only the policy's author may decide.
     if policy and (placement := {name: each for name, each in policy.placement.items() if name != member}):
@@ -87,25 +81,20 @@ def _without(resource: Json, traces: Traces) -> Json:
         if pins := resource.get(side, {}).get("clusterIds"):
             kept = {name: pin for name, pin in pins.items() if pin.partition(" at ")[2] not in traces.contexts}
             resource = resource | {side: resource[side] | {"clusterIds": kept}}
-    if without := {_DEPLOYMENTS: _goal_without, _APPLICATIONS: _applications_without}.get(resource["type"]):
-        return resource | {side: without(resource[side], traces.member) for side in ("inputs", "outputs")}
+    if resource["type"] in STORED_TYPES:
+        return resource | {side: _without_address(resource[side], traces.member) for side in ("inputs", "outputs")}
     return resource
 
 
-def _applications_without(goal: Json, member: str) -> Json:
-    """A member that has no context is never contacted, so the objects may go on naming it."""
-    workloads = {key: json.dumps(_goal_without(json.loads(each), member)) for key, each in goal["workloads"].items()}
-    return goal | {
-        "workloads": workloads,
-        "contexts": {name: each for name, each in goal["contexts"].items() if name != member},
-    }
-
-
-def _goal_without(goal: Json, member: str) -> Json:
-    kept = {field: value for field, value in goal.items() if (field, value) != ("witness", member)}
-    for field in ("contexts", "replicas"):
-        kept[field] = {name: value for name, value in goal[field].items() if name != member}
-    return kept
+def _without_address(goal: Json, member: str) -> Json:
+    """A member that has no address is never contacted, so the objects may go on naming it."""
+    if "roster" in goal:
+        members = {name: address for name, address in goal["roster"].get("members", {}).items() if name != member}
+        departed = [name for name in goal.get("departed", ()) if name != member]
+        return goal | {"roster": goal["roster"] | {"members": members}, "departed": departed}
+    if "contexts" in goal:
+        return goal | {"contexts": {name: context for name, context in goal["contexts"].items() if name != member}}
+    return goal
 
 
 def _resources(state: Json) -> list[Json]:

@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 
 from slackwater.engine.runner import Engine
 from slackwater.errors import SlackwaterError
-from slackwater.kube.api.client import cluster_id
-from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.objects import NAMESPACES, cluster_id
 from slackwater.kube.state import ClusterState
 from slackwater.plan.reclaim_only import marked_stacks
 from slackwater.text import grouped

@@ -1,7 +1,7 @@
 """Saves and loads the plan file that `plan --out` writes and `apply` reads."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,17 +10,19 @@ from msgspec.structs import replace
 
 from slackwater.changes import Target, digest
 from slackwater.declaration.model import Cluster, Declaration
-from slackwater.declaration.workloads import Workload
+from slackwater.declaration.workloads import DeclaredObject
 from slackwater.errors import SlackwaterError
 from slackwater.federation.model.marks import manifest_digest
-from slackwater.federation.model.plan import Variant
-from slackwater.federation.model.rendering import render
-from slackwater.kube.manifests import Manifest
+from slackwater.federation.model.plan import ObjectPlan, Variant
+from slackwater.federation.model.rendering import Renderings, render
+from slackwater.kube.manifests import HIDDEN, Manifest, conceal
+from slackwater.kube.object_kinds import ASSUMED_KIND
 from slackwater.plan.model import Plan
 from slackwater.report.messages import field_name
 from slackwater.tide.model.plan import Action, PoolPlan
+from slackwater.value import Value
 
-_VERSION = 1
+_VERSION = 2
 # The first releases saved a change's `field` as text, without `target` and `key`. These patterns read that text.
 _SAVED_FIELDS = {
     Target.STATUS: r"status\.(.*)",
@@ -45,6 +47,14 @@ class _Header(msgspec.Struct, frozen=True, kw_only=True):
     version: int
 
 
+class Reviewed(Value):
+    """What a plan of version 1 showed of one object."""
+
+    members: frozenset[str]
+    """Those in which it changed."""
+    replicas: dict[str, int] | None = None
+
+
 class SavedPlan(_Header, frozen=True, kw_only=True):
     overrides: dict[Literal["enable_katalyst_support", "cluster_health_check_period"], bool | float]
     """The flags that it was planned with, which count as part of its declaration."""
@@ -54,6 +64,30 @@ class SavedPlan(_Header, frozen=True, kw_only=True):
     """The plan without its manifests, which hold environment values and Secrets."""
     deletions: tuple[str, ...] = ()
     """What Pulumi's preview showed that it would delete."""
+    reviewed: dict[str, Reviewed] | None = None
+    """Version 1 names no object that is to be deleted. So its objects are planned again, and held to this."""
+
+    def changed_parts(self, declaration: Declaration) -> list[str]:
+        then = self.digests
+        now = declaration_digests(declaration, version=self.version)
+        return [
+            f"{part} has "
+            + ("been added" if part not in then else "been removed" if part not in now else "changed in git")
+            for part in sorted({*then, *now})
+            if then.get(part) != now.get(part)
+        ]
+
+    def unreviewed_objects(self, objects: Mapping[str, ObjectPlan]) -> list[str]:
+        unseen = Reviewed(members=frozenset())
+        shown = {
+            key: (self.reviewed or {}).get(key, unseen) for key, planned in objects.items() if planned.shared_changes
+        }
+        return [
+            f"{key} would change in another way than the plan showed"
+            for key, reviewed in shown.items()
+            if not reviewed.members >= {change.name for change in objects[key].changes}
+            or reviewed.replicas not in (None, objects[key].replicas)
+        ]
 
     def unreviewed(self, deletions: Iterable[str]) -> list[str]:
         shown = "which Pulumi's preview did not show when the plan was saved"
@@ -61,10 +95,13 @@ class SavedPlan(_Header, frozen=True, kw_only=True):
 
     def rejoined(self, declaration: Declaration) -> Plan:
         """Return the plan with its manifests. `declaration` must be the one that it was made from."""
-        declared = {each.key: each for each in (*declaration.workloads, *declaration.objects)}
+        declared = {each.key: each for each in declaration.objects}
 
-        def manifest(key: str, rules: tuple[int, ...]) -> Manifest:
-            return render(declared[key], rules, stack=declaration.stack).manifest if key in declared else {}
+        def manifest(key: str, variant: Variant | None) -> Manifest:
+            if key not in declared:
+                return {}
+            rules, least = (variant.rules, variant.min_replicas) if variant else ((), None)
+            return render(declared[key], rules, stack=declaration.stack, min_replicas=least).manifest
 
         return _with_manifests(self.plan, manifest)
 
@@ -78,7 +115,7 @@ def save_plan(
         overrides=overrides,
         digests=declaration_digests(declaration),
         # `apply` judges the plan again, by the policy of that day.
-        plan=_with_manifests(replace(plan, violations=()), lambda key, rules: {}),
+        plan=_with_manifests(replace(plan, violations=()), lambda key, variant: {}),
         deletions=tuple(deletions),
     )
     content = msgspec.json.decode(msgspec.json.encode(saved))
@@ -90,7 +127,7 @@ def save_plan(
 def load_plan(path: Path) -> SavedPlan:
     content = path.read_bytes()
     try:
-        if (version := msgspec.json.decode(content, type=_Header).version) != _VERSION:
+        if (version := msgspec.json.decode(content, type=_Header).version) not in (1, _VERSION):
             raise SlackwaterError(f"{path} is a plan of format {version}, which needs a newer Slackwater")
         saved = msgspec.convert(_upgraded(msgspec.json.decode(content)), SavedPlan)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -118,7 +155,39 @@ def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
         change["target"], change["key"] = next((target, match[1]) for target, match in matches if match)
     if isinstance(plan := content.get("plan"), dict):
         plan["violations"] = []
+        if content["version"] == 1:
+            content["reviewed"] = _reviewed(msgspec.convert(plan, _FirstPlan))
+            plan |= {"objects": {}, "inventory": {}}
     return content
+
+
+class _FirstChange(Value):
+    name: str = ""
+    members: tuple[str, ...] = ()
+
+
+class _FirstObject(Value):
+    changes: tuple[_FirstChange, ...] = ()
+    shared_changes: tuple[_FirstChange, ...] = ()
+    replicas: dict[str, int] | None = None
+
+
+class _FirstPlan(Value):
+    workloads: dict[str, _FirstObject] = {}
+    objects: dict[str, _FirstObject] = {}
+
+
+def _reviewed(plan: _FirstPlan) -> dict[str, Any]:
+    objects = plan.objects | {f"{ASSUMED_KIND} {key}": workload for key, workload in plan.workloads.items()}
+    return {
+        key: {
+            "members": [
+                member for change in (*old.changes, *old.shared_changes) for member in (change.name, *change.members)
+            ],
+            "replicas": old.replicas,
+        }
+        for key, old in objects.items()
+    }
 
 
 def _changes_in(content: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -129,21 +198,20 @@ def _changes_in(content: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield from (change for change in value if isinstance(change, dict))
 
 
-def declaration_digests(declaration: Declaration) -> dict[str, str]:
+def declaration_digests(declaration: Declaration, *, version: int = _VERSION) -> dict[str, str]:
     settings = (declaration.host_context, declaration.enable_katalyst_support, declaration.cluster_health_check_period)
+    object_digest = _first_digest if version == 1 else _public_digest
     return {
         "the fleet's settings": digest(settings),
         **{f"observeOnly for {part}": "on" for part in declaration.observe_only},
         **{f"the cluster {cluster.name}": _cluster_digest(cluster) for cluster in declaration.clusters},
-        **{
-            f"the workload {workload.key}": _workload_digest(workload, declaration.stack)
-            for workload in declaration.workloads
-        },
-        **{
-            f"the {each.key}": manifest_digest(msgspec.to_builtins(each), stack=declaration.stack)
-            for each in declaration.objects
-        },
+        **{_part(declared, version): object_digest(declared, declaration) for declared in declaration.objects},
     }
+
+
+def _part(declared: DeclaredObject, version: int) -> str:
+    is_workload = declared.kind == ASSUMED_KIND if version == 1 else declared.row.is_divided
+    return f"the workload {declared.short_key}" if is_workload else f"the {declared.key}"
 
 
 def _cluster_digest(cluster: Cluster) -> str:
@@ -152,31 +220,30 @@ def _cluster_digest(cluster: Cluster) -> str:
     return digest({key: value for key, value in msgspec.to_builtins(cluster).items() if key not in left_out})
 
 
-def _workload_digest(workload: Workload, stack: str) -> str:
-    """Its references follow from its manifest. Without overrides, the digest is the one of format version 1."""
-    fields = {key: value for key, value in msgspec.to_builtins(workload).items() if key != "references"}
-    if workload.overrides:
-        return manifest_digest(fields, stack=stack)
-    return digest({key: value for key, value in fields.items() if key not in ("overrides", "leads")})
+def _public_digest(declared: DeclaredObject, declaration: Declaration) -> str:
+    """Leave out every value that may be secret, or the file would let its readers test a guess."""
+    labels = {cluster.name: cluster.labels for cluster in declaration.clusters}
+    manifests = [rendering.manifest for rendering in Renderings(declared, labels, stack=declaration.stack).all]
+    targets = [replace(rule, overriders={}) for rule in declared.overrides]
+    return digest(
+        [replace(declared, manifest={}, overrides=(), application=0), conceal(manifests, lambda _: HIDDEN), targets]
+    )
 
 
-def _with_manifests(plan: Plan, manifest: Callable[[str, tuple[int, ...]], Manifest]) -> Plan:
-    """`manifest` takes a key, and the override rules to apply."""
+def _first_digest(declared: DeclaredObject, declaration: Declaration) -> str:
+    fields = msgspec.to_builtins(declared)
+    names = ["namespace", "name", "manifest", "policy", "adopt"]
+    if declared.kind == ASSUMED_KIND and not declared.overrides:
+        return digest({name: fields[name] for name in (*names, "replicas")})
+    names += ["overrides", "leads", *(["replicas"] if declared.kind == ASSUMED_KIND else ["references", "follows"])]
+    return manifest_digest({name: fields[name] for name in names}, stack=declaration.stack)
 
-    def variants(key: str, saved: tuple[Variant, ...] | None) -> tuple[Variant, ...] | None:
-        return saved and tuple(replace(each, manifest=manifest(key, each.rules)) for each in saved)
 
-    workloads = {
-        key: replace(
-            each, goal=replace(each.goal, deployment=manifest(key, ()), variants=variants(key, each.goal.variants))
+def _with_manifests(plan: Plan, manifest: Callable[[str, Variant | None], Manifest]) -> Plan:
+    objects = {}
+    for key, planned in plan.objects.items():
+        variants = tuple(replace(variant, manifest=manifest(key, variant)) for variant in planned.goal.variants or ())
+        objects[key] = replace(
+            planned, goal=replace(planned.goal, manifest=manifest(key, None), variants=variants or None)
         )
-        for key, each in plan.workloads.items()
-    }
-    objects = {
-        key: replace(
-            each, goal=goal and replace(goal, manifest=manifest(key, ()), variants=variants(key, goal.variants))
-        )
-        for key, each in plan.objects.items()
-        for goal in [each.goal]
-    }
-    return replace(plan, workloads=workloads, objects=objects)
+    return replace(plan, objects=objects)

@@ -11,28 +11,20 @@ from msgspec.structs import replace
 from slackwater.changes import Cause, Target
 from slackwater.declaration.model import Declaration
 from slackwater.engine.victims import ended_in_vain
-from slackwater.federation.model.plan import PRESENT, ObjectPlan, WorkloadPlan
+from slackwater.federation.model.plan import PRESENT, ObjectPlan, is_from_git
 from slackwater.kube.nodes import NODES, Node
+from slackwater.kube.object_kinds import short_key
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
 from slackwater.plan.planner import plan
-from slackwater.report.messages import describe_refusal, object_errors, workload_errors
+from slackwater.report.messages import describe_refusal, object_errors
 from slackwater.text import listed
 from slackwater.tide.drain_check import recheck
 from slackwater.tide.model.marks import Fence, current_role
 from slackwater.tide.model.plan import Action, PoolPlan
 from slackwater.tide.model.roles import label_keys, role_labels
 from slackwater.tide.state.projection import project
-
-
-def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """Compare two results of `declaration_digests`."""
-    return [
-        f"{part} has " + ("been added" if part not in then else "been removed" if part not in now else "changed in git")
-        for part in sorted({*then, *now})
-        if then.get(part) != now.get(part)
-    ]
 
 
 def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now: datetime) -> Iterator[str]:
@@ -48,29 +40,37 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
         for pool_name, reason in _stale_pools(cluster.pools, fresh.clusters[name].pools, state, now):
             yield f"pool {name}/{pool_name}: {reason}"
         yield from (f"Mid in {name}: {reason}" for reason in _stale_mid(cluster.mid, fresh.clusters[name].mid))
-    for key, workload in applied.workloads.items():
-        current = fresh.workloads.get(key)
-        if current and _split_changed(workload, current):
-            yield f"workload {key}: its split has changed since the plan"
-        elif current and not workload.is_left_alone:
-            yield from (f"workload {key}: {error}" for error in workload_errors(current))
     for key, planned in applied.objects.items():
-        yield from (f"{key}: {reason}" for reason in _stale_object(planned, fresh.objects.get(key)))
+        if current := fresh.objects.get(key):
+            subject = f"workload {short_key(key)}" if planned.goal.split else key
+            yield from (f"{subject}: {reason}" for reason in _stale_object(planned, current))
 
 
-def _stale_object(planned: ObjectPlan, fresh: ObjectPlan | None) -> Iterator[str]:
-    if not (planned.goal and fresh and fresh.goal and planned.shared_changes):
+def _stale_object(planned: ObjectPlan, fresh: ObjectPlan) -> Iterator[str]:
+    if planned.goal.split and _split_changed(planned, fresh):
+        yield "its split has changed since the plan"
         return
-    yield from (error for error in object_errors(fresh) if error not in object_errors(planned))
+    # No digest tells of a secret value that has changed in git, so only this does.
+    shown = {shared.change.key for shared in planned.shared_changes}
+    unshown = [shared.change.key for shared in fresh.shared_changes if is_from_git(shared.change)]
+    if shown.isdisjoint(("manifest", "")) and (unshown := [field for field in unshown if field not in shown]):
+        yield f"{listed(unshown, most=3)} has changed since the plan"
+    if not planned.is_left_alone and (planned.goal.split or planned.shared_changes):
+        yield from (error for error in object_errors(fresh) if error not in object_errors(planned))
     # Free room moves all the time, so the member that was chosen for a new object need not be the best one now.
-    is_placed = not any(each.change.new == PRESENT for each in fresh.shared_changes)
-    if planned.goal.is_exclusive and is_placed and fresh.goal.members != planned.goal.members:
+    is_placed = not (planned.goal.split or any(shared.change.new == PRESENT for shared in fresh.shared_changes))
+    if (
+        planned.shared_changes
+        and planned.goal.is_exclusive
+        and is_placed
+        and fresh.goal.members != planned.goal.members
+    ):
         yield f"it has been placed in {listed(fresh.goal.members)} since the plan"
 
 
-def _split_changed(workload: WorkloadPlan, fresh: WorkloadPlan) -> bool:
+def _split_changed(workload: ObjectPlan, fresh: ObjectPlan) -> bool:
     """True if a member's replica count has changed, other than by an autoscaler, or a failover has ended."""
-    planned, due = workload.goal.split.stand_ins, fresh.goal.split.stand_ins
+    planned, due = (each.goal.split and each.goal.split.stand_ins for each in (workload, fresh))
     if planned and set(planned.failed).difference(due.failed if due else ()):
         return True
     then, now = workload.reasoning.current, fresh.reasoning.current

@@ -1,46 +1,48 @@
-"""Plans a stack's Deployments and other objects together, since they share room and follow each other."""
+"""Plans a stack's objects together, since they share room and follow each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from slackwater.changes import Cause
 from slackwater.declaration.model import Declaration
-from slackwater.declaration.workloads import Workload
+from slackwater.declaration.workloads import DeclaredObject, defined_kind
 from slackwater.federation.capacity.estimator import Estimators, Projection
 from slackwater.federation.capacity.quotas import Quotas
 from slackwater.federation.capacity.template import Replica, find_own_pods
-from slackwater.federation.members.deployments import ObservedWorkload, observe_workloads
 from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.members.member import Member
 from slackwater.federation.members.outages import Outages
+from slackwater.federation.members.roster import Membership, renamed_keys, with_members
 from slackwater.federation.model.kinds import QUOTAS, Quota
-from slackwater.federation.model.plan import (
-    InventoryPlan,
-    ObjectPlan,
-    Reasoning,
-    Split,
-    WorkloadGoal,
-    WorkloadPlan,
-)
+from slackwater.federation.model.plan import InventoryPlan, ObjectPlan, Roster
 from slackwater.federation.model.rendering import Rendering, Renderings
 from slackwater.federation.objects.inventories import plan_inventories
 from slackwater.federation.objects.planner import ObjectPlanner
-from slackwater.federation.placement.context import MemberSet, PlacementContext
+from slackwater.federation.objects.removals import Removals
+from slackwater.federation.placement.context import MemberSet, ObjectContext
 from slackwater.federation.placement.filters import objections_to
 from slackwater.federation.placement.followers import Followers
-from slackwater.federation.rollout.diff import plan_steps, witness_of
-from slackwater.federation.rollout.planner import plan_workload
-from slackwater.kube.manifests import TEMPLATE_PATHS
+from slackwater.federation.replicas.context import SplitContext
+from slackwater.kube.object_kinds import kind_named, object_key
 from slackwater.kube.objects import NAMESPACES
+
+# Each change of a recorded count takes an update, so small ones are not recorded.
+_COUNT_TOLERANCE = 0.1
+
+
+class Circumstances(NamedTuple):
+    now: datetime
+    host_unreachable: bool
+    rebalance: bool
+    is_unattended: bool
+    """Nobody reviews the plan, so it holds back the deletions that could lose the most."""
 
 
 class ApplicationsPlan(NamedTuple):
-    workloads: dict[str, WorkloadPlan]
     objects: dict[str, ObjectPlan]
     inventory: InventoryPlan
     unread_quotas: dict[str, str]
@@ -50,81 +52,143 @@ class ApplicationsPlan(NamedTuple):
 def plan_applications(
     declaration: Declaration,
     members: Mapping[str, Member],
+    membership: Membership,
+    circumstances: Circumstances,
     *,
     project: Projection,
-    host_unreachable: bool,
-    now: datetime,
-    rebalance: bool,
 ) -> ApplicationsPlan:
-    stack, labels = declaration.stack, {name: member.labels for name, member in members.items()}
-    states = {name: member.state for name, member in members.items() if member.summary}
-    renderings = {each.key: Renderings(each, labels, stack=stack) for each in declaration.workloads}
-    replicas = {each.key: _replicas(each, renderings[each.key]) for each in declaration.workloads}
-    all_replicas = [replica for each in replicas.values() for replica in each.values()]
-    own_pods, observed = find_own_pods(all_replicas, states), ObservedObjects(states, stack=stack)
-    has_failover = any(each.policy.failover_after is not None for each in declaration.workloads)
-    member_set = MemberSet(
-        stack=stack,
-        members=members,
-        estimators=Estimators(members, all_replicas, own_pods, project, _quotas(declaration, members, labels)),
-        katalyst=declaration.enable_katalyst_support,
-        host_unreachable=host_unreachable,
-        rebalance=rebalance,
-        outages=Outages.observe(members, observed.inventories, now=now) if has_failover else Outages({}, now),
+    """`members` has the departed ones too. One of those that cannot be read is planned as if it had nothing."""
+    departed = {name: member for name, member in members.items() if member.has_departed}
+    members = {name: member for name, member in members.items() if member.summary or name not in departed}
+    planner = _Planner(declaration, members, membership, circumstances, project)
+    objects = planner.plan()
+    roster = Roster(outages=planner.member_set.outages.since, counts=planner.autoscaled_counts())
+    inventory = plan_inventories(
+        objects,
+        with_members(roster, membership.members | membership.departed, last=membership.recorded),
+        planner.observed,
+        planner.member_set,
+        departed={name: member.unreachable.cause if member.unreachable else "" for name, member in departed.items()},
     )
-    deployed = observe_workloads(members.values(), stack=stack)
-
-    def context(workload: Workload) -> PlacementContext:
-        key, found = workload.key, deployed.pop(workload.key, ObservedWorkload())
-        return PlacementContext(member_set, workload, renderings[key], replicas[key], found, own_pods[key])
-
-    workloads, objects = _plan_in_order(declaration, list(map(context, declaration.workloads)), observed, member_set)
-    workloads |= {key: plan for key, found in deployed.items() if (plan := _plan_removal(key, found, member_set))}
-    return ApplicationsPlan(
-        workloads=dict(sorted(workloads.items())),
-        objects=dict(sorted(objects.items())),
-        inventory=plan_inventories(objects, observed, member_set),
-        unread_quotas=observed.coverage(QUOTAS.name, "").faults,
-    )
+    return ApplicationsPlan(dict(sorted(objects.items())), inventory, planner.observed.coverage(QUOTAS.name, "").faults)
 
 
-def _replicas(workload: Workload, renderings: Renderings) -> dict[Rendering, Replica]:
-    return {each: Replica(workload.key, each.manifest, workload.policy.placement) for each in renderings.all}
+class _Planner:
+    def __init__(
+        self,
+        declaration: Declaration,
+        members: Mapping[str, Member],
+        membership: Membership,
+        circumstances: Circumstances,
+        project: Projection,
+    ) -> None:
+        stack = declaration.stack
+        labels = {name: member.labels for name, member in members.items()}
+        self._membership = membership
+        self._declared = {declared.key: declared for declared in declaration.objects}
+        self._defined = {found[0] for declared in declaration.objects if (found := defined_kind(declared.manifest))}
+        self._referred = {
+            object_key(reference.kind, declared.namespace, reference.name)
+            for declared in declaration.objects
+            for reference in (declared.references if declared.leads else ())
+        }
+        self._renderings = {key: Renderings(declared, labels, stack=stack) for key, declared in self._declared.items()}
+        self._replicas = {key: _replicas(renderings) for key, renderings in self._renderings.items()}
+        self._divided: list[SplitContext] = []
+
+        workloads = declaration.workloads
+        replicas = [replica for declared in workloads for replica in self._replicas[declared.key].values()]
+        self._own_pods = find_own_pods(
+            replicas, {name: member.state for name, member in members.items() if member.summary}
+        )
+        self.observed = ObservedObjects(members, declaration, membership.renames)
+        outages = Outages({}, circumstances.now)
+        if declaration.can_fail_over:
+            staying = {name: member for name, member in members.items() if not member.has_departed}
+            outages = Outages.observe(staying, self.observed.inventories, membership.renames, now=circumstances.now)
+        self.member_set = MemberSet(
+            stack=stack,
+            members=members,
+            estimators=Estimators(members, replicas, self._own_pods, project, _quotas(declaration, members, labels)),
+            katalyst=declaration.enable_katalyst_support,
+            host_unreachable=circumstances.host_unreachable,
+            rebalance=circumstances.rebalance,
+            outages=outages,
+        )
+
+        known = self.observed, self.member_set
+        is_unattended = circumstances.is_unattended
+        followers = Followers(self._declared, *known, generated=declaration.generated, is_unattended=is_unattended)
+        self._removals = Removals(self._declared, *known, only=declaration.only, is_unattended=is_unattended)
+        self._objects = ObjectPlanner(followers, self._removals, *known, is_unattended=is_unattended)
+
+    def plan(self) -> dict[str, ObjectPlan]:
+        contexts = list(map(self._context, self._declared.values()))
+        self._divided = [context for context in contexts if isinstance(context, SplitContext)]
+        # A split in an inventory may be all that shows a workload in a member that is down.
+        unseen = self.observed.splits.keys() - self._declared.keys()
+        undeclared = {key: self._removals.undeclared.get(key, {}) for key in (*unseen, *self._removals.undeclared)}
+        with_pods = {key for key in undeclared if kind_named(key.partition(" ")[0]).template is not None}
+        plan_removal = self._objects.plan_removal
+
+        # 1. What runs pods, each against the room that the earlier ones took.
+        whole = [context for context in contexts if context.replicas and not isinstance(context, SplitContext)]
+        in_order = (*whole, *sorted(self._divided, key=_precedence))
+        plans = {context.declared.key: self._objects.plan(context) for context in in_order}
+        plans |= {key: plan_removal(key, undeclared[key]) for key in sorted(with_pods)}
+
+        # 2. What follows the pods. A namespace follows all the rest.
+        others = (context for context in contexts if not context.replicas)
+        in_order = tuple(sorted(others, key=lambda context: context.declared.kind == NAMESPACES.name))
+        plans |= {context.declared.key: self._objects.plan(context) for context in in_order}
+        return plans | {key: plan_removal(key, undeclared[key]) for key in sorted(undeclared.keys() - with_pods)}
+
+    def autoscaled_counts(self) -> dict[str, dict[str, int]]:
+        """What a failover will replace, since a member that is down cannot be asked."""
+        counts = {}
+        for context in self._divided:
+            if context.declared.can_fail_over and (live := context.autoscaled_counts):
+                last = context.last_counts
+                near = {name for name in last if abs(last[name] - live.get(name, 0)) <= _COUNT_TOLERANCE * last[name]}
+                counts[context.declared.key] = {
+                    name: last[name] if name in near else live[name] for name in sorted(live)
+                }
+        return counts
+
+    def _context(self, declared: DeclaredObject) -> ObjectContext:
+        key, observed = declared.key, self.observed
+        unserved = observed.coverage(declared.kind, declared.namespace).unserved
+        common: dict[str, Any] = {
+            "declared": declared,
+            "renderings": self._renderings[key],
+            "replicas": self._replicas[key],
+            "member_set": self.member_set,
+            "found": observed.find(declared.kind, declared.namespace, declared.name),
+            "recorded": observed.applied_in(key),
+            "unserved": () if declared.kind in self._defined else unserved,
+            "is_follower": declared.follows and key in self._referred,
+        }
+        if not declared.row.is_divided:
+            return ObjectContext(**common)
+        return SplitContext(
+            **common,
+            last=observed.last_split(key),
+            own_pods=self._own_pods[declared.short_key],
+            last_counts=renamed_keys(self._membership.recorded.counts.get(key, {}), self._membership.renames),
+        )
 
 
-def _plan_in_order(
-    declaration: Declaration, contexts: Sequence[PlacementContext], observed: ObservedObjects, member_set: MemberSet
-) -> tuple[dict[str, WorkloadPlan], dict[str, ObjectPlan]]:
-    """Plan what runs pods, each against the room that the earlier ones took, and then what follows it."""
-
-    def precedence(context: PlacementContext) -> tuple[bool, int]:
-        """What runs already comes first, and then the largest pods, which are the hardest to place."""
-        return not context.last.serial, -context.replica.requests.get(context.resource, 0)
-
-    declared = {each.key: each for each in declaration.objects}
-    followers = Followers(declared, observed, member_set, generated=declaration.generated)
-    planner, workloads = ObjectPlanner(followers, declaration.objects, observed, member_set), {}
-    objects = {key: planner.plan(key, each) for key, each in declared.items() if each.kind in TEMPLATE_PATHS}
-    for context in sorted(contexts, key=precedence):
-        plan = workloads[context.workload.key] = plan_workload(context, followers)
-        context.reserve(plan.replicas)
-        if declared:
-            _lead(context, plan, planner)
-    # A namespace follows all the rest.
-    for key in sorted(declared, key=lambda key: declared[key].kind == NAMESPACES.name):
-        objects[key] = objects.get(key) or planner.plan(key, declared[key])
-    return workloads, objects | dict(planner.removals())
+def _replicas(renderings: Renderings) -> dict[Rendering, Replica]:
+    declared = renderings.plain.declared
+    if declared.row.template is None:
+        return {}
+    placement = declared.policy.placement if declared.policy else ()
+    return {rendering: Replica(declared.short_key, rendering.manifest, placement) for rendering in renderings.all}
 
 
-def _lead(context: PlacementContext, plan: WorkloadPlan, planner: ObjectPlanner) -> None:
-    workload, split = context.workload, plan.goal.split
-    # If the Deployment is written in this run, the writer sees whether it has left. Otherwise it has not.
-    draining = set() if plan.goal.pending else context.ours.keys() - split.shares.keys()
-    planner.draining[workload.namespace] |= context.ours.keys() if plan.is_left_alone else draining
-    members = {*split.shares, *draining} & context.member_set.members.keys()
-    follows_demand = not any(change.cause is Cause.DECLARATION for change in plan.changes)
-    planner.followers.lead(f"Deployment {workload.key}", context.renderings, members, follows_demand=follows_demand)
-    planner.companions.add(workload, workload.policy, split.base, split.shares.keys() - split.base.keys())
+def _precedence(context: SplitContext) -> tuple[bool, int]:
+    """What runs already comes first, and then the largest pods, which are the hardest to place."""
+    return not context.last.serial, -context.replica.requests.get(context.resource, 0)
 
 
 def _quotas(declaration: Declaration, members: Mapping[str, Member], labels: Mapping[str, Mapping[str, str]]) -> Quotas:
@@ -139,39 +203,3 @@ def _quotas(declaration: Declaration, members: Mapping[str, Member], labels: Map
                 quota = msgspec.convert(renderings.of(name).manifest, Quota)
                 quotas[name][quota.key] = replace(quotas[name].get(quota.key, quota), spec=quota.spec)
     return Quotas({name: each.values() for name, each in quotas.items()})
-
-
-def _plan_removal(key: str, observed: ObservedWorkload, member_set: MemberSet) -> WorkloadPlan | None:
-    """Plan the removal of a Deployment that git does not declare. Return `None` if this stack never owned it."""
-    last = observed.last_split(member_set.stack, member_set.members)
-    deployments = observed.ours(member_set.stack, last)
-    if not deployments and not observed.notes:
-        return None
-    unreachable = {member: count for member, count in last.shares.items() if member in member_set.unreachable}
-    split = last if unreachable == last.shares else Split(serial=last.serial + 1, shares=unreachable)
-    witness = witness_of(split, key, member_set.members)
-    namespace, _, name = key.partition("/")
-    goal = WorkloadGoal(
-        stack=member_set.stack,
-        namespace=namespace,
-        name=name,
-        replicas=unreachable,
-        split=replace(split, receivers={}, stand_ins=None),
-        witness=witness,
-        contexts=member_set.contexts(*unreachable, witness),
-    )
-    goal, changes = plan_steps(
-        goal, member_set, deployments=deployments, notes=observed.notes, last=last, cause=Cause.DECLARATION
-    )
-    live = {member: each.live.spec.replicas for member, each in sorted(deployments.items())}
-    return WorkloadPlan(
-        split_by="",
-        weights={},
-        replicas=unreachable,
-        filtered={},
-        changes=changes,
-        warnings=tuple(f"it has left git, but stays in {member} until that can be reached" for member in unreachable),
-        removed=True,
-        goal=goal,
-        reasoning=Reasoning(current=unreachable | live),
-    )

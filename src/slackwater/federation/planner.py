@@ -7,17 +7,16 @@ from msgspec.structs import replace
 
 from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
-from slackwater.federation.applications import plan_applications
+from slackwater.federation.applications import Circumstances, plan_applications
 from slackwater.federation.capacity.estimator import Projection
 from slackwater.federation.members.member import Member, Summary, summarise
 from slackwater.federation.members.metadata import plan_member
+from slackwater.federation.members.roster import membership
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
-from slackwater.federation.model.plan import (
-    FederationPlan,
-)
+from slackwater.federation.model.plan import FederationPlan
 from slackwater.federation.plugins import running_plugins
 from slackwater.kube.quantity import Amounts, QuantityError
-from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 
 
 def plan_federation(
@@ -28,6 +27,7 @@ def plan_federation(
     project: Projection | None = None,
     now: datetime,
     rebalance: bool = False,
+    is_unattended: bool = False,
 ) -> FederationPlan:
     """`mid` has the Mid amounts that the same plan gives each node, and `project` applies its tide moves."""
     host = snapshot.reachable_host if declaration.host_context else None
@@ -43,22 +43,42 @@ def plan_federation(
         )
         for name, cluster in sorted((cluster.name, cluster) for cluster in declaration.clusters)
     }
-    planned = plan_applications(
-        declaration,
-        members,
-        project=project or (lambda name, reclaimed: states[name]),
-        host_unreachable=bool(declaration.host_context and snapshot.unreachable_host),
+    known = membership(declaration, states)
+    departed = {
+        name: _departed(declaration, Cluster(name=name, context=address.context), snapshot.departed.get(name))
+        for name, address in known.departed.items()
+    }
+
+    def projection(name: str, *, reclaimed: bool) -> ClusterState:
+        if name in departed:
+            return departed[name].state
+        return project(name, reclaimed=reclaimed) if project else states[name]
+
+    circumstances = Circumstances(
         now=now,
+        host_unreachable=bool(declaration.host_context and snapshot.unreachable_host),
         rebalance=rebalance,
+        is_unattended=is_unattended,
     )
+    planned = plan_applications(declaration, members | departed, known, circumstances, project=projection)
     plans = {
         name: plan_member(each, declaration, host_was_read=host is not None, now=now) for name, each in members.items()
     }
-    for name, fault in planned.unread_quotas.items():
+    for name in planned.unread_quotas.keys() & plans.keys():
+        fault = planned.unread_quotas[name]
         warning = f"its ResourceQuotas cannot be read, so replica splits ignore them: {fault}"
         plans[name] = replace(plans[name], warnings=(*plans[name].warnings, warning))
-    return FederationPlan(
-        members=plans, workloads=planned.workloads, objects=planned.objects, inventory=planned.inventory
+    return FederationPlan(members=plans, objects=planned.objects, inventory=planned.inventory)
+
+
+def _departed(declaration: Declaration, cluster: Cluster, read: ClusterState | Unreachable | None) -> Member:
+    return Member(
+        cluster=cluster,
+        state=read if isinstance(read, ClusterState) else ClusterState({}),
+        unreachable=None if isinstance(read, ClusterState) else read or Unreachable("it was not read"),
+        summary=_summary(declaration, cluster, read, {}) if isinstance(read, ClusterState) else None,
+        federated=None,
+        has_departed=True,
     )
 
 

@@ -1,15 +1,15 @@
-"""What Slackwater knows of a manifest of any kind: its key, its pods, its secrets, and what its pods refer to."""
+"""What Slackwater knows of a manifest of any kind: its pods, its secrets, and what its pods refer to."""
 
 import base64
 import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
 
+from slackwater.kube.object_kinds import CLAIM, CRD, row_of
 from slackwater.kube.objects import View
 from slackwater.kube.pods import ClaimReference
 from slackwater.value import Value
@@ -32,16 +32,6 @@ _BYTE_ESCAPES = (
 # A server may quote a webhook's message, which quotes JSON.
 _MOST_QUOTINGS = 3
 
-CLAIM, CRD = "PersistentVolumeClaim", "CustomResourceDefinition"
-TEMPLATE_PATHS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(
-        ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job"), ("spec", "template")
-    ),
-    "CronJob": ("spec", "jobTemplate", "spec", "template"),
-    "Pod": (),
-}
-"""Where each kind that runs pods has its pod template."""
-RUN_ONCE = ("Job", "Pod")
 FOLLOWER_VERSIONS = {
     **dict.fromkeys(("ConfigMap", "Secret", "ServiceAccount", CLAIM, "Service"), "v1"),
     "Ingress": "networking.k8s.io/v1",
@@ -61,23 +51,8 @@ CLUSTER_SCOPED = frozenset(
 _EVERYWHERE = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 
 
-@cache
-def kind_name(api_version: str, kind: str) -> str:
-    """Qualify a custom kind with its group, as in `Certificate.cert-manager.io`, since groups may share a kind."""
-    group = api_version.rpartition("/")[0]
-    return kind if "." not in group or group.endswith(".k8s.io") else f"{kind}.{group}"
-
-
-def kind_of(manifest: Mapping[str, Any]) -> str:
-    return kind_name(manifest["apiVersion"], manifest["kind"])
-
-
-def object_key(kind: str, namespace: str, name: str) -> str:
-    return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
-
-
 def pod_template(manifest: Manifest) -> Manifest | None:
-    if (path := TEMPLATE_PATHS.get(kind_of(manifest))) is None:
+    if (path := row_of(manifest).template) is None:
         return None
     for step in path:
         manifest = manifest[step]
@@ -268,7 +243,8 @@ class PodReferences(View):
 
     def _named(self) -> Iterator[tuple[str, _Named | None]]:
         yield "ServiceAccount", _Named(name=self.service_account_name or self.service_account)
-        yield from (("Secret", each) for each in self.image_pull_secrets)
+        # A kubelet tries the pull without one that is missing, and charts name them just in case.
+        yield from (("Secret", _Named(name=secret.name, optional=True)) for secret in self.image_pull_secrets)
         for container in (*self.init_containers, *self.containers):
             for variables in container.env_from:
                 yield from (("ConfigMap", variables.config_map_ref), ("Secret", variables.secret_ref))

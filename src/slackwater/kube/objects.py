@@ -17,6 +17,8 @@ FIELD_MANAGER = "slackwater"
 PREFIX = "slackwater.dev/"
 """Starts every annotation, label and taint key that is Slackwater's own."""
 
+_ID_LENGTH = 8
+
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
@@ -88,6 +90,11 @@ def _has_path(fields: dict[str, Any], path: tuple[str, ...]) -> bool:
     return not path or (f"f:{path[0]}" in fields and _has_path(fields[f"f:{path[0]}"], path[1:]))
 
 
+class DatedMetadata(ManagedMetadata):
+    creation_timestamp: str = ""
+    """In UTC and in whole seconds, so two of these compare as text."""
+
+
 class Condition(View):
     type: str
     status: str
@@ -106,6 +113,12 @@ class Object(View):
     @property
     def key(self) -> str:
         return self.metadata.key
+
+
+class LiveObject(Object):
+    """An object of any kind that a stack propagates."""
+
+    metadata: DatedMetadata
 
 
 ObjectT = TypeVar("ObjectT", bound=Object)
@@ -149,6 +162,10 @@ class Kind(Generic[ObjectT]):
 
 
 NAMESPACES = Kind(api_version="v1", name="Namespace", plural="namespaces", view=Object)
+
+
+def cluster_id(kube_system: Object) -> str:
+    return kube_system.metadata.uid[:_ID_LENGTH]
 
 
 def without_nulls(data: Any) -> Any:

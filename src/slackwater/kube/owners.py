@@ -146,7 +146,7 @@ class Workload:
         """Whether its controller has yet to act on an edit, and may be about to delete pods of its own choice."""
         for controller in self.controllers:
             observed = controller.status.observed_generation
-            if observed is not None and observed < controller.metadata.generation:
+            if isinstance(observed, int) and observed < controller.metadata.generation:
                 return True
         return self.replicas > self.desired
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
@@ -131,6 +131,8 @@ class Snapshot:
 
     clusters: Mapping[str, ClusterState | Unreachable]
     host: ClusterState | Unreachable | None = None
+    departed: Mapping[str, ClusterState | Unreachable] = field(default_factory=dict)
+    """The members that have left fleet.yaml, and that the others' inventories still name."""
     taken_at: datetime | None = None
     """Set on one that was saved with its time."""
 

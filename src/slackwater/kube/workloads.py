@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from slackwater.kube.objects import Kind, ManagedMetadata, Metadata, Object, Owner, View
+from slackwater.kube.objects import Kind, LiveObject, Metadata, Object, Owner, View
 from slackwater.kube.pods import Affinity, Pod, PodSpec, Resources, SpreadConstraint, effective_requests
 from slackwater.kube.surges import DETACHED, controller_of
 from slackwater.kube.taints import Toleration
@@ -27,7 +27,7 @@ TRACKING_KEYS = {
     "helm.toolkit.fluxcd.io/name": "Flux",
 }
 """The labels and annotations by which other reconcilers claim an object."""
-_KEEP = {"helm.sh/resource-policy": "keep", f"{KUBEADMIRAL}orphan": "all"}
+KEEP_KEYS = {"helm.sh/resource-policy": "keep", f"{KUBEADMIRAL}orphan": "all"}
 
 
 def retains_replicas(annotations: Mapping[str, str]) -> bool:
@@ -37,7 +37,7 @@ def retains_replicas(annotations: Mapping[str, str]) -> bool:
 
 def asks_to_be_kept(annotations: Mapping[str, str]) -> bool:
     """Whether an object is to outlast its manifest."""
-    return any(annotations.get(key) == value for key, value in _KEEP.items())
+    return any(annotations.get(key) == value for key, value in KEEP_KEYS.items())
 
 
 class TemplateContainer(View):
@@ -81,26 +81,44 @@ class Strategy(View):
     rolling_update: RollingUpdate = RollingUpdate()
 
 
-class DeploymentSpec(View):
+class WorkloadSpec(View):
     replicas: int = 1
     template: Template = Template()
     strategy: Strategy = Strategy()
     min_ready_seconds: int = 0
     progress_deadline_seconds: int = PROGRESS_DEADLINE
+    volume_claim_templates: tuple[View, ...] = ()
 
 
-class DeploymentStatus(View):
-    observed_generation: int | None = None
+class WorkloadCondition(View):
+    type: str
+    status: str = ""
+    reason: str = ""
+
+
+class WorkloadStatus(View):
+    observed_generation: int | str | None = None
+    """Argo Rollouts writes it as text."""
     replicas: int = 0
     updated_replicas: int = 0
     available_replicas: int = 0
+    desired_number_scheduled: int = 0
+    number_available: int = 0
+    conditions: tuple[WorkloadCondition, ...] = ()
 
 
-class Deployment(Object):
-    metadata: ManagedMetadata
-    spec: DeploymentSpec = DeploymentSpec()
-    status: DeploymentStatus = DeploymentStatus()
+class LiveWorkload(LiveObject):
+    """A controller of any kind that keeps pods running. The table of kinds says which counts are its own."""
 
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
+
+    @property
+    def has_missed_its_deadline(self) -> bool:
+        return any(condition.reason == "ProgressDeadlineExceeded" for condition in self.status.conditions)
+
+
+class Deployment(LiveWorkload):
     def pod(self) -> Pod:
         """Return a pod with the template's requests and node selector. The view lacks the labels that rules need."""
         spec = replace(
@@ -170,7 +188,7 @@ DEPLOYMENTS = Kind(
     name="Deployment",
     plural="deployments",
     view=Deployment,
-    annotations=(RETAIN_REPLICAS, *TRACKING_KEYS, *_KEEP),
+    annotations=(RETAIN_REPLICAS, *TRACKING_KEYS, *KEEP_KEYS),
 )
 REPLICA_SETS = Kind(
     api_version="apps/v1",

@@ -6,19 +6,21 @@ A read that is refused or fails affects only the objects that it is about, so no
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from slackwater.declaration.model import Declaration
-from slackwater.federation.members.inventory import declared_scopes, inventory_of, scopes_to_list
+from slackwater.federation.members.inventory import declared_scopes, scopes_to_list
+from slackwater.federation.members.roster import inventory_of
 from slackwater.federation.model.kinds import QUOTAS
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.discovery import Discovery
 from slackwater.kube.api.read import Reader, concurrently
 from slackwater.kube.files import load_state
-from slackwater.kube.listings import LISTINGS, Listing, LiveObject, Scope, listing_of
+from slackwater.kube.listings import LISTINGS, Listing, Scope, listing_of
 from slackwater.kube.objects import Kind
 from slackwater.kube.state import ClusterState
 
@@ -30,9 +32,9 @@ def with_listings(reader: Reader, declaration: Declaration, discoveries: Discove
 
     def read(client: Client, kinds: Collection[Kind[Any]]) -> ClusterState:
         with ThreadPoolExecutor(1) as thread:
-            quotas = thread.submit(reader, client, [QUOTAS]) if declaration.workloads or declaration.objects else None
+            quotas = thread.submit(reader, client, [QUOTAS]) if declaration.objects else None
             state = reader(client, kinds)
-            scopes = scopes_to_list(declared, inventory_of(state, declaration.stack))
+            scopes = scopes_to_list(declared, inventory_of(state, declaration))
             listings = _read_listings(client, scopes, reader, discoveries(client))
         try:
             return state.replacing({QUOTAS: quotas.result().all(QUOTAS) if quotas else (), LISTINGS: listings})
@@ -44,12 +46,14 @@ def with_listings(reader: Reader, declaration: Declaration, discoveries: Discove
     return read
 
 
-def with_saved_listings(file: Path, state: ClusterState, declared: Iterable[Scope], *, stack: str) -> ClusterState:
+def with_saved_listings(
+    file: Path, state: ClusterState, declared: Iterable[Scope], declaration: Declaration
+) -> ClusterState:
     """A snapshot that kubectl made has the objects themselves, and does not say which kinds were asked for."""
-    if state.all(LISTINGS) or not (scopes := scopes_to_list(declared, inventory_of(state, stack))):
+    if state.all(LISTINGS) or not (scopes := scopes_to_list(declared, inventory_of(state, declaration))):
         return state
     whole = {scope._replace(namespace="") for scope in scopes}
-    kinds = {scope: Kind(api_version=scope.api_version, name=scope.kind, plural="", view=LiveObject) for scope in whole}
+    kinds = {scope: Kind(api_version=scope.api_version, name=scope.kind, plural="", view=scope.view) for scope in whole}
     saved = load_state(file, kinds.values())
     if not isinstance(saved, ClusterState):
         return state
@@ -68,7 +72,7 @@ def _read_listings(client: Client, scopes: Collection[Scope], reader: Reader, di
                 return replace(listing_of(scope), is_served=False)
             return listing_of(scope, reader(client, [kind]).all(kind))
         except ClusterError as error:
-            return replace(listing_of(scope), fault=error.cause)
+            return replace(listing_of(scope), fault=error.cause, is_forbidden=error.status == HTTPStatus.FORBIDDEN)
 
     concurrently(discover, {scope.api_version: scope for scope in scopes}.values())
     return concurrently(read, scopes)

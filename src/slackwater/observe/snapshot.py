@@ -1,9 +1,11 @@
 """Reads a stack's snapshot, from its clusters or from a folder, and saves one."""
 
 import json
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
@@ -15,14 +17,16 @@ from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.yaml.documents import read_text
 from slackwater.errors import SlackwaterError
 from slackwater.federation.members.inventory import declared_scopes
-from slackwater.federation.members.member import member_kinds
+from slackwater.federation.members.member import id_of, member_kinds
+from slackwater.federation.members.roster import membership
 from slackwater.federation.model.kinds import HOST_KINDS, QUOTAS
+from slackwater.federation.model.plan import Address
 from slackwater.history.csv_file import read_csv, write_csv
 from slackwater.history.reader import HistoryReader, UsageReader
 from slackwater.history.usage_file import read_usage, write_usage
 from slackwater.kube.api.client import Client, ClientFactory
 from slackwater.kube.api.discovery import Discovery
-from slackwater.kube.api.read import Reader, read_cluster, read_state
+from slackwater.kube.api.read import Reader, concurrently, read_cluster, read_state
 from slackwater.kube.files import load_state, save_state
 from slackwater.kube.history import History
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
@@ -32,6 +36,7 @@ from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_health
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.kube.usage import Usage
 from slackwater.mid.planner import MID_KINDS
+from slackwater.observe.digests import with_declared_digests, with_public_digests
 from slackwater.observe.listings import Discoveries, with_listings, with_saved_listings
 from slackwater.tide.drain_check import has_demand
 from slackwater.tide.model.leases import watch_lease
@@ -58,11 +63,12 @@ def read_live(
     history: HistoryReader | None = None,
     usage: UsageReader | None = None,
     is_reclaim_due: DueCheck = lambda *_: False,
+    forgotten: Collection[str] = (),
 ) -> Snapshot:
     """Read all clusters at once. One that fails is recorded as unreachable; if all do, that is an error.
 
     Pass readers of Prometheus to keep what they have read from one call to the next. A caller that will make reclaims
-    passes `is_reclaim_due`, so that none waits for Prometheus.
+    passes `is_reclaim_due`, so that none waits for Prometheus. The `forgotten` members are not contacted.
     """
     history = history or HistoryReader()
     usage = usage or UsageReader()
@@ -71,7 +77,7 @@ def read_live(
         usage.start(cluster)
     while True:
         began = time.monotonic()
-        snapshot = _read_clusters(declaration, reader, clients, discoveries)
+        snapshot = _read_clusters(declaration, reader, clients, discoveries, forgotten)
         # A large cluster's week takes minutes. Reading the clusters again keeps the plan fresh, and shows new demand.
         if whole := _with_what_prometheus_has(declaration, snapshot, history, usage, is_reclaim_due, since=began):
             return whole
@@ -99,7 +105,7 @@ def _with_what_prometheus_has(
             is_complete &= usage.wait(cluster, since=since, is_urgent=is_due)
             measured = _with_heartbeat(usage.latest(cluster), state, stack=declaration.stack)
             clusters[cluster.name] = state.observed(history=past, usage=measured)
-    return Snapshot(clusters=clusters, host=snapshot.host) if is_complete else None
+    return replace(snapshot, clusters=clusters) if is_complete else None
 
 
 def _with_heartbeat(usage: Usage | None, state: ClusterState, *, stack: str) -> Usage | None:
@@ -108,7 +114,11 @@ def _with_heartbeat(usage: Usage | None, state: ClusterState, *, stack: str) -> 
 
 
 def _read_clusters(
-    declaration: Declaration, reader: Reader, clients: ClientFactory, discoveries: Discoveries
+    declaration: Declaration,
+    reader: Reader,
+    clients: ClientFactory,
+    discoveries: Discoveries,
+    forgotten: Collection[str],
 ) -> Snapshot:
     read = partial(read_cluster, health_timeout=declaration.health_timeout, reader=reader, clients=clients)
     read_member = with_listings(reader, declaration, discoveries)
@@ -124,10 +134,26 @@ def _read_clusters(
     if not snapshot.reachable:
         causes = (f"{name}: {fault.cause}" for name, fault in snapshot.unreachable.items())
         raise SlackwaterError("no cluster is reachable\n  " + "\n  ".join(causes))
-    return snapshot
+
+    def read_departed(name: str, address: Address) -> ClusterState | Unreachable:
+        kinds = member_kinds(declaration, Cluster(name=name, context=address.context))
+        return _if_same_cluster(if_healthy(read(address.context, kinds, reader=read_member)), address)
+
+    former = membership(declaration, snapshot.reachable).departed
+    names = sorted(former.keys() - forgotten)
+    states = concurrently(lambda name: read_departed(name, former[name]), names)
+    return replace(snapshot, departed=dict(zip(names, states, strict=True))) if names else snapshot
 
 
-def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
+def _if_same_cluster(state: ClusterState | Unreachable, address: Address) -> ClusterState | Unreachable:
+    if isinstance(state, ClusterState) and address.cluster_id not in ("", id_of(state)):
+        return Unreachable(f"its context {address.context} now leads to another cluster")
+    return state
+
+
+def load_snapshot(declaration: Declaration, folder: Path, *, base: Declaration | None = None) -> Snapshot:
+    """The secret values of `base` are taken to be the ones that were applied."""
+
     def load(subject: str, file: str, kinds: Sequence[Kind[Any]]) -> ClusterState | Unreachable:
         if not (folder / file).is_file():
             raise SlackwaterError(f"the snapshot has no file for {subject}: {folder / file} is missing")
@@ -150,9 +176,21 @@ def load_snapshot(declaration: Declaration, folder: Path) -> Snapshot:
     scopes = declared_scopes(declaration)
     for name, state in clusters.items():
         if isinstance(state, ClusterState):
-            listed = with_saved_listings(folder / f"{name}.json", state, scopes, stack=declaration.stack)
+            listed = with_saved_listings(folder / f"{name}.json", state, scopes, declaration)
             clusters[name] = listed.observed(history=histories.get(name) or faults.get(name), usage=usages.get(name))
-    return Snapshot(clusters=clusters, host=host, taken_at=header.time if header else None)
+    snapshot = Snapshot(clusters=clusters, host=host, taken_at=header.time if header else None)
+
+    departed: dict[str, ClusterState | Unreachable] = {}
+    for name, address in membership(declaration, snapshot.reachable).departed.items():
+        if _is_file_name(name) and (file := folder / f"{name}.json").is_file():
+            kinds = (*member_kinds(declaration, Cluster(name=name, context=address.context)), LISTINGS)
+            departed[name] = _if_same_cluster(load_state(file, kinds), address)
+    return with_declared_digests(replace(snapshot, departed=departed), declaration, *([base] if base else []))
+
+
+def _is_file_name(member: str) -> bool:
+    """A departed member's name comes from a cluster, and not from fleet.yaml."""
+    return re.fullmatch(r"[a-zA-Z0-9][-\w.]*", member) is not None
 
 
 def _load_header(path: Path) -> _Header | None:
@@ -173,9 +211,11 @@ def locate(value: object, folder: Path) -> str:
     return str(folder)
 
 
-def save_snapshot(snapshot: Snapshot, folder: Path, *, now: datetime) -> None:
+def save_snapshot(snapshot: Snapshot, declaration: Declaration, folder: Path, *, now: datetime) -> None:
+    snapshot = with_public_digests(snapshot, declaration)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, state in snapshot.clusters.items():
+    departed = {name: state for name, state in snapshot.departed.items() if _is_file_name(name)}
+    for name, state in (*snapshot.clusters.items(), *departed.items()):
         save_state(folder / f"{name}.json", state)
     if snapshot.host is not None:
         save_state(folder / _HOST_FILE, snapshot.host)

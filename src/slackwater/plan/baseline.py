@@ -63,6 +63,9 @@ def with_warnings(planned: Plan, warnings: Mapping[str, str]) -> Plan:
 
 def plan_base(base: Declaration, snapshot: Snapshot, now: datetime) -> Plan:
     unread = Unreachable("it has left fleet.yaml")
-    clusters = {cluster.name: snapshot.clusters.get(cluster.name, unread) for cluster in base.clusters}
+    known = {**snapshot.departed, **snapshot.clusters}
+    clusters = {cluster.name: known.get(cluster.name, unread) for cluster in base.clusters}
     host = (snapshot.host or unread) if base.host_context else None
-    return plan(replace(base, policy=PolicySettings()), Snapshot(clusters=clusters, host=host), now)
+    return plan(
+        replace(base, policy=PolicySettings()), Snapshot(clusters=clusters, departed=snapshot.departed, host=host), now
+    )

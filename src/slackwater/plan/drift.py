@@ -69,6 +69,8 @@ def find_drift(plan: Plan, declaration: Declaration, snapshot: Snapshot) -> Drif
                 late += _stale_surges(state, plan)
             overdue += [f"{cluster.name}: {line}" for line in late]
             findings[Cause.EDIT] += _unrepaired_edits(cluster.name, state, plan.written)
+    for key, planned in plan.written.objects.items():
+        overdue += (f"{member}: the rollout of {key} has passed its progress deadline" for member in planned.stalled)
     return Drift(
         plan=plan,
         edited=findings[Cause.EDIT],

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from slackwater.changes import Change
 from slackwater.declaration.model import Cluster, Declaration, Part
-from slackwater.federation.model.marks import NOTE_NAMESPACE
-from slackwater.federation.model.plan import InventoryPlan, MemberPlan, ObjectPlan, WorkloadPlan
+from slackwater.federation.model.inventory import inventory_lease
+from slackwater.federation.model.plan import InventoryPlan, MemberPlan, ObjectPlan, divided
 from slackwater.kube.state import Unreachable
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.capacity import Capacity
@@ -52,7 +52,6 @@ class Plan(Value, dict=True):
     stack: str
     now: datetime
     clusters: dict[str, ClusterPlan]
-    workloads: dict[str, WorkloadPlan]
     objects: dict[str, ObjectPlan] = {}
     inventory: InventoryPlan = InventoryPlan()
     host_unreachable: Unreachable | None
@@ -63,6 +62,14 @@ class Plan(Value, dict=True):
     """The parts that `observeOnly` names. They are reported but not written."""
     is_reclaim_only: bool = msgspec.field(name="isRetreat", default=False)
     """A reclaim-only plan may cover only some of the stack's clusters."""
+
+    @cached_property
+    def workloads(self) -> dict[str, ObjectPlan]:
+        return divided(self.objects)
+
+    @cached_property
+    def whole_objects(self) -> dict[str, ObjectPlan]:
+        return {key: planned for key, planned in self.objects.items() if planned.goal.split is None}
 
     @property
     def forbidden(self) -> bool:
@@ -79,18 +86,19 @@ class Plan(Value, dict=True):
         return replace(self.without_workloads() if Part.WORKLOADS in self.observed else self, clusters=clusters)
 
     def without_workloads(self) -> "Plan":
-        return replace(self, workloads={}, objects={}, inventory=InventoryPlan())
+        return replace(self, objects={}, inventory=InventoryPlan())
 
     def changes(self) -> Iterator[tuple[str, Change]]:
         """Yield every change that will be written, with its cluster."""
         for name, cluster in self.written.clusters.items():
             yield from ((name, change) for change in cluster.changes())
-        for key, workload in self.written.workloads.items():
-            yield from ((change.name, replace(change, name=key)) for change in workload.changes)
         for key, planned in self.written.objects.items():
             for each in planned.shared_changes:
                 yield from product(each.members, [replace(each.change, name=key.partition(" ")[2])])
-        yield from ((change.name, replace(change, name=NOTE_NAMESPACE)) for change in self.written.inventory.changes)
+        yield from (
+            (change.name, replace(change, name=inventory_lease(self.stack)))
+            for change in self.written.inventory.changes
+        )
 
     def pools(self) -> dict[str, PoolPlan]:
         """Return every pool's plan, by `cluster/pool`."""
@@ -120,7 +128,6 @@ def written_declaration(declaration: Declaration, plan: Plan | None = None) -> D
     return replace(
         declaration,
         clusters=tuple(map(written, declaration.clusters)),
-        workloads=() if Part.WORKLOADS in observed else declaration.workloads,
         objects=() if Part.WORKLOADS in observed else declaration.objects,
         host_context=None if Part.MEMBERS in observed else declaration.host_context,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from slackwater.kube.object_kinds import short_key
 from slackwater.plan.model import Plan
 from slackwater.text import listed
 
@@ -14,7 +15,7 @@ class Recorded(NamedTuple):
 
     pools: Collection[str]
     has_mid: bool
-    workloads: Collection[str]
+    objects: Collection[str]
 
 
 class Stray(NamedTuple):
@@ -35,12 +36,9 @@ def find_strays(plan: Plan, recorded: Recorded) -> Iterator[Stray]:
             )
         if cluster.mid and cluster.mid.removed and not recorded.has_mid:
             yield Stray(f"Mid in {name}", False)
-    for key, workload in plan.workloads.items():
-        if workload.removed and key not in recorded.workloads:
-            yield Stray(f"the workload {key}", False)
     for key, planned in plan.objects.items():
-        if planned.goal is None and key not in recorded.workloads:
-            yield Stray(f"the {key}", False)
+        if planned.removed and key not in recorded.objects:
+            yield Stray(f"the workload {short_key(key)}" if planned.goal.split else f"the {key}", False)
 
 
 def describe_strays(strays: Collection[Stray], *, stack: str) -> str:

@@ -38,10 +38,12 @@ def plan(
     *,
     rebalance: bool = False,
     reclaim_only: bool = False,
+    is_unattended: bool = False,
 ) -> Plan:
     """Plan tide, then Mid, then the federation on the clusters as those two leave them, and judge the result.
 
-    With `reclaim_only`, and in an unhealthy cluster, nodes are only reclaimed and Mid is only withdrawn.
+    With `reclaim_only`, and in an unhealthy cluster, nodes are only reclaimed and Mid is only withdrawn. A plan that
+    `is_unattended` leaves the deletions that could lose the most to a reviewed one.
     """
     states, observed = snapshot.reachable, declaration.observe_only
     readable = [(cluster, states[cluster.name]) for cluster in declaration.clusters if cluster.name in states]
@@ -55,17 +57,17 @@ def plan(
         stack=declaration.stack,
         now=now,
         clusters=clusters,
-        workloads={},
         host_unreachable=snapshot.unreachable_host,
         observed=observed,
     )
-    federation = _plan_federation(declaration, snapshot, planned.written, rebalance=rebalance)
+    federation = _plan_federation(
+        declaration, snapshot, planned.written, rebalance=rebalance, is_unattended=is_unattended
+    )
     names = (cluster.name for cluster in declaration.clusters)
     clusters = {name: replace(clusters[name], member=federation.members[name]) for name in names}
     planned = replace(
         planned,
         clusters=clusters,
-        workloads=federation.workloads,
         objects=federation.objects,
         inventory=federation.inventory,
     )
@@ -74,7 +76,6 @@ def plan(
         readable,
         pools={name: cluster.pools for name, cluster in written.clusters.items()},
         mid={name: cluster.mid for name, cluster in written.clusters.items()},
-        workloads=written.workloads,
         objects=written.objects,
         settings=declaration.policy,
     )
@@ -108,7 +109,9 @@ def _plan_cluster(
     return replace(whole, warnings=warnings, errors=errors, capacity=None if reclaim_only else capacity_of(state))
 
 
-def _plan_federation(declaration: Declaration, snapshot: Snapshot, written: Plan, *, rebalance: bool) -> FederationPlan:
+def _plan_federation(
+    declaration: Declaration, snapshot: Snapshot, written: Plan, *, rebalance: bool, is_unattended: bool
+) -> FederationPlan:
     pools = {cluster.name: cluster.pools for cluster in declaration.clusters}
 
     @cache
@@ -120,10 +123,20 @@ def _plan_federation(declaration: Declaration, snapshot: Snapshot, written: Plan
 
     # As in KubeAdmiral, a member whose `/healthz` fails is not ready, so its replicas stay as they are.
     healthy = Snapshot(
-        clusters={name: if_healthy(each) for name, each in snapshot.clusters.items()}, host=snapshot.host
+        clusters={name: if_healthy(each) for name, each in snapshot.clusters.items()},
+        departed=snapshot.departed,
+        host=snapshot.host,
     )
     mid = {name: cluster.mid.amounts() for name, cluster in written.clusters.items() if cluster.mid}
-    return plan_federation(declaration, healthy, mid=mid, project=projection, now=written.now, rebalance=rebalance)
+    return plan_federation(
+        declaration,
+        healthy,
+        mid=mid,
+        project=projection,
+        now=written.now,
+        rebalance=rebalance,
+        is_unattended=is_unattended,
+    )
 
 
 def due_reclaims(

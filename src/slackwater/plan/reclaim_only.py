@@ -22,7 +22,7 @@ from slackwater.tide.model.pool_object import PoolMark
 def narrowed(declaration: Declaration, clusters: Collection[str]) -> Declaration:
     """Return only what a reclaim-only plan for these clusters depends on."""
     kept = tuple(replace(each, resource_plugins=()) for each in declaration.clusters if each.name in clusters)
-    return replace(declaration, clusters=kept, host_context=None, workloads=(), objects=())
+    return replace(declaration, clusters=kept, host_context=None, objects=())
 
 
 def plan_reclaim_only(declaration: Declaration, snapshot: Snapshot, now: datetime) -> Plan:

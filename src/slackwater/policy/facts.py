@@ -10,8 +10,9 @@ import msgspec
 from slackwater.changes import Cause
 from slackwater.declaration.model import Cluster
 from slackwater.declaration.policy_settings import PolicySettings
-from slackwater.federation.model.plan import ObjectPlan, WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan
 from slackwater.kube.nodes import NODES
+from slackwater.kube.object_kinds import short_key
 from slackwater.kube.quantity import amounts
 from slackwater.kube.state import ClusterState
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
@@ -69,7 +70,6 @@ def gather_facts(
     *,
     pools: Mapping[str, Mapping[str, PoolPlan]],
     mid: Mapping[str, MidPlan | None],
-    workloads: Mapping[str, WorkloadPlan],
     objects: Mapping[str, ObjectPlan],
     settings: PolicySettings,
 ) -> dict[str, Facts]:
@@ -83,12 +83,11 @@ def gather_facts(
                 facts.append(_pool_facts(pool_subject(cluster.name, name), plan, state, settings, reclaims=reclaims))
         if (mid_plan := mid[cluster.name]) and not mid_plan.is_reclaim_only:
             facts.append(_mid_facts(cluster, mid_plan, state, settings, reclaims=reclaims))
-    for key, workload in workloads.items():
-        rolls_out = any(change.cause is Cause.DECLARATION for change in workload.changes)
-        facts.append(WorkloadFacts(subject=workload_subject(key), rolls_out=rolls_out))
     for key, planned in objects.items():
-        if any(each.change.cause is Cause.DECLARATION for each in planned.shared_changes):
-            facts.append(WorkloadFacts(subject=key, rolls_out=True))
+        rolls_out = any(shared.change.cause is Cause.DECLARATION for shared in planned.shared_changes)
+        if rolls_out or planned.goal.split:
+            subject = workload_subject(short_key(key)) if planned.goal.split else key
+            facts.append(WorkloadFacts(subject=subject, rolls_out=rolls_out))
     return {each.subject: each for each in facts}
 
 

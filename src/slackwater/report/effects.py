@@ -5,15 +5,16 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
-from slackwater.changes import Cause, Change, Target
-from slackwater.federation.model.plan import ObjectPlan, WorkloadPlan
-from slackwater.federation.rollout.diff import replica_steps
+from slackwater.changes import Cause, Change, Target, digest
+from slackwater.federation.model.plan import ObjectPlan, is_from_git
+from slackwater.federation.objects.diff import replica_steps
+from slackwater.kube.object_kinds import kind_named
 from slackwater.kube.quantity import Amounts, whole
 from slackwater.mid.marks import MID_CPU, MID_MEMORY
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.model import Plan
-from slackwater.report.messages import describe_change, describe_shared_change, move_lines
-from slackwater.report.preview import ENTRY, PreviewStep
+from slackwater.report.messages import describe_change, describe_shared_change, move_lines, removal_condition
+from slackwater.report.preview import PreviewStep
 from slackwater.text import counted, listed
 from slackwater.tide.model.plan import PoolPlan, is_loan, is_reclaim
 
@@ -35,6 +36,7 @@ class Tally(Enum):
     MOVED = ("replica", "moved")
     ADDED = ("replica", "added")
     REMOVED = ("replica", "removed")
+    ROLLED_OUT = ("workload", "rolled out")
     OBJECT_APPLIED = ("object", "applied")
     REPAIRED = ("hand edit", "repaired")
 
@@ -73,7 +75,7 @@ def effects_of(plan: Plan) -> list[Effect]:
         effects += _field_effects("Members", cluster.member.changes)
     for key, workload in plan.workloads.items():
         effects += _workload_effects(key, workload)
-    for key, planned in plan.objects.items():
+    for key, planned in plan.whole_objects.items():
         effects += _object_effects(key, planned)
     effects += _field_effects("Members", plan.inventory.changes, prefix="the record in ")
     return effects
@@ -90,12 +92,6 @@ def deletion_effects(plan: Plan, steps: Iterable[PreviewStep]) -> Iterator[Effec
         elif kind == "MidResources" and not (planned and planned.mid):
             removal = f"Mid in {name} has left git, and is withdrawn"
             yield Effect(f"Mid in {name}", kind, (), {Tally.MID_REMOVED: 1}, removal=removal)
-        elif kind == "Deployments" and name not in plan.workloads:
-            removal = f"Workload {name} has left git, and is deleted, or released where it was adopted"
-            yield Effect("Workloads", (name, kind), (), {Tally.DELETED: 1}, removal=removal)
-        elif kind == ENTRY and name not in plan.objects and name not in plan.workloads:
-            removal = f"{name} has left git, and is deleted or released wherever it still is"
-            yield Effect("Objects", (name, kind), (), {Tally.OBJECT_DELETED: 1}, removal=removal)
 
 
 def tally_of(effects: Iterable[Effect]) -> Counter[Tally | str]:
@@ -138,7 +134,7 @@ def describe_mid_step(before: Amounts, after: Amounts) -> str:
     return f"{advertised_words(before)} -> {advertised_words(after)}"
 
 
-def split_words(workload: WorkloadPlan) -> str:
+def split_words(workload: ObjectPlan) -> str:
     """Describe a split, such as `east 2 -> 4, west 3`."""
     before, after = workload.reasoning.current, workload.replicas
     after = after | {member: before.get(member, 0) for member in _released(workload)}
@@ -184,12 +180,13 @@ def _mid_effects(section: str, plan: MidPlan) -> Iterator[Effect]:
     yield from _field_effects(section, (each for each in plan.changes if each.name not in steps or _is_edit(each)))
 
 
-def _workload_effects(key: str, workload: WorkloadPlan) -> Iterator[Effect]:
+def _workload_effects(key: str, workload: ObjectPlan) -> Iterator[Effect]:
     steps = replica_steps(workload.changes)
     gains = [(new or 0) - old for old, new in steps.values()]
     grown, shrunk = sum(gain for gain in gains if gain > 0), -sum(gain for gain in gains if gain < 0)
-    if workload.removed:
-        yield from _removal_effects(key, workload, {member: old for member, (old, new) in steps.items() if new is None})
+    yield from _removal_effects(key, workload)
+    if workload.rolls_out:
+        yield Effect("Workloads", (key, digest(workload.goal.manifest)), (), {_update_tally(workload): 1}, drawn=False)
     if grown or shrunk:
         moved = min(grown, shrunk)
         tally: Counts = {Tally.MOVED: moved, Tally.ADDED: grown - moved, Tally.REMOVED: shrunk - moved}
@@ -198,32 +195,50 @@ def _workload_effects(key: str, workload: WorkloadPlan) -> Iterator[Effect]:
     yield from _field_effects("Workloads", workload.changes, prefix=f"{key} in ")
 
 
-def _removal_effects(key: str, workload: WorkloadPlan, deleted: dict[str, int]) -> Iterator[Effect]:
-    if deleted:
-        where = ", ".join(f"{counted(count, 'replica')} in {member}" for member, count in deleted.items())
-        removal = f"Workload {key} has left git, and is deleted: {where}"
-        yield Effect("Workloads", (key, Tally.DELETED), (), {Tally.DELETED: 1}, removal=removal)
+def _removal_effects(key: str, workload: ObjectPlan) -> Iterator[Effect]:
+    if not workload.removed:
+        for removal in workload.removals:
+            action = "scaled to 0 and released" if removal.is_release else "deleted"
+            said = f"Workload {key} leaves {removal.member}, and is {action} there{removal_condition(removal)}"
+            yield Effect("Workloads", (key, removal.member), (), removal=said)
+        return
+    if deleted := [removal for removal in workload.removals if not removal.is_release]:
+        counts = workload.reasoning.current
+        where = ", ".join(f"{counted(counts[removal.member], 'replica')} in {removal.member}" for removal in deleted)
+        said = f"Workload {key} has left git, and is deleted: {where}{removal_condition(deleted[0])}"
+        yield Effect("Workloads", (key, Tally.DELETED), (), {Tally.DELETED: 1}, removal=said)
     if released := _released(workload):
-        removal = f"Workload {key} has left git, and is released: it goes on running in {listed(released)}"
-        yield Effect("Workloads", (key, Tally.LET_GO), (), {Tally.LET_GO: 1}, removal=removal)
+        said = f"Workload {key} has left git, and is released: it goes on running in {listed(released)}"
+        yield Effect("Workloads", (key, Tally.LET_GO), (), {Tally.LET_GO: 1}, removal=said)
+
+
+def _update_tally(planned: ObjectPlan) -> Tally:
+    """A change that is not shown field by field may be to the pods too."""
+    fields = (shared.change.key for shared in planned.shared_changes if is_from_git(shared.change))
+    is_of_pods = any(field.startswith(("spec.template.", "manifest")) for field in fields)
+    return Tally.ROLLED_OUT if is_of_pods and kind_named(planned.goal.kind_name).counts else Tally.OBJECT_APPLIED
 
 
 def _object_effects(key: str, planned: ObjectPlan) -> Iterator[Effect]:
     counted_in: set[Tally] = set()
+    manifest = digest(planned.goal.manifest) if planned.shared_changes else ""
     for each in planned.shared_changes:
         change, line = each.change, f"{key}: {describe_shared_change(each)}"
         removal = {Target.OBJECT: Tally.OBJECT_DELETED, Target.OWNER: Tally.OBJECT_RELEASED}.get(change.target)
         tally = (removal if change.new is None else None) or (
-            Tally.REPAIRED if _is_edit(change) else Tally.OBJECT_APPLIED
+            Tally.REPAIRED if _is_edit(change) else _update_tally(planned)
         )
-        why = "is no longer needed in some members" if planned.goal else "has left git"
-        said = f"{key} {why}: {describe_shared_change(each)}" if change.new is None and removal else ""
-        what = (key, change.target, change.key, change.new, each.members, planned.goal and planned.goal.digest)
+        why = "has left git" if planned.removed else "is no longer needed in some members"
+        said = ""
+        if change.new is None and removal:
+            condition = max(map(removal_condition, planned.removals), default="")
+            said = f"{key} {why}: {describe_shared_change(each)}{condition}"
+        what = (key, change.target, change.key, change.new, each.members, manifest)
         yield Effect("Objects", what, (line,), {tally: tally not in counted_in}, drawn=False, removal=said)
         counted_in.add(tally)
 
 
-def _released(workload: WorkloadPlan) -> list[str]:
+def _released(workload: ObjectPlan) -> list[str]:
     return [each.name for each in workload.changes if workload.removed and each.target is Target.OWNER]
 
 

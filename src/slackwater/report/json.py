@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from slackwater.changes import Change
-from slackwater.federation.model.plan import ObjectPlan, WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan
 from slackwater.plan.model import ClusterPlan
 from slackwater.report.messages import describe_breach, describe_violation, field_name, plan_warnings
 from slackwater.report.review import ANYWAY, CAUSED, PREVENTED, Review
@@ -24,7 +24,13 @@ def render_json(review: Review) -> str:
         "removals": review.removals(),
         "clusters": {name: _cluster(cluster) for name, cluster in plan.clusters.items()},
         "workloads": {key: _workload(workload) for key, workload in plan.workloads.items()},
-        "objects": {key: _object(planned) for key, planned in plan.objects.items()},
+        "objects": {key: _object(planned) for key, planned in plan.whole_objects.items()},
+        "deletions": [
+            {"object": key, "member": removal.member, "clusterId": removal.cluster_id, "uid": removal.uid}
+            for key, planned in plan.written.objects.items()
+            for removal in planned.removals
+            if not removal.is_release
+        ],
         "violations": [
             {
                 "rule": each.rule,
@@ -92,7 +98,7 @@ def _cluster(cluster: ClusterPlan) -> dict[str, Any]:
     }
 
 
-def _workload(workload: WorkloadPlan) -> dict[str, Any]:
+def _workload(workload: ObjectPlan) -> dict[str, Any]:
     return {
         "splitBy": workload.split_by,
         "weights": _by_name(workload.weights),
@@ -107,7 +113,7 @@ def _object(planned: ObjectPlan) -> dict[str, Any]:
         msgspec.structs.asdict(change_json(each.change)) | {"members": each.members} for each in planned.shared_changes
     ]
     return {
-        "members": planned.goal.members if planned.goal else (),
+        "members": planned.goal.members,
         "follows": planned.leaders,
         "changes": [{key: value for key, value in each.items() if key != "name"} for each in changes],
     }

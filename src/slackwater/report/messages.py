@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from slackwater.changes import Cause, Change, Conflict, Refusal, Target
-from slackwater.federation.model.plan import ObjectPlan, SharedChange, WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan, Removal, SharedChange
 from slackwater.mid.marks import KOORDINATOR
 from slackwater.mid.marks import MARK as MID_MARK
 from slackwater.mid.plan import MidPlan
@@ -85,6 +85,17 @@ def describe_shared_change(shared: SharedChange) -> str:
     if change.target is Target.OWNER:
         return f"{'adopt' if change.new else 'release'} in {members}"
     return f"{members}: {describe_change(change)}"
+
+
+def describe_removal(removal: Removal) -> str:
+    action = "release in" if removal.is_release else "delete from"
+    return f"{action} {removal.member}{removal_condition(removal)} (cluster {removal.cluster_id}, UID {removal.uid})"
+
+
+def removal_condition(removal: Removal) -> str:
+    if removal.follows_replicas:
+        return ", once its replicas are available elsewhere"
+    return f", once the {removal.after[0][0]} is ready" if removal.after else ""
 
 
 def move_lines(move: Move) -> list[str]:
@@ -201,22 +212,21 @@ def describe_breach(breach: Breach) -> str:
 def plan_errors(plan: Plan) -> list[str]:
     """Return the errors that fail a run, once the rest of the plan has been applied."""
     errors = (f"{name}: {error}" for name, cluster in plan.clusters.items() for error in cluster.errors)
-    return [*plan.unread(refused=True), *_pool_and_workload_errors(plan.written), *errors]
+    return [*plan.unread(refused=True), *_pool_and_object_errors(plan.written), *errors]
 
 
 def plan_warnings(plan: Plan) -> Iterator[str]:
     yield from (f"observeOnly names {part}, so that part of the plan is not applied" for part in plan.observed)
-    errors = set(_pool_and_workload_errors(plan.written))
-    yield from (line for line in _pool_and_workload_errors(plan) if line not in errors)
+    errors = set(_pool_and_object_errors(plan.written))
+    yield from (line for line in _pool_and_object_errors(plan) if line not in errors)
     yield from plan.unread(refused=False)
     yield from plan.long_waits()
     for name, cluster in plan.clusters.items():
         lines = [*cluster.warnings, *(warning for pool in cluster.pools.values() for warning in pool.warnings)]
         lines += [*(mid_warnings(cluster.mid) if cluster.mid else ()), *cluster.member.warnings]
         yield from (f"{name}: {line}" for line in lines)
-    for key, workload in plan.workloads.items():
-        yield from (f"{key}: {warning}" for warning in workload.warnings)
-    for key, planned in plan.objects.items():
+    yield from plan.inventory.warnings
+    for key, planned in (*plan.workloads.items(), *plan.whole_objects.items()):
         yield from (f"{key}: {warning}" for warning in planned.warnings)
 
 
@@ -224,20 +234,15 @@ def mid_warnings(plan: MidPlan) -> list[str]:
     return [*plan.warnings, *by_message((node, describe_refusal(each)) for node, each in plan.refusals.items())]
 
 
-def workload_errors(plan: WorkloadPlan) -> list[str]:
-    return [*(f"{describe_refusal(each)}; the workload is left as it is" for each in plan.refusals), *plan.errors]
-
-
 def object_errors(plan: ObjectPlan) -> list[str]:
-    return [*map(describe_refusal, plan.refusals), *plan.errors]
+    outcome = "; the workload is left as it is" if plan.goal.split else ""
+    return [*(describe_refusal(refusal) + outcome for refusal in plan.refusals), *plan.errors]
 
 
-def _pool_and_workload_errors(plan: Plan) -> Iterator[str]:
+def _pool_and_object_errors(plan: Plan) -> Iterator[str]:
     for name, cluster in plan.clusters.items():
         for pool_name, pool in cluster.pools.items():
             if error := describe_refusal(pool.refusal) if pool.refusal else pool.error:
                 yield f"{name}: pool {pool_name}: {error}"
-    for key, workload in plan.workloads.items():
-        yield from (f"{key}: {error}" for error in workload_errors(workload))
-    for key, planned in plan.objects.items():
+    for key, planned in (*plan.workloads.items(), *plan.whole_objects.items()):
         yield from (f"{key}: {error}" for error in object_errors(planned))

@@ -9,9 +9,6 @@ import msgspec
 
 # Pulumi reports a replacement as three steps. Skipping the last two here counts it once.
 _NO_CHANGE = ("same", "read", "refresh", "create-replacement", "delete-replaced")
-ENTRY = "Propagated"
-"""The kind of a step that removes one object or Deployment from the resource that holds many."""
-_ENTRY_PATH = re.compile(r'(?:objects|workloads)\["([^"]*)"\]')
 _USER_INFO = re.compile(r"://[^\s/]+@")
 _COLOUR = re.compile(r"<\{%.*?%\}>")
 
@@ -64,20 +61,20 @@ def read_events(lines: Iterable[str]) -> Preview:
     errors: list[str] = []
     for event in (msgspec.json.decode(line, type=dict[str, Any]) for line in lines if line.startswith("{")):
         if (step := event.get("resourcePreEvent", {}).get("metadata")) and step["op"] not in _NO_CHANGE:
-            steps.append(PreviewStep(step["op"], step["type"].rpartition(":")[2], step["urn"].split("::", 3)[3]))
-            # One resource holds many objects, and the removal of one shows only in its diff.
-            removed = (
-                _ENTRY_PATH.fullmatch(path)
-                for path, diff in (step.get("detailedDiff") or {}).items()
-                if diff["diffKind"] == "delete"
-            )
-            steps += [PreviewStep("delete", ENTRY, path[1]) for path in removed if path]
+            if not _only_tidies(step):
+                steps.append(PreviewStep(step["op"], step["type"].rpartition(":")[2], step["urn"].split("::", 3)[3]))
         elif policy := event.get("policyEvent"):
             mandatory = policy["enforcementLevel"] == "mandatory"
             violations.append(PackViolation(policy["policyName"], mandatory, _plain(policy["message"])))
         elif (diagnostic := event.get("diagnosticEvent")) and diagnostic["severity"] == "error":
             errors.append(_plain(diagnostic["message"]))
     return Preview(steps=tuple(sorted(steps)), violations=tuple(sorted(violations)), errors=tuple(errors))
+
+
+def _only_tidies(step: dict[str, Any]) -> bool:
+    """Whether it drops from the state a workload's former resource, or a component, which stand for no object."""
+    is_handed_over = ((step.get("old") or {}).get("outputs") or {}).get("released")
+    return step["op"] == "delete" and bool(is_handed_over or step["type"].endswith(":FederatedWorkload"))
 
 
 def _plain(message: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from slackwater.changes import Cause, Change, Target
-from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan
 from slackwater.mid.plan import MidPlan
 from slackwater.plan.capacity import Capacity
 from slackwater.plan.model import ClusterPlan, Plan
@@ -13,13 +13,14 @@ from slackwater.report.effects import beside_moves, describe_mid_step, mid_steps
 from slackwater.report.messages import (
     change_lines,
     describe_change,
+    describe_removal,
     move_direction,
     move_lines,
     plan_warnings,
     shared_change_lines,
 )
 from slackwater.report.outlook import outlook_lines, outlooks_of
-from slackwater.report.review import CAUSED, Review
+from slackwater.report.review import CAUSED, REMOVED, Review
 from slackwater.text import counted, grouped, indented, listed, printable
 from slackwater.tide.model.plan import PoolPlan
 from slackwater.tide.model.roles import Role
@@ -42,6 +43,10 @@ def render_text(review: Review, *, detail: bool = False) -> str:
         lines += _workload(key, workload)
     if objects := list(_objects(plan, detail=detail)):
         lines += ["", *objects]
+    if detail and (
+        removals := [(key, removal) for key, planned in plan.objects.items() for removal in planned.removals]
+    ):
+        lines += ["", REMOVED, *(f"  {key}: {describe_removal(removal)}" for key, removal in removals)]
     if caused := review.findings().get(CAUSED):
         lines += ["", CAUSED, *indented(caused)]
     notes = [f"Pulumi deletes {each}" for each in (review.preview.deletions if review.preview else ())]
@@ -113,17 +118,17 @@ def _mid(plan: MidPlan) -> Iterator[str]:
     yield from indented(change_lines(change for change in plan.changes if change.cause is Cause.EDIT))
 
 
-def _workload(key: str, workload: WorkloadPlan) -> Iterator[str]:
+def _workload(key: str, workload: ObjectPlan) -> Iterator[str]:
     yield f"Workload {key}: {split_words(workload)} ({'removed' if workload.removed else f'by {workload.split_by}'})"
     yield from (f"  {member}: left out by {name}" for member, name in workload.filtered.items())
     yield from indented(change_lines(workload.changes))
 
 
 def _objects(plan: Plan, *, detail: bool) -> Iterator[str]:
-    changing = [key for key, each in plan.objects.items() if each.shared_changes]
-    if plan.objects:
-        yield f"Other objects: {len(plan.objects):,}, of which {len(changing):,} change"
-    lines = ((line, key) for key in changing for line in shared_change_lines(plan.objects[key]))
+    changing = [key for key, each in plan.whole_objects.items() if each.shared_changes]
+    if plan.whole_objects:
+        yield f"Other objects: {len(plan.whole_objects):,}, of which {len(changing):,} change"
+    lines = ((line, key) for key in changing for line in shared_change_lines(plan.whole_objects[key]))
     for line, keys in grouped(lines).items():
         yield from (
             [f"  {listed(keys)}: {line}"]

@@ -58,7 +58,9 @@ def describe(declaration: model.Declaration) -> tuple[list[Cluster], Host | None
 def _prometheus(cluster: model.Cluster, declaration: model.Declaration) -> Prometheus | None:
     if cluster.prometheus is None:
         return None
-    counts = {each.key: 1 if each.replicas is None else each.replicas for each in declaration.workloads}
+    counts = {
+        f"{each.namespace}/{each.name}": 1 if each.replicas is None else each.replicas for each in declaration.workloads
+    }
     shares = {key: math.ceil(count / len(declaration.clusters)) for key, count in counts.items()}
     settings, usage = cluster.prometheus, cluster.has_mid_from_prometheus
     return Prometheus(settings.url, shares or _WORKLOADS_OF_A_BARE_STACK, settings.selector, usage)

@@ -13,9 +13,9 @@ from slackwater.kube.api.client import Client
 from slackwater.kube.api.clock import Clock
 from slackwater.kube.api.discovery import Discovery
 from slackwater.kube.api.informer import Listener
-from slackwater.kube.listings import LiveObject
-from slackwater.kube.objects import Kind
+from slackwater.kube.objects import Kind, LiveObject
 from slackwater.kube.state import ClusterState, Snapshot
+from slackwater.kube.workloads import LiveWorkload
 from slackwater.observe.live import LiveCluster
 from slackwater.observe.snapshot import read_live
 from slackwater.plan.reclaim_only import is_reclaim_due
@@ -52,7 +52,7 @@ class Clusters:
         listed: defaultdict[str, set[Kind[Any]]] = defaultdict(set)
 
         def read_cache(client: Client, kinds: Collection[Kind[Any]]) -> ClusterState:
-            listed[client.context].update(kind for kind in kinds if kind.view is LiveObject)
+            listed[client.context].update(kind for kind in kinds if kind.view in (LiveObject, LiveWorkload))
             cache = self.get(client.context).cache
             return cache.read(kinds) if proven else cache.glance(kinds)
 

@@ -217,5 +217,7 @@ class Watcher:
         """The clusters that hold the Lease."""
         clusters = self._declaration().clusters
         lenders = [each.context for each in clusters if each.pools] or [each.context for each in clusters]
-        # Mid's come last, so that a change of midSource does not change which cluster decides the election.
-        return list(dict.fromkeys([*lenders, *(each.context for each in clusters if each.has_mid_from_prometheus)]))
+        # The others come last, so that a change of midSource or of a policy does not change which one decides.
+        can_fail_over = self._declaration().can_fail_over
+        others = (each.context for each in clusters if each.has_mid_from_prometheus or can_fail_over)
+        return list(dict.fromkeys([*lenders, *others]))

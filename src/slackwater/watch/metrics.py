@@ -28,7 +28,7 @@ class StatusCollector(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         status = self.status()
         yield from _stack_gauges(status)
-        yield from _cluster_gauges(status.clusters)
+        yield from _cluster_gauges(status.clusters, status.runs.reachable if status.is_leader else {})
         yield from _pool_gauges(status.clusters, is_leader=status.is_leader)
         yield from _mid_gauges(status.clusters)
 
@@ -52,13 +52,15 @@ def _stack_gauges(status: Status) -> Iterator[GaugeMetricFamily]:
         bool(runs.rejection),
     )
     yield GaugeMetricFamily("slackwater_stack_locked", "1 if the last update found the stack locked.", runs.is_locked)
+    held = len(runs.held) if status.is_leader else 0
+    yield GaugeMetricFamily("slackwater_held_deletions", "Objects whose deletion waits for a reviewed apply.", held)
     expiries = _gauge("credential_expiry_timestamp_seconds", "When a credential that does not renew ends.", "context")
     for context, expiry in status.credential_expiries.items():
         expiries.add_metric([context], expiry.timestamp())
     yield expiries
 
 
-def _cluster_gauges(clusters: Mapping[str, ClusterStatus]) -> list[GaugeMetricFamily]:
+def _cluster_gauges(clusters: Mapping[str, ClusterStatus], members: Mapping[str, bool]) -> list[GaugeMetricFamily]:
     due = _gauge("reclaim_due_seconds", "How long a reclaim or a Mid withdrawal has been due.", "cluster")
     reachable = _gauge("cluster_reachable", "1 if the cluster could be read.", "cluster")
     paused = _gauge("paused", "1 while lending is paused.", "cluster")
@@ -70,6 +72,8 @@ def _cluster_gauges(clusters: Mapping[str, ClusterStatus]) -> list[GaugeMetricFa
         if cluster.is_reachable is not None:
             reachable.add_metric([name], cluster.is_reachable)
             paused.add_metric([name], cluster.is_paused)
+    for name in sorted(members.keys() - clusters.keys()):
+        reachable.add_metric([name], members[name])
     return [due, reachable, paused, fences]
 
 

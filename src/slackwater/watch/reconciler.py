@@ -7,6 +7,10 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from msgspec import structs
+
+from slackwater.changes import Cause
+from slackwater.declaration.model import Declaration, Part
 from slackwater.engine.handoff import Handoff
 from slackwater.engine.runner import Engine, LockedError, NamesakePreview, StoppedError
 from slackwater.errors import SlackwaterError
@@ -20,7 +24,7 @@ from slackwater.watch.back_off import FIRST_BACK_OFF, LONGEST_BACK_OFF, back_off
 from slackwater.watch.clusters import Clusters
 from slackwater.watch.dependencies import Dependencies
 from slackwater.watch.election import Election
-from slackwater.watch.log import log_error
+from slackwater.watch.log import log_error, logging_errors
 from slackwater.watch.source import Revision, Source
 from slackwater.watch.status import RunStatus
 from slackwater.writers.delegation import serving_drains
@@ -91,6 +95,9 @@ class Reconciler:
             return FIRST_BACK_OFF
         except RejectedError as error:
             self._reject(error)
+            if not isinstance(error, NamesakeError):
+                with logging_errors():
+                    self._fail_over(should_stop)
         except Exception as error:
             failure = next_failure(self.status.failure, error, revision, planned, now=self._deps.clock.monotonic())
             self.status = replace(self.status, failure=failure)
@@ -154,6 +161,25 @@ class Reconciler:
             engine.update(handoff, environment)
         self._finish(planned)
 
+    def _fail_over(self, should_stop: Callable[[], bool]) -> None:
+        """A member's replicas cannot wait for git to be mended, so they move by the last good declaration."""
+        good, applied = self.good, self._election.applied
+        is_superseded = self._source.follows_ref and applied and applied.commit != good.commit
+        if is_superseded or not good.declaration.can_fail_over:
+            return
+        observed = (*good.declaration.observe_only, Part.TIDE, Part.MID, Part.MEMBERS)
+        declaration = structs.replace(good.declaration, observe_only=tuple(dict.fromkeys(observed)))
+        planned = self._read_and_plan(declaration, should_stop, proven=False)
+        if not _is_failover_due(planned):
+            return
+        planned = self._read_and_plan(declaration, should_stop, proven=True)
+        # What git has not had applied may be the very thing that was refused.
+        if unapplied := [change.name for _, change in planned.changes() if change.cause is Cause.DECLARATION]:
+            raise SlackwaterError(f"nothing fails over, since {unapplied[0]} differs from the last good declaration")
+        log.info(f"applying by the last good declaration: {Review(planned.written).headline}")
+        with self._recording():
+            self._deps.engine(good.project, self._organization, should_stop).update(Handoff(declaration, planned))
+
     def _accept(self, revision: Revision) -> None:
         if revision.commit:
             self._election.note_applied(revision.commit)
@@ -170,19 +196,26 @@ class Reconciler:
         if isinstance(error, NamesakeError):
             self._election.abstain(LONGEST_BACK_OFF)
         if str(error) != self.status.rejection:
-            log.error(f"only reclaims and Mid withdrawals go on, by the last good declaration: {error}")
+            log.error(f"only reclaims, Mid withdrawals and failover go on, by the last good declaration: {error}")
         self.status = replace(self.status, rejection=str(error), failure=None)
 
     def _plan(self, revision: Revision, should_stop: Callable[[], bool], *, proven: bool) -> Plan:
+        try:
+            return self._read_and_plan(revision.declaration, should_stop, proven=proven)
+        finally:
+            applied = self._election.applied
+            if applied and applied.commit != revision.commit and self._source.follows_ref:
+                self._newest()  # raises if the caches have just told of a later commit that someone applied
+
+    def _read_and_plan(self, declaration: Declaration, should_stop: Callable[[], bool], *, proven: bool) -> Plan:
         """Plan on another thread, so that a member that hangs cannot keep the watcher from stopping."""
         planning: Future[Plan] = Future()
-        declaration = revision.declaration
 
         def read_and_plan() -> None:
             try:
                 snapshot = self._clusters.read(declaration, proven=proven)
                 with _rejecting():
-                    planning.set_result(plan(declaration, snapshot, self._deps.clock.now()))
+                    planning.set_result(plan(declaration, snapshot, self._deps.clock.now(), is_unattended=True))
             except Exception as error:
                 planning.set_exception(error)
 
@@ -190,10 +223,16 @@ class Reconciler:
         while not wait([planning], _SECONDS_BETWEEN_CHECKS).done:
             if should_stop():
                 raise StoppedError("the run was cancelled")
-        applied = self._election.applied
-        if applied and applied.commit != revision.commit and self._source.follows_ref:
-            self._newest()  # raises if the caches have just told of a later commit that someone applied
-        return planning.result()
+        planned = planning.result()
+        self._note(planned)
+        return planned
+
+    def _note(self, planned: Plan) -> None:
+        held = tuple(key for key, found in planned.written.objects.items() if found.held)
+        for key in (key for key in held if key not in self.status.held):
+            log.warning(f"{key}: {planned.objects[key].warnings[-1]}")
+        reachable = {name: cluster.unreachable is None for name, cluster in planned.clusters.items()}
+        self.status = replace(self.status, held=held, reachable=reachable)
 
     def _check(self, engine: Engine, handoff: Handoff) -> Preview:
         """Preview first: during `up`, a policy pack blocks only the resource at fault, and the rest is written."""
@@ -219,6 +258,13 @@ class Reconciler:
             self._history_has_grown.set()
             metrics.RUNS.labels("full", result).inc()
             self.status = replace(self.status, is_locked=result == "locked")
+
+
+def _is_failover_due(planned: Plan) -> bool:
+    """Whether an outage is to be recorded, or replicas are to move for one or after one."""
+    written = planned.written
+    moves = (shared.change for workload in written.workloads.values() for shared in workload.shared_changes)
+    return any(change.cause is Cause.DEMAND for change in (*moves, *written.inventory.changes))
 
 
 @contextmanager

@@ -51,6 +51,10 @@ class RunStatus:
     """Why the newest declaration is not applied."""
     is_locked: bool = False
     failure: Failure | None = None
+    held: tuple[str, ...] = ()
+    """The objects whose deletion waits for a reviewed apply."""
+    reachable: Mapping[str, bool] = field(default_factory=dict)
+    """Every member, as the last plan found it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,18 @@
 """Records the last commit applied on the leader election Lease, where every watcher finds it."""
 
+import time
 from collections.abc import Iterable
+from pathlib import Path
 
-from slackwater.declaration.git import Commit
-from slackwater.kube.api.client import Client
+from slackwater.declaration.git import Commit, commit_of
+from slackwater.declaration.model import Cluster, Declaration
+from slackwater.errors import SlackwaterError
+from slackwater.kube.api.client import Client, ClusterError, client_for
+from slackwater.kube.api.read import concurrently
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE, Lease
 from slackwater.kube.marks import Mark
 from slackwater.kube.objects import PREFIX
+from slackwater.plan.model import Plan
 from slackwater.tide.model.leases import watch_lease
 
 APPLIED = f"{PREFIX}applied"
@@ -31,3 +37,23 @@ def record_applied(client: Client, applied: Applied, *, stack: str) -> None:
     """Does nothing where no watcher has ever run."""
     path = LEASES.path(watch_lease(stack), namespace=OUR_NAMESPACE)
     client.merge_patch(path, {"metadata": {"annotations": applied.annotations()}})
+
+
+def record_commit(project: Path, declaration: Declaration, planned: Plan) -> list[str]:
+    """Record the project's commit, so that a watcher does not undo this update with an older one. Return warnings."""
+    try:
+        applied = Applied(commit=commit_of(project, "HEAD"), at=time.time())
+    except (SlackwaterError, FileNotFoundError):
+        return []  # not in a git repository
+    warnings = []
+
+    def record(cluster: Cluster) -> None:
+        try:
+            record_applied(client_for(cluster.context), applied, stack=declaration.stack)
+        except ClusterError as error:
+            warnings.append(f"the commit is not recorded for `watch`: {error}")
+
+    concurrently(
+        record, (cluster for cluster in declaration.clusters if not planned.clusters[cluster.name].unreachable)
+    )
+    return sorted(warnings)

@@ -1,7 +1,7 @@
 import pytest
 
 from slackwater.federation.model.marks import WORKLOAD_MARK
-from slackwater.report.messages import field_name, workload_errors
+from slackwater.report.messages import field_name, object_errors
 from testkit.manifests import placed
 from tests.federation.world import World
 
@@ -25,14 +25,14 @@ def test_a_deployment_that_was_there_is_refused_and_nothing_is_written():
     world = World().declare()
     world.put("east", 3)
     plan = world.web()
-    assert "list shop/web under `adopt`" in workload_errors(plan)[0]
-    assert (plan.replicas, plan.changes, plan.goal.pending) == ({}, (), {})
+    assert "list shop/web under `adopt`" in object_errors(plan)[0]
+    assert (plan.replicas, plan.changes, plan.written) == ({}, (), ())
 
 
 def test_a_deployment_in_a_member_that_is_not_chosen_is_none_of_our_business():
     world = World().declare(10, placed(west=1))
     world.put("east", 3)
-    assert (workload_errors(world.web()), world.settle()) == ([], {"east": 3, "west": 10})
+    assert (object_errors(world.web()), world.settle()) == ([], {"east": 3, "west": 10})
 
 
 def test_an_adopted_deployment_is_taken_as_it_is_and_released_when_it_leaves_git():
@@ -66,13 +66,13 @@ def test_one_that_another_reconciler_manages_is_refused_even_with_adopt(metadata
     world = World().declare()
     world.put("east", 3, **metadata)
     world.adopt = ["shop/web"]
-    assert f"managed by {manager}" in workload_errors(world.web())[0]
+    assert f"managed by {manager}" in object_errors(world.web())[0]
 
 
 def test_another_stacks_deployment_is_neither_taken_nor_removed():
     world = applied()
     world.fleet["stack"], world.adopt = "other", ["shop/web"]
-    assert "belongs to the stack 'test'" in workload_errors(world.web())[0]
+    assert "belongs to the stack 'test'" in object_errors(world.web())[0]
     world.documents = []
     assert world.plan().workloads == {}
 
@@ -88,7 +88,7 @@ def test_one_that_has_left_git_stays_in_an_unreachable_member():
 @pytest.mark.parametrize(("replicas", "rules"), [(10, None), (5, placed(west=1))])
 def test_a_deployment_deleted_by_hand_is_an_edit_and_comes_back(replicas, rules):
     world = applied(replicas, rules)
-    world.deployments["west"].clear()
+    world.delete("west", "Deployment shop/web")
     assert summary(world.web()) == [("west", "replicas", None, "5", "edit", None)]
 
 
@@ -132,7 +132,7 @@ def test_a_field_that_we_no_longer_own_is_an_edit_and_no_secret_is_shown():
 def test_a_damaged_mark_is_repaired_where_the_other_members_vouch_for_it(mark):
     world = applied()
     world.live("west")["metadata"]["annotations"][WORKLOAD_MARK] = mark
-    assert "someone else's" in workload_errors(world.web())[0]
+    assert "someone else's" in object_errors(world.web())[0]
     managed(world)
     assert summary(world.web()) == [("west", f"annotation {WORKLOAD_MARK}", None, "test", "edit", None)]
 

@@ -1,9 +1,10 @@
-"""Where the objects that are not Deployments go, whose they are, and when they leave."""
+"""Where the objects that are not divided go, whose they are, and when they leave."""
 
 import pytest
 
 from slackwater.changes import Cause
 from slackwater.federation.katalyst import RECLAIMED_CPU
+from slackwater.federation.members.roster import inventory_of
 from slackwater.federation.model.marks import OBJECT_MARK
 from slackwater.federation.plugins import KATALYST
 from slackwater.kube.state import Unreachable
@@ -60,14 +61,15 @@ def test_the_last_object_of_a_kind_is_found_after_it_has_left_git():
     world = declared(service(policy="web"), policy())
     world.apply_objects()
     assert lines(declared(world=world).apply_objects(), SERVICE) == ["delete from east, west"]
-    assert world.inventories == {"east": None, "west": None}
+    assert world.plan().objects == {}
+    assert not any(inventory_of(state, world.inputs()[0]) for state in world.inputs()[1].reachable.values())
 
 
 @pytest.mark.parametrize(
     "kept",
     [
         manifest("PersistentVolumeClaim", policy="web"),
-        manifest("Namespace", "shop", namespace="", policy="web"),
+        manifest("Namespace", "store", namespace="", policy="web"),
         manifest(
             "CustomResourceDefinition", api_version="apiextensions.k8s.io/v1", policy="web", spec={"scope": "Cluster"}
         ),
@@ -84,7 +86,7 @@ def test_what_holds_data_is_released_and_never_deleted(kept):
 def test_a_deletion_and_a_lost_mark_are_edits():
     world = declared(service(policy="web"), policy())
     world.apply_objects()
-    del world.copies["east"][SERVICE]
+    world.delete("east", SERVICE)
     world.hold("west", service(), managedFields=[{"manager": "slackwater", "operation": "Apply"}])
 
     changes = [(each.members, each.change.cause) for each in world.plan().objects[SERVICE].shared_changes]
@@ -123,7 +125,7 @@ def test_a_mark_that_an_operator_copied_to_its_own_object_makes_that_nobodys():
     store = manifest("ExternalSecret", api_version="external-secrets.io/v1", policy="web")
     world = declared(store, manifest("Secret", "other", policy="web"), policy())
     world.apply_objects()
-    mark = world.copies["east"]["ExternalSecret.external-secrets.io shop/web"]["metadata"]["annotations"][OBJECT_MARK]
+    mark = world.get("east", "ExternalSecret.external-secrets.io shop/web")["metadata"]["annotations"][OBJECT_MARK]
     world.hold("east", manifest("Secret"), annotations={OBJECT_MARK: mark})
     assert is_settled(world)
 
@@ -193,7 +195,7 @@ def test_a_job_stays_where_it_is_and_is_not_run_again(event):
     world.apply_objects()
     world.objects["west"] = nodes(cpu=900)
     if event == "cleaned up":
-        del world.copies["east"][JOB]
+        world.delete("east", JOB)
     elif event == "down":
         world.down.add("east")
     elif event == "policy":
@@ -205,7 +207,8 @@ def test_a_job_stays_where_it_is_and_is_not_run_again(event):
 
     for _ in range(2):
         plan = world.apply_objects().objects[JOB]
-        assert (plan.shared_changes, plan.errors, bool(plan.warnings)) == ((), (), event == "template")
+        assert (plan.written, plan.errors, bool(plan.warnings)) == ((), (), event == "template")
+        assert world.having(JOB) == ([] if event == "cleaned up" else ["east"])
 
 
 @pytest.mark.parametrize(("rules", "members"), [({}, ("east",)), (placed(west=None), ("west",))])
@@ -225,14 +228,13 @@ def following(*others, rules=None, **options):
 def test_followers_go_where_their_leader_does_and_stay_while_it_drains():
     others = manifest("ConfigMap", "settings"), manifest("Namespace", "shop", namespace=""), service(policy="web")
     world = following(*others, volumes=mounts(configMap="settings"))
+    for member in world.servers:
+        world.delete(member, "Namespace shop")
     world.settle()
     assert (world.having(SETTINGS), world.having("Namespace shop")) == (["east"], ["east"])
 
     world.documents[1] = policy(**placed(west=1))
     world.stalled.add("west")
-    copies = dict(world.copies["east"])
-    world.apply()
-    world.copies["east"] = copies  # The writer keeps them, since it sees that the Deployment has not left.
     assert (world.settle(), world.having(SETTINGS), world.having(SERVICE)) == (
         {"east": 2, "west": 2},
         *[["east", "west"]] * 2,
@@ -256,7 +258,7 @@ def container(**fields):
     ("spec", "missing"),
     [
         ({"serviceAccountName": "a"}, "ServiceAccount a"),
-        ({"imagePullSecrets": [{"name": "a"}]}, "Secret a"),
+        ({"imagePullSecrets": [{"name": "a"}]}, None),
         ({"volumes": mounts(claim="a")}, "PersistentVolumeClaim a"),
         ({"volumes": [{"name": "v", "projected": {"sources": [{"secret": {"name": "a"}}]}}]}, "Secret a"),
         ({"volumes": [{"name": "v", "csi": {"driver": "d", "nodePublishSecretRef": {"name": "a"}}}]}, "Secret a"),

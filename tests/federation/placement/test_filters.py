@@ -143,4 +143,4 @@ def test_replicas_with_no_member_are_an_error_and_the_workload_keeps_what_it_has
     world.apply()
     plan = world.declare(10, rules).web()
     assert all(each in plan.errors[0] for each in words), plan.errors
-    assert (plan.replicas, plan.changes, plan.goal.pending) == ({"east": 2, "west": 2}, (), {})
+    assert (plan.replicas, plan.changes, plan.written) == ({"east": 2, "west": 2}, (), ())

@@ -39,7 +39,7 @@ class Estimators:
         project: Projection,
         quotas: Quotas,
     ) -> None:
-        """`replicas` are those of the Deployments, with one for each set of overrides."""
+        """`replicas` are those of the workloads that can be divided, with one for each set of overrides."""
         self._keys = {pool.keys for member in members.values() for pool in member.cluster.pools}
         self._quotas = quotas
         self._for_offline = _ProjectedMembers(members, replicas, own_pods, partial(project, reclaimed=False))

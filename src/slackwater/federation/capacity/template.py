@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slackwater.kube.manifests import Manifest, pod_template
+from slackwater.kube.object_kinds import ASSUMED_KIND, row_of, short_key
 from slackwater.kube.objects import Metadata
 from slackwater.kube.owners import Owners
 from slackwater.kube.pod_groups import PodGroup
@@ -27,7 +28,7 @@ from slackwater.kube.pods import (
 from slackwater.kube.quantity import Amounts
 from slackwater.kube.selectors import LabelSelector
 from slackwater.kube.state import ClusterState
-from slackwater.kube.workloads import DEPLOYMENTS, REPLICA_SETS, workload_of
+from slackwater.kube.workloads import REPLICA_SETS, workload_of
 from slackwater.scheduling.shapes import Shape, hard_spreads
 
 OwnPods = dict[str, dict[str, list[PodGroup]]]  # By workload, then by member.
@@ -80,9 +81,11 @@ class Replica:
 
     @cached_property
     def selector(self) -> LabelSelector | None:
-        """Only a Deployment's pods are looked for, since nothing else is measured once it runs."""
-        is_deployment = self.manifest["kind"] == DEPLOYMENTS.name
-        return msgspec.convert(self.manifest["spec"]["selector"], LabelSelector) if is_deployment else None
+        """Only the pods of a workload that can be divided are looked for, since no other is measured once it runs."""
+        if not row_of(self.manifest).is_divided:
+            return None
+        labels = self.template.get("metadata", {}).get("labels", {})
+        return msgspec.convert(self.manifest["spec"].get("selector", {"matchLabels": labels}), LabelSelector)
 
     @cached_property
     def quota_usage(self) -> dict[str, int]:
@@ -150,7 +153,7 @@ def _admitted_affinity(pod: Mapping[str, Any], labels: Mapping[str, str]) -> dic
 
 
 def find_own_pods(replicas: Iterable[Replica], states: Mapping[str, ClusterState]) -> OwnPods:
-    """A Deployment's selector finds the pods that may be its own, and the index of owners says which of them are."""
+    """A workload's selector finds the pods that may be its own, and the index of owners says which of them are."""
     selectors = {(each.key, each.namespace): each.selector for each in replicas if each.selector}
     uses = Counter[_Label](label for each in selectors.values() for label in each.match_labels.items())
     # Index each selector by its rarest label, so that a pod is matched against few selectors.
@@ -172,13 +175,15 @@ def find_own_pods(replicas: Iterable[Replica], states: Mapping[str, ClusterState
     return found
 
 
-def _may_be_of(deployment_key: str, pod: Pod, owners: Callable[[], Owners]) -> bool:
-    """Whether the pod has no top owner other than the Deployment."""
-    # Nearly every pod names its Deployment, which saves indexing each member of a large fleet.
+def _may_be_of(key: str, pod: Pod, owners: Callable[[], Owners]) -> bool:
+    """Whether the pod has no top owner other than the workload."""
+    # Nearly every pod names its workload, which saves indexing each member of a large fleet.
     name = workload_of(pod)
-    if name.kind != DEPLOYMENTS.name:
-        name = owners().name_of(pod)
-    # A Deployment adopts a ReplicaSet that has no owner, and a snapshot need not list a pod's owners.
+    if short_key(str(name)) == key:
+        return True
+    name = owners().name_of(pod)
+    # A workload adopts a ReplicaSet that has no owner, and a snapshot need not list a pod's owners.
     if name.kind in (REPLICA_SETS.name, PODS.name):
         return True
-    return name.kind == DEPLOYMENTS.name and name.key == deployment_key
+    kind, _, namespaced = key.rpartition(" ")
+    return name.key == namespaced and name.kind == (kind.partition(".")[0] or ASSUMED_KIND)

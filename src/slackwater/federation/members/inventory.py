@@ -1,88 +1,38 @@
-"""Which objects a stack has in its members: the inventories that record them, what to list, and what was found."""
+"""Which objects a stack has in its members: what to list, and what was found."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from datetime import datetime
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from slackwater.changes import digest
 from slackwater.declaration.model import Declaration
-from slackwater.declaration.workloads import Propagated
+from slackwater.declaration.workloads import DeclaredObject
+from slackwater.federation.members.member import Member
 from slackwater.federation.members.ownership import MemberObject
-from slackwater.federation.model.marks import NOTE_NAMESPACE, Inventory, inventory_key
-from slackwater.federation.model.plan import ObjectGoal
+from slackwater.federation.members.roster import inventory_of, renamed, renamed_split
+from slackwater.federation.model.inventory import Inventory, object_id
+from slackwater.federation.model.plan import Split
 from slackwater.federation.model.rendering import Renderings
 from slackwater.kube.listings import LISTINGS, Listing, Scope
-from slackwater.kube.manifests import FOLLOWER_VERSIONS, Reference, object_key
-from slackwater.kube.marks import decode_annotation
-from slackwater.kube.objects import NAMESPACES, Object
-from slackwater.kube.state import ClusterState
+from slackwater.kube.manifests import FOLLOWER_VERSIONS, Reference
+from slackwater.kube.object_kinds import KINDS, kind_named, object_key
+from slackwater.kube.objects import LiveObject
 from slackwater.text import grouped
 
 MOST_NAMESPACES = 10
 """A kind is listed in so many namespaces one by one, which needs no cluster-wide permission, and in more at once."""
-_ID_LENGTH = 12
-
-
-@lru_cache(maxsize=2**15)
-def object_id(key: str) -> str:
-    """Stands for an object in an inventory, since an object's annotations may have only 256 KiB."""
-    return digest(key)[:_ID_LENGTH]
-
-
-def inventory_in(namespace: Object | None, stack: str) -> Inventory | None:
-    return decode_annotation(namespace.metadata.annotations.get(inventory_key(stack)), Inventory) if namespace else None
-
-
-def inventory_of(state: ClusterState, stack: str) -> Inventory | None:
-    return inventory_in(state.by_key(NAMESPACES).get(NOTE_NAMESPACE), stack)
-
-
-def inventories(
-    goals: Mapping[str, ObjectGoal],
-    members: Collection[str],
-    *,
-    stack: str,
-    outages: dict[str, datetime],
-    unconfirmed: Collection[tuple[str, str]] = (),
-) -> dict[str, Inventory | None]:
-    """Return what each member should record. An `unconfirmed` key and member is listed, but not known to be there."""
-    ids: dict[str, list[str]] = defaultdict(list)
-    holders: dict[tuple[str, str], set[str]] = defaultdict(set)
-    placements: dict[str, tuple[str, ...]] = {}
-    for key in sorted(goals):
-        goal, short = goals[key], object_id(key)
-        holders[f"{goal.api_version} {goal.kind}", goal.namespace].update(goal.members)
-        confirmed = (
-            tuple(each for each in goal.members if (key, each) not in unconfirmed) if unconfirmed else goal.members
-        )
-        for member in confirmed:
-            ids[member].append(short)
-        if goal.is_exclusive and confirmed:
-            placements[short] = confirmed
-    scopes = sorted(holders.items())
-
-    def inventory(member: str) -> Inventory | None:
-        if not ((kinds := grouped(scope for scope, having in scopes if member in having)) or placements or outages):
-            return None
-        objects = " ".join(ids[member])
-        return Inventory(stack=stack, kinds=kinds, objects=objects, placements=placements, outages=outages)
-
-    return {member: inventory(member) for member in members}
 
 
 def declared_scopes(declaration: Declaration) -> set[Scope]:
     """Return the kinds and namespaces of the declared objects, and of what their pods refer to."""
     scopes = {Scope(each.manifest["apiVersion"], each.manifest["kind"], each.namespace) for each in declaration.objects}
-    for leader in (*declaration.workloads, *declaration.objects):
+    for leader in declaration.objects:
         references = {*leader.references, *(_overridden_references(leader, declaration) if leader.overrides else ())}
         kinds = {each.kind for each in references if not each.optional and each.kind in FOLLOWER_VERSIONS}
         scopes.update(Scope(FOLLOWER_VERSIONS[kind], kind, leader.namespace) for kind in kinds)
     return scopes
 
 
-def _overridden_references(leader: Propagated, declaration: Declaration) -> Iterator[Reference]:
+def _overridden_references(leader: DeclaredObject, declaration: Declaration) -> Iterator[Reference]:
     renderings = Renderings(leader, {each.name: each.labels for each in declaration.clusters}, stack=declaration.stack)
     return (each for rendering in renderings.all for each in rendering.references)
 
@@ -96,7 +46,9 @@ def scopes_to_list(declared: Iterable[Scope], inventory: Inventory | None) -> li
     )
     scopes: list[Scope] = []
     # A declared version comes first, since a recorded one may no longer be served.
-    for alike in grouped((each.kind_name, each) for each in (*sorted(declared), *recorded)).values():
+    for kind, alike in grouped((each.kind_name, each) for each in (*sorted(declared), *recorded)).items():
+        if kind_named(kind).read_as:
+            continue
         namespaces = sorted({each.namespace for each in alike})
         is_wide = "" in namespaces or len(namespaces) > MOST_NAMESPACES
         scopes += [alike[0]._replace(namespace=namespace) for namespace in ([""] if is_wide else namespaces)]
@@ -110,28 +62,63 @@ class Coverage(NamedTuple):
     unserved: frozenset[str]
     partial: frozenset[str]
     """A snapshot may have left the kind out in these."""
+    unlisted: frozenset[str] = frozenset()
+    """Those of the faults that do not stop a write. Whoever may list Secrets may read them, so a plan need not."""
+
+
+_WHOLE = Coverage({}, frozenset(), frozenset())
 
 
 class ObservedObjects:
-    """The listed objects of all members, whoever owns them."""
+    """The listed objects of all members, whoever owns them, and what the inventories record."""
 
-    def __init__(self, states: Mapping[str, ClusterState], *, stack: str) -> None:
-        self._listings = {member: state.by_key(LISTINGS) for member, state in states.items()}
+    def __init__(self, members: Mapping[str, Member], declaration: Declaration, renames: Mapping[str, str]) -> None:
+        read = {name: member for name, member in members.items() if member.summary}
+        self._stack = declaration.stack
+        self._members = members
+        self._renames = renames
+        self._listings = {name: member.state.by_key(LISTINGS) for name, member in read.items()}
         self._coverage: dict[tuple[str, str], Coverage] = {}
         self.by_key: dict[str, dict[str, MemberObject]] = defaultdict(dict)
-        last: dict[str, MemberObject] = {}
-        for member, listings in self._listings.items():
-            for listing in listings.values():
-                kind = listing.name
-                for live in listing.objects:
-                    key = object_key(kind, live.metadata.namespace, live.metadata.name)
-                    seen = MemberObject.of(live, kind=kind, stack=stack, like=last.get(key))
-                    self.by_key[key][member] = last[key] = seen
-        self.inventories = {name: found for name, each in states.items() if (found := inventory_of(each, stack))}
-        self._recorded = {name: frozenset(each.objects.split()) for name, each in self.inventories.items()}
-        self._placements: dict[str, set[str]] = defaultdict(set)
-        for short, members in (entry for each in self.inventories.values() for entry in each.placements.items()):
-            self._placements[short].update(member for member in members if member not in states)
+        self.versions: dict[str, str] = {}
+        """The API version in which each kind was read."""
+        self._last: dict[str, MemberObject] = {}
+        for name, member in read.items():
+            for kind, row in KINDS.items():
+                if row.read_as:
+                    self._add(member, kind, row.read_as.api_version, member.state.all(row.read_as))
+            for listing in self._listings[name].values():
+                self._add(member, listing.name, listing.version, listing.objects or listing.workloads)
+
+        found = ((name, inventory_of(member.state, declaration)) for name, member in read.items())
+        self.inventories = {name: inventory for name, inventory in found if inventory}
+        self._holders: dict[str, set[str]] = defaultdict(set)
+        self.splits: dict[str, list[Split]] = defaultdict(list)
+        self._watched: set[str] = set()
+        for name, inventory in self.inventories.items():
+            self._note(name, inventory)
+
+    def _add(self, member: Member, kind: str, version: str, objects: Iterable[LiveObject]) -> None:
+        self.versions.setdefault(kind, version)
+        autoscalers = member.autoscalers
+        bare_kind = kind.partition(".")[0]
+        for live in objects:
+            key = object_key(kind, live.metadata.namespace, live.metadata.name)
+            autoscaler = autoscalers.get((bare_kind, live.key)) if autoscalers else None
+            seen = MemberObject.of(live, kind=kind, stack=self._stack, autoscaler=autoscaler, like=self._last.get(key))
+            self.by_key[key][member.name] = seen
+            self._last[key] = seen
+
+    def _note(self, member: str, inventory: Inventory) -> None:
+        for short in inventory.objects.split():
+            self._holders[short].add(member)
+        self._watched.update(inventory.watched.split())
+        for key, split in inventory.splits.items():
+            self.splits[key].append(split)
+        for short, placed in inventory.placements.items():
+            # A member that was read speaks for itself.
+            placed = renamed(placed, self._renames) if self._renames else placed
+            self._holders[short].update(name for name in placed if name not in self.inventories)
 
     def find(self, kind: str, namespace: str, name: str) -> Mapping[str, MemberObject]:
         """By member. Only a cluster knows whether a custom kind has namespaces."""
@@ -140,10 +127,26 @@ class ObservedObjects:
 
     def applied_in(self, key: str) -> set[str]:
         """Return the members that have been given the object. Of those that were not read, others may know."""
-        short = object_id(key)
-        return {member for member, ids in self._recorded.items() if short in ids} | self._placements.get(short, set())
+        return self._holders.get(object_id(key), set())
+
+    def was_watched(self, key: str) -> bool:
+        return object_id(key) in self._watched
+
+    def last_split(self, key: str) -> Split:
+        """Return the newest split in the marks and inventories, or one with serial 0 if there is none."""
+        marks = {
+            member: mark
+            for member, copy in self.by_key.get(key, {}).items()
+            if (mark := copy.workload_mark) and mark.stack == self._stack
+        }
+        splits = [*(mark.split for mark in marks.values()), *self.splits.get(key, ())]
+        last = max(splits, key=lambda split: split.serial, default=Split())
+        renames = {mark.member: member for member, mark in marks.items() if mark.member not in self._members}
+        return renamed_split(last, {**self._renames, **renames})
 
     def coverage(self, kind: str, namespace: str) -> Coverage:
+        if kind_named(kind).read_as:
+            return _WHOLE
         if (kind, namespace) not in self._coverage:
             found: dict[str, Listing | None] = {
                 member: listings.get(f"{namespace}/{kind}") or listings.get(kind)
@@ -153,5 +156,8 @@ class ObservedObjects:
                 faults={member: each.fault for member, each in found.items() if each and each.fault},
                 unserved=frozenset(member for member, each in found.items() if each and not each.is_served),
                 partial=frozenset(member for member, each in found.items() if not each or each.is_partial),
+                unlisted=frozenset(
+                    name for name, each in found.items() if each and each.is_forbidden and kind == "Secret"
+                ),
             )
         return self._coverage[kind, namespace]

@@ -8,17 +8,18 @@ from typing import Any
 import msgspec
 
 from slackwater.declaration.model import Cluster, Declaration
-from slackwater.federation.model.kinds import AUTOSCALERS, FederatedCluster
+from slackwater.federation.model.kinds import AUTOSCALERS, Autoscaler, FederatedCluster
 from slackwater.federation.model.marks import MemberMark
 from slackwater.federation.model.plan import Resources
 from slackwater.federation.plugins import ResourcePlugin, running_plugins
+from slackwater.kube.kinds import CLAIMS, LEASES, OUR_NAMESPACE
 from slackwater.kube.nodes import NODES, Node
-from slackwater.kube.objects import NAMESPACES, PREFIX, Kind, Object
+from slackwater.kube.object_kinds import KINDS
+from slackwater.kube.objects import NAMESPACES, PREFIX, Kind, cluster_id
 from slackwater.kube.pod_groups import PodGroup, requested
 from slackwater.kube.pods import PODS
 from slackwater.kube.quantity import Amounts, Quantities, QuantityError, amounts, format_amount
 from slackwater.kube.state import ClusterState, Unreachable
-from slackwater.kube.workloads import DEPLOYMENTS, retains_replicas
 
 _KUBELET_MAX_PODS = 110
 _MID_RESOURCES = ("kubernetes.io/mid-cpu", "kubernetes.io/mid-memory")
@@ -31,7 +32,9 @@ class Summary:
     places: Collection[str]  # The nodes whose pods count: the schedulable ones, and "" for unbound pods.
     allocatable: Amounts
     available: Amounts
-    hopeless: list[PodGroup]  # Unbound pods that no node could ever take. They count in the status, but not in weights.
+    unplaceable: list[
+        PodGroup
+    ]  # Unbound pods that no node could ever take. They count in the status, but not in weights.
     by_plugin: dict[str, Amounts]
     warnings: tuple[str, ...]
 
@@ -53,6 +56,8 @@ class Member:
     unreachable: Unreachable | None
     summary: Summary | None
     federated: FederatedCluster | None
+    has_departed: bool = False
+    """It has left fleet.yaml, and is planned only so that its objects can leave it."""
 
     @cached_property
     def name(self) -> str:
@@ -76,19 +81,29 @@ class Member:
         return self.state.by_key(NAMESPACES)
 
     @cached_property
-    def autoscaled(self) -> set[tuple[str, str]]:
-        """The kind and key of each object that a HorizontalPodAutoscaler scales."""
-        return {autoscaler.target for autoscaler in self.state.all(AUTOSCALERS)}
+    def autoscalers(self) -> dict[tuple[str, str], Autoscaler]:
+        """By the kind and key of what each one scales."""
+        return {autoscaler.target: autoscaler for autoscaler in self.state.all(AUTOSCALERS)}
 
-    def is_autoscaled(self, kind: str, live: Object) -> bool:
-        is_targeted = bool(self.autoscaled) and (kind.partition(".")[0], live.key) in self.autoscaled
-        return is_targeted or retains_replicas(live.metadata.annotations)
+    @cached_property
+    def cluster_id(self) -> str:
+        return id_of(self.state)
+
+    @cached_property
+    def namespaces_with_claims(self) -> set[str]:
+        return {claim.metadata.namespace for claim in self.state.all(CLAIMS)}
+
+
+def id_of(state: ClusterState) -> str:
+    """Empty if the state lists no Namespaces."""
+    kube_system = state.by_key(NAMESPACES).get(OUR_NAMESPACE)
+    return cluster_id(kube_system) if kube_system else ""
 
 
 def member_kinds(declaration: Declaration, cluster: Cluster) -> tuple[Kind[Any], ...]:
-    """Deployments are read even when none is declared: one that has just left git must still be found."""
     plugin_kinds = [kind for plugin in running_plugins(declaration, cluster).values() for kind in plugin.kinds]
-    return tuple(dict.fromkeys([NODES, PODS, NAMESPACES, DEPLOYMENTS, AUTOSCALERS, *plugin_kinds]))
+    propagated = [row.read_as for row in KINDS.values() if row.read_as]
+    return tuple(dict.fromkeys([NODES, PODS, NAMESPACES, LEASES, CLAIMS, *propagated, AUTOSCALERS, *plugin_kinds]))
 
 
 def summarise(
@@ -114,13 +129,13 @@ def summarise(
         places=places,
         allocatable=allocatable,
         available={resource: amount - taken.get(resource, 0) for resource, amount in allocatable.items()},
-        hopeless=_hopeless(state, sizes, cluster),
+        unplaceable=_unplaceable(state, sizes, cluster),
         by_plugin=by_plugin,
         warnings=tuple(warnings),
     )
 
 
-def _hopeless(state: ClusterState, sizes: Mapping[str, Amounts], cluster: Cluster) -> list[PodGroup]:
+def _unplaceable(state: ClusterState, sizes: Mapping[str, Amounts], cluster: Cluster) -> list[PodGroup]:
     # A pool's nodes change their labels for the pods that wait.
     changing = {key for pool in cluster.pools for key in (pool.keys.online_label.key, pool.keys.offline_label.key)}
 

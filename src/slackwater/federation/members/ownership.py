@@ -5,10 +5,12 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from slackwater.changes import Conflict, Refusal
-from slackwater.federation.model.marks import ObjectMark
-from slackwater.kube.listings import LiveObject
-from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, ManagedMetadata
-from slackwater.kube.workloads import TRACKING_KEYS
+from slackwater.federation.model.kinds import Autoscaler
+from slackwater.federation.model.marks import ObjectMark, WorkloadMark, read_mark
+from slackwater.federation.model.plan import Split
+from slackwater.kube.object_kinds import kind_named
+from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, LiveObject, ManagedMetadata
+from slackwater.kube.workloads import TRACKING_KEYS, LiveWorkload, asks_to_be_kept, retains_replicas
 
 _ARGO_LABEL = "app.kubernetes.io/instance"
 """Argo CD's legacy tracking label. Helm charts set it too, so alone it proves nothing."""
@@ -35,38 +37,97 @@ class Claims(NamedTuple):
 
 
 class MemberObject(NamedTuple):
-    """A live object that is not a Deployment, as one stack sees it."""
+    """A live object, as one stack sees it."""
 
+    kind: str
     live: LiveObject
     mark: ObjectMark | None
     claims: Claims
+    autoscaler: Autoscaler | None = None
 
     @classmethod
-    def of(cls, live: LiveObject, *, kind: str, stack: str, like: "MemberObject | None" = None) -> Self:
+    def of(
+        cls,
+        live: LiveObject,
+        *,
+        kind: str,
+        stack: str,
+        autoscaler: Autoscaler | None = None,
+        like: "MemberObject | None" = None,
+    ) -> Self:
         """`like` is the same object in another member. The two are mostly alike, and comparing them is quick."""
         metadata = live.metadata
         if like and like.mark and _has_the_same_claims(metadata, like.live.metadata):
-            return cls(live, like.mark, like.claims)
-        mark = ObjectMark.read(live)
+            return cls(kind, live, like.mark, like.claims, autoscaler)
+        mark = read_mark(live)
         # Operators copy annotations to the objects that they make.
         if mark and not mark.is_about(kind, metadata):
             mark = None
         is_ours = mark.stack == stack if mark else _was_written_by_us(kind, metadata)
-        return cls(live, mark, Claims(reconciler_of(metadata), mark.stack if mark else None, is_ours))
+        return cls(kind, live, mark, Claims(reconciler_of(metadata), mark.stack if mark else None, is_ours), autoscaler)
 
     @property
     def is_managed(self) -> bool:
         """It has this stack's mark, and no other reconciler has claimed it since."""
         return self.mark is not None and self.claims.is_ours and not self.claims.reconciler
 
+    def is_in(self, split: Split | None, member: str) -> bool:
+        """Like `is_managed`, but the other members' split vouches for a mark that was lost."""
+        if self.mark or not split:
+            return self.is_managed
+        return self.claims.is_ours and not self.claims.reconciler and member in split.shares
+
+    def was_adopted(self, split: Split | None = None, member: str = "") -> bool:
+        """Without a record of who created it, it is never deleted."""
+        if self.mark:
+            return self.mark.adopted
+        return not (split and self.is_in(split, member)) or member in split.adopted
+
     @property
-    def was_adopted(self) -> bool:
-        """Without a mark nobody can tell who created it, so it is never deleted."""
-        return self.mark.adopted if self.mark else True
+    def is_kept(self) -> bool:
+        """It is to outlast its manifest."""
+        return bool(self.mark and self.mark.keep) or asks_to_be_kept(self.live.metadata.annotations)
 
     @property
     def is_deletable(self) -> bool:
-        return self.mark is not None and not (self.mark.adopted or self.mark.keep)
+        return not (self.was_adopted() or self.is_kept)
+
+    @property
+    def workload_mark(self) -> WorkloadMark | None:
+        return self.mark if isinstance(self.mark, WorkloadMark) else None
+
+    @property
+    def wanted(self) -> int:
+        """How many pods it asks for now."""
+        counts = kind_named(self.kind).counts
+        return counts.wanted(self.live) if counts and isinstance(self.live, LiveWorkload) else 0
+
+    @property
+    def available(self) -> int:
+        counts = kind_named(self.kind).counts
+        return counts.available(self.live) if counts and isinstance(self.live, LiveWorkload) else 0
+
+    @property
+    def is_ready(self) -> bool:
+        live = self.live
+        if not isinstance(live, LiveWorkload):
+            return True
+        is_unseen = live.metadata.generation and live.status.observed_generation is None
+        return not is_unseen and self.available >= self.wanted
+
+    @property
+    def autoscaled(self) -> bool:
+        """True if something else controls `spec.replicas`. No autoscaler restarts what we have scaled to 0."""
+        if not (self.autoscaler or retains_replicas(self.live.metadata.annotations)):
+            return False
+        mark = self.workload_mark
+        return not mark or bool(mark.replicas or self.wanted)
+
+    @property
+    def desired_replicas(self) -> int:
+        """The replicas that it should run now, ignoring a manual edit."""
+        mark = self.workload_mark
+        return mark.replicas if mark and not self.autoscaled else self.wanted
 
 
 def _has_the_same_claims(one: ManagedMetadata, other: ManagedMetadata) -> bool:

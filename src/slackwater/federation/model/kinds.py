@@ -18,6 +18,7 @@ class ScaleTarget(View):
 
 class AutoscalerSpec(View):
     scale_target_ref: ScaleTarget = ScaleTarget()
+    max_replicas: int = 2**31 - 1
 
 
 class Autoscaler(Object):

@@ -2,27 +2,24 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from slackwater.changes import digest
 from slackwater.federation.model.plan import Split
-from slackwater.kube.manifests import CLAIM, CRD, RUN_ONCE, Manifest, kind_of, object_key
+from slackwater.kube.manifests import Manifest, pod_template
 from slackwater.kube.marks import Mark
-from slackwater.kube.objects import PREFIX, Metadata, Time
+from slackwater.kube.object_kinds import object_key, row_of
+from slackwater.kube.objects import PREFIX, Metadata, Object
 from slackwater.kube.workloads import asks_to_be_kept
 
 MEMBER_MARK = f"{PREFIX}member"
 WORKLOAD_MARK = f"{PREFIX}workload"
 OBJECT_MARK = f"{PREFIX}object"
-NOTE_PREFIX = f"{PREFIX}split-"
-NOTE_NAMESPACE = "default"  # Holds notes and inventories. Every cluster has it, and it cannot be deleted.
 
 _DIGEST_ROUNDS = 1000
 _WITHOUT_SECRETS = ("ConfigMap", "Role", "RoleBinding", "Service", "ServiceAccount")
-# Deleting one of these deletes data, or the other objects in it or of it.
-_NEVER_DELETED = (CLAIM, CRD, "Namespace", "PersistentVolume")
 
 
 class FederationMark(Mark):
@@ -38,72 +35,56 @@ class MemberMark(FederationMark):
     found: dict[str, str]
 
 
-class WorkloadMark(FederationMark):
-    ANNOTATION = WORKLOAD_MARK
-
-    member: str
-    digest: str
-    replicas: int  # As last applied here. It exceeds the share while replicas move away.
-    adopted: bool
-    split: Split
-
-
 class ObjectMark(FederationMark):
-    """On a propagated object of any other kind. It is the same in every member."""
-
     ANNOTATION = OBJECT_MARK
 
-    key: str
+    key: str = ""  # The first releases left it out of a workload's mark.
     digest: str
     adopted: bool
-    keep: bool  # It is released, and not deleted.
-    template: str  # A digest of the pod template of a Job or a Pod, which cannot be changed.
+    keep: bool = False  # It is released, and not deleted.
+    template: str = ""  # A digest of the pod template of a Job or a Pod, which cannot be changed.
 
     def is_about(self, kind: str, metadata: Metadata) -> bool:
         if metadata.namespace:
-            return self.key == object_key(kind, metadata.namespace, metadata.name)
+            return self.key in ("", object_key(kind, metadata.namespace, metadata.name))
         return self.key.startswith(f"{kind} ") and self.key.endswith((f" {metadata.name}", f"/{metadata.name}"))
 
 
-class Inventory(FederationMark):
-    """What a stack has in one member, and what it knows of the others."""
+class WorkloadMark(ObjectMark):
+    """The mark of an object whose replicas can be divided."""
 
-    kinds: dict[str, list[str]]  # The namespaces of each "<API version> <kind>".
-    objects: str  # Their IDs, separated by spaces.
-    placements: dict[str, tuple[str, ...]]  # By ID, the members of each object that has `maxClusters`.
-    outages: dict[str, Time]  # When each member was first found to be down.
+    ANNOTATION = WORKLOAD_MARK
 
-
-class Note(FederationMark):
-    """A copy of a split, kept in a second member (the witness) when only one member has the Deployment."""
-
-    workload: str
+    member: str
+    replicas: int  # As last applied here. It exceeds the share while replicas move away.
     split: Split
 
 
-def note_key(stack: str, workload: str) -> str:
-    return NOTE_PREFIX + digest([stack, workload])
-
-
-def inventory_key(stack: str) -> str:
-    return f"{PREFIX}inventory-{digest(stack)}"
+def read_mark(live: Object) -> ObjectMark | None:
+    return WorkloadMark.read(live) if WORKLOAD_MARK in live.metadata.annotations else ObjectMark.read(live)
 
 
 def object_mark(key: str, manifest: Manifest, applied: str, *, stack: str) -> ObjectMark:
     """Return the mark of an object that we create. `applied` is the manifest's digest."""
-    kind, annotations = kind_of(manifest), manifest["metadata"].get("annotations", {})
-    keep = kind in _NEVER_DELETED or asks_to_be_kept(annotations)
-    template = manifest_digest(_fixed_part(manifest), stack=stack) if kind in RUN_ONCE else ""
+    row = row_of(manifest)
+    # A workload's own annotation is read instead, since it does not keep one whose replicas move away.
+    keep = row.is_kept or (not row.is_divided and asks_to_be_kept(manifest["metadata"].get("annotations", {})))
+    template = manifest_digest(_fixed_part(manifest), stack=stack) if row.runs_once else ""
     return ObjectMark(stack=stack, key=key, digest=applied, adopted=False, keep=keep, template=template)
 
 
 def _fixed_part(manifest: Manifest) -> Manifest:
-    fixed: Manifest = manifest["spec"] if manifest["kind"] == "Pod" else manifest["spec"]["template"]
+    template = pod_template(manifest) or {}
+    fixed: Manifest = template["spec"] if template is manifest else template
     return fixed
 
 
 def manifest_digest(manifest: Mapping[str, Any], *, stack: str) -> str:
-    """Salted and slow, because snapshots show it and the manifest may hold a short secret."""
-    content = msgspec.json.encode(manifest, order="sorted")
+    """Salted and slow, because the manifest may hold a short secret. It never leaves the cluster."""
     rounds = 1 if manifest.get("kind") in _WITHOUT_SECRETS else _DIGEST_ROUNDS
+    return _slow_hash(msgspec.json.encode(manifest, order="sorted"), stack, rounds)
+
+
+@lru_cache(maxsize=2**12)
+def _slow_hash(content: bytes, stack: str, rounds: int) -> str:
     return hashlib.pbkdf2_hmac("sha256", content, f"{PREFIX}{stack}".encode(), rounds, dklen=8).hex()

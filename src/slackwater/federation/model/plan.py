@@ -1,13 +1,21 @@
 """What the federation planner returns. Goals go into Pulumi's state, so they hold no pods or reasons."""
 
-from datetime import datetime
+from collections.abc import Mapping
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
-from slackwater.changes import Change, Refusal
+from msgspec.structs import replace
+
+from slackwater.changes import Cause, Change, Refusal, Target
+from slackwater.kube.object_kinds import kind_name, short_key
+from slackwater.kube.objects import Time
 from slackwater.value import Value
 
 PRESENT = "present"
 """The value in a change to `Target.OBJECT`."""
+NEW_NAMESPACE = "namespace"
+"""The key of the change that creates a workload's namespace."""
 
 
 class Resources(Value):
@@ -43,10 +51,17 @@ class Split(Value):
     serial: int = 0
     total: int = 0
     basis: str = ""  # A digest of the policy and the pod's requests.
-    shares: dict[str, int] = {}  # For each member that is to have the Deployment.
+    shares: dict[str, int] = {}  # For each member that is to have the workload.
     receivers: dict[str, int] = {}  # The members that grow while another shrinks, and their earlier counts.
-    adopted: tuple[str, ...] = ()  # The members whose Deployment existed before we managed it.
+    adopted: tuple[str, ...] = ()  # The members whose copy existed before we managed it.
     stand_ins: StandIns | None = None
+    boosts: dict[str, int] = {}
+    """The counts that members are raised to, above their shares, to take over from an autoscaled one."""
+    stops_first: bool = False
+    """Its one replica must never run twice, so it stops in one member before it starts in another."""
+
+    def count_for(self, member: str) -> int:
+        return self.boosts.get(member) or self.shares.get(member, 0)
 
     @property
     def base(self) -> dict[str, int]:
@@ -54,92 +69,110 @@ class Split(Value):
         return self.stand_ins.base if self.stand_ins else self.shares
 
 
-class Step(Value):
-    """What needs a write in one member."""
-
-    context: str
-    deployment: bool = False
-    note: bool = False  # The witness's copy of the split.
-
-
-class Variant(Value):
+class Variant(Value, omit_defaults=True):
     """The manifest of the members that some override rules target."""
 
     members: tuple[str, ...]
     rules: tuple[int, ...]
     manifest: dict[str, Any]
-    digest: str
-
-
-def _variant_for(member: str, variants: tuple[Variant, ...] | None) -> Variant | None:
-    return next((each for each in variants if member in each.members), None) if variants else None
-
-
-class WorkloadGoal(Value):
-    stack: str
-    namespace: str
-    name: str
-    deployment: dict[str, Any] = {}  # The manifest without spec.replicas. Empty once it has left git.
-    digest: str = ""
-    variants: tuple[Variant, ...] | None = None
-    adopt: bool = False
-    replicas: dict[str, int] = {}
-    """The split's shares. A writer's result also includes replicas kept for a receiver that is not ready."""
-    split: Split = Split()
-    witness: str | None = None  # The member that keeps a note of the split, if only one has the Deployment.
-    contexts: dict[str, str] = {}
-    pending: dict[str, Step] = {}
-
-    @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-    def manifest_for(self, member: str) -> tuple[dict[str, Any], str]:
-        """Return the member's manifest and its digest."""
-        found = _variant_for(member, self.variants)
-        return (found.manifest, found.digest) if found else (self.deployment, self.digest)
+    min_replicas: int | None = None
+    """For an autoscaler, the minimum that holds while its workload takes over replicas."""
 
 
 class ObjectGoal(Value, omit_defaults=True):
+    """It holds no digest, since whoever has one can test a guess at a secret value."""
+
     api_version: str
     kind: str
     namespace: str
     name: str
     manifest: dict[str, Any] = {}
-    digest: str
+    """Empty once it has left git."""
     variants: tuple[Variant, ...] | None = None
     adopt: bool = False
     members: tuple[str, ...]
-    """Those that are to have it. A writer's result also includes those from which it could not be removed yet."""
+    """Those that are to have it, and those that it cannot leave yet."""
+    split: Split | None = None
     is_exclusive: bool = False  # Its policy has `maxClusters`.
     is_follower: bool = False
+    is_watched: bool = False  # A watcher has seen it declared.
 
-    def manifest_for(self, member: str) -> tuple[dict[str, Any], str]:
-        """Return the member's manifest and its digest."""
-        found = _variant_for(member, self.variants)
-        return (found.manifest, found.digest) if found else (self.manifest, self.digest)
+    @property
+    def kind_name(self) -> str:
+        return kind_name(self.api_version, self.kind)
+
+    def manifest_for(self, member: str) -> dict[str, Any]:
+        for variant in self.variants or ():
+            if member in variant.members:
+                return variant.manifest
+        return self.manifest
+
+
+Copy = tuple[str, str]
+"""An object's key, and a member."""
+
+
+class Removal(Value, omit_defaults=True):
+    """One live object that may be deleted. A writer removes no other, and may find that this one must wait."""
+
+    member: str
+    cluster_id: str
+    uid: str
+    is_release: bool = False
+    """It only loses its mark."""
+    after: tuple[Copy, ...] = ()
+    """What takes its place, and must be ready first."""
+    follows_replicas: bool = False
+    """It goes only once its replicas are available in other members."""
 
 
 class Writes(Value, omit_defaults=True):
     """What needs a write now."""
 
     objects: dict[str, tuple[str, ...]] = {}  # The members, by key.
-    workloads: dict[str, dict[str, Step]] = {}
+    removals: dict[str, tuple[Removal, ...]] = {}
+    gone: dict[str, ObjectGoal] = {}  # The objects that have left git, and that `removals` takes from every member.
+    started: tuple[str, ...] = ()  # The workloads that get a new split.
+    trials: tuple[tuple[str, ...], ...] = ()  # The keys that change together, for each application.
     inventories: tuple[str, ...] = ()
     unreachable: tuple[str, ...] = ()
-    draining: tuple[tuple[str, str], ...] = ()
-    """Each member and namespace that a Deployment is leaving, if that has a Pulumi resource of its own."""
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self.objects or self.removals or self.inventories)
+
+
+class Address(Value):
+    """How to find a member again once it has left fleet.yaml."""
+
+    context: str
+    cluster_id: str = ""
+
+
+class Roster(Value, omit_defaults=True):
+    """What each member's inventory says of all members."""
+
+    members: dict[str, Address] = {}
+    serial: int = 0
+    """Rises when `members` changes, since a member that was down has an older copy."""
+    outages: dict[str, Time] = {}
+    """When each member was first found to be down."""
+    counts: dict[str, dict[str, int]] = {}
+    """By key and member, the last count of an autoscaled workload that can fail over."""
 
 
 class ApplicationsGoal(Value):
-    """Many objects and Deployments, which one writer applies in the order in which they need each other."""
+    """A stack's objects, which one writer applies in the order in which they need each other."""
 
     stack: str
-    contexts: dict[str, str]
+    only: str = ""
+    roster: Roster = Roster()
+    departed: tuple[str, ...] = ()
+    """The members of the roster that have left fleet.yaml."""
     objects: dict[str, ObjectGoal] = {}
-    workloads: dict[str, WorkloadGoal] = {}
-    outages: dict[str, datetime] = {}
     pending: Writes | None = None
+    inherited: "ApplicationsGoal | None" = None
+    """What other resources of the state hand over to this one."""
 
 
 class MemberPatch(Value):
@@ -172,31 +205,12 @@ class Reasoning(Value):
 
     total: int = 0
     divided: bool = True
-    method: str = ""
     objections: dict[str, tuple[Objection, ...]] = {}
     figures: dict[str, tuple[int, int]] = {}  # Each member's available and allocatable, in whole units.
     bounds: dict[str, tuple[int, int | None]] = {}  # The policy's minimum and maximum, if it sets either.
     room: dict[str, int] = {}  # How many replicas a member can hold, if that limited its share.
     current: dict[str, int] = {}
     autoscaled: tuple[str, ...] = ()
-
-
-class WorkloadPlan(Value):
-    split_by: str
-    weights: dict[str, int]
-    replicas: dict[str, int]  # After all moves. Only members that are to have the Deployment are listed.
-    filtered: dict[str, str]
-    changes: tuple[Change, ...] = ()
-    warnings: tuple[str, ...] = ()
-    refusals: tuple[Refusal, ...] = ()
-    errors: tuple[str, ...] = ()
-    removed: bool = False  # This stack applied it, and git no longer declares it.
-    goal: WorkloadGoal
-    reasoning: Reasoning = Reasoning()
-
-    @property
-    def is_left_alone(self) -> bool:
-        return bool(self.refusals or self.errors)
 
 
 class SharedChange(Value):
@@ -206,30 +220,72 @@ class SharedChange(Value):
     members: tuple[str, ...]
 
 
-class ObjectPlan(Value, omit_defaults=True):
-    goal: ObjectGoal | None  # None once it has left git.
+class ObjectPlan(Value, omit_defaults=True, dict=True):
+    goal: ObjectGoal
     shared_changes: tuple[SharedChange, ...] = ()
+    written: tuple[str, ...] = ()
+    """The members in which it is applied or scaled."""
+    removals: tuple[Removal, ...] = ()
+    held: tuple[str, ...] = ()
+    """The members from which only a reviewed apply may delete it."""
+    removed: bool = False
+    """This stack applied it, and git no longer declares it."""
     warnings: tuple[str, ...] = ()
     refusals: tuple[Refusal, ...] = ()
     errors: tuple[str, ...] = ()
+    stalled: tuple[str, ...] = ()
+    """The members in which its rollout has passed its progress deadline."""
     filtered: dict[str, str] = {}
-    method: str
+    method: str = ""
     leaders: tuple[str, ...] = ()  # The workloads that it follows.
+    application: int = 0
+    # The rest is set only for a workload whose replicas can be divided.
+    split_by: str = ""
+    weights: dict[str, int] = {}
+    replicas: dict[str, int] = {}  # After all moves.
+    has_new_split: bool = False
+    reasoning: Reasoning = Reasoning()
 
     @property
-    def written(self) -> tuple[str, ...]:
-        """The members that need a write."""
-        return tuple(sorted({member for each in self.shared_changes for member in each.members}))
+    def is_left_alone(self) -> bool:
+        """A split is applied in all members or in none. Any other object's error concerns only some."""
+        return self.goal.split is not None and bool(self.refusals or self.errors)
+
+    @cached_property
+    def changes(self) -> tuple[Change, ...]:
+        """Each member's changes, with the member as their name."""
+        changes = (replace(shared.change, name=member) for shared in self.shared_changes for member in shared.members)
+        return tuple(sorted(changes, key=attrgetter("name")))
+
+    @property
+    def rolls_out(self) -> bool:
+        """Whether a manifest that is in place gets new values from git."""
+        return any(is_from_git(shared.change) for shared in self.shared_changes)
+
+
+def is_from_git(change: Change) -> bool:
+    return change.target is Target.FIELD and change.cause is Cause.DECLARATION and change.key != NEW_NAMESPACE
 
 
 class InventoryPlan(Value):
-    outages: dict[str, datetime] = {}
+    roster: Roster = Roster()
+    departed: tuple[str, ...] = ()
     pending: tuple[str, ...] = ()  # The members whose inventory is out of date.
+    unreachable: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()  # Only those that no object's change explains.
+    warnings: tuple[str, ...] = ()
+
+
+def divided(objects: Mapping[str, ObjectPlan]) -> dict[str, ObjectPlan]:
+    """Return the plans that have a split, by the names that reports give them."""
+    return {short_key(key): planned for key, planned in objects.items() if planned.goal.split is not None}
 
 
 class FederationPlan(Value):
     members: dict[str, MemberPlan]
-    workloads: dict[str, WorkloadPlan]
     objects: dict[str, ObjectPlan] = {}
     inventory: InventoryPlan = InventoryPlan()
+
+    @property
+    def workloads(self) -> dict[str, ObjectPlan]:
+        return divided(self.objects)

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 from slackwater.declaration.manifests import references_of
 from slackwater.declaration.overrides import OverrideError, overridden
-from slackwater.declaration.workloads import Propagated, Workload
+from slackwater.declaration.workloads import DeclaredObject
 from slackwater.federation.model.marks import manifest_digest
+from slackwater.federation.model.outline import outline_of
 from slackwater.federation.model.plan import Variant
 from slackwater.kube.manifests import Manifest, Reference
 from slackwater.text import grouped
@@ -15,36 +17,49 @@ from slackwater.text import grouped
 
 @dataclass(frozen=True, eq=False)
 class Rendering:
-    declared: Propagated
+    declared: DeclaredObject
     rules: tuple[int, ...]
     """Indexes into the declared overrides."""
     manifest: Manifest
     replicas: int | None
-    """A Deployment's count, if an override gives one."""
+    """A workload's count, if an override gives one."""
     stack: str
+    min_replicas: int | None = None
+    """An autoscaler's minimum, where that is raised."""
 
     @cached_property
     def digest(self) -> str:
         return manifest_digest(self.manifest, stack=self.stack)
 
     @cached_property
+    def outline(self) -> str:
+        return outline_of(self.manifest)
+
+    @cached_property
     def references(self) -> tuple[Reference, ...]:
         return references_of(self.manifest) if self.rules else self.declared.references
 
 
-def render(declared: Propagated, rules: tuple[int, ...], *, stack: str) -> Rendering:
+def render(
+    declared: DeclaredObject, rules: tuple[int, ...], *, stack: str, min_replicas: int | None = None
+) -> Rendering:
     manifest = overridden(declared.manifest, map(declared.overrides.__getitem__, rules))
-    replicas = manifest["spec"].pop("replicas", None) if rules and isinstance(declared, Workload) else None
-    return Rendering(declared, rules, manifest, replicas, stack)
+    replicas = manifest["spec"].pop("replicas", None) if rules and declared.row.is_divided else None
+    if min_replicas:
+        spec = manifest["spec"]
+        least = max(min(min_replicas, spec.get("maxReplicas", min_replicas)), spec.get("minReplicas", 1))
+        manifest = manifest | {"spec": spec | {"minReplicas": least}}
+    return Rendering(declared, rules, manifest, replicas, stack, min_replicas)
 
 
 class Renderings:
-    def __init__(self, declared: Propagated, labels: Mapping[str, Mapping[str, str]], *, stack: str) -> None:
+    def __init__(self, declared: DeclaredObject, labels: Mapping[str, Mapping[str, str]], *, stack: str) -> None:
         """`labels` has those of each member."""
         self.plain = render(declared, (), stack=stack)
         self.all = [self.plain]
         self.errors: dict[str, str] = {}
         """By member."""
+        self.has_minimums = False
         self._overridden: dict[str, Rendering] = {}
         targeted = (
             (tuple(index for index, rule in enumerate(declared.overrides) if rule.targets(member, own)), member)
@@ -58,6 +73,13 @@ class Renderings:
             except OverrideError as error:
                 self.errors |= {member: f"its overrides for {member} fail: {error}" for member in members}
 
+    def raise_minimums(self, minimums: Mapping[str, int]) -> None:
+        """A minimum of 0 is one that was raised, and no longer is."""
+        self.has_minimums = True
+        for member, least in filter(itemgetter(1), minimums.items()):
+            usual = self.of(member)
+            self._overridden[member] = render(usual.declared, usual.rules, stack=usual.stack, min_replicas=least)
+
     def of(self, member: str) -> Rendering:
         return self._overridden.get(member, self.plain)
 
@@ -70,8 +92,8 @@ class Renderings:
         if not self._overridden:
             return None
         found = (
-            Variant(members=tuple(getting), rules=each.rules, manifest=each.manifest, digest=each.digest)
+            Variant(members=tuple(getting), rules=each.rules, manifest=each.manifest, min_replicas=each.min_replicas)
             for each, getting in self.by_rendering(members).items()
-            if each.rules
+            if each is not self.plain
         )
         return tuple(found) or None

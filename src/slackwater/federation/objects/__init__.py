@@ -1,3 +1,1 @@
-"""Plans the objects that are not Deployments. Each goes whole to the members that its policy chooses, and after the
-workloads that refer to it.
-"""
+"""Plans each object's writes and removals, and the inventories that record them."""

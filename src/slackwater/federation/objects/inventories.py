@@ -1,39 +1,58 @@
 """Plans the writes that keep each member's inventory up to date."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from functools import partial
 
 from slackwater.changes import Cause, Change, Target
-from slackwater.federation.members.inventory import ObservedObjects, inventories
-from slackwater.federation.model.marks import NOTE_NAMESPACE
-from slackwater.federation.model.plan import (
-    InventoryPlan,
-    ObjectPlan,
-)
+from slackwater.federation.members.inventory import ObservedObjects
+from slackwater.federation.model.inventory import Inventory, inventories
+from slackwater.federation.model.plan import InventoryPlan, ObjectPlan, Roster
 from slackwater.federation.placement.context import MemberSet
-from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.kinds import LEASES
 
 
 def plan_inventories(
-    objects: Mapping[str, ObjectPlan], observed: ObservedObjects, member_set: MemberSet
+    objects: Mapping[str, ObjectPlan],
+    roster: Roster,
+    observed: ObservedObjects,
+    member_set: MemberSet,
+    *,
+    departed: Mapping[str, str],
 ) -> InventoryPlan:
-    outages, goals = member_set.outages.since, {key: each.goal for key, each in objects.items() if each.goal}
-    # A snapshot that lists no namespaces cannot show an inventory.
-    members = [name for name, each in member_set.members.items() if NOTE_NAMESPACE in each.namespaces]
-    wanted = inventories(goals, members, stack=member_set.stack, outages=outages)
-    pending = tuple(name for name in members if wanted[name] != observed.inventories.get(name))
-    objects_change, changes = any(each.shared_changes for each in objects.values()), []
-    for name in pending:
-        recorded = observed.inventories[name].outages if name in observed.inventories else {}
-        change = partial(Change, kind=NAMESPACES.name, name=name, target=Target.FIELD, cause=Cause.DEMAND)
-        for down in sorted(each for each in {*recorded, *outages} if recorded.get(each) != outages.get(each)):
-            changes.append(
-                change(key=f"{down} is down since", old=_time(recorded.get(down)), new=_time(outages.get(down)))
-            )
-        if recorded == outages and not objects_change:
-            changes.append(change(key="inventory", old="(out of date)", new="(as planned)"))
-    return InventoryPlan(outages=outages, pending=pending, changes=tuple(changes))
+    """`departed` says of each member that has left fleet.yaml why it cannot be read, or is empty if it can."""
+    goals = {key: planned.goal for key, planned in objects.items() if planned.goal.members or not planned.removed}
+    wanted = inventories(goals, roster, stack=member_set.stack, departed=departed)
+    recorded = observed.inventories
+    # The writer takes a departed member off the roster once nothing is left in it.
+    is_done = {member: member in departed and wanted[member] is None for member in sorted(member_set.reachable)}
+    pending = tuple(member for member in is_done if is_done[member] or wanted[member] != recorded.get(member))
+    is_explained = any(planned.shared_changes for planned in objects.values())
+    changes = (_changes(member, recorded.get(member), roster, is_explained=is_explained) for member in pending)
+    return InventoryPlan(
+        roster=roster,
+        departed=tuple(departed),
+        pending=pending,
+        unreachable=tuple(member for member in roster.members if member not in member_set.reachable),
+        changes=tuple(change for found in changes for change in found),
+        warnings=tuple(
+            f"{member} has left fleet.yaml, and keeps its objects until it can be read ({cause}); "
+            f"if it will not return, run `slackwater forget {member}`"
+            for member, cause in departed.items()
+            if cause
+        ),
+    )
+
+
+def _changes(member: str, recorded: Inventory | None, roster: Roster, *, is_explained: bool) -> Iterator[Change]:
+    change = partial(Change, kind=LEASES.name, name=member, target=Target.FIELD, cause=Cause.DEMAND)
+    outages = recorded.roster.outages if recorded else {}
+    for down in sorted({*outages, *roster.outages}):
+        if outages.get(down) != roster.outages.get(down):
+            yield change(key=f"{down} is down since", old=_time(outages.get(down)), new=_time(roster.outages.get(down)))
+    # A snapshot need not have the Lease, and the first releases kept no roster.
+    if recorded and recorded.roster.members and outages == roster.outages and not is_explained:
+        yield change(key="inventory", old="(out of date)", new="(as planned)")
 
 
 def _time(moment: datetime | None) -> str | None:

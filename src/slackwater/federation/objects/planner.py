@@ -1,238 +1,378 @@
-"""Plans each object: the members that are to have it, and the writes that follow."""
+"""Plans each object, whatever its kind: the members that are to have it, and the writes that follow."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
-from slackwater.changes import Cause, Change, Refusal, Target
-from slackwater.declaration.workloads import DeclaredObject, defined_kind
+from slackwater.changes import Cause, Refusal, Target
+from slackwater.declaration.workloads import scale_target
 from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.members.ownership import MemberObject
-from slackwater.federation.model.marks import OBJECT_MARK, ObjectMark, object_mark
-from slackwater.federation.model.plan import PRESENT, ObjectGoal, ObjectPlan, SharedChange
-from slackwater.federation.model.rendering import Rendering, Renderings
-from slackwater.federation.objects.placement import API_RESOURCES, Companions, ObjectContext, Placement, place
-from slackwater.federation.placement.context import MemberSet
+from slackwater.federation.model.plan import PRESENT, ObjectGoal, ObjectPlan, Reasoning, Split
+from slackwater.federation.objects.diff import Changes, Diff, change_to
+from slackwater.federation.objects.removals import Leaving, Removals
+from slackwater.federation.objects.successors import Successors, newer_than, unready_copies
+from slackwater.federation.placement.context import MemberSet, ObjectContext
+from slackwater.federation.placement.filters import API_RESOURCES
 from slackwater.federation.placement.followers import Followers, Following
-from slackwater.federation.rollout.managed_fields import hand_edits, takeover_warnings
+from slackwater.federation.placement.whole import Placement, RunningPods, place
+from slackwater.federation.replicas.context import SplitContext
+from slackwater.federation.replicas.planner import Shares, divide_replicas
+from slackwater.kube.object_kinds import kind_named
 from slackwater.text import listed
 
 _NO_LEADERS = Following(follows_demand=False)
-_NO_POLICY = Placement((), {}, "it has no policy")
+
+
+@dataclass
+class _Faults:
+    errors: list[str] = field(default_factory=list)
+    refusals: tuple[Refusal, ...] = ()
+    warnings: list[str] = field(default_factory=list)
+    blocked: set[str] = field(default_factory=set)
+    """Nothing is written in these members."""
+    stays: bool = False
+    """It leaves no member."""
 
 
 class ObjectPlanner:
-    """Plan the objects that run pods first, then the Deployments, and then the rest, which follow those."""
+    """Plan the objects that run pods first, and then the rest, which follow those."""
 
     def __init__(
-        self, followers: Followers, declared: Iterable[DeclaredObject], observed: ObservedObjects, member_set: MemberSet
+        self,
+        followers: Followers,
+        removals: Removals,
+        observed: ObservedObjects,
+        member_set: MemberSet,
+        *,
+        is_unattended: bool,
     ) -> None:
-        self.followers, self.companions = followers, Companions()
-        self.draining: dict[str, set[str]] = defaultdict(set)
-        """By namespace, the members in which a Deployment must go on serving for now, whatever its policy says."""
-        self._observed, self._member_set = observed, member_set
-        self._defined = {found[0] for each in declared if (found := defined_kind(each.manifest))}
-        self._claimed: set[str] = set()
+        self._followers = followers
+        self._removals = removals
+        self._observed = observed
+        self._member_set = member_set
+        self._is_unattended = is_unattended
+        self._pods = RunningPods()
+        self._successors = Successors()
+        self._minimums: dict[tuple[str, str, str], dict[str, int]] = {}
+        """By the kind, namespace and name of a workload, what its autoscaler must not go below in each member."""
 
-    def plan(self, key: str, declared: DeclaredObject) -> ObjectPlan:
-        member_set, kind, observed = self._member_set, declared.kind, self._observed
-        found, recorded = observed.find(kind, declared.namespace, declared.name), observed.applied_in(key)
-        coverage = observed.coverage(kind, declared.namespace)
-        self._claimed.update(each.mark.key for each in found.values() if each.mark)
-        present = recorded.union(
-            name for name, each in found.items() if each.is_managed or (declared.adopt and not each.mark)
+    def plan(self, context: ObjectContext) -> ObjectPlan:
+        declared = context.declared
+        following = self._followers.following.get(declared.key, _NO_LEADERS)
+
+        # 1. Choose the members.
+        shares = self._divide(context) if isinstance(context, SplitContext) else None
+        placement = shares.placement if shares else place(context, self._pods)
+        wanted = {*placement.members, *following.members}
+        if not declared.row.runs_once:
+            wanted &= self._member_set.members.keys()
+
+        # 2. Leave out those that cannot be written.
+        faults = self._faults(context, placement, shares, wanted)
+        wanted = (wanted - faults.blocked) | (faults.blocked & context.present)
+
+        # 3. Compare the rest with what is live.
+        self._raise_minimums(context)
+        cause = shares.cause if shares else self._cause(context, following)
+        diff = Diff(
+            context, shares, cause, had=context.last.shares if isinstance(context, SplitContext) else context.recorded
         )
-        # A member that has left the fleet is remembered only so that its Job does not run again.
-        present = (present & member_set.members.keys()) or present
-        renderings = Renderings(declared, member_set.labels, stack=member_set.stack)
-        unserved = () if kind in self._defined else coverage.unserved
-        context = ObjectContext(declared, renderings, member_set, present, unserved)
-        placement = place(context, declared.policy, self.companions) if declared.policy else _NO_POLICY
-        following = self.followers.following.get(key, _NO_LEADERS)
-        wanted = self._wanted(context, placement, following)
+        writable = self._member_set.reachable.intersection(shares.counts if shares else wanted) - faults.blocked
+        unlisted = self._observed.coverage(declared.kind, declared.namespace).unlisted
+        diff.compare(sorted(writable - unlisted))
+        diff.write_unseen(sorted(writable & unlisted))
+        faults.errors += diff.errors
+        if diff.errors or (shares and (faults.errors or faults.refusals)):
+            return self._left_alone(context, placement, shares, faults)
+        written = tuple(sorted({member for members in diff.changes.values() for member in members}))
 
-        errors = [
-            f"it cannot be read in {member}: {coverage.faults[member]}"
-            for member in sorted(wanted & coverage.faults.keys())
-        ]
-        refusals = self._refusals(key, declared, found, wanted)
-        check = self.followers.check(renderings, wanted & member_set.members.keys(), running=present)
-        errors += [*check.errors, *_unplaced(declared, placement)]
-        # Nothing is written in these. Those that have it go on having it.
-        blocked = {*coverage.faults, *check.lacking, *(each.member for each in refusals)}
-        wanted = (wanted - blocked) | (blocked & present)
-        if check.errors or (declared.policy and not placement.members):
-            wanted |= present
-        warnings = [*check.warnings, *_absences(declared, placement, following)]
-        members = tuple(sorted(wanted))
+        # 4. Remove the other copies, or keep them for now.
+        leaving = self._leave(context, shares, diff.changes, cause, wanted=wanted, written=written, faults=faults)
+        goal = self._goal(context, {*wanted, *leaving.staying}, shares.split if shares else None)
+        if isinstance(context, SplitContext):
+            self._add_lost_replicas(context, diff.changes)
+        planned = ObjectPlan(
+            goal=goal,
+            shared_changes=diff.changes.shared(),
+            written=written,
+            removals=tuple(leaving.removals),
+            held=tuple(leaving.held),
+            warnings=(
+                *(shares.warnings if shares else self._placement_warnings(context, placement, following, diff.changes)),
+                *faults.warnings,
+                *diff.warnings,
+                *leaving.warnings,
+                *_stalled_warnings(diff.stalled),
+            ),
+            refusals=faults.refusals,
+            errors=tuple(faults.errors),
+            stalled=tuple(diff.stalled),
+            filtered={member: name for member, name in placement.filtered.items() if member not in wanted},
+            method=placement.method,
+            leaders=tuple(following.leaders),
+            application=declared.application,
+        )
+        if shares and isinstance(context, SplitContext):
+            planned = _with_shares(planned, context, shares, shares.replicas)
+        self._note(context, planned)
+        return planned
+
+    def plan_removal(self, key: str, copies: Mapping[str, MemberObject]) -> ObjectPlan:
+        """Plan an object that git no longer declares. `copies` are those that can be seen."""
+        kind, _, namespaced = key.partition(" ")
+        namespace, _, name = namespaced.rpartition("/")
+        split = self._observed.last_split(key) if kind_named(kind).is_divided else None
+        leaving = self._removals.plan(key, copies, Changes(), cause=Cause.DECLARATION, successors=self._successors.of)
+        shares = split.shares if split else {}
+        unreachable = {member: count for member, count in shares.items() if member in self._member_set.unreachable}
+        replicas = unreachable | {member: copies[member].wanted for member in leaving.staying}
+        if split and unreachable != shares and not leaving.staying:
+            split = Split(serial=split.serial + 1, shares=unreachable)
         goal = ObjectGoal(
+            api_version=self._observed.versions.get(kind, ""),
+            kind=kind.partition(".")[0],
+            namespace=namespace,
+            name=name,
+            members=tuple(sorted(replicas)),
+            split=split,
+            is_watched=self._observed.was_watched(key),
+        )
+        waits = (f"it has left git, but stays in {member} until that can be reached" for member in unreachable)
+        current = unreachable | {member: copy.wanted for member, copy in sorted(copies.items())}
+        return ObjectPlan(
+            goal=goal,
+            shared_changes=leaving.changes.shared(),
+            removals=tuple(leaving.removals),
+            held=tuple(leaving.held),
+            removed=True,
+            warnings=(*waits, *leaving.warnings),
+            method="it has left git",
+            replicas=replicas if split else {},
+            reasoning=Reasoning(current=current if split else {}),
+        )
+
+    def _divide(self, context: SplitContext) -> Shares:
+        check = partial(self._followers.check, context.renderings, running=context.found)
+        return divide_replicas(context, is_usable=lambda member: not check([member]).errors)
+
+    def _faults(self, context: ObjectContext, placement: Placement, shares: Shares | None, wanted: set[str]) -> _Faults:
+        declared = context.declared
+        coverage = self._observed.coverage(declared.kind, declared.namespace)
+        unread = {member: fault for member, fault in coverage.faults.items() if member not in coverage.unlisted}
+        # A split is made as if the chosen members could all have it, even those whose share is 0.
+        contested = context.found.keys() & (wanted | shares.weights.keys() if shares else wanted)
+        refusals = tuple(filter(None, map(context.refusal, sorted(contested))))
+        members = sorted(wanted & self._member_set.members.keys())
+        check = self._followers.check(context.renderings, members, running=context.present)
+        errors = [f"it cannot be read in {member}: {unread[member]}" for member in sorted(wanted & unread.keys())]
+        if shares:
+            errors += shares.errors or (f"{error}, so it keeps what it has" for error in check.errors)
+        else:
+            errors += [*check.errors, *_unplaced(context, placement)]
+        return _Faults(
+            errors=errors,
+            refusals=refusals,
+            warnings=check.warnings,
+            blocked={*unread, *check.lacking, *(refusal.member for refusal in refusals)},
+            stays=bool(check.errors or (declared.policy and not placement.members and not shares)),
+        )
+
+    def _left_alone(
+        self, context: ObjectContext, placement: Placement, shares: Shares | None, faults: _Faults
+    ) -> ObjectPlan:
+        last = context.last if isinstance(context, SplitContext) else None
+        ours = [member for member, copy in context.found.items() if copy.is_in(last, member)]
+        members = {*ours, *last.shares} & self._member_set.members.keys() if last else context.present
+        planned = ObjectPlan(
+            goal=self._goal(context, members, last),
+            refusals=faults.refusals,
+            errors=tuple(faults.errors),
+            filtered=dict(placement.filtered),
+            method=placement.method,
+            application=context.declared.application,
+        )
+        if shares and isinstance(context, SplitContext):
+            planned = _with_shares(planned, context, shares, context.running)
+        if context.replicas:
+            self._removals.keep_serving(context.declared.namespace, ours)
+        self._note(context, planned)
+        return planned
+
+    def _goal(self, context: ObjectContext, members: Collection[str], split: Split | None) -> ObjectGoal:
+        declared = context.declared
+        ordered = tuple(sorted(members))
+        return ObjectGoal(
             api_version=declared.manifest["apiVersion"],
             kind=declared.manifest["kind"],
             namespace=declared.namespace,
             name=declared.name,
-            manifest=renderings.plain.manifest,
-            digest=renderings.plain.digest,
-            variants=renderings.variants(members),
+            manifest=context.renderings.plain.manifest,
+            variants=context.renderings.variants(ordered),
             adopt=declared.adopt,
-            members=members,
+            members=ordered,
+            split=split,
             is_exclusive=bool(declared.policy and declared.policy.max_clusters is not None),
-            is_follower=bool(following.leaders),
-        )
-        cause = Cause.DEMAND if present and self._follows_demand(context, following) else Cause.DECLARATION
-        writable = [each for each in members if each not in blocked and each in member_set.reachable]
-        changes = self._changes(key, context, found, recorded, writable, cause, warnings)
-        for member in sorted(found.keys() - wanted - blocked):
-            if found[member].is_managed:
-                changes[_removal(kind, found[member], member_set.stack, cause)].append(member)
-        self._lead(key, context, goal, changes, follows_demand=cause is Cause.DEMAND)
-        return ObjectPlan(
-            goal=goal,
-            shared_changes=_shared(changes),
-            warnings=tuple(warnings),
-            refusals=refusals,
-            errors=tuple(errors),
-            filtered={member: name for member, name in placement.filtered.items() if member not in wanted},
-            method=placement.method,
-            leaders=tuple(following.leaders),
+            is_follower=context.is_follower,
+            is_watched=self._is_unattended or self._observed.was_watched(declared.key),
         )
 
-    def removals(self) -> Iterator[tuple[str, ObjectPlan]]:
-        """Plan the removal of this stack's objects that git no longer declares. Call it after the rest are planned."""
-        for found_as, found in self._observed.by_key.items():
-            changes: dict[Change, list[str]] = defaultdict(list)
-            kind, key = found_as.partition(" ")[0], ""
-            for member, each in found.items():
-                if each.mark and each.mark.key not in self._claimed and each.is_managed:
-                    changes[_removal(kind, each, self._member_set.stack, Cause.DECLARATION)].append(member)
-                    key = each.mark.key
-            if changes:
-                yield key, ObjectPlan(goal=None, shared_changes=_shared(changes), method="it has left git")
-
-    def _refusals(
-        self, key: str, declared: DeclaredObject, found: Mapping[str, MemberObject], wanted: Collection[str]
-    ) -> tuple[Refusal, ...]:
-        contested = sorted(member for member, each in found.items() if not each.is_managed and member in wanted)
-        refusals = (found[each].claims.refusal(member=each, workload=key, adopt=declared.adopt) for each in contested)
-        return tuple(filter(None, refusals))
-
-    def _follows_demand(self, context: ObjectContext, following: Following) -> bool:
+    def _cause(self, context: ObjectContext, following: Following) -> Cause:
+        """A whole copy comes and goes because of git, unless it follows pods that do not."""
         if policy := context.declared.policy:
-            return (
-                policy.max_clusters is not None
-                and not context.replicas
-                and bool(self.companions.of(context.declared, policy))
-            )
-        return following.follows_demand
+            is_led = policy.max_clusters is not None and not context.replicas
+            follows = is_led and bool(self._pods.near(context.declared))
+        else:
+            follows = following.follows_demand
+        return Cause.DEMAND if follows and context.present else Cause.DECLARATION
 
-    def _wanted(self, context: ObjectContext, placement: Placement, following: Following) -> set[str]:
-        wanted = {*placement.members, *following.members}
-        if not context.replicas and (draining := self.draining.get(context.declared.namespace)):
-            wanted |= draining.intersection(context.present)
-        return wanted if context.runs_once else wanted & self._member_set.members.keys()
-
-    def _changes(
+    def _leave(
         self,
-        key: str,
         context: ObjectContext,
-        found: Mapping[str, MemberObject],
-        recorded: Collection[str],
-        members: Collection[str],
+        shares: Shares | None,
+        changes: Changes,
         cause: Cause,
-        warnings: list[str],
-    ) -> dict[Change, list[str]]:
-        changes: dict[Change, list[str]] = defaultdict(list)
-        kind = context.declared.kind
-        if new := [each for each in members if each not in found and each not in recorded]:
-            changes[_change(kind, Target.OBJECT, None, PRESENT, cause)] = new
-        # A Job that has gone has finished, or was stopped on purpose.
-        if not context.runs_once and (lost := [each for each in members if each not in found and each in recorded]):
-            changes[_change(kind, Target.OBJECT, None, PRESENT, Cause.EDIT)] = lost
-        for rendering, having in context.renderings.by_rendering(each for each in members if each in found).items():
-            if not having:
-                continue
-            wanted = object_mark(key, rendering.manifest, rendering.digest, stack=rendering.stack)
-            intact: tuple[object, ...] = ()
-            for member in having:
-                mark, metadata = found[member].mark, found[member].live.metadata
-                # Members mostly hold an object alike, and comparing it with the manifest is slow.
-                if (held := (mark, [each.fields_v1 for each in metadata.managed_fields])) == intact:
-                    continue
-                if mark and mark.template != wanted.template:
-                    warnings.append(f"it was started in {member} with another pod template; to run that, rename it")
-                    continue
-                is_scaled = self._member_set.members[member].is_autoscaled(kind, found[member].live)
-                updates = list(_updates(found[member], rendering, wanted, is_autoscaled=is_scaled))
-                for change in updates:
-                    changes[change].append(member)
-                if updates and not wanted.keep:
-                    warnings += takeover_warnings(member, metadata, rendering.manifest)
-                intact = () if updates or is_scaled else held
-        return changes
-
-    def _lead(
-        self,
-        key: str,
-        context: ObjectContext,
-        goal: ObjectGoal,
-        changes: Mapping[Change, list[str]],
         *,
-        follows_demand: bool,
-    ) -> None:
+        wanted: set[str],
+        written: Collection[str],
+        faults: _Faults,
+    ) -> Leaving:
+        declared, members = context.declared, self._member_set.members
+        if shares:
+            copies = {member: copy for member, copy in shares.copies.items() if member not in wanted}
+        else:
+            ours = ((member, copy) for member, copy in context.found.items() if copy.is_managed)
+            copies = {
+                member: copy
+                for member, copy in ours
+                if member not in wanted or (members[member].has_departed and declared.row.runs_once)
+            }
+            copies = {member: copy for member, copy in copies.items() if member not in faults.blocked}
+        if not copies:
+            return Leaving(changes)
+
+        staying: dict[str, str] = {}
+        covering = copies.keys() & shares.counts.keys() if shares else set()
+        if faults.stays:
+            staying = dict.fromkeys(copies, "")
+        elif not shares and declared.policy and self._member_set.reachable.isdisjoint(wanted):
+            staying = dict.fromkeys(copies, "since no member that is to have it can be given it")
+        elif (
+            isinstance(context, SplitContext)
+            and shares
+            and shares.split == context.last
+            and not shares.split.stops_first
+        ):
+            # Only the run that starts a move waits for it.
+            staying = dict.fromkeys(covering, "")
+        if context.replicas:
+            self._removals.keep_serving(declared.namespace, staying)
+        unready = list(unready_copies(context, wanted, written)) if declared.row.counts and not shares else []
+        leaving = self._removals.plan(
+            declared.key,
+            {member: copy for member, copy in copies.items() if member not in staying},
+            changes,
+            cause=cause,
+            split=shares.split if shares else None,
+            successors=lambda copy: newer_than(copy, unready),
+            covering=covering,
+        )
+        leaving.staying |= staying
+        return leaving
+
+    def _add_lost_replicas(self, context: SplitContext, changes: Changes) -> None:
+        """Show those of a member that has left fleet.yaml and cannot be read. Nothing is written there."""
+        for member, count in context.last.shares.items():
+            if member not in self._member_set.members:
+                changes[change_to(context.declared.kind, Target.REPLICAS, count, None, Cause.DECLARATION)].append(
+                    member
+                )
+
+    def _raise_minimums(self, context: ObjectContext) -> None:
+        """No load has moved yet, so an autoscaler would at once undo the boost that a source is waiting for."""
         declared = context.declared
-        self.followers.lead(key, context.renderings, goal.members, follows_demand=follows_demand or not changes)
+        is_autoscaler = self._minimums and declared.kind == "HorizontalPodAutoscaler"
+        target = scale_target(declared.manifest) if is_autoscaler else None
+        if target and (minimums := self._minimums.get((target.kind, declared.namespace, target.name))):
+            context.renderings.raise_minimums(minimums)
+
+    def _note(self, context: ObjectContext, planned: ObjectPlan) -> None:
+        """Tell the objects that are planned later where this one runs, and what room it takes."""
+        declared, goal = context.declared, planned.goal
+        from_git = any(shared.change.cause is Cause.DECLARATION for shared in planned.shared_changes)
+        self._followers.lead(declared.key, context.renderings, goal.members, follows_demand=not from_git)
         if not context.replicas:
             return
-        if declared.policy:
-            self.companions.add(declared, declared.policy, goal.members)
-        created = [member for change, members in changes.items() if change.new == PRESENT for member in members]
+        if declared.row.counts and self._removals.undeclared:
+            self._successors.add(context, planned)
+        if not (split := goal.split):
+            self._pods.add(declared, goal.members)
+            self._reserve_whole_copies(context, planned)
+            return
+        self._pods.add(declared, split.base, split.shares.keys() - split.base.keys())
+        if isinstance(context, SplitContext):
+            context.reserve(planned.replicas)
+        if split.boosts:
+            is_moving = any(copy.is_managed and member not in split.shares for member, copy in context.found.items())
+            minimums = {member: count if is_moving else 0 for member, count in split.boosts.items()}
+            self._minimums[goal.kind, goal.namespace, goal.name] = minimums
+
+    def _reserve_whole_copies(self, context: ObjectContext, planned: ObjectPlan) -> None:
+        creations = (shared for shared in planned.shared_changes if shared.change.new == PRESENT)
+        created = [member for shared in creations for member in shared.members]
         for rendering, members in context.renderings.by_rendering(created).items():
             counts = dict.fromkeys(members if context.pods else (), context.pods)
-            self._member_set.reserve(context.replicas[rendering.rules], unbound=counts, uncreated=counts)
+            self._member_set.reserve(context.replicas[rendering], unbound=counts, uncreated=counts)
+
+    def _placement_warnings(
+        self, context: ObjectContext, placement: Placement, following: Following, changes: Changes
+    ) -> Iterator[str]:
+        declared = context.declared
+        if placement.members and (lack := _unserved(context, placement)):
+            yield f"{lack}, so it is left out there"
+        elif not (declared.policy or following.leaders):
+            yield "it has no policy and no workload refers to it, so it goes to no member"
+        is_new = declared.policy and declared.policy.divide and any(change.new == PRESENT for change in changes)
+        if is_new and declared.row.acts_alone and len(placement.members) > 1:
+            yield (
+                f"it is not divided: {listed(sorted(placement.members))} each get a whole copy, which acts alone; "
+                "give it a policy with maxClusters: 1, or say that this is meant with schedulingMode: Duplicate"
+            )
+        if is_new and declared.kind == "Service" and (served := self._pods.served_by(declared)):
+            running = {member for workload in served for member in workload.members}
+            if empty := sorted(set(placement.members) - running):
+                yield (
+                    f"it has no pod in {listed(empty)}; give its workload minReplicas or schedulingMode: Duplicate, "
+                    "or name the Service among its followers"
+                )
 
 
-def _unplaced(declared: DeclaredObject, placement: Placement) -> Iterator[str]:
-    if declared.policy and not placement.members:
+def _with_shares(planned: ObjectPlan, context: SplitContext, shares: Shares, replicas: dict[str, int]) -> ObjectPlan:
+    split_by = "weight" if context.weights_are_given else context.resource
+    return replace(
+        planned,
+        has_new_split=planned.goal.split != context.last,
+        split_by=split_by,
+        weights=shares.weights,
+        replicas=replicas,
+        reasoning=shares.reasoning,
+    )
+
+
+def _stalled_warnings(members: list[str]) -> Iterator[str]:
+    if members:
+        yield f"its rollout has passed its progress deadline in {listed(members)}"
+
+
+def _unplaced(context: ObjectContext, placement: Placement) -> Iterator[str]:
+    if context.declared.policy and not placement.members:
         reasons = "; ".join(f"{member}: {name}" for member, name in sorted(placement.filtered.items()))
-        yield f"no member can have it, so it stays where it is ({_unserved(declared, placement) or reasons})"
+        yield f"no member can have it, so it stays where it is ({_unserved(context, placement) or reasons})"
 
 
-def _absences(declared: DeclaredObject, placement: Placement, following: Following) -> Iterator[str]:
-    if placement.members and (lack := _unserved(declared, placement)):
-        yield f"{lack}, so it is left out there"
-    elif not (declared.policy or following.leaders):
-        yield "it has no policy and no workload refers to it, so it goes to no member"
-
-
-def _unserved(declared: DeclaredObject, placement: Placement) -> str | None:
+def _unserved(context: ObjectContext, placement: Placement) -> str | None:
     members = sorted(member for member, name in placement.filtered.items() if name == API_RESOURCES)
-    version, kind = declared.manifest["apiVersion"], declared.manifest["kind"]
-    return f"{version} {kind} is not served in {listed(members)}" if members else None
-
-
-def _updates(found: MemberObject, rendering: Rendering, wanted: ObjectMark, *, is_autoscaled: bool) -> Iterator[Change]:
-    kind, mark = rendering.declared.kind, found.mark
-    if mark is None and found.claims.is_ours and kind != "Namespace":
-        yield replace(_change(kind, Target.ANNOTATION, None, wanted.stack, Cause.EDIT), key=OBJECT_MARK)
-    elif mark is None:
-        yield _change(kind, Target.OWNER, None, wanted.stack, Cause.DECLARATION)
-    elif (mark.digest, mark.key) != (wanted.digest, wanted.key):
-        # The digests are not shown, since a Secret's could help to guess its values.
-        yield replace(_change(kind, Target.FIELD, "(as applied)", "(as declared)", Cause.DECLARATION), key="manifest")
-    else:
-        edits = hand_edits(found.live.metadata, rendering.manifest, member="")
-        yield from (each for each in edits if not (is_autoscaled and each.key == "spec.replicas"))
-
-
-def _removal(kind: str, found: MemberObject, stack: str, cause: Cause) -> Change:
-    if found.is_deletable:
-        return _change(kind, Target.OBJECT, PRESENT, None, cause)
-    return _change(kind, Target.OWNER, stack, None, cause)
-
-
-def _change(kind: str, target: Target, old: str | None, new: str | None, cause: Cause) -> Change:
-    return Change(kind=kind, name="", target=target, old=old, new=new, cause=cause)
-
-
-def _shared(changes: Mapping[Change, list[str]]) -> tuple[SharedChange, ...]:
-    return tuple(SharedChange(change=change, members=tuple(members)) for change, members in changes.items())
+    manifest = context.declared.manifest
+    return f"{manifest['apiVersion']} {manifest['kind']} is not served in {listed(members)}" if members else None

@@ -1,1 +1,1 @@
-"""Chooses a workload's members (`select`) and their replica counts (`shares`)."""
+"""Which members an object may go to, whatever its kind, and how they are weighed and ranked."""

@@ -1,4 +1,4 @@
-"""The filters that exclude a member from a workload, named as in KubeAdmiral."""
+"""The filters that exclude a member from an object, named as in KubeAdmiral."""
 
 from collections.abc import Iterator
 
@@ -20,8 +20,10 @@ FILTERS = (PLACEMENT, AFFINITY, TAINTS, READY, TERMINATING, KATALYST_RESOURCES_E
 MAX_CLUSTERS = "MaxCluster"
 HOST_UNREACHABLE = "HostUnreachable"
 VOLUME = "Volume"
+API_RESOURCES = "APIResources"
 
 _NOT_PLACED = Objection(filter=PLACEMENT, reason="the policy's placement does not list it")
+_DEPARTED = Objection(filter=PLACEMENT, reason="it has left fleet.yaml")
 _NOT_SELECTED = Objection(filter=AFFINITY, reason="its labels do not match clusterSelector")
 _NO_AFFINITY = Objection(filter=AFFINITY, reason="it matches no term of clusterAffinity")
 _TERMINATING = Objection(filter=TERMINATING, reason="its FederatedCluster is being deleted")
@@ -30,6 +32,9 @@ _NO_KATALYST = Objection(filter=KATALYST_RESOURCES_EXIST, reason="it has no Kata
 
 def objections_to(member: Member, policy: Policy, *, needs_katalyst: bool) -> Iterator[Objection]:
     """Yield each filter that the member fails, in the order of `FILTERS`."""
+    if member.has_departed:
+        yield _DEPARTED
+        return
     if policy.placement and member.name not in policy.placement:
         yield _NOT_PLACED
     if policy.cluster_selector and not has_labels(member.labels, policy.cluster_selector):

@@ -8,7 +8,8 @@ from slackwater.declaration.workloads import DeclaredObject
 from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.model.rendering import Renderings
 from slackwater.federation.placement.context import MemberSet
-from slackwater.kube.manifests import Reference, object_key
+from slackwater.kube.manifests import Reference
+from slackwater.kube.object_kinds import object_key
 from slackwater.text import listed
 
 
@@ -38,7 +39,9 @@ class Followers:
         member_set: MemberSet,
         *,
         generated: Collection[str],
+        is_unattended: bool,
     ) -> None:
+        self._is_unattended = is_unattended
         self._declared, self._observed, self._member_set = declared, observed, member_set
         self._generated = frozenset(generated)
         self.following: dict[str, Following] = defaultdict(Following)
@@ -99,8 +102,8 @@ class Followers:
         coverage = self._observed.coverage(reference.kind, leader.namespace)
         if declared := self._declared.get(key):
             if not (declared.follows and leader.leads):
-                objections = self._member_set.objections(declared.policy) if declared.policy else None
-                left_out = [each for each in members if each not in found and (not objections or objections[each])]
+                passing = self._member_set.eligibility(declared.policy).passing if declared.policy else ()
+                left_out = [each for each in members if each not in found and each not in passing]
                 yield "does not follow it, and no policy takes it to {}", left_out
             others = (
                 (each, found[each].claims) for each in members if each in found and not found[each].claims.is_ours
@@ -109,11 +112,13 @@ class Followers:
                 each for each, claims in others if claims.refusal(member=each, workload=key, adopt=declared.adopt)
             ]
             yield "is someone else's in {}", refusing
-            if blind := coverage.faults.keys() | coverage.unserved:
+            if blind := (coverage.faults.keys() - coverage.unlisted) | coverage.unserved:
                 yield "cannot be written in {}", [each for each in members if each in blind and each not in running]
             return
         leaving = [each for each in members if each in found and found[each].is_managed and found[each].is_deletable]
-        yield "has left git, but is still needed in {}", leaving
+        # What a watcher has never seen declared may be in a file that only an apply has.
+        if not self._is_unattended or self._observed.was_watched(key):
+            yield "has left git, but is still needed in {}", leaving
         absent = [] if key in self._generated else [each for each in members if each not in found]
         unknown = [each for each in absent if each in coverage.faults or (each in coverage.partial and each in running)]
         if unknown:

@@ -15,7 +15,7 @@ import msgspec
 
 from slackwater.kube.api.transport import CONNECTIONS, ClusterError, Transport
 from slackwater.kube.interning import interner
-from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, Kind, Object, ObjectT
+from slackwater.kube.objects import FIELD_MANAGER, NAMESPACES, Kind, ObjectT, cluster_id
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
@@ -27,7 +27,6 @@ _LIST_ATTEMPTS = 3
 _SECONDS_TO_OPEN_A_WATCH = 12
 _WATCH_GRACE = 3
 _SECONDS_TO_READ_A_WATCH = 60
-_ID_LENGTH = 8
 
 _T = TypeVar("_T")
 _client_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -133,9 +132,9 @@ class Client:
         options = {"query": {"fieldManager": FIELD_MANAGER}, "content_type": "application/strategic-merge-patch+json"}
         return self._unless_404("PATCH", path, body=patch, **options) is not None
 
-    def apply(self, path: str, body: object, *, manager: str = FIELD_MANAGER) -> bytes:
+    def apply(self, path: str, body: object, *, manager: str = FIELD_MANAGER, dry_run: bool = False) -> bytes:
         """Server-side apply, forced, which creates the object if it is missing."""
-        query = {"fieldManager": manager, "force": "true"}
+        query = {"fieldManager": manager, "force": "true", "dryRun": "All" if dry_run else ""}
         return self.request("PATCH", path, query=query, body=body, content_type="application/apply-patch+yaml")
 
     def delete(self, path: str, *, uid: str | None = None, grace: int | None = None) -> bool:
@@ -239,10 +238,6 @@ def read_cluster_id(client: Client) -> str:
     if not found:
         raise ClusterError(client.context, "it has no namespace kube-system")
     return cluster_id(found[0])
-
-
-def cluster_id(kube_system: Object) -> str:
-    return kube_system.metadata.uid[:_ID_LENGTH]
 
 
 ClientFactory = Callable[[str], Client]

@@ -3,8 +3,8 @@
 from typing import Any
 
 from slackwater.kube.api.client import Client
-from slackwater.kube.listings import LiveObject, Scope
-from slackwater.kube.objects import Kind
+from slackwater.kube.listings import Scope
+from slackwater.kube.objects import Kind, LiveObject
 
 
 class Discovery:
@@ -30,10 +30,10 @@ class Discovery:
             api_version=scope.api_version,
             name=scope.kind,
             plural=resource["name"],
-            view=LiveObject,
+            view=scope.view,
             custom=True,
             namespace=scope.namespace if resource["namespaced"] else "",
-            metadata_only=True,
+            metadata_only=scope.view is LiveObject,
         )
 
     def forget_lacking(self) -> None:

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from slackwater.federation.model.plan import WorkloadPlan
+from slackwater.federation.model.plan import ObjectPlan
 from slackwater.federation.placement.filters import FILTERS
 from slackwater.federation.placement.weights import CEILING, SCALE, starting_terms
-from slackwater.report.messages import change_lines, workload_errors
+from slackwater.report.messages import change_lines, object_errors
 from slackwater.text import indented
 
 
-def explain_workload(plan: WorkloadPlan) -> list[str]:
+def explain_workload(plan: ObjectPlan) -> list[str]:
     sections: dict[str, Iterable[str]] = {
         "Filters": _verdicts(plan),
         "Weights, from the policy" if plan.split_by == "weight" else f"Weights, by {plan.split_by}": _weights(plan),
         "Replicas": _replicas(plan),
         "Changes": change_lines(plan.changes),
         "Warnings": plan.warnings,
-        "Errors": workload_errors(plan),
+        "Errors": object_errors(plan),
     }
     removal = "Git no longer declares it. What we created is deleted; what we adopted is released."
     lines = [removal] if plan.removed else []
@@ -26,7 +26,7 @@ def explain_workload(plan: WorkloadPlan) -> list[str]:
     return lines
 
 
-def _verdicts(plan: WorkloadPlan) -> Iterator[str]:
+def _verdicts(plan: ObjectPlan) -> Iterator[str]:
     for member in sorted({*plan.weights, *plan.filtered}):
         objections = plan.reasoning.objections.get(member, ())
         if member in plan.filtered:
@@ -40,7 +40,7 @@ def _verdicts(plan: WorkloadPlan) -> Iterator[str]:
         yield "  passes " + ", ".join(name for name in FILTERS if name not in failed)
 
 
-def _weights(plan: WorkloadPlan) -> Iterator[str]:
+def _weights(plan: ObjectPlan) -> Iterator[str]:
     figures = plan.reasoning.figures
     if not figures:
         yield from (f"{member}: {weight}" for member, weight in plan.weights.items())
@@ -64,11 +64,11 @@ def _weights(plan: WorkloadPlan) -> Iterator[str]:
             yield f"  scaled by {SCALE}/{starts} to {scaled:.2f}, rounded{taken}"
 
 
-def _replicas(plan: WorkloadPlan) -> Iterator[str]:
+def _replicas(plan: ObjectPlan) -> Iterator[str]:
     reasoning, all_weight = plan.reasoning, sum(plan.weights.values())
     if plan.removed:
         return
-    yield f"{reasoning.total} declared; " + ("it keeps what it has" if plan.is_left_alone else reasoning.method)
+    yield f"{reasoning.total} declared; " + ("it keeps what it has" if plan.is_left_alone else plan.method)
     for member in sorted({*plan.weights, *plan.replicas, *reasoning.current}):
         facts = []
         if reasoning.divided and all_weight and member in plan.weights:

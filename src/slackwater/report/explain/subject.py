@@ -6,6 +6,7 @@ from slackwater.declaration.model import Cluster, Declaration
 from slackwater.declaration.yaml.validation import suggestion
 from slackwater.errors import SlackwaterError
 from slackwater.kube.nodes import NODES
+from slackwater.kube.object_kinds import short_key
 from slackwater.kube.owners import Owners
 from slackwater.kube.state import ClusterState, Snapshot
 from slackwater.kube.workloads import workload_of
@@ -18,7 +19,8 @@ from slackwater.text import grouped, indented, printable
 
 
 def explain(subject: str, plan: Plan, *, declaration: Declaration, snapshot: Snapshot) -> str:
-    keys = [key for key in plan.objects if subject in (key, key.partition(" ")[2])]
+    subject = short_key(subject)
+    keys = [key for key in plan.whole_objects if subject in (key, key.partition(" ")[2])]
     objects = [line for key in keys for line in (key, *indented(explain_object(plan.objects[key])))]
     try:
         lines = [*(_workload if "/" in subject else _node)(subject, plan, declaration, snapshot), *objects]
@@ -45,7 +47,7 @@ def _workload(key: str, plan: Plan, declaration: Declaration, snapshot: Snapshot
         if key in (workload.key, workload_of(pod).key, pod.key)
     )
     if not found and key not in plan.workloads:
-        known = {*plan.workloads, *plan.objects, *(workload.key for _, workload, _ in pods)}
+        known = {*plan.workloads, *plan.whole_objects, *(workload.key for _, workload, _ in pods)}
         raise SlackwaterError(f"no workload {key!r} is declared, or has a pod; {suggestion(key, known)}")
     if key in plan.workloads:
         yield f"Workload {key}"

@@ -76,7 +76,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The newest commit is broken, violates policy or is older than the last one applied
-          description: Only reclaims and Mid withdrawals go on. Fix or revert it in a new commit.
+          description: Only reclaims, Mid withdrawals and failover go on. Fix or revert it in a new commit.
+      - alert: SlackwaterDeletionsHeld
+        expr: max by (stack) (slackwater_held_deletions) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Objects that git no longer asks for wait for a reviewed apply
+          description: "The leader's log says why. Check what `slackwater plan` would delete, and then run `slackwater apply`."
       - alert: SlackwaterStackLocked
         expr: max by (stack) (slackwater_stack_locked * slackwater_leader) == 1
         for: 15m

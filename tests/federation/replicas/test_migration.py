@@ -6,6 +6,7 @@ from slackwater.report.messages import field_name
 from testkit.manifests import autoscaler, placed
 from tests.federation.world import World, nodes
 
+IMAGE = "spec.template.spec.containers[main].image"
 DISRUPTIVE = {"reschedulePolicy": {"replicaRescheduling": {"avoidDisruption": False}}}
 
 
@@ -27,14 +28,14 @@ def test_with_the_declaration_unchanged_the_split_and_the_goal_stay(rules):
     first = World().declare(10, rules).web()
     plan = lopsided(rules).web()
     assert (plan.weights, plan.replicas, plan.changes) == ({"east": 200, "west": 800}, {"east": 5, "west": 5}, ())
-    assert (plan.goal.split, plan.goal.digest, plan.goal.pending) == (first.goal.split, first.goal.digest, {})
+    assert (plan.goal, plan.written) == (first.goal, ())
 
 
 def test_a_new_image_moves_nothing():
     plan = lopsided(DISRUPTIVE).declare(10, DISRUPTIVE, image="web:2").web()
     assert plan.replicas == {"east": 5, "west": 5}
     assert {(field_name(change.target, change.key), change.cause) for change in plan.changes} == {
-        ("manifest", "declaration")
+        (IMAGE, "declaration")
     }
 
 
@@ -129,7 +130,7 @@ def test_a_member_that_returns_with_an_old_split_catches_up():
     plan = world.web()
     assert plan.replicas == {"east": 9, "west": 5}
     assert [(change.name, field_name(change.target, change.key), change.cause) for change in plan.changes] == [
-        ("west", "manifest", "declaration")
+        ("west", IMAGE, "declaration")
     ]
 
 
@@ -151,9 +152,9 @@ def test_a_member_dropped_from_the_fleet_has_its_replicas_moved_to_receivers():
 
 def test_a_renamed_member_keeps_its_share():
     world = lopsided()
-    for table in (world.objects, world.settings, world.deployments, world.notes):
-        table["pacific"] = table.pop("west")
-    assert world.settle() == {"east": 5, "pacific": 5}
+    world.settings = {"east": {}, "pacific": {"context": "west"}}
+    assert world.web().replicas == {"east": 5, "pacific": 5}
+    assert world.settle() == {"east": 5, "west": 5}
 
 
 @pytest.mark.parametrize("by_annotation", [False, True])

@@ -12,11 +12,11 @@ import msgspec
 
 from slackwater.declaration.units import format_duration
 from slackwater.federation.model.plan import StandIns
-from slackwater.federation.placement.context import PlacementContext
-from slackwater.federation.placement.filters import MAX_CLUSTERS
-from slackwater.federation.placement.select import Choice, most_for, preferences_for
+from slackwater.federation.placement.filters import HOST_UNREACHABLE, MAX_CLUSTERS
 from slackwater.federation.placement.webster import apportion, tie_break
-from slackwater.kube.workloads import TemplateSpec
+from slackwater.federation.replicas.context import SplitContext
+from slackwater.federation.replicas.select import Choice, most_for, preferences_for
+from slackwater.kube.workloads import LiveWorkload, TemplateSpec
 from slackwater.text import counted
 
 
@@ -36,10 +36,14 @@ class Relocation:
     failed: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
     follows_demand: bool = False
+    has_lost_an_autoscaler: bool = False
+    """A failed member's live replicas are replaced by boosts, with or without stand-ins."""
 
     @property
     def stand_ins(self) -> StandIns | None:
-        return StandIns(covered=self.covered, failed=self.failed, base=self.shares) if self.extra else None
+        if not (self.extra or self.has_lost_an_autoscaler):
+            return None
+        return StandIns(covered=self.covered, failed=self.failed, base=self.shares)
 
     @property
     def totals(self) -> dict[str, int]:
@@ -48,14 +52,14 @@ class Relocation:
 
 
 def relocate(
-    context: PlacementContext, choice: Choice, shares: Mapping[str, int], *, is_usable: Callable[[str], bool]
+    context: SplitContext, choice: Choice, shares: Mapping[str, int], *, is_usable: Callable[[str], bool]
 ) -> Relocation:
     """`is_usable` says whether a member has all that the workload's pods refer to."""
     result = Relocation(dict(shares))
     unfit, stuck, down = _unfit(context, shares), _stuck(context), _down(context, shares, result.warnings)
     if not (unfit or stuck or down or context.last.stand_ins):
         return result
-    if context.has_volume:
+    if context.holds_data:
         causes = (limit.cause for member, limit in (unfit | stuck | down).items() if member in shares)
         result.warnings += (f"{cause}, but a workload with a volume never moves by itself" for cause in causes)
         return result
@@ -64,44 +68,46 @@ def relocate(
     mover.move(unfit, leaves=True)
     moved = not keeps and mover.move(stuck, leaves=context.policy.max_clusters is not None)
     mover.stand_in((stuck if keeps else {}) | down, stuck=stuck)
-    result.follows_demand = bool(moved or result.extra or context.last.stand_ins)
+    result.follows_demand = bool(moved or result.stand_ins or context.last.stand_ins)
     return result
 
 
-def _unfit(context: PlacementContext, shares: Mapping[str, int]) -> dict[str, Limit]:
+def _unfit(context: SplitContext, shares: Mapping[str, int]) -> dict[str, Limit]:
     """Find the members whose pods are about to need something else, and that have too few nodes for that.
 
     Pods that need what they did before are left alone: admission may give them what the count of room lacks.
     """
     limits = {}
-    for member, deployed in context.ours.items() if context.policy.divide else ():
+    for member, copy in context.found.items() if context.divides else ():
         rendering = context.renderings.of(member)
-        if deployed.autoscaled or not deployed.mark or deployed.mark.digest == rendering.digest:
+        if member not in context.current or not isinstance(copy.live, LiveWorkload):
             continue
-        new = msgspec.convert(rendering.manifest["spec"]["template"]["spec"], TemplateSpec)
-        is_alike = new.needs_the_same_as(deployed.live.spec.template.spec)
+        if copy.autoscaled or (copy.mark and copy.mark.digest == rendering.digest):
+            continue
+        new = msgspec.convert(context.replicas[rendering].template["spec"], TemplateSpec)
+        is_alike = new.needs_the_same_as(copy.live.spec.template.spec)
         if not is_alike and (room := context.room_afresh(member)) < shares.get(member, 0):
             limits[member] = Limit(room, f"{member} has room for {room} of its new pods")
     return limits
 
 
-def _stuck(context: PlacementContext) -> dict[str, Limit]:
-    if not ((rule := context.policy.auto_migration) and context.policy.divide):
+def _stuck(context: SplitContext) -> dict[str, Limit]:
+    if not ((rule := context.policy.auto_migration) and context.divides):
         return {}
     limits, long_ago = {}, context.member_set.outages.now - timedelta(seconds=rule.after)
-    for member, deployed in context.ours.items():
+    for member, copy in context.ours.items():
         pods = [pod for each in context.own_pods.get(member, ()) for pod in each.pods]
         pods = [pod for pod in pods if not pod.metadata.deletion_timestamp]
         refusals = (pod.refusal.last_transition_time for pod in pods if pod.refusal)
-        if (stuck := sum(since is not None and since <= long_ago for since in refusals)) and not deployed.autoscaled:
+        if (stuck := sum(since is not None and since <= long_ago for since in refusals)) and not copy.autoscaled:
             # Pods that are still to be created may yet fit, and a rollout's surge is no loss.
-            running = max(len(pods), deployed.live.spec.replicas) - stuck
+            running = max(len(pods), copy.wanted) - stuck
             cause = f"{member} has had {counted(stuck, 'pod')} unschedulable for {format_duration(rule.after)}"
             limits[member] = Limit(running, cause)
     return limits
 
 
-def _down(context: PlacementContext, shares: Mapping[str, int], warnings: list[str]) -> dict[str, Limit]:
+def _down(context: SplitContext, shares: Mapping[str, int], warnings: list[str]) -> dict[str, Limit]:
     if (after := context.policy.failover_after) is None:
         return {}
     outages, last = context.member_set.outages, context.last
@@ -121,11 +127,20 @@ def _down(context: PlacementContext, shares: Mapping[str, int], warnings: list[s
 
 @dataclass(frozen=True)
 class _Mover:
-    context: PlacementContext
+    context: SplitContext
     choice: Choice
     result: Relocation
     closed: Collection[str]
     is_usable: Callable[[str], bool]
+
+    @property
+    def _is_failing_over(self) -> bool:
+        return not self.context.member_set.unreachable.isdisjoint(self.closed)
+
+    @property
+    def _waived(self) -> tuple[str, ...]:
+        """The host may be in the member that has failed."""
+        return (MAX_CLUSTERS, HOST_UNREACHABLE) if self._is_failing_over else (MAX_CLUSTERS,)
 
     def move(self, limits: Mapping[str, Limit], *, leaves: bool) -> bool:
         """With `leaves`, an emptied member is left out of the split, and so keeps its manifest until it is removed."""
@@ -155,7 +170,7 @@ class _Mover:
         above = {member: shares.get(member, 0) - each.replicas for member, each in limits.items()}
         missing = {member: count for member, count in above.items() if count > 0}
         # A member that is down may hold more than git now declares.
-        wanted = sum(missing.values()) - (max(0, sum(shares.values()) - context.total) if context.policy.divide else 0)
+        wanted = sum(missing.values()) - (max(0, sum(shares.values()) - context.total) if context.divides else 0)
 
         def short() -> int:
             return wanted - sum(
@@ -182,13 +197,18 @@ class _Mover:
         self.result.covered = tuple(sorted(missing))
         self.result.failed = tuple(sorted(limits.keys() & unreachable))
         serving = {member: count for member, count in extra.items() if member not in self.result.failed}
-        for member in missing if serving or self.context.policy.divide else ():
+        lost = self.context.autoscaled_counts.keys() & self.result.failed
+        self.result.has_lost_an_autoscaler = bool(lost)
+        for member in sorted(missing.keys() - lost) if serving or self.context.divides else ():
             outcome = (
                 f"so until that ends others stand in: {_words(serving)}"
                 if serving
                 else "and no other member can stand in"
             )
             self.result.warnings.append(f"{limits[member].cause}, {outcome}")
+        for member in sorted(lost):
+            replicas = counted(context.autoscaled_counts[member], "replica")
+            self.result.warnings.append(f"{limits[member].cause}, so the others take over its last {replicas}")
 
     def _add_stand_ins(self, gains: Mapping[str, int]) -> None:
         for member, count in gains.items():
@@ -201,26 +221,30 @@ class _Mover:
                 yield member, count
 
     def _is_allowed(self, member: str) -> bool:
-        return not any(each.evicts and each.filter != MAX_CLUSTERS for each in self.choice.objections.get(member, ()))
+        return not any(
+            each.evicts and each.filter not in self._waived for each in self.choice.objections.get(member, ())
+        )
 
     def _receivers(self, *, outranked: int = 0) -> list[str]:
         """Return the members that may grow, with so many of those that only `maxClusters` has left out."""
         context, objections, in_split = self.context, self.choice.objections, self.result.totals
+        waived = self._waived
         open_members = [
             member
             for member in context.member_set.members
-            if member not in self.closed and all(each.filter == MAX_CLUSTERS for each in objections.get(member, ()))
-            if not ((deployed := context.observed.deployments.get(member)) and deployed.autoscaled)
+            if member not in self.closed and all(each.filter in waived for each in objections.get(member, ()))
+            if self._is_failing_over or not ((copy := context.found.get(member)) and copy.autoscaled)
             if not context.refusal(member) and self.is_usable(member)
         ]
-        chosen = [member for member in open_members if member not in objections or member in in_split]
+        is_limited = context.policy.max_clusters is not None
+        chosen = [member for member in open_members if not is_limited or member not in objections or member in in_split]
         others = [member for member in open_members if member not in chosen] if outranked > 0 else []
         return [*chosen, *sorted(others, key=self._rank)[:outranked]]
 
     def _rank(self, member: str) -> tuple[int, int, bytes]:
         context = self.context
         fitting = min(context.room(member, context.total), context.total)
-        return -fitting, -preferences_for(member, context).priority, tie_break(context.workload.key, member)
+        return -fitting, -preferences_for(member, context).priority, tie_break(context.declared.short_key, member)
 
     def _find_room(self, count: int, receivers: Collection[str], *, must_fit: bool = True) -> dict[str, int]:
         """Return how many of `count` more replicas each receiver gets."""
@@ -232,7 +256,9 @@ class _Mover:
             has, allowed = totals.get(member, 0), most_for(member, context, closed=False)
             most[member] = max(0, (min(allowed, context.room(member, has + count)) if must_fit else allowed) - has)
         weights = {member: self.choice.weights.get(member, 0) for member in receivers}
-        gains = apportion(count, weights, least=dict.fromkeys(receivers, 0), most=most, workload=context.workload.key)
+        gains = apportion(
+            count, weights, least=dict.fromkeys(receivers, 0), most=most, workload=context.declared.short_key
+        )
         return {member: gain for member, gain in gains.items() if gain}
 
 

@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 
 from slackwater.changes import Cause
-from slackwater.federation.model.marks import WorkloadMark
 from slackwater.kube.state import Unreachable
 from testkit.manifests import autoscaler, failing_over, federated_cluster, manifest, mounts, placed, service
 from testkit.objects import NOW, ago, pod
@@ -36,12 +35,12 @@ def migrating(*, west=100, keep=False, rules=EVEN, **options):
 
 def test_replicas_leave_a_member_that_a_new_template_cannot_run_in_and_it_keeps_the_old_one_meanwhile():
     world = World(east=nodes(), west=nodes(labels={"disk": "ssd"})).declare(10, EVEN)
-    old = world.apply().goal.digest
+    world.apply()
     world.declare(10, EVEN, nodeSelector={"disk": "ssd"}).stalled.add("west")
 
     assert "east has room for 0 of its new pods, so replicas move: 5 in west" in world.apply().warnings
     assert world.settle() == {"east": 5, "west": 10}
-    assert WorkloadMark.read(world._deployed("east").live).digest == old
+    assert "nodeSelector" not in world.live("east")["spec"]["template"]["spec"]
     world.live("west")["status"]["availableReplicas"] = 10
     assert world.settle() == {"west": 10}
 
@@ -220,10 +219,11 @@ def test_the_only_member_of_a_workload_fails_over_with_its_followers_and_its_ser
     assert world.running() == {"west": 6}
 
     assert fail(world, "west").replicas == {"east": 6, "west": 6}
-    assert set(world.copies["east"]) == {"ConfigMap shop/settings", "Service shop/web"}
+    assert world.having("ConfigMap shop/settings") == world.having("Service shop/web") == ["east", "west"]
 
     world.down.clear()
-    assert (world.settle(), world.copies["east"]) == ({"west": 6}, {})
+    assert world.settle() == {"west": 6}
+    assert world.having("ConfigMap shop/settings") == world.having("Service shop/web") == ["west"]
 
 
 def test_a_workload_without_a_count_keeps_its_own_through_a_failover():
@@ -320,13 +320,12 @@ def test_through_any_outages_no_replica_is_lost_and_the_surplus_always_goes(seed
         now += timedelta(minutes=chance.choice([1, 6]))
         if chance.random() < 0.5:
             world.down = set(chance.sample(members, chance.choice([0, 1, 1, 2, 3])))
-        plan = world.web(now=now)
+        failed = world.apply(now=now, may_fail=True).goal.split.stand_ins
+        assert sum(world.running().values()) >= total
         # The writer refuses a split that was made without knowing the last one.
-        if plan.goal.split.serial >= max(world._deployed(each).mark.split.serial for each in world.running()):
-            failed = world.apply(now=now).goal.split.stand_ins
-            assert sum(world.running().values()) >= total
-            if failed and "placement" not in rules and 2 * len(world.down) < len(members):
-                assert sum(count for name, count in world.running().items() if name not in failed.failed) >= total
+        assert not world.failure or "no reachable member knows" in world.failure
+        if failed and not world.failure and "placement" not in rules and 2 * len(world.down) < len(members):
+            assert sum(count for name, count in world.running().items() if name not in failed.failed) >= total
 
     world.down.clear()
 

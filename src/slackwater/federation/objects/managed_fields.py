@@ -11,15 +11,17 @@ from typing import Any
 import msgspec
 
 from slackwater.changes import Cause, Change, Target
+from slackwater.federation.model.outline import MAY_BE_SECRET, item_name
 from slackwater.kube.objects import FIELD_MANAGER, ManagedFields, ManagedMetadata
 from slackwater.text import listed
 
 _Path = tuple[str | dict[str, Any], ...]  # Each step is a field's name, or a list item.
 
+SELECTOR = ("spec", "selector")
+
 _REPLICAS = ("f:spec", "f:replicas")
 _INSTALLERS = ("kubectl", "helm")
 _NEVER_MANAGED = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"))
-_MAY_BE_SECRET = ("env", "command", "args", "annotations", "httpHeaders", "data", "binaryData")
 _REPORTED_BY_ENTRY = ("metadata", "labels", "annotations", "env", "resources", "securityContext")
 """These are reported by their entries, which say more than the name, and the server adds some of them empty."""
 _DEFAULTED = {
@@ -34,6 +36,11 @@ def is_ours(entry: ManagedFields) -> bool:
     return (entry.manager, entry.operation, entry.subresource) == (FIELD_MANAGER, "Apply", "")
 
 
+def is_controller(manager: str | None) -> bool:
+    """Controllers such as Argo Rollouts add a key to a Service's selector, and so take all of it."""
+    return manager is not None and "controller" in manager
+
+
 def earlier_managers(entries: Sequence[ManagedFields]) -> list[ManagedFields]:
     """Return the managers that wrote the whole manifest, and kubectl or Helm commands that share a field with us.
 
@@ -46,7 +53,7 @@ def earlier_managers(entries: Sequence[ManagedFields]) -> list[ManagedFields]:
     return [
         each
         for each in others
-        if "f:selector" in each.fields().get("f:spec", {})
+        if ("f:selector" in each.fields().get("f:spec", {}) and not is_controller(each.manager))
         or (each.manager.startswith(_INSTALLERS) and not ours.isdisjoint(_leaves(each.fields())))
     ]
 
@@ -61,9 +68,7 @@ def merged(sets: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return union
 
 
-def hand_edits(
-    metadata: ManagedMetadata, manifest: Mapping[str, Any], *, member: str, spec: object = None
-) -> Iterator[Change]:
+def hand_edits(metadata: ManagedMetadata, manifest: Mapping[str, Any], *, spec: object = None) -> Iterator[Change]:
     """`manifest` must be the one last applied. A snapshot without managedFields shows no edit.
 
     `spec` is a view of the live one, from which the edited values are shown.
@@ -76,13 +81,15 @@ def hand_edits(
         editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
         editor = next(editors, None)
         # An empty value leaves the field to a controller, as for a claim's volume or a webhook's CA.
-        if declared == "" and spec is None:
+        if declared == "" and "env" not in path:
+            continue
+        if manifest["kind"] == "Service" and path[:2] == SELECTOR and is_controller(editor):
             continue
         live = _scalar(_descend({"metadata": {"labels": metadata.labels}, "spec": msgspec.to_builtins(spec)}, path))
-        hidden = any(step in _MAY_BE_SECRET for step in path)
+        hidden = any(isinstance(step, str) and step in MAY_BE_SECRET for step in path)
         yield Change(
             kind=manifest["kind"],
-            name=member,
+            name="",
             target=Target.FIELD,
             key=_format_path(path),
             old=(None if hidden else live) or ("(another value)" if editor else None),
@@ -143,7 +150,7 @@ def _not_owned(declared: Any, owned: Mapping[str, Any], path: _Path) -> Iterator
             yield from _not_owned(value, child, (*path, step)) if child.keys() - {"."} else ()
         elif isinstance(value, dict) and isinstance(step, str):
             yield from _not_owned(value, {}, (*path, step))
-        elif value != [] and (*path, step) not in _NEVER_MANAGED:
+        elif value not in ([], None) and (*path, step) not in _NEVER_MANAGED:
             yield (*path, step), value
 
 
@@ -174,7 +181,6 @@ def _scalar(value: Any) -> str | None:
 
 
 def _format_path(path: _Path) -> str:
-    def name(item: Mapping[str, Any]) -> object:
-        return next((item[key] for key in ("name", "containerPort", "port", "topologyKey", "ip") if key in item), "")
-
-    return "".join(f".{step}" if isinstance(step, str) else f"[{name(step)}]" for step in path).removeprefix(".")
+    return "".join(f".{step}" if isinstance(step, str) else f"[{item_name(step) or ''}]" for step in path).removeprefix(
+        "."
+    )

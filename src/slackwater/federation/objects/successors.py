@@ -1,0 +1,74 @@
+"""Finds what takes the place of a workload that goes: its copy in another member, or itself under another name.
+
+Nothing says that one object replaces another. So any newer workload that is like it, and is not ready, is waited for.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from slackwater.federation.members.ownership import MemberObject
+from slackwater.federation.model.plan import Copy, ObjectPlan
+from slackwater.federation.placement.context import ObjectContext
+from slackwater.kube.manifests import containers_of
+from slackwater.kube.workloads import LiveWorkload
+
+_MOST_AWAITED = 20
+_NOT_YET = "9999"
+"""Stands for the creation time of a copy that does not exist."""
+
+
+class Unready(NamedTuple):
+    copy: Copy
+    """The member is empty for an object that has an error, and is nowhere."""
+    created: str
+    is_written: bool
+
+
+def unready_copies(context: ObjectContext, members: Collection[str], written: Collection[str]) -> Iterator[Unready]:
+    key = context.declared.key
+    for member in members:
+        copy = context.found.get(member)
+        if member in context.member_set.reachable and not (copy and copy.is_ready):
+            created = copy.live.metadata.creation_timestamp if copy else _NOT_YET
+            yield Unready((key, member), created, member in written)
+
+
+def newer_than(old: MemberObject, unready: Collection[Unready]) -> list[Unready]:
+    created = old.live.metadata.creation_timestamp
+    return [successor for successor in unready if successor.created > created][:_MOST_AWAITED]
+
+
+class Successors:
+    def __init__(self) -> None:
+        self._by_name: dict[str, list[Unready]] = defaultdict(list)
+        self._by_image: dict[str, list[Unready]] = defaultdict(list)
+        self._by_namespace: dict[str, list[Unready]] = defaultdict(list)
+
+    def add(self, context: ObjectContext, planned: ObjectPlan) -> None:
+        declared, members = context.declared, planned.goal.members
+        unready = list(unready_copies(context, members, planned.written))
+        if (planned.errors or planned.refusals) and context.member_set.reachable.isdisjoint(members):
+            unready = [Unready((declared.key, ""), _NOT_YET, is_written=False)]
+        if not unready:
+            return
+        self._by_name[declared.name] += unready
+        for _, container in containers_of(context.replicas[context.renderings.plain].template["spec"]):
+            self._by_image[_repository(container.get("image", ""))] += unready
+        # So weak a likeness counts only for what is not there yet.
+        self._by_namespace[declared.namespace] += (copy for copy in unready if copy.created == _NOT_YET)
+
+    def of(self, old: MemberObject) -> list[Unready]:
+        live = old.live
+        containers = live.spec.template.spec.containers if isinstance(live, LiveWorkload) else ()
+        likely = (
+            self._by_name.get(live.name, ()),
+            *(self._by_image.get(_repository(container.image), ()) for container in containers),
+            self._by_namespace.get(live.metadata.namespace, ()),
+        )
+        return next(filter(None, (newer_than(old, unready) for unready in likely)), [])
+
+
+def _repository(image: str) -> str:
+    """The registry may change too, so only the last part of the name counts."""
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]

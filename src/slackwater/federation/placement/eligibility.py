@@ -1,0 +1,53 @@
+"""Filters the members for one object. A member that has it already is harder to remove than a new one."""
+
+from collections.abc import Collection
+
+from slackwater.declaration.propagation import Policy
+from slackwater.federation.katalyst import KATALYST_RESOURCES
+from slackwater.federation.model.plan import Objection
+from slackwater.federation.placement.context import Eligibility, ObjectContext
+from slackwater.federation.placement.filters import AFFINITY, API_RESOURCES, HOST_UNREACHABLE, PLACEMENT
+
+_TAINTS_UNKNOWN = Objection(
+    filter=HOST_UNREACHABLE, reason="its taints and labels are on the host, which is unreachable"
+)
+_UNSERVED = Objection(filter=API_RESOURCES, reason="it does not serve the kind")
+
+
+def eligible(context: ObjectContext, policy: Policy, present: Collection[str]) -> Eligibility:
+    """Do not change the result, which many objects may share."""
+    member_set = context.member_set
+    requests = [replica.requests for replica in context.replicas.values()] if member_set.katalyst else ()
+    needs_katalyst = bool(requests) and not any(map(KATALYST_RESOURCES.isdisjoint, requests))
+    usual = member_set.eligibility(policy, needs_katalyst=needs_katalyst)
+    is_blind = member_set.host_unreachable and present
+    if not (is_blind or context.unserved or usual.filtered.keys() & present):
+        return usual
+
+    result = Eligibility([], {}, {})
+    for member in member_set.members:
+        objections = usual.objections.get(member, ())
+        # Labels and taints that cannot be read must neither remove a member nor let a new one in.
+        if is_blind and member in present:
+            objections = tuple(objection for objection in objections if objection.filter != AFFINITY)
+        elif is_blind:
+            objections += (_TAINTS_UNKNOWN,)
+        if member in context.unserved:
+            objections += (_UNSERVED,)
+        if objections:
+            result.objections[member] = objections
+        excluding = _evicting(context, member, objections) if member in present else objections
+        if excluding:
+            result.filtered[member] = excluding[0].filter
+        else:
+            result.passing.append(member)
+    return result
+
+
+def _evicting(context: ObjectContext, member: str, objections: tuple[Objection, ...]) -> tuple[Objection, ...]:
+    if member in context.member_set.unreachable or context.declared.row.runs_once:
+        return ()
+    # Only a placement that leaves the member out parts an object from its data.
+    if context.holds_data:
+        return tuple(objection for objection in objections if objection.filter == PLACEMENT)
+    return tuple(objection for objection in objections if objection.evicts)

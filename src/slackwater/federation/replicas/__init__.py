@@ -1,0 +1,1 @@
+"""Divides a workload's replicas between members, and moves them without losing any."""

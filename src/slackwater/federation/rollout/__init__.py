@@ -1,1 +1,0 @@
-"""Turns a workload's split into changes to its Deployments."""

@@ -1,0 +1,320 @@
+"""Applies a stack's objects in the order in which they need each other, and then removes what the plan lists."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from msgspec.structs import replace
+
+from slackwater.declaration.manifests import references_of
+from slackwater.declaration.workloads import defined_kind
+from slackwater.errors import PartlyWrittenError, SlackwaterError
+from slackwater.federation.members.roster import renamed, renames_between, with_members
+from slackwater.federation.model.inventory import Inventory, inventories, object_id
+from slackwater.federation.model.marks import manifest_digest, object_mark
+from slackwater.federation.model.outline import outline_of
+from slackwater.federation.model.plan import ApplicationsGoal, Copy, InventoryPlan, ObjectGoal, Removal, Writes
+from slackwater.kube.api.client import ClusterError, retrying_conflicts
+from slackwater.kube.manifests import Manifest, without_secrets
+from slackwater.kube.object_kinds import kind_named, object_key, short_key
+from slackwater.text import grouped, listed
+from slackwater.writers.applications.client import MemberClient, Prepared
+from slackwater.writers.applications.members import SECONDS_TO_WAIT, Members, Phase, Report
+from slackwater.writers.applications.moves import Moves
+from slackwater.writers.applications.removals import Remover
+
+# No later run would finish a destroy, so it waits longer for pods to stop.
+_SECONDS_TO_DESTROY = 120.0
+_MOST_FAILURES = 20
+_TTL = "ttlSecondsAfterFinished"
+
+
+def apply_applications(
+    goal: ApplicationsGoal, *, previous: ApplicationsGoal | None, progress: Report, warn: Report
+) -> ApplicationsGoal:
+    """Returns what is achieved. If a write fails the others are still made, and then this raises."""
+    previous = previous or ApplicationsGoal(stack=goal.stack)
+    if inherited := goal.inherited:
+        roster = replace(previous.roster, members=inherited.roster.members | previous.roster.members)
+        previous = replace(previous, roster=roster, objects=inherited.objects | previous.objects)
+    members = Members(goal.roster.members, stack=goal.stack, only=goal.only, progress=progress, warn=warn)
+    achieved = _Update(goal, previous, members).run()
+    if members.failures:
+        raise PartlyWrittenError(_describe(members.failures, goal.objects.values()), achieved=achieved)
+    return achieved
+
+
+def remove_applications(goal: ApplicationsGoal, *, progress: Report, warn: Report) -> None:
+    """A destroy has no plan, and removes all that the state has. It raises if anything is left for a later try."""
+    members = Members(goal.roster.members, stack=goal.stack, only=goal.only, progress=progress, warn=warn)
+    members.open(goal.roster.members)
+    gone = {key: replace(old, manifest={}, variants=None) for key, old in goal.objects.items()}
+    copies = [(key, member) for key, old in gone.items() for member in old.members if member in goal.roster.members]
+    removals: dict[str, list[Removal]] = defaultdict(list)
+
+    def find(key: str, client: MemberClient) -> None:
+        split, member = gone[key].split, client.member
+        if (found := client.read(gone[key])) and found.is_in(split, member):
+            is_release = found.was_adopted(split, member) or found.is_kept
+            uid = found.live.metadata.uid
+            removals[key].append(Removal(member=member, cluster_id=client.cluster_id, uid=uid, is_release=is_release))
+
+    members.each(find, copies)
+    remover = Remover(removals, gone, members, is_destroy=True)
+    remover.remove(staying=(), seconds=_SECONDS_TO_DESTROY)
+    holding = {member for _, member in (*remover.left, *members.failed)}
+    members.record(lambda client: client.inventory if client.member in holding else None)
+    for member in members.clients.keys() - holding:
+        members.clients[member].delete_lease()
+    if holding:
+        failures = {
+            name: cause for name, cause in members.failures.items() if name not in goal.roster.members.keys() - holding
+        }
+        raise SlackwaterError(_describe(failures, goal.objects.values()))
+
+
+def strike_off(member: str, planned: InventoryPlan, *, stack: str) -> None:
+    """Take a departed member off the others' rosters, so that no plan tries to read it again."""
+    if member not in planned.departed:
+        return
+    others = {name: address for name, address in planned.roster.members.items() if name != member}
+    roster = with_members(planned.roster, others, last=planned.roster)
+    members = Members(others, stack=stack, only="", progress=lambda _: None, warn=lambda _: None)
+    members.open(others.keys() - planned.unreachable)
+    members.record(lambda client: client.inventory and replace(client.inventory, roster=roster))
+    if not members.clients:
+        raise SlackwaterError(_describe(members.failures, ()))
+
+
+def _describe(failures: Mapping[str, str], goals: Iterable[ObjectGoal]) -> str:
+    lines = [f"{subject}: {failure}" for subject, failure in sorted(failures.items())]
+    more = [f"and {len(lines) - _MOST_FAILURES:,} more"] if len(lines) > _MOST_FAILURES else []
+    return without_secrets("\n".join([*lines[:_MOST_FAILURES], *more]), goals)
+
+
+class _Update:
+    def __init__(self, goal: ApplicationsGoal, previous: ApplicationsGoal, members: Members) -> None:
+        self._goal = goal
+        self._previous = previous
+        self._members = members
+        self._writes = goal.pending or Writes()
+        self._objects = self._writes.gone | goal.objects
+        self._renames = renames_between(previous.roster.members, goal.roster.members)
+        self._prepared: dict[int, Prepared] = {}
+        self._unguarded: list[Copy] = []
+        """The Jobs that were created without their time to live."""
+        # A member that replicas leave keeps its manifest, and is only scaled.
+        self._to_apply = [
+            (key, member)
+            for key, written in self._writes.objects.items()
+            for member in written
+            if not (split := self._objects[key].split) or member in split.shares
+        ]
+
+    def run(self) -> ApplicationsGoal:
+        members, writes = self._members, self._writes
+        moves = Moves(self._objects, writes, members)
+        remover = Remover(writes.removals, self._objects, members)
+        written = (member for names in writes.objects.values() for member in names)
+        needed = {*writes.inventories, *written, *moves.involved, *(member for _, member in remover.left)}
+        members.open(needed.difference(writes.unreachable))
+
+        # 1. Write nothing that the state, or a dry run, shows to be wrong.
+        self._refuse_second_copies()
+        self._try_releases()
+
+        # 2. Record the kinds first, so that a plan finds the objects even if this run is killed.
+        members.record(self._with_new_kinds)
+        for phase in Phase:
+            copies = [copy for copy in self._to_apply if Phase.of(self._objects[copy[0]]) is phase]
+            members.each(self._apply, copies, "applying")
+            if phase is Phase.PODS:
+                self._record_jobs(copies)
+
+        # 3. Let the old go as the new becomes ready.
+        staying = moves.finish()
+        pods_change = writes.objects or any(Phase.of(self._objects[key]) >= Phase.PODS for key in writes.removals)
+        remover.remove(staying=staying, seconds=SECONDS_TO_WAIT if pods_change else 0)
+
+        # 4. Record what is where.
+        achieved = self._achieved(remover.left)
+        self._record(achieved)
+        return achieved
+
+    def _refuse_second_copies(self) -> None:
+        """If no reachable member records where an object is, the planner takes it for a new one."""
+        for key in self._writes.objects.keys() & self._previous.objects.keys() if self._writes.unreachable else ():
+            goal, old = self._objects[key], self._previous.objects[key]
+            down = set(renamed(old.members, self._renames)).intersection(self._writes.unreachable)
+            down -= set(self._goal.departed)
+            if goal.split and old.split:
+                is_unknown = goal.split != old.split and goal.split.serial <= old.split.serial
+            else:
+                is_unknown = goal.is_exclusive and not down <= set(goal.members)
+            if down and is_unknown:
+                cause = f"it is left as it is: it is in {listed(sorted(down))}, and no reachable member knows that"
+                self._members.failures[short_key(key)] = cause
+                self._fail_everywhere(key)
+
+    def _fail_everywhere(self, key: str) -> None:
+        leaving = (removal.member for removal in self._writes.removals.get(key, ()))
+        self._members.failed.update((key, member) for member in (*self._objects[key].members, *leaving))
+
+    def _try_releases(self) -> None:
+        """Try each manifest in one member. A release that would be refused in part is not begun."""
+        keys = [key for release in self._writes.trials for key in release]
+        # The dry run would be judged by the old definition.
+        redefined = {found[0] for key in keys if (found := defined_kind(self._objects[key].manifest))}
+        trials: dict[tuple[str, int], Copy] = {}
+        for key, member in self._to_apply if keys else ():
+            if self._objects[key].kind_name not in redefined and member in self._members.clients:
+                trials.setdefault((key, id(self._objects[key].manifest_for(member))), (key, member))
+        refused: dict[str, str] = {}
+
+        def try_one(key: str, client: MemberClient) -> None:
+            try:
+                client.apply(key, self._objects[key], self._prepare(key, client.member), dry_run=True)
+            except ClusterError as error:
+                if _is_verdict(error):
+                    refused[key] = self._objects[key].namespace
+                    raise
+
+        tried = set(keys)
+        self._members.each(try_one, [copy for copy in trials.values() if copy[0] in tried], "trying")
+        for release in self._writes.trials:
+            namespaces = {refused[key] for key in release if key in refused}
+            shares_one = (
+                key
+                for key in release
+                if {"", self._objects[key].namespace} & namespaces or not self._objects[key].namespace
+            )
+            if namespaces and (stopped := list(shares_one)):
+                cause = f"{listed(list(map(short_key, stopped)))} are left as they are, so as not to half apply it"
+                self._members.failures[f"the file of {short_key(min(refused.keys() & release))}"] = cause
+                for key in stopped:
+                    self._fail_everywhere(key)
+
+    def _with_new_kinds(self, client: MemberClient) -> Inventory | None:
+        goals = (self._objects[key] for key, member in self._to_apply if member == client.member)
+        listed_goals = (goal for goal in goals if not kind_named(goal.kind_name).read_as)
+        if not (needed := {(f"{goal.api_version} {goal.kind}", goal.namespace) for goal in listed_goals}):
+            return client.inventory
+        old = client.inventory or self._remembered(client.member)
+        recorded = {(kind, namespace) for kind, namespaces in old.kinds.items() for namespace in namespaces}
+        return replace(old, kinds=grouped(sorted(needed | recorded)))
+
+    def _remembered(self, member: str) -> Inventory:
+        """Return a new inventory. If the last one was lost, the state still knows which Jobs have been started."""
+        address = self._previous.roster.members.get(member)
+        is_same_cluster = address and address.cluster_id == self._goal.roster.members[member].cluster_id
+        started = (key for key, old in self._previous.objects.items() if member in old.members and is_same_cluster)
+        ids = (object_id(key) for key in sorted(started) if kind_named(key.partition(" ")[0]).runs_once)
+        return Inventory(stack=self._goal.stack, objects=" ".join(ids), roster=self._goal.roster)
+
+    def _prepare(self, key: str, member: str) -> Prepared:
+        manifest = self._objects[key].manifest_for(member)
+        if id(manifest) not in self._prepared:
+            stack = self._goal.stack
+            mark = object_mark(key, manifest, manifest_digest(manifest, stack=stack), stack=stack)
+            self._prepared[id(manifest)] = Prepared(_without_empty_bundles(manifest), mark, outline_of(manifest))
+        return self._prepared[id(manifest)]
+
+    def _apply(self, key: str, client: MemberClient) -> None:
+        goal, prepared = self._objects[key], self._prepare(key, client.member)
+        for reference in references_of(prepared.manifest) if self._members.failed else ():
+            if (object_key(reference.kind, goal.namespace, reference.name), client.member) in self._members.failed:
+                raise SlackwaterError(f"it is left as it is, since the {reference.kind} {reference.name} failed")
+        if kind_named(goal.kind_name).runs_once and not client.read(goal):
+            if client.has_recorded(key):
+                return
+            # Were it cleaned up before the inventory has it, a run that is killed here would start it again.
+            if _TTL in (spec := prepared.manifest["spec"]):
+                manifest = prepared.manifest | {"spec": {name: value for name, value in spec.items() if name != _TTL}}
+                prepared = Prepared(manifest, replace(prepared.mark, digest=""), outline="")
+                self._unguarded.append((key, client.member))
+        retrying_conflicts(partial(client.apply, key, goal, prepared))
+
+    def _record_jobs(self, applied: Iterable[Copy]) -> None:
+        made = (copy for copy in applied if copy not in self._members.failed)
+        started = grouped((member, key) for key, member in made if kind_named(self._objects[key].kind_name).runs_once)
+
+        def with_jobs(client: MemberClient) -> Inventory | None:
+            new = [object_id(key) for key in started.get(client.member, ()) if not client.has_recorded(key)]
+            if not (new and client.inventory):
+                return client.inventory
+            return replace(client.inventory, objects=" ".join([*client.inventory.objects.split(), *new]))
+
+        if started:
+            self._members.record(with_jobs)
+            self._members.each(self._apply, list(self._unguarded))
+
+    def _achieved(self, left: Iterable[Copy]) -> ApplicationsGoal:
+        goal, previous = self._goal, self._previous
+        objects = dict(goal.objects)
+        for key in {key for key, _ in self._members.failed} & objects.keys() & previous.objects.keys():
+            # No member may have the new split, and a later plan must not be judged by it.
+            old = previous.objects[key]
+            if old.split and objects[key].split:
+                members = tuple(sorted({*objects[key].members, *renamed(old.members, self._renames)}))
+                objects[key] = replace(objects[key], split=old.split, members=members)
+
+        # The plan could not see these members, so the state goes on saying what they may have.
+        strangers = previous.roster.members.keys() - goal.roster.members.keys() - self._renames.keys()
+        unseen = {*self._writes.unreachable, *strangers}
+        remaining = grouped(left)
+        for key, old in previous.objects.items() if unseen else ():
+            if holders := unseen.intersection(renamed(old.members, self._renames)):
+                remaining.setdefault(key, []).extend(holders)
+        for key, holding in remaining.items():
+            kept = objects.get(key) or replace(
+                self._objects.get(key) or previous.objects[key], manifest={}, variants=None, members=(), split=None
+            )
+            objects[key] = replace(kept, members=tuple(sorted({*kept.members, *holding})))
+
+        # A departed member stays on the roster for as long as it has anything.
+        in_use = {member for kept in objects.values() if not _stays_behind(kept) for member in kept.members}
+        departed = sorted(member for member in (*goal.departed, *strangers) if member in in_use)
+        for member in sorted(strangers & in_use):
+            self._members.warn(f"{member} has left fleet.yaml unseen by the plan, so the next plan removes its objects")
+        known = previous.roster.members | goal.roster.members
+        staying = {member: known[member] for member in (*goal.roster.members.keys() - goal.departed, *departed)}
+        roster = with_members(goal.roster, staying, last=goal.roster)
+        return ApplicationsGoal(
+            stack=goal.stack, only=goal.only, roster=roster, departed=tuple(departed), objects=objects
+        )
+
+    def _record(self, achieved: ApplicationsGoal) -> None:
+        members = self._members
+        if achieved.roster != self._goal.roster:
+            members.open(achieved.roster.members.keys() - self._writes.unreachable)
+        failed = ((key, members.clients.get(member), member) for key, member in members.failed)
+        unconfirmed = {(key, member) for key, client, member in failed if not (client and client.has_recorded(key))}
+        wanted = inventories(
+            achieved.objects, achieved.roster, stack=achieved.stack, departed=achieved.departed, unconfirmed=unconfirmed
+        )
+        members.record(lambda client: wanted.get(client.member))
+
+
+def _stays_behind(goal: ObjectGoal) -> bool:
+    """A Job is not taken out of a member that leaves. Its members are kept only so that it does not run again."""
+    return bool(goal.manifest) and kind_named(goal.kind_name).runs_once
+
+
+def _is_verdict(error: ClusterError) -> bool:
+    """Any other refusal may only be for want of an object that the real run writes first."""
+    is_invalid = error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+    return is_invalid or "failed to create typed patch object" in error.cause
+
+
+def _without_empty_bundles(manifest: Manifest) -> Manifest:
+    """A chart leaves `caBundle` empty for an injector to fill in, and applying that would erase its work."""
+
+    def pruned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: pruned(item) for key, item in value.items() if item != "" or key != "caBundle"}
+        return list(map(pruned, value)) if isinstance(value, list) else value
+
+    is_injected = manifest["kind"].endswith(("WebhookConfiguration", "APIService", "CustomResourceDefinition"))
+    return pruned(manifest) if is_injected else manifest
