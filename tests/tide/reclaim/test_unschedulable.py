@@ -182,6 +182,14 @@ class TestALongWait:
         assert plan([node("n1", "reserve-offline"), waiting], offline=1).waiting
         assert plan([node("n1", "online", taints=[RECLAIMED_TAINT]), waiting], keys=NO_EXECUTE).waiting
 
+    def test_is_ours_behind_an_offline_pod_that_does_not_stop(self):
+        stuck = pod("job-1", "n1", side="offline", cpu=8, terminating=-600)
+
+        planned = plan([node("n1", "online"), stuck, refused("web-1", seconds=600, cpu=4)])
+
+        assert planned.waiting[0].pods == ("shop/web-1",)
+        assert any("held by" in warning and "job-1" in warning for warning in planned.warnings)
+
     def test_shows_in_every_report_and_is_drift(self, offline):
         offline.declare(offline=1)
         offline.snapshot([node("n1", "reserve-offline"), refused("web-1", seconds=600, message=MESSAGE)])

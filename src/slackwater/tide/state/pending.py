@@ -1,20 +1,20 @@
 """Helpers for unbound pods: which nodes could take them, and warnings about those that must go on waiting."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 
 import numpy as np
 
-from slackwater.declaration.pools import requires
+from slackwater.declaration.pools import is_offline, requires
 from slackwater.kube.pods import Pod
 from slackwater.scheduling.allocation import Allocation
 from slackwater.scheduling.arrays import Mask, Numbers, mask_of
-from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
+from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup, as_scheduled
 from slackwater.scheduling.shapes import Shape
 from slackwater.scheduling.simulate import EvictionOrder
 from slackwater.text import grouped, listed
 from slackwater.tide.model.plan import Waiting
-from slackwater.tide.model.pods import has_started_since, is_admitted, is_labelled_online
+from slackwater.tide.model.pods import has_started_since, is_admitted, is_labelled_online, is_overdue
 from slackwater.tide.model.roles import Role
 from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
@@ -42,10 +42,28 @@ def could_take(context: PlanningContext, allocation: Allocation, shape: Shape, f
     return allocation.copy(fenced=none, absent=none).fits(shape, free)
 
 
-def _might_take(context: PlanningContext, allocation: Allocation, group: ShapeGroup) -> Mask:
+def _might_take(context: PlanningContext, allocation: Allocation, group: ShapeGroup, free: Numbers) -> Mask:
     """Like `could_take`, with the nodes that may have a device which they do not list."""
-    emptied = with_unknown_devices(context, group, context.pod_index.allocatable - context.fixed)
-    return could_take(context, allocation, group.shape, emptied)
+    hoped = with_unknown_devices(context, group, free)
+    return could_take(context, allocation, group.shape, free if hoped is None else hoped)
+
+
+def _stuck_offline_pods(context: PlanningContext) -> dict[int, list[Pod]]:
+    """By node, the offline pods that have outlived their grace period. No plan counts on their room."""
+    return grouped(
+        (node, pod)
+        for node, pool_node in context.pool_nodes.items()
+        for pod in context.state.pods_on(pool_node.name)
+        if pod.metadata.deletion_timestamp and is_overdue(pod, context.now) and is_offline(pod, pool_node.pool.keys)
+    )
+
+
+def _free_without(context: PlanningContext, stuck: Mapping[int, list[Pod]]) -> Numbers:
+    """What the nodes would have free if they ran only their `fixed` pods, and the `stuck` ones went."""
+    free = context.pod_index.allocatable - context.fixed
+    for node, pods in stuck.items():
+        free[:, node] += context.pod_index.rows_of([as_scheduled(pod) for pod in pods]).sum(axis=1)
+    return free
 
 
 def could_be_online(context: PlanningContext) -> Mask:
@@ -114,17 +132,22 @@ def pod_names(group: ShapeGroup) -> str:
 
 
 def warn_of_unserved(
-    context: PlanningContext, allocation: Allocation, groups: Iterable[ShapeGroup], obstacles: Mapping[Shape, str]
+    context: PlanningContext, allocation: Allocation, groups: Collection[ShapeGroup], obstacles: Mapping[Shape, str]
 ) -> None:
     """Tell the pools that waiting pods select why no reclaim helps them, and the `obstacles` to making room."""
     usable, emptied = could_be_online(context), context.pod_index.allocatable - context.fixed
+    stuck = _stuck_offline_pods(context) if groups else {}
     for group in groups:
         able = set(context.pools_with(could_take(context, allocation, group.shape) & usable))
-        hopeful = set(context.pools_with(_might_take(context, allocation, group) & usable))
+        hopeful = set(context.pools_with(_might_take(context, allocation, group, emptied) & usable))
+        freed = could_take(context, allocation, group.shape, _free_without(context, stuck)) & usable
+        blocking = grouped((context.pool_of[node], pod.key) for node in stuck if freed[node] for pod in stuck[node])
         names = pod_names(group)
         for pool in _pools_to_warn(context, group):
             if kept := [node.name for node in pool.pool_nodes if _is_kept_for(node, group)]:
                 cause = f"room is still being made on {listed(kept)}"
+            elif pool in blocking:
+                cause = f"its room is held by {listed(blocking[pool], most=3)}, which should have stopped by now"
             elif pool in able:
                 cause = "no node that suits it has room, and no node is left to reclaim that would help"
                 if obstacle := obstacles.get(group.shape):
@@ -160,14 +183,16 @@ def note_long_waits(context: PlanningContext) -> None:
     pool_nodes, reclaimed = context.pool_nodes.values(), context.live.copy(nodes=context.all_online)
     lenders = {each.pool for each in pool_nodes if each.was_offline}
     in_lenders = context.mask(each for each in pool_nodes if each.pool in lenders)
-    occupied = context.mask(pool_node for pool_node in pool_nodes if pool_node.pods.offline)
+    stuck = _stuck_offline_pods(context)
+    free = _free_without(context, stuck)
+    occupied = context.mask(each for each in pool_nodes if each.pods.offline or each.index in stuck)
     tainted = context.mask(each for each in pool_nodes if each.pool.keys.evict_offline_taint in each.node.spec.taints)
     for group, pods in overdue:
         first = min(pods, key=lambda pod: refused_since(pod, context.now))
         since, message = refused_since(first, context.now), first.refusal.message if first.refusal else ""
         waiting = Waiting(pods=tuple(pod.key for pod in pods), since=since, message=message)
         closed = tainted & ~context.live.nodes.filter_result(group.shape).admitted
-        for pool in context.pools_with(_might_take(context, reclaimed, group) & (in_lenders | occupied | closed)):
+        for pool in context.pools_with(_might_take(context, reclaimed, group, free) & (in_lenders | occupied | closed)):
             pool.waiting.append(waiting)
 
 
