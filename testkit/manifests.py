@@ -134,3 +134,9 @@ def overridden_by(name, document):
 def failing_over(after, document):
     document["metadata"]["annotations"] = {"slackwater.dev/failover-after": after}
     return document
+
+
+def hook(name, moments, *, weight=None, policy="web", **pod):
+    annotations = {"helm.sh/hook": moments, **({} if weight is None else {"helm.sh/hook-weight": str(weight)})}
+    made = job(name, policy=policy, **pod)
+    return made | {"metadata": made["metadata"] | {"annotations": annotations}}

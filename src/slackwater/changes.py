@@ -40,6 +40,8 @@ class Target(StrEnum):
     SPLIT = auto()
     OBJECT = auto()
     """A whole propagated object, which is created or deleted."""
+    HOOK = auto()
+    """A run of one of Helm's hooks. The old value says whether its last run is deleted first."""
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):

@@ -95,6 +95,8 @@ class MemberServer(Server):
         """Replicas become available at once, except in a member that is stalled."""
         if is_new:
             item["metadata"]["creationTimestamp"] = f"2030-01-01T00:00:{self._world.runs:02}Z"
+        if is_new and item["kind"] == "Job" and (outcome := self._world.outcome(self.name, item)):
+            item["status"] = {"conditions": [{"type": outcome, "status": "True", "reason": "BackoffLimitExceeded"}]}
         if item["kind"] in _WITH_REPLICAS:
             wanted = item["spec"].get("replicas", 1)
             had = item.get("status", {}).get("availableReplicas", 0)

@@ -18,7 +18,7 @@ from slackwater.history.reader import NoHistory, NoUsage
 from slackwater.kube.manifests import FOLLOWER_VERSIONS
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 from slackwater.observe.snapshot import read_live
-from slackwater.writers.applications import apply_applications, client, moves, update
+from slackwater.writers.applications import apply_applications, client, hooks, moves, update
 from testkit.manifests import deployment, workload
 from testkit.objects import NOW, node
 from tests.federation.members_in_memory import MemberServer
@@ -55,6 +55,8 @@ class World:
         self.down, self.stalled = set(), set()
         self.outage = Unreachable("connection refused")
         self.refusal = lambda member, request: None
+        self.outcome = lambda member, job: "Complete"
+        """The condition that a new Job has at once, or `None` for one that goes on running."""
         self.host, self.documents, self.adopt, self.fleet = None, [], (), {"stack": "test"}
         self.kinds = set(FOLLOWER_VERSIONS)
         self.state = None
@@ -108,6 +110,7 @@ class World:
         with (
             patch.object(client, "client_for", self._client),
             patch.multiple(moves, SECONDS_TO_WAIT=0, _SECONDS_TO_STOP_FIRST=0),
+            patch.multiple(hooks, SECONDS_TO_WAIT=0, SECONDS_FOR_A_HOOK=0, POLL_SECONDS=0),
             patch.object(update, "SECONDS_TO_WAIT", 0),
         ):
             try:

@@ -146,7 +146,7 @@ class _FleetReader:
         files = []
         for file, entry in self._workload_files().items():
             with errors.collecting():
-                files.append(WorkloadFile(read_objects(file, last_key_wins=True), entry))
+                files.append(WorkloadFile(read_objects(file, last_key_wins=True), entry, _chart_of(file, self.folder)))
         errors.raise_any()
         members = {name: cluster.get("labels", {}) for name, cluster in written["clusters"].items()}
         found = read_workloads(files, members=members, adopt=written.get("adopt", ()))
@@ -205,6 +205,12 @@ class _FleetReader:
 def _normalised(path: Path) -> Path:
     """Links are kept, since two entries may give one file two namespaces through them."""
     return Path(os.path.normpath(path.absolute()))
+
+
+def _chart_of(file: Path, stack_folder: Path) -> str:
+    """Helm writes a chart to `<chart>/templates`, and its subcharts to `<chart>/charts/<subchart>/templates`."""
+    inside = (folder for folder in reversed(file.parents) if not _normalised(stack_folder).is_relative_to(folder))
+    return next((str(folder) for folder in inside if (folder / "templates").is_dir()), "")
 
 
 def _manifests_in(root: Path) -> list[Path]:

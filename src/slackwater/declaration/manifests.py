@@ -133,7 +133,7 @@ def is_installed_by_helm(document: Document) -> bool:
     """`helm template` also prints a chart's tests, and the hooks that run when it is deleted or rolled back."""
     match document.data:
         case {"metadata": {"annotations": {"helm.sh/hook": str(events)}}}:
-            return "install" in events or "upgrade" in events
+            return "install" in events.lower() or "upgrade" in events.lower()
     return True
 
 

@@ -10,6 +10,7 @@ from slackwater.declaration.overrides import OverrideError, OverrideRule, overri
 from slackwater.declaration.propagation import Policy, read_policy
 from slackwater.declaration.yaml.documents import Document, Errors, Fault
 from slackwater.declaration.yaml.validation import suggestion
+from slackwater.kube.hooks import HOOK, Hook, hook_of
 from slackwater.kube.manifests import CLUSTER_SCOPED, FOLLOWER_VERSIONS, Manifest, Reference
 from slackwater.kube.object_kinds import (
     ASSUMED_KIND,
@@ -58,7 +59,7 @@ class DeclaredObject(Value, dict=True):
     least_replicas: int | None = None
     """The minimum of a declared autoscaler that scales it."""
     application: int = 0
-    """The number of its file. The objects of one application are tried together before any is written."""
+    """The number of its file or chart. Its objects are tried together before any is written, and share their hooks."""
 
     @cached_property
     def kind(self) -> str:
@@ -71,6 +72,15 @@ class DeclaredObject(Value, dict=True):
     @cached_property
     def key(self) -> str:
         return object_key(self.kind, self.namespace, self.name)
+
+    @cached_property
+    def hook(self) -> Hook | None:
+        return hook_of(self.manifest)
+
+    @property
+    def is_run_as_hook(self) -> bool:
+        """Any other kind of hook is only written, before or with the rest."""
+        return self.row.runs_once and self.hook is not None
 
     @property
     def can_fail_over(self) -> bool:
@@ -87,6 +97,8 @@ class WorkloadFile:
 
     documents: Sequence[Document]
     entry: Document = field(default_factory=lambda: Document({}, ""))
+    chart: str = ""
+    """The folder that `helm template --output-dir` wrote it to, whose files are one application."""
 
     @property
     def namespace(self) -> str:
@@ -122,7 +134,7 @@ class _Read(NamedTuple):
 
     @property
     def is_hook(self) -> bool:
-        return "helm.sh/hook" in self.manifest["metadata"].get("annotations", {})
+        return HOOK in self.manifest["metadata"].get("annotations", {})
 
     def annotation(self, name: str) -> object:
         return self.manifest["metadata"].get("annotations", {}).get(KUBEADMIRAL + name)
@@ -141,7 +153,9 @@ class _Reader:
 
     def read(self, files: Sequence[WorkloadFile]) -> tuple[DeclaredObject, ...]:
         read: list[_Read] = []
-        for number, file in enumerate(files):
+        charts: dict[str, int] = {}
+        for index, file in enumerate(files):
+            number = charts.setdefault(file.chart, index) if file.chart else index
             for document in filter(is_installed_by_helm, file.documents):
                 with self._errors.collecting():
                     if document.kind in _POLICY_LABELS or document.kind in _OVERRIDE_LABELS:

@@ -55,6 +55,8 @@ def _stale_object(planned: ObjectPlan, fresh: ObjectPlan) -> Iterator[str]:
     unshown = [shared.change.key for shared in fresh.shared_changes if is_from_git(shared.change)]
     if shown.isdisjoint(("manifest", "")) and (unshown := [field for field in unshown if field not in shown]):
         yield f"{listed(unshown, most=3)} has changed since the plan"
+    if fresh.due.keys() - planned.due.keys() and not planned.removed:
+        yield f"it is now due in {listed(sorted(fresh.due.keys() - planned.due.keys()))}"
     if not planned.is_left_alone and (planned.goal.split or planned.shared_changes):
         yield from (error for error in object_errors(fresh) if error not in object_errors(planned))
     # Free room moves all the time, so the member that was chosen for a new object need not be the best one now.

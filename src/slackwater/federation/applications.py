@@ -22,6 +22,7 @@ from slackwater.federation.model.plan import InventoryPlan, ObjectPlan, Roster
 from slackwater.federation.model.rendering import Rendering, Renderings
 from slackwater.federation.objects.inventories import plan_inventories
 from slackwater.federation.objects.planner import ObjectPlanner
+from slackwater.federation.objects.releases import Releases
 from slackwater.federation.objects.removals import Removals
 from slackwater.federation.placement.context import MemberSet, ObjectContext
 from slackwater.federation.placement.filters import objections_to
@@ -120,7 +121,8 @@ class _Planner:
         is_unattended = circumstances.is_unattended
         followers = Followers(self._declared, *known, generated=declaration.generated, is_unattended=is_unattended)
         self._removals = Removals(self._declared, *known, only=declaration.only, is_unattended=is_unattended)
-        self._objects = ObjectPlanner(followers, self._removals, *known, is_unattended=is_unattended)
+        self._releases = Releases(declaration.objects, self.member_set)
+        self._objects = ObjectPlanner(followers, self._removals, self._releases, *known, is_unattended=is_unattended)
 
     def plan(self) -> dict[str, ObjectPlan]:
         contexts = list(map(self._context, self._declared.values()))
@@ -133,7 +135,9 @@ class _Planner:
 
         # 1. What runs pods, each against the room that the earlier ones took.
         whole = [context for context in contexts if context.replicas and not isinstance(context, SplitContext)]
-        in_order = (*whole, *sorted(self._divided, key=_precedence))
+        hooks = [context for context in whole if context.declared.is_run_as_hook]
+        whole = [context for context in whole if not context.declared.is_run_as_hook]
+        in_order = (*whole, *sorted(self._divided, key=_precedence), *hooks)
         plans = {context.declared.key: self._objects.plan(context) for context in in_order}
         plans |= {key: plan_removal(key, undeclared[key]) for key in sorted(with_pods)}
 
@@ -141,7 +145,10 @@ class _Planner:
         others = (context for context in contexts if not context.replicas)
         in_order = tuple(sorted(others, key=lambda context: context.declared.kind == NAMESPACES.name))
         plans |= {context.declared.key: self._objects.plan(context) for context in in_order}
-        return plans | {key: plan_removal(key, undeclared[key]) for key in sorted(undeclared.keys() - with_pods)}
+        plans |= {key: plan_removal(key, undeclared[key]) for key in sorted(undeclared.keys() - with_pods)}
+
+        # 3. The hooks that those changes call for.
+        return self._releases.with_hooks(plans)
 
     def autoscaled_counts(self) -> dict[str, dict[str, int]]:
         """What a failover will replace, since a member that is down cannot be asked."""
@@ -165,6 +172,7 @@ class _Planner:
             "member_set": self.member_set,
             "found": observed.find(declared.kind, declared.namespace, declared.name),
             "recorded": observed.applied_in(key),
+            "owed": observed.owed_in(key),
             "unserved": () if declared.kind in self._defined else unserved,
             "is_follower": declared.follows and key in self._referred,
         }

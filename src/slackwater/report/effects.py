@@ -37,6 +37,7 @@ class Tally(Enum):
     ADDED = ("replica", "added")
     REMOVED = ("replica", "removed")
     ROLLED_OUT = ("workload", "rolled out")
+    HOOK_RUN = ("hook", "run")
     OBJECT_APPLIED = ("object", "applied")
     REPAIRED = ("hand edit", "repaired")
 
@@ -214,6 +215,8 @@ def _removal_effects(key: str, workload: ObjectPlan) -> Iterator[Effect]:
 
 def _update_tally(planned: ObjectPlan) -> Tally:
     """A change that is not shown field by field may be to the pods too."""
+    if planned.due:
+        return Tally.HOOK_RUN
     fields = (shared.change.key for shared in planned.shared_changes if is_from_git(shared.change))
     is_of_pods = any(field.startswith(("spec.template.", "manifest")) for field in fields)
     return Tally.ROLLED_OUT if is_of_pods and kind_named(planned.goal.kind_name).counts else Tally.OBJECT_APPLIED

@@ -43,6 +43,7 @@ _FIELDS = {
     Target.OWNER: "owner",
     Target.SPLIT: "recorded split",
     Target.OBJECT: "object",
+    Target.HOOK: "{} hook",
 }
 STOP_MID_PLUGIN = (
     "patch koord-manager's Deployment to pass --noderesource-plugins=*,-MidResource, which its chart cannot set"
@@ -79,6 +80,8 @@ def shared_change_lines(plan: ObjectPlan) -> Iterator[str]:
 
 def describe_shared_change(shared: SharedChange) -> str:
     change, members = shared.change, listed(shared.members)
+    if change.target is Target.HOOK:
+        return f"run as a {change.key} hook in {members}{', after deleting its last run' if change.old else ''}"
     if change.target is Target.OBJECT:
         again = ", where someone has deleted it" if change.cause is Cause.EDIT else ""
         return f"{'create in' if change.new else 'delete from'} {members}{again}"
@@ -93,6 +96,8 @@ def describe_removal(removal: Removal) -> str:
 
 
 def removal_condition(removal: Removal) -> str:
+    if removal.is_rerun:
+        return ", to run the hook again"
     if removal.follows_replicas:
         return ", once its replicas are available elsewhere"
     return f", once the {removal.after[0][0]} is ready" if removal.after else ""

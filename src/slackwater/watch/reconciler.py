@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from slackwater.changes import Cause
+from slackwater.changes import Cause, Target
 from slackwater.declaration.model import Declaration, Part
 from slackwater.engine.handoff import Handoff
 from slackwater.engine.runner import Engine, LockedError, NamesakePreview, StoppedError
@@ -174,7 +174,8 @@ class Reconciler:
             return
         planned = self._read_and_plan(declaration, should_stop, proven=True)
         # What git has not had applied may be the very thing that was refused.
-        if unapplied := [change.name for _, change in planned.changes() if change.cause is Cause.DECLARATION]:
+        from_git = (change for _, change in planned.changes() if change.cause is Cause.DECLARATION)
+        if unapplied := [change.name for change in from_git if change.target is not Target.HOOK]:
             raise SlackwaterError(f"nothing fails over, since {unapplied[0]} differs from the last good declaration")
         log.info(f"applying by the last good declaration: {Review(planned.written).headline}")
         with self._recording():

@@ -12,6 +12,7 @@ from slackwater.federation.members.roster import inventory_of, renamed, renamed_
 from slackwater.federation.model.inventory import Inventory, object_id
 from slackwater.federation.model.plan import Split
 from slackwater.federation.model.rendering import Renderings
+from slackwater.kube.hooks import Event
 from slackwater.kube.listings import LISTINGS, Listing, Scope
 from slackwater.kube.manifests import FOLLOWER_VERSIONS, Reference
 from slackwater.kube.object_kinds import KINDS, kind_named, object_key
@@ -95,6 +96,7 @@ class ObservedObjects:
         self._holders: dict[str, set[str]] = defaultdict(set)
         self.splits: dict[str, list[Split]] = defaultdict(list)
         self._watched: set[str] = set()
+        self._owed: dict[str, dict[str, Event]] = defaultdict(dict)
         for name, inventory in self.inventories.items():
             self._note(name, inventory)
 
@@ -113,6 +115,8 @@ class ObservedObjects:
         for short in inventory.objects.split():
             self._holders[short].add(member)
         self._watched.update(inventory.watched.split())
+        for short, event in inventory.owed.items():
+            self._owed[short][member] = event
         for key, split in inventory.splits.items():
             self.splits[key].append(split)
         for short, placed in inventory.placements.items():
@@ -128,6 +132,9 @@ class ObservedObjects:
     def applied_in(self, key: str) -> set[str]:
         """Return the members that have been given the object. Of those that were not read, others may know."""
         return self._holders.get(object_id(key), set())
+
+    def owed_in(self, key: str) -> Mapping[str, Event]:
+        return self._owed.get(object_id(key), {})
 
     def was_watched(self, key: str) -> bool:
         return object_id(key) in self._watched

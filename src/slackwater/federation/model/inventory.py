@@ -11,6 +11,7 @@ import msgspec
 from slackwater.changes import digest
 from slackwater.federation.model.marks import FederationMark
 from slackwater.federation.model.plan import Copy, ObjectGoal, Roster, Split
+from slackwater.kube.hooks import Event
 from slackwater.kube.marks import decode_annotation
 from slackwater.kube.object_kinds import ASSUMED_KIND, short_key
 from slackwater.kube.objects import PREFIX, Object, Time
@@ -31,6 +32,7 @@ class Inventory(FederationMark):
     watched: str = ""  # Those of them that a watcher has seen declared.
     placements: dict[str, tuple[str, ...]] = {}  # By ID, the members of each whole object that has `maxClusters`.
     splits: dict[str, Split] = {}  # By key, those that would be lost if one other member were down.
+    owed: dict[str, Event] = {}  # By ID, the hooks that are due and have not succeeded.
     roster: Roster = Roster()
 
     def encode(self) -> str:

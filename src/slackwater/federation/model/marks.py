@@ -1,13 +1,13 @@
 """The annotations that record what was last applied, and by which stack."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from slackwater.federation.model.plan import Split
+from slackwater.federation.model.plan import ObjectGoal, Split
 from slackwater.kube.manifests import Manifest, pod_template
 from slackwater.kube.marks import Mark
 from slackwater.kube.object_kinds import object_key, row_of
@@ -42,7 +42,8 @@ class ObjectMark(FederationMark):
     digest: str
     adopted: bool
     keep: bool = False  # It is released, and not deleted.
-    template: str = ""  # A digest of the pod template of a Job or a Pod, which cannot be changed.
+    template: str = ""
+    """For a Job or a Pod, a digest of its pod template, which cannot be changed. For a hook, that of its release."""
 
     def is_about(self, kind: str, metadata: Metadata) -> bool:
         if metadata.namespace:
@@ -83,6 +84,12 @@ def manifest_digest(manifest: Mapping[str, Any], *, stack: str) -> str:
     """Salted and slow, because the manifest may hold a short secret. It never leaves the cluster."""
     rounds = 1 if manifest.get("kind") in _WITHOUT_SECRETS else _DIGEST_ROUNDS
     return _slow_hash(msgspec.json.encode(manifest, order="sorted"), stack, rounds)
+
+
+def release_digest(goals: Iterable[ObjectGoal], member: str, *, stack: str) -> str:
+    """Tells the run of a hook for this version of a release from any other."""
+    ordered = sorted(goals, key=lambda goal: (goal.kind_name, goal.namespace, goal.name))
+    return manifest_digest({"release": [goal.manifest_for(member) for goal in ordered]}, stack=stack)
 
 
 @lru_cache(maxsize=2**12)

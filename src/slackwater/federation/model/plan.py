@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from slackwater.changes import Cause, Change, Refusal, Target
+from slackwater.kube.hooks import Event
 from slackwater.kube.object_kinds import kind_name, short_key
 from slackwater.kube.objects import Time
 from slackwater.value import Value
@@ -124,6 +125,28 @@ class Removal(Value, omit_defaults=True):
     """What takes its place, and must be ready first."""
     follows_replicas: bool = False
     """It goes only once its replicas are available in other members."""
+    is_rerun: bool = False
+    """It is a hook's last run, and goes only when the next is due to start."""
+
+
+class HookRun(Value):
+    key: str
+    event: Event
+    members: tuple[str, ...]
+
+
+class Release(Value):
+    """An application that has a hook to run."""
+
+    keys: tuple[str, ...]
+    before: tuple[HookRun, ...]
+    waiting: tuple[Copy, ...]
+    """What is written between the hooks."""
+    after: tuple[HookRun, ...]
+
+    @property
+    def runs(self) -> tuple[HookRun, ...]:
+        return self.before + self.after
 
 
 class Writes(Value, omit_defaults=True):
@@ -134,12 +157,13 @@ class Writes(Value, omit_defaults=True):
     gone: dict[str, ObjectGoal] = {}  # The objects that have left git, and that `removals` takes from every member.
     started: tuple[str, ...] = ()  # The workloads that get a new split.
     trials: tuple[tuple[str, ...], ...] = ()  # The keys that change together, for each application.
+    releases: tuple[Release, ...] = ()
     inventories: tuple[str, ...] = ()
     unreachable: tuple[str, ...] = ()
 
     @property
     def is_due(self) -> bool:
-        return bool(self.objects or self.removals or self.inventories)
+        return bool(self.objects or self.removals or self.releases or self.inventories)
 
 
 class Address(Value):
@@ -239,6 +263,10 @@ class ObjectPlan(Value, omit_defaults=True, dict=True):
     method: str = ""
     leaders: tuple[str, ...] = ()  # The workloads that it follows.
     application: int = 0
+    due: dict[str, Event] = {}
+    """For a hook, the members in which it is to run. Where it cannot, its release waits."""
+    after_hooks: tuple[str, ...] = ()
+    """The members in which it is written only once its release's first hooks have succeeded."""
     # The rest is set only for a workload whose replicas can be divided.
     split_by: str = ""
     weights: dict[str, int] = {}

@@ -16,6 +16,7 @@ from slackwater.federation.objects.managed_fields import hand_edits, takeover_wa
 from slackwater.federation.placement.context import ObjectContext
 from slackwater.federation.replicas.migration import next_mark
 from slackwater.federation.replicas.planner import Shares
+from slackwater.kube.hooks import Event
 from slackwater.kube.manifests import containers_of, pod_template
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.workloads import LiveWorkload
@@ -67,9 +68,15 @@ class Diff:
         self._change = partial(change_to, context.declared.kind)
 
     def compare(self, members: Collection[str]) -> None:
-        found = self._context.found
+        declared, found = self._context.declared, self._context.found
+        # A hook's runs are planned with its release.
+        if declared.is_run_as_hook:
+            return
         self._add_creations([member for member in members if member not in found])
-        having = (member for member in members if member in found)
+        having = [member for member in members if member in found]
+        if declared.hook and not declared.hook.is_for(Event.UPGRADE):
+            self._leave_as_installed(having)
+            return
         for rendering, alike in self._context.renderings.by_rendering(having).items():
             if alike:
                 self._add_updates(rendering, alike)
@@ -89,6 +96,15 @@ class Diff:
             f"{path} cannot be changed in {listed(members)}; give the object a new name, or delete it there by hand"
             for path, members in self._immutable.items()
         ]
+
+    def _leave_as_installed(self, members: list[str]) -> None:
+        """An install hook may hold a password that each rendering of its chart makes anew."""
+        marks = ((member, self._context.found[member].mark) for member in members)
+        if older := [name for name, mark in marks if mark and mark.digest != self._context.renderings.of(name).digest]:
+            self.warnings.append(
+                f"it is an install hook, so it stays as it was installed in {listed(older)}; "
+                "to have it made anew, delete it there"
+            )
 
     def _add_creations(self, members: list[str]) -> None:
         declared = self._context.declared

@@ -12,6 +12,7 @@ from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.members.ownership import MemberObject
 from slackwater.federation.model.plan import PRESENT, ObjectGoal, ObjectPlan, Reasoning, Split
 from slackwater.federation.objects.diff import Changes, Diff, change_to
+from slackwater.federation.objects.releases import Releases
 from slackwater.federation.objects.removals import Leaving, Removals
 from slackwater.federation.objects.successors import Successors, newer_than, unready_copies
 from slackwater.federation.placement.context import MemberSet, ObjectContext
@@ -44,6 +45,7 @@ class ObjectPlanner:
         self,
         followers: Followers,
         removals: Removals,
+        releases: Releases,
         observed: ObservedObjects,
         member_set: MemberSet,
         *,
@@ -51,6 +53,7 @@ class ObjectPlanner:
     ) -> None:
         self._followers = followers
         self._removals = removals
+        self._releases = releases
         self._observed = observed
         self._member_set = member_set
         self._is_unattended = is_unattended
@@ -72,6 +75,7 @@ class ObjectPlanner:
 
         # 2. Leave out those that cannot be written.
         faults = self._faults(context, placement, shares, wanted)
+        self._releases.add(context, wanted, faults.blocked)
         wanted = (wanted - faults.blocked) | (faults.blocked & context.present)
 
         # 3. Compare the rest with what is live.
@@ -303,7 +307,7 @@ class ObjectPlanner:
         declared, goal = context.declared, planned.goal
         from_git = any(shared.change.cause is Cause.DECLARATION for shared in planned.shared_changes)
         self._followers.lead(declared.key, context.renderings, goal.members, follows_demand=not from_git)
-        if not context.replicas:
+        if not context.replicas or declared.is_run_as_hook:
             return
         if declared.row.counts and self._removals.undeclared:
             self._successors.add(context, planned)

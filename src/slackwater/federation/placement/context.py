@@ -20,6 +20,7 @@ from slackwater.federation.model.plan import Objection
 from slackwater.federation.model.rendering import Rendering, Renderings
 from slackwater.federation.placement.filters import objections_to
 from slackwater.federation.placement.weights import weigh, whole_units
+from slackwater.kube.hooks import Event
 from slackwater.kube.object_kinds import CLAIM, is_custom
 from slackwater.kube.pod_groups import requested
 
@@ -134,6 +135,8 @@ class ObjectContext:
     """By member, whoever owns them."""
     recorded: Collection[str]
     """The members that are known to have been given it."""
+    owed: Mapping[str, Event]
+    """For a hook, the members in which it is due and has not succeeded."""
     unserved: Collection[str]
     is_follower: bool
 
@@ -144,6 +147,16 @@ class ObjectContext:
         present = {*self.recorded, *having}
         # A member that has left the fleet is remembered only so that its Job does not run again.
         return (present & self.member_set.members.keys()) or present
+
+    @property
+    def holders(self) -> set[str]:
+        """Like `present`, with the members that are down and have a share of its replicas."""
+        return self.present
+
+    @property
+    def stays_put(self) -> bool:
+        """A Job is never moved. A hook goes with its release, between its runs."""
+        return self.declared.row.runs_once and (self.declared.hook is None or bool(self.owed))
 
     @cached_property
     def pods(self) -> int:

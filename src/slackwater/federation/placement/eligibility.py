@@ -45,7 +45,7 @@ def eligible(context: ObjectContext, policy: Policy, present: Collection[str]) -
 
 
 def _evicting(context: ObjectContext, member: str, objections: tuple[Objection, ...]) -> tuple[Objection, ...]:
-    if member in context.member_set.unreachable or context.declared.row.runs_once:
+    if member in context.member_set.unreachable or context.stays_put:
         return ()
     # Only a placement that leaves the member out parts an object from its data.
     if context.holds_data:

@@ -54,7 +54,7 @@ def place(context: ObjectContext, pods: RunningPods) -> Placement:
     declared, present = context.declared, context.present
     if (policy := declared.policy) is None:
         return Placement((), {}, "it has no policy")
-    if declared.row.runs_once and policy.max_clusters is not None and present:
+    if context.stays_put and policy.max_clusters is not None and present:
         return Placement(present, {}, "it stays where it was started, and is not run again")
     passing, filtered, objections = eligible(context, policy, present)
 
@@ -81,7 +81,8 @@ def _top_ranked(
     context: ObjectContext, policy: Policy, members: Collection[str], pods: RunningPods
 ) -> tuple[list[str], str]:
     member_set = context.member_set
-    is_settled = context.replicas or (context.holds_data and context.present)
+    is_hook = context.declared.is_run_as_hook
+    is_settled = (context.replicas and not is_hook) or (context.holds_data and context.present)
     near = [] if is_settled else pods.near(context.declared)
     beside = Counter(member for running in near for member in running.members)
     precedence = {
@@ -94,7 +95,8 @@ def _top_ranked(
     if 0 < slots < len(ranked) and (last := precedence[ranked[slots - 1]]) == precedence[ranked[slots]]:
         tied = _by_room(context, policy, [member for member in ranked if precedence[member] == last])
         ranked = [*(member for member in ranked if precedence[member] < last), *tied]
-    standing_in = {member for running in near for member in running.standing_in if not context.holds_data}
+    has_stand_ins = not (context.holds_data or is_hook)
+    standing_in = {member for running in near for member in running.standing_in if has_stand_ins}
     chosen = [
         *ranked[:slots],
         *(member for member in standing_in.intersection(members) if member not in ranked[:slots]),

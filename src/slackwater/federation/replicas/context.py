@@ -28,6 +28,10 @@ class SplitContext(ObjectContext):
         """Without overrides."""
         return self.replicas[self.renderings.plain]
 
+    @property
+    def holders(self) -> set[str]:
+        return self.present | self.last.shares.keys()
+
     @cached_property
     def policy(self) -> Policy:
         return self.declared.policy or Policy()

@@ -40,6 +40,7 @@ from slackwater.kube.workloads import LiveWorkload
 from slackwater.report.messages import describe_refusal
 
 _HEALTH_TIMEOUT = 10
+_TTL = "ttlSecondsAfterFinished"
 # An API server serves a new CustomResourceDefinition's kind only a moment later.
 _DISCOVERY_ATTEMPTS, _DISCOVERY_PAUSE = 20, 0.25
 
@@ -118,6 +119,9 @@ class MemberClient:
         is_scalable = goal.split is not None or "replicas" in _spec(goal.manifest_for(self.member))
         autoscaler = self._autoscalers_in(live.metadata.namespace).get((goal.kind, live.key)) if is_scalable else None
         return MemberObject.of(live, kind=goal.kind_name, stack=self._stack, autoscaler=autoscaler)
+
+    def read_json(self, goal: ObjectGoal) -> dict[str, Any] | None:
+        return self.client.get_json(self._path(goal))
 
     def has_pods(self, key: str, goal: ObjectGoal) -> bool:
         state = ClusterState({PODS: self.client.list(PODS, namespace=goal.namespace)})
@@ -208,7 +212,7 @@ class MemberClient:
         return {key: value for key, value in self._live_spec(goal).get("selector", {}).items() if key not in applied}
 
     def _live_spec(self, goal: ObjectGoal) -> dict[str, Any]:
-        return _spec(self.client.get_json(self._path(goal)) or {})
+        return _spec(self.read_json(goal) or {})
 
     def _autoscalers_in(self, namespace: str) -> dict[tuple[str, str], Autoscaler]:
         if namespace not in self._autoscalers:
@@ -243,6 +247,13 @@ class MemberClient:
 
     def _path(self, goal: ObjectGoal) -> str:
         return self._await_kind(goal).path(goal.name)
+
+
+def without_ttl(manifest: Manifest) -> Manifest:
+    """Return the manifest itself if it has no time to live."""
+    if _TTL not in (spec := manifest["spec"]):
+        return manifest
+    return manifest | {"spec": {name: value for name, value in spec.items() if name != _TTL}}
 
 
 def _spec(manifest: Manifest) -> dict[str, Any]:

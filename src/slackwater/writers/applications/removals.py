@@ -23,7 +23,12 @@ class Remover:
         is_destroy: bool = False,
     ) -> None:
         """`goals` has the objects that stay too, since they may use what is to go."""
-        self.left = {(key, removal.member): removal for key, listed in removals.items() for removal in listed}
+        self.left = {
+            (key, removal.member): removal
+            for key, listed in removals.items()
+            for removal in listed
+            if not removal.is_rerun
+        }
         """What has not been removed yet."""
         self._goals = goals
         self._members = members

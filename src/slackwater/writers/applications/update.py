@@ -1,7 +1,7 @@
 """Applies a stack's objects in the order in which they need each other, and then removes what the plan lists."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -20,7 +20,8 @@ from slackwater.kube.api.client import ClusterError, retrying_conflicts
 from slackwater.kube.manifests import Manifest, without_secrets
 from slackwater.kube.object_kinds import kind_named, object_key, short_key
 from slackwater.text import grouped, listed
-from slackwater.writers.applications.client import MemberClient, Prepared
+from slackwater.writers.applications.client import MemberClient, Prepared, without_ttl
+from slackwater.writers.applications.hooks import Hooks
 from slackwater.writers.applications.members import SECONDS_TO_WAIT, Members, Phase, Report
 from slackwater.writers.applications.moves import Moves
 from slackwater.writers.applications.removals import Remover
@@ -28,7 +29,6 @@ from slackwater.writers.applications.removals import Remover
 # No later run would finish a destroy, so it waits longer for pods to stop.
 _SECONDS_TO_DESTROY = 120.0
 _MOST_FAILURES = 20
-_TTL = "ttlSecondsAfterFinished"
 
 
 def apply_applications(
@@ -105,6 +105,8 @@ class _Update:
         self._prepared: dict[int, Prepared] = {}
         self._unguarded: list[Copy] = []
         """The Jobs that were created without their time to live."""
+        self._hooks = Hooks(self._objects, self._writes, members, self._prepare_hook)
+        self._hook_keys = {run.key for release in self._writes.releases for run in release.runs}
         # A member that replicas leave keeps its manifest, and is only scaled.
         self._to_apply = [
             (key, member)
@@ -127,14 +129,17 @@ class _Update:
 
         # 2. Record the kinds first, so that a plan finds the objects even if this run is killed.
         members.record(self._with_new_kinds)
-        for phase in Phase:
-            copies = [copy for copy in self._to_apply if Phase.of(self._objects[copy[0]]) is phase]
-            members.each(self._apply, copies, "applying")
-            if phase is Phase.PODS:
-                self._record_jobs(copies)
+        waiting = {copy for release in writes.releases for copy in release.waiting}
+        others = [copy for copy in self._to_apply if copy not in waiting and copy[0] not in self._hook_keys]
+        last = {copy for copy in others if waiting and not waiting.isdisjoint(self._references(copy))}
+        self._apply_in_order([copy for copy in others if copy not in last])
+        self._hooks.run(self._apply_in_order)
+        self._apply_in_order(sorted(last))
 
         # 3. Let the old go as the new becomes ready.
         staying = moves.finish()
+        stopped = (copy for copy in remover.left if (copy[1], self._objects[copy[0]].namespace) in self._hooks.stopped)
+        staying.update(copy for copy in stopped if not self._objects[copy[0]].manifest)
         pods_change = writes.objects or any(Phase.of(self._objects[key]) >= Phase.PODS for key in writes.removals)
         remover.remove(staying=staying, seconds=SECONDS_TO_WAIT if pods_change else 0)
 
@@ -142,6 +147,19 @@ class _Update:
         achieved = self._achieved(remover.left)
         self._record(achieved)
         return achieved
+
+    def _apply_in_order(self, due: Collection[Copy]) -> None:
+        for phase in Phase if due else ():
+            copies = [copy for copy in due if Phase.of(self._objects[copy[0]]) is phase]
+            self._members.each(self._apply, copies, "applying")
+            if phase is Phase.PODS:
+                self._record_jobs(copies)
+
+    def _references(self, copy: Copy) -> list[Copy]:
+        key, member = copy
+        goal = self._objects[key]
+        references = references_of(goal.manifest_for(member))
+        return [(object_key(each.kind, goal.namespace, each.name), member) for each in references]
 
     def _refuse_second_copies(self) -> None:
         """If no reachable member records where an object is, the planner takes it for a new one."""
@@ -181,7 +199,8 @@ class _Update:
                     refused[key] = self._objects[key].namespace
                     raise
 
-        tried = set(keys)
+        # A hook's Job is replaced, and not changed.
+        tried = set(keys) - self._hook_keys
         self._members.each(try_one, [copy for copy in trials.values() if copy[0] in tried], "trying")
         for release in self._writes.trials:
             namespaces = {refused[key] for key in release if key in refused}
@@ -203,7 +222,7 @@ class _Update:
             return client.inventory
         old = client.inventory or self._remembered(client.member)
         recorded = {(kind, namespace) for kind, namespaces in old.kinds.items() for namespace in namespaces}
-        return replace(old, kinds=grouped(sorted(needed | recorded)))
+        return self._hooks.with_debts(replace(old, kinds=grouped(sorted(needed | recorded))), client.member)
 
     def _remembered(self, member: str) -> Inventory:
         """Return a new inventory. If the last one was lost, the state still knows which Jobs have been started."""
@@ -223,18 +242,25 @@ class _Update:
 
     def _apply(self, key: str, client: MemberClient) -> None:
         goal, prepared = self._objects[key], self._prepare(key, client.member)
-        for reference in references_of(prepared.manifest) if self._members.failed else ():
-            if (object_key(reference.kind, goal.namespace, reference.name), client.member) in self._members.failed:
-                raise SlackwaterError(f"it is left as it is, since the {reference.kind} {reference.name} failed")
+        self._require_references(key, client.member)
         if kind_named(goal.kind_name).runs_once and not client.read(goal):
             if client.has_recorded(key):
                 return
             # Were it cleaned up before the inventory has it, a run that is killed here would start it again.
-            if _TTL in (spec := prepared.manifest["spec"]):
-                manifest = prepared.manifest | {"spec": {name: value for name, value in spec.items() if name != _TTL}}
+            if (manifest := without_ttl(prepared.manifest)) is not prepared.manifest:
                 prepared = Prepared(manifest, replace(prepared.mark, digest=""), outline="")
                 self._unguarded.append((key, client.member))
         retrying_conflicts(partial(client.apply, key, goal, prepared))
+
+    def _require_references(self, key: str, member: str) -> None:
+        failed = self._members.failed
+        if failed and (lacking := failed.intersection(self._references((key, member)))):
+            kind, _, name = min(lacking)[0].partition(" ")
+            raise SlackwaterError(f"it is left as it is, since the {kind} {name.rpartition('/')[2]} failed")
+
+    def _prepare_hook(self, key: str, member: str) -> Prepared:
+        self._require_references(key, member)
+        return self._prepare(key, member)
 
     def _record_jobs(self, applied: Iterable[Copy]) -> None:
         made = (copy for copy in applied if copy not in self._members.failed)
@@ -294,7 +320,16 @@ class _Update:
         wanted = inventories(
             achieved.objects, achieved.roster, stack=achieved.stack, departed=achieved.departed, unconfirmed=unconfirmed
         )
-        members.record(lambda client: wanted.get(client.member))
+
+        def with_debts(client: MemberClient) -> Inventory | None:
+            inventory, owed = wanted.get(client.member), client.inventory.owed if client.inventory else {}
+            if not (inventory and owed):
+                return inventory
+            return replace(
+                inventory, owed={short: event for short, event in owed.items() if short in inventory.objects}
+            )
+
+        members.record(with_debts)
 
 
 def _stays_behind(goal: ObjectGoal) -> bool:
