@@ -17,9 +17,9 @@ SECRET = "hunter2-hunter2"
 def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def load(files, workloads=None):
+    def load(files, workloads=None, more=None):
         fleet = {"clusters": {"east": {"labels": {"tier": "gold"}}, "west": {}}, "workloads": workloads or list(files)}
-        for name, content in {**files, "fleet.yaml": [fleet]}.items():
+        for name, content in {**files, "fleet.yaml": [fleet | (more or {})]}.items():
             path = tmp_path / "stacks/prod" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content if isinstance(content, str) else "\n---\n".join(map(json.dumps, content)))
@@ -269,3 +269,37 @@ def test_an_override_that_cannot_be_applied_is_an_error_of_the_file(load, overri
     with pytest.raises(DeclarationError, match=f"a.yaml:1: .*{words}") as raised:
         main_container(load, overriders)
     assert SECRET not in str(raised.value)
+
+
+def test_the_files_of_a_chart_and_its_subcharts_are_one_application(load):
+    files = {
+        "charts/shop/templates/web.yaml": [deployment("web"), policy()],
+        "charts/shop/charts/db/templates/db.yaml": [service("db", policy="web")],
+        "charts/blog/templates/blog.yaml": [service("blog", policy="web")],
+        "charts/other.yaml": [service("other", policy="web")],
+    }
+
+    numbers = {each.name: each.application for each in load(files, ["charts"]).objects}
+
+    assert numbers["web"] == numbers["db"]
+    assert len(set(numbers.values())) == 3
+
+
+@pytest.mark.parametrize(
+    ("key", "path", "message"),
+    [
+        ("Deployment shop/wep", "spec.template", "did you mean 'Deployment shop/web'"),
+        (
+            "Deployment shop/web",
+            "spec.template.spec.containers[0].image",
+            "'spec.template.spec.containers[main].image'",
+        ),
+        ("Deployment shop/web", "metadata.name", "has no field 'metadata.name' to ignore"),
+        ("Deployment shop/web", "spec.replicas", "kubeadmiral.io/retain-replicas"),
+    ],
+)
+def test_a_field_that_cannot_be_ignored_is_an_error_with_its_line(load, key, path, message):
+    [error] = errors(load, {"web.yaml": [deployment(), policy()]}, None, {"ignoreFields": {key: [path]}})
+
+    assert error.startswith("fleet.yaml:1")
+    assert message in error

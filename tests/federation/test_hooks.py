@@ -12,7 +12,7 @@ from tests.simulation.cluster.errors import ApiError
 MIGRATE = "Job shop/migrate"
 
 
-class KilledError(BaseException):
+class KilledError(Exception):
     pass
 
 
@@ -76,7 +76,7 @@ def test_the_plan_shows_the_run_and_lists_the_job_that_it_replaces():
     planned = world.plan().objects[MIGRATE]
 
     assert list(shared_change_lines(planned)) == [
-        "run as a pre-upgrade hook in east and west, after deleting its last run"
+        "run as a pre-upgrade hook in east, west, after deleting its last run"
     ]
     assert [each.uid for each in planned.removals] == [
         world.get(member, MIGRATE)["metadata"]["uid"] for member in ("east", "west")

@@ -480,6 +480,18 @@ def test_an_immutable_field_that_changes_is_an_error_with_its_remedy(field):
     assert not any(planned.written for planned in plans)
 
 
+def test_the_rest_of_a_release_waits_for_an_object_that_the_plan_refuses():
+    world = applied(*workload(), settings := manifest("ConfigMap", policy="web", data={"version": "1"}))
+    world.documents[0]["spec"]["selector"]["matchLabels"]["tier"] = "front"
+    world.documents[0]["spec"]["template"]["metadata"]["labels"]["tier"] = "front"
+    settings["data"] = {"version": "2"}
+
+    world.apply_objects(may_fail=True)
+
+    assert world.get("east", "ConfigMap shop/web")["data"] == {"version": "1"}
+    assert "so as not to half apply it" in world.failure
+
+
 @pytest.mark.parametrize(("status", "image"), [(422, "web:1"), (403, "web:2")])
 def test_a_release_that_the_server_finds_invalid_in_part_is_not_begun(status, image):
     world = applied(*workload(), service(policy="web"))

@@ -58,6 +58,8 @@ class World:
         self.outcome = lambda member, job: "Complete"
         """The condition that a new Job has at once, or `None` for one that goes on running."""
         self.host, self.documents, self.adopt, self.fleet = None, [], (), {"stack": "test"}
+        self.entry = {}
+        """What fleet.yaml says of the file that holds the documents."""
         self.kinds = set(FOLLOWER_VERSIONS)
         self.state = None
         """What Pulumi's state would hold."""
@@ -74,7 +76,9 @@ class World:
         self.kinds.update(document["kind"] for document in self.documents)
         declaration = Declaration(
             clusters=tuple(Cluster(name=name, **{"context": name} | own) for name, own in self.settings.items()),
-            objects=read_workloads([WorkloadFile(documents)], members=None, adopt=self.adopt),
+            objects=read_workloads(
+                [WorkloadFile(documents, Document(self.entry, "fleet.yaml"))], members=None, adopt=self.adopt
+            ),
             host_context=None if self.host is None else "host",
             **self.fleet,
         )

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,15 @@ from slackwater.declaration.yaml.documents import (
     DeclarationError,
     Document,
     Errors,
+    Fault,
     KeyPath,
     read_documents,
     read_objects,
     read_text,
 )
 from slackwater.declaration.yaml.validation import suggestion, validate
+from slackwater.kube.fields import paths_in
+from slackwater.kube.workloads import RETAIN_REPLICAS
 
 # Searching the installed packages for this plugin would slow down every command.
 _BUILT_IN_PLUGIN = "node.katalyst.kubewharf.io"
@@ -34,6 +37,7 @@ _BUILT_IN_PLUGIN = "node.katalyst.kubewharf.io"
 MISSING_SUBMODULE = ".slackwater-missing-submodule"
 """The name of a file that a copy of a commit has in place of a submodule's files."""
 
+_IDENTITY = ("apiVersion", "kind", "metadata", "metadata.name", "metadata.namespace")
 _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 # Any other name may be a folder's, as `v1.2` and `conf.d` are.
 _OTHER_FILE_SUFFIXES = (".md", ".rst", ".txt", ".html", ".png", ".svg", ".sh", ".py", ".tpl")
@@ -157,7 +161,18 @@ class _FleetReader:
             for index, name in enumerate(written.get("adopt", ()))
             if name not in names
         )
-        return found
+        return tuple(map(self._with_ignored, found)) if self._check_ignored(found) else found
+
+    def _check_ignored(self, found: Iterable[DeclaredObject]) -> bool:
+        """Return whether any field is ignored."""
+        if not (written := self.fleet.data.get("ignoreFields")):
+            return False
+        declared = {each.key: each for each in found}
+        self.fleet.refuse(fault for key, paths in written.items() for fault in _ignore_faults(key, paths, declared))
+        return True
+
+    def _with_ignored(self, declared: DeclaredObject) -> DeclaredObject:
+        return msgspec.structs.replace(declared, ignored=tuple(self.fleet.data["ignoreFields"].get(declared.key, ())))
 
     def _workload_files(self) -> dict[Path, Document]:
         """Return each file with its entry. A file's own entry wins, and then that of the innermost folder."""
@@ -200,6 +215,25 @@ class _FleetReader:
             if (first := names.setdefault(cluster.context, cluster.name)) != cluster.name:
                 message = f"the cluster {first!r} has the same context, {cluster.context!r}"
                 raise self.fleet.error(["clusters", cluster.name, "context"], message)
+
+
+def _ignore_faults(key: str, paths: Iterable[str], declared: Mapping[str, DeclaredObject]) -> Iterator[Fault]:
+    if key not in declared:
+        yield ["ignoreFields", key], f"no object {key!r} is declared; {suggestion(key, declared)}"
+        return
+    known = [path for path in paths_in(declared[key].manifest) if path not in _IDENTITY]
+    for index, path in enumerate(paths):
+        if path == "spec.replicas" and declared[key].row.is_divided:
+            yield (
+                ["ignoreFields", key, index],
+                f'to leave the count to others, annotate it with {RETAIN_REPLICAS}: "true"',
+            )
+        # An override may add the field.
+        elif path in _IDENTITY or not (path in known or declared[key].overrides):
+            yield (
+                ["ignoreFields", key, index],
+                f"its manifest has no field {path!r} to ignore; {suggestion(path, known)}",
+            )
 
 
 def _normalised(path: Path) -> Path:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from slackwater.declaration.manifests import FOLLOWERS, is_installed_by_helm, read_manifest, references_of
 from slackwater.declaration.overrides import OverrideError, OverrideRule, overridden, read_override_policy
 from slackwater.declaration.propagation import Policy, read_policy
@@ -60,6 +62,10 @@ class DeclaredObject(Value, dict=True):
     """The minimum of a declared autoscaler that scales it."""
     application: int = 0
     """The number of its file or chart. Its objects are tried together before any is written, and share their hooks."""
+    is_together: bool = False
+    """It goes to the same members as the rest of its application."""
+    ignored: tuple[str, ...] = ()
+    """The fields that are set at its creation, and then left to others."""
 
     @cached_property
     def kind(self) -> str:
@@ -215,11 +221,15 @@ class _Reader:
             replicas = manifest["spec"].pop("replicas", None)
             if not isinstance(replicas, int | float | None):
                 raise read.document.error(["spec", "replicas"], "must be a whole number")
+        rules: Policy | None = self._policies[policy] if policy else None
+        is_together = bool(rules and read.file.entry.data.get("together"))
+        if rules and is_together and rules.divide and rules.max_clusters is None:
+            rules = replace(rules, max_clusters=1)
         joined = DeclaredObject(
             namespace=read.namespace,
             name=name,
             manifest=manifest,
-            policy=self._policies[policy] if policy else None,
+            policy=rules,
             adopt=is_adopted or any(each in self._adopt for each in adoption_names(read.key)),
             overrides=tuple(rule for each in overrides for rule in self._policies[each] or ()),
             references=read.references,
@@ -228,6 +238,7 @@ class _Reader:
             replicas=None if replicas is None else int(replicas),
             least_replicas=self._minimums.get((manifest["kind"], read.namespace, name)),
             application=read.number,
+            is_together=is_together,
         )
         self._try_overrides(read.document, joined)
         return joined

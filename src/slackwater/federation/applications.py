@@ -1,6 +1,6 @@
 """Plans a stack's objects together, since they share room and follow each other."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -27,7 +27,9 @@ from slackwater.federation.objects.removals import Removals
 from slackwater.federation.placement.context import MemberSet, ObjectContext
 from slackwater.federation.placement.filters import objections_to
 from slackwater.federation.placement.followers import Followers
+from slackwater.federation.placement.whole import RunningPods, place
 from slackwater.federation.replicas.context import SplitContext
+from slackwater.federation.replicas.select import choose
 from slackwater.kube.object_kinds import kind_named, object_key
 from slackwater.kube.objects import NAMESPACES
 
@@ -135,9 +137,11 @@ class _Planner:
 
         # 1. What runs pods, each against the room that the earlier ones took.
         whole = [context for context in contexts if context.replicas and not isinstance(context, SplitContext)]
-        hooks = [context for context in whole if context.declared.is_run_as_hook]
-        whole = [context for context in whole if not context.declared.is_run_as_hook]
-        in_order = (*whole, *sorted(self._divided, key=_precedence), *hooks)
+        late = [context for context in whole if context.declared.is_run_as_hook or context.declared.is_together]
+        early = [context for context in whole if not (context.declared.is_run_as_hook or context.declared.is_together)]
+        late.sort(key=lambda context: context.declared.row.runs_once)
+        self._anchor_at_data(contexts)
+        in_order = (*early, *sorted(self._divided, key=_precedence), *late)
         plans = {context.declared.key: self._objects.plan(context) for context in in_order}
         plans |= {key: plan_removal(key, undeclared[key]) for key in sorted(with_pods)}
 
@@ -149,6 +153,18 @@ class _Planner:
 
         # 3. The hooks that those changes call for.
         return self._releases.with_hooks(plans)
+
+    def _anchor_at_data(self, contexts: Iterable[ObjectContext]) -> None:
+        """Data never moves by itself, so the rest of a file that is kept together goes to it."""
+        for context in contexts:
+            if context.declared.is_together and context.holds_data and context.present:
+                members = (
+                    choose(context).weights
+                    if isinstance(context, SplitContext)
+                    else place(context, RunningPods()).members
+                )
+                if context.present.intersection(members):
+                    self.member_set.together.setdefault(context.declared.application, frozenset(members))
 
     def autoscaled_counts(self) -> dict[str, dict[str, int]]:
         """What a failover will replace, since a member that is down cannot be asked."""

@@ -28,6 +28,7 @@ def applications_goal(
         gone={key: objects[key].goal for key in removals if key not in goals},
         started=tuple(key for key, planned in objects.items() if planned.has_new_split),
         trials=_trials(objects),
+        refused=tuple(key for key, planned in objects.items() if planned.is_refused),
         releases=tuple(_releases(objects)),
         inventories=inventory.pending,
         unreachable=inventory.unreachable,
@@ -39,9 +40,10 @@ def applications_goal(
 
 def _trials(objects: Mapping[str, ObjectPlan]) -> tuple[tuple[str, ...], ...]:
     """Only a change of several objects can be half applied, and only one to what already runs does harm then."""
-    changing = (key for key, planned in objects.items() if planned.written and (planned.rolls_out or _is_new(planned)))
+    updated = {key for key, planned in objects.items() if planned.is_refused or (planned.written and planned.rolls_out)}
+    changing = (key for key, planned in objects.items() if key in updated or (planned.written and _is_new(planned)))
     releases = grouped((objects[key].application, key) for key in changing).values()
-    return tuple(tuple(keys) for keys in releases if len(keys) > 1 and any(objects[key].rolls_out for key in keys))
+    return tuple(tuple(keys) for keys in releases if len(keys) > 1 and not updated.isdisjoint(keys))
 
 
 def _releases(objects: Mapping[str, ObjectPlan]) -> Iterator[Release]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from slackwater.kube.fields import item_names
 from slackwater.kube.manifests import Manifest, pod_template
 from slackwater.kube.marks import decode_annotation
 from slackwater.kube.object_kinds import is_custom
@@ -23,7 +24,6 @@ _HASHED = "#"
 _HASH = re.compile(f'"{_HASHED}[0-9a-f]{{2}}"')
 _LONGEST_VALUE = 200
 _MOST_BYTES = 8192
-_ITEM_KEYS = ("name", "containerPort", "port", "topologyKey", "ip")
 
 
 class Difference(NamedTuple):
@@ -59,11 +59,6 @@ def without_hashes(outline: str) -> str:
     return _HASH.sub(f'"{_HASHED}"', outline)
 
 
-def item_name(item: dict[str, Any]) -> object:
-    """Return what tells an item of a list from the others, or `None`."""
-    return next((item[key] for key in _ITEM_KEYS if key in item), None)
-
-
 def _reduced(value: Any, *, is_hidden: bool) -> Any:
     if isinstance(value, dict):
         return {key: _reduced(item, is_hidden=is_hidden or key in MAY_BE_SECRET) for key, item in value.items()}
@@ -83,12 +78,11 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
         for key, item in value.items():
             yield from _leaves(item, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
-        names = [item_name(item) if isinstance(item, dict) else None for item in value]
-        are_named = None not in names and len(set(map(str, names))) == len(names)
+        names = item_names(value)
         for index, item in enumerate(value):
-            is_named_only = are_named and len(item) == 1
-            rest = {key: field for key, field in item.items() if key != "name"} if are_named else item
-            yield from _leaves(item if is_named_only else rest, f"{path}[{names[index] if are_named else index}]")
+            is_named_only = names and len(item) == 1
+            rest = {key: field for key, field in item.items() if key != "name"} if names else item
+            yield from _leaves(item if is_named_only else rest, f"{path}[{names[index] if names else index}]")
     else:
         yield path, value if isinstance(value, str) else msgspec.json.encode(value).decode()
 

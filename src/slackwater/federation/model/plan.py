@@ -94,6 +94,7 @@ class ObjectGoal(Value, omit_defaults=True):
     members: tuple[str, ...]
     """Those that are to have it, and those that it cannot leave yet."""
     split: Split | None = None
+    ignored: tuple[str, ...] = ()  # The fields that keep their live values.
     is_exclusive: bool = False  # Its policy has `maxClusters`.
     is_follower: bool = False
     is_watched: bool = False  # A watcher has seen it declared.
@@ -157,6 +158,7 @@ class Writes(Value, omit_defaults=True):
     gone: dict[str, ObjectGoal] = {}  # The objects that have left git, and that `removals` takes from every member.
     started: tuple[str, ...] = ()  # The workloads that get a new split.
     trials: tuple[tuple[str, ...], ...] = ()  # The keys that change together, for each application.
+    refused: tuple[str, ...] = ()  # Those of the `trials` that the plan has already found to be wrong.
     releases: tuple[Release, ...] = ()
     inventories: tuple[str, ...] = ()
     unreachable: tuple[str, ...] = ()
@@ -257,6 +259,8 @@ class ObjectPlan(Value, omit_defaults=True, dict=True):
     warnings: tuple[str, ...] = ()
     refusals: tuple[Refusal, ...] = ()
     errors: tuple[str, ...] = ()
+    is_refused: bool = False
+    """Git changes it, and its errors keep that from being applied."""
     stalled: tuple[str, ...] = ()
     """The members in which its rollout has passed its progress deadline."""
     filtered: dict[str, str] = {}

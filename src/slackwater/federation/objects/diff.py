@@ -16,6 +16,7 @@ from slackwater.federation.objects.managed_fields import hand_edits, takeover_wa
 from slackwater.federation.placement.context import ObjectContext
 from slackwater.federation.replicas.migration import next_mark
 from slackwater.federation.replicas.planner import Shares
+from slackwater.kube.fields import is_within
 from slackwater.kube.hooks import Event
 from slackwater.kube.manifests import containers_of, pod_template
 from slackwater.kube.objects import NAMESPACES
@@ -177,13 +178,17 @@ class Diff:
             yield from self._declared_changes(member, copy, rendering)
         else:
             spec = copy.live.spec if isinstance(copy.live, LiveWorkload) else None
-            edits = hand_edits(metadata, rendering.manifest, spec=spec)
+            edits = (edit for edit in hand_edits(metadata, rendering.manifest, spec=spec) if self._is_ours(edit.key))
             yield from (edit for edit in edits if not (copy.autoscaled and edit.key == "spec.replicas"))
+
+    def _is_ours(self, field: str) -> bool:
+        return not any(is_within(field, path) for path in self._context.declared.ignored)
 
     def _declared_changes(self, member: str, copy: MemberObject, rendering: Rendering) -> Iterator[Change]:
         """No digest is shown, since it would let someone test a guess at a secret value."""
         applied = copy.live.metadata.annotations.get(OUTLINE, "")
-        fields = (differences(applied, rendering.outline) if applied else _new_images(copy, rendering)) or [_UNSHOWN]
+        fields = differences(applied, rendering.outline) if applied else _new_images(copy, rendering)
+        fields = [field for field in fields if self._is_ours(field.path)] or [_UNSHOWN]
         for path in rendering.declared.row.immutable:
             if any(_is_changed(field, path) for field in fields):
                 self._immutable[path].append(member)
@@ -214,7 +219,7 @@ class Diff:
 
 def _is_changed(field: Difference, path: str) -> bool:
     """A default that is written out, or left out, changes nothing. A selector and parameters have no defaults."""
-    if not field.path.startswith(path) or field.path[len(path) : len(path) + 1] not in ("", ".", "["):
+    if not is_within(field.path, path):
         return False
     return (field.old is not None and field.new is not None) or path.endswith(("selector", "parameters"))
 

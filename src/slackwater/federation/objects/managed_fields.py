@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 
 from slackwater.changes import Cause, Change, Target
-from slackwater.federation.model.outline import MAY_BE_SECRET, item_name
+from slackwater.federation.model.outline import MAY_BE_SECRET
+from slackwater.kube.fields import item_name
 from slackwater.kube.objects import FIELD_MANAGER, ManagedFields, ManagedMetadata
 from slackwater.text import listed
 

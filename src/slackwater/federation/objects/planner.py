@@ -10,7 +10,7 @@ from slackwater.changes import Cause, Refusal, Target
 from slackwater.declaration.workloads import scale_target
 from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.members.ownership import MemberObject
-from slackwater.federation.model.plan import PRESENT, ObjectGoal, ObjectPlan, Reasoning, Split
+from slackwater.federation.model.plan import PRESENT, ObjectGoal, ObjectPlan, Reasoning, Split, is_from_git
 from slackwater.federation.objects.diff import Changes, Diff, change_to
 from slackwater.federation.objects.releases import Releases
 from slackwater.federation.objects.removals import Leaving, Removals
@@ -75,6 +75,9 @@ class ObjectPlanner:
 
         # 2. Leave out those that cannot be written.
         faults = self._faults(context, placement, shares, wanted)
+        if declared.is_together and placement.members and not context.stays_put:
+            together = shares.split.shares if shares else placement.members
+            self._member_set.together.setdefault(declared.application, frozenset(together))
         self._releases.add(context, wanted, faults.blocked)
         wanted = (wanted - faults.blocked) | (faults.blocked & context.present)
 
@@ -90,7 +93,8 @@ class ObjectPlanner:
         diff.write_unseen(sorted(writable & unlisted))
         faults.errors += diff.errors
         if diff.errors or (shares and (faults.errors or faults.refusals)):
-            return self._left_alone(context, placement, shares, faults)
+            planned = self._left_alone(context, placement, shares, faults)
+            return replace(planned, is_refused=any(map(is_from_git, diff.changes)))
         written = tuple(sorted({member for members in diff.changes.values() for member in members}))
 
         # 4. Remove the other copies, or keep them for now.
@@ -218,6 +222,7 @@ class ObjectPlanner:
             adopt=declared.adopt,
             members=ordered,
             split=split,
+            ignored=declared.ignored,
             is_exclusive=bool(declared.policy and declared.policy.max_clusters is not None),
             is_follower=context.is_follower,
             is_watched=self._is_unattended or self._observed.was_watched(declared.key),
@@ -342,14 +347,15 @@ class ObjectPlanner:
         if is_new and declared.row.acts_alone and len(placement.members) > 1:
             yield (
                 f"it is not divided: {listed(sorted(placement.members))} each get a whole copy, which acts alone; "
-                "give it a policy with maxClusters: 1, or say that this is meant with schedulingMode: Duplicate"
+                "give its file `together: true` or it a policy with maxClusters: 1, "
+                "or say that this is meant with schedulingMode: Duplicate"
             )
         if is_new and declared.kind == "Service" and (served := self._pods.served_by(declared)):
             running = {member for workload in served for member in workload.members}
             if empty := sorted(set(placement.members) - running):
                 yield (
                     f"it has no pod in {listed(empty)}; give its workload minReplicas or schedulingMode: Duplicate, "
-                    "or name the Service among its followers"
+                    "name the Service among its followers, or give their file `together: true`"
                 )
 
 

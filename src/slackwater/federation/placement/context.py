@@ -49,6 +49,8 @@ class MemberSet:
     host_unreachable: bool
     rebalance: bool
     outages: Outages
+    together: dict[int, frozenset[str]] = field(default_factory=dict)
+    """By application, the members of one that is kept together, once its first object has been placed."""
     _eligibility: dict[tuple[bytes, bool], Eligibility] = field(default_factory=dict)
     _free: dict[str, dict[str, int]] = field(default_factory=dict)
     _allocatable: dict[str, dict[str, int]] = field(default_factory=dict)

@@ -6,11 +6,12 @@ from slackwater.declaration.propagation import Policy
 from slackwater.federation.katalyst import KATALYST_RESOURCES
 from slackwater.federation.model.plan import Objection
 from slackwater.federation.placement.context import Eligibility, ObjectContext
-from slackwater.federation.placement.filters import AFFINITY, API_RESOURCES, HOST_UNREACHABLE, PLACEMENT
+from slackwater.federation.placement.filters import AFFINITY, API_RESOURCES, HOST_UNREACHABLE, PLACEMENT, TOGETHER
 
 _TAINTS_UNKNOWN = Objection(
     filter=HOST_UNREACHABLE, reason="its taints and labels are on the host, which is unreachable"
 )
+_APART = Objection(filter=TOGETHER, reason="the other objects of its file are elsewhere")
 _UNSERVED = Objection(filter=API_RESOURCES, reason="it does not serve the kind")
 
 
@@ -21,7 +22,8 @@ def eligible(context: ObjectContext, policy: Policy, present: Collection[str]) -
     needs_katalyst = bool(requests) and not any(map(KATALYST_RESOURCES.isdisjoint, requests))
     usual = member_set.eligibility(policy, needs_katalyst=needs_katalyst)
     is_blind = member_set.host_unreachable and present
-    if not (is_blind or context.unserved or usual.filtered.keys() & present):
+    together = member_set.together.get(context.declared.application)
+    if not (is_blind or together or context.unserved or usual.filtered.keys() & present):
         return usual
 
     result = Eligibility([], {}, {})
@@ -34,6 +36,8 @@ def eligible(context: ObjectContext, policy: Policy, present: Collection[str]) -
             objections += (_TAINTS_UNKNOWN,)
         if member in context.unserved:
             objections += (_UNSERVED,)
+        if together and member not in together:
+            objections += (_APART,)
         if objections:
             result.objections[member] = objections
         excluding = _evicting(context, member, objections) if member in present else objections
@@ -49,5 +53,8 @@ def _evicting(context: ObjectContext, member: str, objections: tuple[Objection, 
         return ()
     # Only a placement that leaves the member out parts an object from its data.
     if context.holds_data:
-        return tuple(objection for objection in objections if objection.filter == PLACEMENT)
+        # Of several copies, the one that is with the rest of its file is the one to keep.
+        together = context.member_set.together.get(context.declared.application, frozenset())
+        parting = (PLACEMENT,) if together.isdisjoint(context.present) else (PLACEMENT, TOGETHER)
+        return tuple(objection for objection in objections if objection.filter in parting)
     return tuple(objection for objection in objections if objection.evicts)

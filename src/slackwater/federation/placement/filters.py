@@ -20,6 +20,7 @@ FILTERS = (PLACEMENT, AFFINITY, TAINTS, READY, TERMINATING, KATALYST_RESOURCES_E
 MAX_CLUSTERS = "MaxCluster"
 HOST_UNREACHABLE = "HostUnreachable"
 VOLUME = "Volume"
+TOGETHER = "Together"
 API_RESOURCES = "APIResources"
 
 _NOT_PLACED = Objection(filter=PLACEMENT, reason="the policy's placement does not list it")

@@ -28,6 +28,7 @@ from slackwater.federation.objects.managed_fields import SELECTOR, earlier_manag
 from slackwater.federation.replicas.migration import first_count, next_mark
 from slackwater.kube.api.client import Client, ClusterError, client_for, read_cluster_id
 from slackwater.kube.api.discovery import Discovery
+from slackwater.kube.fields import with_live_field
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.kube.listings import Scope
 from slackwater.kube.manifests import Manifest
@@ -187,7 +188,12 @@ class MemberClient:
 
     def _body(self, goal: ObjectGoal, prepared: Prepared, found: MemberObject | None) -> Manifest:
         manifest = prepared.manifest
+        whole = self.read_json(goal) if found and goal.ignored else None
+        for path in goal.ignored if whole else ():
+            manifest = with_live_field(manifest, whole, path)
         metadata = {name: value for name, value in manifest["metadata"].items() if name != "namespace"}
+        if whole:
+            metadata["resourceVersion"] = whole["metadata"]["resourceVersion"]
         live = found.live.metadata if found else None
         kept: dict[str, Any] = {}
         if live:

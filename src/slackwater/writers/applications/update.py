@@ -189,7 +189,7 @@ class _Update:
         for key, member in self._to_apply if keys else ():
             if self._objects[key].kind_name not in redefined and member in self._members.clients:
                 trials.setdefault((key, id(self._objects[key].manifest_for(member))), (key, member))
-        refused: dict[str, str] = {}
+        refused = {key: self._objects[key].namespace for key in self._writes.refused}
 
         def try_one(key: str, client: MemberClient) -> None:
             try:
@@ -243,11 +243,12 @@ class _Update:
     def _apply(self, key: str, client: MemberClient) -> None:
         goal, prepared = self._objects[key], self._prepare(key, client.member)
         self._require_references(key, client.member)
-        if kind_named(goal.kind_name).runs_once and not client.read(goal):
-            if client.has_recorded(key):
+        if kind_named(goal.kind_name).runs_once:
+            is_recorded = client.has_recorded(key)
+            if is_recorded and not client.read(goal):
                 return
             # Were it cleaned up before the inventory has it, a run that is killed here would start it again.
-            if (manifest := without_ttl(prepared.manifest)) is not prepared.manifest:
+            if not is_recorded and (manifest := without_ttl(prepared.manifest)) is not prepared.manifest:
                 prepared = Prepared(manifest, replace(prepared.mark, digest=""), outline="")
                 self._unguarded.append((key, client.member))
         retrying_conflicts(partial(client.apply, key, goal, prepared))
