@@ -183,7 +183,7 @@ def check_the_first_preview_shows_each_node_and_writes_nothing(project):
             assert re.search(rf"{node}\s*: {{\s+cpu\s*: {plan['clusters']['east']['mid'][node]['cpu']}\b", preview)
     assert re.search(rf"{PLUGINS}\"?\s*: .*?node\.katalyst\.kubewharf\.io", preview, re.DOTALL)
     for workload in ("shop/web", "batch/transcode"):
-        assert f"Deployments::{workload}]" in preview
+        assert f"Deployment {workload}" in preview
     assert versions(project) == before
 
 
