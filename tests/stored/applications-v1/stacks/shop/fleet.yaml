@@ -1,0 +1,10 @@
+{
+ "clusters": {
+  "east": {},
+  "west": {}
+ },
+ "workloads": [
+  "web.yaml",
+  "api.yaml"
+ ]
+}
