@@ -13,7 +13,6 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import psutil
 import pytest
@@ -28,6 +27,7 @@ from slackwater.sandbox import KOORDLET, START_AFTER, STOP_AFTER, UNREADY, Clust
 from slackwater.sandbox.objects import CNRS, CRDS, FEDERATED_CLUSTERS, NODE_METRICS
 from slackwater.toolchain import control_plane_programs
 from slackwater.toolchain.fetch import cache_root
+from tests.e2e.sandbox_pods import create_pod, phase, pod_spec
 from tests.support.upstream import needs_shared, validate_upstream
 
 RECLAIMED_CPU = "resource.katalyst.kubewharf.io/reclaimed_millicpu"
@@ -39,21 +39,6 @@ def eventually(condition: Callable[[], object]) -> None:
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
-
-
-def pod_spec(*, on: str, limits: dict[str, str] | None = None) -> dict[str, Any]:
-    container = {"name": "app", "image": "app", "resources": {"limits": limits or {}}}
-    return {"nodeSelector": {"kubernetes.io/hostname": on}, "containers": [container]}
-
-
-def create_pod(client: Client, name: str, *, annotations: dict[str, str] | None = None, **spec: Any) -> None:
-    pod = {"metadata": {"name": name, "annotations": annotations}, "spec": pod_spec(**spec)}
-    client.create(PODS.path(namespace="default"), pod)
-
-
-def phase(client: Client, name: str) -> str | None:
-    pod = client.get(PODS, name, namespace="default")
-    return pod.status.phase if pod else None
 
 
 def cpu_usage(client: Client, name: str) -> str:

@@ -8,8 +8,10 @@ the `agents` in place of real nodes, and cleans up if its parent dies. `environm
 
 from slackwater.sandbox.description import (
     CADVISOR,
+    EXIT_CODE,
     KATALYST_AGENT,
     KOORDLET,
+    RUN_FOR,
     START_AFTER,
     STOP_AFTER,
     UNREADY,
@@ -25,8 +27,10 @@ from slackwater.sandbox.stack import describe, start, up
 
 __all__ = [
     "CADVISOR",
+    "EXIT_CODE",
     "KATALYST_AGENT",
     "KOORDLET",
+    "RUN_FOR",
     "START_AFTER",
     "STOP_AFTER",
     "UNREADY",

@@ -19,6 +19,7 @@ from slackwater.kube.objects import ObjectT
 from slackwater.kube.pods import PODS
 from slackwater.sandbox import processes
 from slackwater.sandbox.agents.cadvisor import Cadvisor
+from slackwater.sandbox.agents.exits import JOBS, hook_uids
 from slackwater.sandbox.agents.kubelet import Kubelet
 from slackwater.sandbox.agents.metrics import Reporter, reports
 from slackwater.sandbox.folder import Folder, remove
@@ -45,11 +46,13 @@ def _start_agents(client: Client, run: Path) -> None:
     wake_kubelet, wake_reporter, wake_cadvisor = threading.Event(), threading.Event(), threading.Event()
     pods = Informer(client, PODS, partial(_wake, [wake_kubelet, wake_reporter, wake_cadvisor]), seconds=_WATCH_SECONDS)
     nodes = Informer(client, NODES, partial(_wake, [wake_reporter, wake_cadvisor]), seconds=_WATCH_SECONDS)
+    jobs = Informer(client, JOBS, partial(_wake, [wake_kubelet]), seconds=_WATCH_SECONDS)
     kubelet, reporter, cadvisor = Kubelet(client), Reporter(client), Cadvisor(client.context, run)
     for job in (
         pods.run,
         nodes.run,
-        partial(_repeat, lambda: kubelet.step(_copy(pods)), wake=wake_kubelet, rest=0.05),
+        jobs.run,
+        partial(_repeat, lambda: kubelet.step(_copy(pods), hook_uids(_copy(jobs))), wake=wake_kubelet, rest=0.05),
         partial(_repeat, lambda: reporter.step(reports(_copy(nodes), _copy(pods))), wake=wake_reporter, rest=0.2),
         partial(_repeat, lambda: cadvisor.step(_copy(nodes), _copy(pods)), wake=wake_cadvisor, rest=0.5),
     ):
