@@ -151,14 +151,15 @@ class TestRunningClusters:
         sandbox.settle()
         assert (phase(east, "unmeasured"), cpu_usage(east, "n3")) == ("Running", "250m")
 
-    def test_only_the_api_servers_listen_and_only_on_loopback(self, sandbox: Sandbox) -> None:
+    def test_only_the_api_servers_and_the_metrics_api_listen_and_only_on_loopback(self, sandbox: Sandbox) -> None:
         listening = [
             (process.name(), connection.laddr.ip)
             for process in processes.running(sandbox.directory / "run")
             for connection in process.net_connections()
             if connection.status == psutil.CONN_LISTEN
         ]
-        assert listening == [("kube-apiserver", "127.0.0.1")] * 2
+        names = ["kube-apiserver", "kube-apiserver", Path(sys.executable).name]
+        assert sorted(listening) == [(name, "127.0.0.1") for name in names]
         assert sandbox.directory.stat().st_mode & 0o077 == 0
 
     def test_a_request_needs_a_token_and_a_role(self, sandbox: Sandbox, east: Client) -> None:
@@ -183,6 +184,7 @@ class TestRunningClusters:
         create_pod(east, "after-restart", on="n1")
         sandbox.settle()
         assert phase(east, "after-restart") == "Running"
+        eventually(lambda: east.get_json("/apis/metrics.k8s.io/v1beta1/namespaces/default/pods/after-restart"))
 
 
 def working_in(directory: Path) -> list[psutil.Process]:

@@ -80,3 +80,17 @@ def test_a_pod_can_finish_within_its_grace_period(sandbox: Sandbox, east: Client
     eventually(lambda: phase(east, "finishing") == "Succeeded")
     east.merge_patch(path, {"metadata": {"finalizers": None}})
     eventually(lambda: phase(east, "finishing") is None)
+
+
+def test_a_cron_job_makes_a_job_that_is_deleted_once_it_has_finished(east: Client) -> None:
+    cron_jobs = "/apis/batch/v1/namespaces/default/cronjobs"
+    template = {"metadata": {"labels": {"from": "cron"}}, "spec": job_spec({RUN_FOR: "0.2"}, ttlSecondsAfterFinished=2)}
+    east.create(cron_jobs, {"metadata": {"name": "often"}, "spec": {"schedule": "@every 5s", "jobTemplate": template}})
+
+    def made() -> set[str]:
+        return {job["metadata"]["name"] for job in east.get_json(JOBS)["items"] if "from" in job["metadata"]["labels"]}
+
+    first = eventually(made)
+    east.merge_patch(f"{cron_jobs}/often", {"spec": {"suspend": True}})
+    eventually(lambda: not first & made())
+    assert "lastSuccessfulTime" in east.get_json(f"{cron_jobs}/often")["status"]

@@ -11,14 +11,18 @@ from typing import Any
 
 import trustme
 
+from slackwater.sandbox.agents import metrics_server
+
 _CONTROLLERS = (
     "clusterrole-aggregation-controller",
+    "cronjob-controller",
     "daemonset-controller",
     "deployment-controller",
     "disruption-controller",
     "endpointslice-controller",
     "ephemeral-volume-controller",
     "garbage-collector-controller",
+    "horizontal-pod-autoscaler-controller",
     "job-controller",
     "namespace-controller",
     "node-lifecycle-controller",  # without it, taint eviction silently does nothing
@@ -28,12 +32,17 @@ _CONTROLLERS = (
     "serviceaccount-token-controller",
     "pod-garbage-collector-controller",
     "replicaset-controller",
+    "resourcequota-controller",
     "statefulset-controller",
     "taint-eviction-controller",
+    "ttl-after-finished-controller",
 )
 _SCHEDULER_NAMES = ("default-scheduler", "koord-scheduler", "katalyst-scheduler")
 _NO_HEARTBEAT_NEEDED = "87600h"
 _SCHEDULER_QPS = 1000
+# The defaults, 15 s and 5 minutes, are too slow for a test.
+_AUTOSCALER_PERIOD = "5s"
+_SCALE_DOWN_WINDOW = "15s"
 
 
 class ControlPlane:
@@ -59,6 +68,9 @@ class ControlPlane:
         files = run / self.name
         files.mkdir()
         self._authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(files / "server.pem")
+        self._authority.cert_pem.write_to_path(files / metrics_server.AUTHORITY_FILE)
+        metrics = self._authority.issue_cert(metrics_server.HOST_NAME)
+        metrics.private_key_and_cert_chain_pem.write_to_path(files / metrics_server.CERTIFICATE_FILE)
         trustme.CA().private_key_pem.write_to_path(files / "service-accounts.key")
         (files / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
         (files / "kubeconfig").write_text(kubeconfig([self]))
@@ -87,6 +99,8 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             f"--tls-cert-file={self.name}/server.pem",
             f"--tls-private-key-file={self.name}/server.pem",
+            f"--proxy-client-cert-file={self.name}/server.pem",
+            f"--proxy-client-key-file={self.name}/server.pem",
             f"--token-auth-file={self.name}/tokens.csv",
             "--anonymous-auth=false",
             "--authorization-mode=RBAC",
@@ -109,6 +123,8 @@ class ControlPlane:
             f"--service-account-private-key-file={self.name}/service-accounts.key",
             f"--node-monitor-grace-period={_NO_HEARTBEAT_NEEDED}",
             f"--node-startup-grace-period={_NO_HEARTBEAT_NEEDED}",
+            f"--horizontal-pod-autoscaler-sync-period={_AUTOSCALER_PERIOD}",
+            f"--horizontal-pod-autoscaler-downscale-stabilization={_SCALE_DOWN_WINDOW}",
             f"--flex-volume-plugin-dir={self.name}/flex-volumes",  # the default is a system folder, which it creates
             "--leader-elect=false",
             "--secure-port=0",

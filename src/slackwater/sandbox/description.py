@@ -15,7 +15,9 @@ KATALYST_AGENT = f"{_OURS}katalyst-agent"
 CADVISOR = f"{_OURS}cadvisor"
 """On a node: while it is "false", neither the node nor its pods are scraped."""
 USAGE = {"cpu": f"{_OURS}cpu-usage", "memory": f"{_OURS}memory-usage"}
-"""On a pod: the quantities that cAdvisor reports for it."""
+"""On a pod: the quantities that cAdvisor and the metrics API report for it."""
+LOAD = {"cpu": f"{_OURS}cpu-load", "memory": f"{_OURS}memory-load"}
+"""On a Deployment or StatefulSet: the quantities that its Ready pods use together, in equal shares."""
 START_AFTER = f"{_OURS}start-after"
 """On a pod: seconds from its binding until it runs, or "never"."""
 STOP_AFTER = f"{_OURS}stop-after"

@@ -4,6 +4,7 @@ Its standard input is a pipe from the process that started the sandbox. The pipe
 by SIGKILL. The keeper then removes the sandbox, unless it was told to stay.
 """
 
+import json
 import sys
 import threading
 import time
@@ -22,15 +23,18 @@ from slackwater.sandbox.agents.cadvisor import Cadvisor
 from slackwater.sandbox.agents.exits import JOBS, hook_uids
 from slackwater.sandbox.agents.kubelet import Kubelet
 from slackwater.sandbox.agents.metrics import Reporter, reports
+from slackwater.sandbox.agents.metrics_api import MetricsApi
+from slackwater.sandbox.agents.metrics_server import MetricsServer
+from slackwater.sandbox.agents.usage import WORKLOAD_KINDS, Usage
 from slackwater.sandbox.folder import Folder, remove
 
 _WATCH_SECONDS = 300
 
 
-def main(root: str, *contexts: str) -> None:
+def main(root: str, keys: str) -> None:
     folder = Folder(Path(root))
-    for context in contexts:
-        _start_agents(Client(context, kubeconfig=str(folder.kubeconfig)), folder.run)
+    for context, name in json.loads(keys).items():
+        _start_agents(Client(context, kubeconfig=str(folder.kubeconfig)), folder.run, keys=folder.run / name)
     told_to_stay = sys.stdin.read()
     if not told_to_stay:
         remove(folder.root)
@@ -42,21 +46,30 @@ def main(root: str, *contexts: str) -> None:
     processes.end(servers)
 
 
-def _start_agents(client: Client, run: Path) -> None:
+def _start_agents(client: Client, run: Path, *, keys: Path) -> None:
     wake_kubelet, wake_reporter, wake_cadvisor = threading.Event(), threading.Event(), threading.Event()
     pods = Informer(client, PODS, partial(_wake, [wake_kubelet, wake_reporter, wake_cadvisor]), seconds=_WATCH_SECONDS)
     nodes = Informer(client, NODES, partial(_wake, [wake_reporter, wake_cadvisor]), seconds=_WATCH_SECONDS)
     jobs = Informer(client, JOBS, partial(_wake, [wake_kubelet]), seconds=_WATCH_SECONDS)
+    workloads = [Informer(client, kind, partial(_wake, []), seconds=_WATCH_SECONDS) for kind in WORKLOAD_KINDS]
+
+    def usage() -> Usage:
+        return Usage(_copy(pods), (workload for informer in workloads for workload in _copy(informer)))
+
+    metrics_server = MetricsServer(MetricsApi(client, usage), keys=keys)
     kubelet, reporter, cadvisor = Kubelet(client), Reporter(client), Cadvisor(client.context, run)
-    for job in (
+    tasks: list[Callable[[], None]] = [
         pods.run,
         nodes.run,
         jobs.run,
+        *(informer.run for informer in workloads),
+        partial(metrics_server.run, client),
         partial(_repeat, lambda: kubelet.step(_copy(pods), hook_uids(_copy(jobs))), wake=wake_kubelet, rest=0.05),
         partial(_repeat, lambda: reporter.step(reports(_copy(nodes), _copy(pods))), wake=wake_reporter, rest=0.2),
-        partial(_repeat, lambda: cadvisor.step(_copy(nodes), _copy(pods)), wake=wake_cadvisor, rest=0.5),
-    ):
-        threading.Thread(target=job, daemon=True).start()
+        partial(_repeat, lambda: cadvisor.step(_copy(nodes), usage), wake=wake_cadvisor, rest=0.5),
+    ]
+    for task in tasks:
+        threading.Thread(target=task, daemon=True).start()
 
 
 def _repeat(step: Callable[[], float], *, wake: threading.Event, rest: float) -> None:

@@ -1,10 +1,11 @@
 """Starts a sandbox's processes, and records them so that any later command can find and end exactly those."""
 
+import json
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,8 +41,10 @@ class Servers:
         for name in reversed(list(self._children)):
             self.stop(name)
 
-    def start_keeper(self, root: Path, contexts: Sequence[str]) -> None:
-        self.start(_KEEPER, [sys.executable, "-m", "slackwater.sandbox.keeper", root, *contexts], stdin=subprocess.PIPE)
+    def start_keeper(self, root: Path, keys: Mapping[str, str]) -> None:
+        """`keys` has each cluster's context, and the folder in `run` that holds its keys."""
+        command: list[str | Path] = [sys.executable, "-m", "slackwater.sandbox.keeper", root, json.dumps(keys)]
+        self.start(_KEEPER, command, stdin=subprocess.PIPE)
 
     def leave_running(self) -> None:
         pipe = self._children[_KEEPER].stdin

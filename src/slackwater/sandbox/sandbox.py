@@ -12,6 +12,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import Client
 from slackwater.kube.objects import NAMESPACES
 from slackwater.sandbox import environment, objects, prometheus
+from slackwater.sandbox.agents import metrics_api
 from slackwater.sandbox.agents.cadvisor import TARGETS_FILE, Target
 from slackwater.sandbox.control_plane import ControlPlane, kubeconfig
 from slackwater.sandbox.description import Cluster, Host
@@ -99,9 +100,10 @@ class Sandbox:
         self.kubeconfig.touch(mode=0o600)
         self.kubeconfig.write_text(kubeconfig(self._planes.values()))
         (self._folder.bin / "kubectl").symlink_to(self._programs["kubectl"])
-        self._servers.start_keeper(self.directory, list(self._clusters))
         for plane in self._planes.values():
             plane.write_files(self._folder.run)
+        self._servers.start_keeper(self.directory, {context: self._planes[context].name for context in self._clusters})
+        for plane in self._planes.values():
             self._run(plane, "etcd", plane.etcd())
             self._run(plane, "kube-apiserver", plane.api_server())
         self._clients = {context: Client(context, kubeconfig=str(self.kubeconfig)) for context in self._planes}
@@ -114,8 +116,10 @@ class Sandbox:
             self._servers.wait_until(partial(objects.serves_its_crds, client), what=f"the CRDs of {context}")
             if cluster:
                 self._run(plane, "kube-scheduler", plane.scheduler())
-                self._run(plane, "kube-controller-manager", plane.controller_manager())
                 objects.create_nodes(client, cluster)
+                # Controllers that discover the APIs while one of them is down look again only after 30 s.
+                self._servers.wait_until(partial(_serves_metrics, client), what=f"the metrics API of {context}")
+                self._run(plane, "kube-controller-manager", plane.controller_manager())
         if self._host:
             for member, context in self._host.members.items():
                 objects.join_member(self.client(self._host.context), member, url=self._planes[context].url)
@@ -141,3 +145,7 @@ class Sandbox:
             lambda: client.request("GET", "/readyz", retry=False) and client.get(NAMESPACES, "default"),
             what=f"the API server of {context}",
         )
+
+
+def _serves_metrics(client: Client) -> bool:
+    return bool(client.request("GET", metrics_api.ROOT, retry=False))

@@ -17,7 +17,7 @@ _RETRY_SECONDS = 2.5
 
 
 class Settling:
-    """A pod that the scheduler keeps refusing, or that is annotated never to start or stop, counts as settled."""
+    """A pod that the scheduler or a quota refuses, or that is annotated never to start or stop, counts as settled."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -26,18 +26,19 @@ class Settling:
 
     def is_done(self) -> bool:
         deployments, replica_sets = self._items("deployments"), self._items("replicasets")
-        jobs, pods = self._items("jobs", group="batch"), self._client.list(PODS)
+        jobs, pods = self._items("jobs", api="apis/batch"), self._client.list(PODS)
         return (
             self._scheduler_has_had_its_turn(pods)
             and all(map(_is_observed, deployments))
             and all(map(_has_started, jobs))
+            and all(map(_is_in_force, self._items("resourcequotas", api="api")))
             and _have_their_pods(replica_sets, pods)
             and all(map(_is_at_rest, pods))
             and is_written(self._client, reports(self._client.list(NODES), pods))
         )
 
-    def _items(self, plural: str, *, group: str = "apps") -> list[dict[str, Any]]:
-        return list((self._client.get_json(f"/apis/{group}/v1/{plural}") or {})["items"])
+    def _items(self, plural: str, *, api: str = "apis/apps") -> list[dict[str, Any]]:
+        return list((self._client.get_json(f"/{api}/v1/{plural}") or {})["items"])
 
     def _scheduler_has_had_its_turn(self, pods: Sequence[Pod]) -> bool:
         unbound = {pod.metadata.uid for pod in pods if not pod.spec.node_name}
@@ -49,13 +50,25 @@ class Settling:
 def _is_observed(deployment: dict[str, Any]) -> bool:
     status = deployment["status"]
     is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
-    return bool(is_current and status.get("replicas", 0) >= deployment["spec"]["replicas"])
+    has_its_pods = status.get("replicas", 0) >= deployment["spec"]["replicas"]
+    return bool(is_current and (has_its_pods or _is_held_by_a_quota(deployment)))
 
 
 def _have_their_pods(replica_sets: Sequence[dict[str, Any]], pods: Sequence[Pod]) -> bool:
     active = [pod for pod in pods if not pod.finished and not pod.metadata.deletion_timestamp]
     owned = Counter(owner.uid for pod in active if (owner := pod.metadata.controller))
-    return all(owned[each["metadata"]["uid"]] == each["spec"]["replicas"] for each in replica_sets)
+    missing = ((each, each["spec"]["replicas"] - owned[each["metadata"]["uid"]]) for each in replica_sets)
+    return all(count == 0 or (count > 0 and _is_held_by_a_quota(each)) for each, count in missing)
+
+
+def _is_held_by_a_quota(workload: dict[str, Any]) -> bool:
+    conditions = workload["status"].get("conditions", ())
+    return any(each["type"] == "ReplicaFailure" and "quota" in each.get("message", "") for each in conditions)
+
+
+def _is_in_force(quota: dict[str, Any]) -> bool:
+    """Admission goes by a quota's status, which its controller writes."""
+    return bool(quota["status"].get("hard") == quota["spec"].get("hard"))
 
 
 def _has_started(job: dict[str, Any]) -> bool:

@@ -11,6 +11,7 @@ from slackwater.kube.pods import Pod
 from slackwater.sandbox import CADVISOR, USAGE
 from slackwater.sandbox import Prometheus as Wanted
 from slackwater.sandbox.agents.cadvisor import TARGETS_FILE, Cadvisor, Target
+from slackwater.sandbox.agents.usage import Usage
 from slackwater.sandbox.processes import Servers
 from slackwater.sandbox.prometheus import start_all
 from tests.support.usage import GI, node, production
@@ -23,7 +24,9 @@ def test_a_pod_uses_half_or_what_it_is_told_and_has_a_week_until_its_node_opts_o
     agent, pod = Cadvisor("east", tmp_path), production("web-1", 8, annotations={USAGE["memory"]: "7Gi"})
 
     def scrape(**annotations):
-        agent.step([msgspec.convert(node(annotations=annotations), Node)], [msgspec.convert(pod, Pod)])
+        agent.step(
+            [msgspec.convert(node(annotations=annotations), Node)], lambda: Usage([msgspec.convert(pod, Pod)], [])
+        )
         return read_current(api, now=int(time.time()) + 1).samples
 
     with closing(Api(Prometheus(url=url, selector={"cluster": "east"}), timeout=60)) as api:

@@ -1,9 +1,7 @@
 """Simulates the scrapes of cAdvisor and kube-state-metrics, and makes up a week for each workload that appears."""
 
-import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +9,11 @@ import msgspec
 import numpy as np
 
 from slackwater.kube.nodes import Node
-from slackwater.kube.pods import Pod, effective_requests
-from slackwater.kube.quantity import Amounts, QuantityError, amounts
+from slackwater.kube.pods import Pod
+from slackwater.kube.quantity import Amounts
 from slackwater.kube.usage import CPU_SERIES, HOUR, HOURS, MEMORY_SERIES, OWNER_SERIES, history_key
-from slackwater.mid.marks import MID_CPU, MID_MEMORY
-from slackwater.sandbox.agents.metrics import SYSTEM_USAGE
-from slackwater.sandbox.description import CADVISOR, USAGE
+from slackwater.sandbox.agents.usage import Usage, usual
+from slackwater.sandbox.description import CADVISOR
 from slackwater.sandbox.remote_write import STALE, Series, write
 
 TARGETS_FILE = "cadvisor.json"
@@ -55,32 +52,30 @@ class Cadvisor:
         self._ended: set[str] = set()
         self._scraped_at = 0.0
 
-    def step(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> float:
+    def step(self, nodes: Sequence[Node], usage: Callable[[], Usage]) -> float:
         """Write one scrape, and return the seconds until the next."""
         if not self._file.exists():
             return 0.5
         if not (target := msgspec.json.decode(self._file.read_bytes(), type=dict[str, Target]).get(self._context)):
             return HOUR
         # In Prometheus's milliseconds, so that a counter's rate comes out exact.
-        series = list(self._scrape(nodes, pods, round(time.time(), 3)))
+        series = list(self._scrape(nodes, usage(), round(time.time(), 3)))
         write(target.url, (each._replace(labels={**each.labels, **target.labels}) for each in series))
         return _SCRAPE_SECONDS
 
-    def _scrape(self, nodes: Sequence[Node], pods: Sequence[Pod], now: float) -> Iterator[Series]:
+    def _scrape(self, nodes: Sequence[Node], usage: Usage, now: float) -> Iterator[Series]:
         scraped = {node.name: node for node in nodes if node.metadata.annotations.get(CADVISOR) != "false"}
-        running = [pod for pod in pods if pod.status.phase == "Running" and pod.spec.node_name in scraped]
-        cgroups = {pod.metadata.uid: _pod_cgroup(pod, pod.metadata.uid, _used(pod)) for pod in running}
-        totals: defaultdict[str, Counter[str]] = defaultdict(lambda: Counter(SYSTEM_USAGE))
-        for each in cgroups.values():
-            totals[each.labels["node"]].update(each.used)
+        running = [pod for pod in usage.running if pod.spec.node_name in scraped]
+        cgroups = {pod.metadata.uid: _pod_cgroup(pod, pod.metadata.uid, usage.of_pod(pod)) for pod in running}
+        totals = usage.by_node()
         for name, node in scraped.items():
             labels = _kubelet_labels(name) | {"id": "/", "instance": node.metadata.uid}
-            cgroups[node.metadata.uid] = _Cgroup(labels, None, dict(totals[name]))
+            cgroups[node.metadata.uid] = _Cgroup(labels, None, totals[name])
         # By size too, since `kubectl create deployment` makes pods with no requests until those are set.
-        sizes = {(history_key(pod), *_usual(pod).values()): pod for pod in running}
+        sizes = {(history_key(pod), *usual(pod).values()): pod for pod in running}
         for pod in (pod for key, pod in sizes.items() if key not in self._workloads):
             week = np.arange(now - HOURS * HOUR, now - _FIRST_SECONDS, 300).tolist()
-            yield from _pod_cgroup(pod, f"before-{pod.metadata.uid}", _usual(pod)).series(week, since=week[0])
+            yield from _pod_cgroup(pod, f"before-{pod.metadata.uid}", usual(pod)).series(week, since=week[0])
         self._workloads.update(sizes)
         for uid, cgroup in cgroups.items():
             if known := self._cgroups.get(uid):
@@ -106,20 +101,3 @@ def _pod_cgroup(pod: Pod, uid: str, used: Amounts) -> _Cgroup:
 
 def _kubelet_labels(node: str) -> dict[str, str]:
     return {"job": "kubelet", "metrics_path": "/metrics/cadvisor", "node": node}
-
-
-def _usual(pod: Pod) -> Amounts:
-    """Half of what it asks for, as ordinary resources and as Mid."""
-    asked = effective_requests(pod.spec)
-    return {
-        name: (asked.get(name, 0) + asked.get(mid, 0)) // 2 for name, mid in (("cpu", MID_CPU), ("memory", MID_MEMORY))
-    }
-
-
-def _used(pod: Pod) -> Amounts:
-    annotations = pod.metadata.annotations
-    try:
-        return _usual(pod) | amounts({name: annotations[key] for name, key in USAGE.items() if key in annotations})
-    except QuantityError as error:
-        print(f"{pod.key}: {error}", file=sys.stderr)
-        return _usual(pod)

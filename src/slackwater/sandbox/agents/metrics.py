@@ -13,10 +13,10 @@ from slackwater.kube.objects import Kind, Object
 from slackwater.kube.pods import Pod, effective_requests
 from slackwater.kube.quantity import Amounts, amounts, format_amount
 from slackwater.sandbox.agents.kubelet import timestamp
+from slackwater.sandbox.agents.usage import SYSTEM_USAGE
 from slackwater.sandbox.description import KATALYST_AGENT, KOORDLET
 from slackwater.sandbox.objects import CNRS, NODE_METRICS
 
-SYSTEM_USAGE = {"cpu": 250, "memory": 2**30}
 _KATALYST = "resource.katalyst.kubewharf.io/"
 _REFRESH_SECONDS = 60.0
 _MANAGER = "sandbox-agent"
