@@ -1,12 +1,15 @@
 """Objects that go through Pulumi's own Kubernetes provider.
 
-They are registered without its Python SDK, so that a user's program may have any version of that, or none.
+The providers pin their plugin's version, and an object uses its provider's plugin. So the state does not depend on
+which version of `pulumi-kubernetes` is installed.
 """
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pulumi
+from pulumi_kubernetes import Provider
+from pulumi_kubernetes.apiextensions import CustomResource, CustomResourcePatch
 
 from pulumi_slackwater.state import aliases_of, in_state
 from slackwater.kube.objects import FIELD_MANAGER, Kind
@@ -17,7 +20,7 @@ from slackwater.toolchain.pins import KUBERNETES_PLUGIN_VERSION
 _APPLY_OPTIONS = {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": FIELD_MANAGER}
 
 
-class ClusterProvider(pulumi.ProviderResource):
+class ClusterProvider(Provider):
     """A Kubernetes provider that knows only a context.
 
     The plugin then finds the kubeconfig as kubectl does, and the state holds no path that differs between machines.
@@ -25,9 +28,17 @@ class ClusterProvider(pulumi.ProviderResource):
 
     def __init__(self, name: str, *, context: str, parent: pulumi.Resource) -> None:
         options = pulumi.ResourceOptions(
-            parent=parent, version=KUBERNETES_PLUGIN_VERSION, aliases=aliases_of("pulumi:providers:kubernetes", name)
+            parent=parent,
+            version=KUBERNETES_PLUGIN_VERSION,
+            aliases=aliases_of("pulumi:providers:kubernetes", name),
+            transformations=[_with_only_the_context],
         )
-        super().__init__("kubernetes", name, {"context": context}, options)
+        super().__init__(name, context=context, opts=options)
+
+
+def _with_only_the_context(given: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:
+    """`Provider` copies `KUBECONFIG` and other variables into its inputs, although the plugin reads them itself."""
+    return pulumi.ResourceTransformationResult({"context": given.props["context"]}, given.opts)
 
 
 class ClusterObjects:
@@ -38,9 +49,7 @@ class ClusterObjects:
     """
 
     def __init__(self, parent: pulumi.Resource, provider: pulumi.ProviderResource) -> None:
-        self._options = pulumi.ResourceOptions(
-            parent=parent, provider=provider, retain_on_delete=True, version=KUBERNETES_PLUGIN_VERSION
-        )
+        self._options = pulumi.ResourceOptions(parent=parent, provider=provider, retain_on_delete=True)
 
     def apply(
         self,
@@ -53,8 +62,8 @@ class ClusterObjects:
         metadata = manifest["metadata"]
         metadata = metadata | {"annotations": {**metadata.get("annotations", {}), **annotations, **_APPLY_OPTIONS}}
         options = self._with(depends_on=list(depends_on), replace_on_changes=[f'metadata.annotations["{INCARNATION}"]'])
-        return _register(
-            name, manifest["apiVersion"], manifest["kind"], options, metadata=metadata, spec=manifest["spec"]
+        return CustomResource(
+            name, manifest["apiVersion"], manifest["kind"], spec=manifest["spec"], metadata=metadata, opts=options
         )
 
     def patch(self, name: str, kind: Kind[Any], metadata: Mapping[str, Any]) -> pulumi.Resource:
@@ -63,27 +72,22 @@ class ClusterObjects:
         # The API server drops an empty `labels`, so the provider would add it again on every run.
         patched = {key: value for key, value in patched.items() if value}
         options = self._with(replace_on_changes=["metadata.uid"])
-        return _register(name, kind.api_version, kind.name, options, patch=True, metadata=patched)
+        return CustomResourcePatch(name, kind.api_version, kind.name, metadata=patched, opts=options)
 
     def keep(
         self, name: str, kind: Kind[Any], *, patch: bool = False, depends_on: Iterable[pulumi.Resource] = ()
     ) -> list[pulumi.Resource]:
         """Keep a resource unchanged, if the state has it, without a request to its cluster."""
-        if not in_state(_type(kind.api_version, kind.name, patch), name):
+        if not in_state(_type_in_state(kind, patch=patch), name):
             return []
         options = self._with(ignore_changes=["metadata", "spec"], depends_on=list(depends_on))
-        return [_register(name, kind.api_version, kind.name, options, patch=patch)]
+        resource = CustomResourcePatch if patch else CustomResource
+        return [resource(name, kind.api_version, kind.name, opts=options)]
 
     def _with(self, **options: Any) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions.merge(self._options, pulumi.ResourceOptions(**options))
 
 
-def _register(
-    name: str, api_version: str, kind: str, options: pulumi.ResourceOptions, *, patch: bool = False, **fields: Any
-) -> pulumi.Resource:
-    inputs = {"apiVersion": api_version, "kind": kind, **fields}
-    return pulumi.CustomResource(_type(api_version, kind, patch), name, inputs, options)
-
-
-def _type(api_version: str, kind: str, patch: bool) -> str:
-    return f"kubernetes:{api_version}:{kind}{'Patch' if patch else ''}"
+def _type_in_state(kind: Kind[Any], *, patch: bool) -> str:
+    """The package tells a resource's type only by registering it, which is too late for a look-up."""
+    return f"kubernetes:{kind.api_version}:{kind.name}{'Patch' if patch else ''}"

@@ -1,10 +1,12 @@
 """A member of the federation."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
 import pulumi
+import pulumi_kubernetes
 
 from pulumi_slackwater.cnr_plugin import CnrPlugin
 from pulumi_slackwater.kubernetes_objects import ClusterObjects, ClusterProvider
@@ -42,6 +44,7 @@ class MemberCluster(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("slackwater:index:MemberCluster", name, None, opts)
+        self._provider_name = f"{name}/provider"
         self.host_context = host_context
         self.declared = Cluster(
             name=member or name, context=context, labels=dict(labels or {}), resource_plugins=tuple(resource_plugins)
@@ -58,6 +61,14 @@ class MemberCluster(pulumi.ComponentResource):
         self.ready = pulumi.Output.from_input(planned.part.member.resources is not None)
         self.resources = pulumi.Output.from_input(msgspec.to_builtins(planned.part.member.resources))
         self.register_outputs({})
+
+    @cached_property
+    def provider(self) -> pulumi_kubernetes.Provider:
+        """For a program's own resources on this member.
+
+        It is registered on first use, so a stack that has no use for it runs no plugin for it.
+        """
+        return ClusterProvider(self._provider_name, context=self.declared.context, parent=self)
 
     def _update_federated_cluster(self, name: str, planned: Planned, objects: ClusterObjects) -> None:
         plan = planned.part.member
