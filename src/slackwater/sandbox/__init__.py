@@ -8,8 +8,11 @@ the `agents` in place of real nodes, and cleans up if its parent dies. `environm
 
 from slackwater.sandbox.description import (
     CADVISOR,
+    EXIT_CODE,
     KATALYST_AGENT,
     KOORDLET,
+    LOAD,
+    RUN_FOR,
     START_AFTER,
     STOP_AFTER,
     UNREADY,
@@ -25,8 +28,11 @@ from slackwater.sandbox.stack import describe, start, up
 
 __all__ = [
     "CADVISOR",
+    "EXIT_CODE",
     "KATALYST_AGENT",
     "KOORDLET",
+    "LOAD",
+    "RUN_FOR",
     "START_AFTER",
     "STOP_AFTER",
     "UNREADY",
