@@ -9,7 +9,6 @@ import pytest
 from slackwater.federation.model.inventory import inventory_lease
 from slackwater.federation.model.marks import OBJECT_MARK
 from slackwater.kube.nodes import NODES
-from slackwater.kube.workloads import DEPLOYMENTS
 from slackwater.sandbox import Cluster, Sandbox, node
 from testkit import objects
 from testkit.manifests import (
@@ -23,51 +22,19 @@ from testkit.manifests import (
     service,
     workload,
 )
-from testkit.project import Project, eventually, pool_manifest
+from testkit.project import eventually, pool_manifest
 from testkit.tide_cluster import TideCluster, fleet
 from testkit.watching import Watch
+from tests.e2e.application import KINDS, MEMBERS, Application, two_members
 
-MEMBERS = ("east", "west")
 LIBRARY = Path(__file__).with_name("library.yaml").read_text()
 PASSWORD = "correct-horse-battery"
-KINDS = "deploy,sts,ds,job,cronjob,svc,cm,secret,sa,pvc,hpa,pdb,rolebinding"
 
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with Sandbox([Cluster(member, nodes=[node(f"{member}-1", cpu="64")]) for member in MEMBERS]) as running:
+    with two_members() as running:
         yield running
-
-
-class Application(Project):
-    """A stack whose objects are in a namespace of the same name."""
-
-    def __init__(self, path, sandbox, name):
-        super().__init__(path, sandbox, stack=name)
-
-    def declare(self, *documents, clusters=None, **fleet):
-        self.write("app.yaml", list(documents) or "# nothing")
-        clusters = clusters or {member: {} for member in MEMBERS}
-        self.write("fleet.yaml", {"clusters": clusters, "workloads": ["app.yaml"], **fleet})
-
-    def on(self, member, *arguments, **options):
-        return self.kubectl(member, "-n", self.stack, *arguments, **options).stdout
-
-    def get(self, member, name):
-        return json.loads(self.on(member, "get", name, "-o", "json", "--ignore-not-found") or "null")
-
-    def names(self, member, kinds=KINDS):
-        return {line.rpartition("/")[2] for line in self.on(member, "get", kinds, "-o", "name").split()}
-
-    def replicas(self, member, name):
-        live = self.sandbox.client(member).get(DEPLOYMENTS, name, namespace=self.stack)
-        return live and live.spec.replicas
-
-    def await_available(self, member, name, count):
-        client = self.sandbox.client(member)
-        eventually(
-            lambda: client.get(DEPLOYMENTS, name, namespace=self.stack).status.available_replicas == count, seconds=120
-        )
 
 
 def leaks(*texts):

@@ -42,3 +42,15 @@ def test_each_resource_of_the_state_opens_as_the_goal_that_was_achieved():
     assert goals["slackwater:index:NodeRoles"].roles["east-1"] == "reserve-online"
     assert goals["slackwater:index:NodeRoles"].pool.reserve_offline.amount == 25
     assert len(goals["slackwater:index:MidResources"].nodes) == 6
+
+
+def test_an_applications_snapshot_says_that_only_its_inventory_moves(capsys, monkeypatch):
+    monkeypatch.chdir(STORED.with_name("applications-v1"))
+
+    assert main(["plan", "--snapshot", "snapshot", "--format", "json"]) == 0
+
+    plan = json.loads(capsys.readouterr().out)
+    planned = plan["workloads"] | plan["objects"]
+    assert len(planned) == 7
+    assert [key for key, each in planned.items() if each["changes"]] == []
+    assert plan["deletions"] == []

@@ -79,12 +79,15 @@ def hand_edits(metadata: ManagedMetadata, manifest: Mapping[str, Any], *, spec: 
         return
     ours = next((bytes(each.fields_v1) for each in entries if is_ours(each)), b"{}")
     for path, declared in _lost_fields(msgspec.json.encode(manifest), ours):
-        editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), path))
+        # A Service's selector is owned whole.
+        is_selector = manifest["kind"] == "Service" and path[:2] == SELECTOR
+        owned = SELECTOR if is_selector else path
+        editors = (each.manager for each in entries if each.manager != FIELD_MANAGER and _owns(each.fields(), owned))
         editor = next(editors, None)
         # An empty value leaves the field to a controller, as for a claim's volume or a webhook's CA.
         if declared == "" and "env" not in path:
             continue
-        if manifest["kind"] == "Service" and path[:2] == SELECTOR and is_controller(editor):
+        if is_selector and is_controller(editor):
             continue
         live = _scalar(_descend({"metadata": {"labels": metadata.labels}, "spec": msgspec.to_builtins(spec)}, path))
         hidden = any(isinstance(step, str) and step in MAY_BE_SECRET for step in path)
