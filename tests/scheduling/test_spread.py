@@ -51,8 +51,8 @@ def test_the_capacity_of_each_member_is_what_the_simulation_places(seed):
     )
     (declared,) = read_workloads(
         [WorkloadFile([Document(each, "shop.yaml") for each in documents])], members=None, adopt=()
-    ).workloads
-    replica = Replica(declared.key, declared.manifest)
+    )
+    replica = Replica(declared.short_key, declared.manifest)
     states = {member: random_cluster(chance) for member in ("east", "north", "south", "west")}
     sizes = {name: {each.name: amounts(each.status.allocatable) for each in states[name].nodes} for name in states}
     held = {name: [each.spec.node_name for each in state.pods] for name, state in states.items()}

@@ -68,7 +68,7 @@ def test_a_saved_snapshot_gives_the_same_plan(morning):
     first = planned(morning)
     snapshot = load_snapshot(load_declaration(morning.path, "prod"), morning.path / "snapshot")
 
-    save_snapshot(snapshot, morning.path / "snapshot", now=NOW)
+    save_snapshot(snapshot, load_declaration(morning.path, "prod"), morning.path / "snapshot", now=NOW)
 
     assert planned(morning) == first
 
@@ -77,7 +77,7 @@ def test_a_saved_snapshot_keeps_why_there_was_no_history(morning):
     snapshot = load_snapshot(load_declaration(morning.path, "prod"), morning.path / "snapshot")
     snapshot.reachable["east"].history = "Prometheus is down"
 
-    save_snapshot(snapshot, morning.path / "snapshot", now=NOW)
+    save_snapshot(snapshot, load_declaration(morning.path, "prod"), morning.path / "snapshot", now=NOW)
 
     assert "only reacts to demand: Prometheus is down" in planned(morning)[2]
 

@@ -32,7 +32,7 @@ from slackwater.text import grouped
 from slackwater.tide.model.marks import NodeRoleMark, is_fenced
 from slackwater.tide.model.ownership import runs_katalyst
 from slackwater.tide.model.plan import Rise
-from slackwater.tide.model.pods import is_confined, may_be_demand
+from slackwater.tide.model.pods import is_confined, is_overdue, may_be_demand
 from slackwater.tide.state.classify import classify
 from slackwater.tide.state.context import SUMMED, PlanningContext, index_pods
 from slackwater.tide.state.node_pods import NodePods
@@ -78,6 +78,7 @@ class ClusterIndex:
         self._by_anti_affinity: dict[bytes, dict[str, Pod]] = {}
         self._katalyst: dict[str, dict[str, Pod]] = {}
         self._surged: dict[str, dict[str, Pod]] = {}
+        self._terminating: dict[str, dict[str, Pod]] = {}
         self._summaries: dict[str, _NodeSummary] = {}
         self._forecast: _Forecast | None = None
 
@@ -117,6 +118,8 @@ class ClusterIndex:
             pods += (pod for node in lent for pod in summaries[node].daemons)
         if waiting:
             pods += self._related(waiting, state, summaries)
+            # A warning names those that hold a waiting pod's room.
+            pods += (pod for pod in self._terminating.get("", {}).values() if is_overdue(pod, now))
         pods += self._with_surged()
         if isinstance(state.history, History) and not self._has_recent_forecast(state, pools, now):
             pods += self._workload_examples(state.history)
@@ -170,6 +173,8 @@ class ClusterIndex:
                 yield self._by_anti_affinity, msgspec.msgpack.encode((pod.metadata.namespace, terms))
             if is_surged(pod):
                 yield self._surged, pod.metadata.namespace
+            if pod.metadata.deletion_timestamp:
+                yield self._terminating, ""
             if runs_katalyst(pod):
                 yield self._katalyst, ""
 
