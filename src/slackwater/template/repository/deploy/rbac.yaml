@@ -143,14 +143,14 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slackwat
 subjects:
   - {kind: ServiceAccount, name: slackwater-apply, namespace: slackwater}
 ---
-# The watcher's Lease, and the one that records a pause
+# The watcher's Lease, the one that records a pause, and each stack's inventory
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: slackwater-leases
   namespace: kube-system
 rules:
-  # Each stack's Lease has a name of its own. To narrow `patch`, list those and slackwater-pause as resourceNames.
+  # Each stack's Leases have names of their own. To narrow `patch`, list those and slackwater-pause as resourceNames.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, patch]
