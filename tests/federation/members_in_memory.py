@@ -10,6 +10,7 @@ import msgspec
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.manifests import CLUSTER_SCOPED
 from tests.simulation.cluster.errors import ApiError
+from tests.simulation.cluster.patches import with_removals
 from tests.simulation.cluster.server import Request, Server, parse_url
 from tests.simulation.cluster.store import Store, plural_of
 
@@ -87,7 +88,7 @@ class MemberServer(Server):
         if "apply-patch" in request.content_type and request.is_write:
             # An apply removes the fields that the one before it had.
             uid, applied = item["metadata"]["uid"], request.body
-            request.body = _with_removals(self._applied.get(uid, {}), applied)
+            request.body = with_removals(self._applied.get(uid, {}), applied)
             self._applied[uid] = applied
         return super()._write(request, item)
 
@@ -100,10 +101,3 @@ class MemberServer(Server):
             had = item.get("status", {}).get("availableReplicas", 0)
             available = min(had, wanted) if self.name in self._world.stalled else wanted
             item["status"] = {"availableReplicas": available, "observedGeneration": item["metadata"]["generation"]}
-
-
-def _with_removals(old, new):
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return new
-    gone = dict.fromkeys(old.keys() - new.keys() - {"uid", "resourceVersion"})
-    return gone | {key: _with_removals(old.get(key), value) for key, value in new.items()}

@@ -38,11 +38,14 @@ class Driver:
             self._kill()
 
     def hear(self, request: Request) -> None:
-        is_counted = request.is_write and request.client is self._process and request.target.plural != "leases"
+        is_counted = request.is_write and request.client is self._process and not self._is_heartbeat(request)
         if is_counted and self._writes_left:
             self._writes_left -= 1
             if not self._writes_left:
                 self._happen("kill strikes", self._kill)
+
+    def _is_heartbeat(self, request: Request) -> bool:
+        return request.target.plural == "leases"
 
     def _kill(self) -> None:
         if self._process:

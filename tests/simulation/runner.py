@@ -11,7 +11,7 @@ from tests.simulation.runtime.install import install
 
 install()
 
-from tests.simulation.checks.audit import Finding  # noqa: E402
+from tests.simulation.checks.findings import Finding  # noqa: E402
 from tests.simulation.histories.model import History  # noqa: E402
 from tests.simulation.runtime.kernel import KERNEL  # noqa: E402
 from tests.simulation.world import World  # noqa: E402

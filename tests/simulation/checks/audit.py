@@ -1,11 +1,12 @@
 """Reads the API server's log, keeps what several checks need to remember, and tells the story of a history."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from tests.simulation.checks.findings import BaseAudit, BaseCheck
 from tests.simulation.checks.nodes import is_fenced, is_lent, is_outside_its_replica_set
 from tests.simulation.cluster.objects import (
     Json,
@@ -31,13 +32,6 @@ NEVER = -math.inf
 _LONGEST_BACK_OFF = 300
 
 
-class Finding(NamedTuple):
-    promise: int
-    kind: str
-    at: float
-    detail: str
-
-
 @dataclass
 class Drain:
     node: str
@@ -46,18 +40,12 @@ class Drain:
     """When each workload last had a pod evicted from the node, or replaced ahead of that."""
 
 
-class Check:
+class Check(BaseCheck):
     """Overrides the hooks that it needs. Each is called just after the thing has happened."""
 
-    promise: int
-
     def __init__(self, audit: "Audit") -> None:
-        self.audit = audit
-        self.world = audit.world
+        super().__init__(audit)
         self.store = audit.world.cluster.store
-
-    def fail(self, kind: str, detail: str, *, promise: int = 0) -> None:
-        self.audit.findings.setdefault(kind, Finding(promise or self.promise, kind, KERNEL.now, detail))
 
     def on_request(self, request: Request) -> None: ...
 
@@ -85,13 +73,11 @@ class Check:
     def on_end(self) -> None: ...
 
 
-class Audit:
+class Audit(BaseAudit):
+    hooks = Check
+
     def __init__(self, world: "World") -> None:
-        self.world = world
-        self.findings: dict[str, Finding] = {}
-        """The first of each kind."""
-        self.story: list[tuple[float, str]] = []
-        self.counts: Counter[str] = Counter()
+        super().__init__(world)
         self.drains: dict[str, Drain] = {}
         self.last: defaultdict[str, float] = defaultdict(lambda: NEVER)
         """When each thing last happened or held. The keys are the actions of events and those that this class sets."""
@@ -101,11 +87,9 @@ class Audit:
         self._conditions: list[str] = []
         self._slowest = 0.0
         self._moved: set[str] = set()
-        self._checks: list[Check] = []
-        self._hooks: dict[str, list] = {}
 
     def start(self, checks: Iterable[type[Check]]) -> None:
-        self._checks = [check(self) for check in checks]
+        super().start(checks)
         self.world.cluster.server.auditors.append(self._hear_request)
         self.world.cluster.store.listeners.append(self._hear_change)
 
@@ -189,9 +173,6 @@ class Audit:
             self.last["alert"] = KERNEL.now
         self._tell("on_tick")
 
-    def finish(self) -> None:
-        self._tell("on_end")
-
     def _hear_change(self, change: Change) -> None:
         if change.plural not in ("pods", "nodes"):
             return
@@ -264,10 +245,3 @@ class Audit:
         self.counts[happening] += 1
         self.last[happening] = KERNEL.now
         self.story.append((KERNEL.now, line))
-
-    def _tell(self, hook: str, *arguments: object) -> None:
-        if hook not in self._hooks:
-            overriding = (check for check in self._checks if getattr(type(check), hook) is not getattr(Check, hook))
-            self._hooks[hook] = [getattr(check, hook) for check in overriding]
-        for listener in self._hooks[hook]:
-            listener(*arguments)

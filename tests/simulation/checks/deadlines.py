@@ -1,9 +1,9 @@
 """Promise 5: nothing waits without a deadline, and what is stuck raises an alert."""
 
-import re
 from collections import Counter, deque
 
 from tests.simulation.checks.audit import NEVER, Audit, Check
+from tests.simulation.checks.findings import Crashes
 from tests.simulation.checks.nodes import is_lent, keeps_room
 from tests.simulation.checks.progress import PROGRESS_DEADLINE
 from tests.simulation.cluster.objects import is_active, is_ready, labels_of, name_of, node_of
@@ -190,20 +190,6 @@ class Metrics(Check):
         lent = sum(map(is_lent, self.store.all("nodes")))
         if reported != lent:
             self.fail("slackwater_nodes is stale", f"it counts {reported:.0f} lent nodes, and there are {lent}")
-
-
-class Crashes(Check):
-    """Slackwater words the errors that it expects. Any other shows with its Python type."""
-
-    promise = 5
-    _UNEXPECTED = re.compile(r"error: (\w+(?:Error|Exception|Iteration): .*)")
-
-    def on_end(self) -> None:
-        for crash in KERNEL.crashes:
-            self.fail("a thread crashed", crash)
-        for process in self.world.product.processes:
-            if found := self._UNEXPECTED.search("".join(process.output)):
-                self.fail("an unexpected error", found[1])
 
 
 CHECKS = (Fences, KeptRoom, RetryAfter, RequestRates, FullRuns, Metrics, Crashes)

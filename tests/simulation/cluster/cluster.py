@@ -15,9 +15,10 @@ _UNWATCHED = ("leases", "events", "tidenodepools", "customresourcedefinitions", 
 
 
 class Cluster:
-    def __init__(self, random: Random) -> None:
+    def __init__(self, random: Random, *, server: type[Server] = Server, controllers: tuple = CONTROLLERS) -> None:
         self.store = Store(random)
-        self.server = Server(self.store)
+        self.server = server(self.store)
+        self._controllers = controllers
         self.kubelet = Kubelet(self.store)
         self._scheduler = Scheduler(self.store, random)
         self._changed: dict[str, None] = {}
@@ -43,7 +44,7 @@ class Cluster:
 
     def _reconcile(self, namespace: str) -> None:
         del self._changed[namespace]
-        for plural, reconcile in CONTROLLERS:
+        for plural, reconcile in self._controllers:
             for item in self.store.all(plural, namespace):
                 if (newest := self.store.newest(item)) and (seconds := reconcile(self.store, newest)):
                     KERNEL.call_later(seconds, self._wake, namespace)

@@ -29,3 +29,11 @@ def _merged_list(old: list[Any], patch: list[Any], key: str) -> list[Any]:
         else:
             entries[entry[key]] = merged(entries.get(entry[key]), entry, strategic=True)
     return list(entries.values())
+
+
+def with_removals(old: Any, new: Any) -> Any:
+    """Return an apply as a merge patch: it removes the fields that the apply before it had."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    gone = dict.fromkeys(old.keys() - new.keys() - {"uid", "resourceVersion"})
+    return gone | {key: with_removals(old.get(key), value) for key, value in new.items()}
