@@ -6,14 +6,15 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.simulation.histories.generator import generate
 from tests.simulation.histories.written import WRITTEN
 from tests.simulation.story import story, summary
+from tests.simulation.subjects import GENERATORS
 from tests.simulation.workers import in_workers, make_repeatable, seed_range
 
 
 def main() -> int:
     parser = ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("subject", nargs="?", choices=GENERATORS, default="lending")
     parser.add_argument("--seeds", type=seed_range, default=range(200), metavar="A:B", help="from A, and before B")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--seed", type=int, help="replay one history, and tell its story")
@@ -31,6 +32,8 @@ def main() -> int:
 def _run_many(arguments: Namespace, scratch: Path) -> int:
     from tests.simulation import runner
 
+    generate = GENERATORS[arguments.subject]
+
     def run(seed: int) -> runner.Result:
         return runner.run(generate(seed), scratch / str(os.getpid()))
 
@@ -38,14 +41,14 @@ def _run_many(arguments: Namespace, scratch: Path) -> int:
     broken = [result.seed for result in results if result.findings]
     if broken:
         print(*story(runner.play(generate(min(broken)), scratch)), "", sep="\n")
-    print(*summary(results), sep="\n")
+    print(*summary(results, arguments.subject), sep="\n")
     return int(bool(broken))
 
 
 def _replay(arguments: Namespace, scratch: Path) -> int:
     from tests.simulation import runner
 
-    world = runner.play(WRITTEN.get(arguments.history) or generate(arguments.seed), scratch)
+    world = runner.play(WRITTEN.get(arguments.history) or GENERATORS[arguments.subject](arguments.seed), scratch)
     if arguments.shrink is not None and world.audit.findings:
         kind = next(kind for kind in world.audit.findings if arguments.shrink in kind)
         world = runner.play(runner.shrink(world.history, kind, scratch), scratch)

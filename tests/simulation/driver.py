@@ -1,5 +1,6 @@
 """Keeps Slackwater running, as `watch` or as a `pulumi up` every period, and kills it when a history says so."""
 
+import math
 from collections.abc import Callable
 
 from tests.simulation.cluster.server import Request
@@ -30,6 +31,13 @@ class Driver:
             return
         self._product.start_watcher()
         self._process = self._product.watcher
+
+    def stop(self) -> None:
+        """A watcher ends at once, and no more runs begin."""
+        self._writes_left = 0
+        self._down_until = math.inf
+        if self._history.driver == "watch" and self._process:
+            KERNEL.kill(self._process)
 
     def kill_after(self, writes: int, *, down_for: float) -> None:
         self._writes_left = writes

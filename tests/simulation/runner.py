@@ -11,12 +11,14 @@ from tests.simulation.runtime.install import install
 
 install()
 
+from tests.simulation.applications.world import World as FleetWorld  # noqa: E402
 from tests.simulation.checks.findings import Finding  # noqa: E402
 from tests.simulation.histories.model import History  # noqa: E402
 from tests.simulation.runtime.kernel import KERNEL  # noqa: E402
 from tests.simulation.world import World  # noqa: E402
 
 _MOST_CPU_SECONDS = 60
+_WORLDS = {"lending": World, "applications": FleetWorld}
 
 gc.freeze()
 gc.set_threshold(50_000)
@@ -38,7 +40,7 @@ def play(history: History, scratch: Path) -> World:
     def stop(*_: object) -> None:
         raise SpinError
 
-    world = World(history, scratch)
+    world = _WORLDS[history.subject](history, scratch)
     signal.signal(signal.SIGVTALRM, stop)
     signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_CPU_SECONDS)
     try:

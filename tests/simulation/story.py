@@ -12,16 +12,17 @@ if TYPE_CHECKING:
 
 _SEEDS_SHOWN = 6
 _LINES_SHOWN = 60
-_COUNTED = ("loan", "reclaim", "eviction", "surge", "deletion", "requests")
+_COUNTED = {
+    "lending": ("loan", "reclaim", "eviction", "surge", "deletion", "requests"),
+    "applications": ("update", "creation", "change", "deletion", "kill", "requests"),
+}
 
 
 def story(world: "World", *, with_logs: bool = False) -> Iterator[str]:
     """Without the logs, it ends at the last finding. A star marks an event of the history."""
     history = world.history
     yield f"Seed {history.seed}: `{history.driver}` every {history.period:g} s, for {history.seconds:g} s"
-    yield f"  commit {history.commit}"
-    yield from (f"  node {node}" for node in history.nodes)
-    yield from (f"  workload {workload}" for workload in history.workloads)
+    yield from (f"  {line}" for line in history.setting())
     findings = list(world.audit.findings.values())
     lines = [*world.audit.story]
     lines += [(found.at, f"BROKEN: promise {found.promise}: {found.kind}: {found.detail}") for found in findings]
@@ -33,7 +34,7 @@ def story(world: "World", *, with_logs: bool = False) -> Iterator[str]:
     yield from (f"{at:8.2f} {text}" for at, text in lines)
 
 
-def summary(results: Sequence["Result"]) -> Iterator[str]:
+def summary(results: Sequence["Result"], subject: str) -> Iterator[str]:
     seeds = defaultdict(list)
     counts = Counter()
     for result in results:
@@ -45,5 +46,5 @@ def summary(results: Sequence["Result"]) -> Iterator[str]:
     broken = sum(bool(result.findings) for result in results)
     cpu_seconds = sum(result.cpu_seconds for result in results) / len(results)
     yield f"{len(results):,} histories, {broken:,} of which broke a promise; {cpu_seconds:.2f} CPU-seconds each"
-    totals = ", ".join(f"{name} {counts[name]:,}" for name in _COUNTED)
+    totals = ", ".join(f"{name} {counts[name]:,}" for name in _COUNTED[subject])
     yield f"{counts['seconds'] / 3600:,.0f} simulated hours: {totals}"

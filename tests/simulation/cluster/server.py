@@ -50,6 +50,7 @@ class Request:
     content_type: str = ""
     at: float = 0.0
     status: int = 0
+    message: str = ""
     retry_after: int = 0
     before: Json | None = None
     after: Json | None = None
@@ -62,6 +63,10 @@ class Request:
     @property
     def is_write(self) -> bool:
         return self.method != "GET" and "dryRun" not in self.query
+
+    @property
+    def is_apply(self) -> bool:
+        return "apply-patch" in self.content_type
 
     @property
     def ends_pod(self) -> bool:
@@ -84,6 +89,7 @@ class Server:
             request.status = 200
         except ApiError as error:
             request.status = error.status
+            request.message = str(error)
             request.retry_after = error.retry_after
             answer = {"kind": "Status", "status": "Failure", "message": str(error), "code": error.status}
         for auditor in self.auditors:
@@ -105,7 +111,7 @@ class Server:
         if not target.name:
             return self._read_all(request) if request.method == "GET" else self._create(request)
         item = self._store.get(target.plural, target.name, target.namespace)
-        if item is None and "apply-patch" in request.content_type:
+        if item is None and request.is_apply:
             return self._create(request)
         if item is None:
             raise ApiError(404, f'{target.plural} "{target.name}" not found')

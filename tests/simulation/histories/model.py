@@ -1,7 +1,8 @@
 """What a history is made of."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
 STACK = "prod"
 CLUSTER = "east"
@@ -9,14 +10,14 @@ ANY = "*"
 """As an event's workload: the one whose pod Slackwater has last written."""
 
 
-class _Brief:
+class Brief:
     def __str__(self) -> str:
         changed = (entry.name for entry in fields(self) if getattr(self, entry.name) != entry.default)
         return " ".join(f"{name}={getattr(self, name)}" for name in changed)
 
 
 @dataclass(frozen=True)
-class Node(_Brief):
+class Node(Brief):
     name: str
     cpu: int = 8
     gpus: int = 0
@@ -28,7 +29,7 @@ class Node(_Brief):
 
 
 @dataclass(frozen=True)
-class Workload(_Brief):
+class Workload(Brief):
     """Each has a namespace of its own, with the same name."""
 
     name: str
@@ -72,7 +73,7 @@ class Workload(_Brief):
 
 
 @dataclass(frozen=True)
-class Commit(_Brief):
+class Commit(Brief):
     rails: dict[str, Any] = field(default_factory=dict)
     """`tide` in fleet.yaml."""
     pool: str = "general"
@@ -83,7 +84,7 @@ class Commit(_Brief):
 
 
 @dataclass(frozen=True)
-class DailyPeak(_Brief):
+class DailyPeak(Brief):
     """A workload has scaled up at this time on each of the last days."""
 
     workload: str
@@ -108,6 +109,8 @@ class Event:
 
 @dataclass(frozen=True)
 class History:
+    subject: ClassVar[str] = "lending"
+
     seed: int
     nodes: tuple[Node, ...]
     workloads: tuple[Workload, ...]
@@ -118,3 +121,8 @@ class History:
     seconds: float
     events: tuple[Event, ...] = ()
     peak: DailyPeak | None = None
+
+    def setting(self) -> Iterator[str]:
+        yield f"commit {self.commit}"
+        yield from (f"node {node}" for node in self.nodes)
+        yield from (f"workload {workload}" for workload in self.workloads)

@@ -31,7 +31,6 @@ from tests.simulation.runtime.kernel import KERNEL, Process
 
 slackwater.cli.build_parser = cache(slackwater.cli.build_parser)
 slackwater.cli.reduce_gc = lambda: None
-slackwater.cli.inputs.load_declaration = lambda project, stack: read_declaration(project.resolve(), stack)
 
 
 class Outcome(NamedTuple):
@@ -44,30 +43,51 @@ class Outcome(NamedTuple):
     process: Process
 
 
-class Product:
-    def __init__(self, history: History, network: Network, scratch: Path, tell: Callable[[Outcome], None]) -> None:
-        self.repository = Repository(scratch, history.commit)
+class Processes:
+    """What every subject's product has."""
+
+    def __init__(self, period: float, tell: Callable[[Outcome], None]) -> None:
         self.backend = Backend()
         self.monitoring = Monitoring()
         self.processes: list[Process] = []
         self.watcher: Process | None = None
         self.watching_since = 0.0
-        self._period = history.period
+        self._period = period
         self._tell = tell
-        self._connect(history, network)
 
     @property
     def is_watching(self) -> bool:
         return self.watcher is not None and not self.watcher.is_dead
 
     def start_watcher(self) -> None:
-        def watch() -> None:
-            dependencies = replace(REAL, engine=partial(Engine, self.backend))
-            Watcher(RepositorySource(self.repository), period=self._period, deps=dependencies).run()
-
         self.monitoring.restart()
-        self.watcher = self._start("watch", watch)
+        self.watcher = self._start("watch", lambda: self._watcher().run())
         self.watching_since = KERNEL.now
+
+    def forget(self) -> None:
+        """Empty the caches that hold a client, or the next history would keep this one alive."""
+        for cached in _client_caches():
+            cached.cache_clear()
+
+    def _watcher(self) -> Watcher:
+        raise NotImplementedError
+
+    def _run(self, arguments: Sequence[str], command: Callable[[], int]) -> None:
+        began = KERNEL.now
+        exit_code = command()
+        process = KERNEL.current.process
+        self._tell(Outcome(arguments, began, exit_code, "".join(process.output), process))
+
+    def _start(self, name: str, main: Callable[[], None]) -> Process:
+        self.processes.append(KERNEL.start_process(name, main))
+        return self.processes[-1]
+
+
+class Product(Processes):
+    def __init__(self, history: History, network: Network, scratch: Path, tell: Callable[[Outcome], None]) -> None:
+        super().__init__(history.period, tell)
+        self.repository = Repository(scratch, history.commit)
+        self._connect(history, network)
 
     def start_up(self) -> Process:
         return self._start("up", lambda: self._run(["up"], self._up))
@@ -76,10 +96,9 @@ class Product:
         line = ["-C", str(self.repository.folder(commit)), *arguments]
         return self._start(arguments[0], lambda: self._run(arguments, lambda: slackwater.cli.main(line)))
 
-    def forget(self) -> None:
-        """Empty the caches that hold a client, or the next history would keep this one alive."""
-        for cached in _client_caches():
-            cached.cache_clear()
+    def _watcher(self) -> Watcher:
+        dependencies = replace(REAL, engine=partial(Engine, self.backend))
+        return Watcher(RepositorySource(self.repository), period=self._period, deps=dependencies)
 
     def _up(self) -> int:
         """What the `Fleet` component does when no plan is handed to it."""
@@ -96,19 +115,10 @@ class Product:
             return 1
         return int(planned.forbidden)
 
-    def _run(self, arguments: Sequence[str], command: Callable[[], int]) -> None:
-        began = KERNEL.now
-        exit_code = command()
-        process = KERNEL.current.process
-        self._tell(Outcome(arguments, began, exit_code, "".join(process.output), process))
-
-    def _start(self, name: str, main: Callable[[], None]) -> Process:
-        self.processes.append(KERNEL.start_process(name, main))
-        return self.processes[-1]
-
     def _connect(self, history: History, network: Network) -> None:
         connection = Connection(SERVER, network, {}, None, lambda: None)
         slackwater.kube.api.kubeconfig.connect = lambda *_, **__: connection
+        slackwater.cli.inputs.load_declaration = lambda project, stack: read_declaration(project.resolve(), stack)
         slackwater.history.prometheus.read_history = partial(prometheus.read_history, history.peak)
         delegation = Delegation()
         slackwater.watch.reconciler.serving_drains = delegation.serving_drains

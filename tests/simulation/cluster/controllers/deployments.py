@@ -28,6 +28,11 @@ def rollout_limits(deployment: Json) -> tuple[int, int]:
 
 
 def reconcile(store: Store, deployment: Json) -> None:
+    store.set_status(deployment, step(store, deployment))
+
+
+def step(store: Store, deployment: Json) -> Json:
+    """Scale its ReplicaSets, and return its status."""
     revision = template_hash(deployment["spec"]["template"])
     owned = [item for item in store.all("replicasets", namespace_of(deployment)) if is_controlled_by(item, deployment)]
     old = [item for item in owned if labels_of(item)[TEMPLATE_HASH] != revision]
@@ -43,7 +48,7 @@ def reconcile(store: Store, deployment: Json) -> None:
     counts = ("replicas", "readyReplicas", "availableReplicas")
     status = {field: sum(_count(item, field) for item in (new, *old)) for field in counts}
     status |= {"updatedReplicas": _count(new, "replicas"), "observedGeneration": deployment["metadata"]["generation"]}
-    store.set_status(deployment, status)
+    return status
 
 
 def _roll(store: Store, deployment: Json, new: Json, old: list[Json]) -> None:

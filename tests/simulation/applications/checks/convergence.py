@@ -1,0 +1,67 @@
+"""When all trouble has ended and the last applies have nothing left to do, the members hold what git means."""
+
+from tests.simulation.applications.checks.audit import Check, described
+from tests.simulation.applications.histories.manifests import declared, image_of, key_of, objects_of, workload
+from tests.simulation.applications.histories.model import WITHOUT_SSD, Application, Commit
+from tests.simulation.cluster.objects import Json, annotations_of
+
+
+class Convergence(Check):
+    promise = 12
+
+    def on_end(self) -> None:
+        head = self.world.product.repository.head
+        last = self.audit.last_apply
+        if not self.audit.is_at_rest:
+            self.fail("the applies never come to rest", last.output if last else "none has ended")
+            return
+        if last.exit_code:
+            self._check_errors(head, last.output)
+            return
+        for application in head.applications:
+            self._check_copies(application, head)
+        self._check_leftovers(head, last.output)
+
+    def _check_errors(self, head: Commit, output: str) -> None:
+        errors = [line for line in output.splitlines() if line.startswith("error: ")]
+        if not any(_fits_nowhere(application, head) for application in head.applications):
+            self.fail("the last apply fails", "; ".join(errors))
+
+    def _check_copies(self, application: Application, head: Commit) -> None:
+        wanted = workload(application)
+        allowed = head.clusters_for(application)
+        clusters = self.world.clusters
+        copies = {name: copy for name, cluster in clusters.items() if (copy := cluster.find(key_of(wanted)))}
+        counts = {name: copy["spec"]["replicas"] for name, copy in copies.items() if copy["spec"]["replicas"]}
+        subject = f"{application.name} runs {counts}, and may use {', '.join(allowed)}"
+        if application.is_divided:
+            is_right = sum(counts.values()) == application.replicas
+        else:
+            is_right = len(counts) == (1 if application.has_one_cluster else len(allowed))
+        if not (is_right and counts.keys() <= set(allowed)):
+            self.fail(f"the replicas are not as declared: {application.shape}", subject, promise=9)
+        if application.needs_ssd and WITHOUT_SSD in counts and not _fits_nowhere(application, head):
+            self.fail("replicas stay where they do not fit", subject, promise=9)
+        for name in counts:
+            if image_of(copies[name]) != image_of(wanted):
+                self.fail("an old release goes on running", f"{application.name} in {name}")
+            for item in objects_of(application):
+                if item["kind"] in ("ConfigMap", "Secret", "Service") and not clusters[name].find(key_of(item)):
+                    self.fail("an object is missing beside its pods", f"{described(key_of(item))} in {name}", promise=9)
+
+    def _check_leftovers(self, head: Commit, output: str) -> None:
+        ever = {key for commit in self.world.product.repository.commits for key in declared(commit)}
+        for key in sorted(ever - declared(head).keys()):
+            for cluster in self.world.clusters.values():
+                if (item := cluster.find(key)) and _is_marked(item) and "state does not hold" not in output:
+                    self.fail(
+                        "what has left git is neither deleted nor released", f"{described(key)} in {cluster.name}"
+                    )
+
+
+def _fits_nowhere(application: Application, head: Commit) -> bool:
+    return application.needs_ssd and head.clusters_for(application) == [WITHOUT_SSD]
+
+
+def _is_marked(item: Json) -> bool:
+    return any(key.startswith("slackwater") for key in annotations_of(item))

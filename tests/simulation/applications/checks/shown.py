@@ -1,0 +1,40 @@
+"""Promise 7: only what the plan showed is deleted."""
+
+from tests.simulation.applications.checks.audit import Check, Write
+from tests.simulation.cluster.objects import uid_of
+
+
+class Listed(Check):
+    promise = 7
+
+    def on_write(self, write: Write) -> None:
+        if write.after:
+            return
+        cluster_id = uid_of(write.cluster.find(("Namespace", "", "kube-system")))
+        removals = (removal for planned in write.run.planned.values() for removal in planned.get("removals", ()))
+        listed = (removal for removal in removals if removal["uid"] == uid_of(write.before))
+        if not any(cluster_id.startswith(removal["clusterId"]) and not removal.get("isRelease") for removal in listed):
+            self.fail("a deletion that the plan did not list", str(write))
+        name = "/".join(filter(None, write.key[1:]))
+        lines = (line for line in write.run.printed.splitlines() if f" {name} " in line)
+        if not any("has left git" in line or "leaves" in line or "no longer needed" in line for line in lines):
+            self.fail("a deletion that the report did not show", str(write))
+
+
+class StillWanted(Check):
+    """A whole copy belongs in every member that its policy allows, whatever that member is called."""
+
+    promise = 7
+
+    def on_write(self, write: Write) -> None:
+        application = write.application
+        if write.after or write.key not in write.run.declared or application.has_one_cluster:
+            return
+        is_whole = write.kind in ("Service", "StatefulSet", "Database", "HorizontalPodAutoscaler")
+        is_allowed = write.cluster.name in write.run.commit.clusters_for(application)
+        may_be_tainted = any(event.action == "taint" for event in self.world.history.events)
+        if is_whole and is_allowed and not may_be_tainted:
+            self.fail("a copy that git still wants there is deleted", str(write))
+
+
+CHECKS = (Listed, StillWanted)

@@ -1,0 +1,166 @@
+"""Promise 9: the new is ready before the old goes."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described
+from tests.simulation.applications.histories.manifests import WORKLOADS, application_of
+from tests.simulation.applications.histories.model import Application, Commit
+from tests.simulation.applications.member.cluster import MemberCluster
+from tests.simulation.cluster.objects import Json, is_finished, labels_of, namespace_of, node_of
+from tests.simulation.cluster.store import Change
+from tests.simulation.runtime.kernel import KERNEL
+
+
+class ReadyReplicas(Check):
+    """A write may take ready replicas away only down to a level, which is what the application has been serving.
+
+    The level falls with what git asks for, and with each loss that is not Slackwater's. It rises only while no more
+    replicas are asked of the members than git declares, since a surplus is there to take the place of others.
+    """
+
+    promise = 9
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._levels: defaultdict[str, int] = defaultdict(int)
+        self._totals: dict[str, int] = {}
+
+    def on_run(self, run: Run) -> None:
+        totals = {application.name: _total(application, run.commit) for application in run.commit.applications}
+        for name, earlier in self._totals.items():
+            self._levels[name] = max(self._levels[name] - max(earlier - totals.get(name, 0), 0), 0)
+        self._totals = totals
+        for name in totals:
+            self._follow(name)
+
+    def on_change(self, cluster: MemberCluster, change: Change) -> None:
+        is_slackwaters = KERNEL.current is not KERNEL.outside
+        if change.plural in ("deployments", "statefulsets") and not is_slackwaters:
+            self._follow(application_of(change.new or change.old))
+
+    def on_write(self, write: Write) -> None:
+        application = write.application
+        if write.kind not in WORKLOADS or application is None or _serving(write.after) >= _serving(write.before):
+            return
+        if application.shape in ("singleton", "autoscaled") or self._was_singleton(application):
+            self._follow(application.name)
+            return
+        level = self._levels[application.name]
+        if not application.is_divided:
+            # A member that is down cannot be given its copy, and the others do not wait for that.
+            up = [name for name in write.run.commit.clusters_for(application) if not self._was_unseen(name, write.run)]
+            level = min(level, application.replicas * max(len(up), 1))
+        serving = sum(map(_serving, self._workloads(application.name)))
+        if serving < level:
+            how = "it is replaced" if write.key not in write.run.declared else "it moves"
+            self.fail(f"ready replicas are lost as {how}", f"{write} leaves {serving} of {level}")
+
+    def _was_singleton(self, application: Application) -> bool:
+        return application.recreates and application.replicas == 1
+
+    def _was_unseen(self, name: str, run: Run) -> bool:
+        return self.world.clusters[name].was_down_since(run.began - 60) or bool(self.world.product.missing_contexts)
+
+    def _follow(self, name: str) -> None:
+        if name not in self._totals:
+            return
+        workloads = list(self._workloads(name))
+        serving = sum(map(_serving, workloads))
+        has_surplus = sum(workload["spec"]["replicas"] for workload in workloads) > self._totals[name]
+        self._levels[name] = min(serving, self._levels[name] if has_surplus else self._totals[name])
+
+    def _workloads(self, name: str) -> Iterator[Json]:
+        for cluster in self.world.clusters.values():
+            yield from () if cluster.is_lost else cluster.workloads(name)
+
+
+class LiveReplicas(Check):
+    """What an autoscaler runs for its traffic must be ready elsewhere before it goes."""
+
+    promise = 9
+
+    def on_write(self, write: Write) -> None:
+        application = write.application
+        if write.kind != "Deployment" or application is None or application.shape != "autoscaled":
+            return
+        if _serving(write.after) >= _serving(write.before):
+            return
+        needed = 0
+        serving = 0
+        for cluster in self.world.clusters.values():
+            ready = sum(map(_serving, cluster.workloads(application.name)))
+            had = ready + (_serving(write.before) - _serving(write.after) if cluster is write.cluster else 0)
+            needed += min(had, cluster.controllers.load.get(application.name, 1))
+            serving += ready
+        if serving < needed:
+            how = "it is replaced" if write.key not in write.run.declared else "it moves"
+            self.fail(f"autoscaled replicas are lost as {how}", f"{write} leaves {serving} of {needed}")
+
+
+class Companions(Check):
+    """Pods have their Service, and start with the ConfigMap and Secret of their own release."""
+
+    promise = 9
+
+    def on_write(self, write: Write) -> None:
+        application = write.application
+        if application and write.rolls_out:
+            self._check_sources(write, application)
+        if application and write.kind == "Service" and not write.after:
+            served = write.cluster.find((application.kind, *write.key[1:]))
+            if _serving(served):
+                self.fail("a Service goes before its pods", str(write))
+
+    def on_end_of_run(self, run: Run, state: Json) -> None:
+        for write in () if run.failures else run.writes:
+            needs_one = write.kind in WORKLOADS and not write.before and "Service" in write.application.parts
+            if needs_one and not write.cluster.find(("Service", *write.key[1:])):
+                self.fail("a workload arrives without its Service", str(write))
+
+    def _check_sources(self, write: Write, application: Application) -> None:
+        for kind in sorted({"ConfigMap", "Secret"} & set(application.parts)):
+            key = (kind, *write.key[1:])
+            live = write.cluster.find(key)
+            is_unseen = kind == "Secret" and application.layout == "ignored" and write.run.is_unattended
+            if live is None or not (is_unseen or _values(live) == _values(write.run.declared[key])):
+                self.fail("a workload rolls out without its settings", f"{write} lacks the new {described(key)}")
+
+
+class Singletons(Check):
+    """Only an outage excuses a second pod, since nothing can be stopped in a member that is down."""
+
+    promise = 9
+
+    def on_change(self, cluster: MemberCluster, change: Change) -> None:
+        pod = change.new
+        if change.plural != "pods" or change.old or not self.audit.runs:
+            return
+        application = self.audit.runs[-1].commit.application(application_of(pod))
+        if application is None or application.shape != "singleton":
+            return
+        for other in self.world.clusters.values():
+            if other is cluster or (application.fails_over and (other.was_down_since(0) or cluster.was_down_since(0))):
+                continue
+            twins = (twin for twin in other.store.all("pods", namespace_of(pod)) if node_of(twin))
+            if any(labels_of(twin).get("app") == labels_of(pod)["app"] and not is_finished(twin) for twin in twins):
+                self.fail("a singleton runs twice", f"{application.name} in {other.name} and {cluster.name}")
+
+
+def _total(application: Application, commit: Commit) -> int:
+    is_one = application.is_divided or application.has_one_cluster
+    return application.replicas * (1 if is_one else len(commit.clusters_for(application)))
+
+
+def _serving(workload: Json | None) -> int:
+    return min(workload["spec"]["replicas"], workload.get("status", {}).get("readyReplicas", 0)) if workload else 0
+
+
+def _values(item: Json) -> str:
+    if item["kind"] == "ConfigMap":
+        return item["data"]["version"]
+    return item["stringData"]["url"] if "stringData" in item else base64.b64decode(item["data"]["url"]).decode()
+
+
+CHECKS = (ReadyReplicas, LiveReplicas, Companions, Singletons)

@@ -1,0 +1,1 @@
+"""What happens to a fleet and its repository, and the generator that draws it from a seed."""

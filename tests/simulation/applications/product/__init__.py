@@ -1,0 +1,1 @@
+"""Connects the real watcher and commands to the members, to git and to Pulumi's state."""
