@@ -12,7 +12,7 @@ import msgspec
 from tests.simulation.applications.histories.manifests import WORKLOADS, Key, application_of, declared, image_of, key_of
 from tests.simulation.applications.histories.model import Application, Commit
 from tests.simulation.checks.findings import BaseAudit, BaseCheck
-from tests.simulation.cluster.objects import Json, name_of
+from tests.simulation.cluster.objects import Json, annotations_of, name_of
 from tests.simulation.cluster.server import Request
 from tests.simulation.cluster.store import Change
 from tests.simulation.runtime.kernel import KERNEL, Process
@@ -203,6 +203,10 @@ class Audit(BaseAudit):
 def described(key: Key) -> str:
     kind, namespace, name = key
     return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
+
+
+def is_marked(item: Json) -> bool:
+    return any(key.startswith("slackwater") for key in annotations_of(item))
 
 
 def _template(workload: Json | None) -> Json | None:

@@ -1,9 +1,8 @@
 """When all trouble has ended and the last applies have nothing left to do, the members hold what git means."""
 
-from tests.simulation.applications.checks.audit import Check, described
+from tests.simulation.applications.checks.audit import Check, described, is_marked
 from tests.simulation.applications.histories.manifests import declared, image_of, key_of, objects_of, workload
 from tests.simulation.applications.histories.model import WITHOUT_SSD, Application, Commit
-from tests.simulation.cluster.objects import Json, annotations_of
 
 
 class Convergence(Check):
@@ -53,7 +52,7 @@ class Convergence(Check):
         ever = {key for commit in self.world.product.repository.commits for key in declared(commit)}
         for key in sorted(ever - declared(head).keys()):
             for cluster in self.world.clusters.values():
-                if (item := cluster.find(key)) and _is_marked(item) and "state does not hold" not in output:
+                if (item := cluster.find(key)) and is_marked(item) and "state does not hold" not in output:
                     self.fail(
                         "what has left git is neither deleted nor released", f"{described(key)} in {cluster.name}"
                     )
@@ -61,7 +60,3 @@ class Convergence(Check):
 
 def _fits_nowhere(application: Application, head: Commit) -> bool:
     return application.needs_ssd and head.clusters_for(application) == [WITHOUT_SSD]
-
-
-def _is_marked(item: Json) -> bool:
-    return any(key.startswith("slackwater") for key in annotations_of(item))

@@ -1,6 +1,6 @@
 """Promise 12: a green plan applies, and shows what it changes."""
 
-from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described
+from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described, is_marked
 from tests.simulation.applications.checks.convergence import Convergence
 from tests.simulation.applications.histories.events import INJECTED_CA, ROLLOUT_KEY
 from tests.simulation.applications.histories.manifests import INVALID, image_of, key_of
@@ -49,7 +49,7 @@ class Reported(Check):
             self.fail("no warning of Helm's uninstall", str(write))
         old = image_of(write.before)
         new = image_of(write.after)
-        if old == new or not any(key.startswith("slackwater") for key in annotations_of(write.before)):
+        if old == new or not is_marked(write.before):
             return
         if "rolled out" not in printed:
             self.fail("a rollout is not in the headline", str(write))

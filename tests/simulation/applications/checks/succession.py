@@ -4,8 +4,8 @@ import base64
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described
-from tests.simulation.applications.histories.manifests import WORKLOADS, application_of
+from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described, is_marked
+from tests.simulation.applications.histories.manifests import WORKLOADS, application_of, key_of, workload
 from tests.simulation.applications.histories.model import Application, Commit
 from tests.simulation.applications.member.cluster import MemberCluster
 from tests.simulation.cluster.objects import Json, is_finished, labels_of, namespace_of, node_of
@@ -68,7 +68,7 @@ class ReadyReplicas(Check):
             return
         workloads = list(self._workloads(name))
         serving = sum(map(_serving, workloads))
-        has_surplus = sum(workload["spec"]["replicas"] for workload in workloads) > self._totals[name]
+        has_surplus = sum(copy["spec"]["replicas"] for copy in workloads) > self._totals[name]
         self._levels[name] = min(serving, self._levels[name] if has_surplus else self._totals[name])
 
     def _workloads(self, name: str) -> Iterator[Json]:
@@ -90,9 +90,13 @@ class LiveReplicas(Check):
         needed = 0
         serving = 0
         for cluster in self.world.clusters.values():
-            ready = sum(map(_serving, cluster.workloads(application.name)))
-            had = ready + (_serving(write.before) - _serving(write.after) if cluster is write.cluster else 0)
-            needed += min(had, cluster.controllers.load.get(application.name, 1))
+            copies = cluster.workloads(application.name)
+            is_source = cluster is write.cluster
+            ready = sum(map(_serving, copies))
+            had = ready + (_serving(write.before) - _serving(write.after) if is_source else 0)
+            # The traffic of a newer copy has not been served yet, so its replicas are free to take over.
+            if is_source or any(_created(copy) <= _created(write.before) for copy in copies):
+                needed += min(had, cluster.controllers.load.get(application.name, 1))
             serving += ready
         if serving < needed:
             how = "it is replaced" if write.key not in write.run.declared else "it moves"
@@ -109,15 +113,20 @@ class Companions(Check):
         if application and write.rolls_out:
             self._check_sources(write, application)
         if application and write.kind == "Service" and not write.after:
-            served = write.cluster.find((application.kind, *write.key[1:]))
-            if _serving(served):
-                self.fail("a Service goes before its pods", str(write))
+            self._check_pods(write, application)
 
     def on_end_of_run(self, run: Run, state: Json) -> None:
         for write in () if run.failures else run.writes:
             needs_one = write.kind in WORKLOADS and not write.before and "Service" in write.application.parts
             if needs_one and not write.cluster.find(("Service", *write.key[1:])):
                 self.fail("a workload arrives without its Service", str(write))
+
+    def _check_pods(self, write: Write, application: Application) -> None:
+        """A workload that is released goes on running, and loses its Service once its successor serves."""
+        served = write.cluster.find((application.kind, *write.key[1:]))
+        successors = (cluster.find(key_of(workload(application))) for cluster in self.world.clusters.values())
+        if _serving(served) and (is_marked(served) or not any(map(_serving, successors))):
+            self.fail("a Service goes before its pods", str(write))
 
     def _check_sources(self, write: Write, application: Application) -> None:
         for kind in sorted({"ConfigMap", "Secret"} & set(application.parts)):
@@ -153,8 +162,12 @@ def _total(application: Application, commit: Commit) -> int:
     return application.replicas * (1 if is_one else len(commit.clusters_for(application)))
 
 
-def _serving(workload: Json | None) -> int:
-    return min(workload["spec"]["replicas"], workload.get("status", {}).get("readyReplicas", 0)) if workload else 0
+def _serving(copy: Json | None) -> int:
+    return min(copy["spec"]["replicas"], copy.get("status", {}).get("readyReplicas", 0)) if copy else 0
+
+
+def _created(item: Json) -> str:
+    return item["metadata"]["creationTimestamp"]
 
 
 def _values(item: Json) -> str:

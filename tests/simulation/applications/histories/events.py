@@ -101,7 +101,7 @@ class Events(Edits):
         self._world.driver.kill_after(writes, down_for=seconds)
 
     def apply(self) -> None:
-        self._world.product.start_command("apply", "--yes", "--wait", "60")
+        self._world.product.start_command("apply", "--yes", "--wait", "60s")
 
     def drift(self) -> None:
         self._world.product.start_command("drift")
