@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from tests.simulation.checks.findings import LIMIT
 from tests.simulation.runtime.kernel import KERNEL
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def summary(results: Sequence["Result"], subject: str) -> Iterator[str]:
             seeds[finding.promise, finding.kind].append(result.seed)
     for (promise, kind), found in sorted(seeds.items()):
         yield f"promise {promise}: {kind}: {len(found)}, such as {' '.join(map(str, sorted(found)[:_SEEDS_SHOWN]))}"
+    yield from (f"{name}: {count}" for name, count in sorted(counts.items()) if name.startswith(LIMIT))
     broken = sum(bool(result.findings) for result in results)
     cpu_seconds = sum(result.cpu_seconds for result in results) / len(results)
     yield f"{len(results):,} histories, {broken:,} of which broke a promise; {cpu_seconds:.2f} CPU-seconds each"

@@ -21,6 +21,7 @@ from tests.simulation.runtime.kernel import KERNEL
 
 _SECONDS_OF_WARM_UP = 10
 _SECONDS_BETWEEN_TICKS = 20
+_SECONDS_OF_A_RUN = 60
 _MOST_LAST_APPLIES = 8
 _SECONDS_BETWEEN_LAST_APPLIES = 150
 
@@ -65,6 +66,11 @@ class World:
     def happen(self, what: str, action: Callable[[], None]) -> None:
         self.audit.hear_event(what)
         action()
+
+    def may_be_unread(self, cluster: MemberCluster) -> bool:
+        """Whether the plan of an update that is running now may have found the cluster unreachable."""
+        lacks_context = any(context.startswith(cluster.name) for context in self.product.missing_contexts)
+        return lacks_context or cluster.was_down_since(KERNEL.now - _SECONDS_OF_A_RUN)
 
     def _set_up(self) -> None:
         for cluster in (*self.clusters.values(), self.host):

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tests.simulation.runtime.kernel import KERNEL
 
+LIMIT = "known limit: "
+
 
 class Finding(NamedTuple):
     promise: int
@@ -24,6 +26,12 @@ class BaseCheck:
 
     def fail(self, kind: str, detail: str, *, promise: int = 0) -> None:
         self.audit.findings.setdefault(kind, Finding(promise or self.promise, kind, KERNEL.now, detail))
+
+    def tolerate(self, limit: str) -> None:
+        """Count the history under a limit that docs/simulation.md names. It is no finding, but the summary shows it."""
+        if not self.audit.counts[LIMIT + limit]:
+            self.audit.counts[LIMIT + limit] = 1
+            self.audit.story.append((KERNEL.now, LIMIT + limit))
 
 
 class BaseAudit:

@@ -119,6 +119,7 @@ class Audit(BaseAudit):
         self.last_event = -math.inf
         self.last_kill = -math.inf
         self._last_change = -math.inf
+        self._left_unread: set[str] = set()
         self._printed: dict[Process, int] = {}
 
     @property
@@ -133,6 +134,10 @@ class Audit(BaseAudit):
         for cluster in self.world.clusters.values():
             cluster.server.auditors.append(partial(self._hear_request, cluster))
             cluster.store.listeners.append(partial(self._hear_change, cluster))
+
+    def has_left_unread(self, cluster: "MemberCluster") -> bool:
+        """Whether an update went by a fleet.yaml that lacks the cluster, which its plan could not read."""
+        return cluster.name in self._left_unread
 
     def new_file(self) -> Path:
         self.files.append(self.world.scratch / f"saved-{len(self.files)}")
@@ -153,6 +158,9 @@ class Audit(BaseAudit):
         printed = "".join(process.output[self._printed.get(process, 0) :])
         self._printed[process] = len(process.output)
         self.runs.append(Run(number, self.world.product.repository.commits[number], process, KERNEL.now, printed, plan))
+        members = {member.cluster for member in self.runs[-1].commit.members}
+        unread = {name for name, cluster in self.world.clusters.items() if self.world.may_be_unread(cluster)}
+        self._left_unread = (self._left_unread | unread) - members
         self.counts["update"] += 1
         self.note(f"`{process.name}` updates by commit {number}")
         self._tell("on_run", self.runs[-1])
@@ -205,8 +213,8 @@ def described(key: Key) -> str:
     return f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}"
 
 
-def is_marked(item: Json) -> bool:
-    return any(key.startswith("slackwater") for key in annotations_of(item))
+def is_marked(item: Json | None) -> bool:
+    return item is not None and any(key.startswith("slackwater") for key in annotations_of(item))
 
 
 def _template(workload: Json | None) -> Json | None:

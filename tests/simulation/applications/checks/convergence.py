@@ -1,12 +1,31 @@
 """When all trouble has ended and the last applies have nothing left to do, the members hold what git means."""
 
-from tests.simulation.applications.checks.audit import Check, described, is_marked
-from tests.simulation.applications.histories.manifests import declared, image_of, key_of, objects_of, workload
+import json
+
+from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described, is_marked
+from tests.simulation.applications.histories.manifests import Key, declared, image_of, key_of, objects_of, workload
 from tests.simulation.applications.histories.model import WITHOUT_SSD, Application, Commit
+
+_UNSTORED = "what only a killed run has made is not deleted when it leaves git"
 
 
 class Convergence(Check):
     promise = 12
+
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._stored: set[Key] = set()
+        self._unstored: set[Key] = set()
+        """What only killed runs have written, so that Pulumi's state lacks it."""
+
+    def on_write(self, write: Write) -> None:
+        if write.after and write.key not in self._stored:
+            self._unstored.add(write.key)
+
+    def on_end_of_run(self, run: Run, state: Json) -> None:
+        entries = map(json.loads, state.get("objects", {}).values())
+        self._stored = {(entry["kind"], entry["namespace"], entry["name"]) for entry in entries}
+        self._unstored -= self._stored
 
     def on_end(self) -> None:
         head = self.world.product.repository.head
@@ -19,11 +38,13 @@ class Convergence(Check):
             return
         for application in head.applications:
             self._check_copies(application, head)
-        self._check_leftovers(head, last.output)
+        self._check_leftovers(head)
 
     def _check_errors(self, head: Commit, output: str) -> None:
         errors = [line for line in output.splitlines() if line.startswith("error: ")]
-        if not any(_fits_nowhere(application, head) for application in head.applications):
+        if "state does not hold" in output and self._unstored - declared(head).keys():
+            self.tolerate(_UNSTORED)
+        elif not any(_fits_nowhere(application, head) for application in head.applications):
             self.fail("the last apply fails", "; ".join(errors))
 
     def _check_copies(self, application: Application, head: Commit) -> None:
@@ -48,14 +69,14 @@ class Convergence(Check):
                 if item["kind"] in ("ConfigMap", "Secret", "Service") and not clusters[name].find(key_of(item)):
                     self.fail("an object is missing beside its pods", f"{described(key_of(item))} in {name}", promise=9)
 
-    def _check_leftovers(self, head: Commit, output: str) -> None:
+    def _check_leftovers(self, head: Commit) -> None:
         ever = {key for commit in self.world.product.repository.commits for key in declared(commit)}
         for key in sorted(ever - declared(head).keys()):
-            for cluster in self.world.clusters.values():
-                if (item := cluster.find(key)) and is_marked(item) and "state does not hold" not in output:
-                    self.fail(
-                        "what has left git is neither deleted nor released", f"{described(key)} in {cluster.name}"
-                    )
+            holders = [name for name, cluster in self.world.clusters.items() if is_marked(cluster.find(key))]
+            if holders and key in self._unstored:
+                self.tolerate(_UNSTORED)
+            elif holders:
+                self.fail("what has left git is neither deleted nor released", f"{described(key)} in {holders[0]}")
 
 
 def _fits_nowhere(application: Application, head: Commit) -> bool:

@@ -2,15 +2,17 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described, is_marked
 from tests.simulation.applications.histories.manifests import WORKLOADS, application_of, key_of, workload
 from tests.simulation.applications.histories.model import Application, Commit
 from tests.simulation.applications.member.cluster import MemberCluster
-from tests.simulation.cluster.objects import Json, is_finished, labels_of, namespace_of, node_of
+from tests.simulation.cluster.objects import Json, labels_of, namespace_of, node_of
 from tests.simulation.cluster.store import Change
 from tests.simulation.runtime.kernel import KERNEL
+
+_LEFT_UNREAD = "a member that leaves fleet.yaml while it is down counts as dead"
 
 
 class ReadyReplicas(Check):
@@ -25,6 +27,7 @@ class ReadyReplicas(Check):
     def __init__(self, audit: Audit) -> None:
         super().__init__(audit)
         self._levels: defaultdict[str, int] = defaultdict(int)
+        self._serving: defaultdict[str, int] = defaultdict(int)
         self._totals: dict[str, int] = {}
 
     def on_run(self, run: Run) -> None:
@@ -44,32 +47,35 @@ class ReadyReplicas(Check):
         application = write.application
         if write.kind not in WORKLOADS or application is None or _serving(write.after) >= _serving(write.before):
             return
-        if application.shape in ("singleton", "autoscaled") or self._was_singleton(application):
+        stops_first = application.is_singleton and write.key in write.run.declared
+        if stops_first or application.shape == "autoscaled":
             self._follow(application.name)
             return
         level = self._levels[application.name]
         if not application.is_divided:
             # A member that is down cannot be given its copy, and the others do not wait for that.
-            up = [name for name in write.run.commit.clusters_for(application) if not self._was_unseen(name, write.run)]
+            allowed = map(self.world.clusters.get, write.run.commit.clusters_for(application))
+            up = [cluster for cluster in allowed if not self.world.may_be_unread(cluster)]
             level = min(level, application.replicas * max(len(up), 1))
         serving = sum(map(_serving, self._workloads(application.name)))
         if serving < level:
             how = "it is replaced" if write.key not in write.run.declared else "it moves"
             self.fail(f"ready replicas are lost as {how}", f"{write} leaves {serving} of {level}")
 
-    def _was_singleton(self, application: Application) -> bool:
-        return application.recreates and application.replicas == 1
-
-    def _was_unseen(self, name: str, run: Run) -> bool:
-        return self.world.clusters[name].was_down_since(run.began - 60) or bool(self.world.product.missing_contexts)
-
     def _follow(self, name: str) -> None:
         if name not in self._totals:
             return
         workloads = list(self._workloads(name))
         serving = sum(map(_serving, workloads))
-        has_surplus = sum(copy["spec"]["replicas"] for copy in workloads) > self._totals[name]
-        self._levels[name] = min(serving, self._levels[name] if has_surplus else self._totals[name])
+        everywhere = (copy for cluster in self.world.clusters.values() for copy in cluster.workloads(name))
+        level = self._levels[name]
+        if _asked(everywhere) <= self._totals[name]:
+            level = serving
+        elif _asked(workloads) <= self._totals[name]:
+            # Stand-ins for a lost member are no surplus.
+            level += max(serving - self._serving[name], 0)
+        self._levels[name] = min(level, serving)
+        self._serving[name] = serving
 
     def _workloads(self, name: str) -> Iterator[Json]:
         for cluster in self.world.clusters.values():
@@ -98,7 +104,9 @@ class LiveReplicas(Check):
             if is_source or any(_created(copy) <= _created(write.before) for copy in copies):
                 needed += min(had, cluster.controllers.load.get(application.name, 1))
             serving += ready
-        if serving < needed:
+        if serving < needed and self.audit.has_left_unread(write.cluster):
+            self.tolerate(_LEFT_UNREAD)
+        elif serving < needed:
             how = "it is replaced" if write.key not in write.run.declared else "it moves"
             self.fail(f"autoscaled replicas are lost as {how}", f"{write} leaves {serving} of {needed}")
 
@@ -147,19 +155,27 @@ class Singletons(Check):
         if change.plural != "pods" or change.old or not self.audit.runs:
             return
         application = self.audit.runs[-1].commit.application(application_of(pod))
-        if application is None or application.shape != "singleton":
+        if application is None or not application.is_singleton:
             return
         for other in self.world.clusters.values():
             if other is cluster or (application.fails_over and (other.was_down_since(0) or cluster.was_down_since(0))):
                 continue
             twins = (twin for twin in other.store.all("pods", namespace_of(pod)) if node_of(twin))
-            if any(labels_of(twin).get("app") == labels_of(pod)["app"] and not is_finished(twin) for twin in twins):
+            if not any(labels_of(twin).get("app") == labels_of(pod)["app"] for twin in twins):
+                continue
+            if self.audit.has_left_unread(other):
+                self.tolerate(_LEFT_UNREAD)
+            else:
                 self.fail("a singleton runs twice", f"{application.name} in {other.name} and {cluster.name}")
 
 
 def _total(application: Application, commit: Commit) -> int:
     is_one = application.is_divided or application.has_one_cluster
     return application.replicas * (1 if is_one else len(commit.clusters_for(application)))
+
+
+def _asked(copies: Iterable[Json]) -> int:
+    return sum(copy["spec"]["replicas"] for copy in copies)
 
 
 def _serving(copy: Json | None) -> int:

@@ -66,6 +66,12 @@ class Application(Brief):
         return self.shape in ("divided", "singleton")
 
     @property
+    def is_singleton(self) -> bool:
+        """It declares one replica in all, under Recreate."""
+        is_one = self.replicas == 1 and (self.is_divided or (self.shape == "duplicated" and self.has_one_cluster))
+        return is_one and (self.recreates or self.shape == "singleton")
+
+    @property
     def has_volume(self) -> bool:
         return self.shape == "stateful" or "PersistentVolumeClaim" in self.parts
 
