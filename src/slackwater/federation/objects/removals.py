@@ -98,7 +98,8 @@ class Removals:
             is_release = copy.was_adopted(split, member) or (copy.is_kept and not is_moving)
             # A Job is never ended for a move.
             is_release |= row.runs_once and not has_left_git
-            awaited = successors(copy) if copy.available and not is_release else []
+            # A release waits too, since the Services of its pods go with it.
+            awaited = successors(copy) if copy.available else []
             hold = None if is_release else self._why_held(key, member, copy)
             if hold:
                 leaving.held.append(member)

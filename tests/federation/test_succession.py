@@ -1,0 +1,21 @@
+"""The new is ready before the old goes, in the cases that the simulation has found."""
+
+from testkit.manifests import deployment, placed, policy, service, workload
+from testkit.objects import pod
+from tests.federation.test_promises import SERVICE, applied, make_available, scale, with_an_autoscaler
+from tests.federation.world import World, nodes
+
+
+def test_an_adopted_workload_keeps_its_service_until_its_successor_is_ready():
+    world = World(east=nodes())
+    world.put("east", 4)
+    world.adopt = ["shop/web"]
+    applied(*workload("web", 4), service(policy="web"), world=world)
+    world.documents = workload("front", 4)
+    world.stalled = {"east"}
+
+    world.settle()
+    assert world.having(SERVICE) == ["east"]
+
+    make_available(world, "east", "Deployment shop/front")
+    assert (world.settle(), world.having(SERVICE)) == ({"east": 4}, [])
