@@ -5,6 +5,7 @@ import json
 from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described, is_marked
 from tests.simulation.applications.histories.manifests import Key, declared, image_of, key_of, objects_of, workload
 from tests.simulation.applications.histories.model import WITHOUT_SSD, Application, Commit
+from tests.simulation.cluster.objects import Json
 
 _UNSTORED = "what only a killed run has made is not deleted when it leaves git"
 
