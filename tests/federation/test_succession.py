@@ -1,6 +1,6 @@
 """The new is ready before the old goes, in the cases that the simulation has found."""
 
-from testkit.manifests import deployment, placed, policy, service, workload
+from testkit.manifests import placed, policy, service, workload
 from testkit.objects import pod
 from tests.federation.test_promises import SERVICE, applied, make_available, scale, with_an_autoscaler
 from tests.federation.world import World, nodes
@@ -19,3 +19,13 @@ def test_an_adopted_workload_keeps_its_service_until_its_successor_is_ready():
 
     make_available(world, "east", "Deployment shop/front")
     assert (world.settle(), world.having(SERVICE)) == ({"east": 4}, [])
+
+
+def test_a_workload_that_is_adopted_with_its_pods_leaves_a_member_that_it_no_longer_fits():
+    running = [pod(f"web-{index}", "n0", labels={"app": "web"}, cpu="100m") for index in range(4)]
+    world = World(east=[*nodes(), *running], west=nodes(labels={"disk": "ssd"}))
+    world.declare(4, nodeSelector={"disk": "ssd"})
+    world.put("east", 4)
+    world.adopt = ["shop/web"]
+
+    assert world.settle() == {"east": 0, "west": 4}

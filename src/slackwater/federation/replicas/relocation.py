@@ -157,7 +157,8 @@ class _Mover:
             for receiver, count in gains.items():
                 shares[receiver] = shares.get(receiver, 0) + count
                 shares[member] -= count
-            if leaves and not shares[member]:
+            # A copy that is yet to be adopted has to be written, or it would go on running as it is.
+            if leaves and not shares[member] and member in self.context.ours:
                 del shares[member]
             has_moved |= bool(gains)
             outcome = f"so replicas move: {_words(gains)}" if gains else "and no other member has room"
