@@ -29,3 +29,29 @@ def test_a_workload_that_is_adopted_with_its_pods_leaves_a_member_that_it_no_lon
     world.adopt = ["shop/web"]
 
     assert world.settle() == {"east": 0, "west": 4}
+
+
+def test_copies_stay_while_the_only_member_that_is_to_have_one_is_down():
+    world = applied(*workload("web", 2, rules={"schedulingMode": "Duplicate"}))
+    world.down = {"east"}
+    world.documents[1] = policy(schedulingMode="Duplicate", **placed(east=None))
+
+    assert world.settle() == {"east": 2, "west": 2}
+
+    world.down.clear()
+    assert world.settle() == {"east": 2}
+
+
+def test_live_replicas_wait_for_a_member_that_is_down_to_take_them_over():
+    world = with_an_autoscaler({})
+    scale(world, "west", 10)
+    world.settle()
+    world.down = {"east"}
+    world.stalled = {"east"}
+    world.documents[1] = policy(**placed(east=None))
+    assert world.settle() == {"east": 1, "west": 10}
+
+    world.down.clear()
+    assert world.settle() == {"east": 11, "west": 10}
+    make_available(world, "east")
+    assert world.settle() == {"east": 11}

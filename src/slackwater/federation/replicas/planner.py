@@ -114,6 +114,10 @@ def _next_split(
     # Stand-ins go only as the replicas that they covered for prove to be available.
     recovered = set(last.stand_ins.covered if last.stand_ins else ()) - set(stand_ins.covered if stand_ins else ())
     receivers |= dict.fromkeys(sorted(recovered & shares.keys()), 0)
+    # No member that can be seen is to run it. The others keep their replicas until one of those is back.
+    unseen = [member for member, share in shares.items() if share and member in context.member_set.unreachable]
+    if sum(shares[member] for member in unseen) == sum(shares.values()) and copies.keys() - shares.keys():
+        receivers |= dict.fromkeys(unseen, 0)
     stops_first = bool(receivers) and _is_singleton(context) and not stand_ins
     return replace(split, serial=last.serial + 1, receivers=receivers, boosts=boosts, stops_first=stops_first)
 
@@ -136,11 +140,16 @@ def _boosts(context: SplitContext, choice: Choice, split: Split) -> tuple[dict[s
     lost = sum(live[member] for member in gone if member in last.base and member not in had_failed)
     takers = [member for member in split.shares if member in context.member_set.reachable]
     takers = [member for member in takers if split.shares[member]] or takers
+    takers = takers or [member for member in split.shares if member not in failed]
 
     # An earlier hand-over may be unfinished.
     is_unfinished = any(member in had_failed or member not in last.shares for member in gone)
     earlier = {member: last.boosts[member] for member in takers if is_unfinished and member in last.boosts}
-    has = {member: context.ours[member].desired_replicas if member in context.ours else 0 for member in takers}
+    has = {member: live.get(member, last.shares.get(member, 0)) for member in context.member_set.unreachable}
+    has = {
+        member: context.ours[member].desired_replicas if member in context.ours else has.get(member, 0)
+        for member in takers
+    }
     weights = {member: choice.weights.get(member, 0) for member in takers}
     bounds = {"least": dict.fromkeys(takers, 0), "most": dict.fromkeys(takers, lost)}
     gains = apportion(lost, weights, workload=context.declared.short_key, **bounds)
