@@ -3,8 +3,8 @@
 Nothing says that one object replaces another. So any newer workload that is like it, and is not ready, is waited for.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from slackwater.federation.members.ownership import MemberObject
@@ -67,6 +67,25 @@ class Successors:
             self._by_namespace.get(live.metadata.namespace, ()),
         )
         return next(filter(None, (newer_than(old, unready) for unready in likely)), [])
+
+
+def live_counts_replaced(context: ObjectContext, undeclared: Iterable[Mapping[str, MemberObject]]) -> dict[str, int]:
+    """Return, by member, the autoscaled replicas of the older workloads that have left git and are like this one."""
+    counts: Counter[str] = Counter()
+    if context.declared.least_replicas is None:
+        return counts
+    containers = containers_of(context.replicas[context.renderings.plain].template["spec"])
+    images = {_repository(container.get("image", "")) for _, container in containers}
+    created = min((copy.live.metadata.creation_timestamp for copy in context.found.values()), default=_NOT_YET)
+    for copies in undeclared:
+        for member, old in copies.items():
+            live = old.live
+            if not (isinstance(live, LiveWorkload) and old.autoscaled and live.metadata.creation_timestamp < created):
+                continue
+            old_images = {_repository(container.image) for container in live.spec.template.spec.containers}
+            if live.name == context.declared.name or old_images == images:
+                counts[member] += old.wanted
+    return counts
 
 
 def _repository(image: str) -> str:

@@ -39,8 +39,13 @@ class Shares(NamedTuple):
         return {member: own_count(self.split, member, self.copies.get(member)) for member in self.split.shares}
 
 
-def divide_replicas(context: SplitContext, *, is_usable: Callable[[str], bool]) -> Shares:
-    """`is_usable` says whether a member has all that the workload's pods refer to."""
+def divide_replicas(
+    context: SplitContext, *, is_usable: Callable[[str], bool], replaced: Mapping[str, int] = {}
+) -> Shares:
+    """`is_usable` says whether a member has all that the workload's pods refer to.
+
+    `replaced` has the autoscaled replicas that it takes over from itself under a former name, by member.
+    """
     found = context.found
     choice = choose(context)
     division = share_out(context, choice)
@@ -53,7 +58,7 @@ def divide_replicas(context: SplitContext, *, is_usable: Callable[[str], bool]) 
     relocation = relocate(context, choice, base, is_usable=is_usable)
     shares = relocation.totals
     copies = context.ours | {member: found[member] for member in shares if member in found}
-    split = _next_split(context, choice, shares, relocation.stand_ins, copies)
+    split = _next_split(context, choice, shares, relocation.stand_ins, copies, replaced)
     counts = counts_now(split, copies, with_pods=context.own_pods)
 
     return Shares(
@@ -91,6 +96,7 @@ def _next_split(
     shares: dict[str, int],
     stand_ins: StandIns | None,
     copies: Mapping[str, MemberObject],
+    replaced: Mapping[str, int],
 ) -> Split:
     last = context.last
     still_adopted = context.member_set.unreachable.intersection(last.adopted)
@@ -111,6 +117,8 @@ def _next_split(
     receivers = receivers_of(shares, last=scaled, desired_replicas=desired_replicas | context.scaled)
     boosts, before_boosts = _boosts(context, choice, split)
     receivers |= before_boosts
+    for member, count in _inherited(context, split, replaced).items():
+        boosts[member] = max(count, boosts.get(member, 0))
     # Stand-ins go only as the replicas that they covered for prove to be available.
     recovered = set(last.stand_ins.covered if last.stand_ins else ()) - set(stand_ins.covered if stand_ins else ())
     receivers |= dict.fromkeys(sorted(recovered & shares.keys()), 0)
@@ -160,6 +168,18 @@ def _boosts(context: SplitContext, choice: Choice, split: Split) -> tuple[dict[s
     }
     before = {member: last.receivers.get(member, 0) if member in earlier else has[member] for member in boosts}
     return boosts, before
+
+
+def _inherited(context: SplitContext, split: Split, replaced: Mapping[str, int]) -> dict[str, int]:
+    """No traffic reaches a new name yet, so it starts with the counts of the old one, and not at its minimum."""
+    takers = [member for member in split.shares if member in context.member_set.reachable]
+    if not (replaced and takers):
+        return {}
+    moved = sum(count for member, count in replaced.items() if member not in takers)
+    bounds = {"least": dict.fromkeys(takers, 0), "most": dict.fromkeys(takers, moved)}
+    gains = apportion(moved, dict.fromkeys(takers, 1), workload=context.declared.short_key, **bounds)
+    counts = {member: replaced.get(member, 0) + gains[member] for member in takers}
+    return {member: count for member, count in counts.items() if count > split.shares[member]}
 
 
 def _cause(
