@@ -1,5 +1,6 @@
 """Runs one history of applications: the members, Slackwater, the events and the checks."""
 
+import math
 import os
 import random
 import shutil
@@ -40,6 +41,7 @@ class World:
         self.scratch = scratch / "fleet"
         self.clusters = {name: MemberCluster(name, history.seed) for name in CLUSTERS}
         self.host = MemberCluster(HOST, history.seed)
+        self.tainted_until: dict[str, float] = {}
         self.audit = Audit(self)
         self.product = Product(history, self.clusters | {HOST: self.host}, self.scratch, self.audit)
         self.driver = FleetDriver(history, self.product, self.happen)
@@ -71,6 +73,10 @@ class World:
         """Whether the plan of an update that is running now may have found the cluster unreachable."""
         lacks_context = any(context.startswith(cluster.name) for context in self.product.missing_contexts)
         return lacks_context or cluster.was_down_since(KERNEL.now - _SECONDS_OF_A_RUN)
+
+    def is_tainted(self, cluster: str) -> bool:
+        """A taint that has just ended counts, since the running update may have planned with it."""
+        return KERNEL.now < self.tainted_until.get(cluster, -math.inf) + _SECONDS_OF_A_RUN
 
     def _set_up(self) -> None:
         for cluster in (*self.clusters.values(), self.host):

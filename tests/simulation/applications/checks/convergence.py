@@ -15,6 +15,8 @@ class Convergence(Check):
 
     def __init__(self, audit: Audit) -> None:
         super().__init__(audit)
+        self._without_room: set[str] = set()
+        """The applications whose replicas were sent where they do not fit, which happens if no member has room."""
         self._stored: set[Key] = set()
         self._unstored: set[Key] = set()
         """What only killed runs have written, so that Pulumi's state lacks it."""
@@ -22,6 +24,10 @@ class Convergence(Check):
     def on_write(self, write: Write) -> None:
         if write.after and write.key not in self._stored:
             self._unstored.add(write.key)
+        if write.kind == "Deployment" and write.after and write.cluster.name == WITHOUT_SSD:
+            had = write.before["spec"]["replicas"] if write.before else 0
+            if write.after["spec"]["replicas"] > had and write.application and write.application.needs_ssd:
+                self._without_room.add(write.application.name)
 
     def on_end_of_run(self, run: Run, state: Json) -> None:
         entries = map(json.loads, state.get("objects", {}).values())
@@ -55,6 +61,8 @@ class Convergence(Check):
         copies = {name: copy for name, cluster in clusters.items() if (copy := cluster.find(key_of(wanted)))}
         counts = {name: copy["spec"]["replicas"] for name, copy in copies.items() if copy["spec"]["replicas"]}
         subject = f"{application.name} runs {counts}, and may use {', '.join(allowed)}"
+        if application.name in self._without_room:
+            return
         if application.is_divided:
             is_right = sum(counts.values()) == application.replicas
         else:

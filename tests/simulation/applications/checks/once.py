@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from tests.simulation.applications.checks.audit import Audit, Check, Run, Write
-from tests.simulation.applications.histories.manifests import Key
+from tests.simulation.applications.checks.hooks import Hooks
+from tests.simulation.applications.histories.manifests import Key, hook_name
 
 
 class Jobs(Check):
@@ -20,7 +21,7 @@ class Jobs(Check):
             del self._started[key]
 
     def on_write(self, write: Write) -> None:
-        if write.kind != "Job" or write.before or write.application is None:
+        if write.kind != "Job" or write.before or write.application is None or hook_name(write.item):
             return
         started = self._started[write.key]
         if write.cluster.name in started:
@@ -48,4 +49,4 @@ class Warnings(Check):
                 self.fail("no warning of a Service without pods", application.name)
 
 
-CHECKS = (Jobs, Warnings)
+CHECKS = (Jobs, Hooks, Warnings)

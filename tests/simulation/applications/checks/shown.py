@@ -1,7 +1,11 @@
 """Promise 7: only what the plan showed is deleted."""
 
+import re
+
 from tests.simulation.applications.checks.audit import Check, Write
 from tests.simulation.cluster.objects import uid_of
+
+_REMOVAL = re.compile("has left git|leaves|no longer needed|deleting its last run")
 
 
 class Listed(Check):
@@ -16,8 +20,8 @@ class Listed(Check):
         if not any(cluster_id.startswith(removal["clusterId"]) and not removal.get("isRelease") for removal in listed):
             self.fail("a deletion that the plan did not list", str(write))
         name = "/".join(filter(None, write.key[1:]))
-        lines = (line for line in write.run.printed.splitlines() if f" {name} " in line)
-        if not any("has left git" in line or "leaves" in line or "no longer needed" in line for line in lines):
+        lines = (line for line in write.run.printed.splitlines() if f" {name} " in line or f" {name}:" in line)
+        if not any(map(_REMOVAL.search, lines)):
             self.fail("a deletion that the report did not show", str(write))
 
 
@@ -32,8 +36,7 @@ class StillWanted(Check):
             return
         is_whole = write.kind in ("Service", "StatefulSet", "Database", "HorizontalPodAutoscaler")
         is_allowed = write.cluster.name in write.run.commit.clusters_for(application)
-        may_be_tainted = any(event.action == "taint" for event in self.world.history.events)
-        if is_whole and is_allowed and not may_be_tainted:
+        if is_whole and is_allowed and not self.world.is_tainted(write.cluster.name):
             self.fail("a copy that git still wants there is deleted", str(write))
 
 

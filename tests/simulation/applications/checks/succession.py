@@ -53,10 +53,11 @@ class ReadyReplicas(Check):
             return
         level = self._levels[application.name]
         if not application.is_divided:
-            # A member that is down cannot be given its copy, and the others do not wait for that.
+            # A member that is down or tainted cannot have a copy, and the others do not wait for that.
             allowed = map(self.world.clusters.get, write.run.commit.clusters_for(application))
             up = [cluster for cluster in allowed if not self.world.may_be_unread(cluster)]
-            level = min(level, application.replicas * max(len(up), 1))
+            usable = [cluster for cluster in up if not self.world.is_tainted(cluster.name)]
+            level = min(level, application.replicas * max(len(usable), 1))
         serving = sum(map(_serving, self._workloads(application.name)))
         if serving < level:
             how = "it is replaced" if write.key not in write.run.declared else "it moves"

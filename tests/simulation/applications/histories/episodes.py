@@ -89,7 +89,8 @@ def release(draft: Draft) -> None:
 def flawed_release(draft: Draft) -> None:
     at = draft.time()
     application = draft.application()
-    flaw = draft.random.choice(["bad image", "selector", *sorted({"Secret", "Service"} & set(application.parts))])
+    flaws = ["bad image", "selector", *sorted({"Secret", "Service"} & set(application.parts))]
+    flaw = draft.random.choice(flaws + ["failed migration"] * (2 if application.hook_seconds else 0))
     if flaw == "selector":
         draft.add(at, "change_selector", workload=application.name, seconds=draft.duration() + 60)
     elif flaw == "bad image" and application.kind == "Deployment":

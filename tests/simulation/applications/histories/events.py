@@ -10,6 +10,7 @@ from tests.simulation.applications.member.admission import MOST_ANNOTATION_BYTES
 from tests.simulation.applications.member.cluster import MemberCluster
 from tests.simulation.cluster.objects import Json, annotations_of, is_ready, namespace_of
 from tests.simulation.product.network import Refusal
+from tests.simulation.runtime.kernel import KERNEL
 
 ROLLOUT_KEY = "rollouts-pod-template-hash"
 INJECTED_CA = base64.b64encode(b"a certificate").decode()
@@ -56,6 +57,7 @@ class Events(Edits):
         self._later(seconds, f"{cluster} has nodes again", lambda: store.patch(node, {"spec": {"taints": []}}))
 
     def taint(self, cluster: str, seconds: float) -> None:
+        self._world.tainted_until[cluster] = KERNEL.now + seconds
         self._set_taints(cluster, [{"key": "example.com/closing", "effect": "NoExecute"}])
         self._later(seconds, f"the taint of {cluster} ends", lambda: self._set_taints(cluster, []))
 
@@ -147,7 +149,6 @@ class Events(Edits):
 
 
 def _managers_of(service: Json) -> list[Json]:
-    """The stand-in keeps managedFields only where a controller has taken a field."""
     ours = {"f:metadata": {"f:labels": {}, "f:annotations": {}}, "f:spec": {"f:ports": {}}}
     entry = {"apiVersion": service["apiVersion"], "fieldsType": "FieldsV1"}
     return [

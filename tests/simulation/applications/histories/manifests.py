@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from tests.simulation.applications.histories.model import FAILOVER_SECONDS, Application, Commit
 from tests.simulation.cluster.kubelet import FINISH_AFTER, START_AFTER, STOP_AFTER
-from tests.simulation.cluster.objects import Json, labels_of
+from tests.simulation.cluster.objects import Json, annotations_of, labels_of
 from tests.simulation.cluster.patches import merged
 
 APPLICATION = "example.com/application"
@@ -21,6 +21,15 @@ VERSIONS = {
     "Database": "example.com/v1",
     "HorizontalPodAutoscaler": "autoscaling/v2",
 }
+FAILS = "example.com/fails"
+HOOK = "helm.sh/hook"
+HOOKS = {
+    "snapshot": ("pre-upgrade", -1),
+    "migrate": ("pre-install,pre-upgrade", 1),
+    "seed": ("post-install", 0),
+    "notify": ("post-upgrade", 0),
+}
+"""Each hook's moments and weight, in the order in which they run."""
 WORKLOADS = ("Deployment", "StatefulSet")
 
 Key = tuple[str, str, str]
@@ -42,6 +51,11 @@ def application_of(item: Json) -> str:
     return labels_of(item).get(APPLICATION, "")
 
 
+def hook_name(item: Json) -> str:
+    """Empty for an object that is no hook."""
+    return item["metadata"]["name"].rpartition("-")[2] if HOOK in annotations_of(item) else ""
+
+
 def image_of(item: Json) -> str:
     return item["spec"]["template"]["spec"]["containers"][0]["image"]
 
@@ -61,6 +75,7 @@ def objects_of(application: Application) -> list[Json]:
     objects = [workload(application), *(_PARTS[kind](application) for kind in application.parts)]
     if application.shape == "autoscaled":
         objects.append(_autoscaler(application))
+    objects += (_hook(application, name) for name in (HOOKS if application.hook_seconds else ()))
     invalid = {"metadata": {"annotations": {INVALID: "true"}}}
     return [merged(item, invalid) if item["kind"] == application.flaw else item for item in objects]
 
@@ -161,6 +176,18 @@ def _job(application: Application) -> Json:
     template = {"metadata": {"annotations": {FINISH_AFTER: "3"}}, "spec": pod}
     spec = {"ttlSecondsAfterFinished": 0, "template": template}
     return _object(application, "Job", suffix=f"-import{application.job}", spec=spec)
+
+
+def _hook(application: Application, name: str) -> Json:
+    moments, weight = HOOKS[name]
+    container = {"name": "main", "image": f"example.com/{application.name}:{application.image}"}
+    pod = {"restartPolicy": "Never", "containers": [container]}
+    annotations = {FINISH_AFTER: str(application.hook_seconds)}
+    if name == "migrate" and application.flaw == "failed migration":
+        annotations[FAILS] = "true"
+    spec = {"ttlSecondsAfterFinished": 0, "template": {"metadata": {"annotations": annotations}, "spec": pod}}
+    job = _object(application, "Job", suffix=f"-{name}", spec=spec)
+    return merged(job, {"metadata": {"annotations": {HOOK: moments, f"{HOOK}-weight": str(weight)}}})
 
 
 def _api_service(application: Application) -> Json:

@@ -41,6 +41,8 @@ class Application(Brief):
     fails_over: bool = False
     migrates: bool = False
     start_seconds: int = 5
+    hook_seconds: int = 0
+    """How long each of its Helm hooks takes, if it has them."""
     image: int = 1
     settings: int = 1
     secret: int = 1
@@ -55,7 +57,7 @@ class Application(Brief):
     quirk: str = ""
     """Something that Helm and kubectl accept: `empty key`, `variable twice` or `null value`."""
     flaw: str = ""
-    """`bad image`, or the kind of the object that every API server finds invalid."""
+    """`bad image`, `failed migration`, or the kind of the object that every API server finds invalid."""
 
     @property
     def kind(self) -> str:

@@ -30,6 +30,7 @@ def draw_application(random: Random, name: str, members: Sequence[str], *, is_fi
         fails_over=random.random() < 0.5,
         migrates=is_divided and random.random() < 0.3,
         start_seconds=random.choice([2, 5, 5, 25, 80]),
+        hook_seconds=random.choice([2, 2, 20]) if random.random() < 0.2 else 0,
         needs_ssd=is_adopted and random.random() < 0.5,
         is_adopted=is_adopted,
         layout=_weighted(random, _LAYOUTS),

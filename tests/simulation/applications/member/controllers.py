@@ -1,9 +1,18 @@
 """The controllers that applications need and lending does not. Each takes the store and one object."""
 
-from tests.simulation.applications.histories.manifests import application_of
+from tests.simulation.applications.histories.manifests import FAILS, application_of
 from tests.simulation.cluster.controllers import deployments, garbage, jobs, replica_sets, stateful_sets
 from tests.simulation.cluster.controllers.pods import pods_of
-from tests.simulation.cluster.objects import Json, is_finished, name_of, namespace_of, reference_to, uid_of
+from tests.simulation.cluster.objects import (
+    Json,
+    annotations_of,
+    is_finished,
+    is_ready,
+    name_of,
+    namespace_of,
+    reference_to,
+    uid_of,
+)
 from tests.simulation.cluster.store import Store
 from tests.simulation.runtime.kernel import KERNEL
 
@@ -73,12 +82,15 @@ def _provision(store: Store, claim: Json) -> None:
 
 def _run_job(store: Store, job: Json) -> None:
     """Add completion and the time to live, which is always 0, to the Job controller."""
-    if not any(map(is_finished, pods_of(store, job))):
+    pods = pods_of(store, job)
+    if not (any(map(is_finished, pods)) or "conditions" in job.get("status", {})):
         jobs.reconcile(store, job)
+        store.set_status(job, {"ready": sum(map(is_ready, pods))})
     elif "ttlSecondsAfterFinished" in job["spec"]:
         store.delete(job)
     else:
-        store.set_status(job, {"succeeded": 1, "conditions": [{"type": "Complete", "status": "True"}]})
+        outcome = "Failed" if FAILS in annotations_of(job["spec"]["template"]) else "Complete"
+        store.set_status(job, {"conditions": [{"type": outcome, "status": "True"}]})
 
 
 def _run_database(store: Store, database: Json) -> None:

@@ -44,7 +44,7 @@ class MemberServer(Server):
             raise ApiError(409, "uid mismatch: the object has been deleted")
         if self._store.get(target.plural, manifest["metadata"].get("name", ""), target.namespace):
             raise ApiError(409, f"{target.plural} already exists")
-        manifest = _admitted(manifest, None)
+        manifest = _admitted(_managed(manifest) if request.is_apply else manifest, None)
         if not request.is_write:
             return manifest
         request.after = self._store.create(manifest, target.plural)
@@ -66,10 +66,19 @@ class MemberServer(Server):
         return self._store.replace(changed)
 
     def _applied_to(self, item: Json, body: Json) -> Json:
-        changed = merged(item, with_removals(self._applied.get(uid_of(item), {}), body))
+        changed = _managed(merged(item, with_removals(self._applied.get(uid_of(item), {}), body)))
         # A selector is one field, and a custom object keeps the nulls of its values.
         whole = {"Service": "selector", "Database": "values"}.get(item["kind"])
         return changed | {"spec": changed["spec"] | {whole: body["spec"][whole]}} if whole else changed
+
+
+def _managed(item: Json) -> Json:
+    """Slackwater owns each top-level field whole, until an event says that a controller has taken one."""
+    if "managedFields" in item["metadata"]:
+        return item
+    fields = {f"f:{field}": {} for field in ("metadata", "spec", "data")}
+    entry = {"manager": "slackwater", "operation": "Apply", "fieldsType": "FieldsV1", "fieldsV1": fields}
+    return item | {"metadata": item["metadata"] | {"managedFields": [entry]}}
 
 
 def _admitted(item: Json, old: Json | None) -> Json:
