@@ -55,3 +55,12 @@ def test_live_replicas_wait_for_a_member_that_is_down_to_take_them_over():
     assert world.settle() == {"east": 11, "west": 10}
     make_available(world, "east")
     assert world.settle() == {"east": 11}
+
+
+def test_a_workload_that_is_still_starting_waits_for_its_successor():
+    world = World(east=nodes())
+    world.stalled = {"east"}
+    applied(*workload("web", 4), world=world)
+    world.documents = workload("front", 4)
+
+    assert world.settle() == {"east": 4}

@@ -99,7 +99,7 @@ class Removals:
             # A Job is never ended for a move.
             is_release |= row.runs_once and not has_left_git
             # A release waits too, since the Services of its pods go with it.
-            awaited = successors(copy) if copy.available else []
+            awaited = successors(copy) if copy.wanted else []
             hold = None if is_release else self._why_held(key, member, copy)
             if hold:
                 leaving.held.append(member)
