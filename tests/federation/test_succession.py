@@ -64,3 +64,16 @@ def test_a_workload_that_is_still_starting_waits_for_its_successor():
     world.documents = workload("front", 4)
 
     assert world.settle() == {"east": 4}
+
+
+def test_a_singleton_does_not_start_elsewhere_while_it_cannot_be_stopped():
+    web, own = workload("web", 1, rules=placed(east=None))
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    world = applied(web, own)
+    world.documents[1] = policy(**placed(west=None))
+    plan = world.plan()
+    world.down = {"east"}
+
+    world.apply_objects(plan, may_fail=True)
+
+    assert world.running() == {"east": 1, "west": 0}

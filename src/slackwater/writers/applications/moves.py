@@ -83,7 +83,11 @@ class Moves:
         """Return whether waiting may take it further."""
         goal, members = self._goals[key], self._members
         has_failed = any((key, member) in members.failed for member in split.shares)
-        if split.stops_first and has_failed:
+        # A source that cannot be read or stopped may still run its pod.
+        sources = {copy for copy in self._covering if copy[0] == key}
+        sources.update((key, member) for member in self._writes.objects.get(key, ()))
+        is_unseen = any(copy in members.failed or copy[1] not in members.clients for copy in sources)
+        if split.stops_first and (has_failed or is_unseen):
             return False
         with_pods: set[str] = set()
 
