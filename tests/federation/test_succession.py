@@ -77,3 +77,22 @@ def test_a_singleton_does_not_start_elsewhere_while_it_cannot_be_stopped():
     world.apply_objects(plan, may_fail=True)
 
     assert world.running() == {"east": 1, "west": 0}
+
+
+def test_a_hand_over_outlasts_a_new_split_while_its_source_is_down():
+    world = with_an_autoscaler(placed(west=None))
+    world.documents[1] = policy(**placed(west=None))
+    scale(world, "west", 6)
+    world.settle()
+    world.documents[1] = policy(**placed(east=None))
+    world.stalled = {"east"}
+    world.settle()
+    world.down = {"west"}
+    world.settle()
+    scale(world, "east", 1)
+    world.documents[1] = policy(**placed(east=1))
+    world.settle()
+
+    world.down.clear()
+
+    assert world.settle() == {"east": 6, "west": 6}

@@ -152,6 +152,8 @@ def _boosts(context: SplitContext, choice: Choice, split: Split) -> tuple[dict[s
 
     # An earlier hand-over may be unfinished.
     is_unfinished = any(member in had_failed or member not in last.shares for member in gone)
+    # Its source may be a member that is down, whose copy cannot be seen.
+    is_unfinished |= not context.member_set.unreachable <= last.shares.keys()
     earlier = {member: last.boosts[member] for member in takers if is_unfinished and member in last.boosts}
     has = {member: live.get(member, last.shares.get(member, 0)) for member in context.member_set.unreachable}
     has = {
