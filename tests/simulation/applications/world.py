@@ -68,6 +68,7 @@ class World:
     def happen(self, what: str, action: Callable[[], None]) -> None:
         self.audit.hear_event(what)
         action()
+        self.audit.hear_end_of_event()
 
     def may_be_unread(self, cluster: MemberCluster) -> bool:
         """Whether the plan of an update that is running now may have found the cluster unreachable."""

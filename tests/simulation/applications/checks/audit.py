@@ -87,6 +87,8 @@ class Write(NamedTuple):
 class Check(BaseCheck):
     """Overrides the hooks that it needs. Each is called just after the thing has happened."""
 
+    def on_event(self) -> None: ...
+
     def on_run(self, run: Run) -> None: ...
 
     def on_write(self, write: Write) -> None: ...
@@ -177,6 +179,9 @@ class Audit(BaseAudit):
         if outcome.arguments[0] != "apply" or outcome.exit_code:
             self.note(f"`{outcome.arguments[0]}` exits {outcome.exit_code}")
         self._tell("on_outcome", outcome)
+
+    def hear_end_of_event(self) -> None:
+        self._tell("on_event")
 
     def tick(self) -> None:
         self._tell("on_tick")

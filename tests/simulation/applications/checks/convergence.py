@@ -59,6 +59,8 @@ class Convergence(Check):
         allowed = head.clusters_for(application)
         clusters = self.world.clusters
         copies = {name: copy for name, cluster in clusters.items() if (copy := cluster.find(key_of(wanted)))}
+        # Helm's copy is none of Slackwater's business in a member that left before it was adopted.
+        copies = {name: copy for name, copy in copies.items() if name in allowed or is_marked(copy)}
         counts = {name: copy["spec"]["replicas"] for name, copy in copies.items() if copy["spec"]["replicas"]}
         subject = f"{application.name} runs {counts}, and may use {', '.join(allowed)}"
         if application.name in self._without_room:

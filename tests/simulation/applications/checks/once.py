@@ -4,11 +4,11 @@ from collections import defaultdict
 
 from tests.simulation.applications.checks.audit import Audit, Check, Run, Write
 from tests.simulation.applications.checks.hooks import Hooks
-from tests.simulation.applications.histories.manifests import Key, hook_name
+from tests.simulation.applications.histories.manifests import Key, application_of, hook_name
 
 
 class Jobs(Check):
-    """A Job may run again only after an update by a commit that lacks it."""
+    """A Job may run again only after an update by a commit that lacks it, or in a member that has left and rejoined."""
 
     promise = 11
 
@@ -19,6 +19,10 @@ class Jobs(Check):
     def on_run(self, run: Run) -> None:
         for key in self._started.keys() - run.declared.keys():
             del self._started[key]
+        members = {member.cluster for member in run.commit.members}
+        for key, started in self._started.items():
+            if not run.commit.application(application_of(run.declared[key])).has_one_cluster:
+                started &= members
 
     def on_write(self, write: Write) -> None:
         if write.kind != "Job" or write.before or write.application is None or hook_name(write.item):

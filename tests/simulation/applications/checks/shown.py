@@ -3,6 +3,7 @@
 import re
 
 from tests.simulation.applications.checks.audit import Check, Write
+from tests.simulation.applications.histories.manifests import hook_name
 from tests.simulation.cluster.objects import uid_of
 
 _REMOVAL = re.compile("has left git|leaves|no longer needed|deleting its last run")
@@ -21,7 +22,9 @@ class Listed(Check):
             self.fail("a deletion that the plan did not list", str(write))
         name = "/".join(filter(None, write.key[1:]))
         lines = (line for line in write.run.printed.splitlines() if f" {name} " in line or f" {name}:" in line)
-        if not any(map(_REMOVAL.search, lines)):
+        # A watcher logs a hook's new run, which replaces the last, only in its headline.
+        is_rerun = write.run.is_unattended and hook_name(write.before) and re.search("hooks? run", write.run.printed)
+        if not (is_rerun or any(map(_REMOVAL.search, lines))):
             self.fail("a deletion that the report did not show", str(write))
 
 

@@ -30,13 +30,16 @@ class ReadyReplicas(Check):
         self._serving: defaultdict[str, int] = defaultdict(int)
         self._totals: dict[str, int] = {}
 
+    def on_event(self) -> None:
+        for name in self._totals:
+            self._follow(name)
+
     def on_run(self, run: Run) -> None:
         totals = {application.name: _total(application, run.commit) for application in run.commit.applications}
         for name, earlier in self._totals.items():
             self._levels[name] = max(self._levels[name] - max(earlier - totals.get(name, 0), 0), 0)
         self._totals = totals
-        for name in totals:
-            self._follow(name)
+        self.on_event()
 
     def on_change(self, cluster: MemberCluster, change: Change) -> None:
         is_slackwaters = KERNEL.current is not KERNEL.outside
