@@ -13,7 +13,6 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import psutil
 import pytest
@@ -28,6 +27,7 @@ from slackwater.sandbox import KOORDLET, START_AFTER, STOP_AFTER, UNREADY, Clust
 from slackwater.sandbox.objects import CNRS, CRDS, FEDERATED_CLUSTERS, NODE_METRICS
 from slackwater.toolchain import control_plane_programs
 from slackwater.toolchain.fetch import cache_root
+from tests.e2e.sandbox_pods import create_pod, phase, pod_spec
 from tests.support.upstream import needs_shared, validate_upstream
 
 RECLAIMED_CPU = "resource.katalyst.kubewharf.io/reclaimed_millicpu"
@@ -39,21 +39,6 @@ def eventually(condition: Callable[[], object]) -> None:
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
-
-
-def pod_spec(*, on: str, limits: dict[str, str] | None = None) -> dict[str, Any]:
-    container = {"name": "app", "image": "app", "resources": {"limits": limits or {}}}
-    return {"nodeSelector": {"kubernetes.io/hostname": on}, "containers": [container]}
-
-
-def create_pod(client: Client, name: str, *, annotations: dict[str, str] | None = None, **spec: Any) -> None:
-    pod = {"metadata": {"name": name, "annotations": annotations}, "spec": pod_spec(**spec)}
-    client.create(PODS.path(namespace="default"), pod)
-
-
-def phase(client: Client, name: str) -> str | None:
-    pod = client.get(PODS, name, namespace="default")
-    return pod.status.phase if pod else None
 
 
 def cpu_usage(client: Client, name: str) -> str:
@@ -166,14 +151,15 @@ class TestRunningClusters:
         sandbox.settle()
         assert (phase(east, "unmeasured"), cpu_usage(east, "n3")) == ("Running", "250m")
 
-    def test_only_the_api_servers_listen_and_only_on_loopback(self, sandbox: Sandbox) -> None:
+    def test_only_the_api_servers_and_the_metrics_api_listen_and_only_on_loopback(self, sandbox: Sandbox) -> None:
         listening = [
             (process.name(), connection.laddr.ip)
             for process in processes.running(sandbox.directory / "run")
             for connection in process.net_connections()
             if connection.status == psutil.CONN_LISTEN
         ]
-        assert listening == [("kube-apiserver", "127.0.0.1")] * 2
+        names = ["kube-apiserver", "kube-apiserver", Path(sys.executable).name]
+        assert sorted(listening) == [(name, "127.0.0.1") for name in names]
         assert sandbox.directory.stat().st_mode & 0o077 == 0
 
     def test_a_request_needs_a_token_and_a_role(self, sandbox: Sandbox, east: Client) -> None:
@@ -198,6 +184,7 @@ class TestRunningClusters:
         create_pod(east, "after-restart", on="n1")
         sandbox.settle()
         assert phase(east, "after-restart") == "Running"
+        eventually(lambda: east.get_json("/apis/metrics.k8s.io/v1beta1/namespaces/default/pods/after-restart"))
 
 
 def working_in(directory: Path) -> list[psutil.Process]:
