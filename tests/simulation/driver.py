@@ -1,5 +1,6 @@
 """Keeps Slackwater running, as `watch` or as a `pulumi up` every period, and kills it when a history says so."""
 
+import math
 from collections.abc import Callable
 
 from tests.simulation.cluster.server import Request
@@ -31,6 +32,13 @@ class Driver:
         self._product.start_watcher()
         self._process = self._product.watcher
 
+    def stop(self) -> None:
+        """A watcher ends at once, and no more runs begin."""
+        self._writes_left = 0
+        self._down_until = math.inf
+        if self._history.driver == "watch" and self._process:
+            KERNEL.kill(self._process)
+
     def kill_after(self, writes: int, *, down_for: float) -> None:
         self._writes_left = writes
         self._down_for = down_for
@@ -38,11 +46,14 @@ class Driver:
             self._kill()
 
     def hear(self, request: Request) -> None:
-        is_counted = request.is_write and request.client is self._process and request.target.plural != "leases"
+        is_counted = request.is_write and request.client is self._process and not self._is_heartbeat(request)
         if is_counted and self._writes_left:
             self._writes_left -= 1
             if not self._writes_left:
                 self._happen("kill strikes", self._kill)
+
+    def _is_heartbeat(self, request: Request) -> bool:
+        return request.target.plural == "leases"
 
     def _kill(self) -> None:
         if self._process:

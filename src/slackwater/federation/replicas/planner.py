@@ -39,8 +39,13 @@ class Shares(NamedTuple):
         return {member: own_count(self.split, member, self.copies.get(member)) for member in self.split.shares}
 
 
-def divide_replicas(context: SplitContext, *, is_usable: Callable[[str], bool]) -> Shares:
-    """`is_usable` says whether a member has all that the workload's pods refer to."""
+def divide_replicas(
+    context: SplitContext, *, is_usable: Callable[[str], bool], replaced: Mapping[str, int] = {}
+) -> Shares:
+    """`is_usable` says whether a member has all that the workload's pods refer to.
+
+    `replaced` has the autoscaled replicas that it takes over from itself under a former name, by member.
+    """
     found = context.found
     choice = choose(context)
     division = share_out(context, choice)
@@ -53,7 +58,7 @@ def divide_replicas(context: SplitContext, *, is_usable: Callable[[str], bool]) 
     relocation = relocate(context, choice, base, is_usable=is_usable)
     shares = relocation.totals
     copies = context.ours | {member: found[member] for member in shares if member in found}
-    split = _next_split(context, choice, shares, relocation.stand_ins, copies)
+    split = _next_split(context, choice, shares, relocation.stand_ins, copies, replaced)
     counts = counts_now(split, copies, with_pods=context.own_pods)
 
     return Shares(
@@ -91,6 +96,7 @@ def _next_split(
     shares: dict[str, int],
     stand_ins: StandIns | None,
     copies: Mapping[str, MemberObject],
+    replaced: Mapping[str, int],
 ) -> Split:
     last = context.last
     still_adopted = context.member_set.unreachable.intersection(last.adopted)
@@ -111,9 +117,15 @@ def _next_split(
     receivers = receivers_of(shares, last=scaled, desired_replicas=desired_replicas | context.scaled)
     boosts, before_boosts = _boosts(context, choice, split)
     receivers |= before_boosts
+    for member, count in _inherited(context, split, replaced).items():
+        boosts[member] = max(count, boosts.get(member, 0))
     # Stand-ins go only as the replicas that they covered for prove to be available.
     recovered = set(last.stand_ins.covered if last.stand_ins else ()) - set(stand_ins.covered if stand_ins else ())
     receivers |= dict.fromkeys(sorted(recovered & shares.keys()), 0)
+    # No member that can be seen is to run it. The others keep their replicas until one of those is back.
+    unseen = [member for member, share in shares.items() if share and member in context.member_set.unreachable]
+    if sum(shares[member] for member in unseen) == sum(shares.values()) and copies.keys() - shares.keys():
+        receivers |= dict.fromkeys(unseen, 0)
     stops_first = bool(receivers) and _is_singleton(context) and not stand_ins
     return replace(split, serial=last.serial + 1, receivers=receivers, boosts=boosts, stops_first=stops_first)
 
@@ -136,11 +148,18 @@ def _boosts(context: SplitContext, choice: Choice, split: Split) -> tuple[dict[s
     lost = sum(live[member] for member in gone if member in last.base and member not in had_failed)
     takers = [member for member in split.shares if member in context.member_set.reachable]
     takers = [member for member in takers if split.shares[member]] or takers
+    takers = takers or [member for member in split.shares if member not in failed]
 
     # An earlier hand-over may be unfinished.
     is_unfinished = any(member in had_failed or member not in last.shares for member in gone)
+    # Its source may be a member that is down, whose copy cannot be seen.
+    is_unfinished |= not context.member_set.unreachable <= last.shares.keys()
     earlier = {member: last.boosts[member] for member in takers if is_unfinished and member in last.boosts}
-    has = {member: context.ours[member].desired_replicas if member in context.ours else 0 for member in takers}
+    has = {member: live.get(member, last.shares.get(member, 0)) for member in context.member_set.unreachable}
+    has = {
+        member: context.ours[member].desired_replicas if member in context.ours else has.get(member, 0)
+        for member in takers
+    }
     weights = {member: choice.weights.get(member, 0) for member in takers}
     bounds = {"least": dict.fromkeys(takers, 0), "most": dict.fromkeys(takers, lost)}
     gains = apportion(lost, weights, workload=context.declared.short_key, **bounds)
@@ -151,6 +170,18 @@ def _boosts(context: SplitContext, choice: Choice, split: Split) -> tuple[dict[s
     }
     before = {member: last.receivers.get(member, 0) if member in earlier else has[member] for member in boosts}
     return boosts, before
+
+
+def _inherited(context: SplitContext, split: Split, replaced: Mapping[str, int]) -> dict[str, int]:
+    """No traffic reaches a new name yet, so it starts with the counts of the old one, and not at its minimum."""
+    takers = [member for member in split.shares if member in context.member_set.reachable]
+    if not (replaced and takers):
+        return {}
+    moved = sum(count for member, count in replaced.items() if member not in takers)
+    bounds = {"least": dict.fromkeys(takers, 0), "most": dict.fromkeys(takers, moved)}
+    gains = apportion(moved, dict.fromkeys(takers, 1), workload=context.declared.short_key, **bounds)
+    counts = {member: replaced.get(member, 0) + gains[member] for member in takers}
+    return {member: count for member, count in counts.items() if count > split.shares[member]}
 
 
 def _cause(

@@ -1,0 +1,98 @@
+"""The new is ready before the old goes, in the cases that the simulation has found."""
+
+from testkit.manifests import placed, policy, service, workload
+from testkit.objects import pod
+from tests.federation.test_promises import SERVICE, applied, make_available, scale, with_an_autoscaler
+from tests.federation.world import World, nodes
+
+
+def test_an_adopted_workload_keeps_its_service_until_its_successor_is_ready():
+    world = World(east=nodes())
+    world.put("east", 4)
+    world.adopt = ["shop/web"]
+    applied(*workload("web", 4), service(policy="web"), world=world)
+    world.documents = workload("front", 4)
+    world.stalled = {"east"}
+
+    world.settle()
+    assert world.having(SERVICE) == ["east"]
+
+    make_available(world, "east", "Deployment shop/front")
+    assert (world.settle(), world.having(SERVICE)) == ({"east": 4}, [])
+
+
+def test_a_workload_that_is_adopted_with_its_pods_leaves_a_member_that_it_no_longer_fits():
+    running = [pod(f"web-{index}", "n0", labels={"app": "web"}, cpu="100m") for index in range(4)]
+    world = World(east=[*nodes(), *running], west=nodes(labels={"disk": "ssd"}))
+    world.declare(4, nodeSelector={"disk": "ssd"})
+    world.put("east", 4)
+    world.adopt = ["shop/web"]
+
+    assert world.settle() == {"east": 0, "west": 4}
+
+
+def test_copies_stay_while_the_only_member_that_is_to_have_one_is_down():
+    world = applied(*workload("web", 2, rules={"schedulingMode": "Duplicate"}))
+    world.down = {"east"}
+    world.documents[1] = policy(schedulingMode="Duplicate", **placed(east=None))
+
+    assert world.settle() == {"east": 2, "west": 2}
+
+    world.down.clear()
+    assert world.settle() == {"east": 2}
+
+
+def test_live_replicas_wait_for_a_member_that_is_down_to_take_them_over():
+    world = with_an_autoscaler({})
+    scale(world, "west", 10)
+    world.settle()
+    world.down = {"east"}
+    world.stalled = {"east"}
+    world.documents[1] = policy(**placed(east=None))
+    assert world.settle() == {"east": 1, "west": 10}
+
+    world.down.clear()
+    assert world.settle() == {"east": 11, "west": 10}
+    make_available(world, "east")
+    assert world.settle() == {"east": 11}
+
+
+def test_a_workload_that_is_still_starting_waits_for_its_successor():
+    world = World(east=nodes())
+    world.stalled = {"east"}
+    applied(*workload("web", 4), world=world)
+    world.documents = workload("front", 4)
+
+    assert world.settle() == {"east": 4}
+
+
+def test_a_singleton_does_not_start_elsewhere_while_it_cannot_be_stopped():
+    web, own = workload("web", 1, rules=placed(east=None))
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    world = applied(web, own)
+    world.documents[1] = policy(**placed(west=None))
+    plan = world.plan()
+    world.down = {"east"}
+
+    world.apply_objects(plan, may_fail=True)
+
+    assert world.running() == {"east": 1, "west": 0}
+
+
+def test_a_hand_over_outlasts_a_new_split_while_its_source_is_down():
+    world = with_an_autoscaler(placed(west=None))
+    world.documents[1] = policy(**placed(west=None))
+    scale(world, "west", 6)
+    world.settle()
+    world.documents[1] = policy(**placed(east=None))
+    world.stalled = {"east"}
+    world.settle()
+    world.down = {"west"}
+    world.settle()
+    scale(world, "east", 1)
+    world.documents[1] = policy(**placed(east=1))
+    world.settle()
+
+    world.down.clear()
+
+    assert world.settle() == {"east": 6, "west": 6}
