@@ -37,7 +37,8 @@ def find_strays(plan: Plan, recorded: Recorded) -> Iterator[Stray]:
         if cluster.mid and cluster.mid.removed and not recorded.has_mid:
             yield Stray(f"Mid in {name}", False)
     for key, planned in plan.objects.items():
-        if planned.removed and key not in recorded.objects:
+        # A member that was down may still record the split of a workload that is nowhere any more.
+        if planned.removed and (planned.removals or planned.goal.members) and key not in recorded.objects:
             yield Stray(f"the workload {short_key(key)}" if planned.goal.split else f"the {key}", False)
 
 

@@ -14,7 +14,7 @@ from slackwater.federation.model.plan import PRESENT, ObjectGoal, ObjectPlan, Re
 from slackwater.federation.objects.diff import Changes, Diff, change_to
 from slackwater.federation.objects.releases import Releases
 from slackwater.federation.objects.removals import Leaving, Removals
-from slackwater.federation.objects.successors import Successors, newer_than, unready_copies
+from slackwater.federation.objects.successors import Successors, live_counts_replaced, newer_than, unready_copies
 from slackwater.federation.placement.context import MemberSet, ObjectContext
 from slackwater.federation.placement.filters import API_RESOURCES
 from slackwater.federation.placement.followers import Followers, Following
@@ -164,7 +164,8 @@ class ObjectPlanner:
 
     def _divide(self, context: SplitContext) -> Shares:
         check = partial(self._followers.check, context.renderings, running=context.found)
-        return divide_replicas(context, is_usable=lambda member: not check([member]).errors)
+        replaced = live_counts_replaced(context, self._removals.undeclared.values())
+        return divide_replicas(context, is_usable=lambda member: not check([member]).errors, replaced=replaced)
 
     def _faults(self, context: ObjectContext, placement: Placement, shares: Shares | None, wanted: set[str]) -> _Faults:
         declared = context.declared
@@ -325,6 +326,7 @@ class ObjectPlanner:
             context.reserve(planned.replicas)
         if split.boosts:
             is_moving = any(copy.is_managed and member not in split.shares for member, copy in context.found.items())
+            is_moving |= bool(live_counts_replaced(context, self._removals.undeclared.values()))
             minimums = {member: count if is_moving else 0 for member, count in split.boosts.items()}
             self._minimums[goal.kind, goal.namespace, goal.name] = minimums
 

@@ -129,6 +129,7 @@ class _Update:
 
         # 2. Record the kinds first, so that a plan finds the objects even if this run is killed.
         members.record(self._with_new_kinds)
+        self._record_places()
         waiting = {copy for release in writes.releases for copy in release.waiting}
         others = [copy for copy in self._to_apply if copy not in waiting and copy[0] not in self._hook_keys]
         last = {copy for copy in others if waiting and not waiting.isdisjoint(self._references(copy))}
@@ -223,6 +224,23 @@ class _Update:
         old = client.inventory or self._remembered(client.member)
         recorded = {(kind, namespace) for kind, namespaces in old.kinds.items() for namespace in namespaces}
         return self._hooks.with_debts(replace(old, kinds=grouped(sorted(needed | recorded))), client.member)
+
+    def _record_places(self) -> None:
+        """If this run is killed and a member then lost, the others must know of a new object there."""
+        goal = self._goal
+        written = {key for key, member in self._to_apply if (key, member) not in self._members.failed}
+        if not (new := {key: goal.objects[key] for key in written - self._previous.objects.keys()}):
+            return
+        wanted = inventories(new, goal.roster, stack=goal.stack, departed=goal.departed)
+
+        def with_places(client: MemberClient) -> Inventory | None:
+            places = wanted.get(client.member)
+            if not (places and (places.placements or places.splits)):
+                return client.inventory
+            old = client.inventory or self._remembered(client.member)
+            return replace(old, placements=old.placements | places.placements, splits=old.splits | places.splits)
+
+        self._members.record(with_places)
 
     def _remembered(self, member: str) -> Inventory:
         """Return a new inventory. If the last one was lost, the state still knows which Jobs have been started."""

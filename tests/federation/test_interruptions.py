@@ -1,0 +1,68 @@
+"""Runs that are cut short, and members that miss one, in the cases that the simulation has found."""
+
+from types import SimpleNamespace
+
+from slackwater.plan.namesakes import Recorded, find_strays
+from testkit.manifests import placed, workload
+from tests.federation.test_promises import applied, cleaned_up_job, make_available, scale, with_an_autoscaler
+from tests.federation.world import World
+from tests.simulation.cluster.errors import ApiError
+
+JOB = "Job shop/encode"
+
+
+def killed_after(world, is_done):
+    """Apply, and let no write through once `is_done` says so. Pulumi's state learns nothing of it."""
+    state = world.state
+    world.refusal = lambda member, request: ApiError(403, "killed") if request.is_write and is_done(request) else None
+    world.apply_objects(may_fail=True)
+    world.refusal = lambda member, request: None
+    world.state = state
+
+
+def test_a_job_that_a_killed_run_made_gets_its_time_to_live_only_after_the_inventory_has_it():
+    world = World()
+    world.documents = cleaned_up_job()
+    killed_after(world, lambda request: world.get("east", JOB))
+
+    killed_after(world, lambda request: request.target.plural == "leases")
+
+    assert "ttlSecondsAfterFinished" not in world.get("east", JOB)["spec"]
+
+
+def test_a_workload_that_a_killed_run_made_in_a_member_that_is_then_lost_gets_no_second_copy():
+    world = World().declare(1)
+    (first,) = (member for member, count in world.web().replicas.items() if count)
+    killed_after(world, lambda request: world.live(first))
+    world.down = {first}
+
+    assert world.settle() == {first: 1}
+
+
+def test_a_split_that_a_member_recorded_before_its_outage_is_no_other_stacks():
+    world = applied(*workload("web", 2, rules=placed(west=None)))
+    world.down = {"east"}
+    world.documents = []
+    world.settle()
+    world.down.clear()
+    plan = world.plan()
+
+    assert plan.objects["Deployment shop/web"].removed
+    assert not list(find_strays(SimpleNamespace(clusters={}, objects=plan.objects), Recorded((), False, ())))
+
+
+def test_an_autoscaled_workload_under_a_new_name_takes_over_the_live_replicas():
+    world = with_an_autoscaler({})
+    scale(world, "west", 10)
+    world.settle()
+    web, _, scaler = world.documents
+    web["metadata"]["name"] = scaler["metadata"]["name"] = scaler["spec"]["scaleTargetRef"]["name"] = "front"
+    world.stalled = {"west"}
+
+    def minimum():
+        return world.get("west", "HorizontalPodAutoscaler shop/front")["spec"].get("minReplicas")
+
+    assert (world.settle(), minimum()) == ({"east": 1, "west": 10}, 10)
+    make_available(world, "west", "Deployment shop/front")
+    assert (world.settle(), minimum()) == ({}, None)
+    assert world.running("Deployment shop/front") == {"east": 1, "west": 10}
