@@ -373,6 +373,43 @@ def test_a_recreate_singleton_stops_before_it_starts_elsewhere():
     assert world.running() == {"west": 1}
 
 
+def renamed_singleton():
+    web, own = workload("web", 1)
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    world = applied(web, own, world=World(east=nodes()))
+    web["metadata"]["name"] = "front"
+    return world
+
+
+def test_a_recreate_singleton_stops_before_it_starts_under_a_new_name():
+    world = renamed_singleton()
+    world.stalled.add("east")
+
+    world.apply_objects()
+
+    writes = [each for each in world.servers["east"].log if each.is_write and each.target.plural == "deployments"]
+    assert [(each.method, each.target.name) for each in writes] == [
+        ("PATCH", "web"),
+        ("PATCH", "front"),
+        ("DELETE", "web"),
+    ]
+    assert writes[0].body["spec"] == {"replicas": 0}
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_renamed_singleton_runs_on_if_it_does_not_stop_or_its_successor_is_refused(is_refused):
+    world = renamed_singleton()
+    if is_refused:
+        world.refusal = refusing("Deployment", "front", 403)
+    else:
+        world.objects["east"].append(pod("web-1", "n0", labels={"app": "web"}))
+
+    world.apply_objects(may_fail=True)
+
+    assert world.failure
+    assert (world.running(), world.having("Deployment shop/front")) == ({"east": 1}, [])
+
+
 # What may hold data never moves by itself.
 
 

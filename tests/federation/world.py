@@ -113,7 +113,7 @@ class World:
             server.log.clear()
         with (
             patch.object(client, "client_for", self._client),
-            patch.multiple(moves, SECONDS_TO_WAIT=0, _SECONDS_TO_STOP_FIRST=0),
+            patch.multiple(moves, SECONDS_TO_WAIT=0, SECONDS_TO_STOP_FIRST=0),
             patch.multiple(hooks, SECONDS_TO_WAIT=0, SECONDS_FOR_A_HOOK=0, POLL_SECONDS=0),
             patch.object(update, "SECONDS_TO_WAIT", 0),
         ):

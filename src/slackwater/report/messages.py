@@ -98,6 +98,8 @@ def describe_removal(removal: Removal) -> str:
 def removal_condition(removal: Removal) -> str:
     if removal.is_rerun:
         return ", to run the hook again"
+    if removal.stops_first:
+        return f", and will be down until the {removal.after[0][0]} starts, since under Recreate it stops first"
     if removal.follows_replicas:
         return ", once its replicas are available elsewhere"
     return f", once the {removal.after[0][0]} is ready" if removal.after else ""

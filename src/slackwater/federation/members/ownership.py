@@ -108,6 +108,11 @@ class MemberObject(NamedTuple):
         return counts.available(self.live) if counts and isinstance(self.live, LiveWorkload) else 0
 
     @property
+    def is_singleton(self) -> bool:
+        is_recreated = isinstance(self.live, LiveWorkload) and self.live.spec.strategy.type == "Recreate"
+        return is_recreated and self.wanted == 1 and not self.autoscaled
+
+    @property
     def is_ready(self) -> bool:
         live = self.live
         if not isinstance(live, LiveWorkload):

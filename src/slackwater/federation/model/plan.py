@@ -126,6 +126,8 @@ class Removal(Value, omit_defaults=True):
     """What takes its place, and must be ready first."""
     follows_replicas: bool = False
     """It goes only once its replicas are available in other members."""
+    stops_first: bool = False
+    """Its one replica must never run twice, so it stops before what takes its place is written."""
     is_rerun: bool = False
     """It is a hook's last run, and goes only when the next is due to start."""
 

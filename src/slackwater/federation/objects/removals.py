@@ -92,6 +92,8 @@ class Removals:
         """`covering` are the members whose replicas have yet to become available elsewhere."""
         leaving = Leaving(changes)
         has_left_git = key not in self._declared
+        running = [copy for copy in copies.values() if copy.wanted]
+        is_sole = has_left_git and len(running) == 1 and running[0].is_singleton
         for member, copy in sorted(copies.items()):
             row, metadata = kind_named(copy.kind), copy.live.metadata
             is_moving = split is not None and not has_left_git
@@ -116,6 +118,7 @@ class Removals:
                     is_release=is_release,
                     after=tuple(successor.copy for successor in awaited),
                     follows_replicas=member in covering,
+                    stops_first=is_sole and not is_release and all(each.is_new for each in awaited) and bool(awaited),
                 )
                 leaving.removals.append(removal)
                 if member not in covering:

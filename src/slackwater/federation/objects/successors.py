@@ -24,6 +24,10 @@ class Unready(NamedTuple):
     created: str
     is_written: bool
 
+    @property
+    def is_new(self) -> bool:
+        return self.is_written and self.created == _NOT_YET
+
 
 def unready_copies(context: ObjectContext, members: Collection[str], written: Collection[str]) -> Iterator[Unready]:
     key = context.declared.key

@@ -11,7 +11,7 @@ from slackwater.writers.applications.client import MemberClient
 from slackwater.writers.applications.members import POLL_SECONDS, SECONDS_TO_WAIT, Members
 
 # Such a workload is down until its pod has stopped, so the run does not leave it to the next one as readily.
-_SECONDS_TO_STOP_FIRST = 120.0
+SECONDS_TO_STOP_FIRST = 120.0
 
 
 class Moves:
@@ -26,7 +26,8 @@ class Moves:
             if split.receivers or not split.shares.keys() >= set(writes.objects.get(key, ()))
         }
         removals = [(key, removal) for key, listed in writes.removals.items() for removal in listed]
-        self._successors = {(key, removal.member): removal.after for key, removal in removals if removal.after}
+        awaiting = ((key, removal) for key, removal in removals if removal.after and not removal.stops_first)
+        self._successors = {(key, removal.member): removal.after for key, removal in awaiting}
         self._covering = {(key, removal.member) for key, removal in removals if key in self._moving}
         """The copies whose replicas have yet to be seen available elsewhere."""
         self._unready = {successor for awaited in self._successors.values() for successor in awaited}
@@ -43,7 +44,7 @@ class Moves:
             self._look_at_successors()
             self._step()
             stops_first = any(split.stops_first for split in self._moving.values())
-            is_late = time.monotonic() - began >= (_SECONDS_TO_STOP_FIRST if stops_first else SECONDS_TO_WAIT)
+            is_late = time.monotonic() - began >= (SECONDS_TO_STOP_FIRST if stops_first else SECONDS_TO_WAIT)
             if is_late or not (self._moving or self._unready - self._members.failed):
                 break
             time.sleep(POLL_SECONDS)

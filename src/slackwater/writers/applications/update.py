@@ -25,6 +25,7 @@ from slackwater.writers.applications.hooks import Hooks
 from slackwater.writers.applications.members import SECONDS_TO_WAIT, Members, Phase, Report
 from slackwater.writers.applications.moves import Moves
 from slackwater.writers.applications.removals import Remover
+from slackwater.writers.applications.singletons import Singletons
 
 # No later run would finish a destroy, so it waits longer for pods to stop.
 _SECONDS_TO_DESTROY = 120.0
@@ -106,6 +107,7 @@ class _Update:
         self._unguarded: list[Copy] = []
         """The Jobs that were created without their time to live."""
         self._hooks = Hooks(self._objects, self._writes, members, self._prepare_hook)
+        self._singletons = Singletons(self._objects, self._writes, members)
         self._hook_keys = {run.key for release in self._writes.releases for run in release.runs}
         # A member that replicas leave keeps its manifest, and is only scaled.
         self._to_apply = [
@@ -138,7 +140,7 @@ class _Update:
         self._apply_in_order(sorted(last))
 
         # 3. Let the old go as the new becomes ready.
-        staying = moves.finish()
+        staying = self._singletons.finish() | moves.finish()
         stopped = (copy for copy in remover.left if (copy[1], self._objects[copy[0]].namespace) in self._hooks.stopped)
         staying.update(copy for copy in stopped if not self._objects[copy[0]].manifest)
         pods_change = writes.objects or any(Phase.of(self._objects[key]) >= Phase.PODS for key in writes.removals)
@@ -152,6 +154,7 @@ class _Update:
     def _apply_in_order(self, due: Collection[Copy]) -> None:
         for phase in Phase if due else ():
             copies = [copy for copy in due if Phase.of(self._objects[copy[0]]) is phase]
+            self._singletons.stop_for(copies)
             self._members.each(self._apply, copies, "applying")
             if phase is Phase.PODS:
                 self._record_jobs(copies)
