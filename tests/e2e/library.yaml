@@ -109,6 +109,7 @@ kind: HorizontalPodAutoscaler
 metadata: {name: search}
 spec:
   maxReplicas: 5
+  behavior: {scaleDown: {selectPolicy: Disabled}}
   scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: search}
 ---
 apiVersion: apps/v1

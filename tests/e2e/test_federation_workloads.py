@@ -88,7 +88,9 @@ def test_hand_edits_are_repaired_but_an_autoscalers_count_is_kept(tmp_path, sand
     declared = {"gone": (4, EVEN), "edited": (4, EVEN, {"env": {"TOKEN": SECRET}}), "elastic": (4, EVEN)}
     shop.declare(**declared)
     shop.up()
-    shop.by_hand("east", "POST", AUTOSCALERS.path(namespace="edits"), autoscaler("elastic", namespace="edits"))
+    only_up = autoscaler("elastic", namespace="edits")
+    only_up["spec"]["behavior"] = {"scaleDown": {"selectPolicy": "Disabled"}}
+    shop.by_hand("east", "POST", AUTOSCALERS.path(namespace="edits"), only_up)
     shop.by_hand("east", "PATCH", shop.path_of("elastic"), {"spec": {"replicas": 7}})
     assert not shop.plan()["changed"]
 

@@ -62,7 +62,7 @@ class MetricsServer(ThreadingTCPServer):
             for path, body in self._registration().items():
                 client.apply(path, body, manager=_MANAGER)
         except ClusterError as error:
-            if error.status:  # without one, the API server is still starting
+            if error.status and error.status != HTTPStatus.NOT_FOUND:  # else the API server is still starting
                 print(error, file=sys.stderr)
             return False
         return True
