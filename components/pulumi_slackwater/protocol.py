@@ -66,8 +66,11 @@ def decode_goal(properties: Mapping[str, Any], goal: type[GoalT]) -> GoalT:
 
 def encode_applications(goal: ApplicationsGoal, secret: Callable[[Any], object]) -> dict[str, Any]:
     """Write each object as JSON, since Pulumi is slow to copy a tree, and all their secret values as one secret."""
-    fields = encode_goal(replace(goal, objects={}, inherited=None))
-    if PENDING in fields and not (goal.pending and goal.pending.is_due):
+    is_due = goal.pending and goal.pending.is_due
+    # The inventories go with the last object, and the count of the roster's changes starts again.
+    roster = goal.roster if goal.objects or is_due else replace(goal.roster, serial=0)
+    fields = encode_goal(replace(goal, roster=roster, objects={}, inherited=None))
+    if PENDING in fields and not is_due:
         fields[CIRCUMSTANCES] = fields.pop(PENDING)
     if goal.inherited:
         fields[INHERITED] = msgspec.json.encode(goal.inherited).decode()

@@ -1,6 +1,7 @@
 """The plugin that docs/resource-plugins.md shows, built and installed as a third party would."""
 
 import re
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,7 @@ def install(folder):
     subprocess.run(
         [sys.executable, "-m", "pip", "install", *offline, "--target", "site", "./package"], cwd=folder, check=True
     )
-    return {"PYTHONPATH": str(folder / "site")}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")]))}
 
 
 def licence(node, seats):
