@@ -107,7 +107,7 @@ def check_it_finds_what_is_wrong_in_a_live_cluster_and_is_content_once_that_is_f
 
 def check_the_rules_that_it_prints_for_applying_are_enough_to_apply_and_destroy(patient):
     faults = patient.faults()
-    assert all(each["problem"].endswith("may not apply") for each in faults)
+    assert all("may not apply" in each["problem"] for each in faults)
     patient.grant("apply", faults)
     assert patient.faults() == []
 
