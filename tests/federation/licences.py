@@ -1,7 +1,7 @@
 """The plugin that docs/resource-plugins.md shows, built and installed as a third party would."""
 
-import re
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path

@@ -5,6 +5,7 @@ so a change to secret values alone shows only against a base.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,13 +14,13 @@ from slackwater.changes import digest
 from slackwater.declaration.model import Declaration
 from slackwater.federation.members.member import Member
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
-from slackwater.federation.model.marks import OBJECT_MARK, ObjectMark, object_mark, read_mark
+from slackwater.federation.model.marks import OBJECT_MARK, WORKLOAD_MARK, ObjectMark, object_mark, read_mark
 from slackwater.federation.model.outline import OUTLINE, without_hashes
 from slackwater.federation.model.rendering import Rendering, Renderings
 from slackwater.kube.listings import LISTINGS
 from slackwater.kube.manifests import HIDDEN, conceal, pod_template
 from slackwater.kube.object_kinds import KINDS, is_custom, kind_named
-from slackwater.kube.objects import Kind, LiveObject
+from slackwater.kube.objects import Kind, LiveObject, Metadata, Object
 from slackwater.kube.pods import PODS
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 
@@ -39,8 +40,7 @@ def with_public_digests(snapshot: Snapshot, declaration: Declaration) -> Snapsho
         annotations = dict(live.metadata.annotations)
         if OUTLINE in annotations:
             annotations[OUTLINE] = without_hashes(annotations[OUTLINE])
-        may_hold_secrets = kind == "Secret" or kind_named(kind).template is not None or is_custom(version)
-        if may_hold_secrets and (mark := read_mark(live)):
+        if _may_hold_secrets(version, kind) and (mark := read_mark(live)):
             annotations[mark.ANNOTATION] = _translated(mark, lambda private: public.get(private, _UNKNOWN))
         return replace(live, metadata=replace(live.metadata, annotations=annotations))
 
@@ -50,17 +50,27 @@ def with_public_digests(snapshot: Snapshot, declaration: Declaration) -> Snapsho
 def with_declared_digests(snapshot: Snapshot, *declarations: Declaration) -> Snapshot:
     """Where manifests differ only in secret values, the last declaration's are taken to have been applied."""
     renderings = (rendering for declaration in declarations for rendering in _renderings(declaration, snapshot))
-    concealing = (rendering for rendering in renderings if _concealed(rendering.manifest) != rendering.manifest)
-    if not (private := {shown: digest for rendering in concealing for digest, shown in _digests(rendering)}):
+    if not (private := {shown: digest for each in renderings for digest, shown in _digests(each) if shown != digest}):
         return snapshot
 
-    def edit(_version: str, _kind: str, live: LiveObject) -> LiveObject:
-        if not ((mark := read_mark(live)) and mark.digest.startswith(_PUBLIC)):
-            return live
-        translated = {mark.ANNOTATION: _translated(mark, lambda shown: private.get(shown, shown))}
-        return replace(live, metadata=replace(live.metadata, annotations=live.metadata.annotations | translated))
+    # An object's copies mostly have the same mark.
+    @cache
+    def restored(name: str, text: str) -> str:
+        mark = read_mark(Object(metadata=Metadata(name="", annotations={name: text})))
+        return _translated(mark, lambda shown: private.get(shown, shown)) if mark else text
 
-    return _edited(snapshot, edit)
+    def edit(_version: str, _kind: str, live: LiveObject) -> LiveObject:
+        annotations = live.metadata.annotations
+        name = WORKLOAD_MARK if WORKLOAD_MARK in annotations else OBJECT_MARK
+        if f'"{_PUBLIC}' not in (text := annotations.get(name, "")):
+            return live
+        return replace(live, metadata=replace(live.metadata, annotations=annotations | {name: restored(name, text)}))
+
+    return _edited(snapshot, edit, is_wanted=_may_hold_secrets)
+
+
+def _may_hold_secrets(version: str, kind: str) -> bool:
+    return kind == "Secret" or kind_named(kind).template is not None or is_custom(version)
 
 
 def _renderings(declaration: Declaration, snapshot: Snapshot) -> Iterator[Rendering]:
@@ -77,7 +87,8 @@ def _renderings(declaration: Declaration, snapshot: Snapshot) -> Iterator[Render
     )
     labels = {member.name: member.labels for member in members}
     for declared in declaration.objects:
-        yield from Renderings(declared, labels, stack=declaration.stack).all
+        if _may_hold_secrets(declared.manifest["apiVersion"], declared.kind):
+            yield from Renderings(declared, labels, stack=declaration.stack).all
 
 
 def _digests(rendering: Rendering) -> Iterator[tuple[str, str]]:
@@ -98,7 +109,7 @@ def _translated(mark: ObjectMark, translate: Callable[[str], str]) -> str:
     return replace(mark, digest=translate(mark.digest), template=mark.template and translate(mark.template)).encode()
 
 
-def _edited(snapshot: Snapshot, edit: _Edit) -> Snapshot:
+def _edited(snapshot: Snapshot, edit: _Edit, *, is_wanted: Callable[[str, str], bool] = lambda *_: True) -> Snapshot:
     def edited(state: ClusterState | Unreachable) -> ClusterState | Unreachable:
         if isinstance(state, Unreachable):
             return state
@@ -116,6 +127,8 @@ def _edited(snapshot: Snapshot, edit: _Edit) -> Snapshot:
                 objects=tuple(edit(listing.version, listing.name, live) for live in listing.objects),
                 workloads=tuple(edit(listing.version, listing.name, live) for live in listing.workloads),
             )
+            if is_wanted(listing.version, listing.name)
+            else listing
             for listing in state.all(LISTINGS)
         ]
         return state.replacing(objects)
