@@ -8,25 +8,29 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.simulation.faults.catalogue import FAULTS, Fault
-from tests.simulation.histories.generator import generate
+from tests.simulation.faults import applications, lending
+from tests.simulation.faults.fault import Fault
+from tests.simulation.subjects import GENERATORS
 from tests.simulation.workers import in_workers, make_repeatable, seed_range
 
 _SHARE_TO_FIND = 0.8
+_SUBJECTS = dict.fromkeys(lending.FAULTS, "lending") | dict.fromkeys(applications.FAULTS, "applications")
 
 
 def main() -> int:
     parser = ArgumentParser(prog="python -m tests.simulation.faults", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="FAULT", help="all, if none is named")
+    parser.add_argument("names", nargs="*", metavar="FAULT", help="or a subject; all, if none is named")
     parser.add_argument("--seeds", type=seed_range, default=range(2000), metavar="A:B")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {fault.name for fault in FAULTS}:
+    if unknown := set(arguments.names) - {*GENERATORS, *(fault.name for fault in _SUBJECTS)}:
         parser.error(f"there is no fault {min(unknown)}")
     make_repeatable()
     import tests.simulation.runner  # noqa: F401  # once, and not in each worker
 
-    faults = [fault for fault in FAULTS if fault.name in arguments.names or not arguments.names]
+    faults = [
+        fault for fault, subject in _SUBJECTS.items() if {fault.name, subject} & set(arguments.names or GENERATORS)
+    ]
     found = sum(in_workers(partial(_search, seeds=arguments.seeds), faults, jobs=arguments.jobs))
     print(f"{found} of {len(faults)} faults were found")
     return int(found < _SHARE_TO_FIND * len(faults))
@@ -58,6 +62,7 @@ def _search(fault: Fault, *, seeds: range) -> bool:
 def _first_to_show(fault: Fault, seeds: range, *, is_put_back: bool) -> tuple[int, str] | None:
     from tests.simulation import runner
 
+    generate = GENERATORS[_SUBJECTS[fault]]
     if is_put_back:
         _put_back(fault)
     with TemporaryDirectory(prefix="simulation-") as scratch:

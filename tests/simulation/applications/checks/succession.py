@@ -12,6 +12,7 @@ from tests.simulation.cluster.objects import Json, labels_of, namespace_of, node
 from tests.simulation.cluster.store import Change
 from tests.simulation.runtime.kernel import KERNEL
 
+_SECONDS_TO_PLAN = 5
 _LEFT_UNREAD = "a member that leaves fleet.yaml while it is down counts as dead"
 
 
@@ -51,7 +52,7 @@ class ReadyReplicas(Check):
         if write.kind not in WORKLOADS or application is None or _serving(write.after) >= _serving(write.before):
             return
         stops_first = application.is_singleton and write.key in write.run.declared
-        if stops_first or application.shape == "autoscaled":
+        if stops_first or application.shape == "autoscaled" or _has_unseen_loss(self.world, write.run):
             self._follow(application.name)
             return
         level = self._levels[application.name]
@@ -171,6 +172,12 @@ class Singletons(Check):
                 self.tolerate(_LEFT_UNREAD)
             else:
                 self.fail("a singleton runs twice", f"{application.name} in {other.name} and {cluster.name}")
+
+
+def _has_unseen_loss(world, run: Run) -> bool:
+    """A member has lost its pods since the run read it. Nobody could have known."""
+    losses = (cluster.down_since for cluster in world.clusters.values() if cluster.is_lost)
+    return any(since > run.began - _SECONDS_TO_PLAN for since in losses)
 
 
 def _total(application: Application, commit: Commit) -> int:

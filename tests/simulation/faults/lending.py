@@ -1,20 +1,7 @@
-"""Each fault that was seen in a release, and a small change that brings it back."""
+"""Each fault of lending that was seen in a release, and a small change that brings it back."""
 
-from typing import NamedTuple
-
-from tests.simulation.faults.patches import Patch, begins_with, edited, set_to
-
-
-class Fault(NamedTuple):
-    promise: int
-    name: str
-    description: str
-    shows_as: tuple[str, ...] = ()
-    """The findings that count as having found it, by how their kinds begin."""
-    patches: tuple[Patch, ...] = ()
-    out_of_reach: str = ""
-    """Why no history can show it."""
-
+from tests.simulation.faults.fault import Fault
+from tests.simulation.faults.patches import begins_with, edited, set_to
 
 _DISRUPTIONS = "tide.model.disruption:Disruptions"
 _SURGE_RENAMES_THE_LABEL = edited(
