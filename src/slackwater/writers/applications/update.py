@@ -25,6 +25,7 @@ from slackwater.writers.applications.hooks import Hooks
 from slackwater.writers.applications.members import SECONDS_TO_WAIT, Members, Phase, Report
 from slackwater.writers.applications.moves import Moves
 from slackwater.writers.applications.removals import Remover
+from slackwater.writers.applications.singletons import Singletons
 
 # No later run would finish a destroy, so it waits longer for pods to stop.
 _SECONDS_TO_DESTROY = 120.0
@@ -106,6 +107,7 @@ class _Update:
         self._unguarded: list[Copy] = []
         """The Jobs that were created without their time to live."""
         self._hooks = Hooks(self._objects, self._writes, members, self._prepare_hook)
+        self._singletons = Singletons(self._objects, self._writes, members)
         self._hook_keys = {run.key for release in self._writes.releases for run in release.runs}
         # A member that replicas leave keeps its manifest, and is only scaled.
         self._to_apply = [
@@ -129,6 +131,7 @@ class _Update:
 
         # 2. Record the kinds first, so that a plan finds the objects even if this run is killed.
         members.record(self._with_new_kinds)
+        self._record_places()
         waiting = {copy for release in writes.releases for copy in release.waiting}
         others = [copy for copy in self._to_apply if copy not in waiting and copy[0] not in self._hook_keys]
         last = {copy for copy in others if waiting and not waiting.isdisjoint(self._references(copy))}
@@ -137,7 +140,7 @@ class _Update:
         self._apply_in_order(sorted(last))
 
         # 3. Let the old go as the new becomes ready.
-        staying = moves.finish()
+        staying = self._singletons.finish() | moves.finish()
         stopped = (copy for copy in remover.left if (copy[1], self._objects[copy[0]].namespace) in self._hooks.stopped)
         staying.update(copy for copy in stopped if not self._objects[copy[0]].manifest)
         pods_change = writes.objects or any(Phase.of(self._objects[key]) >= Phase.PODS for key in writes.removals)
@@ -151,6 +154,7 @@ class _Update:
     def _apply_in_order(self, due: Collection[Copy]) -> None:
         for phase in Phase if due else ():
             copies = [copy for copy in due if Phase.of(self._objects[copy[0]]) is phase]
+            self._singletons.stop_for(copies)
             self._members.each(self._apply, copies, "applying")
             if phase is Phase.PODS:
                 self._record_jobs(copies)
@@ -223,6 +227,23 @@ class _Update:
         old = client.inventory or self._remembered(client.member)
         recorded = {(kind, namespace) for kind, namespaces in old.kinds.items() for namespace in namespaces}
         return self._hooks.with_debts(replace(old, kinds=grouped(sorted(needed | recorded))), client.member)
+
+    def _record_places(self) -> None:
+        """If this run is killed and a member then lost, the others must know of a new object there."""
+        goal = self._goal
+        written = {key for key, member in self._to_apply if (key, member) not in self._members.failed}
+        if not (new := {key: goal.objects[key] for key in written - self._previous.objects.keys()}):
+            return
+        wanted = inventories(new, goal.roster, stack=goal.stack, departed=goal.departed)
+
+        def with_places(client: MemberClient) -> Inventory | None:
+            places = wanted.get(client.member)
+            if not (places and (places.placements or places.splits)):
+                return client.inventory
+            old = client.inventory or self._remembered(client.member)
+            return replace(old, placements=old.placements | places.placements, splits=old.splits | places.splits)
+
+        self._members.record(with_places)
 
     def _remembered(self, member: str) -> Inventory:
         """Return a new inventory. If the last one was lost, the state still knows which Jobs have been started."""
