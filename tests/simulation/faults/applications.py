@@ -10,7 +10,8 @@ _REPLICAS = "federation.replicas.planner"
 
 # The writer takes whatever the state has under a member's former name, and deletes it there.
 _DELETES_BY_DIFFERENCE = """
-former = {name: old for name, old in previous.roster.members.items() if name not in goal.roster.members} if previous else {}
+known = previous.roster.members if previous else {}
+former = {name: address for name, address in known.items() if name not in goal.roster.members}
 for name, address in former.items():
     try:
         client = MemberClient(name, address.context, stack=goal.stack)
@@ -253,8 +254,12 @@ FAULTS = (
         ("a Job runs again",),
         (
             *_OLD_HOME,
-            edited("writers.applications.members:Members.record", "del self.clients[client.member]", "pass"),
-            begins_with("writers.applications.client:without_ttl", "return manifest"),
+            _NOTHING_REMEMBERED,
+            edited(
+                "writers.applications.members:Members.record",
+                "del self.clients[client.member]",
+                "client.inventory = inventory_for(client)",
+            ),
         ),
     ),
     Fault(11, "no-migration", "New code ships without its migration", ("new code goes out without",), (_NO_HOOKS,)),

@@ -68,7 +68,7 @@ class Convergence(Check):
         if application.is_divided:
             is_right = sum(counts.values()) == application.replicas
         else:
-            is_right = len(counts) == (1 if application.has_one_cluster else len(allowed))
+            is_right = len(counts) == (1 if application.is_in_one_cluster else len(allowed))
         if not (is_right and counts.keys() <= set(allowed)):
             self.fail(f"the replicas are not as declared: {application.shape}", subject, promise=9)
         if application.needs_ssd and WITHOUT_SSD in counts and not _fits_nowhere(application, head):

@@ -18,7 +18,7 @@ class Stays(Check):
         allowed = write.run.commit.clusters_for(application)
         others = [name for name in allowed if name != write.cluster.name and self.world.clusters[name].find(write.key)]
         # Under maxClusters, one of two copies is a surplus that an edit in git has left.
-        is_surplus = application.has_one_cluster and others
+        is_surplus = application.is_in_one_cluster and others
         if not write.after and write.cluster.name in allowed and not is_surplus:
             self.fail("what holds data leaves a member by itself", str(write))
         if not write.before and is_surplus:

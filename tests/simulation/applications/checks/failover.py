@@ -71,7 +71,7 @@ class Failover(Check):
     def _check_stand_ins(self, application: Application, commit: Commit, lost: MemberCluster) -> None:
         survivors = [self.world.clusters[name] for name in commit.clusters_for(application) if name != lost.name]
         is_unseen = application.layout == "ignored" and "Secret" in application.parts
-        if not (survivors and _can_fail_over(application)) or application.has_volume or is_unseen:
+        if not (survivors and _can_fail_over(application)) or application.is_anchored or is_unseen:
             return
         if application.needs_ssd or not self._replicas(application, [lost]):
             return

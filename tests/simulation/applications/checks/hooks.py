@@ -131,4 +131,4 @@ def _release(application: Application) -> list[Json]:
 
 def _acting_for(cluster: str, application: Application, starts: list[_Start]) -> list[_Start]:
     """Under maxClusters, one member runs a hook for all."""
-    return [start for start in starts if application.has_one_cluster or start.cluster == cluster]
+    return [start for start in starts if application.is_in_one_cluster or start.cluster == cluster]

@@ -21,7 +21,7 @@ class Jobs(Check):
             del self._started[key]
         members = {member.cluster for member in run.commit.members}
         for key, started in self._started.items():
-            if not run.commit.application(application_of(run.declared[key])).has_one_cluster:
+            if not run.commit.application(application_of(run.declared[key])).is_in_one_cluster:
                 started &= members
 
     def on_write(self, write: Write) -> None:
@@ -30,7 +30,7 @@ class Jobs(Check):
         started = self._started[write.key]
         if write.cluster.name in started:
             self.fail("a Job runs again", str(write))
-        elif started and write.application.has_one_cluster:
+        elif started and write.application.is_in_one_cluster:
             self.fail("a Job runs again in another member", f"{write}, after {min(started)}")
         started.add(write.cluster.name)
 

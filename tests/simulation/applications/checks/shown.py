@@ -35,7 +35,7 @@ class StillWanted(Check):
 
     def on_write(self, write: Write) -> None:
         application = write.application
-        if write.after or write.key not in write.run.declared or application.has_one_cluster:
+        if write.after or write.key not in write.run.declared or application.is_in_one_cluster:
             return
         is_whole = write.kind in ("Service", "StatefulSet", "Database", "HorizontalPodAutoscaler")
         is_allowed = write.cluster.name in write.run.commit.clusters_for(application)

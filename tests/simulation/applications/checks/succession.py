@@ -51,7 +51,7 @@ class ReadyReplicas(Check):
         application = write.application
         if write.kind not in WORKLOADS or application is None or _serving(write.after) >= _serving(write.before):
             return
-        stops_first = application.is_singleton and write.key in write.run.declared
+        stops_first = application.is_singleton and _is_singleton(write.before)
         if stops_first or application.shape == "autoscaled" or _has_unseen_loss(self.world, write.run):
             self._follow(application.name)
             return
@@ -151,7 +151,7 @@ class Companions(Check):
 
 
 class Singletons(Check):
-    """Only an outage excuses a second pod, since nothing can be stopped in a member that is down."""
+    """Only a failover excuses a second pod, since nothing can be stopped in a member that is down."""
 
     promise = 9
 
@@ -160,18 +160,45 @@ class Singletons(Check):
         if change.plural != "pods" or change.old or not self.audit.runs:
             return
         application = self.audit.runs[-1].commit.application(application_of(pod))
-        if application is None or not application.is_singleton:
+        if application is None or application.shape != "singleton":
             return
         for other in self.world.clusters.values():
-            if other is cluster or (application.fails_over and (other.was_down_since(0) or cluster.was_down_since(0))):
-                continue
-            twins = (twin for twin in other.store.all("pods", namespace_of(pod)) if node_of(twin))
-            if not any(labels_of(twin).get("app") == labels_of(pod)["app"] for twin in twins):
-                continue
-            if self.audit.has_left_unread(other):
-                self.tolerate(_LEFT_UNREAD)
-            else:
-                self.fail("a singleton runs twice", f"{application.name} in {other.name} and {cluster.name}")
+            pods = other.store.all("pods")
+            twins = [twin for twin in pods if application_of(twin) == application.name and twin is not pod]
+            # Kubernetes itself replaces a pod that is deleted while that is still stopping.
+            if other is cluster:
+                twins = [twin for twin in twins if _place(twin) != _place(pod)]
+            if twins := list(filter(node_of, twins)):
+                self._judge(application, cluster, other, is_renamed=_place(twins[0]) != _place(pod))
+
+    def on_end_of_run(self, run: Run, state: Json) -> None:
+        """One that was stopped for a successor which the server refuses must be started again."""
+        for write in run.writes:
+            application = write.application
+            if write.kind == "Deployment" and application and application.flaw == "Deployment" and write.before:
+                copies = (
+                    copy for cluster in self.world.clusters.values() for copy in cluster.workloads(application.name)
+                )
+                is_unhindered = all("a policy denies it" in line or "is left as it is" in line for line in _lines(run))
+                if write.before["spec"]["replicas"] and not _asked(copies) and is_unhindered:
+                    self.fail("a singleton stays down for a successor that is refused", str(write))
+
+    def _judge(self, application: Application, new: MemberCluster, old: MemberCluster, *, is_renamed: bool) -> None:
+        if application.fails_over and (old.was_down_since(0) or new.was_down_since(0)):
+            return
+        if self.audit.has_left_unread(old):
+            self.tolerate(_LEFT_UNREAD)
+            return
+        kind = "a singleton runs twice" + (", under two names" if is_renamed else "")
+        self.fail(kind, f"{application.name} in {old.name} and {new.name}")
+
+
+def _place(pod: Json) -> tuple[str, str]:
+    return namespace_of(pod), labels_of(pod)["app"]
+
+
+def _lines(run: Run) -> list[str]:
+    return "\n".join(run.failures).splitlines()
 
 
 def _has_unseen_loss(world, run: Run) -> bool:
@@ -180,8 +207,12 @@ def _has_unseen_loss(world, run: Run) -> bool:
     return any(since > run.began - _SECONDS_TO_PLAN for since in losses)
 
 
+def _is_singleton(copy: Json) -> bool:
+    return copy["spec"]["replicas"] == 1 and copy["spec"].get("strategy", {}).get("type") == "Recreate"
+
+
 def _total(application: Application, commit: Commit) -> int:
-    is_one = application.is_divided or application.has_one_cluster
+    is_one = application.is_divided or application.is_in_one_cluster
     return application.replicas * (1 if is_one else len(commit.clusters_for(application)))
 
 

@@ -1,11 +1,12 @@
 """The episodes that a history mixes. Each adds a few events that belong together, and they overlap freely."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from tests.simulation.applications.histories.model import CLUSTERS, HOST, Application
 from tests.simulation.applications.histories.project import BREAKAGES
 from tests.simulation.applications.histories.stacks import draw_application, draw_placement
+from tests.simulation.cluster.store import plural_of
 from tests.simulation.histories.model import Event
 
 _FIRST_EDIT = 30
@@ -35,10 +36,12 @@ class Draft:
     def member(self) -> str:
         return self.random.choice(self.members)
 
-    def application(self, *parts: str) -> Application:
-        """Prefer one that has any of these parts."""
-        having = [application for application in self.applications if set(parts) & set(application.parts)]
-        return self.random.choice(having or self.applications)
+    def application(self, *parts: str, **fields: object) -> Application:
+        """Pick one, and give it what the episode is about."""
+        index = self.random.randrange(len(self.applications))
+        old = self.applications[index]
+        self.applications[index] = replace(old, parts=tuple(dict.fromkeys([*old.parts, *parts])), **fields)
+        return self.applications[index]
 
     def chance(self, share: float) -> bool:
         return self.random.random() < share
@@ -80,10 +83,31 @@ def release(draft: Draft) -> None:
     at = draft.time()
     name = draft.application().name
     raised = draft.random.choice([("image",), ("image", "settings"), ("image", "settings", "secret", "job")])
-    if draft.chance(0.4):
-        draft.add(at - 10, "let_controllers_write", workload=name)
     draft.add(at, "release", workload=name, raises=raised)
     _hindrance(draft, at)
+
+
+def release_with_hooks(draft: Draft) -> None:
+    at = draft.time()
+    name = draft.application(hook_seconds=draft.random.choice([2, 20])).name
+    for _ in range(draft.random.choice([1, 2])):
+        draft.add(at, "release", workload=name, raises=("image", "settings"))
+        _hindrance(draft, at)
+        at += draft.duration()
+
+
+def release_beside_controllers(draft: Draft) -> None:
+    at = draft.time()
+    name = draft.application(draft.random.choice(["Service", "APIService"])).name
+    draft.add(at - 10, "let_controllers_write", workload=name)
+    draft.add(at, "release", workload=name, raises=("image", "settings"))
+
+
+def denied_release(draft: Draft) -> None:
+    at = draft.time()
+    kind = draft.random.choice(["ConfigMap", "Secret", "Service"])
+    draft.add(at - 1, "deny", cluster=draft.member(), plural=plural_of(kind), seconds=draft.duration() + 60)
+    draft.add(at, "release", workload=draft.application(kind).name, raises=("image", "settings", "secret"))
 
 
 def flawed_release(draft: Draft) -> None:
@@ -132,7 +156,7 @@ def rename(draft: Draft) -> None:
 
 def removal(draft: Draft) -> None:
     at = draft.time()
-    name = draft.application("Secret", "Database").name
+    name = draft.application(*draft.random.choice([(), ("Secret",), ("Database",)])).name
     if draft.chance(0.4):
         draft.add(at - 10, "borrow_secret", workload=name)
     if draft.chance(0.25):
@@ -185,7 +209,9 @@ def membership(draft: Draft) -> None:
 def outage(draft: Draft) -> None:
     at = draft.time()
     cluster = draft.member()
-    seconds = draft.random.choice([40, 200, 330])
+    seconds = draft.random.choice([40, 200, 330, 330])
+    if draft.chance(0.7):
+        draft.application(fails_over=True)
     manner = draft.random.choice(["refused", "silent"])
     draft.add(at, "cut_off", cluster=cluster, manner=manner, seconds=seconds, loses_pods=draft.chance(0.6))
     match draft.random.choice(["", "", "typo", "host", "rename", "kill"]):
@@ -213,6 +239,7 @@ def early_kill(draft: Draft) -> None:
 
 def neighbours(draft: Draft) -> None:
     """Others write the `default` Namespace."""
+    draft.application("Job")
     if draft.chance(0.5):
         draft.add(draft.time(), "replace_default_namespace", cluster=draft.member())
     else:
@@ -226,7 +253,10 @@ def review(draft: Draft) -> None:
 
 
 EPISODES = {
-    release: 10,
+    release: 7,
+    release_with_hooks: 4,
+    release_beside_controllers: 2,
+    denied_release: 2,
     flawed_release: 7,
     reshape: 5,
     move: 14,
@@ -236,7 +266,7 @@ EPISODES = {
     stale_checkout: 3,
     broken_commit: 6,
     membership: 11,
-    outage: 11,
+    outage: 15,
     eviction: 5,
     early_kill: 4,
     neighbours: 3,

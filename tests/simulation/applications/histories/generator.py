@@ -23,7 +23,7 @@ def generate(seed: int) -> History:
         members=members,
         workloads=tuple(draft.applications),
         has_host=draft.has_host,
-        has_pool=random.random() < 0.2,
+        has_pool=random.random() < 0.25,
         driver="watch" if random.random() < 0.6 else "up",
         period=60,
         seconds=round(draft.seconds + _SECONDS_TO_SETTLE),

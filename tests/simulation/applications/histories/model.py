@@ -38,6 +38,7 @@ class Application(Brief):
     placement: tuple[str, ...] = ()
     """Clusters. If none of them is a member, the policy has no placement."""
     has_one_cluster: bool = False
+    is_together: bool = False
     fails_over: bool = False
     migrates: bool = False
     start_seconds: int = 5
@@ -70,8 +71,17 @@ class Application(Brief):
     @property
     def is_singleton(self) -> bool:
         """It declares one replica in all, under Recreate."""
-        is_one = self.replicas == 1 and (self.is_divided or (self.shape == "duplicated" and self.has_one_cluster))
+        is_one = self.replicas == 1 and (self.is_divided or (self.shape == "duplicated" and self.is_in_one_cluster))
         return is_one and (self.recreates or self.shape == "singleton")
+
+    @property
+    def is_in_one_cluster(self) -> bool:
+        return self.has_one_cluster or (self.is_together and self.shape != "duplicated")
+
+    @property
+    def is_anchored(self) -> bool:
+        """Its workload has a volume, or is kept together with a custom resource."""
+        return self.has_volume or (self.is_together and "Database" in self.parts)
 
     @property
     def has_volume(self) -> bool:

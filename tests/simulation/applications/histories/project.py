@@ -42,14 +42,20 @@ def _fleet(commit: Commit) -> Json:
     clusters = {member.name: {"context": member.context} for member in commit.members}
     if commit.has_pool:
         clusters[commit.members[0].name]["manifests"] = ["pool.yaml"]
-    with_entries = (application for application in commit.applications if application.layout == "entry")
-    entries = [{"path": f"apps/{application.name}", "namespace": application.namespace} for application in with_entries]
+    entries = filter(None, map(_entry, commit.applications))
     fleet = {
         "clustres" if commit.breakage == "typo" else "clusters": clusters,
         "workloads": [*entries, "apps"],
         "observeOnly": ["tide", "members"],
     }
     return fleet | ({"host": {"context": HOST}} if commit.has_host else {})
+
+
+def _entry(application: Application) -> Json | None:
+    settings = {"namespace": application.namespace} if application.layout == "entry" else {}
+    if application.is_together:
+        settings["together"] = True
+    return {"path": f"apps/{application.name}", **settings} if settings else None
 
 
 def _application_files(application: Application, commit: Commit, *, with_ignored: bool) -> dict[str, str]:

@@ -27,6 +27,7 @@ def draw_application(random: Random, name: str, members: Sequence[str], *, is_fi
         parts=tuple(parts),
         placement=() if is_adopted else draw_placement(random, members),
         has_one_cluster=shape != "autoscaled" and not is_adopted and random.random() < 0.25,
+        is_together=shape != "autoscaled" and not is_adopted and random.random() < 0.12,
         fails_over=random.random() < 0.5,
         migrates=is_divided and random.random() < 0.3,
         start_seconds=random.choice([2, 5, 5, 25, 80]),
