@@ -60,7 +60,7 @@ class _Release:
             for each in self._others
             if not ((declared := each.context.declared).hook or declared.row.is_kept or declared.key in self._needed)
         ]
-        self._homes = {member for each in self._body for member in each.members}
+        self._homes = self._find_homes()
         self._installed = {member for each in self._body for member in each.context.holders}
         self._upgraded = set(self._upgraded_members())
         self._broken = {member for each in self._others for member in self._unwritable(each)}
@@ -71,6 +71,16 @@ class _Release:
         if any(planned.due for planned in hooks.values()):
             yield from ((each.context.declared.key, self._after_hooks(each)) for each in self._others)
 
+    def _find_homes(self) -> set[str]:
+        """A member that the release is leaving is no home, though its Job, its Service or a follower is still there."""
+        homes: set[str] = set()
+        for each in self._body:
+            if policy := each.context.declared.policy:
+                objections = self._member_set.eligibility(policy).objections
+                leaving = {member for member, found in objections.items() if any(one.evicts for one in found)}
+                homes |= (each.members & self._member_set.members.keys()) - leaving
+        return homes or {member for each in self._body for member in each.members}
+
     def _unwritable(self, placed: _Placed) -> frozenset[str]:
         planned = self._plans[placed.context.declared.key]
         if not (planned.errors or planned.refusals):
@@ -80,14 +90,19 @@ class _Release:
     def _upgraded_members(self) -> Iterator[str]:
         """A change of replicas is no upgrade, and neither is a removal, a move or the repair of an edit."""
         # A first install that was cut short has recorded nothing, and its other objects are new too.
-        completed = {member for each in self._body for member in each.context.recorded}
+        lasting = (each.context for each in self._body if not each.context.declared.row.runs_once)
+        completed = {member for context in lasting for member in context.recorded}
+        for hook in self._hooks:
+            completed -= {member for member, event in hook.context.owed.items() if event is Event.INSTALL}
         for each in self._others:
             context = each.context
+            # A follower may only seem new, as its member is down. If it is new, its leader changes too.
+            is_new = not (context.holders or context.is_follower)
             for shared in self._plans[context.declared.key].shared_changes:
                 change = shared.change
                 if is_from_git(change) or (change.target is Target.OWNER and change.new):
                     yield from shared.members
-                elif change.old is None and change.cause is Cause.DECLARATION and not context.holders:
+                elif change.old is None and change.cause is Cause.DECLARATION and is_new:
                     yield from completed.intersection(shared.members)
         for hook in self._hooks:
             context = hook.context
@@ -149,7 +164,9 @@ class _Release:
             moment = declared.hook.moment(due[member])
             changes[change_to(declared.kind, Target.HOOK, old, "run", cause, key=moment)].append(member)
 
-        members = (member for member in planned.goal.members if member in active or member in context.holders)
+        members = [member for member in planned.goal.members if member in active or member in context.holders]
+        # A hook that has never run has only its record, and without that would seem new.
+        members = members or sorted(context.holders)
         errors = planned.errors
         if (stuck := sorted(due.keys() - runnable)) and not (errors or planned.refusals):
             obstacle = "another object of its release has an error" if able.issuperset(stuck) else "it cannot run there"

@@ -30,7 +30,7 @@ class SplitContext(ObjectContext):
 
     @property
     def holders(self) -> set[str]:
-        return self.present | self.last.shares.keys()
+        return self.present | (self.last.shares.keys() & self.member_set.unreachable)
 
     @cached_property
     def policy(self) -> Policy:

@@ -1,0 +1,65 @@
+"""Which of Helm's events a member has when something other than the release changes. The simulation found these."""
+
+from datetime import timedelta
+
+from testkit.manifests import failing_over, federated_cluster, hook, job, manifest, mounts, placed, workload
+from testkit.objects import NOW
+from tests.federation.test_hooks import all_four, installed, release, run, steps
+from tests.federation.test_interruptions import killed_after
+from tests.federation.world import World
+from tests.simulation.cluster.errors import ApiError
+
+INSTALL = ["pre-install", "web", "post-install"]
+
+
+def test_a_member_that_missed_the_install_gets_it_later():
+    world = World()
+    world.refusal = lambda member, request: ApiError(403, "no") if member == "west" and request.is_write else None
+    run(world, release(1, *all_four()), may_fail=True)
+    world.refusal = lambda member, request: None
+
+    run(world)
+
+    assert steps(world, "west") == INSTALL
+
+
+def test_a_release_that_leaves_its_job_behind_is_installed_in_its_new_member():
+    world = installed(*all_four(), job(policy="web"), rules=placed(east=None))
+
+    run(world, release(1, *all_four(), job(policy="web"), rules=placed(west=None)))
+
+    assert [step for step in steps(world, "west") if step != "encode"][:3] == INSTALL
+
+
+def test_a_follower_that_arrives_with_a_stand_in_is_no_upgrade():
+    web, own = workload("web", 1, volumes=mounts(configMap="settings"))
+    world = World()
+    world.documents = [*release(1, *all_four())[2:], web, failing_over("5m", own), manifest("ConfigMap", "settings")]
+    (first,) = world.settle()
+    world.down = {first}
+    world.settle()
+
+    plan = world.plan(now=NOW + timedelta(minutes=6))
+
+    assert sum(plan.workloads["shop/web"].replicas.values()) == 2
+    assert not any(planned.due for planned in plan.objects.values())
+
+
+def test_an_install_that_is_cut_short_after_a_job_goes_on_as_an_install():
+    world = World()
+    world.documents = release(1, *all_four(), job(policy="web"), rules=placed(east=None))
+    seen = []
+    killed_after(world, lambda request: seen.append(request.target.name) or "post-install" in seen)
+
+    assert run(world) == ["post-install"]
+
+
+def test_a_hook_that_has_had_no_member_for_a_while_is_not_new():
+    world = World()
+    world.host = [federated_cluster("east")]
+    installed(hook("backup", "pre-upgrade"), world=world, rules=placed(east=None))
+    world.host = [federated_cluster("east", taints=[{"key": "closing", "effect": "NoExecute"}])]
+    world.apply_objects()
+    world.host = [federated_cluster("east")]
+
+    assert not world.plan().objects["Job shop/backup"].due
