@@ -95,7 +95,7 @@ def decode_applications(properties: Mapping[str, Any]) -> ApplicationsGoal:
     def decode(key: str, text: str) -> Any:
         entry = msgspec.json.decode(text)
         values = iter(secrets.get(key, ()))
-        return conceal(entry, lambda _: next(values)) if key in secrets else entry
+        return conceal(entry, lambda value: next(values) if value == HIDDEN else value) if key in secrets else entry
 
     fields = {"objects": {key: decode(key, text) for key, text in properties["objects"].items()}}
     if CIRCUMSTANCES in properties:

@@ -27,6 +27,7 @@ from slackwater.federation.objects.removals import Removals
 from slackwater.federation.placement.context import MemberSet, ObjectContext
 from slackwater.federation.placement.filters import objections_to
 from slackwater.federation.placement.followers import Followers
+from slackwater.federation.placement.predecessors import Predecessors
 from slackwater.federation.placement.whole import RunningPods, place
 from slackwater.federation.replicas.context import SplitContext
 from slackwater.federation.replicas.select import choose
@@ -117,6 +118,7 @@ class _Planner:
             host_unreachable=circumstances.host_unreachable,
             rebalance=circumstances.rebalance,
             outages=outages,
+            predecessors=Predecessors(self._declared.keys(), self.observed, members),
         )
 
         known = self.observed, self.member_set
@@ -157,13 +159,17 @@ class _Planner:
     def _anchor_at_data(self, contexts: Iterable[ObjectContext]) -> None:
         """Data never moves by itself, so the rest of a file that is kept together goes to it."""
         for context in contexts:
-            if context.declared.is_together and context.holds_data and context.present:
+            if (
+                context.declared.is_together
+                and context.holds_data
+                and (holding := context.present or context.data_members)
+            ):
                 members = (
                     choose(context).weights
                     if isinstance(context, SplitContext)
                     else place(context, RunningPods()).members
                 )
-                if context.present.intersection(members):
+                if holding.intersection(members):
                     self.member_set.together.setdefault(context.declared.application, frozenset(members))
 
     def autoscaled_counts(self) -> dict[str, dict[str, int]]:

@@ -29,6 +29,7 @@ def applications_goal(
         started=tuple(key for key, planned in objects.items() if planned.has_new_split),
         trials=_trials(objects),
         refused=tuple(key for key, planned in objects.items() if planned.is_refused),
+        routes={key: planned.after for key, planned in objects.items() if planned.after},
         releases=tuple(_releases(objects)),
         inventories=inventory.pending,
         unreachable=inventory.unreachable,

@@ -47,6 +47,7 @@ CLUSTER_SCOPED = frozenset(
         *("ValidatingWebhookConfiguration", "VolumeAttachment", "VolumeAttributesClass"),
     }
 )
+_CHECKSUM = re.compile(r"^[^=]*(checksum|hash|digest)[^=]*=|[0-9a-f]{32}", re.IGNORECASE)
 # Kubernetes puts these in every namespace.
 _EVERYWHERE = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
 
@@ -66,7 +67,7 @@ def containers_of(pod: Mapping[str, Any]) -> Iterator[tuple[tuple[str, int], dic
 
 
 def conceal(data: Any, secret: Callable[[Any], object]) -> Any:
-    """Return `data` with each environment value, and each value of a Secret, passed through `secret`."""
+    """Return `data` with each environment value, value of a Secret and checksum passed through `secret`."""
     if isinstance(data, list | tuple):
         return [conceal(item, secret) for item in data]
     if not isinstance(data, dict):
@@ -77,6 +78,12 @@ def conceal(data: Any, secret: Callable[[Any], object]) -> Any:
             each | {"value": secret(each["value"])} if isinstance(each, dict) and "value" in each else each
             for each in variables
         ]
+    # Charts put the hash of a Secret on their pods, and a guess can be tested against it.
+    if isinstance(annotations := concealed.get("annotations"), dict):
+        concealed["annotations"] = {
+            key: secret(value) if value == HIDDEN or _CHECKSUM.search(f"{key}={value}") else value
+            for key, value in annotations.items()
+        }
     if data.get("kind") == "Secret" and isinstance(data.get("data"), dict):
         concealed["data"] = {key: secret(value) for key, value in data["data"].items()}
     return concealed

@@ -44,6 +44,8 @@ class ObjectKind(NamedTuple):
     acts_alone: bool = False
     """Copies in several members do not cooperate: each has its own data, or its own schedule."""
     immutable: tuple[str, ...] = ()
+    routes: tuple[str, ...] = ()
+    """The fields that say which pods get its traffic or its permissions."""
     read_as: Kind[Any] | None = None
     """Every plan reads this kind from the whole cluster, so it needs no listing."""
 
@@ -72,10 +74,16 @@ KINDS = {
     CRD: ObjectKind(is_kept=True),
     "Namespace": ObjectKind(is_kept=True),
     "PersistentVolume": ObjectKind(is_kept=True),
-    "RoleBinding": ObjectKind(immutable=("roleRef.kind", "roleRef.name")),
-    "ClusterRoleBinding": ObjectKind(immutable=("roleRef.kind", "roleRef.name")),
+    "RoleBinding": ObjectKind(immutable=("roleRef.kind", "roleRef.name"), routes=("subjects",)),
+    "ClusterRoleBinding": ObjectKind(immutable=("roleRef.kind", "roleRef.name"), routes=("subjects",)),
     "Secret": ObjectKind(immutable=("type",)),
-    "Service": ObjectKind(immutable=("spec.clusterIP",)),
+    "Service": ObjectKind(immutable=("spec.clusterIP",), routes=("spec.selector", "spec.ports")),
+    "Ingress": ObjectKind(routes=("spec.rules", "spec.defaultBackend")),
+    "HTTPRoute": ObjectKind(routes=("spec.rules",)),
+    "GRPCRoute": ObjectKind(routes=("spec.rules",)),
+    "APIService": ObjectKind(routes=("spec.service",)),
+    "MutatingWebhookConfiguration": ObjectKind(routes=("webhooks",)),
+    "ValidatingWebhookConfiguration": ObjectKind(routes=("webhooks",)),
     "StorageClass": ObjectKind(immutable=("provisioner", "parameters", "reclaimPolicy", "volumeBindingMode")),
     "PriorityClass": ObjectKind(immutable=("value", "preemptionPolicy")),
 }

@@ -13,7 +13,7 @@ from slackwater.federation.model.marks import FederationMark
 from slackwater.federation.model.plan import Copy, ObjectGoal, Roster, Split
 from slackwater.kube.hooks import Event
 from slackwater.kube.marks import decode_annotation
-from slackwater.kube.object_kinds import ASSUMED_KIND, short_key
+from slackwater.kube.object_kinds import ASSUMED_KIND, CLAIM, short_key
 from slackwater.kube.objects import PREFIX, Object, Time
 from slackwater.text import grouped
 
@@ -30,7 +30,9 @@ class Inventory(FederationMark):
     kinds: dict[str, list[str]] = {}  # The namespaces of each "<API version> <kind>".
     objects: str = ""  # Their IDs, separated by spaces.
     watched: str = ""  # Those of them that a watcher has seen declared.
-    placements: dict[str, tuple[str, ...]] = {}  # By ID, the members of each whole object that has `maxClusters`.
+    placements: dict[
+        str, tuple[str, ...]
+    ] = {}  # By ID, the members of each claim, and each whole object with `maxClusters`.
     splits: dict[str, Split] = {}  # By key, those that would be lost if one other member were down.
     owed: dict[str, Event] = {}  # By ID, the hooks that are due and have not succeeded.
     roster: Roster = Roster()
@@ -121,7 +123,7 @@ def inventories(
             confirmed = tuple(member for member in confirmed if (key, member) not in unconfirmed)
         for member in confirmed:
             ids[member].append(short)
-        if goal.split is None and goal.is_exclusive and confirmed:
+        if goal.split is None and (goal.is_exclusive or goal.kind == CLAIM) and confirmed:
             placements[short] = confirmed
         if goal.split and len(goal.split.shares) == 1 and len(staying) > 1:
             others = [member for member in staying if member not in goal.split.shares]

@@ -161,6 +161,7 @@ class Writes(Value, omit_defaults=True):
     started: tuple[str, ...] = ()  # The workloads that get a new split.
     trials: tuple[tuple[str, ...], ...] = ()  # The keys that change together, for each application.
     refused: tuple[str, ...] = ()  # Those of the `trials` that the plan has already found to be wrong.
+    routes: dict[str, dict[str, tuple[Copy, ...]]] = {}  # By key, each `ObjectPlan.after`.
     releases: tuple[Release, ...] = ()
     inventories: tuple[str, ...] = ()
     unreachable: tuple[str, ...] = ()
@@ -271,6 +272,8 @@ class ObjectPlan(Value, omit_defaults=True, dict=True):
     application: int = 0
     due: dict[str, Event] = {}
     """For a hook, the members in which it is to run. Where it cannot, its release waits."""
+    after: dict[str, tuple[Copy, ...]] = {}
+    """By member, the workloads that must be ready before it is switched to them."""
     after_hooks: tuple[str, ...] = ()
     """The members in which it is written only once its release's first hooks have succeeded."""
     # The rest is set only for a workload whose replicas can be divided.

@@ -163,7 +163,7 @@ class Diff:
         mark, metadata = copy.mark, copy.live.metadata
         split = self._shares.split if self._shares else None
         if mark is None:
-            is_lost = not copy.was_adopted(split, member) if split else copy.claims.is_ours
+            is_lost = not copy.was_adopted(split, member) if split else copy.claims.is_ours and member in self._had
             if is_lost and copy.kind != NAMESPACES.name:
                 key = WORKLOAD_MARK if split else OBJECT_MARK
                 yield self._change(Target.ANNOTATION, None, created.stack, Cause.EDIT, key=key)

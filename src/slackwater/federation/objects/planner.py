@@ -10,19 +10,20 @@ from slackwater.changes import Cause, Refusal, Target
 from slackwater.declaration.workloads import scale_target
 from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.members.ownership import MemberObject
-from slackwater.federation.model.plan import PRESENT, ObjectGoal, ObjectPlan, Reasoning, Split, is_from_git
+from slackwater.federation.model.plan import PRESENT, Copy, ObjectGoal, ObjectPlan, Reasoning, Split, is_from_git
 from slackwater.federation.objects.diff import Changes, Diff, change_to
 from slackwater.federation.objects.releases import Releases
 from slackwater.federation.objects.removals import Leaving, Removals
-from slackwater.federation.objects.successors import Successors, live_counts_replaced, newer_than, unready_copies
+from slackwater.federation.objects.successors import Successors, newer_than, unready_copies
 from slackwater.federation.placement.context import MemberSet, ObjectContext
 from slackwater.federation.placement.filters import API_RESOURCES
 from slackwater.federation.placement.followers import Followers, Following
 from slackwater.federation.placement.whole import Placement, RunningPods, place
 from slackwater.federation.replicas.context import SplitContext
 from slackwater.federation.replicas.planner import Shares, divide_replicas
+from slackwater.kube.fields import is_within
 from slackwater.kube.object_kinds import kind_named
-from slackwater.text import listed
+from slackwater.text import grouped, listed
 
 _NO_LEADERS = Following(follows_demand=False)
 
@@ -97,6 +98,8 @@ class ObjectPlanner:
             return replace(planned, is_refused=any(map(is_from_git, diff.changes)))
         written = tuple(sorted({member for members in diff.changes.values() for member in members}))
 
+        after = self._switched_later(context, diff.changes)
+
         # 4. Remove the other copies, or keep them for now.
         leaving = self._leave(context, shares, diff.changes, cause, wanted=wanted, written=written, faults=faults)
         goal = self._goal(context, {*wanted, *leaving.staying}, shares.split if shares else None)
@@ -114,6 +117,7 @@ class ObjectPlanner:
                 *diff.warnings,
                 *leaving.warnings,
                 *_stalled_warnings(diff.stalled),
+                *_switch_warnings(after),
             ),
             refusals=faults.refusals,
             errors=tuple(faults.errors),
@@ -121,6 +125,7 @@ class ObjectPlanner:
             filtered={member: name for member, name in placement.filtered.items() if member not in wanted},
             method=placement.method,
             leaders=tuple(following.leaders),
+            after=after,
             application=declared.application,
         )
         if shares and isinstance(context, SplitContext):
@@ -164,8 +169,7 @@ class ObjectPlanner:
 
     def _divide(self, context: SplitContext) -> Shares:
         check = partial(self._followers.check, context.renderings, running=context.found)
-        replaced = live_counts_replaced(context, self._removals.undeclared.values())
-        return divide_replicas(context, is_usable=lambda member: not check([member]).errors, replaced=replaced)
+        return divide_replicas(context, is_usable=lambda member: not check([member]).errors)
 
     def _faults(self, context: ObjectContext, placement: Placement, shares: Shares | None, wanted: set[str]) -> _Faults:
         declared = context.declared
@@ -292,6 +296,20 @@ class ObjectPlanner:
         leaving.staying |= staying
         return leaving
 
+    def _switched_later(self, context: ObjectContext, changes: Changes) -> dict[str, tuple[Copy, ...]]:
+        """A workload that goes on serving until its successor is ready needs its traffic and permissions meanwhile."""
+        declared = context.declared
+        if not (declared.row.routes and self._removals.undeclared):
+            return {}
+        rerouted = {
+            member
+            for change in filter(is_from_git, changes)
+            if change.key == "manifest" or any(is_within(change.key, path) for path in declared.row.routes)
+            for member in changes[change]
+        }
+        awaited = {member: self._removals.awaited_in(member, declared) for member in sorted(rerouted)}
+        return {member: successors for member, successors in awaited.items() if successors}
+
     def _add_lost_replicas(self, context: SplitContext, changes: Changes) -> None:
         """Show those of a member that has left fleet.yaml and cannot be read. Nothing is written there."""
         for member, count in context.last.shares.items():
@@ -326,7 +344,7 @@ class ObjectPlanner:
             context.reserve(planned.replicas)
         if split.boosts:
             is_moving = any(copy.is_managed and member not in split.shares for member, copy in context.found.items())
-            is_moving |= bool(live_counts_replaced(context, self._removals.undeclared.values()))
+            is_moving |= isinstance(context, SplitContext) and bool(context.replaced)
             minimums = {member: count if is_moving else 0 for member, count in split.boosts.items()}
             self._minimums[goal.kind, goal.namespace, goal.name] = minimums
 
@@ -376,6 +394,11 @@ def _with_shares(planned: ObjectPlan, context: SplitContext, shares: Shares, rep
 def _stalled_warnings(members: list[str]) -> Iterator[str]:
     if members:
         yield f"its rollout has passed its progress deadline in {listed(members)}"
+
+
+def _switch_warnings(after: Mapping[str, tuple[Copy, ...]]) -> Iterator[str]:
+    for key, members in grouped((successors[0][0], member) for member, successors in after.items()).items():
+        yield f"it is changed in {listed(members)} only once the {key} is ready"
 
 
 def _unplaced(context: ObjectContext, placement: Placement) -> Iterator[str]:

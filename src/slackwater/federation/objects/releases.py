@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,9 +13,13 @@ from slackwater.federation.model.marks import release_digest
 from slackwater.federation.model.plan import PRESENT, ObjectPlan, Removal, is_from_git
 from slackwater.federation.objects.diff import Changes, change_to
 from slackwater.federation.placement.context import MemberSet, ObjectContext
+from slackwater.federation.placement.predecessors import declared_images, live_images, versioned
 from slackwater.kube.hooks import Event
 from slackwater.kube.object_kinds import object_key
 from slackwater.text import listed
+
+_INSTANCE = "app.kubernetes.io/instance"
+"""Charts label their objects with the release's name."""
 
 
 class _Placed(NamedTuple):
@@ -62,7 +67,9 @@ class _Release:
         ]
         self._homes = self._find_homes()
         self._installed = {member for each in self._body for member in each.context.holders}
-        self._upgraded = set(self._upgraded_members())
+        renamed = set(self._renamed_in())
+        self._installed |= renamed
+        self._upgraded = {*self._upgraded_members(), *renamed}
         self._broken = {member for each in self._others for member in self._unwritable(each)}
 
     def plan(self) -> Iterator[tuple[str, ObjectPlan]]:
@@ -80,6 +87,32 @@ class _Release:
                 leaving = {member for member, found in objections.items() if any(one.evicts for one in found)}
                 homes |= (each.members & self._member_set.members.keys()) - leaving
         return homes or {member for each in self._body for member in each.members}
+
+    def _renamed_in(self) -> Iterator[str]:
+        """Yield the members in which the release's workloads have had other names, and it is not new for all that."""
+        for each in self._body if self._member_set.predecessors.left_git else ():
+            context, declared = each.context, each.context.declared
+            instance = declared.manifest["metadata"].get("labels", {}).get(_INSTANCE)
+            for former in self._member_set.predecessors.left_git if declared.row.counts else ():
+                member, metadata = former.member, former.copy.live.metadata
+                if member in context.holders or metadata.namespace != declared.namespace:
+                    continue
+                is_of_release = instance is not None and metadata.labels.get(_INSTANCE) == instance
+                has_hooks = any(member in hook.context.recorded for hook in self._hooks)
+                if is_of_release or former in context.predecessors or (has_hooks and not context.holders):
+                    yield member
+
+    @cached_property
+    def _is_moved_and_upgraded(self) -> bool:
+        """Whether it leaves all the members or the namespace that it runs in, and gets new code on the way."""
+        for each in self._body if self._homes.isdisjoint(self._installed) else ():
+            context = each.context
+            running = (*context.found.items(), *context.predecessors) if context.declared.row.counts else ()
+            for member, copy in running:
+                declared = declared_images(context.renderings.of(member).manifest)
+                if copy.is_managed and set(map(versioned, live_images(copy))) != set(map(versioned, declared)):
+                    return True
+        return False
 
     def _unwritable(self, placed: _Placed) -> frozenset[str]:
         planned = self._plans[placed.context.declared.key]
@@ -149,6 +182,9 @@ class _Release:
             down = member_set.unreachable.intersection(context.recorded) if self._homes - placed.members else ()
             events |= dict.fromkeys(sorted(down), Event.INSTALL)
         due = {member: event for member, event in events.items() if declared.hook.is_for(event)}
+        if not (due or declared.hook.is_for(Event.INSTALL)) and self._is_moved_and_upgraded:
+            error = "its release both moves and gets new images, so it would run nowhere; apply one before the other"
+            return replace(planned, due=dict.fromkeys(sorted(active), Event.UPGRADE), errors=(*planned.errors, error))
         able = (due.keys() & placed.members & member_set.reachable) - placed.blocked
         # A migration must not run for code that cannot follow it.
         runnable = sorted(member for member in able if self._broken.isdisjoint(self._scope(placed, member)))

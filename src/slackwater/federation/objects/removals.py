@@ -9,7 +9,7 @@ from slackwater.changes import Cause, Change, Target
 from slackwater.declaration.workloads import DeclaredObject
 from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.members.ownership import MemberObject
-from slackwater.federation.model.plan import PRESENT, Removal, Split
+from slackwater.federation.model.plan import PRESENT, Copy, Removal, Split
 from slackwater.federation.objects.diff import Changes, change_to
 from slackwater.federation.objects.successors import Unready
 from slackwater.federation.placement.context import MemberSet
@@ -56,6 +56,8 @@ class Removals:
         self._is_unattended = is_unattended
         self._serving: dict[str, set[str]] = defaultdict(set)
         """By namespace, the members in which pods must go on serving, whatever git says."""
+        self._awaited: dict[str, set[Copy]] = defaultdict(set)
+        """By member, the successors for which a workload that has left git is waiting there."""
 
     @cached_property
     def undeclared(self) -> dict[str, dict[str, MemberObject]]:
@@ -77,6 +79,15 @@ class Removals:
     def keep_serving(self, namespace: str, members: Collection[str]) -> None:
         for scope in (namespace, "") if members else ():
             self._serving[scope].update(members)
+
+    def awaited_in(self, member: str, declared: DeclaredObject) -> tuple[Copy, ...]:
+        """Return the successors that the object may be about: those of its file or its namespace."""
+        successors = ((copy, self._declared[copy[0]]) for copy in sorted(self._awaited.get(member, ())))
+        return tuple(
+            copy
+            for copy, successor in successors
+            if successor.application == declared.application or successor.namespace == declared.namespace
+        )
 
     def plan(
         self,
@@ -102,6 +113,8 @@ class Removals:
             is_release |= row.runs_once and not has_left_git
             # A release waits too, since the Services of its pods go with it.
             awaited = successors(copy) if copy.wanted else []
+            if has_left_git and not is_sole:
+                self._awaited[member].update(successor.copy for successor in awaited)
             hold = None if is_release else self._why_held(key, member, copy)
             if hold:
                 leaving.held.append(member)

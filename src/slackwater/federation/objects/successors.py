@@ -3,15 +3,15 @@
 Nothing says that one object replaces another. So any newer workload that is like it, and is not ready, is waited for.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from slackwater.federation.members.ownership import MemberObject
 from slackwater.federation.model.plan import Copy, ObjectPlan
 from slackwater.federation.placement.context import ObjectContext
+from slackwater.federation.placement.predecessors import live_images, repository
 from slackwater.kube.manifests import containers_of
-from slackwater.kube.workloads import LiveWorkload
 
 _MOST_AWAITED = 20
 _NOT_YET = "9999"
@@ -58,40 +58,15 @@ class Successors:
             return
         self._by_name[declared.name] += unready
         for _, container in containers_of(context.replicas[context.renderings.plain].template["spec"]):
-            self._by_image[_repository(container.get("image", ""))] += unready
+            self._by_image[repository(container.get("image", ""))] += unready
         # So weak a likeness counts only for what is not there yet.
         self._by_namespace[declared.namespace] += (copy for copy in unready if copy.created == _NOT_YET)
 
     def of(self, old: MemberObject) -> list[Unready]:
         live = old.live
-        containers = live.spec.template.spec.containers if isinstance(live, LiveWorkload) else ()
         likely = (
             self._by_name.get(live.name, ()),
-            *(self._by_image.get(_repository(container.image), ()) for container in containers),
+            *(self._by_image.get(repository(image), ()) for image in sorted(live_images(old))),
             self._by_namespace.get(live.metadata.namespace, ()),
         )
         return next(filter(None, (newer_than(old, unready) for unready in likely)), [])
-
-
-def live_counts_replaced(context: ObjectContext, undeclared: Iterable[Mapping[str, MemberObject]]) -> dict[str, int]:
-    """Return, by member, the autoscaled replicas of the older workloads that have left git and are like this one."""
-    counts: Counter[str] = Counter()
-    if context.declared.least_replicas is None:
-        return counts
-    containers = containers_of(context.replicas[context.renderings.plain].template["spec"])
-    images = {_repository(container.get("image", "")) for _, container in containers}
-    created = min((copy.live.metadata.creation_timestamp for copy in context.found.values()), default=_NOT_YET)
-    for copies in undeclared:
-        for member, old in copies.items():
-            live = old.live
-            if not (isinstance(live, LiveWorkload) and old.autoscaled and live.metadata.creation_timestamp < created):
-                continue
-            old_images = {_repository(container.image) for container in live.spec.template.spec.containers}
-            if live.name == context.declared.name or old_images == images:
-                counts[member] += old.wanted
-    return counts
-
-
-def _repository(image: str) -> str:
-    """The registry may change too, so only the last part of the name counts."""
-    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]

@@ -19,6 +19,7 @@ from slackwater.federation.members.ownership import MemberObject
 from slackwater.federation.model.plan import Objection
 from slackwater.federation.model.rendering import Rendering, Renderings
 from slackwater.federation.placement.filters import objections_to
+from slackwater.federation.placement.predecessors import Former, Predecessors
 from slackwater.federation.placement.weights import weigh, whole_units
 from slackwater.kube.hooks import Event
 from slackwater.kube.object_kinds import CLAIM, is_custom
@@ -49,6 +50,7 @@ class MemberSet:
     host_unreachable: bool
     rebalance: bool
     outages: Outages
+    predecessors: Predecessors
     together: dict[int, frozenset[str]] = field(default_factory=dict)
     """By application, the members of one that is kept together, once its first object has been placed."""
     _eligibility: dict[tuple[bytes, bool], Eligibility] = field(default_factory=dict)
@@ -175,6 +177,21 @@ class ObjectContext:
             return declared.kind == CLAIM or (is_custom(declared.manifest["apiVersion"]) and not self.is_follower)
         mounts = any(replica.pod.spec.claim_names for replica in self.replicas.values())
         return mounts or bool(declared.manifest["spec"].get("volumeClaimTemplates"))
+
+    @cached_property
+    def predecessors(self) -> list[Former]:
+        return self.member_set.predecessors.of(self.declared, self.found)
+
+    @cached_property
+    def data_members(self) -> set[str]:
+        """For a workload that is nowhere yet, the members in which its claims already are."""
+        if not (self.replicas and self.holds_data) or self.holders:
+            return set()
+        declared = self.declared
+        claims = [name for replica in self.replicas.values() for name in replica.pod.spec.claim_names]
+        templates = declared.manifest["spec"].get("volumeClaimTemplates", ())
+        claims += (f"{template.get('metadata', {}).get('name')}-{declared.name}-0" for template in templates)
+        return self.member_set.predecessors.data_members(declared.namespace, claims)
 
     def refusal(self, member: str) -> Refusal | None:
         if (copy := self.found.get(member)) is None or copy.is_managed:

@@ -6,12 +6,20 @@ from slackwater.declaration.propagation import Policy
 from slackwater.federation.katalyst import KATALYST_RESOURCES
 from slackwater.federation.model.plan import Objection
 from slackwater.federation.placement.context import Eligibility, ObjectContext
-from slackwater.federation.placement.filters import AFFINITY, API_RESOURCES, HOST_UNREACHABLE, PLACEMENT, TOGETHER
+from slackwater.federation.placement.filters import (
+    AFFINITY,
+    API_RESOURCES,
+    HOST_UNREACHABLE,
+    PLACEMENT,
+    TOGETHER,
+    VOLUME,
+)
 
 _TAINTS_UNKNOWN = Objection(
     filter=HOST_UNREACHABLE, reason="its taints and labels are on the host, which is unreachable"
 )
 _APART = Objection(filter=TOGETHER, reason="the other objects of its file are elsewhere")
+NO_VOLUME = Objection(filter=VOLUME, reason="the workload's data is in other members")
 _UNSERVED = Objection(filter=API_RESOURCES, reason="it does not serve the kind")
 
 
@@ -23,7 +31,9 @@ def eligible(context: ObjectContext, policy: Policy, present: Collection[str]) -
     usual = member_set.eligibility(policy, needs_katalyst=needs_katalyst)
     is_blind = member_set.host_unreachable and present
     together = member_set.together.get(context.declared.application)
-    if not (is_blind or together or context.unserved or usual.filtered.keys() & present):
+    # As for a workload that runs, only a placement that leaves them out parts it from its data.
+    with_data = {member for member in context.data_members if usual.filtered.get(member) != PLACEMENT}
+    if not (is_blind or together or with_data or context.unserved or usual.filtered.keys() & present):
         return usual
 
     result = Eligibility([], {}, {})
@@ -38,6 +48,8 @@ def eligible(context: ObjectContext, policy: Policy, present: Collection[str]) -
             objections += (_UNSERVED,)
         if together and member not in together:
             objections += (_APART,)
+        if with_data and member not in with_data:
+            objections += (NO_VOLUME,)
         if objections:
             result.objections[member] = objections
         excluding = _evicting(context, member, objections) if member in present else objections

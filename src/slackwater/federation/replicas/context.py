@@ -1,5 +1,6 @@
 """What dividing one workload's replicas starts from: the last split, and the copies that run now."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,12 +78,24 @@ class SplitContext(ObjectContext):
 
     @cached_property
     def total(self) -> int:
-        """The declared count. Without one, it is what runs now, or Kubernetes' default for a new workload."""
+        """The declared count. Without one, it is what runs now, under this name or a former one, or else 1."""
         if self.declared.replicas is not None:
             return self.declared.replicas
         if self._counts:
             return sum(self._counts.values()) if self.divides else max(self._counts.values())
-        return 0 if self.found or self.last.serial else self.declared.least_replicas or 1
+        if self.found or self.last.serial:
+            return 0
+        if self.declared.least_replicas is None and (counts := [each.copy.wanted for each in self.predecessors]):
+            return sum(counts) if self.divides else max(counts)
+        return self.declared.least_replicas or 1
+
+    @cached_property
+    def replaced(self) -> Counter[str]:
+        """By member, the autoscaled replicas that it takes over from itself under a former name."""
+        counts = Counter[str]()
+        for member, copy in self.predecessors if self.declared.least_replicas is not None else ():
+            counts.update({member: copy.wanted} if copy.autoscaled else {})
+        return counts
 
     @cached_property
     def scaled(self) -> dict[str, int]:

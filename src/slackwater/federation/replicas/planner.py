@@ -39,13 +39,8 @@ class Shares(NamedTuple):
         return {member: own_count(self.split, member, self.copies.get(member)) for member in self.split.shares}
 
 
-def divide_replicas(
-    context: SplitContext, *, is_usable: Callable[[str], bool], replaced: Mapping[str, int] = {}
-) -> Shares:
-    """`is_usable` says whether a member has all that the workload's pods refer to.
-
-    `replaced` has the autoscaled replicas that it takes over from itself under a former name, by member.
-    """
+def divide_replicas(context: SplitContext, *, is_usable: Callable[[str], bool]) -> Shares:
+    """`is_usable` says whether a member has all that the workload's pods refer to."""
     found = context.found
     choice = choose(context)
     division = share_out(context, choice)
@@ -58,7 +53,7 @@ def divide_replicas(
     relocation = relocate(context, choice, base, is_usable=is_usable)
     shares = relocation.totals
     copies = context.ours | {member: found[member] for member in shares if member in found}
-    split = _next_split(context, choice, shares, relocation.stand_ins, copies, replaced)
+    split = _next_split(context, choice, shares, relocation.stand_ins, copies)
     counts = counts_now(split, copies, with_pods=context.own_pods)
 
     return Shares(
@@ -96,7 +91,6 @@ def _next_split(
     shares: dict[str, int],
     stand_ins: StandIns | None,
     copies: Mapping[str, MemberObject],
-    replaced: Mapping[str, int],
 ) -> Split:
     last = context.last
     still_adopted = context.member_set.unreachable.intersection(last.adopted)
@@ -117,7 +111,7 @@ def _next_split(
     receivers = receivers_of(shares, last=scaled, desired_replicas=desired_replicas | context.scaled)
     boosts, before_boosts = _boosts(context, choice, split)
     receivers |= before_boosts
-    for member, count in _inherited(context, split, replaced).items():
+    for member, count in _inherited(context, split).items():
         boosts[member] = max(count, boosts.get(member, 0))
     # Stand-ins go only as the replicas that they covered for prove to be available.
     recovered = set(last.stand_ins.covered if last.stand_ins else ()) - set(stand_ins.covered if stand_ins else ())
@@ -172,10 +166,10 @@ def _boosts(context: SplitContext, choice: Choice, split: Split) -> tuple[dict[s
     return boosts, before
 
 
-def _inherited(context: SplitContext, split: Split, replaced: Mapping[str, int]) -> dict[str, int]:
+def _inherited(context: SplitContext, split: Split) -> dict[str, int]:
     """No traffic reaches a new name yet, so it starts with the counts of the old one, and not at its minimum."""
     takers = [member for member in split.shares if member in context.member_set.reachable]
-    if not (replaced and takers):
+    if not ((replaced := context.replaced) and takers):
         return {}
     moved = sum(count for member, count in replaced.items() if member not in takers)
     bounds = {"least": dict.fromkeys(takers, 0), "most": dict.fromkeys(takers, moved)}

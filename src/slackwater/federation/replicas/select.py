@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from slackwater.declaration.propagation import Preferences
 from slackwater.federation.model.plan import Objection
 from slackwater.federation.placement.context import Weighed
-from slackwater.federation.placement.eligibility import eligible
+from slackwater.federation.placement.eligibility import NO_VOLUME, eligible
 from slackwater.federation.placement.filters import MAX_CLUSTERS, VOLUME
 from slackwater.federation.placement.webster import tie_break
 from slackwater.federation.replicas.context import SplitContext
 
 _NO_PREFERENCES = Preferences()
-_NO_VOLUME = Objection(filter=VOLUME, reason="the workload's data is in other members")
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ def choose(context: SplitContext) -> Choice:
     filtered = dict(usual.filtered)
     if context.holds_data and context.last.basis == context.basis and context.current.keys() - filtered.keys():
         for name in member_set.members.keys() - context.current.keys() - filtered.keys():
-            objections[name], filtered[name] = (_NO_VOLUME,), VOLUME
+            objections[name], filtered[name] = (NO_VOLUME,), VOLUME
     chosen = [name for name in member_set.members if name not in filtered]
     if policy.max_clusters is not None and len(chosen) > policy.max_clusters:
         best = _top_ranked(context, chosen, policy.max_clusters, closed=objections)

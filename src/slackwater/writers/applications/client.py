@@ -156,6 +156,15 @@ class MemberClient:
         spec = {} if found.autoscaled else {"spec": {"replicas": count}}
         self.client.merge_patch(self._path(goal), {"metadata": metadata, **spec})
 
+    def add_subjects(self, goal: ObjectGoal) -> None:
+        """Give a binding its declared subjects, and keep the service accounts that it has."""
+        if not ((found := self.read(goal)) and found.is_managed and (live := self.read_json(goal))):
+            return
+        declared = goal.manifest_for(self.member).get("subjects", [])
+        kept = [each for each in live.get("subjects", ()) if each["kind"] == "ServiceAccount" and each not in declared]
+        metadata = {"resourceVersion": live["metadata"]["resourceVersion"]}
+        self.client.merge_patch(self._path(goal), {"metadata": metadata, "subjects": [*declared, *kept]})
+
     def delete(self, goal: ObjectGoal, uid: str) -> None:
         self.client.delete(self._path(goal), uid=uid)
 

@@ -88,9 +88,8 @@ class Hooks:
         for steps in due:
             steps.left.popleft()
             steps.stopped.update(member for key, member in failed if key in steps.release.keys)
-            self.stopped.update(
-                (member, self._goals[key].namespace) for key in steps.release.keys for member in steps.stopped
-            )
+            namespaces = {self._goals[key].namespace for key in steps.release.keys} - {""}
+            self.stopped.update((member, namespace) for namespace in namespaces for member in steps.stopped)
 
     def _take_hooks_further(self, heads: list[tuple[_Steps, HookRun]]) -> None:
         failed, done = self._members.failed, len(self._done)

@@ -30,12 +30,13 @@ class Moves:
         self._successors = {(key, removal.member): removal.after for key, removal in awaiting}
         self._covering = {(key, removal.member) for key, removal in removals if key in self._moving}
         """The copies whose replicas have yet to be seen available elsewhere."""
-        self._unready = {successor for awaited in self._successors.values() for successor in awaited}
+        routed = (awaited for by_member in writes.routes.values() for awaited in by_member.values())
+        self.unready = {successor for awaited in (*self._successors.values(), *routed) for successor in awaited}
 
     @property
     def involved(self) -> set[str]:
         holders = (member for key in self._moving for member in self._goals[key].members)
-        return {*holders, *(member for _, member in self._unready)}
+        return {*holders, *(member for _, member in self.unready)}
 
     def finish(self) -> set[Copy]:
         """Return the copies that must stay, although the plan lets them be removed."""
@@ -45,21 +46,21 @@ class Moves:
             self._step()
             stops_first = any(split.stops_first for split in self._moving.values())
             is_late = time.monotonic() - began >= (SECONDS_TO_STOP_FIRST if stops_first else SECONDS_TO_WAIT)
-            if is_late or not (self._moving or self._unready - self._members.failed):
+            if is_late or not (self._moving or self.unready - self._members.failed):
                 break
             time.sleep(POLL_SECONDS)
-        waiting = {copy for copy, awaited in self._successors.items() if not self._unready.isdisjoint(awaited)}
+        waiting = {copy for copy, awaited in self._successors.items() if not self.unready.isdisjoint(awaited)}
         for key, member in sorted(waiting):
-            successor, where = min(self._unready.intersection(self._successors[key, member]))
+            successor, where = min(self.unready.intersection(self._successors[key, member]))
             self._members.warn(f"{key} stays in {member} until the {successor} is ready{where and f' in {where}'}")
         return waiting | self._covering
 
     def _look_at_successors(self) -> None:
         def look(key: str, client: MemberClient) -> None:
             if (found := client.read(self._goals[key])) and found.is_managed and found.is_ready:
-                self._unready.discard((key, client.member))
+                self.unready.discard((key, client.member))
 
-        self._members.each(look, sorted(self._unready))
+        self._members.each(look, sorted(self.unready))
 
     def _step(self) -> None:
         found: dict[Copy, MemberObject] = {}

@@ -25,6 +25,7 @@ from slackwater.writers.applications.hooks import Hooks
 from slackwater.writers.applications.members import SECONDS_TO_WAIT, Members, Phase, Report
 from slackwater.writers.applications.moves import Moves
 from slackwater.writers.applications.removals import Remover
+from slackwater.writers.applications.routes import Routes
 from slackwater.writers.applications.singletons import Singletons
 
 # No later run would finish a destroy, so it waits longer for pods to stop.
@@ -107,6 +108,7 @@ class _Update:
         self._unguarded: list[Copy] = []
         """The Jobs that were created without their time to live."""
         self._hooks = Hooks(self._objects, self._writes, members, self._prepare_hook)
+        self._routes = Routes(self._objects, self._writes, members)
         self._singletons = Singletons(self._objects, self._writes, members)
         self._hook_keys = {run.key for release in self._writes.releases for run in release.runs}
         # A member that replicas leave keeps its manifest, and is only scaled.
@@ -132,17 +134,14 @@ class _Update:
         # 2. Record the kinds first, so that a plan finds the objects even if this run is killed.
         members.record(self._with_new_kinds)
         self._record_places()
-        waiting = {copy for release in writes.releases for copy in release.waiting}
-        others = [copy for copy in self._to_apply if copy not in waiting and copy[0] not in self._hook_keys]
-        last = {copy for copy in others if waiting and not waiting.isdisjoint(self._references(copy))}
-        self._apply_in_order([copy for copy in others if copy not in last])
-        self._hooks.run(self._apply_in_order)
-        self._apply_in_order(sorted(last))
+        self._routes.grant_to_both()
+        self._apply_around_hooks()
 
         # 3. Let the old go as the new becomes ready.
         staying = self._singletons.finish() | moves.finish()
-        stopped = (copy for copy in remover.left if (copy[1], self._objects[copy[0]].namespace) in self._hooks.stopped)
-        staying.update(copy for copy in stopped if not self._objects[copy[0]].manifest)
+        switched = self._routes.due(moves.unready)
+        members.each(self._apply, switched, "applying")
+        staying |= self._left_git_in(self._hooks.stopped | self._routes.unswitched(switched), remover.left)
         pods_change = writes.objects or any(Phase.of(self._objects[key]) >= Phase.PODS for key in writes.removals)
         remover.remove(staying=staying, seconds=SECONDS_TO_WAIT if pods_change else 0)
 
@@ -151,7 +150,25 @@ class _Update:
         self._record(achieved)
         return achieved
 
+    def _apply_around_hooks(self) -> None:
+        waiting = {copy for release in self._writes.releases for copy in release.waiting}
+        others = [copy for copy in self._to_apply if copy not in waiting and copy[0] not in self._hook_keys]
+        last = {copy for copy in others if waiting and not waiting.isdisjoint(self._references(copy))}
+        self._apply_in_order([copy for copy in others if copy not in last])
+        self._hooks.run(self._apply_in_order)
+        self._apply_in_order(sorted(last))
+
+    def _left_git_in(self, places: Collection[tuple[str, str]], copies: Iterable[Copy]) -> set[Copy]:
+        """`places` are members and namespaces. An empty namespace stands for all."""
+        gone = ((key, member) for key, member in copies if not self._objects[key].manifest)
+        return {
+            (key, member)
+            for key, member in gone
+            if (member, "") in places or (member, self._objects[key].namespace) in places
+        }
+
     def _apply_in_order(self, due: Collection[Copy]) -> None:
+        due = [copy for copy in due if copy not in self._routes.waiting]
         for phase in Phase if due else ():
             copies = [copy for copy in due if Phase.of(self._objects[copy[0]]) is phase]
             self._singletons.stop_for(copies)
