@@ -303,3 +303,12 @@ def test_a_field_that_cannot_be_ignored_is_an_error_with_its_line(load, key, pat
 
     assert error.startswith("fleet.yaml:1")
     assert message in error
+
+
+@pytest.mark.parametrize("path", ["data.password", "stringData.password"])
+def test_a_secrets_key_is_ignored_under_either_of_its_names(load, path):
+    files = {"web.yaml": [manifest("Secret", policy="web", stringData={"password": SECRET}), policy()]}
+
+    [secret] = load(files, None, {"ignoreFields": {"Secret shop/web": [path]}}).objects
+
+    assert secret.ignored == ("data.password",)

@@ -323,3 +323,32 @@ def test_each_hook_runs_once_whichever_write_the_run_is_killed_at(is_upgrade):
         if len(writes) <= survived:
             break
     assert 5 < survived < 99
+
+
+def test_a_member_that_joins_in_an_upgrade_waits_for_the_others_migration():
+    migrate = hook("migrate", "pre-upgrade")
+    world = installed(migrate, rules=placed(east=1))
+    world.outcome = lambda member, job: "Failed"
+    world.documents = release(2, migrate, rules=placed(east=1, west=1))
+
+    for _ in range(2):
+        world.apply_objects(may_fail=True, rebalance=True)
+        assert images(world) == {"east": "web:1"}
+
+
+def test_a_new_value_of_an_ignored_field_is_no_change_and_a_move_takes_the_one_in_use():
+    def chart(password, member):
+        secret = manifest("Secret", policy="web", data={"password": password})
+        return [*release(rules=placed(**{member: None})), secret]
+
+    world = World()
+    world.ignored = {"Secret shop/web": ("data.password",)}
+    run(world, chart("b25l", "east"))
+
+    world.documents = chart("dHdv", "east")
+    assert is_settled(world.plan())
+
+    world.documents = chart("dHdv", "west")
+    world.settle()
+    assert world.having("Secret shop/web") == ["west"]
+    assert world.get("west", "Secret shop/web")["data"] == {"password": "b25l"}

@@ -6,7 +6,18 @@ import pytest
 
 from pulumi_slackwater.protocol import decode_applications, encode_applications
 from slackwater.report.messages import object_errors
-from testkit.manifests import deployment, hook, manifest, mounts, placed, policy, service, stateful_set, workload
+from testkit.manifests import (
+    autoscaler,
+    deployment,
+    hook,
+    manifest,
+    mounts,
+    placed,
+    policy,
+    service,
+    stateful_set,
+    workload,
+)
 from tests.federation.test_hooks import all_four, images, installed, release, run
 from tests.federation.test_promises import applied, make_available, refusing
 from tests.federation.world import World, is_settled, nodes
@@ -173,3 +184,25 @@ def test_the_state_has_a_charts_checksum_of_a_secret_only_encrypted():
     in_clear = json.dumps(encoded["objects"])
     assert ("9f86d081" in in_clear, "abab" in in_clear, "team" in in_clear) == (False, False, True)
     assert decode_applications(encoded).objects == world.state.objects
+
+
+def test_an_autoscaled_stateful_set_moves_with_its_live_count_and_that_is_no_upgrade():
+    db, scaler = stateful_set(policy="web"), autoscaler("db")
+    del db["spec"]["volumeClaimTemplates"]
+    scaler["metadata"]["labels"] = db["metadata"]["labels"]
+    scaler["spec"]["scaleTargetRef"]["kind"] = "StatefulSet"
+    world = applied(policy(**placed(east=None)), db, scaler, hook("migrate", "pre-upgrade"))
+    world.get("east", "StatefulSet shop/db")["spec"]["replicas"] = 8
+    world.stalled.add("west")
+    world.documents[0] = policy(**placed(west=None))
+
+    def minimum():
+        return world.get("west", "HorizontalPodAutoscaler shop/db")["spec"].get("minReplicas")
+
+    world.settle()
+    assert (world.running("StatefulSet shop/db"), minimum()) == ({"east": 8, "west": 8}, 8)
+
+    make_available(world, "west", "StatefulSet shop/db")
+    world.settle()
+    assert (world.running("StatefulSet shop/db"), minimum()) == ({"west": 8}, None)
+    assert not world.having("Job shop/migrate")

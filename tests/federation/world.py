@@ -58,6 +58,7 @@ class World:
         self.outcome = lambda member, job: "Complete"
         """The condition that a new Job has at once, or `None` for one that goes on running."""
         self.host, self.documents, self.adopt, self.fleet = None, [], (), {"stack": "test"}
+        self.ignored = {}
         self.entry = {}
         """What fleet.yaml says of the file that holds the documents."""
         self.kinds = set(FOLLOWER_VERSIONS)
@@ -74,11 +75,11 @@ class World:
     def inputs(self):
         documents = [Document(document, "shop.yaml") for document in self.documents]
         self.kinds.update(document["kind"] for document in self.documents)
+        file = WorkloadFile(documents, Document(self.entry, "fleet.yaml"))
+        objects = read_workloads([file], members=None, adopt=self.adopt)
         declaration = Declaration(
             clusters=tuple(Cluster(name=name, **{"context": name} | own) for name, own in self.settings.items()),
-            objects=read_workloads(
-                [WorkloadFile(documents, Document(self.entry, "fleet.yaml"))], members=None, adopt=self.adopt
-            ),
+            objects=tuple(replace(each, ignored=self.ignored.get(each.key, ())) for each in objects),
             host_context=None if self.host is None else "host",
             **self.fleet,
         )

@@ -12,6 +12,7 @@ import msgspec
 
 from slackwater.declaration.colocation import DEFAULT_EVICTION_PERCENT, Colocation, MidSource, read_colocation
 from slackwater.declaration.guard_rails import GuardRails, read_guard_rails
+from slackwater.declaration.manifests import with_string_data_encoded
 from slackwater.declaration.model import Cluster, Declaration, Part, health_check_period
 from slackwater.declaration.pools import Pool, check_pools_together, read_pool
 from slackwater.declaration.prometheus import read_prometheus
@@ -28,7 +29,7 @@ from slackwater.declaration.yaml.documents import (
     read_text,
 )
 from slackwater.declaration.yaml.validation import suggestion, validate
-from slackwater.kube.fields import paths_in
+from slackwater.kube.fields import is_within, paths_in
 from slackwater.kube.workloads import RETAIN_REPLICAS
 
 # Searching the installed packages for this plugin would slow down every command.
@@ -172,7 +173,9 @@ class _FleetReader:
         return True
 
     def _with_ignored(self, declared: DeclaredObject) -> DeclaredObject:
-        return msgspec.structs.replace(declared, ignored=tuple(self.fleet.data["ignoreFields"].get(declared.key, ())))
+        return msgspec.structs.replace(
+            declared, ignored=tuple(map(_as_applied, self.fleet.data["ignoreFields"].get(declared.key, ())))
+        )
 
     def _workload_files(self) -> dict[Path, Document]:
         """Return each file with its entry. A file's own entry wins, and then that of the innermost folder."""
@@ -217,12 +220,16 @@ class _FleetReader:
                 raise self.fleet.error(["clusters", cluster.name, "context"], message)
 
 
+def _as_applied(path: str) -> str:
+    return "data" + path.removeprefix("stringData") if is_within(path, "stringData") else path
+
+
 def _ignore_faults(key: str, paths: Iterable[str], declared: Mapping[str, DeclaredObject]) -> Iterator[Fault]:
     if key not in declared:
         yield ["ignoreFields", key], f"no object {key!r} is declared; {suggestion(key, declared)}"
         return
-    known = [path for path in paths_in(declared[key].manifest) if path not in _IDENTITY]
-    for index, path in enumerate(paths):
+    known = [path for path in paths_in(with_string_data_encoded(declared[key].manifest)) if path not in _IDENTITY]
+    for index, path in enumerate(map(_as_applied, paths)):
         if path == "spec.replicas" and declared[key].row.is_divided:
             yield (
                 ["ignoreFields", key, index],

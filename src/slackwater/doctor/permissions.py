@@ -9,7 +9,7 @@ from slackwater.declaration.model import Cluster, Declaration
 from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.federation.members.inventory import declared_scopes, scopes_to_list
 from slackwater.federation.model.inventory import inventory_lease
-from slackwater.federation.model.kinds import FEDERATED_CLUSTERS, QUOTAS
+from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
 from slackwater.kube.api.client import Client
 from slackwater.kube.api.discovery import Discovery
 from slackwater.kube.api.read import concurrently
@@ -18,6 +18,7 @@ from slackwater.kube.listings import Scope
 from slackwater.kube.nodes import NODES
 from slackwater.kube.objects import NAMESPACES, Kind
 from slackwater.kube.pods import PODS
+from slackwater.kube.quotas import QUOTAS
 from slackwater.kube.tide_pools import POOL_CRD, TIDE_POOL_CRDS, TIDE_POOLS
 from slackwater.tide.model.leases import PAUSE_LEASE, watch_lease
 from slackwater.writers.applications.users import USED_BY_PODS
@@ -93,7 +94,7 @@ def to_propagate(client: Client, declaration: Declaration, cluster: Cluster) -> 
         kinds = filter(None, map(discovery.find, scopes))
         return [need for kind in kinds for need in _rule(kind, verbs, namespace=kind.namespace)]
 
-    quotas = to_read([QUOTAS]) if declaration.objects else []
+    quotas = to_read([QUOTAS]) if declaration.objects or cluster.pools else []
     return Propagation(
         to_plan=rules((each for each in listed if each.kind_name in declared), "list"),
         to_check=[*quotas, *rules((each for each in listed if each.kind_name not in declared), "list")],

@@ -17,7 +17,6 @@ from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.members.member import Member
 from slackwater.federation.members.outages import Outages
 from slackwater.federation.members.roster import Membership, renamed_keys, with_members
-from slackwater.federation.model.kinds import QUOTAS, Quota
 from slackwater.federation.model.plan import InventoryPlan, ObjectPlan, Roster
 from slackwater.federation.model.rendering import Rendering, Renderings
 from slackwater.federation.objects.inventories import plan_inventories
@@ -33,6 +32,7 @@ from slackwater.federation.replicas.context import SplitContext
 from slackwater.federation.replicas.select import choose
 from slackwater.kube.object_kinds import kind_named, object_key
 from slackwater.kube.objects import NAMESPACES
+from slackwater.kube.quotas import QUOTAS, Quota
 
 # Each change of a recorded count takes an update, so small ones are not recorded.
 _COUNT_TOLERANCE = 0.1

@@ -66,7 +66,7 @@ def plan_federation(
     }
     for name in planned.unread_quotas.keys() & plans.keys():
         fault = planned.unread_quotas[name]
-        warning = f"its ResourceQuotas cannot be read, so replica splits ignore them: {fault}"
+        warning = f"its ResourceQuotas cannot be read, so loans and replica splits ignore them: {fault}"
         plans[name] = replace(plans[name], warnings=(*plans[name].warnings, warning))
     return FederationPlan(members=plans, objects=planned.objects, inventory=planned.inventory)
 

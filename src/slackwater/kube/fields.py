@@ -1,6 +1,6 @@
 """Paths to a manifest's fields as plans show them, such as `spec.template.spec.containers[web].image`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 _ITEM_KEYS = ("name", "containerPort", "port", "topologyKey", "ip")
@@ -40,6 +40,12 @@ def with_live_field(declared: Any, live: Any, path: str, at: str = "") -> Any:
     if isinstance(declared, dict):
         return {key: values[_step(at, key)] for key in declared if _step(at, key) in values}
     return list(values.values()) if isinstance(declared, list) else declared
+
+
+def without_fields(manifest: dict[str, Any], paths: Iterable[str]) -> dict[str, Any]:
+    for path in paths:
+        manifest = with_live_field(manifest, {}, path)
+    return manifest
 
 
 def _children(value: Any, path: str) -> dict[str, Any]:

@@ -94,8 +94,8 @@ def _renderings(declaration: Declaration, snapshot: Snapshot) -> Iterator[Render
 def _digests(rendering: Rendering) -> Iterator[tuple[str, str]]:
     """Yield each digest of the object's mark, with the one that may be shown for it."""
     mark = object_mark(rendering.declared.key, rendering.manifest, rendering.digest, stack=rendering.stack)
-    concealed = _concealed(rendering.manifest)
-    has_secrets = concealed != rendering.manifest
+    concealed = _concealed(rendering.managed)
+    has_secrets = concealed != rendering.managed
     yield mark.digest, _PUBLIC + digest(concealed) if has_secrets else mark.digest
     if mark.template:
         yield mark.template, _PUBLIC + digest([pod_template(concealed)]) if has_secrets else mark.template

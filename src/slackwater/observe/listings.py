@@ -15,13 +15,13 @@ from msgspec.structs import replace
 from slackwater.declaration.model import Declaration
 from slackwater.federation.members.inventory import declared_scopes, scopes_to_list
 from slackwater.federation.members.roster import inventory_of
-from slackwater.federation.model.kinds import QUOTAS
 from slackwater.kube.api.client import Client, ClusterError
 from slackwater.kube.api.discovery import Discovery
 from slackwater.kube.api.read import Reader, concurrently
 from slackwater.kube.files import load_state
 from slackwater.kube.listings import LISTINGS, Listing, Scope, listing_of
 from slackwater.kube.objects import Kind
+from slackwater.kube.quotas import QUOTAS
 from slackwater.kube.state import ClusterState
 
 Discoveries = Callable[[Client], Discovery]
@@ -29,10 +29,11 @@ Discoveries = Callable[[Client], Discovery]
 
 def with_listings(reader: Reader, declaration: Declaration, discoveries: Discoveries = Discovery) -> Reader:
     declared = declared_scopes(declaration)
+    needs_quotas = declaration.objects or any(cluster.pools for cluster in declaration.clusters)
 
     def read(client: Client, kinds: Collection[Kind[Any]]) -> ClusterState:
         with ThreadPoolExecutor(1) as thread:
-            quotas = thread.submit(reader, client, [QUOTAS]) if declaration.objects else None
+            quotas = thread.submit(reader, client, [QUOTAS]) if needs_quotas else None
             state = reader(client, kinds)
             scopes = scopes_to_list(declared, inventory_of(state, declaration))
             listings = _read_listings(client, scopes, reader, discoveries(client))

@@ -19,7 +19,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.federation.members.inventory import declared_scopes
 from slackwater.federation.members.member import id_of, member_kinds
 from slackwater.federation.members.roster import membership
-from slackwater.federation.model.kinds import HOST_KINDS, QUOTAS
+from slackwater.federation.model.kinds import HOST_KINDS
 from slackwater.federation.model.plan import Address
 from slackwater.history.csv_file import read_csv, write_csv
 from slackwater.history.reader import HistoryReader, UsageReader
@@ -32,6 +32,7 @@ from slackwater.kube.history import History
 from slackwater.kube.kinds import LEASES, OUR_NAMESPACE
 from slackwater.kube.listings import LISTINGS
 from slackwater.kube.objects import Kind, Time
+from slackwater.kube.quotas import QUOTAS
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable, if_healthy
 from slackwater.kube.tide_pools import TIDE_POOL_CRDS
 from slackwater.kube.usage import Usage

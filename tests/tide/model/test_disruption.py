@@ -2,8 +2,11 @@
 
 import pytest
 
+from slackwater.declaration.model import Cluster
 from slackwater.kube.pods import DO_NOT_DISRUPT, GROUP_SIZE
+from slackwater.kube.quotas import QUOTAS
 from slackwater.tide.model.disruption import Disruptions
+from slackwater.tide.planner import plan_tide
 from testkit.objects import (
     NOW,
     ZONE,
@@ -21,7 +24,7 @@ from testkit.objects import (
     unready,
     with_status,
 )
-from testkit.tide import held, plan
+from testkit.tide import STACK, held, plan, pool
 
 NODES = [node("keep", "online", cpu=16), anchor("keep"), node("x", "online")]
 LWS = "leaderworkerset.sigs.k8s.io/"
@@ -252,3 +255,22 @@ def test_a_surged_pod_stays_out_of_a_replica_set_that_would_delete_it_too_soon(s
     state = state_of(items)
 
     assert Disruptions(state, now=NOW).must_stay_out(state.pods[0], replica_set_size=size) == stays_out
+
+
+@pytest.mark.parametrize(
+    ("hard", "replicas", "is_held"),
+    [
+        ({"pods": "1"}, 1, True),
+        ({"pods": "2"}, 1, False),
+        ({"requests.memory": "1536Mi"}, 1, True),
+        ({"pods": "1"}, 8, False),
+    ],
+)
+def test_a_pod_that_needs_a_surge_holds_its_node_while_its_quota_is_full(hard, replicas, is_held):
+    status = {"used": {"pods": "1", "requests.memory": "1Gi"}}
+    quota = {"kind": "ResourceQuota", "metadata": {"name": "team", "namespace": "shop"}, "spec": {"hard": hard}}
+    state = state_of([*NODES, deployment("web", replicas), *web(replicas), quota | {"status": status}], kinds=[QUOTAS])
+
+    planned = plan_tide(Cluster(name="east", context="east", pools=(pool(),)), state, stack=STACK, now=NOW)["general"]
+
+    assert ("the ResourceQuota shop/team has no room" in held(planned).get("x", "")) == is_held

@@ -62,3 +62,16 @@ def test_nothing_more_is_ended_for_a_pod_while_its_victims_stop(planner, more, c
     later = [*applied(items, planned(items, planner)), *stopping, *filled("cheaper", age=10), *more]
 
     assert len(ended(planned(later, planner, after=5))) == count
+
+
+def test_a_daemon_sets_pod_costs_a_lent_node_only_the_room_that_it_needs(planner):
+    jobs = [with_status(pod(f"a-{number}", "a", side="offline"), startTime=ago(900 - number)) for number in range(8)]
+    agent = refused(
+        "agent-1", seconds=1, cpu="200m", side=None, owner="DaemonSet", tolerations=[{"operator": "Exists"}]
+    )
+    items = [node("a", "offline"), *jobs, agent]
+
+    first = plan_all(items, pool(cooldown=600), planner=planner)["general"]
+
+    assert ended(first) == ["a-7"]
+    assert not ended(plan_all(applied(items, first), pool(cooldown=600), planner=planner)["general"])

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from slackwater.federation.capacity.template import Replica
-from slackwater.federation.model.kinds import Quota, ScopeRequirement
-from slackwater.kube.quantity import QuantityError, milli
+from slackwater.kube.quantity import QuantityError
+from slackwater.kube.quotas import Quota, ScopeRequirement
 from slackwater.kube.selectors import Requirement
 
 
@@ -16,9 +16,7 @@ class Quotas:
         self._left: dict[tuple[str, str], list[tuple[Quota, dict[str, int]]]] = {}
         for member, quota in ((member, quota) for member, each in quotas.items() for quota in each):
             with suppress(QuantityError):  # no API server would have stored it
-                used = quota.status.used
-                left = {name: milli(hard) - milli(used.get(name, 0)) for name, hard in quota.spec.hard.items()}
-                self._left.setdefault((member, quota.metadata.namespace), []).append((quota, left))
+                self._left.setdefault((member, quota.metadata.namespace), []).append((quota, quota.left()))
 
     def spare(self, member: str, replica: Replica) -> float:
         """Return how many more such pods may be created, which is infinite without a quota."""

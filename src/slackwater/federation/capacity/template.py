@@ -8,7 +8,6 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from slackwater.kube.manifests import Manifest, pod_template
 from slackwater.kube.object_kinds import ASSUMED_KIND, row_of, short_key
@@ -17,15 +16,14 @@ from slackwater.kube.owners import Owners
 from slackwater.kube.pod_groups import PodGroup
 from slackwater.kube.pods import (
     PODS,
-    Container,
     Pod,
     PodAffinityTerm,
     PodSpec,
-    Resources,
     SpreadConstraint,
     effective_requests,
 )
 from slackwater.kube.quantity import Amounts
+from slackwater.kube.quotas import quota_usage
 from slackwater.kube.selectors import LabelSelector
 from slackwater.kube.state import ClusterState
 from slackwater.kube.workloads import REPLICA_SETS, workload_of
@@ -89,18 +87,7 @@ class Replica:
 
     @cached_property
     def quota_usage(self) -> dict[str, int]:
-        """What one pod counts for in a ResourceQuota, in thousandths."""
-
-        def by_limits(containers: tuple[Container, ...]) -> tuple[Container, ...]:
-            return tuple(replace(each, resources=Resources(limits=each.resources.limits)) for each in containers)
-
-        spec = self.pod.spec
-        capped = replace(spec, containers=by_limits(spec.containers), init_containers=by_limits(spec.init_containers))
-        usage = {"pods": 1000, "count/pods": 1000}
-        for prefixes, figures in ((("", "requests."), self.requests), (("limits.",), effective_requests(capped))):
-            for name, amount in figures.items():
-                usage |= {prefix + name: amount if name == "cpu" else 1000 * amount for prefix in prefixes}
-        return usage
+        return quota_usage(self.pod.spec)
 
     @cached_property
     def one_per(self) -> str | None:

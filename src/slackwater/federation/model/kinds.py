@@ -31,31 +31,6 @@ class Autoscaler(Object):
         return target.kind, f"{self.metadata.namespace}/{target.name}"
 
 
-class ScopeRequirement(View):
-    scope_name: str
-    operator: str = "Exists"
-    values: tuple[str, ...] = ()
-
-
-class ScopeSelector(View):
-    match_expressions: tuple[ScopeRequirement, ...] = ()
-
-
-class QuotaSpec(View):
-    hard: Quantities = {}
-    scopes: tuple[str, ...] = ()
-    scope_selector: ScopeSelector = ScopeSelector()
-
-
-class QuotaStatus(View):
-    used: Quantities = {}
-
-
-class Quota(Object):
-    spec: QuotaSpec = QuotaSpec()
-    status: QuotaStatus = QuotaStatus()
-
-
 class ClusterCondition(View):
     type: str
     status: str = ""
@@ -91,7 +66,6 @@ class FederatedCluster(Object):
 AUTOSCALERS = Kind(
     api_version="autoscaling/v2", name="HorizontalPodAutoscaler", plural="horizontalpodautoscalers", view=Autoscaler
 )
-QUOTAS = Kind(api_version="v1", name="ResourceQuota", plural="resourcequotas", view=Quota)
 FEDERATED_CLUSTERS = Kind(
     api_version="core.kubeadmiral.io/v1alpha1",
     name="FederatedCluster",

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from slackwater.federation.model.plan import ObjectGoal, Split
+from slackwater.kube.fields import without_fields
 from slackwater.kube.manifests import Manifest, pod_template
 from slackwater.kube.marks import Mark
 from slackwater.kube.object_kinds import object_key, row_of
@@ -89,7 +90,9 @@ def manifest_digest(manifest: Mapping[str, Any], *, stack: str) -> str:
 def release_digest(goals: Iterable[ObjectGoal], member: str, *, stack: str) -> str:
     """Tells the run of a hook for this version of a release from any other."""
     ordered = sorted(goals, key=lambda goal: (goal.kind_name, goal.namespace, goal.name))
-    return manifest_digest({"release": [goal.manifest_for(member) for goal in ordered]}, stack=stack)
+    return manifest_digest(
+        {"release": [without_fields(goal.manifest_for(member), goal.ignored) for goal in ordered]}, stack=stack
+    )
 
 
 @lru_cache(maxsize=2**12)

@@ -95,6 +95,7 @@ class ObjectGoal(Value, omit_defaults=True):
     """Those that are to have it, and those that it cannot leave yet."""
     split: Split | None = None
     ignored: tuple[str, ...] = ()  # The fields that keep their live values.
+    first_counts: dict[str, int] = {}  # By member, what a whole copy starts with in place of its `spec.replicas`.
     is_exclusive: bool = False  # Its policy has `maxClusters`.
     is_follower: bool = False
     is_watched: bool = False  # A watcher has seen it declared.

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
 
 from slackwater.declaration.manifests import references_of
 from slackwater.declaration.overrides import OverrideError, overridden
@@ -11,8 +10,13 @@ from slackwater.declaration.workloads import DeclaredObject
 from slackwater.federation.model.marks import manifest_digest
 from slackwater.federation.model.outline import outline_of
 from slackwater.federation.model.plan import Variant
+from slackwater.kube.fields import without_fields
 from slackwater.kube.manifests import Manifest, Reference
+from slackwater.kube.objects import PREFIX
 from slackwater.text import grouped
+
+RAISED = f"{PREFIX}raised"
+"""Says of an autoscaler that its minimum is not git's, so that lowering it again is not taken for a change in git."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +32,17 @@ class Rendering:
     """An autoscaler's minimum, where that is raised."""
 
     @cached_property
+    def managed(self) -> Manifest:
+        """A change to a field that is left to others is no change."""
+        return without_fields(self.manifest, self.declared.ignored)
+
+    @cached_property
     def digest(self) -> str:
-        return manifest_digest(self.manifest, stack=self.stack)
+        return manifest_digest(self.managed, stack=self.stack)
 
     @cached_property
     def outline(self) -> str:
-        return outline_of(self.manifest)
+        return outline_of(self.managed)
 
     @cached_property
     def references(self) -> tuple[Reference, ...]:
@@ -48,7 +57,10 @@ def render(
     if min_replicas:
         spec = manifest["spec"]
         least = max(min(min_replicas, spec.get("maxReplicas", min_replicas)), spec.get("minReplicas", 1))
-        manifest = manifest | {"spec": spec | {"minReplicas": least}}
+        metadata = manifest["metadata"] | {
+            "annotations": manifest["metadata"].get("annotations", {}) | {RAISED: "true"}
+        }
+        manifest = manifest | {"metadata": metadata, "spec": spec | {"minReplicas": least}}
     return Rendering(declared, rules, manifest, replicas, stack, min_replicas)
 
 
@@ -59,7 +71,6 @@ class Renderings:
         self.all = [self.plain]
         self.errors: dict[str, str] = {}
         """By member."""
-        self.has_minimums = False
         self._overridden: dict[str, Rendering] = {}
         targeted = (
             (tuple(index for index, rule in enumerate(declared.overrides) if rule.targets(member, own)), member)
@@ -74,9 +85,7 @@ class Renderings:
                 self.errors |= {member: f"its overrides for {member} fail: {error}" for member in members}
 
     def raise_minimums(self, minimums: Mapping[str, int]) -> None:
-        """A minimum of 0 is one that was raised, and no longer is."""
-        self.has_minimums = True
-        for member, least in filter(itemgetter(1), minimums.items()):
+        for member, least in minimums.items():
             usual = self.of(member)
             self._overridden[member] = render(usual.declared, usual.rules, stack=usual.stack, min_replicas=least)
 

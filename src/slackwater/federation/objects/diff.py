@@ -11,7 +11,7 @@ from slackwater.federation.members.ownership import MemberObject
 from slackwater.federation.model.marks import OBJECT_MARK, WORKLOAD_MARK, ObjectMark, object_mark
 from slackwater.federation.model.outline import OUTLINE, Difference, differences
 from slackwater.federation.model.plan import NEW_NAMESPACE, PRESENT, SharedChange, Split
-from slackwater.federation.model.rendering import Rendering
+from slackwater.federation.model.rendering import RAISED, Rendering
 from slackwater.federation.objects.managed_fields import hand_edits, takeover_warnings
 from slackwater.federation.placement.context import ObjectContext
 from slackwater.federation.replicas.migration import next_mark
@@ -25,7 +25,7 @@ from slackwater.text import listed
 
 _MOST_FIELDS = 20
 _UNSHOWN = Difference("manifest", "(as applied)", "(as declared)")
-_MINIMUM = "spec.minReplicas"
+_RAISING = ("spec.minReplicas", f"metadata.annotations.{RAISED}")
 
 
 class Changes(defaultdict[Change, list[str]]):
@@ -193,8 +193,8 @@ class Diff:
             if any(_is_changed(field, path) for field in fields):
                 self._immutable[path].append(member)
         # An autoscaler's minimum rises and falls with a move of its workload.
-        is_raised = self._context.renderings.has_minimums and [field.path for field in fields] == [_MINIMUM]
-        cause = Cause.DEMAND if is_raised else Cause.DECLARATION
+        is_raised = RAISED in applied or rendering.min_replicas
+        cause = Cause.DEMAND if is_raised and all(field.path in _RAISING for field in fields) else Cause.DECLARATION
         shown = fields if len(fields) <= _MOST_FIELDS else [*fields[:_MOST_FIELDS], _UNSHOWN]
         return (self._change(Target.FIELD, field.old, field.new, cause, key=field.path) for field in shown)
 

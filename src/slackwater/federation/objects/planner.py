@@ -14,7 +14,7 @@ from slackwater.federation.model.plan import PRESENT, Copy, ObjectGoal, ObjectPl
 from slackwater.federation.objects.diff import Changes, Diff, change_to
 from slackwater.federation.objects.releases import Releases
 from slackwater.federation.objects.removals import Leaving, Removals
-from slackwater.federation.objects.successors import Successors, newer_than, unready_copies
+from slackwater.federation.objects.successors import Successors, counts_handed_on, newer_than, unready_copies
 from slackwater.federation.placement.context import MemberSet, ObjectContext
 from slackwater.federation.placement.filters import API_RESOURCES
 from slackwater.federation.placement.followers import Followers, Following
@@ -105,6 +105,11 @@ class ObjectPlanner:
         goal = self._goal(context, {*wanted, *leaving.staying}, shares.split if shares else None)
         if isinstance(context, SplitContext):
             self._add_lost_replicas(context, diff.changes)
+        elif declared.row.counts and (counts := counts_handed_on(context, wanted)):
+            goal = replace(
+                goal, first_counts={member: counts[member] for member in counts.keys() - context.found.keys()}
+            )
+            self._minimums[goal.kind, goal.namespace, goal.name] = counts
         planned = ObjectPlan(
             goal=goal,
             shared_changes=diff.changes.shared(),
@@ -342,11 +347,10 @@ class ObjectPlanner:
         self._pods.add(declared, split.base, split.shares.keys() - split.base.keys())
         if isinstance(context, SplitContext):
             context.reserve(planned.replicas)
-        if split.boosts:
+        if split.boosts and isinstance(context, SplitContext):
             is_moving = any(copy.is_managed and member not in split.shares for member, copy in context.found.items())
-            is_moving |= isinstance(context, SplitContext) and bool(context.replaced)
-            minimums = {member: count if is_moving else 0 for member, count in split.boosts.items()}
-            self._minimums[goal.kind, goal.namespace, goal.name] = minimums
+            if is_moving or context.replaced:
+                self._minimums[goal.kind, goal.namespace, goal.name] = split.boosts
 
     def _reserve_whole_copies(self, context: ObjectContext, planned: ObjectPlan) -> None:
         creations = (shared for shared in planned.shared_changes if shared.change.new == PRESENT)

@@ -3,6 +3,7 @@
 Nothing says that one object replaces another. So any newer workload that is like it, and is not ready, is waited for.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -45,7 +46,7 @@ def newer_than(old: MemberObject, unready: Collection[Unready]) -> list[Unready]
 
 class Successors:
     def __init__(self) -> None:
-        self._by_name: dict[str, list[Unready]] = defaultdict(list)
+        self._by_name: dict[tuple[str, str], list[Unready]] = defaultdict(list)
         self._by_image: dict[str, list[Unready]] = defaultdict(list)
         self._by_namespace: dict[str, list[Unready]] = defaultdict(list)
 
@@ -56,7 +57,8 @@ class Successors:
             unready = [Unready((declared.key, ""), _NOT_YET, is_written=False)]
         if not unready:
             return
-        self._by_name[declared.name] += unready
+        self._by_name[declared.kind, declared.name] += unready
+        self._by_name[declared.namespace, declared.name] += unready
         for _, container in containers_of(context.replicas[context.renderings.plain].template["spec"]):
             self._by_image[repository(container.get("image", ""))] += unready
         # So weak a likeness counts only for what is not there yet.
@@ -65,8 +67,21 @@ class Successors:
     def of(self, old: MemberObject) -> list[Unready]:
         live = old.live
         likely = (
-            self._by_name.get(live.name, ()),
+            self._by_name.get((live.metadata.namespace, live.name), ()),
+            self._by_name.get((old.kind, live.name), ()),
             *(self._by_image.get(repository(image), ()) for image in sorted(live_images(old))),
             self._by_namespace.get(live.metadata.namespace, ()),
         )
         return next(filter(None, (newer_than(old, unready) for unready in likely)), [])
+
+
+def counts_handed_on(context: ObjectContext, members: Collection[str]) -> dict[str, int]:
+    """Share the live replicas of the autoscaled whole copies that are going among the newer ones in `members`."""
+    leaving = (copy for member, copy in context.found.items() if member not in members and copy.is_managed)
+    going = [copy for copy in (*leaving, *(former.copy for former in context.predecessors)) if copy.autoscaled]
+    if not going:
+        return {}
+    created = max(copy.live.metadata.creation_timestamp for copy in going)
+    copies = {member: context.found.get(member) for member in sorted(members)}
+    takers = [member for member, copy in copies.items() if not copy or copy.live.metadata.creation_timestamp > created]
+    return {member: math.ceil(sum(copy.wanted for copy in going) / len(takers)) for member in takers}

@@ -11,6 +11,7 @@ from slackwater.kube.kinds import BUDGETS, CLAIMS, Budget
 from slackwater.kube.objects import Owner
 from slackwater.kube.owners import Owners, Workload, is_head, replica_of
 from slackwater.kube.pods import Pod
+from slackwater.kube.quotas import QUOTAS, Quota, quota_usage
 from slackwater.kube.selectors import SelectorIndex
 from slackwater.kube.state import ClusterState
 from slackwater.kube.surges import controller_of, is_surged
@@ -113,6 +114,26 @@ class Disruptions:
             if repels_itself and is_wide and self._count_domains(term.topology_key) <= max(workload.desired, 1):
                 return f"its anti-affinity leaves no {term.topology_key} for one more pod"
         return None if self.surge_controller(pod) else "nothing else could control the pod meanwhile"
+
+    def full_quota(self, pod: Pod) -> str | None:
+        """Return the ResourceQuota that would refuse a replacement while the pod still runs."""
+        quotas = self._quotas.get(pod.metadata.namespace)
+        # A surge that is under way has itself taken what was left.
+        if not quotas or self.owners.of(pod).surged or not self.surges(pod):
+            return None
+        usage = quota_usage(pod.spec)
+        full = (quota for quota in quotas if any(0 < usage.get(name, 0) > left for name, left in quota.left().items()))
+        return next((quota.key for quota in full), None)
+
+    @cached_property
+    def _quotas(self) -> dict[str, list[Quota]]:
+        """The view of a pod does not say which scopes it is in, so only the quotas without any count."""
+        plain = (
+            each
+            for each in self._state.all(QUOTAS)
+            if not (each.spec.scopes or each.spec.scope_selector.match_expressions)
+        )
+        return grouped((quota.metadata.namespace, quota) for quota in plain)
 
     def surge_controller(self, pod: Pod, *, replacement: Pod | None = None) -> Owner | None:
         """Choose what controls the pod while it is outside its ReplicaSet.

@@ -143,6 +143,8 @@ class EvictionBlockers:
             return Hold(cause, lasting=False)
         if cause := self._unpredictable(pod, rails):
             return Hold(cause)
+        if not self._started and (quota := self.disruptions.full_quota(pod)):
+            return Hold(f"is replaced before it goes, and the ResourceQuota {quota} has no room for one more pod")
         if not opted_in and (cause := self._disruption(pod, rails)):
             return Hold(cause, liftable=True)
         cause = self._bad_moment(pod, rails)

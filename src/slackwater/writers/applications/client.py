@@ -209,6 +209,8 @@ class MemberClient:
             metadata["uid"] = live.uid
         if goal.split:
             kept["replicas"] = first_count(goal.split, self.member, found)
+        elif not found and self.member in goal.first_counts:
+            kept["replicas"] = goal.first_counts[self.member]
         if found and found.autoscaled and (goal.split or "replicas" in _spec(manifest)):
             # Left out of an apply, the count would be reset to 1. So it is repeated, unless it has just changed.
             metadata["resourceVersion"] = found.live.metadata.resource_version

@@ -107,11 +107,13 @@ class Hooks:
                 self._stop(steps, run, {member for member in run.members if (run.key, member) not in self._done})
 
     def _stop(self, steps: _Steps, run: HookRun, unfinished: set[str]) -> None:
-        """Stop the release where the hook has not succeeded, and in the members that lack the hook."""
+        """Stop the release where the hook has not succeeded, and in the members that rely on those."""
         if not unfinished:
             return
         everywhere = {member for key in steps.release.keys for member in self._goals[key].members}
-        newly = (unfinished | everywhere.difference(self._goals[run.key].members)) - steps.stopped
+        # A member that installs the release now runs no upgrade hook, and may use the database of those that do.
+        independent = run.members if run.event is Event.UPGRADE else self._goals[run.key].members
+        newly = (unfinished | everywhere.difference(independent)) - steps.stopped
         steps.stopped |= newly
         if None in steps.left and (held := sorted({where for _, where in steps.release.waiting if where in newly})):
             cause = f"its other changes are not made in {listed(held)} until that hook has succeeded"

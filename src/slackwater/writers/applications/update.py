@@ -17,6 +17,7 @@ from slackwater.federation.model.marks import manifest_digest, object_mark
 from slackwater.federation.model.outline import outline_of
 from slackwater.federation.model.plan import ApplicationsGoal, Copy, InventoryPlan, ObjectGoal, Removal, Writes
 from slackwater.kube.api.client import ClusterError, retrying_conflicts
+from slackwater.kube.fields import with_live_field, without_fields
 from slackwater.kube.manifests import Manifest, without_secrets
 from slackwater.kube.object_kinds import kind_named, object_key, short_key
 from slackwater.text import grouped, listed
@@ -125,6 +126,7 @@ class _Update:
         remover = Remover(writes.removals, self._objects, members)
         written = (member for names in writes.objects.values() for member in names)
         needed = {*writes.inventories, *written, *moves.involved, *(member for _, member in remover.left)}
+        needed.update(member for key in writes.objects if self._objects[key].ignored for member in self._holders(key))
         members.open(needed.difference(writes.unreachable))
 
         # 1. Write nothing that the state, or a dry run, shows to be wrong.
@@ -198,8 +200,7 @@ class _Update:
                 self._fail_everywhere(key)
 
     def _fail_everywhere(self, key: str) -> None:
-        leaving = (removal.member for removal in self._writes.removals.get(key, ()))
-        self._members.failed.update((key, member) for member in (*self._objects[key].members, *leaving))
+        self._members.failed.update((key, member) for member in self._holders(key))
 
     def _try_releases(self) -> None:
         """Try each manifest in one member. A release that would be refused in part is not begun."""
@@ -274,8 +275,9 @@ class _Update:
         manifest = self._objects[key].manifest_for(member)
         if id(manifest) not in self._prepared:
             stack = self._goal.stack
-            mark = object_mark(key, manifest, manifest_digest(manifest, stack=stack), stack=stack)
-            self._prepared[id(manifest)] = Prepared(_without_empty_bundles(manifest), mark, outline_of(manifest))
+            managed = without_fields(manifest, self._objects[key].ignored)
+            mark = object_mark(key, manifest, manifest_digest(managed, stack=stack), stack=stack)
+            self._prepared[id(manifest)] = Prepared(_without_empty_bundles(manifest), mark, outline_of(managed))
         return self._prepared[id(manifest)]
 
     def _apply(self, key: str, client: MemberClient) -> None:
@@ -289,7 +291,26 @@ class _Update:
             if not is_recorded and (manifest := without_ttl(prepared.manifest)) is not prepared.manifest:
                 prepared = Prepared(manifest, replace(prepared.mark, digest=""), outline="")
                 self._unguarded.append((key, client.member))
+        if goal.ignored and not client.read(goal):
+            prepared = prepared._replace(manifest=self._with_fields_in_use(key, client.member, prepared.manifest))
         retrying_conflicts(partial(client.apply, key, goal, prepared))
+
+    def _with_fields_in_use(self, key: str, member: str, manifest: Manifest) -> Manifest:
+        """Start a further copy with the live values of the ignored fields, which may be nowhere else."""
+        goal = self._objects[key]
+        for holder in sorted(self._holders(key) & self._members.clients.keys()):
+            client = self._members.clients[holder]
+            if (found := client.read(goal)) and found.is_managed and (live := client.read_json(goal)):
+                declared = goal.manifest_for(member)
+                for path in goal.ignored:
+                    # An override may give each member a value of its own.
+                    if with_live_field(declared, goal.manifest_for(holder), path) == declared:
+                        manifest = with_live_field(manifest, live, path)
+                break
+        return manifest
+
+    def _holders(self, key: str) -> set[str]:
+        return {*self._objects[key].members, *(removal.member for removal in self._writes.removals.get(key, ()))}
 
     def _require_references(self, key: str, member: str) -> None:
         failed = self._members.failed
@@ -317,7 +338,9 @@ class _Update:
 
     def _achieved(self, left: Iterable[Copy]) -> ApplicationsGoal:
         goal, previous = self._goal, self._previous
-        objects = dict(goal.objects)
+        objects = {
+            key: replace(each, first_counts={}) if each.first_counts else each for key, each in goal.objects.items()
+        }
         for key in {key for key, _ in self._members.failed} & objects.keys() & previous.objects.keys():
             # No member may have the new split, and a later plan must not be judged by it.
             old = previous.objects[key]
