@@ -1,9 +1,11 @@
 """The new is ready before the old goes, in the cases that the simulation has found."""
 
-from testkit.manifests import placed, policy, service, workload
+from slackwater.kube.state import Unreachable
+from testkit.manifests import federated_cluster, placed, policy, service, stateful_set, workload
 from testkit.objects import pod
 from tests.federation.test_promises import SERVICE, applied, make_available, scale, with_an_autoscaler
 from tests.federation.world import World, nodes
+from tests.simulation.cluster.errors import ApiError
 
 
 def test_an_adopted_workload_keeps_its_service_until_its_successor_is_ready():
@@ -96,3 +98,17 @@ def test_a_hand_over_outlasts_a_new_split_while_its_source_is_down():
     world.down.clear()
 
     assert world.settle() == {"east": 6, "west": 6}
+
+
+def test_a_successor_that_the_host_keeps_from_a_member_is_not_ready():
+    world = World()
+    world.host = [federated_cluster("east"), federated_cluster("west")]
+    rules = {"schedulingMode": "Duplicate"}
+    applied(*workload("web", 2, rules=rules), world=world)
+    world.documents = [stateful_set("front", policy="web", image="web:1"), policy(**rules)]
+    world.refusal = lambda member, request: ApiError(403, "no") if member == "east" and request.is_write else None
+    world.apply_objects(may_fail=True)
+    world.refusal = lambda member, request: None
+    world.host = Unreachable("down")
+
+    assert world.settle() == {"east": 2, "west": 2}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from slackwater.federation.members.ownership import MemberObject
 from slackwater.federation.model.plan import Copy, ObjectPlan
 from slackwater.federation.placement.context import ObjectContext
+from slackwater.federation.placement.filters import HOST_UNREACHABLE
 from slackwater.kube.manifests import containers_of
 from slackwater.kube.workloads import LiveWorkload
 
@@ -54,6 +55,9 @@ class Successors:
         unready = list(unready_copies(context, members, planned.written))
         if (planned.errors or planned.refusals) and context.member_set.reachable.isdisjoint(members):
             unready = [Unready((declared.key, ""), _NOT_YET, is_written=False)]
+        # These may be given it once the host is back.
+        unknown = (member for member, name in planned.filtered.items() if name == HOST_UNREACHABLE)
+        unready += (Unready((declared.key, member), _NOT_YET, is_written=False) for member in unknown)
         if not unready:
             return
         self._by_name[declared.name] += unready
