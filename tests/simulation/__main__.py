@@ -6,9 +6,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.simulation.histories.written import WRITTEN
 from tests.simulation.story import story, summary
-from tests.simulation.subjects import GENERATORS
+from tests.simulation.subjects import GENERATORS, WRITTEN
 from tests.simulation.workers import in_workers, make_repeatable, seed_range
 
 

@@ -21,6 +21,20 @@ def test_no_history_breaks_a_promise():
     assert "400 histories, 0 of which broke a promise" in result.stdout
 
 
+def test_no_history_of_applications_breaks_a_promise():
+    result = python("-m", "tests.simulation", "applications", "--seeds", "0:300", "--jobs", "2")
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "300 histories, 0 of which broke a promise" in result.stdout
+
+
+def test_a_failover_by_the_last_good_declaration_logs_what_it_deletes():
+    result = python("-m", "tests.simulation", "--history", "failover-under-a-typo", "--logs")
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Workload shop/web leaves west, and is deleted there" in result.stdout
+
+
 @pytest.mark.parametrize("name", WRITTEN)
 def test_every_reclaim_is_made_while_requests_are_slow(name):
     result = python("-m", "tests.simulation", "--history", name)
@@ -29,17 +43,19 @@ def test_every_reclaim_is_made_while_requests_are_slow(name):
     assert result.stdout.count(" is reclaimed") == SCALE_UPS, result.stdout
 
 
-def test_a_seed_tells_the_same_story_each_time():
-    first, second = (python("-m", "tests.simulation", "--seed", "4").stdout for _ in range(2))
+@pytest.mark.parametrize(("subject", "happening"), [("lending", " is lent"), ("applications", "creation: ")])
+def test_a_seed_tells_the_same_story_each_time(subject, happening):
+    first, second = (python("-m", "tests.simulation", subject, "--seed", "4").stdout for _ in range(2))
 
-    assert " is lent" in first
+    assert happening in first
     assert first == second
 
 
-def test_a_fault_that_is_put_back_is_found():
-    result = python("-m", "tests.simulation.faults", "evicts-first", "--seeds", "0:100")
+@pytest.mark.parametrize("fault", ["evicts-first", "namespace-changed"])
+def test_a_fault_that_is_put_back_is_found(fault):
+    result = python("-m", "tests.simulation.faults", fault, "--seeds", "0:100")
 
-    assert "evicts-first: found by seed" in result.stdout, result.stdout + result.stderr
+    assert f"{fault}: found by seed" in result.stdout, result.stdout + result.stderr
 
 
 def test_every_fault_can_still_be_put_back():
@@ -50,9 +66,10 @@ def test_every_fault_can_still_be_put_back():
 
 
 def test_the_checks_and_the_cluster_share_no_code_with_slackwater():
-    program = "import sys, tests.simulation.checks, tests.simulation.cluster.cluster; print(*sys.modules)"
+    packages = ("checks", "cluster.cluster", "applications.checks", "applications.member.cluster")
+    program = f"import sys, {', '.join(f'tests.simulation.{name}' for name in packages)}; print(*sys.modules)"
 
     modules = python("-c", program).stdout.split()
 
-    assert "tests.simulation.checks.disruption" in modules
+    assert {"tests.simulation.checks.disruption", "tests.simulation.applications.checks.hooks"} <= set(modules)
     assert [name for name in modules if "slackwater" in name] == []

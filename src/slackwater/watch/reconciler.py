@@ -177,7 +177,9 @@ class Reconciler:
         from_git = (change for _, change in planned.changes() if change.cause is Cause.DECLARATION)
         if unapplied := [change.name for change in from_git if change.target is not Target.HOOK]:
             raise SlackwaterError(f"nothing fails over, since {unapplied[0]} differs from the last good declaration")
-        log.info(f"applying by the last good declaration: {Review(planned.written).headline}")
+        review = Review(planned.written)
+        for line in (f"applying by the last good declaration: {review.headline}", *review.removals()):
+            log.info(line)
         with self._recording():
             self._deps.engine(good.project, self._organization, should_stop).update(Handoff(declaration, planned))
 

@@ -69,7 +69,7 @@ class HeldAlert(Check):
         if run.commit != product.repository.head or run.failures or product.missing_contexts:
             return
         clusters = [self.world.clusters[member.cluster] for member in run.commit.members]
-        if any(cluster.is_down or cluster.server.denied or cluster.network.refusal for cluster in clusters):
+        if any(cluster.is_down or cluster.is_hindered for cluster in clusters):
             return
         owners = (key_of(item) for cluster in clusters for item in cluster.store.all("statefulsets"))
         if held := [key for key in owners if key not in run.declared]:

@@ -25,9 +25,7 @@ class Convergence(Check):
         if write.after and write.key not in self._stored:
             self._unstored.add(write.key)
         if write.kind == "Deployment" and write.after and write.cluster.name == WITHOUT_SSD:
-            had = write.before["spec"]["replicas"] if write.before else 0
-            if write.after["spec"]["replicas"] > had and write.application and write.application.needs_ssd:
-                self._without_room.add(write.application.name)
+            self._note_lack_of_room(write)
 
     def on_end_of_run(self, run: Run, state: Json) -> None:
         entries = map(json.loads, state.get("objects", {}).values())
@@ -46,6 +44,17 @@ class Convergence(Check):
         for application in head.applications:
             self._check_copies(application, head)
         self._check_leftovers(head)
+
+    def _note_lack_of_room(self, write: Write) -> None:
+        if not (write.application and write.application.needs_ssd and write.after["spec"]["replicas"]):
+            return
+        world = self.world
+        others = [
+            world.clusters[name] for name in write.run.commit.clusters_for(write.application) if name != WITHOUT_SSD
+        ]
+        usable = (other for other in others if not (world.may_be_unread(other) or world.is_tainted(other.name)))
+        if world.may_be_unread(world.host) or all(other.is_hindered for other in usable):
+            self._without_room.add(write.application.name)
 
     def _check_errors(self, head: Commit, output: str) -> None:
         errors = [line for line in output.splitlines() if line.startswith("error: ")]

@@ -57,7 +57,7 @@ class Failover(Check):
             return True
         is_tainted = any(item["spec"]["taints"] for item in self.world.host.store.all("federatedclusters"))
         is_flawed = any(application.flaw or application.selector > 1 for application in commit.applications)
-        return is_tainted or is_flawed or any(map(_is_hindered, members))
+        return is_tainted or is_flawed or any(member.is_hindered for member in members)
 
     def _check_metric(self, commit: Commit, lost: MemberCluster) -> None:
         if not (commit.has_pool or any(_can_fail_over(application) for application in commit.applications)):
@@ -100,11 +100,6 @@ class Failover(Check):
 
 def _can_fail_over(application: Application) -> bool:
     return application.fails_over and application.kind == "Deployment"
-
-
-def _is_hindered(cluster: MemberCluster) -> bool:
-    has_no_node = any(node["spec"]["taints"] for node in cluster.store.all("nodes"))
-    return bool(has_no_node or cluster.server.denied or cluster.network.refusal)
 
 
 CHECKS = (Failover,)

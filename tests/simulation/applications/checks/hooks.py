@@ -21,6 +21,7 @@ from tests.simulation.cluster.objects import Json, condition_of, uid_of
 from tests.simulation.cluster.patches import merged
 from tests.simulation.cluster.store import Change
 
+_HOOKS_DOWN = "a stand-in gets the newest release while the one member that runs its hooks is down"
 _ORDER = list(HOOKS)
 
 
@@ -119,7 +120,12 @@ class Hooks(Check):
         if write.before:
             self._upgrades[application.name, write.cluster.name] = self._revisions[application.name]
         starts = _acting_for(write.cluster.name, application, self._starts[application.name])
-        if not any(start.hook == "migrate" and start.image == image and start.has_succeeded for start in starts):
+        if any(start.hook == "migrate" and start.image == image and start.has_succeeded for start in starts):
+            return
+        homes = (self.world.clusters[start.cluster] for start in starts if start.cluster != write.cluster.name)
+        if not write.before and any(map(self.world.may_be_unread, homes)):
+            self.tolerate(_HOOKS_DOWN)
+        else:
             self.fail("new code goes out without its migration", str(write))
 
 

@@ -13,6 +13,7 @@ from tests.simulation.cluster.store import Change
 from tests.simulation.runtime.kernel import KERNEL
 
 _SECONDS_TO_PLAN = 5
+_RENAMED_UNREAD = "a singleton that gets a new name while its member is down starts beside the old one"
 _LEFT_UNREAD = "a member that leaves fleet.yaml while it is down counts as dead"
 
 
@@ -188,6 +189,9 @@ class Singletons(Check):
             return
         if self.audit.has_left_unread(old):
             self.tolerate(_LEFT_UNREAD)
+            return
+        if is_renamed and self.world.may_be_unread(old):
+            self.tolerate(_RENAMED_UNREAD)
             return
         kind = "a singleton runs twice" + (", under two names" if is_renamed else "")
         self.fail(kind, f"{application.name} in {old.name} and {new.name}")

@@ -29,6 +29,12 @@ class MemberCluster(Cluster):
     def is_down(self) -> bool:
         return bool(self.network.outage)
 
+    @property
+    def is_hindered(self) -> bool:
+        """It answers, but refuses writes or has no node for a pod."""
+        has_no_node = any(node["spec"]["taints"] for node in self.store.all("nodes"))
+        return bool(has_no_node or self.server.denied or self.network.refusal)
+
     def was_down_since(self, moment: float) -> bool:
         return self.is_down or self.last_down >= moment
 
