@@ -112,3 +112,16 @@ def test_a_successor_that_the_host_keeps_from_a_member_is_not_ready():
     world.host = Unreachable("down")
 
     assert world.settle() == {"east": 2, "west": 2}
+
+
+def test_old_pods_are_no_room_in_a_member_that_the_new_ones_do_not_fit():
+    running = [pod(f"web-{index}", "n0", labels={"app": "web"}, cpu="100m") for index in range(4)]
+    fast = nodes(labels={"disk": "ssd"})
+    world = World(east=[*nodes(), *running], west=fast, north=fast).declare(4, nodeSelector={"disk": "ssd"})
+    world.put("east", 4)
+    world.adopt = ["shop/web"]
+    world.stalled = {"west", "north"}
+    world.settle()
+    del world.settings["west"]
+
+    assert world.web().replicas == {"north": 4}

@@ -82,10 +82,12 @@ def _unfit(context: SplitContext, shares: Mapping[str, int]) -> dict[str, Limit]
         rendering = context.renderings.of(member)
         if member not in context.current or not isinstance(copy.live, LiveWorkload):
             continue
-        if copy.autoscaled or (copy.mark and copy.mark.digest == rendering.digest):
+        # The pods of a member that has been emptied may still be the old ones, and prove no room.
+        is_refilled = bool(copy.mark and copy.wanted and shares.get(member) and not context.last.shares.get(member))
+        if copy.autoscaled or (copy.mark and copy.mark.digest == rendering.digest and not is_refilled):
             continue
         new = msgspec.convert(context.replicas[rendering].template["spec"], TemplateSpec)
-        is_alike = new.needs_the_same_as(copy.live.spec.template.spec)
+        is_alike = new.needs_the_same_as(copy.live.spec.template.spec) and not is_refilled
         if not is_alike and (room := context.room_afresh(member)) < shares.get(member, 0):
             limits[member] = Limit(room, f"{member} has room for {room} of its new pods")
     return limits
