@@ -32,7 +32,7 @@ def test_a_failover_by_the_last_good_declaration_logs_what_it_deletes():
     result = python("-m", "tests.simulation", "--history", "failover-under-a-typo", "--logs")
 
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "Workload shop/web leaves west, and is deleted there" in result.stdout
+    assert "Workload shop/web leaves east, and is deleted there" in result.stdout
 
 
 @pytest.mark.parametrize("name", WRITTEN)

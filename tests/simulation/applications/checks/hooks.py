@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from tests.simulation.applications.checks.audit import Audit, Check, Run, Write
+from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, is_marked
 from tests.simulation.applications.histories.manifests import (
     HOOKS,
     WORKLOADS,
@@ -73,7 +73,7 @@ class Hooks(Check):
             self.fail("a hook is ended while it is at work", str(write))
         elif write.rolls_out:
             self._check_rollout(write, application)
-        elif write.kind in WORKLOADS and not write.after:
+        elif (write.kind in WORKLOADS and not write.after) or _is_released_hook(write):
             self._upgrades.pop((application.name, write.cluster.name), None)
             for start in self._starts[application.name]:
                 start.is_uninstalled |= start.cluster == write.cluster.name
@@ -108,8 +108,9 @@ class Hooks(Check):
             is_later = HOOKS[start.hook][0].startswith("pre") and _ORDER.index(start.hook) > _ORDER.index(hook)
             if is_later or not start.has_succeeded:
                 self.fail("hooks run out of order", f"{write}, and {start.hook}")
-        live = write.cluster.find(key_of(workload(application)))
-        if HOOKS[hook][0].startswith("post") and live and image_of(live) != image_of(write.after):
+        homes = self.world.clusters.values() if application.is_in_one_cluster else [write.cluster]
+        images = {image_of(live) for home in homes if (live := home.find(key_of(workload(application))))}
+        if HOOKS[hook][0].startswith("post") and images and image_of(write.after) not in images:
             self.fail("a hook runs before the release that it is to follow", str(write))
         starts.append(_Start(hook, write.key, write.cluster.name, image_of(write.after), uid_of(write.after), revision))
 
@@ -129,10 +130,15 @@ class Hooks(Check):
             self.fail("new code goes out without its migration", str(write))
 
 
+def _is_released_hook(write: Write) -> bool:
+    """A hook's Job is released when its application leaves the member."""
+    return bool(hook_name(write.item) and write.after) and not is_marked(write.after)
+
+
 def _release(application: Application) -> list[Json]:
-    """A change of replicas is no upgrade. A Secret that git ignores is a file of its own, and no part of it."""
+    """A Deployment's scaling is no upgrade. A Secret that git ignores is a file of its own, and no part of it."""
     objects = (item for item in objects_of(application) if (item["kind"], application.layout) != ("Secret", "ignored"))
-    return [merged(item, {"spec": {"replicas": None}}) if item["kind"] in WORKLOADS else item for item in objects]
+    return [merged(item, {"spec": {"replicas": None}}) if item["kind"] == "Deployment" else item for item in objects]
 
 
 def _acting_for(cluster: str, application: Application, starts: list[_Start]) -> list[_Start]:

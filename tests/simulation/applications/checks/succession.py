@@ -14,6 +14,7 @@ from tests.simulation.runtime.kernel import KERNEL
 
 _SECONDS_TO_PLAN = 5
 _RENAMED_UNREAD = "a singleton that gets a new name while its member is down starts beside the old one"
+_TAKER_DOWN = "a hand-over to a member that is down goes by that member's last recorded count"
 _LEFT_UNREAD = "a member that leaves fleet.yaml while it is down counts as dead"
 
 
@@ -64,6 +65,7 @@ class ReadyReplicas(Check):
             usable = [cluster for cluster in up if not self.world.is_tainted(cluster.name)]
             level = min(level, application.replicas * max(len(usable), 1))
         serving = sum(map(_serving, self._workloads(application.name)))
+        self._serving[application.name] = serving
         if serving < level:
             how = "it is replaced" if write.key not in write.run.declared else "it moves"
             self.fail(f"ready replicas are lost as {how}", f"{write} leaves {serving} of {level}")
@@ -74,7 +76,7 @@ class ReadyReplicas(Check):
         workloads = list(self._workloads(name))
         serving = sum(map(_serving, workloads))
         everywhere = (copy for cluster in self.world.clusters.values() for copy in cluster.workloads(name))
-        level = self._levels[name]
+        level = max(self._levels[name] - max(self._serving[name] - serving, 0), 0)
         if _asked(everywhere) <= self._totals[name]:
             level = serving
         elif _asked(workloads) <= self._totals[name]:
@@ -110,11 +112,19 @@ class LiveReplicas(Check):
             if is_source or any(_created(copy) <= _created(write.before) for copy in copies):
                 needed += min(had, cluster.controllers.load.get(application.name, 1))
             serving += ready
+        takers = [cluster for cluster in self.world.clusters.values() if cluster is not write.cluster]
+        takers = [taker for taker in takers if any(map(_serving, taker.workloads(application.name)))]
         if serving < needed and self.audit.has_left_unread(write.cluster):
             self.tolerate(_LEFT_UNREAD)
+        elif serving < needed and any(self._was_down_for_the_move(taker, write) for taker in takers):
+            self.tolerate(_TAKER_DOWN)
         elif serving < needed:
             how = "it is replaced" if write.key not in write.run.declared else "it moves"
             self.fail(f"autoscaled replicas are lost as {how}", f"{write} leaves {serving} of {needed}")
+
+    def _was_down_for_the_move(self, taker: MemberCluster, write: Write) -> bool:
+        began = min(run.began for run in self.audit.runs if run.number == write.run.number)
+        return any(since <= began <= until for since, until in taker.outages)
 
 
 class Companions(Check):

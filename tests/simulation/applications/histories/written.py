@@ -6,7 +6,7 @@ from tests.simulation.histories.model import Event
 _WEB = Application("web", "singleton", "web", "shop", 1, has_one_cluster=True, fails_over=True)
 _OUTAGE = (
     Event(20, "break_commit", {"breakage": "typo", "workload": "web", "seconds": 500}),
-    Event(30, "cut_off", {"cluster": "east", "manner": "refused", "seconds": 300}),
+    Event(30, "cut_off", {"cluster": "west", "manner": "refused", "seconds": 300}),
 )
 
 WRITTEN = {

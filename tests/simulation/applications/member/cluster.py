@@ -20,8 +20,8 @@ class MemberCluster(Cluster):
         super().__init__(Random(f"{name} {seed}"), server=MemberServer, controllers=self.controllers.all)
         self.network = Network(self.server, Random(f"network {name} {seed}"))
         self.down_since = math.inf
-        self.last_down = -math.inf
-        """When its last outage ended."""
+        self.outages: list[tuple[float, float]] = []
+        """When each of those that are over began and ended."""
         self.is_lost = False
         """Its pods have stopped too."""
 
@@ -36,7 +36,7 @@ class MemberCluster(Cluster):
         return bool(has_no_node or self.server.denied or self.network.refusal)
 
     def was_down_since(self, moment: float) -> bool:
-        return self.is_down or self.last_down >= moment
+        return self.is_down or any(until >= moment for _, until in self.outages)
 
     def find(self, key: Key) -> Json | None:
         kind, namespace, name = key
@@ -58,6 +58,6 @@ class MemberCluster(Cluster):
 
     def come_back(self) -> None:
         self.network.outage = ""
+        self.outages.append((self.down_since, KERNEL.now))
         self.down_since = math.inf
-        self.last_down = KERNEL.now
         KERNEL.call_later(5, self.server.expire_watches)
