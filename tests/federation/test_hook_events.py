@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 
-from testkit.manifests import failing_over, federated_cluster, hook, job, manifest, mounts, placed, workload
+from testkit.manifests import failing_over, federated_cluster, hook, job, manifest, mounts, placed, policy, workload
 from testkit.objects import NOW
 from tests.federation.test_hooks import all_four, installed, release, run, steps
 from tests.federation.test_interruptions import killed_after
+from tests.federation.test_promises import cleaned_up_job
 from tests.federation.world import World
 from tests.simulation.cluster.errors import ApiError
 
@@ -63,3 +64,28 @@ def test_a_hook_that_has_had_no_member_for_a_while_is_not_new():
     world.host = [federated_cluster("east")]
 
     assert not world.plan().objects["Job shop/backup"].due
+
+
+def test_a_migration_runs_again_if_the_release_changes_before_it_is_installed():
+    world = World()
+    world.documents = release(1, rules=placed(east=None))
+    killed_after(world, lambda request: request.target.plural != "leases" and world.get("east", "Job shop/migrate"))
+
+    assert run(world, release(2, rules=placed(east=None))) == ["migrate", "web"]
+
+
+def test_a_time_to_live_that_a_killed_run_left_out_is_no_upgrade():
+    world = World()
+    world.documents = [*release(1, *all_four(), rules=placed(east=None)), *cleaned_up_job()]
+    killed_after(world, lambda request: world.get("east", "Job shop/encode"))
+
+    assert not world.plan().objects["Job shop/pre-upgrade"].due
+
+
+def test_no_hook_runs_while_no_member_can_have_the_workload():
+    world = World()
+    world.host = [federated_cluster("east", taints=[{"key": "closing", "effect": "NoExecute"}])]
+    tolerant = policy("all", tolerations=[{"operator": "Exists"}], **placed(east=None))
+    world.documents = release(1, hook("seed", "post-install", policy="all"), tolerant, rules=placed(east=None))
+
+    assert run(world, may_fail=True) == []

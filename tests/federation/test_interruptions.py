@@ -2,9 +2,10 @@
 
 from types import SimpleNamespace
 
+from slackwater.changes import Cause
 from slackwater.plan.namesakes import Recorded, find_strays
-from testkit.manifests import placed, workload
-from tests.federation.test_promises import applied, cleaned_up_job, make_available, scale, with_an_autoscaler
+from testkit.manifests import failing_over, manifest, mounts, placed, policy, stateful_set, workload
+from tests.federation.test_promises import DB, LATER, applied, cleaned_up_job, make_available, scale, with_an_autoscaler
 from tests.federation.world import World
 from tests.simulation.cluster.errors import ApiError
 
@@ -66,3 +67,57 @@ def test_an_autoscaled_workload_under_a_new_name_takes_over_the_live_replicas():
     make_available(world, "west", "Deployment shop/front")
     assert (world.settle(), minimum()) == ({}, None)
     assert world.running("Deployment shop/front") == {"east": 1, "west": 10}
+
+
+def test_a_singleton_waits_for_a_plan_that_reads_the_member_which_it_leaves():
+    web, own = workload("web", 1)
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    world = World()
+    del world.settings["west"]
+    applied(web, own, world=world)
+    world.settings = {"west": {}}
+
+    world.apply_objects(may_fail=True)
+
+    assert world.running() == {"east": 1}
+    assert world.settle() == {"west": 1}
+
+
+def test_a_job_that_is_cleaned_up_between_two_tries_of_a_write_is_not_made_again():
+    world = World()
+    world.documents = cleaned_up_job()
+
+    def clean_up(member, request):
+        if "ttlSecondsAfterFinished" in (request.body or {}).get("spec", {}) and world.get("east", JOB):
+            world.delete("east", JOB)
+            return ApiError(409, "uid mismatch")
+        return None
+
+    world.refusal = clean_up
+    world.settle()
+
+    assert not world.having(JOB)
+
+
+def test_a_member_that_gets_a_new_name_and_context_while_it_is_down_keeps_its_data():
+    world = applied(stateful_set(), policy("db", maxClusters=1))
+    (home,) = world.having(DB)
+    world.servers["us"] = world.servers[home]
+    world.down = {home, "us"}
+    del world.settings[home]
+    world.settings["pacific"] = {"context": "us"}
+
+    world.settle()
+
+    assert world.having(DB) == [home, "us"]
+
+
+def test_a_follower_of_a_stand_in_is_no_change_in_git():
+    web, own = workload("web", 1, rules={"maxClusters": 1}, volumes=mounts(secret="token"))
+    world = applied(web, failing_over("5m", own), manifest("Secret", "token"))
+    world.down = set(world.running())
+    world.settle()
+
+    changes = world.plan(now=LATER).objects["Secret shop/token"].changes
+
+    assert [change.cause for change in changes] == [Cause.DEMAND]

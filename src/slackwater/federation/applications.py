@@ -63,7 +63,9 @@ def plan_applications(
 ) -> ApplicationsPlan:
     """`members` has the departed ones too. One of those that cannot be read is planned as if it had nothing."""
     departed = {name: member for name, member in members.items() if member.has_departed}
-    members = {name: member for name, member in members.items() if member.summary or name not in departed}
+    # A member that has never been read may be a departed one under a new name and context, so that keeps its part.
+    if all(address.cluster_id for address in membership.members.values()):
+        members = {name: member for name, member in members.items() if member.summary or name not in departed}
     planner = _Planner(declaration, members, membership, circumstances, project)
     objects = planner.plan()
     roster = Roster(outages=planner.member_set.outages.since, counts=planner.autoscaled_counts())

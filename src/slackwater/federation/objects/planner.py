@@ -245,7 +245,9 @@ class ObjectPlanner:
             follows = is_led and bool(self._pods.near(context.declared))
         else:
             follows = following.follows_demand
-        return Cause.DEMAND if follows and context.present else Cause.DECLARATION
+        # Its only copies may be in a member that is down.
+        is_known = context.present or self._member_set.unreachable
+        return Cause.DEMAND if follows and is_known else Cause.DECLARATION
 
     def _leave(
         self,

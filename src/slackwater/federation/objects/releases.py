@@ -118,6 +118,8 @@ class _Release:
         planned = self._plans[placed.context.declared.key]
         if not (planned.errors or planned.refusals):
             return frozenset()
+        if not placed.members:
+            return frozenset(self._member_set.members)
         return placed.members if planned.is_left_alone or not placed.blocked else placed.blocked
 
     def _upgraded_members(self) -> Iterator[str]:
@@ -133,6 +135,9 @@ class _Release:
             is_new = not (context.holders or context.is_follower)
             for shared in self._plans[context.declared.key].shared_changes:
                 change = shared.change
+                # A Job's time to live is written late.
+                if change.target is Target.FIELD and context.declared.row.runs_once:
+                    continue
                 if is_from_git(change) or (change.target is Target.OWNER and change.new):
                     yield from shared.members
                 elif change.old is None and change.cause is Cause.DECLARATION and is_new:
@@ -161,6 +166,10 @@ class _Release:
         if scope.isdisjoint(self._installed) and scope.isdisjoint(context.recorded):
             return Event.INSTALL
         is_installed = not (self._body and scope.isdisjoint(self._installed))
+        # The install was cut short, and what a migration ran for is not what will now go out.
+        repeats = context.declared.hook and context.declared.hook.is_for(Event.UPGRADE)
+        if not is_installed and repeats and member in context.found and not self._has_run(hook, member):
+            return Event.INSTALL
         if is_installed and not scope.isdisjoint(self._upgraded) and not self._has_run(hook, member):
             return Event.UPGRADE
         return None
@@ -202,7 +211,7 @@ class _Release:
 
         members = [member for member in planned.goal.members if member in active or member in context.holders]
         # A hook that has never run has only its record, and without that would seem new.
-        members = members or sorted(context.holders)
+        members = sorted({*members, *(context.holders & self._installed)} or context.holders)
         errors = planned.errors
         if (stuck := sorted(due.keys() - runnable)) and not (errors or planned.refusals):
             obstacle = "another object of its release has an error" if able.issuperset(stuck) else "it cannot run there"

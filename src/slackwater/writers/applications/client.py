@@ -129,7 +129,9 @@ class MemberClient:
         replica = Replica(short_key(key), goal.manifest)
         return bool(find_own_pods([replica], {self.member: state})[replica.key])
 
-    def apply(self, key: str, goal: ObjectGoal, prepared: Prepared, *, dry_run: bool = False) -> None:
+    def apply(
+        self, key: str, goal: ObjectGoal, prepared: Prepared, *, dry_run: bool = False, creates: bool = True
+    ) -> None:
         """Create or update the object. Ownership is checked again, since the plan may be old."""
         path = self._path(goal)
         found = self.read(goal)
@@ -140,7 +142,9 @@ class MemberClient:
                 return
             if not dry_run and self._make_way(path, prepared, found):
                 found = self.read(goal)
-        elif not dry_run:
+        if not (found or creates):
+            return
+        if not (found or dry_run):
             self._create_namespace(self._await_kind(goal).namespace)
         body = self._body(goal, prepared, found)
         try:

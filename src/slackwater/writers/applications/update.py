@@ -131,6 +131,7 @@ class _Update:
 
         # 1. Write nothing that the state, or a dry run, shows to be wrong.
         self._refuse_second_copies()
+        self._wait_for_strangers()
         self._try_releases()
 
         # 2. Record the kinds first, so that a plan finds the objects even if this run is killed.
@@ -196,6 +197,24 @@ class _Update:
                 is_unknown = goal.is_exclusive and not down <= set(goal.members)
             if down and is_unknown:
                 cause = f"it is left as it is: it is in {listed(sorted(down))}, and no reachable member knows that"
+                self._members.failures[short_key(key)] = cause
+                self._fail_everywhere(key)
+
+    @property
+    def _strangers(self) -> set[str]:
+        """The members that have left fleet.yaml, and that no member which the plan read remembers."""
+        return self._previous.roster.members.keys() - self._goal.roster.members.keys() - self._renames.keys()
+
+    def _wait_for_strangers(self) -> None:
+        """What must not run twice waits for the next plan, which will read the member that it is in."""
+        strangers = self._strangers
+        for key in self._writes.objects.keys() & self._previous.objects.keys() if strangers else ():
+            goal = self._objects[key]
+            is_job = goal.is_exclusive and kind_named(goal.kind_name).runs_once
+            strategy = goal.manifest["spec"].get("strategy", {}) if goal.split and goal.split.total == 1 else {}
+            is_once = is_job or strategy.get("type") == "Recreate"
+            if is_once and (holders := strangers.intersection(self._previous.objects[key].members)):
+                cause = f"it is left to the next run: it is in {listed(sorted(holders))}, which the plan has not read"
                 self._members.failures[short_key(key)] = cause
                 self._fail_everywhere(key)
 
@@ -283,17 +302,15 @@ class _Update:
     def _apply(self, key: str, client: MemberClient) -> None:
         goal, prepared = self._objects[key], self._prepare(key, client.member)
         self._require_references(key, client.member)
-        if kind_named(goal.kind_name).runs_once:
-            is_recorded = client.has_recorded(key)
-            if is_recorded and not client.read(goal):
-                return
-            # Were it cleaned up before the inventory has it, a run that is killed here would start it again.
-            if not is_recorded and (manifest := without_ttl(prepared.manifest)) is not prepared.manifest:
-                prepared = Prepared(manifest, replace(prepared.mark, digest=""), outline="")
-                self._unguarded.append((key, client.member))
+        runs_once = kind_named(goal.kind_name).runs_once
+        has_run = runs_once and client.has_recorded(key)
+        # Were it cleaned up before the inventory has it, a run that is killed here would start it again.
+        if runs_once and not has_run and (manifest := without_ttl(prepared.manifest)) is not prepared.manifest:
+            prepared = Prepared(manifest, replace(prepared.mark, digest=""), outline="")
+            self._unguarded.append((key, client.member))
         if goal.ignored and not client.read(goal):
             prepared = prepared._replace(manifest=self._with_fields_in_use(key, client.member, prepared.manifest))
-        retrying_conflicts(partial(client.apply, key, goal, prepared))
+        retrying_conflicts(partial(client.apply, key, goal, prepared, creates=not has_run))
 
     def _with_fields_in_use(self, key: str, member: str, manifest: Manifest) -> Manifest:
         """Start a further copy with the live values of the ignored fields, which may be nowhere else."""
@@ -349,7 +366,7 @@ class _Update:
                 objects[key] = replace(objects[key], split=old.split, members=members)
 
         # The plan could not see these members, so the state goes on saying what they may have.
-        strangers = previous.roster.members.keys() - goal.roster.members.keys() - self._renames.keys()
+        strangers = self._strangers
         unseen = {*self._writes.unreachable, *strangers}
         remaining = grouped(left)
         for key, old in previous.objects.items() if unseen else ():
