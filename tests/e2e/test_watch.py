@@ -182,14 +182,14 @@ def test_under_a_bad_commit_the_last_good_one_reclaims_and_nothing_else(project,
 
     project.write("pools.yaml", "kind: [TideNodePool")
     commit(project)
-    watcher.says(r"only reclaims .*: stacks/test/pools\.yaml:\d")
+    watcher.says(r"only reclaims, .*: stacks/test/pools\.yaml:\d")
     assert_reclaims(east, 2)
 
     project.write("pools.yaml", pool_manifest())
     project.write("fleet.yaml", fleet("east", "west"))
     (project.path / "policy/test.yaml").write_text("minOnlineReserve: 50%")
     commit(project)
-    watcher.says("only reclaims .* online-reserve-floor")
+    watcher.says("only reclaims, .* online-reserve-floor")
     assert_reclaims(east, 3)
 
     project.write("fleet.yaml", "clusters: 7")
@@ -199,7 +199,7 @@ def test_under_a_bad_commit_the_last_good_one_reclaims_and_nothing_else(project,
     assert_reclaims(east, 4)
     east.run("web", 0)
     project.write("fleet.yaml", "clusters: 8")
-    restarted.says(f"only reclaims .* at {commit(project)[:12]}")
+    restarted.says(f"only reclaims, .* at {commit(project)[:12]}")
     assert (east.lent(), restarted.metric("slackwater_declaration_rejected")) == ([], 1)
     lease = east.client.get(LEASES, "slackwater-watch-test", namespace=OUR_NAMESPACE)
     assert good in lease.metadata.annotations["slackwater.dev/applied"]

@@ -22,7 +22,7 @@ CUSTOM_RULE = """
 from pulumi_policy import EnforcementLevel, PolicyPack, ResourceValidationPolicy
 
 def refuse(resource, report):
-    if resource.resource_type.endswith(":Deployments"):
+    if resource.resource_type.endswith(":Applications"):
         report("no workloads here", None)
 
 PolicyPack("own", policies=[ResourceValidationPolicy("own-rule", "Ours.", refuse, EnforcementLevel.MANDATORY)])
