@@ -25,6 +25,7 @@ def render_json(review: Review) -> str:
         "clusters": {name: _cluster(cluster) for name, cluster in plan.clusters.items()},
         "workloads": {key: _workload(workload) for key, workload in plan.workloads.items()},
         "objects": {key: _object(planned) for key, planned in plan.whole_objects.items()},
+        "inventories": list(map(change_json, plan.inventory.changes)),
         "deletions": [
             {"object": key, "member": removal.member, "clusterId": removal.cluster_id, "uid": removal.uid}
             for key, planned in plan.written.objects.items()
