@@ -12,6 +12,7 @@ from slackwater.history import usage as queries
 from slackwater.history.prometheus_api import Api
 from slackwater.history.reader import NoHistory
 from slackwater.history.usage_file import write_usage
+from slackwater.kube.quotas import QUOTAS
 from slackwater.kube.usage import Usage
 from slackwater.observe.snapshot import read_live
 from slackwater.plan.reclaim_only import is_reclaim_due
@@ -83,6 +84,8 @@ def read(offline, monkeypatch):
         yield usage({}).peaks
 
     def list_kinds(client, kinds):
+        if list(kinds) == [QUOTAS]:
+            return objects.state_of([])
         lists.append(time.monotonic())
         if len(lists) == 3:
             release.set()
