@@ -3,6 +3,8 @@
 import time
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from slackwater.federation.members.ownership import MemberObject
 from slackwater.federation.model.plan import Copy, ObjectGoal, Split, Writes
 from slackwater.federation.replicas.migration import counts_now, next_mark, own_count
@@ -94,7 +96,8 @@ class Moves:
         with_pods: set[str] = set()
 
         def look_for_pods(_: str, client: MemberClient) -> None:
-            if client.has_pods(key, goal):
+            # A member that is being left has its old selector.
+            if (live := client.read_json(goal)) and client.has_pods(key, replace(goal, manifest=live)):
                 with_pods.add(client.member)
 
         members.each(look_for_pods, [(key, member) for member in copies if split.stops_first])
