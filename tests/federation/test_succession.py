@@ -3,7 +3,7 @@
 from slackwater.kube.state import Unreachable
 from testkit.manifests import federated_cluster, placed, policy, service, stateful_set, workload
 from testkit.objects import pod
-from tests.federation.test_promises import SERVICE, applied, make_available, scale, with_an_autoscaler
+from tests.federation.test_promises import SERVICE, applied, make_available, refusing, scale, with_an_autoscaler
 from tests.federation.world import World, nodes
 from tests.simulation.cluster.errors import ApiError
 
@@ -143,3 +143,17 @@ def test_a_singleton_that_moves_with_a_new_selector_waits_for_its_old_pod():
     world.apply_objects()
 
     assert world.running() == {"east": 0, "west": 0}
+
+
+def test_a_singleton_stops_first_in_a_watchers_second_try_of_a_rename():
+    web, own = workload("web", 1, rules=placed(east=None))
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    world = applied(web, own, service("a", policy="web"), service("b", policy="web"), is_unattended=True)
+    for document in (web, *world.documents[2:]):
+        document["metadata"]["name"] += "-new"
+    world.refusal = refusing("Deployment", "web-new", 403)
+    world.apply_objects(may_fail=True, is_unattended=True)
+
+    (removal,) = world.web(is_unattended=True).removals
+
+    assert removal.stops_first

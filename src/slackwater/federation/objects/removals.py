@@ -115,7 +115,10 @@ class Removals:
             awaited = successors(copy) if copy.wanted else []
             if has_left_git and not is_sole:
                 self._awaited[member].update(successor.copy for successor in awaited)
-            hold = None if is_release else self._why_held(key, member, copy)
+            stops_first = is_sole and not is_release and _starts_anew(awaited)
+            if stops_first:
+                awaited = [successor for successor in awaited if successor.is_new]
+            hold = None if is_release else self._why_held(key, member, copy, is_replaced=stops_first)
             if hold:
                 leaving.held.append(member)
                 leaving.staying[member] = f"until a reviewed `slackwater apply` deletes it, as {hold}"
@@ -131,7 +134,7 @@ class Removals:
                     is_release=is_release,
                     after=tuple(successor.copy for successor in awaited),
                     follows_replicas=member in covering,
-                    stops_first=is_sole and not is_release and all(each.is_new for each in awaited) and bool(awaited),
+                    stops_first=stops_first,
                 )
                 leaving.removals.append(removal)
                 if member not in covering:
@@ -147,14 +150,15 @@ class Removals:
             return change_to(copy.kind, Target.REPLICAS, copy.wanted, None, cause)
         return change_to(copy.kind, Target.OBJECT, PRESENT, None, cause)
 
-    def _why_held(self, key: str, member: str, copy: MemberObject) -> str | None:
+    def _why_held(self, key: str, member: str, copy: MemberObject, *, is_replaced: bool) -> str | None:
+        """A singleton that `is_replaced` is no loss, and would run beside its successor if it were held."""
         if not self._is_unattended:
             return None
         if key not in self._declared and not self._observed.was_watched(key):
             return "no commit that a watcher has read declared it"
         if self._may_own_data(member, copy):
             return "data may go with it"
-        if key not in self._declared and self._net_deletions:
+        if key not in self._declared and self._net_deletions and not is_replaced:
             return f"{counted(self._net_deletions, 'object')} of the stack would go at once"
         return None
 
@@ -182,6 +186,11 @@ class Removals:
         before = len(self._declared) - coming.total() + going.total()
         is_much = net > _MOST_UNREVIEWED or (net > 1 and net > before * _LARGEST_UNREVIEWED_SHARE)
         return net if is_much else 0
+
+
+def _starts_anew(awaited: list[Unready]) -> bool:
+    """Whether this run is to create a successor, and none exists yet."""
+    return any(successor.is_new for successor in awaited) and not any(successor.exists for successor in awaited)
 
 
 def _described(awaited: list[Unready]) -> str:

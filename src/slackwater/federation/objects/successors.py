@@ -28,7 +28,11 @@ class Unready(NamedTuple):
 
     @property
     def is_new(self) -> bool:
-        return self.is_written and self.created == _NOT_YET
+        return self.is_written and not self.exists
+
+    @property
+    def exists(self) -> bool:
+        return self.created != _NOT_YET
 
 
 def unready_copies(context: ObjectContext, members: Collection[str], written: Collection[str]) -> Iterator[Unready]:
