@@ -35,6 +35,13 @@ def test_a_failover_by_the_last_good_declaration_logs_what_it_deletes():
     assert "Workload shop/web leaves east, and is deleted there" in result.stdout
 
 
+@pytest.mark.parametrize("name", ["failover-after-a-failed-write", "outage-under-a-typo"])
+def test_a_broken_commit_stops_neither_a_failover_nor_the_metric_of_a_dead_member(name):
+    result = python("-m", "tests.simulation", "--history", name)
+
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("name", WRITTEN)
 def test_every_reclaim_is_made_while_requests_are_slow(name):
     result = python("-m", "tests.simulation", "--history", name)

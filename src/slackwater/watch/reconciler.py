@@ -165,17 +165,20 @@ class Reconciler:
         """A member's replicas cannot wait for git to be mended, so they move by the last good declaration."""
         good, applied = self.good, self._election.applied
         is_superseded = self._source.follows_ref and applied and applied.commit != good.commit
-        if is_superseded or not good.declaration.can_fail_over:
+        if is_superseded or not good.declaration.objects:
             return
         observed = (*good.declaration.observe_only, Part.TIDE, Part.MID, Part.MEMBERS)
         declaration = structs.replace(good.declaration, observe_only=tuple(dict.fromkeys(observed)))
+        # This also keeps the metric of reachable members true.
         planned = self._read_and_plan(declaration, should_stop, proven=False)
-        if not _is_failover_due(planned):
+        if not (declaration.can_fail_over and _is_failover_due(planned)):
             return
         planned = self._read_and_plan(declaration, should_stop, proven=True)
-        # What git has not had applied may be the very thing that was refused.
+        # What git has not had applied may be the very thing that was refused, unless it has passed every check.
+        has_passed = good == self._checked and not planned.forbidden
         from_git = (change for _, change in planned.changes() if change.cause is Cause.DECLARATION)
-        if unapplied := [change.name for change in from_git if change.target is not Target.HOOK]:
+        unapplied = [change.name for change in from_git if change.target is not Target.HOOK]
+        if unapplied and not has_passed:
             raise SlackwaterError(f"nothing fails over, since {unapplied[0]} differs from the last good declaration")
         review = Review(planned.written)
         for line in (f"applying by the last good declaration: {review.headline}", *review.removals()):

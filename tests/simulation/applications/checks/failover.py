@@ -60,7 +60,7 @@ class Failover(Check):
         return is_tainted or is_flawed or any(member.is_hindered for member in members)
 
     def _check_metric(self, commit: Commit, lost: MemberCluster) -> None:
-        if not (commit.has_pool or any(_can_fail_over(application) for application in commit.applications)):
+        if not commit.applications:
             return
         monitoring = self.world.product.monitoring
         monitoring.scrape()

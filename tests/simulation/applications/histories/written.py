@@ -1,14 +1,25 @@
 """Histories of applications that are written out, for cases that only the real watcher shows."""
 
+from dataclasses import replace
+
 from tests.simulation.applications.histories.model import Application, History
 from tests.simulation.histories.model import Event
 
 _WEB = Application("web", "singleton", "web", "shop", 1, has_one_cluster=True, fails_over=True)
 _OUTAGE = (
     Event(20, "break_commit", {"breakage": "typo", "workload": "web", "seconds": 500}),
-    Event(30, "cut_off", {"cluster": "west", "manner": "refused", "seconds": 300}),
+    Event(30, "cut_off", {"cluster": "west", "manner": "refused", "seconds": 330}),
 )
+_DENIAL = Event(0, "deny", {"cluster": "east", "plural": "services", "seconds": 25})
 
+
+def _watched(*applications: Application, events: tuple[Event, ...] = _OUTAGE) -> History:
+    return History(0, ("east", "west"), applications, False, False, "watch", 60, 600, events)
+
+
+_API = Application("api", "divided", "api", "api", 2, parts=("Service",))
 WRITTEN = {
-    "failover-under-a-typo": History(0, ("east", "west"), (_WEB,), False, False, "watch", 60, 600, _OUTAGE),
+    "failover-under-a-typo": _watched(_WEB),
+    "failover-after-a-failed-write": _watched(_WEB, _API, events=(_DENIAL, *_OUTAGE)),
+    "outage-under-a-typo": _watched(replace(_WEB, fails_over=False)),
 }
