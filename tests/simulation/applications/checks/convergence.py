@@ -43,7 +43,9 @@ class Convergence(Check):
             return
         for application in head.applications:
             self._check_copies(application, head)
-        self._check_leftovers(head)
+        # What an application replaces stays for as long as that cannot start.
+        if not self._without_room:
+            self._check_leftovers(head)
 
     def _note_lack_of_room(self, write: Write) -> None:
         if not (write.application and write.application.needs_ssd and write.after["spec"]["replicas"]):

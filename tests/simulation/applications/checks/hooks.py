@@ -21,7 +21,7 @@ from tests.simulation.cluster.objects import Json, condition_of, uid_of
 from tests.simulation.cluster.patches import merged
 from tests.simulation.cluster.store import Change
 
-_HOOKS_DOWN = "a stand-in gets the newest release while the one member that runs its hooks is down"
+_HOOKS_DOWN = "a hook that one member runs for all is out of step with a member that is down"
 _ORDER = list(HOOKS)
 
 
@@ -67,6 +67,11 @@ class Hooks(Check):
         application = write.application
         if not (application and application.hook_seconds and write.key in write.run.declared):
             return
+        # Only a reviewed apply has the Secret that git ignores, so the release that it sees is another.
+        if (write.kind, application.layout, write.before) == ("Secret", "ignored", None) and self._starts[
+            application.name
+        ]:
+            self._revisions[application.name] += 1
         if hook_name(write.item) and not write.before:
             self._check_start(write, application)
         elif hook_name(write.item) and not write.after and write.before.get("status", {}).get("ready"):
@@ -87,7 +92,7 @@ class Hooks(Check):
             is_installed = application.is_adopted or any(start.hook == "seed" for start in done)
             if application.hook_seconds and not is_installed:
                 self.fail("a hook never runs: post-install", name)
-            for cluster in self.world.clusters:
+            for cluster in ("", *self.world.clusters):
                 revision = self._upgrades.get((name, cluster))
                 after = (start for start in _acting_for(cluster, application, done) if start.hook == "notify")
                 if revision == self._revisions[name] and not any(start.revision == revision for start in after):
@@ -108,19 +113,32 @@ class Hooks(Check):
             is_later = HOOKS[start.hook][0].startswith("pre") and _ORDER.index(start.hook) > _ORDER.index(hook)
             if is_later or not start.has_succeeded:
                 self.fail("hooks run out of order", f"{write}, and {start.hook}")
-        homes = self.world.clusters.values() if application.is_in_one_cluster else [write.cluster]
-        images = {image_of(live) for home in homes if (live := home.find(key_of(workload(application))))}
-        if HOOKS[hook][0].startswith("post") and images and image_of(write.after) not in images:
-            self.fail("a hook runs before the release that it is to follow", str(write))
+        if HOOKS[hook][0].startswith("post"):
+            self._check_follows(write, application)
         starts.append(_Start(hook, write.key, write.cluster.name, image_of(write.after), uid_of(write.after), revision))
+
+    def _check_follows(self, write: Write, application: Application) -> None:
+        key = key_of(workload(application))
+        copies = {cluster: copy for cluster in self.world.clusters.values() if (copy := cluster.find(key))}
+        old = [cluster for cluster, copy in copies.items() if image_of(copy) != image_of(write.after)]
+        # A copy whose replicas are moving away keeps its old manifest.
+        current = sum(copy["spec"]["replicas"] for cluster, copy in copies.items() if cluster not in old)
+        if current >= application.replicas and (application.is_divided or application.is_in_one_cluster):
+            return
+        if application.is_in_one_cluster and any(map(self.world.may_be_unread, old)):
+            self.tolerate(_HOOKS_DOWN)
+        elif write.cluster in old or (old and application.is_in_one_cluster):
+            self.fail("a hook runs before the release that it is to follow", str(write))
 
     def _check_rollout(self, write: Write, application: Application) -> None:
         image = image_of(write.after)
         if write.before and image_of(write.before) == image:
             return
+        # A taint keeps the hooks out of a member that the data stays in, so another member runs them for it.
+        cluster = "" if self.world.is_tainted(write.cluster.name) else write.cluster.name
         if write.before:
-            self._upgrades[application.name, write.cluster.name] = self._revisions[application.name]
-        starts = _acting_for(write.cluster.name, application, self._starts[application.name])
+            self._upgrades[application.name, cluster] = self._revisions[application.name]
+        starts = _acting_for(cluster, application, self._starts[application.name])
         if any(start.hook == "migrate" and start.image == image and start.has_succeeded for start in starts):
             return
         homes = (self.world.clusters[start.cluster] for start in starts if start.cluster != write.cluster.name)
@@ -143,4 +161,4 @@ def _release(application: Application) -> list[Json]:
 
 def _acting_for(cluster: str, application: Application, starts: list[_Start]) -> list[_Start]:
     """Under maxClusters, one member runs a hook for all."""
-    return [start for start in starts if application.is_in_one_cluster or start.cluster == cluster]
+    return [start for start in starts if application.is_in_one_cluster or cluster in ("", start.cluster)]

@@ -8,7 +8,7 @@ from tests.simulation.applications.checks.audit import Audit, Check, Run, Write,
 from tests.simulation.applications.histories.manifests import WORKLOADS, application_of, key_of, workload
 from tests.simulation.applications.histories.model import Application, Commit
 from tests.simulation.applications.member.cluster import MemberCluster
-from tests.simulation.cluster.objects import Json, labels_of, namespace_of, node_of
+from tests.simulation.cluster.objects import Json, labels_of, namespace_of, node_of, uid_of
 from tests.simulation.cluster.store import Change
 from tests.simulation.runtime.kernel import KERNEL
 
@@ -132,8 +132,13 @@ class Companions(Check):
 
     promise = 9
 
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._written: set[str] = set()
+
     def on_write(self, write: Write) -> None:
         application = write.application
+        self._written.add(uid_of(write.item))
         if application and write.rolls_out:
             self._check_sources(write, application)
         if application and write.kind == "Service" and not write.after:
@@ -149,7 +154,8 @@ class Companions(Check):
         """A workload that is released goes on running, and loses its Service once its successor serves."""
         served = write.cluster.find((application.kind, *write.key[1:]))
         successors = (cluster.find(key_of(workload(application))) for cluster in self.world.clusters.values())
-        if _serving(served) and (is_marked(served) or not any(map(_serving, successors))):
+        was_released = served and uid_of(served) in self._written
+        if _serving(served) and (is_marked(served) or (was_released and not any(map(_serving, successors)))):
             self.fail("a Service goes before its pods", str(write))
 
     def _check_sources(self, write: Write, application: Application) -> None:
