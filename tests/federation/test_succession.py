@@ -127,20 +127,17 @@ def test_old_pods_are_no_room_in_a_member_that_the_new_ones_do_not_fit():
     assert world.web().replicas == {"north": 4}
 
 
-def singleton(world=None, **options):
-    web, own = workload("web", 1, rules=placed(east=None), **options)
-    web["spec"]["strategy"] = {"type": "Recreate"}
-    return applied(web, own, world=world)
-
-
 def test_a_singleton_that_moves_with_a_new_selector_waits_for_its_old_pod():
-    world = singleton()
+    web, own = workload("web", 1, rules=placed(east=None))
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    world = applied(web, own)
     world.objects["east"].append(pod("web-1", "n0", labels={"app": "web"}))
     spec = world.documents[0]["spec"]
     spec["selector"]["matchLabels"] = spec["template"]["metadata"]["labels"] = {"app": "front"}
     world.documents[1] = policy(**placed(west=None))
 
-    world.apply_objects()
+    for _ in range(2):
+        world.apply_objects()
 
     assert world.running() == {"east": 0, "west": 0}
 
