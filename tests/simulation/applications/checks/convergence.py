@@ -7,6 +7,7 @@ from tests.simulation.applications.histories.manifests import Key, declared, ima
 from tests.simulation.applications.histories.model import WITHOUT_SSD, Application, Commit
 from tests.simulation.cluster.objects import Json
 
+_MOVED_AND_UPGRADED = "a release with an upgrade hook is refused if it both moves and gets new images"
 _UNSTORED = "what only a killed run has made is not deleted when it leaves git"
 
 
@@ -62,6 +63,8 @@ class Convergence(Check):
         errors = [line for line in output.splitlines() if line.startswith("error: ")]
         if "state does not hold" in output and self._unstored - declared(head).keys():
             self.tolerate(_UNSTORED)
+        elif "apply one before the other" in output:
+            self.tolerate(_MOVED_AND_UPGRADED)
         elif not any(_fits_nowhere(application, head) for application in head.applications):
             self.fail("the last apply fails", "; ".join(errors))
 
