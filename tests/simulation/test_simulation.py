@@ -42,6 +42,13 @@ def test_a_broken_commit_stops_neither_a_failover_nor_the_metric_of_a_dead_membe
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+def test_a_watcher_logs_the_plans_errors_when_they_make_the_update_fail():
+    result = python("-m", "tests.simulation", "--history", "move-with-an-upgrade", "--logs")
+
+    watched, _, _ = result.stdout.partition("the history ends")
+    assert "apply one before the other" in watched, result.stdout + result.stderr
+
+
 @pytest.mark.parametrize("name", WRITTEN)
 def test_every_reclaim_is_made_while_requests_are_slow(name):
     result = python("-m", "tests.simulation", "--history", name)

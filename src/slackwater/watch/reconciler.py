@@ -101,6 +101,9 @@ class Reconciler:
         except Exception as error:
             failure = next_failure(self.status.failure, error, revision, planned, now=self._deps.clock.monotonic())
             self.status = replace(self.status, failure=failure)
+            # The plan's own errors may be the cause, and they name the remedy.
+            for cause in plan_errors(planned) if planned else ():
+                log.error(cause)
             log_error(error)
             log.info(f"trying again in {back_off(failure.count):g}s")
         return self.status.failure.retry_at - self._deps.clock.monotonic() if self.status.failure else None

@@ -18,7 +18,12 @@ def _watched(*applications: Application, events: tuple[Event, ...] = _OUTAGE) ->
 
 
 _API = Application("api", "divided", "api", "api", 2, parts=("Service",))
+_MOVE = (
+    Event(30, "edit", {"workload": "api", "namespace": "store"}),
+    Event(30, "release", {"workload": "api", "raises": ("image",)}),
+)
 WRITTEN = {
+    "move-with-an-upgrade": _watched(replace(_API, hook_seconds=2), events=_MOVE),
     "failover-under-a-typo": _watched(_WEB),
     "failover-after-a-failed-write": _watched(_WEB, _API, events=(_DENIAL, *_OUTAGE)),
     "outage-under-a-typo": _watched(replace(_WEB, fails_over=False)),
