@@ -21,7 +21,8 @@ test-fast: lint
 # `make simulate SEEDS=0:500` runs fewer.
 SEEDS ?= 0:10000
 simulate: $(INSTALLED)
-	$(BIN)/python -m tests.simulation --seeds $(SEEDS)
+	$(BIN)/python -m tests.simulation lending --seeds $(SEEDS)
+	$(BIN)/python -m tests.simulation applications --seeds $(SEEDS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

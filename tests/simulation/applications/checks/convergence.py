@@ -2,13 +2,11 @@
 
 import json
 
+from tests.simulation.applications.checks import limits
 from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described, is_marked
 from tests.simulation.applications.histories.manifests import Key, declared, image_of, key_of, objects_of, workload
 from tests.simulation.applications.histories.model import WITHOUT_SSD, Application, Commit
 from tests.simulation.cluster.objects import Json
-
-_MOVED_AND_UPGRADED = "a release with an upgrade hook is refused if it both moves and gets new images"
-_UNSTORED = "what only a killed run has made is not deleted when it leaves git"
 
 
 class Convergence(Check):
@@ -62,9 +60,9 @@ class Convergence(Check):
     def _check_errors(self, head: Commit, output: str) -> None:
         errors = [line for line in output.splitlines() if line.startswith("error: ")]
         if "state does not hold" in output and self._unstored - declared(head).keys():
-            self.tolerate(_UNSTORED)
+            self.tolerate(limits.UNSTORED)
         elif "apply one before the other" in output:
-            self.tolerate(_MOVED_AND_UPGRADED)
+            self.tolerate(limits.MOVED_AND_UPGRADED)
         elif not any(_fits_nowhere(application, head) for application in head.applications):
             self.fail("the last apply fails", "; ".join(errors))
 
@@ -99,7 +97,7 @@ class Convergence(Check):
         for key in sorted(ever - declared(head).keys()):
             holders = [name for name, cluster in self.world.clusters.items() if is_marked(cluster.find(key))]
             if holders and key in self._unstored:
-                self.tolerate(_UNSTORED)
+                self.tolerate(limits.UNSTORED)
             elif holders:
                 self.fail("what has left git is neither deleted nor released", f"{described(key)} in {holders[0]}")
 

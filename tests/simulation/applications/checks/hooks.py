@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from tests.simulation.applications.checks import limits
 from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, is_marked
 from tests.simulation.applications.histories.manifests import (
     HOOKS,
@@ -21,7 +22,6 @@ from tests.simulation.cluster.objects import Json, condition_of, uid_of
 from tests.simulation.cluster.patches import merged
 from tests.simulation.cluster.store import Change
 
-_HOOKS_DOWN = "a hook that one member runs for all is out of step with a member that is down"
 _ORDER = list(HOOKS)
 
 
@@ -68,9 +68,8 @@ class Hooks(Check):
         if not (application and application.hook_seconds and write.key in write.run.declared):
             return
         # Only a reviewed apply has the Secret that git ignores, so the release that it sees is another.
-        if (write.kind, application.layout, write.before) == ("Secret", "ignored", None) and self._starts[
-            application.name
-        ]:
+        is_ignored = write.kind == "Secret" and application.layout == "ignored"
+        if is_ignored and not write.before and self._starts[application.name]:
             self._revisions[application.name] += 1
         if hook_name(write.item) and not write.before:
             self._check_start(write, application)
@@ -126,7 +125,7 @@ class Hooks(Check):
         if current >= application.replicas and (application.is_divided or application.is_in_one_cluster):
             return
         if application.is_in_one_cluster and any(map(self.world.may_be_unread, old)):
-            self.tolerate(_HOOKS_DOWN)
+            self.tolerate(limits.HOOKS_DOWN)
         elif write.cluster in old or (old and application.is_in_one_cluster):
             self.fail("a hook runs before the release that it is to follow", str(write))
 
@@ -143,7 +142,7 @@ class Hooks(Check):
             return
         homes = (self.world.clusters[start.cluster] for start in starts if start.cluster != write.cluster.name)
         if not write.before and any(map(self.world.may_be_unread, homes)):
-            self.tolerate(_HOOKS_DOWN)
+            self.tolerate(limits.HOOKS_DOWN)
         else:
             self.fail("new code goes out without its migration", str(write))
 
