@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from tests.simulation.applications.checks import limits
 from tests.simulation.applications.checks.audit import Audit, Check, Run, Write
 from tests.simulation.applications.histories.manifests import WORKLOADS, application_of
-from tests.simulation.applications.histories.model import Application, Commit
+from tests.simulation.applications.histories.model import FAILOVER_SECONDS, Application, Commit
 from tests.simulation.applications.member.cluster import MemberCluster
 from tests.simulation.cluster.objects import Json
 from tests.simulation.cluster.store import Change
@@ -76,11 +76,15 @@ class ReadyReplicas(Check):
         level = max(self._levels[name] - max(self._serving[name] - serving, 0), 0)
         if asked_of(everywhere) <= self._totals[name]:
             level = serving
-        elif asked_of(workloads) <= self._totals[name]:
+        elif asked_of(workloads) <= self._totals[name] and self._may_have_stand_ins(name):
             # Stand-ins for a lost member are no surplus.
             level += max(serving - self._serving[name], 0)
         self._levels[name] = min(level, serving)
         self._serving[name] = serving
+
+    def _may_have_stand_ins(self, name: str) -> bool:
+        is_due = any(KERNEL.now - cluster.down_since >= FAILOVER_SECONDS for cluster in self.world.clusters.values())
+        return is_due and self.audit.runs[-1].commit.application(name).fails_over
 
     def _workloads(self, name: str) -> Iterator[Json]:
         for cluster in self.world.clusters.values():
@@ -92,11 +96,19 @@ class LiveReplicas(Check):
 
     promise = 9
 
+    def __init__(self, audit: Audit) -> None:
+        super().__init__(audit)
+        self._autoscaled: set[tuple[str, str]] = set()
+        """Each application and cluster that has had an autoscaler. A killed run may leave a copy without one."""
+
     def on_write(self, write: Write) -> None:
         application = write.application
+        if write.kind == "HorizontalPodAutoscaler":
+            self._autoscaled.add((application_of(write.item), write.cluster.name))
         if write.kind != "Deployment" or application is None or application.shape != "autoscaled":
             return
-        if serving_in(write.after) >= serving_in(write.before):
+        is_autoscaled = (application.name, write.cluster.name) in self._autoscaled
+        if serving_in(write.after) >= serving_in(write.before) or not is_autoscaled:
             return
         needed = 0
         serving = 0

@@ -1,6 +1,5 @@
 """Promise 9's exception: one replica under Recreate stops before it starts elsewhere."""
 
-
 from tests.simulation.applications.checks import limits
 from tests.simulation.applications.checks.audit import Check, Run
 from tests.simulation.applications.checks.replicas import asked_of
