@@ -8,8 +8,8 @@ import signal
 import pytest
 
 from slackwater.federation.model.marks import OBJECT_MARK, WORKLOAD_MARK
-from slackwater.sandbox import EXIT_CODE, RUN_FOR
-from testkit.manifests import hook, manifest, mounts, service, workload
+from slackwater.sandbox import EXIT_CODE, RUN_FOR, UNREADY
+from testkit.manifests import hook, manifest, mounts, placed, service, workload
 from testkit.project import eventually
 from tests.e2e.application import MEMBERS, Application, two_members
 
@@ -120,6 +120,43 @@ def test_what_controllers_set_outlasts_an_upgrade(tmp_path, sandbox):
     assert app.get("east", "service/web")["spec"]["selector"] == {"app": "web", "rollouts-pod-template-hash": "abc"}
     assert app.get("east", "secret/web")["data"] == {"unset": ""}
     assert not app.plan()["changed"]
+
+
+def test_a_renamed_workload_keeps_its_traffic_and_permissions_until_its_successor_is_ready(tmp_path, sandbox):
+    app = Application(tmp_path, sandbox, "renamed")
+
+    def declare(name, **annotations):
+        web, rules = workload(name, 2, namespace="renamed", serviceAccountName=name, rules=placed(east=None))
+        web["spec"]["template"]["metadata"]["annotations"] = annotations
+        here = {"namespace": "renamed", "policy": name}
+        front = service(**here)
+        front["spec"]["selector"] = {"app": name}
+        binding = manifest(
+            "RoleBinding",
+            api_version="rbac.authorization.k8s.io/v1",
+            roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"},
+            subjects=[{"kind": "ServiceAccount", "name": name, "namespace": "renamed"}],
+            **here,
+        )
+        app.declare(web, rules, front, binding, manifest("ServiceAccount", name, namespace="renamed"))
+
+    def routes():
+        subjects = app.get("east", "rolebinding/web")["subjects"]
+        return app.get("east", "service/web")["spec"]["selector"]["app"], [each["name"] for each in subjects]
+
+    declare("old")
+    app.up()
+    app.await_available("east", "old", 2)
+    declare("new", **{UNREADY: "true"})
+    app.up()
+    assert (routes(), app.names("east", "deploy")) == (("old", ["new", "old"]), {"old", "new"})
+
+    app.on("east", "annotate", "pod", "-l", "app=new", f"{UNREADY}-")
+    app.await_available("east", "new", 2)
+    app.up()
+    assert (routes(), app.names("east", "deploy")) == (("new", ["new"]), {"new"})
+    eventually(lambda: not app.plan()["changed"] or not app.up())  # its account goes after its last pod
+    assert app.slackwater("drift").returncode == 0
 
 
 def test_nothing_that_leaves_the_cluster_depends_on_a_secrets_value(tmp_path, sandbox):

@@ -80,6 +80,29 @@ def test_a_small_pod_costs_one_batch_pod(project, east):
     assert len(witness.caught_up().ended) == 1
 
 
+def test_a_new_daemon_set_costs_each_lent_node_one_batch_pod(project, east):
+    project.kubectl("east", "delete", "deploy", "--all")
+    east.reset("online", "offline", "offline")
+    lent = {
+        "tolerations": [objects.toleration(objects.LENT_TAINT)],
+        "nodeSelector": {objects.KEYS.offline_label.key: "offline"},
+    }
+    east.deploy("batch", 8, cpu="2", **lent)
+    east.runs("batch", 8)
+    try:
+        east.deploy("agent", None, kind="DaemonSet", cpu="200m", tolerations=[{"operator": "Exists"}])
+        eventually(lambda: sum(bool(pod.refusal) for pod in east.pods("agent")) == 2)
+        witness = Witness(east.client)
+
+        project.up()
+        east.runs("agent", 3)
+        project.up()
+
+        assert len(witness.caught_up().ended) == 2
+    finally:
+        project.kubectl("east", "delete", "daemonset/agent")
+
+
 @pytest.mark.parametrize(("start", "timeout"), [(0, "5m"), (3, "1s")])
 def test_the_replacements_of_pods_that_make_room_do_not_come_back(project, east, tmp_path, start, timeout):
     """They move one at a time, in one run or several, and n1 is the emptiest node once two have gone."""
