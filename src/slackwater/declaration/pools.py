@@ -26,7 +26,7 @@ _FIXED_LABELS = (f"{TIDE}node-pool", f"{TIDE}reserve")
 _BOOKKEEPING = (PREFIX, "kubectl.kubernetes.io/", "pulumi.com/")
 _DEFAULT_EFFECT = {"effect": "NoExecute"}
 """For a taint in a manifest that gives no effect."""
-_HIGH_PRIORITY = 1_000_000
+HIGH_PRIORITY = 1_000_000
 _HIGHEST_USER_PRIORITY = 1_000_000_000
 """Only `system-cluster-critical` and `system-node-critical` are above it."""
 _SELECTOR = ("spec", "nodeConfigs", "nodeSelector")
@@ -140,7 +140,7 @@ def is_offline(pod: Pod, keys: PoolKeys) -> bool:
     tolerated = {toleration.key for toleration in pod.spec.tolerations}
     if keys.evict_online_taint.key not in tolerated or keys.online_taint_key in tolerated:
         return False
-    return not (is_daemon(pod) or requires(pod, keys.online_label) or (pod.spec.priority or 0) >= _HIGH_PRIORITY)
+    return not (is_daemon(pod) or requires(pod, keys.online_label) or (pod.spec.priority or 0) >= HIGH_PRIORITY)
 
 
 def offline_rank(pod: Pod, keys: PoolKeys, *, is_lent: bool) -> float:

@@ -274,3 +274,20 @@ def test_a_pod_that_needs_a_surge_holds_its_node_while_its_quota_is_full(hard, r
     planned = plan_tide(Cluster(name="east", context="east", pools=(pool(),)), state, stack=STACK, now=NOW)["general"]
 
     assert ("the ResourceQuota shop/team has no room" in held(planned).get("x", "")) == is_held
+
+
+@pytest.mark.parametrize(
+    ("priority", "rails", "is_held"), [(0, {}, True), (2_000_000_000, {}, False), (0, {"evictable": [{}]}, False)]
+)
+def test_a_service_that_tolerates_every_taint_is_not_left_to_be_preempted(priority, rails, is_held):
+    gateway = pod("gateway-1", "x", side=None, tolerations=[{"operator": "Exists"}], priority=priority)
+
+    assert ("batch work can preempt it" in (hold(gateway, **rails) or "")) == is_held
+
+
+def test_a_tainted_pool_keeps_its_online_nodes_while_its_services_are_scaled_to_zero():
+    nodes = [node(f"g{number}", "online") for number in range(4)]
+    for each in nodes:
+        each["spec"]["taints"] = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]
+
+    assert len(plan(nodes, min_online_nodes=3).moves) == 1

@@ -75,3 +75,16 @@ def test_a_daemon_sets_pod_costs_a_lent_node_only_the_room_that_it_needs(planner
 
     assert ended(first) == ["a-7"]
     assert not ended(plan_all(applied(items, first), pool(cooldown=600), planner=planner)["general"])
+
+
+def test_no_batch_work_is_ended_for_a_daemon_sets_pod_that_it_would_preempt_again(planner):
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
+    pinned = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    options = {"side": None, "owner": "DaemonSet", "tolerations": [{"operator": "Exists"}], "affinity": pinned}
+    items = [node("a", "offline"), pod("job-1", "a", side="offline", cpu=8, priority=1000)]
+
+    result = plan_all([*items, refused("agent-1", seconds=400, **options)], pool(), planner=planner)["general"]
+
+    assert not result.moves
+    assert "give its DaemonSet a priority class" in result.warnings[0]
+    assert [waiting.pods for waiting in result.waiting] == [("shop/agent-1",)]

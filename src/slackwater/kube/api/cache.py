@@ -16,7 +16,8 @@ from slackwater.kube.state import ClusterState
 
 # Each watch is a request, and one that has died in silence is noticed when it fails to end. Pods tell of demand.
 _WATCH_SECONDS: dict[Kind[Any], int] = {PODS: 30, NODES: 120}
-_OTHER_WATCH_SECONDS = 1800
+# They differ, so that the watches of all kinds do not end together.
+_OTHER_WATCH_SECONDS = range(1800, 3600, 120)
 _SECONDS_TO_CONFIRM = 30.0
 _SECONDS_TO_LIST = 300.0
 # Kubernetes' own components renew their Leases every few seconds.
@@ -38,7 +39,9 @@ class ClusterCache:
     def informer(self, kind: Kind[ObjectT]) -> Informer[ObjectT]:
         with self.lock:
             if kind not in self._informers:
-                seconds = _WATCH_SECONDS.get(kind, _OTHER_WATCH_SECONDS)
+                seconds = (
+                    _WATCH_SECONDS.get(kind) or _OTHER_WATCH_SECONDS[len(self._informers) % len(_OTHER_WATCH_SECONDS)]
+                )
                 self._informers[kind] = Informer(
                     self.client, kind, self._tell, seconds=seconds, progress=self.lock, clock=self._clock
                 )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from slackwater.declaration.guard_rails import GuardRails
-from slackwater.declaration.pools import POD_TYPE_LABEL, Label, PoolKeys, is_daemon, is_offline, requires
+from slackwater.declaration.pools import HIGH_PRIORITY, POD_TYPE_LABEL, Label, PoolKeys, is_daemon, is_offline, requires
 from slackwater.declaration.units import format_duration, parse_duration
 from slackwater.kube.mid import is_marked_production, is_mid_pod
 from slackwater.kube.pods import DO_NOT_DISRUPT, MIRROR, SAFE_TO_EVICT, Pod
@@ -117,6 +117,23 @@ def is_admitted(pod: Pod, node: str) -> bool:
 def belongs_to_node(pod: Pod) -> bool:
     """It comes and goes with its node, and never needs a place elsewhere."""
     return is_daemon(pod) or is_static(pod)
+
+
+def nodes_named_by(pod: Pod) -> list[str]:
+    """A DaemonSet names the node of an unbound pod in the pod's node affinity."""
+    terms = pod.spec.required_nodes.node_selector_terms if pod.spec.required_nodes else ()
+    return [name for term in terms for field in term.match_fields for name in field.values]
+
+
+def can_preempt(pod: Pod, victim: Pod) -> bool:
+    return pod.spec.preemption_policy != "Never" and (pod.spec.priority or 0) > (victim.spec.priority or 0)
+
+
+def is_exposed_by_a_loan(pod: Pod, keys: PoolKeys) -> bool:
+    """Whether it would stay on a lent node only because it tolerates every taint, and batch work could preempt it."""
+    if belongs_to_node(pod) or is_expendable(pod) or is_mid_batch(pod) or (pod.spec.priority or 0) >= HIGH_PRIORITY:
+        return False
+    return all(toleration.key != keys.evict_online_taint.key for toleration in pod.spec.tolerations)
 
 
 def deleted_by(taint: Taint, pod: Pod) -> bool:

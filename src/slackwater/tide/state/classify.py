@@ -21,7 +21,9 @@ from slackwater.tide.model.pods import (
     belongs_to_node,
     deleted_by,
     is_due,
+    is_evictable,
     is_expendable,
+    is_exposed_by_a_loan,
     is_labelled_online,
     is_mid_batch,
     is_overdue,
@@ -140,4 +142,8 @@ def _hold(pod: Pod, kinds: Sequence[str], pool: PoolState, blockers: EvictionBlo
         return blockers.of_surged(pod)
     if kinds[-1] in _EVICTED:
         return blockers.of_evicted(pod, pool.rails)
-    return blockers.of_daemon(pod, pool.keys, pool.rails) if is_daemon(pod) and "fixed" in kinds else None
+    if "fixed" not in kinds:
+        return None
+    if is_exposed_by_a_loan(pod, pool.keys) and not is_evictable(pod, pool.rails):
+        return Hold("tolerates every taint, so it would stay where batch work can preempt it", liftable=True)
+    return blockers.of_daemon(pod, pool.keys, pool.rails) if is_daemon(pod) else None

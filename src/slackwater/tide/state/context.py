@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from slackwater.declaration.pools import is_offline
+from slackwater.declaration.pools import is_daemon, is_offline
 from slackwater.declaration.units import format_duration
 from slackwater.kube.nodes import is_extended
 from slackwater.kube.pods import Pod
@@ -23,10 +23,12 @@ from slackwater.tide.model.leases import describe_pause
 from slackwater.tide.model.marks import FENCE, Reclaim
 from slackwater.tide.model.pods import (
     belongs_to_node,
+    can_preempt,
     deleted_by,
     is_confined,
     is_overdue,
     is_refused_outright,
+    nodes_named_by,
     wants_room,
 )
 from slackwater.tide.model.roles import Role
@@ -80,6 +82,7 @@ class PlanningContext:
         requested = sums(self) if sums else {kind: self.live.requested(batches[kind]) for kind in SUMMED}
         if sums:
             self.live.free[:] = pod_index.allocatable - requested["all"]
+        self.pending.set_aside_outranked(self.pool_nodes.values())
         nominated = self._place_nominated()
         lent = self.offline_nodes()
         daemons = Daemons(state, pod_index)
@@ -313,6 +316,8 @@ class PendingPods:
         """Pods for which preemption is making room on a node."""
         self.refused_outright: list[ShapeGroup] = []
         """Online pods that the scheduler refuses whatever the nodes have free."""
+        self.outranked: list[ShapeGroup] = []
+        """DaemonSets' pods that the offline work of their lent node preempts."""
         self.obstructed: list[tuple[ShapeGroup, str]] = []
         """Online pods that no node can take, and why."""
         offline_nodes = {each.name for pool in pools for each in pool.pool_nodes if not each.is_online}
@@ -339,6 +344,18 @@ class PendingPods:
         refused = {(group.shape, group.pods[0].spec.priority) for group in self.online if group.pods[0].refusal}
         self.demand = [group for group in self.online if (group.shape, group.pods[0].spec.priority) in refused]
         """Those of `online` that are unschedulable, or just like one that is. Nodes are reclaimed for these."""
+
+    def set_aside_outranked(self, pool_nodes: Iterable[PoolNode]) -> None:
+        """Such a pod would be preempted again after the next loan, and batch work would be ended for it each time."""
+        if not (daemons := [group for group in self.demand if is_daemon(group.pods[0])]):
+            return
+        work = {each.name: each.pods.running_work for each in pool_nodes if each.was_offline}
+        for group in daemons:
+            pod = group.pods[0]
+            if any(can_preempt(other, pod) for node in nodes_named_by(pod) for other in work.get(node, ())):
+                self.outranked.append(group)
+                self.demand = [other for other in self.demand if other is not group]
+                self.online = [other for other in self.online if other is not group]
 
     def _add_online(self, group: ShapeGroup) -> None:
         by_refusal = grouped((is_refused_outright(pod), pod) for pod in group.pods)

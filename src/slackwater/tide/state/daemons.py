@@ -19,7 +19,7 @@ from slackwater.scheduling.arrays import Mask, mask_of
 from slackwater.scheduling.node_filters import NodeTable
 from slackwater.scheduling.pod_index import UNBOUND, ShapeGroup
 from slackwater.tide.model.marks import FENCE
-from slackwater.tide.model.pods import is_evictable
+from slackwater.tide.model.pods import is_evictable, nodes_named_by
 from slackwater.tide.state.classify import IndexedPods
 from slackwater.tide.state.node_pods import Hold
 from slackwater.tide.state.pools import PoolNode
@@ -86,12 +86,9 @@ class Daemons:
         return pods
 
     def _nodes_of(self, group: ShapeGroup) -> list[int]:
-        """A DaemonSet names the node of an unbound pod in the pod's node affinity."""
         if group.nodes[0] != UNBOUND:
             return group.nodes
-        required = group.pods[0].spec.required_nodes
-        terms = required.node_selector_terms if required else ()
-        names = (name for term in terms for field in term.match_fields for name in field.values)
+        names = nodes_named_by(group.pods[0])
         return [self._pod_index.node_index[name] for name in names if name in self._pod_index.node_index]
 
 

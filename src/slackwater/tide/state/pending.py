@@ -20,6 +20,7 @@ from slackwater.tide.state.context import PlanningContext
 from slackwater.tide.state.pools import PoolNode, PoolState
 from slackwater.tide.state.unlisted_devices import with_unknown_devices
 
+_OUTRANKED = "the batch work on its lent node has a higher priority; give its DaemonSet a priority class above that"
 _LONG_WAIT = timedelta(minutes=5)
 _SHORTEST_PAUSE = timedelta(seconds=5)
 _LONGEST_PAUSE = timedelta(hours=1)
@@ -166,7 +167,8 @@ def _is_kept_for(pool_node: PoolNode, group: ShapeGroup) -> bool:
 
 def warn_of_obstructed(context: PlanningContext) -> None:
     outright = [(group, "the scheduler refuses it whatever the node") for group in context.pending.refused_outright]
-    for group, obstacle in (*context.pending.obstructed, *outright):
+    outranked = [(group, _OUTRANKED) for group in context.pending.outranked]
+    for group, obstacle in (*context.pending.obstructed, *outright, *outranked):
         for pool in _pools_to_warn(context, group) if group.pods[0].refusal else ():
             pool.warnings.append(f"no node is reclaimed for {pod_names(group)}, as {obstacle}")
 
@@ -175,7 +177,7 @@ def note_long_waits(context: PlanningContext) -> None:
     """Find the pods that may be waiting because of us: the pool could take them, but has offline work or taints."""
     overdue = [
         (group, pods)
-        for group in (*context.pending.demand, *context.pending.refused_outright)
+        for group in (*context.pending.demand, *context.pending.refused_outright, *context.pending.outranked)
         if (pods := [pod for pod in group.pods if context.now - refused_since(pod, context.now) >= _LONG_WAIT])
     ]
     if not overdue:

@@ -85,7 +85,12 @@ def serving(context: PlanningContext, nodes: NodeTable) -> Mask:
     usable = np.logical_not(nodes.tainted(ignoring=ours))
     for shape in context.online_shapes:
         usable |= nodes.filter_result(shape).tolerated
-    return usable & nodes.in_service
+    usable &= nodes.in_service
+    # A taint on a whole pool is for its own services, which may all be scaled to 0.
+    for members in context.members.values():
+        if not usable[members].any():
+            usable[members] = nodes.in_service[members]
+    return usable
 
 
 def project(state: ClusterState, plans: Iterable[PoolPlan], *, now: datetime) -> ClusterState:
