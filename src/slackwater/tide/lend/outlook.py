@@ -7,6 +7,7 @@ from functools import partial
 
 from slackwater.declaration.pools import is_daemon
 from slackwater.kube.pods import Pod
+from slackwater.kube.taints import tolerated
 from slackwater.kube.workloads import WorkloadName
 from slackwater.tide.lend.back_off import nodes_held_back
 from slackwater.tide.lend.bounds import LoanBounds
@@ -82,6 +83,7 @@ def _blockers(
     def blocker(workload: WorkloadName) -> Blocker:
         pod, hold = next(iter(held[workload].values()))
         is_liftable = workload in liftable
+        stays = is_daemon(pod) or any(tolerated(keys.evict_online_taint, pod.spec.tolerations) for keys in context.keys)
         alone = held_alone(workload)
         loans = [node for node in alone if node in freed]
         if loans and is_negligible(context, loans, candidates=len(nodes)):
@@ -93,7 +95,7 @@ def _blockers(
             alone=len(alone),
             frees=len(loans),
             evictable=entries.get(workload),
-            will_be_down=is_liftable and not is_daemon(pod) and context.disruptions.takes_down(pod),
+            will_be_down=is_liftable and not stays and context.disruptions.takes_down(pod),
         )
 
     def rank(workload: WorkloadName) -> tuple[int, float, WorkloadName]:
