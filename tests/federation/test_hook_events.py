@@ -2,7 +2,19 @@
 
 from datetime import timedelta
 
-from testkit.manifests import failing_over, federated_cluster, hook, job, manifest, mounts, placed, policy, workload
+from slackwater.federation.model.marks import release_digest
+from testkit.manifests import (
+    autoscaler,
+    failing_over,
+    federated_cluster,
+    hook,
+    job,
+    manifest,
+    mounts,
+    placed,
+    policy,
+    workload,
+)
 from testkit.objects import NOW
 from tests.federation.test_hooks import all_four, installed, release, run, steps
 from tests.federation.test_interruptions import killed_after
@@ -89,3 +101,22 @@ def test_no_hook_runs_while_no_member_can_have_the_workload():
     world.documents = release(1, hook("seed", "post-install", policy="all"), tolerant, rules=placed(east=None))
 
     assert run(world, may_fail=True) == []
+
+
+def test_a_raised_minimum_does_not_make_it_another_release():
+    web, own = workload()
+    del web["spec"]["replicas"]
+    scaler = autoscaler()
+    scaler["metadata"]["labels"] = web["metadata"]["labels"]
+    world = World()
+    world.documents = [web, own, scaler]
+    world.settle()
+
+    def digest():
+        return release_digest((planned.goal for planned in world.plan().objects.values()), "east", stack="test")
+
+    before = digest()
+    world.documents[1] = policy(**placed(east=None))
+
+    assert world.plan().objects["HorizontalPodAutoscaler shop/web"].goal.variants
+    assert digest() == before

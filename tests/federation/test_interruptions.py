@@ -4,8 +4,28 @@ from types import SimpleNamespace
 
 from slackwater.changes import Cause
 from slackwater.plan.namesakes import Recorded, find_strays
-from testkit.manifests import failing_over, manifest, mounts, placed, policy, stateful_set, workload
-from tests.federation.test_promises import DB, LATER, applied, cleaned_up_job, make_available, scale, with_an_autoscaler
+from testkit.manifests import (
+    failing_over,
+    federated_cluster,
+    manifest,
+    mounts,
+    placed,
+    policy,
+    service,
+    stateful_set,
+    workload,
+)
+from tests.federation.members_in_memory import MemberServer
+from tests.federation.test_promises import (
+    DB,
+    LATER,
+    applied,
+    cleaned_up_job,
+    make_available,
+    refusing,
+    scale,
+    with_an_autoscaler,
+)
 from tests.federation.world import World
 from tests.simulation.cluster.errors import ApiError
 
@@ -121,3 +141,52 @@ def test_a_follower_of_a_stand_in_is_no_change_in_git():
     changes = world.plan(now=LATER).objects["Secret shop/token"].changes
 
     assert [change.cause for change in changes] == [Cause.DEMAND]
+
+
+def test_what_leaves_git_while_a_member_cannot_list_its_kind_is_deleted_there_later():
+    world = applied(*workload(), manifest("ConfigMap", "a", policy="web"), manifest("ConfigMap", "b", policy="web"))
+    world.documents.pop()
+    world.refusal = lambda member, request: (
+        ApiError(500, "no") if (member, request.target.plural) == ("east", "configmaps") else None
+    )
+    world.apply_objects(may_fail=True)
+    world.refusal = lambda member, request: None
+
+    world.settle()
+
+    assert not world.having("ConfigMap shop/b")
+
+
+def test_a_renamed_member_that_answers_only_under_its_former_context_loses_nothing():
+    world = applied(*workload())
+    world.servers["us"] = MemberServer("us", world)
+    world.down = {"us"}
+    world.settings = {"east": {}, "pacific": {"context": "us"}}
+
+    assert not any(planned.removals for planned in world.plan().objects.values())
+
+
+def test_a_service_under_max_clusters_stays_with_data_in_a_tainted_member():
+    world = World()
+    world.host = []
+    applied(stateful_set(), service("db", policy="db"), policy("db", maxClusters=1), world=world)
+    (home,) = world.having(DB)
+    world.host = [federated_cluster(home, taints=[{"key": "closing", "effect": "NoExecute"}])]
+
+    world.settle()
+
+    assert world.having("Service shop/db") == [home]
+
+
+def test_a_release_is_tried_in_a_member_that_has_its_namespace():
+    world = applied(*workload(rules=placed(west=None)), service(policy="web"))
+    world.documents = [*workload(image="web:2"), service(policy="web")]
+    world.documents[-1]["spec"]["type"] = "Wrong"
+    invalid = refusing("Service", "web")
+    world.refusal = lambda member, request: (
+        ApiError(404, "no namespace") if member == "east" and "dryRun" in request.query else invalid(member, request)
+    )
+
+    world.apply_objects(may_fail=True)
+
+    assert world.live("west")["spec"]["template"]["spec"]["containers"][0]["image"] == "web:1"

@@ -14,7 +14,7 @@ from slackwater.declaration.model import Declaration
 from slackwater.declaration.project import load_declaration
 from slackwater.engine.handoff import Handoff
 from slackwater.engine.identity import recorded_ids, require_own_cluster
-from slackwater.engine.runner import Engine, LockedError
+from slackwater.engine.runner import Engine, LockedError, UpdateError
 from slackwater.engine.saved_plan import SavedPlan, load_plan
 from slackwater.engine.staleness import stale_moves
 from slackwater.errors import SlackwaterError
@@ -65,7 +65,12 @@ def _apply(engine: Engine, saved: SavedPlan | None, arguments: Namespace, deadli
     if saved or not arguments.yes:
         _refuse_if_stale(handoff)
     tell_all("warning", record_commit(Path(), *handoff))
-    _update(engine, handoff, deadline)
+    try:
+        _update(engine, handoff, deadline)
+    except UpdateError:
+        # The plan's own errors may be the cause, and they name the remedy.
+        tell_faults(review)
+        raise
     return 1 if tell_faults(review) else 0
 
 

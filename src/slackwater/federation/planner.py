@@ -18,6 +18,8 @@ from slackwater.federation.plugins import running_plugins
 from slackwater.kube.quantity import Amounts, QuantityError
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 
+_MAY_BE_RENAMED = Unreachable("a new member has not been read yet, and may be this one under another name")
+
 
 def plan_federation(
     declaration: Declaration,
@@ -44,8 +46,11 @@ def plan_federation(
         for name, cluster in sorted((cluster.name, cluster) for cluster in declaration.clusters)
     }
     known = membership(declaration, states)
+    # It may have come back between the two reads, and would then lose all that it has.
+    is_ambiguous = not all(address.cluster_id for address in known.members.values())
+    reads = dict.fromkeys(known.departed, _MAY_BE_RENAMED) if is_ambiguous else snapshot.departed
     departed = {
-        name: _departed(declaration, Cluster(name=name, context=address.context), snapshot.departed.get(name))
+        name: _departed(declaration, Cluster(name=name, context=address.context), reads.get(name))
         for name, address in known.departed.items()
     }
 

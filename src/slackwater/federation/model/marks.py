@@ -90,9 +90,14 @@ def manifest_digest(manifest: Mapping[str, Any], *, stack: str) -> str:
 def release_digest(goals: Iterable[ObjectGoal], member: str, *, stack: str) -> str:
     """Tells the run of a hook for this version of a release from any other."""
     ordered = sorted(goals, key=lambda goal: (goal.kind_name, goal.namespace, goal.name))
-    return manifest_digest(
-        {"release": [without_fields(goal.manifest_for(member), goal.ignored) for goal in ordered]}, stack=stack
-    )
+    return manifest_digest({"release": [_as_released(goal, member) for goal in ordered]}, stack=stack)
+
+
+def _as_released(goal: ObjectGoal, member: str) -> Manifest:
+    manifest = without_fields(goal.manifest_for(member), goal.ignored)
+    # A move raises an autoscaler's minimum for a while, and says so in an annotation.
+    is_autoscaler = goal.kind == "HorizontalPodAutoscaler"
+    return without_fields(manifest, ("spec.minReplicas", "metadata")) if is_autoscaler else manifest
 
 
 @lru_cache(maxsize=2**12)

@@ -147,6 +147,8 @@ class ObjectPlanner:
         shares = split.shares if split else {}
         unreachable = {member: count for member, count in shares.items() if member in self._member_set.unreachable}
         replicas = unreachable | {member: copies[member].wanted for member in leaving.staying}
+        # A member in which the kind cannot be listed may still have it, and the state must go on saying so.
+        unread = self._observed.coverage(kind, namespace).faults.keys() & self._observed.applied_in(key)
         if split and unreachable != shares and not leaving.staying:
             split = Split(serial=split.serial + 1, shares=unreachable)
         goal = ObjectGoal(
@@ -154,7 +156,7 @@ class ObjectPlanner:
             kind=kind.partition(".")[0],
             namespace=namespace,
             name=name,
-            members=tuple(sorted(replicas)),
+            members=tuple(sorted({*replicas, *unread})),
             split=split,
             is_watched=self._observed.was_watched(key),
         )
@@ -343,7 +345,9 @@ class ObjectPlanner:
         if declared.row.counts and self._removals.undeclared:
             self._successors.add(context, planned)
         if not (split := goal.split):
-            self._pods.add(declared, goal.members)
+            # Under maxClusters, what goes with the pods must not prefer a member that they are leaving.
+            leaving = planned.filtered.keys() if goal.is_exclusive else ()
+            self._pods.add(declared, [member for member in goal.members if member not in leaving] or goal.members)
             self._reserve_whole_copies(context, planned)
             return
         self._pods.add(declared, split.base, split.shares.keys() - split.base.keys())

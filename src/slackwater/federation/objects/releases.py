@@ -99,7 +99,11 @@ class _Release:
                     continue
                 is_of_release = instance is not None and metadata.labels.get(_INSTANCE) == instance
                 has_hooks = any(member in hook.context.recorded for hook in self._hooks)
-                if is_of_release or former in context.predecessors or (has_hooks and not context.holders):
+                if (
+                    is_of_release
+                    or former in context.predecessors
+                    or (has_hooks and not context.holders and member in each.members)
+                ):
                     yield member
 
     @cached_property

@@ -60,7 +60,9 @@ def place(context: ObjectContext, pods: RunningPods) -> Placement:
 
     # Pods may stay in a member that the filters remove, and stand-ins may start in one that the host cannot vouch for.
     doubtful = {member for member, name in filtered.items() if name == HOST_UNREACHABLE}
-    if policy.max_clusters is None:
+    with_pods = (member for running in pods.near(declared) for member in running.members)
+    is_stranded = filtered.keys() & present and set(passing).isdisjoint(with_pods)
+    if policy.max_clusters is None or (is_stranded and not context.holds_data):
         doubtful |= filtered.keys() & present
     if doubtful and not context.replicas:
         near = {member for running in pods.near(declared) for member in (*running.members, *running.standing_in)}

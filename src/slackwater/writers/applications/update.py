@@ -227,8 +227,11 @@ class _Update:
         # The dry run would be judged by the old definition.
         redefined = {found[0] for key in keys if (found := defined_kind(self._objects[key].manifest))}
         trials: dict[tuple[str, int], Copy] = {}
-        for key, member in self._to_apply if keys else ():
-            if self._objects[key].kind_name not in redefined and member in self._members.clients:
+        # A member that is new to the release may lack its namespace, and then says nothing of the manifest.
+        clients = self._members.clients
+        opened = (copy for copy in self._to_apply if copy[1] in clients)
+        for key, member in sorted(opened, key=lambda copy: not clients[copy[1]].has_recorded(copy[0])) if keys else ():
+            if self._objects[key].kind_name not in redefined:
                 trials.setdefault((key, id(self._objects[key].manifest_for(member))), (key, member))
         refused = {key: self._objects[key].namespace for key in self._writes.refused}
 
