@@ -1,11 +1,13 @@
 """Helm's hooks, with the real planner and writers on a fleet in memory."""
 
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
 from slackwater.report.messages import object_errors, shared_change_lines
-from testkit.manifests import hook, manifest, mounts, placed, policy, service, workload
+from testkit.manifests import failing_over, hook, manifest, mounts, placed, policy, service, workload
+from testkit.objects import NOW
 from tests.federation.world import World, is_settled, nodes
 from tests.simulation.cluster.errors import ApiError
 
@@ -352,3 +354,55 @@ def test_a_new_value_of_an_ignored_field_is_no_change_and_a_move_takes_the_one_i
     world.settle()
     assert world.having("Secret shop/web") == ["west"]
     assert world.get("west", "Secret shop/web")["data"] == {"password": "b25l"}
+
+
+def lost_during_a_failed_migration(migrate, **rules):
+    def documents(version):
+        web, own = workload(replicas=4, image=f"web:{version}", rules=rules)
+        return [web, failing_over("5m", own), migrate]
+
+    world = World()
+    run(world, documents(1))
+    lost = world.having("Deployment shop/web")[-1]
+    world.outcome = lambda member, job: "Failed"
+    run(world, documents(2), may_fail=True)
+    world.down.add(lost)
+    for minutes in (0, 6, 7):
+        world.apply_objects(may_fail=True, now=NOW + timedelta(minutes=minutes))
+    return world, lost
+
+
+def test_a_failed_migration_does_not_stop_the_failover_of_the_old_release():
+    world, _ = lost_during_a_failed_migration(hook("migrate", "pre-upgrade"))
+
+    assert (world.running()["east"], images(world)["east"]) == (4, "web:1")
+
+
+@pytest.mark.parametrize("moments", ["pre-upgrade", "pre-install,pre-upgrade"])
+def test_a_stand_in_in_a_fresh_member_waits_for_the_migration_that_the_lost_one_owed(moments):
+    world, lost = lost_during_a_failed_migration(hook("migrate", moments), maxClusters=1)
+    assert images(world) == {lost: "web:1"}
+
+    [other] = world.servers.keys() - {lost}
+    world.outcome = lambda member, job: "Complete"
+    world.delete(other, MIGRATE)
+    world.apply_objects(now=NOW + timedelta(minutes=8))
+    assert steps(world, other) == ["migrate", "web"]
+
+
+def test_a_hook_under_max_clusters_runs_in_another_member_while_its_own_is_down():
+    world = installed(*once(), hook("seed", "post-install", policy="once"))
+    [home] = world.having(MIGRATE)
+    [other] = world.servers.keys() - {home}
+    world.down.add(home)
+    world.settle()
+    assert world.having(MIGRATE) == [home]
+
+    world.documents = release(2, *once(), hook("seed", "post-install", policy="once"))
+    world.apply_objects()
+    assert steps(world, other) == ["migrate", "web"]
+
+    world.down.clear()
+    world.apply_objects()
+    assert steps(world, home) == ["web"]
+    assert is_settled(world.plan())

@@ -197,6 +197,7 @@ class _Planner:
             "found": observed.find(declared.kind, declared.namespace, declared.name),
             "recorded": observed.applied_in(key),
             "owed": observed.owed_in(key),
+            "is_owed_unseen": observed.is_owed_unseen(key),
             "unserved": () if declared.kind in self._defined else unserved,
             "is_follower": declared.follows and key in self._referred,
         }

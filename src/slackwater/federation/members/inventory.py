@@ -97,6 +97,7 @@ class ObservedObjects:
         self.splits: dict[str, list[Split]] = defaultdict(list)
         self._watched: set[str] = set()
         self._owed: dict[str, dict[str, Event]] = defaultdict(dict)
+        self._lost_migrations: set[str] = set()
         for name, inventory in self.inventories.items():
             self._note(name, inventory)
 
@@ -117,6 +118,9 @@ class ObservedObjects:
         self._watched.update(inventory.watched.split())
         for short, event in inventory.owed.items():
             self._owed[short][member] = event
+        for short, owing in inventory.unmigrated.items():
+            if not self.inventories.keys() >= set(renamed(owing, self._renames)):
+                self._lost_migrations.add(short)
         for key, split in inventory.splits.items():
             self.splits[key].append(split)
         for short, placed in inventory.placements.items():
@@ -135,6 +139,10 @@ class ObservedObjects:
 
     def owed_in(self, key: str) -> Mapping[str, Event]:
         return self._owed.get(object_id(key), {})
+
+    def is_owed_unseen(self, key: str) -> bool:
+        """Whether a member that cannot be read was last known not to have finished this `pre-upgrade` hook."""
+        return object_id(key) in self._lost_migrations
 
     def was_watched(self, key: str) -> bool:
         return object_id(key) in self._watched

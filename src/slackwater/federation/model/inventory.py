@@ -35,6 +35,9 @@ class Inventory(FederationMark):
     ] = {}  # By ID, the members of each claim, and each whole object with `maxClusters`.
     splits: dict[str, Split] = {}  # By key, those that would be lost if one other member were down.
     owed: dict[str, Event] = {}  # By ID, the hooks that are due and have not succeeded.
+    unmigrated: dict[
+        str, tuple[str, ...]
+    ] = {}  # By ID, the members that owe a `pre-upgrade` hook, in case one is lost.
     roster: Roster = Roster()
 
     def encode(self) -> str:

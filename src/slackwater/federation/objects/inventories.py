@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from functools import partial
 
+from msgspec.structs import replace
+
 from slackwater.changes import Cause, Change, Target
 from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.model.inventory import Inventory, inventories
@@ -23,7 +25,8 @@ def plan_inventories(
     """`departed` says of each member that has left fleet.yaml why it cannot be read, or is empty if it can."""
     goals = {key: planned.goal for key, planned in objects.items() if planned.goal.members or not planned.removed}
     wanted = inventories(goals, roster, stack=member_set.stack, departed=departed)
-    recorded = observed.inventories
+    # Only the writer keeps track of other members' hooks.
+    recorded = {member: replace(inventory, unmigrated={}) for member, inventory in observed.inventories.items()}
     # The writer takes a departed member off the roster once nothing is left in it.
     is_done = {member: member in departed and wanted[member] is None for member in sorted(member_set.reachable)}
     pending = tuple(member for member in is_done if is_done[member] or wanted[member] != recorded.get(member))

@@ -381,7 +381,7 @@ class ObjectPlanner:
                 "or say that this is meant with schedulingMode: Duplicate"
             )
         if is_new and declared.kind == "Service" and (served := self._pods.served_by(declared)):
-            running = {member for workload in served for member in workload.members}
+            running = {member for workload in served for member in (*workload.members, *workload.standing_in)}
             if empty := sorted(set(placement.members) - running):
                 yield (
                     f"it has no pod in {listed(empty)}; give its workload minReplicas or schedulingMode: Duplicate, "

@@ -167,16 +167,28 @@ class _Release:
         context, scope = hook.context, self._scope(hook, member)
         if owed := context.owed.get(member):
             return owed
-        if scope.isdisjoint(self._installed) and scope.isdisjoint(context.recorded):
+        is_first = scope.isdisjoint(self._installed) and scope.isdisjoint(context.recorded)
+        # Stand-ins get git's code, whose migration the member that they replace had not finished.
+        if context.is_owed_unseen and self._is_new_in(scope) and not self._has_run(hook, member):
+            installs = is_first and context.declared.hook and context.declared.hook.is_before(Event.INSTALL)
+            return Event.INSTALL if installs else Event.UPGRADE
+        if is_first:
             return Event.INSTALL
         is_installed = not (self._body and scope.isdisjoint(self._installed))
         # The install was cut short, and what a migration ran for is not what will now go out.
         repeats = context.declared.hook and context.declared.hook.is_for(Event.UPGRADE)
         if not is_installed and repeats and member in context.found and not self._has_run(hook, member):
             return Event.INSTALL
-        if is_installed and not scope.isdisjoint(self._upgraded) and not self._has_run(hook, member):
-            return Event.UPGRADE
+        if is_installed and not scope.isdisjoint(self._upgraded):
+            # It may have run in another member of its scope while this one was down.
+            return None if any(self._has_run(hook, each) for each in scope) else Event.UPGRADE
         return None
+
+    def _is_new_in(self, members: Collection[str]) -> bool:
+        """Whether a workload of the release is to be created in one of them."""
+        workloads = (each for each in self._body if each.context.declared.row.counts)
+        reachable = self._member_set.reachable.intersection(members)
+        return any((reachable & each.members).difference(each.context.found) for each in workloads)
 
     def _has_run(self, hook: _Placed, member: str) -> bool:
         mark = copy.mark if (copy := hook.context.found.get(member)) else None

@@ -141,6 +141,7 @@ class ObjectContext:
     """The members that are known to have been given it."""
     owed: Mapping[str, Event]
     """For a hook, the members in which it is due and has not succeeded."""
+    is_owed_unseen: bool
     unserved: Collection[str]
     is_follower: bool
 

@@ -87,8 +87,10 @@ def _top_ranked(
     is_settled = (context.replicas and not is_hook) or (context.holds_data and context.present)
     near = [] if is_settled else pods.near(context.declared)
     beside = Counter(member for running in near for member in running.members)
+    beside.update(member for running in near if is_hook for member in running.standing_in)
+    # A copy in a member that is down keeps its place. A hook must be where it can run.
     precedence = {
-        member: (member not in member_set.unreachable, -beside[member], member not in context.present)
+        member: ((member in member_set.unreachable) == is_hook, -beside[member], member not in context.present)
         for member in members
     }
     ranked = sorted(members, key=precedence.__getitem__)

@@ -51,15 +51,42 @@ class Hooks:
         self._started: set[Copy] = set()
         self._done: set[Copy] = set()
 
-    def with_debts(self, inventory: Inventory, member: str) -> Inventory:
+    def record_debts(self, inventory_of: Callable[[MemberClient], Inventory]) -> None:
         """Record the hooks before any is run. Once the release is written, only this says that one is still due."""
-        due = {
-            object_id(copy[0]): event
-            for copy, event in self._events.items()
-            if copy[1] == member and self._can_run(copy)
+        due = {copy: event for copy, event in self._events.items() if self._can_run(copy)}
+        first = {run.key for release in self._writes.releases for run in release.before if run.event is Event.UPGRADE}
+        migrating = grouped((object_id(key), member) for key, member in due if key in first)
+
+        def with_debts(client: MemberClient) -> Inventory:
+            old = inventory_of(client)
+            own = {object_id(key): event for (key, member), event in due.items() if member == client.member}
+            owing = {
+                short: tuple(sorted({*members, *old.unmigrated.get(short, ())})) for short, members in migrating.items()
+            }
+            ids = " ".join([*old.objects.split(), *(short for short in own if short not in old.objects)])
+            return replace(old, objects=ids, owed=old.owed | own, unmigrated=old.unmigrated | owing)
+
+        if due:
+            self._members.record(with_debts)
+
+    def with_debts_left(self, wanted: Inventory, client: MemberClient) -> Inventory:
+        """Add what is still owed to the inventory that the update ends with."""
+        if not ((old := client.inventory) and (old.owed or old.unmigrated)):
+            return wanted
+        opened = {member: other.inventory for member, other in self._members.clients.copy().items()}
+
+        def may_owe(short: str, member: str) -> bool:
+            inventory = opened.get(member)
+            return short in inventory.owed if inventory else member in wanted.roster.members
+
+        owing = {
+            short: tuple(each for each in members if may_owe(short, each)) for short, members in old.unmigrated.items()
         }
-        new = (short for short in due if short not in inventory.objects)
-        return replace(inventory, objects=" ".join([*inventory.objects.split(), *new]), owed=inventory.owed | due)
+        return replace(
+            wanted,
+            owed={short: event for short, event in old.owed.items() if short in wanted.objects},
+            unmigrated={short: members for short, members in owing.items() if members},
+        )
 
     def run(self, apply: Callable[[Collection[Copy]], None]) -> None:
         active = [_Steps(release, deque([*release.before, None, *release.after])) for release in self._writes.releases]

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from slackwater.errors import SlackwaterError
 from slackwater.federation.members.ownership import MemberObject
 from slackwater.federation.model.plan import Copy, ObjectGoal, Split, Writes
 from slackwater.federation.replicas.migration import counts_now, next_mark, own_count
@@ -39,6 +41,21 @@ class Moves:
     def involved(self) -> set[str]:
         holders = (member for key in self._moving for member in self._goals[key].members)
         return {*holders, *(member for _, member in self.unready)}
+
+    def stand_in_unchanged(self) -> None:
+        """A failover does not wait for a new manifest that is held back or refused, but scales the one that runs."""
+        members = self._members
+        held = sorted(copy for copy in members.failed if copy[1] in self._writes.objects.get(copy[0], ()))
+        for key, member in held:
+            goal, client = self._goals[key], members.clients.get(member)
+            if not (client and (split := goal.split) and split.stand_ins and member in split.shares):
+                continue
+            # Its write has failed already, and that is reported.
+            with suppress(SlackwaterError):
+                copy = client.read(goal)
+                if copy and copy.is_managed and (mark := copy.workload_mark) and mark.split.serial <= split.serial:
+                    count = max(own_count(split, member, copy), copy.wanted)
+                    client.scale(goal, copy, next_mark(mark, split, member, copy, count), count)
 
     def finish(self) -> set[Copy]:
         """Return the copies that must stay, although the plan lets them be removed."""

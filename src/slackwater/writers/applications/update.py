@@ -18,6 +18,7 @@ from slackwater.federation.model.outline import outline_of
 from slackwater.federation.model.plan import ApplicationsGoal, Copy, InventoryPlan, ObjectGoal, Removal, Writes
 from slackwater.kube.api.client import ClusterError, retrying_conflicts
 from slackwater.kube.fields import with_live_field, without_fields
+from slackwater.kube.hooks import hook_of
 from slackwater.kube.manifests import Manifest, without_secrets
 from slackwater.kube.object_kinds import kind_named, object_key, short_key
 from slackwater.text import grouped, listed
@@ -127,6 +128,7 @@ class _Update:
         written = (member for names in writes.objects.values() for member in names)
         needed = {*writes.inventories, *written, *moves.involved, *(member for _, member in remover.left)}
         needed.update(member for key in writes.objects if self._objects[key].ignored for member in self._holders(key))
+        needed.update(self._goal.roster.members.keys() - self._goal.departed if writes.releases else ())
         members.open(needed.difference(writes.unreachable))
 
         # 1. Write nothing that the state, or a dry run, shows to be wrong.
@@ -137,10 +139,12 @@ class _Update:
         # 2. Record the kinds first, so that a plan finds the objects even if this run is killed.
         members.record(self._with_new_kinds)
         self._record_places()
+        self._hooks.record_debts(lambda client: client.inventory or self._remembered(client.member))
         self._routes.grant_to_both()
         self._apply_around_hooks()
 
         # 3. Let the old go as the new becomes ready.
+        moves.stand_in_unchanged()
         staying = self._singletons.finish() | moves.finish()
         switched = self._routes.due(moves.unready)
         members.each(self._apply, switched, "applying")
@@ -194,7 +198,8 @@ class _Update:
             if goal.split and old.split:
                 is_unknown = goal.split != old.split and goal.split.serial <= old.split.serial
             else:
-                is_unknown = goal.is_exclusive and not down <= set(goal.members)
+                is_hook = kind_named(goal.kind_name).runs_once and hook_of(goal.manifest)
+                is_unknown = goal.is_exclusive and not (down <= set(goal.members) or is_hook)
             if down and is_unknown:
                 cause = f"it is left as it is: it is in {listed(sorted(down))}, and no reachable member knows that"
                 self._members.failures[short_key(key)] = cause
@@ -266,7 +271,7 @@ class _Update:
             return client.inventory
         old = client.inventory or self._remembered(client.member)
         recorded = {(kind, namespace) for kind, namespaces in old.kinds.items() for namespace in namespaces}
-        return self._hooks.with_debts(replace(old, kinds=grouped(sorted(needed | recorded))), client.member)
+        return replace(old, kinds=grouped(sorted(needed | recorded)))
 
     def _record_places(self) -> None:
         """If this run is killed and a member then lost, the others must know of a new object there."""
@@ -402,16 +407,7 @@ class _Update:
         wanted = inventories(
             achieved.objects, achieved.roster, stack=achieved.stack, departed=achieved.departed, unconfirmed=unconfirmed
         )
-
-        def with_debts(client: MemberClient) -> Inventory | None:
-            inventory, owed = wanted.get(client.member), client.inventory.owed if client.inventory else {}
-            if not (inventory and owed):
-                return inventory
-            return replace(
-                inventory, owed={short: event for short, event in owed.items() if short in inventory.objects}
-            )
-
-        members.record(with_debts)
+        members.record(lambda client: (new := wanted.get(client.member)) and self._hooks.with_debts_left(new, client))
 
 
 def _stays_behind(goal: ObjectGoal) -> bool:
