@@ -1,9 +1,9 @@
 """The new is ready before the old goes, in the cases that the simulation has found."""
 
 from slackwater.kube.state import Unreachable
-from testkit.manifests import federated_cluster, placed, policy, service, stateful_set, workload
+from testkit.manifests import failing_over, federated_cluster, placed, policy, service, stateful_set, workload
 from testkit.objects import pod
-from tests.federation.test_promises import SERVICE, applied, make_available, refusing, scale, with_an_autoscaler
+from tests.federation.test_promises import LATER, SERVICE, applied, make_available, refusing, scale, with_an_autoscaler
 from tests.federation.world import World, nodes
 from tests.simulation.cluster.errors import ApiError
 
@@ -154,3 +154,27 @@ def test_a_singleton_stops_first_in_a_watchers_second_try_of_a_rename():
     (removal,) = world.web(is_unattended=True).removals
 
     assert removal.stops_first
+
+
+def test_a_hand_over_outlasts_the_failover_of_its_taker():
+    world = with_an_autoscaler({})
+    scale(world, "west", 10)
+    world.settle()
+    world.down = world.stalled = {"east"}
+    world.documents[1] = failing_over("5m", policy(**placed(east=None)))
+    world.settle()
+    world.settle(now=LATER)
+
+    world.down = set()
+
+    assert world.settle(now=LATER) == {"east": 11, "west": 10}
+
+
+def test_a_successor_with_a_share_in_a_member_that_is_down_is_not_ready():
+    world = applied(*workload("web", 4))
+    world.documents = workload("front", 4)
+    plan = world.plan()
+    world.down = {"west"}
+    world.apply_objects(plan, may_fail=True)
+
+    assert world.settle() == {"east": 2, "west": 2}

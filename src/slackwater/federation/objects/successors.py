@@ -49,6 +49,16 @@ def newer_than(old: MemberObject, unready: Collection[Unready]) -> list[Unready]
     return [successor for successor in unready if successor.created > created][:_MOST_AWAITED]
 
 
+def _unseen_shares(context: ObjectContext, planned: ObjectPlan) -> Iterator[Unready]:
+    """Replicas that a member which is down is to run count as unready, until others stand in for them."""
+    if not (split := planned.goal.split):
+        return
+    failed = split.stand_ins.failed if split.stand_ins else ()
+    for member, share in split.shares.items():
+        if share and member in context.member_set.unreachable and member not in failed:
+            yield Unready((context.declared.key, member), _NOT_YET, is_written=False)
+
+
 class Successors:
     def __init__(self) -> None:
         self._by_name: dict[tuple[str, str], list[Unready]] = defaultdict(list)
@@ -63,14 +73,15 @@ class Successors:
         # These may be given it once the host is back.
         unknown = (member for member, name in planned.filtered.items() if name == HOST_UNREACHABLE)
         unready += (Unready((declared.key, member), _NOT_YET, is_written=False) for member in unknown)
+        # So weak a likeness counts only for what is not there yet.
+        self._by_namespace[declared.namespace] += (copy for copy in unready if copy.created == _NOT_YET)
+        unready += _unseen_shares(context, planned)
         if not unready:
             return
         self._by_name[declared.kind, declared.name] += unready
         self._by_name[declared.namespace, declared.name] += unready
         for _, container in containers_of(context.replicas[context.renderings.plain].template["spec"]):
             self._by_image[repository(container.get("image", ""))] += unready
-        # So weak a likeness counts only for what is not there yet.
-        self._by_namespace[declared.namespace] += (copy for copy in unready if copy.created == _NOT_YET)
 
     def of(self, old: MemberObject) -> list[Unready]:
         live = old.live

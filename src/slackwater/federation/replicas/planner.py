@@ -162,6 +162,10 @@ def _boosts(context: SplitContext, choice: Choice, split: Split) -> tuple[dict[s
         for member in takers
         if gains[member] or member in earlier
     }
+    # A taker that has failed over meanwhile still has to take over when it is back.
+    waiting = (split.shares.keys() & last.boosts.keys()) - set(takers) if is_unfinished else ()
+    earlier |= {member: last.boosts[member] for member in waiting}
+    boosts |= {member: earlier[member] for member in sorted(waiting)}
     before = {member: last.receivers.get(member, 0) if member in earlier else has[member] for member in boosts}
     return boosts, before
 

@@ -102,6 +102,13 @@ class Hooks(Check):
         revision = self._revisions[application.name]
         starts = self._starts[application.name]
         earlier = [start for start in starts if start.cluster == write.cluster.name and not start.is_uninstalled]
+        # What only a lost member had seems new, which is an upgrade.
+        is_one_lost = any(map(self.audit.has_left_unread, self.world.clusters.values()))
+        was_installed = any(start.revision == revision and start.hook == "seed" for start in earlier)
+        if hook == _ORDER[0] and is_one_lost and was_installed:
+            self.tolerate(limits.LEFT_UNREAD)
+            self._revisions[application.name] += 1
+            revision += 1
         if any(start.key == write.key and start.revision == revision for start in earlier):
             self.fail("a hook runs twice for one release", str(write))
         if hook == "seed" and any(start.key == write.key and start.has_succeeded for start in earlier):

@@ -1,5 +1,7 @@
 """Promise 12: a green plan applies, and shows what it changes."""
 
+import re
+
 from tests.simulation.applications.checks.audit import Audit, Check, Run, Write, described, is_marked
 from tests.simulation.applications.checks.convergence import Convergence
 from tests.simulation.applications.histories.events import INJECTED_CA, ROLLOUT_KEY
@@ -53,7 +55,8 @@ class Reported(Check):
             return
         if "rolled out" not in printed:
             self.fail("a rollout is not in the headline", str(write))
-        if not write.run.is_unattended and f"image: {old} -> {new}" not in printed:
+        # An apply that has waited for the lock may show an older image as the one before.
+        if not write.run.is_unattended and not re.search(rf"image: \S+ -> {new}\b", printed):
             self.fail("a new image is not shown", str(write))
 
 

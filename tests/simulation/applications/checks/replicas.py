@@ -56,10 +56,12 @@ class ReadyReplicas(Check):
             return
         level = self._levels[application.name]
         if not application.is_divided:
-            # A member that is down or tainted cannot have a copy, and the others do not wait for that.
+            # A member that is down or tainted gets no copy, nor a new one while the host is down. None waits for that.
             allowed = map(self.world.clusters.get, write.run.commit.clusters_for(application))
             up = [cluster for cluster in allowed if not self.world.may_be_unread(cluster)]
             usable = [cluster for cluster in up if not self.world.is_tainted(cluster.name)]
+            if self.world.may_be_unread(self.world.host):
+                usable = [cluster for cluster in usable if cluster.workloads(application.name)]
             level = min(level, application.replicas * max(len(usable), 1))
         serving = sum(map(serving_in, self._workloads(application.name)))
         self._serving[application.name] = serving
@@ -100,6 +102,15 @@ class LiveReplicas(Check):
         super().__init__(audit)
         self._autoscaled: set[tuple[str, str]] = set()
         """Each application and cluster that has had an autoscaler. A killed run may leave a copy without one."""
+        self._counts: dict[tuple[int, str, str], int] = {}
+        """By commit, application and cluster, the replicas at the commit's first update."""
+
+    def on_run(self, run: Run) -> None:
+        for application in run.commit.applications:
+            for name, cluster in self.world.clusters.items():
+                self._counts.setdefault(
+                    (run.number, application.name, name), asked_of(cluster.workloads(application.name))
+                )
 
     def on_write(self, write: Write) -> None:
         application = write.application
@@ -123,10 +134,13 @@ class LiveReplicas(Check):
             serving += ready
         takers = [cluster for cluster in self.world.clusters.values() if cluster is not write.cluster]
         takers = [taker for taker in takers if any(map(serving_in, taker.workloads(application.name)))]
+        began_with = self._counts.get((write.run.number, application.name, write.cluster.name), 0)
+        is_moved_by_git = write.cluster.name not in write.run.commit.clusters_for(application)
+        has_grown = is_moved_by_git and write.before["spec"]["replicas"] > began_with
         if serving < needed and self.audit.has_left_unread(write.cluster):
             self.tolerate(limits.LEFT_UNREAD)
-        elif serving < needed and any(self._was_down_for_the_move(taker, write) for taker in takers):
-            self.tolerate(limits.TAKER_DOWN)
+        elif serving < needed and (has_grown or any(self._was_down_for_the_move(taker, write) for taker in takers)):
+            self.tolerate(limits.OLD_COUNTS)
         elif serving < needed:
             how = "it is replaced" if write.key not in write.run.declared else "it moves"
             self.fail(f"autoscaled replicas are lost as {how}", f"{write} leaves {serving} of {needed}")
