@@ -190,3 +190,31 @@ def test_a_release_is_tried_in_a_member_that_has_its_namespace():
     world.apply_objects(may_fail=True)
 
     assert world.live("west")["spec"]["template"]["spec"]["containers"][0]["image"] == "web:1"
+
+
+def test_a_rename_that_is_reverted_while_its_member_is_down_deletes_nothing():
+    world = applied(stateful_set(), policy("db"))
+    world.servers["us"] = world.servers["west"]
+    world.down = {"west"}
+    world.settings = {"east": {}, "pacific": {"context": "us"}}
+    world.settle()
+    world.settings = {"east": {}, "west": {}}
+    world.down.clear()
+
+    assert not any(planned.removals for planned in world.plan().objects.values())
+
+
+def test_a_member_that_is_lost_while_it_is_read_keeps_its_objects_in_the_state():
+    world = applied(*workload(), manifest("ConfigMap", "a", policy="web"))
+    world.delete("east", "ConfigMap shop/a")
+    world.documents = workload(image="web:2")
+    world.refusal = lambda member, request: ApiError(500, "no") if request.target.plural == "configmaps" else None
+    plan = world.plan()
+    world.down = {"west"}
+    world.apply_objects(plan, may_fail=True)
+    world.refusal = lambda member, request: None
+    world.down.clear()
+
+    world.settle()
+
+    assert not world.having("ConfigMap shop/a")

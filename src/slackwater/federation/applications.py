@@ -69,9 +69,15 @@ def plan_applications(
     planner = _Planner(declaration, members, membership, circumstances, project)
     objects = planner.plan()
     roster = Roster(outages=planner.member_set.outages.since, counts=planner.autoscaled_counts())
+    # A name that has never been read may be a departed member's. Were it recorded, a revert would have that emptied.
+    known = {
+        name: address
+        for name, address in membership.members.items()
+        if address.cluster_id or members[name].summary or not departed
+    }
     inventory = plan_inventories(
         objects,
-        with_members(roster, membership.members | membership.departed, last=membership.recorded),
+        with_members(roster, known | membership.departed, last=membership.recorded),
         planner.observed,
         planner.member_set,
         departed={name: member.unreachable.cause if member.unreachable else "" for name, member in departed.items()},

@@ -375,7 +375,8 @@ class _Update:
 
         # The plan could not see these members, so the state goes on saying what they may have.
         strangers = self._strangers
-        unseen = {*self._writes.unreachable, *strangers}
+        failing = goal.roster.members.keys() & self._members.failures.keys()
+        unseen = {*self._writes.unreachable, *strangers, *failing}
         remaining = grouped(left)
         for key, old in previous.objects.items() if unseen else ():
             if holders := unseen.intersection(renamed(old.members, self._renames)):
