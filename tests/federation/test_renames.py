@@ -206,3 +206,51 @@ def test_an_autoscaled_stateful_set_moves_with_its_live_count_and_that_is_no_upg
     world.settle()
     assert (world.running("StatefulSet shop/db"), minimum()) == ({"west": 8}, None)
     assert not world.having("Job shop/migrate")
+
+
+def test_namesakes_in_other_namespaces_are_not_taken_for_a_successor_or_a_predecessor():
+    def others(second):
+        return [*workload(replicas=None, namespace=second, image="blog:1")]
+
+    world = applied(*workload(), service(policy="web"), *others("blog"), world=World(east=nodes()))
+    world.get("east", "Deployment blog/web")["spec"]["replicas"] = 3
+    front = deployment("front", image="web:2")
+    front["metadata"]["labels"] = world.documents[0]["metadata"]["labels"]
+    world.documents = [front, *world.documents[1:3], *others("journal")]
+    world.documents[2]["spec"]["selector"] = {"app": "front"}
+    world.stalled.add("east")
+
+    world.apply_objects()
+    make_available(world, "east", "Deployment journal/web")
+    world.apply_objects()
+
+    assert (selector(world), world.running()) == ({"app": "web"}, {"east": 10})
+    assert world.running("Deployment journal/web") == {"east": 3}
+
+
+def test_a_successor_with_another_name_and_image_is_waited_for_in_every_run():
+    world = applied(*workload(), world=World(east=nodes()))
+    world.documents = workload("front", image="storefront:1")
+    world.stalled.add("east")
+
+    world.settle()
+
+    assert world.running() == {"east": 10}
+
+
+def test_a_stateful_set_keeps_the_count_that_it_took_over_when_it_is_next_changed():
+    world = applied(*workload(replicas=None), world=World(east=nodes()))
+    world.live("east")["spec"]["replicas"] = 5
+    db = stateful_set("web")
+    del db["spec"]["replicas"]
+    world.documents[0] = db
+    world.settle()
+    live = world.get("east", "StatefulSet shop/web")
+    live["metadata"]["managedFields"] = [
+        {"manager": "slackwater", "operation": "Apply", "fieldsV1": {"f:spec": {"f:replicas": {}}}}
+    ]
+
+    db["spec"]["minReadySeconds"] = 5
+    world.apply_objects()
+
+    assert world.running("StatefulSet shop/web") == {"east": 5}

@@ -30,9 +30,9 @@ def capacity_of(state: ClusterState) -> Capacity:
     return Capacity(
         nodes=len(nodes),
         cpu=total["cpu"],
-        free_cpu=total["cpu"] - taken.get("cpu", 0),
+        free_cpu=max(total["cpu"] - taken.get("cpu", 0), 0),
         gpus=_gpus(total),
-        free_gpus=_gpus(total) - _gpus(taken),
+        free_gpus=max(_gpus(total) - _gpus(taken), 0),
     )
 
 

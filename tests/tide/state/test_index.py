@@ -130,3 +130,21 @@ def test_a_drain_and_the_reclaimer_share_its_summaries(monkeypatch):
     as_the_provider_has_it = replace(declared, manifest={"kind": "other"})
 
     assert follower.plan(items, as_the_provider_has_it).nodes == {"n1": "online"}
+
+
+@pytest.mark.parametrize(("terminating", "moves"), [(False, []), (20, ["n2"])])
+def test_no_node_is_reclaimed_for_a_pod_whose_exclusive_claim_is_in_use(terminating, moves):
+    spec = {"volumeName": "data", "accessModes": ["ReadWriteOncePod"]}
+    mounts = [{"persistentVolumeClaim": {"claimName": "data"}}]
+    items = [
+        {"kind": "PersistentVolumeClaim", "metadata": {"name": "data", "namespace": "shop"}, "spec": spec},
+        {"kind": "PersistentVolume", "metadata": {"name": "data"}, "spec": {}},
+        *(node("n1", "online"), node("n2", "offline"), pod("web-1", "n1", cpu=4)),
+        pod("db-1", "n1", volumes=mounts, terminating=terminating),
+        pod("db-2", cpu=7, volumes=mounts),
+    ]
+
+    planned = Follower().plan(items, pool())
+
+    assert [move.node for move in planned.moves] == moves
+    assert any("db-1 is using it" in warning for warning in planned.warnings) != bool(moves)

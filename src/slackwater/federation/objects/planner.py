@@ -373,6 +373,12 @@ class ObjectPlanner:
             yield f"{lack}, so it is left out there"
         elif not (declared.policy or following.leaders):
             yield "it has no policy and no workload refers to it, so it goes to no member"
+        created = sorted(member for change in changes if change.new == PRESENT for member in changes[change])
+        if declared.row.runs_once and created and context.present:
+            yield (
+                f"it has been started in {listed(sorted(context.present))}, and now runs in {listed(created)} too; "
+                "to run it once in the whole fleet, give it a policy with maxClusters: 1"
+            )
         is_new = declared.policy and declared.policy.divide and any(change.new == PRESENT for change in changes)
         if is_new and declared.row.acts_alone and len(placement.members) > 1:
             yield (

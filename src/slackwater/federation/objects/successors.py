@@ -73,8 +73,9 @@ class Successors:
         # These may be given it once the host is back.
         unknown = (member for member, name in planned.filtered.items() if name == HOST_UNREACHABLE)
         unready += (Unready((declared.key, member), _NOT_YET, is_written=False) for member in unknown)
-        # So weak a likeness counts only for what is not there yet.
-        self._by_namespace[declared.namespace] += (copy for copy in unready if copy.created == _NOT_YET)
+        # So weak a likeness counts only for what serves nothing yet.
+        serving = {member for member, copy in context.found.items() if copy.available}
+        self._by_namespace[declared.namespace] += (each for each in unready if each.copy[1] not in serving)
         unready += _unseen_shares(context, planned)
         if not unready:
             return
@@ -85,19 +86,37 @@ class Successors:
 
     def of(self, old: MemberObject) -> list[Unready]:
         live = old.live
-        likely = (
-            self._by_name.get((live.metadata.namespace, live.name), ()),
-            self._by_name.get((old.kind, live.name), ()),
-            *(self._by_image.get(repository(image), ()) for image in sorted(live_images(old))),
-            self._by_namespace.get(live.metadata.namespace, ()),
+        namespace = live.metadata.namespace
+        alike = [each for image in sorted(live_images(old)) for each in self._by_image.get(repository(image), ())]
+        namesakes = self._by_name.get((old.kind, live.name), [])
+        likeliest_first = (
+            self._by_name.get((namespace, live.name), []),
+            [each for each in alike if each in namesakes or f" {namespace}/" in each.copy[0]],
+            alike,
+            self._by_namespace.get(namespace, []),
+            namesakes,
         )
-        return next(filter(None, (newer_than(old, unready) for unready in likely)), [])
+        found = [newer_than(old, unready) for unready in likeliest_first]
+        # Waiting for too many does no harm, but a singleton is stopped for its successor.
+        if old.is_singleton:
+            return next(filter(None, found), [])
+        return list(dict.fromkeys(each for unready in found for each in unready))[:_MOST_AWAITED]
 
 
 def counts_handed_on(context: ObjectContext, members: Collection[str]) -> dict[str, int]:
-    """Share the live replicas of the autoscaled whole copies that are going among the newer ones in `members`."""
+    """Share the live replicas of the whole copies that are going among the newer ones, if git leaves the count open."""
+    declared = context.declared
+    if declared.row.pods != "replicas":
+        return {}
+    has_count = "replicas" in declared.manifest["spec"]
+    if has_count and declared.least_replicas is None:
+        return {}
     leaving = (copy for member, copy in context.found.items() if member not in members and copy.is_managed)
-    going = [copy for copy in (*leaving, *(former.copy for former in context.predecessors)) if copy.autoscaled]
+    going = [
+        copy
+        for copy in (*leaving, *(former.copy for former in context.predecessors))
+        if copy.autoscaled or not has_count
+    ]
     if not going:
         return {}
     created = max(copy.live.metadata.creation_timestamp for copy in going)

@@ -13,6 +13,7 @@ from slackwater.kube.kinds import CLAIMS
 from slackwater.kube.manifests import Manifest, containers_of, pod_template
 from slackwater.kube.object_kinds import CLAIM
 from slackwater.kube.workloads import LiveWorkload
+from slackwater.text import grouped
 
 
 class Former(NamedTuple):
@@ -35,7 +36,7 @@ class Predecessors:
         return [each for each in copies if each.copy.is_managed and isinstance(each.copy.live, LiveWorkload)]
 
     def of(self, declared: DeclaredObject, found: Mapping[str, MemberObject]) -> list[Former]:
-        """Return the older workloads of its name, or else those that run the same programs."""
+        """Return the copies of the one older workload that is most like it, by its programs, name and namespace."""
         if not (self.left_git and declared.row.counts):
             return []
         created = [copy.live.metadata.creation_timestamp for copy in found.values()]
@@ -43,8 +44,17 @@ class Predecessors:
             each for each in self.left_git if all(each.copy.live.metadata.creation_timestamp < at for at in created)
         ]
         programs = set(map(repository, declared_images(declared.manifest)))
-        namesakes = [each for each in older if each.copy.live.name == declared.name]
-        return namesakes or [each for each in older if set(map(repository, live_images(each.copy))) == programs]
+
+        def likeness(copy: MemberObject) -> tuple[bool, bool, bool, bool]:
+            is_here, is_namesake = copy.live.metadata.namespace == declared.namespace, copy.live.name == declared.name
+            is_alike = set(map(repository, live_images(copy))) == programs
+            return is_here and is_namesake, is_alike, is_alike and is_namesake, is_alike and is_here
+
+        by_key = grouped(((each.copy.kind, each.copy.live.key), each) for each in older if any(likeness(each.copy)))
+        ranked = (
+            (likeness(copies[0].copy), sum(each.copy.wanted for each in copies), key) for key, copies in by_key.items()
+        )
+        return by_key[max(ranked)[-1]] if by_key else []
 
     def data_members(self, namespace: str, claims: Iterable[str]) -> set[str]:
         """Return where the claims are in use. Failing that, where the stack has them, and then where any are left."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from slackwater.declaration.pools import is_daemon, is_offline
 from slackwater.declaration.units import format_duration
+from slackwater.kube.kinds import CLAIMS
 from slackwater.kube.nodes import is_extended
 from slackwater.kube.pods import Pod
 from slackwater.kube.state import ClusterState
@@ -328,6 +329,20 @@ class PendingPods:
             is_usable = node in pod_index.node_index and node not in offline_nodes
             return is_usable and not any(is_overdue(victim, now) for victim in state.pods_on(node))
 
+        def taken_claim(pod: Pod) -> str | None:
+            namespace = pod.metadata.namespace
+            claims = (state.by_key(CLAIMS).get(f"{namespace}/{name}") for name in pod.spec.claim_names)
+            exclusive = {claim.name for claim in claims if claim and "ReadWriteOncePod" in claim.spec.access_modes}
+            for other in (group.example for group in state.pod_groups if group.nodes[0]) if exclusive else ():
+                stays = not (other.metadata.deletion_timestamp or any(is_offline(other, keys) for keys in every_keys))
+                if (
+                    stays
+                    and other.metadata.namespace == namespace
+                    and (taken := exclusive.intersection(other.spec.claim_names))
+                ):
+                    return f"its claim {min(taken)} is ReadWriteOncePod, and {other.name} is using it"
+            return None
+
         for group in (each for each in pod_index.groups if each.nodes[0] == UNBOUND and not each.shape.terminating):
             pod = group.pods[0]
             if any(is_offline(pod, keys) for keys in every_keys):
@@ -336,7 +351,7 @@ class PendingPods:
                 self.nominated.append((group, pod_index.node_index[pod.status.nominated_node_name]))
             elif not wants_room(pod):
                 continue
-            elif obstacle := pod_index.storage.needs(pod).obstacle:
+            elif obstacle := pod_index.storage.needs(pod).obstacle or taken_claim(pod):
                 self.obstructed.append((group, obstacle))
             else:
                 self._add_online(group)

@@ -207,6 +207,9 @@ class ClusterIndex:
             )
             for index in {index for pod in waiting for index in repelling.matching(pod.metadata.labels)}:
                 yield from shelves[index][1].values()
+        if claims := {name for pod in waiting for name in pod.spec.claim_names}:
+            mounting = (pod for summary in summaries for kind, pod in summary.with_volumes if kind == "all")
+            yield from (pod for pod in mounting if not claims.isdisjoint(pod.spec.claim_names))
         if ports := {port.port for pod in waiting for port in host_ports(pod.spec)}:
             users = (pod for summary in summaries for pod in summary.with_ports)
             yield from (pod for pod in users if any(port.port in ports for port in host_ports(pod.spec)))

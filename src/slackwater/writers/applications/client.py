@@ -215,11 +215,15 @@ class MemberClient:
             kept["replicas"] = first_count(goal.split, self.member, found)
         elif not found and self.member in goal.first_counts:
             kept["replicas"] = goal.first_counts[self.member]
-        if found and found.autoscaled and (goal.split or "replicas" in _spec(manifest)):
+        is_declared = goal.split or "replicas" in _spec(manifest)
+        is_handed_on = (
+            live and kind_named(goal.kind_name).counts and FIELD_MANAGER in live.managers_of("spec", "replicas")
+        )
+        if found and (found.autoscaled if is_declared else is_handed_on):
             # Left out of an apply, the count would be reset to 1. So it is repeated, unless it has just changed.
             metadata["resourceVersion"] = found.live.metadata.resource_version
             if not goal.split:
-                kept["replicas"] = self._live_spec(goal).get("replicas", manifest["spec"]["replicas"])
+                kept["replicas"] = self._live_spec(goal).get("replicas", manifest["spec"].get("replicas"))
         if live and goal.kind == "Service" and any(map(is_controller, live.managers_of(*SELECTOR))):
             metadata["resourceVersion"] = live.resource_version
             kept["selector"] = self._added_selector_keys(goal, live) | _spec(manifest).get("selector", {})
