@@ -406,3 +406,27 @@ def test_a_hook_under_max_clusters_runs_in_another_member_while_its_own_is_down(
     world.apply_objects()
     assert steps(world, home) == ["web"]
     assert is_settled(world.plan())
+
+
+@pytest.mark.parametrize("hook_policy", ["once", "web"])
+def test_a_changed_hook_that_ran_in_another_member_does_not_run_again_when_its_own_returns(hook_policy):
+    def documents(version):
+        migrate = hook("migrate", "pre-install,pre-upgrade", policy=hook_policy, image=f"web:{version}")
+        web, own = workload(image=f"web:{version}", rules={"maxClusters": 1} if hook_policy == "web" else None)
+        return [web, failing_over("5m", own), migrate, policy("once", maxClusters=1)]
+
+    world, started, later = World(), [], NOW + timedelta(minutes=6)
+    run(world, documents(1))
+    world.down.update(world.having(MIGRATE))
+    world.apply_objects()
+    world.apply_objects(now=later)
+    world.outcome = lambda member, job: started.append(member) or "Complete"
+    run(world, documents(2), now=later)
+    world.down.clear()
+
+    for _ in range(4):
+        world.apply_objects(now=later)
+
+    assert len(started) == 1
+    assert set(images(world).values()) == {"web:2"}
+    assert is_settled(world.plan(now=later))

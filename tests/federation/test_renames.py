@@ -9,6 +9,7 @@ from slackwater.report.messages import object_errors
 from testkit.manifests import (
     autoscaler,
     deployment,
+    failing_over,
     hook,
     manifest,
     mounts,
@@ -19,7 +20,7 @@ from testkit.manifests import (
     workload,
 )
 from tests.federation.test_hooks import all_four, images, installed, release, run
-from tests.federation.test_promises import applied, make_available, refusing
+from tests.federation.test_promises import LATER, applied, make_available, refusing
 from tests.federation.world import World, is_settled, nodes
 
 FRONT = "Deployment shop/front"
@@ -254,3 +255,43 @@ def test_a_stateful_set_keeps_the_count_that_it_took_over_when_it_is_next_change
     world.apply_objects()
 
     assert world.running("StatefulSet shop/web") == {"east": 5}
+
+
+def failed_over(documents, **entry):
+    world = World()
+    world.entry = entry
+    applied(*documents, world=world)
+    [home] = world.having("Deployment shop/web")
+    world.down.add(home)
+    world.apply_objects()
+    world.apply_objects(now=LATER, may_fail=True)
+    return world, next(iter(world.servers.keys() - {home}))
+
+
+def test_a_workload_that_is_renamed_after_a_failover_takes_its_service_along():
+    web, own = workload(rules={"maxClusters": 1})
+    world, other = failed_over([web, failing_over("5m", own), service(policy="web")])
+    front = deployment("front")
+    front["metadata"]["labels"] = web["metadata"]["labels"]
+    world.documents[0] = front
+    world.documents[2]["spec"]["selector"] = {"app": "front"}
+
+    for _ in range(2):
+        world.apply_objects(now=LATER)
+
+    assert world.get(other, "Service shop/web")["spec"]["selector"] == {"app": "front"}
+    assert world.get(other, FRONT)
+
+
+def test_no_part_of_a_file_that_is_kept_together_starts_away_from_data_that_is_down():
+    web, own = workload()
+    db = deployment("db", 1, image="db:1", volumes=mounts(claim="data"))
+    db["metadata"]["labels"] = web["metadata"]["labels"]
+    claim = manifest("PersistentVolumeClaim", "data", spec={})
+    world, other = failed_over([web, own, db, claim], together=True)
+    rename(web, "front")
+    rename(db, "store")
+
+    world.apply_objects(now=LATER, may_fail=True)
+
+    assert not world.get(other, FRONT)

@@ -177,6 +177,7 @@ class _Planner:
                     if isinstance(context, SplitContext)
                     else place(context, RunningPods()).members
                 )
+                members = members or holding & self.member_set.unreachable
                 if holding.intersection(members):
                     self.member_set.together.setdefault(context.declared.application, frozenset(members))
 

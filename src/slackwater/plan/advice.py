@@ -110,6 +110,11 @@ class Adviser:
             if not self._is_due_to_entries(before, after):
                 return None
         remedy = _remedy(change, before.outlook, after.outlook) if before.outlook else None
+        policy = self.declaration.policy
+        if remedy and policy.max_lent_share and "lent-share-ceiling" not in policy.advisory:
+            remedy = replace(
+                remedy, passes_ceiling=_lendable(after) > policy.max_lent_share.rounded_down(len(after.nodes))
+            )
         lifts_holds = change.setting in (EVICTABLE, _EVICT_SOLE_REPLICAS)
         if remedy and lifts_holds and (down := self._taken_down_by(change)):
             return replace(remedy, will_be_down=down)

@@ -8,6 +8,8 @@ from slackwater.plan.model import Plan
 from slackwater.text import counted, indented, listed
 from slackwater.tide.model.plan import Blocker, Outlook, Remedy
 
+_PASSES_CEILING = "Raise the policy's maxLentShare too, or the plan that lends so much is refused"
+
 
 def outlooks_of(plan: Plan) -> dict[str, Outlook]:
     return {name: pool.outlook for name, pool in plan.pools().items() if pool.outlook}
@@ -40,6 +42,8 @@ def blocker_lines(outlook: Outlook, *, whole: bool = False) -> Iterator[str]:
         yield "These guard rails hold nodes, each as planned with only that one lifted:"
     for remedy in rails:
         yield f"  {remedy.setting} costs {_gain(remedy, 'node')}: `{remedy.lines[0]}`"
+        if remedy.passes_ceiling:
+            yield f"    {_PASSES_CEILING}"
         if down := _taken_down(remedy, whole=whole):
             yield f"    With that, these will be down while their pod is replaced: {down}"
     for remedy in (remedy for remedy in outlook.remedies if remedy.setting == EVICTABLE):
@@ -61,6 +65,8 @@ def _workload_lines(shown: Sequence[Blocker], rest: Sequence[Blocker]) -> Iterat
 def _evictable_lines(remedy: Remedy, *, whole: bool) -> Iterator[str]:
     if down := _taken_down(remedy, whole=whole):
         yield f"Once evictable, these will be down while their pod is replaced: {down}"
+    if remedy.passes_ceiling:
+        yield _PASSES_CEILING
     freed = _gain(remedy, "more node")
     yield f"If their pods may be evicted, and their local data lost, this in fleet.yaml frees up to {freed}:"
     yield "  tide:"

@@ -6,7 +6,7 @@ import pytest
 
 from slackwater.tide.planner import plan_tide
 from slackwater.tide.reclaim_only import plan_reclaims
-from testkit.objects import NOW, ago, node, pod, pod_affinity, refused, with_status
+from testkit.objects import LENT_TAINT, NOW, ago, node, pod, pod_affinity, refused, toleration, with_status
 from testkit.tide import applied, plan_all, pool
 
 pytestmark = pytest.mark.parametrize("planner", [plan_tide, plan_reclaims])
@@ -88,3 +88,15 @@ def test_no_batch_work_is_ended_for_a_daemon_sets_pod_that_it_would_preempt_agai
     assert not result.moves
     assert "give its DaemonSet a priority class" in result.warnings[0]
     assert [waiting.pods for waiting in result.waiting] == [("shop/agent-1",)]
+
+
+def test_a_waiting_pod_of_low_priority_does_not_use_up_the_headroom_that_batch_work_holds(planner):
+    tolerant = {"side": None, "tolerations": [toleration(LENT_TAINT)]}
+    items = [node("a", "online"), pod("web-1", "a", cpu=4), pod("job-1", "a", cpu=4, **tolerant)]
+    items += [node("b", "offline"), pod("job-2", "b", cpu=6, **tolerant), pod("night-1", "b", side="offline", cpu=2)]
+    rules = pool(headroom="10%")
+    assert not ended(plan_all(items, rules, planner=planner)["general"])
+
+    waiting = refused("low-1", seconds=1, cpu=4, priority=-5)
+
+    assert not ended(plan_all([*items, waiting], rules, planner=planner)["general"])

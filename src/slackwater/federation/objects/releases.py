@@ -180,8 +180,7 @@ class _Release:
         if not is_installed and repeats and member in context.found and not self._has_run(hook, member):
             return Event.INSTALL
         if is_installed and not scope.isdisjoint(self._upgraded):
-            # It may have run in another member of its scope while this one was down.
-            return None if any(self._has_run(hook, each) for each in scope) else Event.UPGRADE
+            return None if self._has_run(hook, member) or self._has_run_elsewhere(hook, member) else Event.UPGRADE
         return None
 
     def _is_new_in(self, members: Collection[str]) -> bool:
@@ -193,6 +192,14 @@ class _Release:
     def _has_run(self, hook: _Placed, member: str) -> bool:
         mark = copy.mark if (copy := hook.context.found.get(member)) else None
         return mark is not None and mark.template == release_digest(self._goals, member, stack=self._member_set.stack)
+
+    def _has_run_elsewhere(self, hook: _Placed, member: str) -> bool:
+        """A hook under `maxClusters` runs in another member while its own is down."""
+        found = hook.context.found
+        others = [other for other in found if other not in hook.members and self._has_run(hook, other)]
+        created = found[member].live.metadata.creation_timestamp if member in found else ""
+        is_replaceable = member not in found or found[member].is_managed
+        return is_replaceable and any(found[other].live.metadata.creation_timestamp >= created for other in others)
 
     def _plan_hook(self, placed: _Placed) -> ObjectPlan:
         context, member_set = placed.context, self._member_set
@@ -224,6 +231,13 @@ class _Release:
             cause = Cause.DEMAND if is_moved else Cause.DECLARATION
             moment = declared.hook.moment(due[member])
             changes[change_to(declared.kind, Target.HOOK, old, "run", cause, key=moment)].append(member)
+
+        # Left there, an older run would later be taken for a sign that the hook has changed.
+        for member in sorted((active & context.found.keys()) - due.keys()):
+            if not self._has_run(placed, member) and self._has_run_elsewhere(placed, member):
+                uid, cluster_id = context.found[member].live.metadata.uid, member_set.members[member].cluster_id
+                stale.append(Removal(member=member, cluster_id=cluster_id, uid=uid))
+                changes[change_to(declared.kind, Target.OBJECT, PRESENT, None, Cause.DEMAND)].append(member)
 
         members = [member for member in planned.goal.members if member in active or member in context.holders]
         # A hook that has never run has only its record, and without that would seem new.

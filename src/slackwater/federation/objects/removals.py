@@ -109,8 +109,8 @@ class Removals:
             row, metadata = kind_named(copy.kind), copy.live.metadata
             is_moving = split is not None and not has_left_git
             is_release = copy.was_adopted(split, member) or (copy.is_kept and not is_moving)
-            # A Job is never ended for a move.
-            is_release |= row.runs_once and not has_left_git
+            # A Job is never ended for a move. A hook moves only between its runs.
+            is_release |= row.runs_once and not (has_left_git or self._declared[key].hook)
             # A release waits too, since the Services of its pods go with it.
             awaited = successors(copy) if copy.wanted else []
             if has_left_git and not is_sole:

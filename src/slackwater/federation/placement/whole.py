@@ -88,9 +88,12 @@ def _top_ranked(
     near = [] if is_settled else pods.near(context.declared)
     beside = Counter(member for running in near for member in running.members)
     beside.update(member for running in near if is_hook for member in running.standing_in)
+    preferred = context.present
+    if is_hook and context.found:
+        preferred = {max(context.found, key=lambda member: context.found[member].live.metadata.creation_timestamp)}
     # A copy in a member that is down keeps its place. A hook must be where it can run.
     precedence = {
-        member: ((member in member_set.unreachable) == is_hook, -beside[member], member not in context.present)
+        member: ((member in member_set.unreachable) == is_hook, -beside[member], member not in preferred)
         for member in members
     }
     ranked = sorted(members, key=precedence.__getitem__)
@@ -101,9 +104,12 @@ def _top_ranked(
         ranked = [*(member for member in ranked if precedence[member] < last), *tied]
     has_stand_ins = not (context.holds_data or is_hook)
     standing_in = {member for running in near for member in running.standing_in if has_stand_ins}
+    # While its own member is down, it is also needed wherever the pods have gone.
+    if has_stand_ins and not member_set.unreachable.isdisjoint(ranked[:slots]):
+        standing_in |= beside.keys()
     chosen = [
         *ranked[:slots],
-        *(member for member in standing_in.intersection(members) if member not in ranked[:slots]),
+        *(member for member in sorted(standing_in.intersection(members)) if member not in ranked[:slots]),
     ]
     if beside:
         return chosen, "under maxClusters, it goes where the pods of its namespace and policy run"

@@ -64,6 +64,8 @@ class Remedy(Value):
     gpus: int = 0
     will_be_down: tuple[str, ...] = ()
     """The workloads that only this change lets a loan take down."""
+    passes_ceiling: bool = False
+    """It would lend more than the policy's `maxLentShare`, and every such plan would be refused."""
 
 
 class Outlook(Value):

@@ -34,11 +34,12 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
     pool_nodes = context.pool_nodes.values()
 
     # Each band of waiting pods may end fewer offline pods than the one above it.
-    for floor in priority_floors(context):
+    floors = priority_floors(context)
+    for floor in floors:
         if context.pending.demand:
             spare_above(context, floor, pool_nodes)
         simulation = ReclaimSimulation(context, lowest_priority=floor)
-        shortfall = _choose(simulation)
+        shortfall = _choose(simulation, for_guard_rails=not any(floor < other <= ORDINARY_PRIORITY for other in floors))
         _record(simulation, shortfall)
         reclaim_for_unschedulable(simulation, shortfall)
 
@@ -58,12 +59,12 @@ def reclaim(context: PlanningContext, *, may_evict_online_pods: bool = True) -> 
             pool.frozen = f"this plan reclaims in the pool, and {rail} starts with that"
 
 
-def _choose(simulation: ReclaimSimulation) -> Shortfall:
+def _choose(simulation: ReclaimSimulation, *, for_guard_rails: bool) -> Shortfall:
     shortfall = simulation.before
     # Add nodes greedily, for the pods first, until no more would help.
     while more := (
         simulation.nodes_for(shortfall.placement, taken=shortfall.reclaimed)
-        or _nodes_for_guard_rails(simulation, shortfall)
+        or (_nodes_for_guard_rails(simulation, shortfall) if for_guard_rails else [])
     ):
         shortfall = simulation.after((*shortfall.reclaimed, *more))
     return _minimize_loss(simulation, _drop_surplus(simulation, shortfall))

@@ -21,6 +21,8 @@ def priority_floors(context: PlanningContext) -> list[float]:
     if not priorities:
         return [-math.inf]
     floors: list[float] = [priorities[0]]
+    # The guard rails may end pods that are spared for a waiting pod of a lower priority.
+    priorities = sorted({*priorities, max(priorities[0], ORDINARY_PRIORITY)})
     if len(priorities) == 1:
         return floors
     ranked = (pool_node for pool_node in context.pool_nodes.values() if pool_node.pods.rank > floors[0])
