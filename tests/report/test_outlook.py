@@ -170,6 +170,12 @@ class TestAPoolOfTaintedGpuNodes:
         assert "surviveNodeLoss costs 1 node (8 GPUs): `surviveNodeLoss: false`" in text
         assert text.count(" costs ") == 1
 
+    @pytest.mark.parametrize(("ceiling", "is_named"), [(4, True), (5, False)])
+    def test_advice_that_the_policy_would_refuse_says_so(self, project, ceiling, is_named):
+        project.write("policy/prod.yaml", f"maxLentShare: {ceiling * 100 // 7 + 1}%\n")
+
+        assert ("Raise the policy's maxLentShare too" in project.on_snapshot("plan").out) == is_named
+
     def test_a_large_cluster_gets_advice_only_on_request(self, project):
         project.declare(rails=DEFAULTS | {"headroom": "0%"})
         project.snapshot(gpu_pool(100))

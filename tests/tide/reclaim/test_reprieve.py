@@ -92,7 +92,12 @@ def test_no_batch_work_is_ended_for_a_daemon_sets_pod_that_it_would_preempt_agai
 
 def test_a_waiting_pod_of_low_priority_does_not_use_up_the_headroom_that_batch_work_holds(planner):
     tolerant = {"side": None, "tolerations": [toleration(LENT_TAINT)]}
-    items = [node("a", "online"), pod("web-1", "a", cpu=4), pod("job-1", "a", cpu=4, **tolerant)]
+    items = [
+        node("a", "online"),
+        pod("web-1", "a", cpu=2),
+        pod("web-2", "a", cpu=2),
+        pod("job-1", "a", cpu=4, **tolerant),
+    ]
     items += [node("b", "offline"), pod("job-2", "b", cpu=6, **tolerant), pod("night-1", "b", side="offline", cpu=2)]
     rules = pool(headroom="10%")
     assert not ended(plan_all(items, rules, planner=planner)["general"])
