@@ -136,7 +136,12 @@ FAULTS = (
         "namespace-changed",
         "A changed namespace takes the ready pods to 0",
         ("ready replicas are lost as it is replaced",),
-        (begins_with("federation.objects.successors:Successors.of", "if old.live.name in self._by_name: return []"),),
+        (
+            begins_with(
+                "federation.objects.successors:Successors.of",
+                "if (old.kind, old.live.name) in self._by_name: return []",
+            ),
+        ),
     ),
     Fault(
         9,
@@ -147,7 +152,7 @@ FAULTS = (
             edited(
                 "writers.applications.moves:Moves.finish",
                 "    waiting = {",
-                "    self._unready -= self._members.failed; self._members.failed.clear(); waiting = {",
+                "    self.unready -= self._members.failed; self._members.failed.clear(); waiting = {",
             ),
         ),
     ),
