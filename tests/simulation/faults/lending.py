@@ -238,7 +238,7 @@ FAULTS = (
         "A toleration alone makes a critical pod offline, and it is deleted",
         ("an online pod was deleted",),
         (
-            set_to("declaration.pools:_HIGH_PRIORITY", 2**63),
+            set_to("declaration.pools:HIGH_PRIORITY", 2**63),
             begins_with("declaration.pools:offline_rank", "return -math.inf"),
         ),
     ),
