@@ -218,3 +218,17 @@ def test_a_member_that_is_lost_while_it_is_read_keeps_its_objects_in_the_state()
     world.settle()
 
     assert not world.having("ConfigMap shop/a")
+
+
+def test_a_member_that_was_recorded_without_an_id_is_not_emptied_under_its_former_name():
+    world = World()
+    del world.settings["east"]
+    applied(stateful_set(), policy("db"), world=world)
+    world.settings["east"] = {}
+    world.down = {"west"}
+    world.settle()
+    world.down.clear()
+    world.servers["us"] = world.servers["west"]
+    world.settings = {"east": {}, "pacific": {"context": "us"}}
+
+    assert not any(planned.removals for planned in world.plan().objects.values())

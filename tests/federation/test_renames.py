@@ -20,7 +20,7 @@ from testkit.manifests import (
     workload,
 )
 from tests.federation.test_hooks import all_four, images, installed, release, run
-from tests.federation.test_promises import LATER, applied, make_available, refusing
+from tests.federation.test_promises import LATER, applied, make_available, refusing, scale, with_an_autoscaler
 from tests.federation.world import World, is_settled, nodes
 
 FRONT = "Deployment shop/front"
@@ -295,3 +295,24 @@ def test_no_part_of_a_file_that_is_kept_together_starts_away_from_data_that_is_d
     world.apply_objects(now=LATER, may_fail=True)
 
     assert not world.get(other, FRONT)
+
+
+def test_a_revert_of_a_refused_move_and_upgrade_runs_no_hook():
+    migrate = hook("migrate", "pre-upgrade")
+    world = installed(migrate, rules=placed(east=None))
+    run(world, release(2, migrate, rules=placed(west=None)), may_fail=True)
+
+    run(world, release(1, migrate, rules=placed(east=None)))
+
+    assert not world.having("Job shop/migrate")
+
+
+def test_a_member_that_is_given_up_is_replaced_at_its_last_live_count():
+    world = with_an_autoscaler({})
+    world.documents[1] = failing_over("5m", world.documents[1])
+    scale(world, "west", 10)
+    world.settle()
+    world.down.add("west")
+    del world.settings["west"]
+
+    assert world.settle()["east"] == 11

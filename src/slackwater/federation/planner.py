@@ -9,7 +9,7 @@ from slackwater.declaration.model import Cluster, Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.federation.applications import Circumstances, plan_applications
 from slackwater.federation.capacity.estimator import Projection
-from slackwater.federation.members.member import Member, Summary, summarise
+from slackwater.federation.members.member import Member, Summary, id_of, summarise
 from slackwater.federation.members.metadata import plan_member
 from slackwater.federation.members.roster import membership
 from slackwater.federation.model.kinds import FEDERATED_CLUSTERS
@@ -18,6 +18,7 @@ from slackwater.federation.plugins import running_plugins
 from slackwater.kube.quantity import Amounts, QuantityError
 from slackwater.kube.state import ClusterState, Snapshot, Unreachable
 
+_IS_DECLARED = Unreachable("it is the same cluster as a member that fleet.yaml has")
 _MAY_BE_RENAMED = Unreachable("a new member has not been read yet, and may be this one under another name")
 
 
@@ -49,6 +50,9 @@ def plan_federation(
     # It may have come back between the two reads, and would then lose all that it has.
     is_ambiguous = not all(address.cluster_id for address in known.members.values())
     reads = dict.fromkeys(known.departed, _MAY_BE_RENAMED) if is_ambiguous else snapshot.departed
+    declared_ids = {address.cluster_id for address in known.members.values()} - {""}
+    twins = [name for name, read in reads.items() if isinstance(read, ClusterState) and id_of(read) in declared_ids]
+    reads = {**reads, **dict.fromkeys(twins, _IS_DECLARED)}
     departed = {
         name: _departed(declaration, Cluster(name=name, context=address.context), reads.get(name))
         for name, address in known.departed.items()

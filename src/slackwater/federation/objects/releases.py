@@ -216,7 +216,10 @@ class _Release:
         due = {member: event for member, event in events.items() if declared.hook.is_for(event)}
         if not (due or declared.hook.is_for(Event.INSTALL)) and self._is_moved_and_upgraded:
             error = "its release both moves and gets new images, so it would run nowhere; apply one before the other"
-            return replace(planned, due=dict.fromkeys(sorted(active), Event.UPGRADE), errors=(*planned.errors, error))
+            # It stays as it is recorded, or a revert would find it new.
+            goal = replace(planned.goal, members=tuple(sorted(context.holders or planned.goal.members)))
+            due = dict.fromkeys(sorted(active), Event.UPGRADE)
+            return replace(planned, goal=goal, due=due, errors=(*planned.errors, error))
         able = (due.keys() & placed.members & member_set.reachable) - placed.blocked
         # A migration must not run for code that cannot follow it.
         runnable = sorted(member for member in able if self._broken.isdisjoint(self._scope(placed, member)))

@@ -61,8 +61,9 @@ class SplitContext(ObjectContext):
 
     @cached_property
     def autoscaled_counts(self) -> dict[str, int]:
-        """What the autoscalers ask for, or last did in a member that is down."""
-        down = {member: count for member, count in self.last_counts.items() if member in self.member_set.unreachable}
+        """What the autoscalers ask for, or last did in a member that is down or has just been given up."""
+        unseen = self.member_set.unreachable | (self.last.base.keys() - self.member_set.members.keys())
+        down = {member: count for member, count in self.last_counts.items() if member in unseen}
         return down | {member: copy.wanted for member, copy in self.ours.items() if copy.autoscaled}
 
     @cached_property
