@@ -75,6 +75,11 @@ class Allocation:
         """Put the load on its nodes (+1) or take it off (-1), if they are `among` these."""
         times = change if among is None else change * among
         self.free[:] -= load.requested * times
+        self.count(load, change, among)
+
+    def count(self, load: Load, change: int, among: Mask | None = None) -> None:
+        """Like `add`, but only for the rules of affinity and spread."""
+        times = change if among is None else change * among
         for tally, counts in load.counts.items():
             self.tallies[tally] = self.tallies[tally] + counts * times
 

@@ -13,6 +13,7 @@ from slackwater.tide.state.index import ClusterIndex
 from testkit.objects import (
     NO_EXECUTE,
     NOW,
+    ZONE,
     ago,
     controller,
     node,
@@ -148,3 +149,16 @@ def test_no_node_is_reclaimed_for_a_pod_whose_exclusive_claim_is_in_use(terminat
 
     assert [move.node for move in planned.moves] == moves
     assert any("db-1 is using it" in warning for warning in planned.warnings) != bool(moves)
+
+
+def test_a_pod_that_batch_work_repels_from_a_zone_gets_all_of_that_zones_nodes_and_no_other():
+    items = [node("n1", "online", zone="a"), node("n4", "offline", zone="a")]
+    for called in ("n2", "n3"):
+        items += [node(called, "offline", zone="a"), pod(f"batch-{called}", called, side="offline")]
+    items += [pod("other-1", "n4", side="offline", cpu=8, priority=5)]
+    items.append(refused("web-1", seconds=400, affinity=pod_affinity("batch", ZONE, anti=True)))
+
+    planned = Follower().plan(items, pool())
+
+    assert [move.node for move in planned.moves] == ["n2", "n3"]
+    assert [waiting.pods for waiting in planned.waiting] == [("shop/web-1",)]

@@ -299,7 +299,7 @@ class ObjectPlanner:
             changes,
             cause=cause,
             split=shares.split if shares else None,
-            successors=lambda copy: newer_than(copy, unready),
+            successors=lambda copy: unready if declared.row.pods == "replicas" else newer_than(copy, unready),
             covering=covering,
         )
         leaving.staying |= staying

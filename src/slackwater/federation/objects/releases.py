@@ -98,7 +98,8 @@ class _Release:
                 if member in context.holders or metadata.namespace != declared.namespace:
                     continue
                 is_of_release = instance is not None and metadata.labels.get(_INSTANCE) == instance
-                has_hooks = any(member in hook.context.recorded for hook in self._hooks)
+                has_run = any(member in hook.context.found for hook in self._hooks)
+                has_hooks = has_run and not any(member in hook.context.owed for hook in self._hooks)
                 if (
                     is_of_release
                     or former in context.predecessors

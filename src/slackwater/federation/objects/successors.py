@@ -39,7 +39,14 @@ def unready_copies(context: ObjectContext, members: Collection[str], written: Co
     key = context.declared.key
     for member in members:
         copy = context.found.get(member)
-        if member in context.member_set.reachable and not (copy and copy.is_ready):
+        is_growing = (
+            copy
+            and member in written
+            and not copy.autoscaled
+            and not context.declared.row.is_divided
+            and copy.wanted < context.pods
+        )
+        if member in context.member_set.reachable and (is_growing or not (copy and copy.is_ready)):
             created = copy.live.metadata.creation_timestamp if copy else _NOT_YET
             yield Unready((key, member), created, member in written)
 

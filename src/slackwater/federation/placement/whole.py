@@ -64,7 +64,7 @@ def place(context: ObjectContext, pods: RunningPods) -> Placement:
     is_stranded = filtered.keys() & present and set(passing).isdisjoint(with_pods)
     if policy.max_clusters is None or (is_stranded and not context.holds_data):
         doubtful |= filtered.keys() & present
-    if doubtful and not context.replicas:
+    if doubtful and (declared.is_run_as_hook or not context.replicas):
         near = {member for running in pods.near(declared) for member in (*running.members, *running.standing_in)}
         passing = [*passing, *sorted(doubtful & near)]
 

@@ -156,6 +156,8 @@ class ReclaimSimulation:
     def after(self, reclaimed: Sequence[int]) -> Shortfall:
         absent = self.lent & ~mask_of(reclaimed, self.context.size)
         allocation = self.allocation.copy(absent=absent)
+        # The work on a lent node can repel a pod from a whole zone.
+        allocation.count(self._outgoing, +1, absent)
         staying = self._occupied & ~mask_of(reclaimed, self.context.size)
         if any_stay := self.waiting and staying.any():
             allocation.add(self._outgoing, +1, staying)
@@ -206,6 +208,7 @@ class ReclaimSimulation:
 
     def _opened(self, allocation: Allocation, nodes: Mask) -> Allocation:
         opened = allocation.copy(absent=allocation.absent & ~nodes)
+        opened.count(self._outgoing, -1, allocation.absent & nodes & self.lent)
         if (ending := self._occupied & nodes).any():
             opened.add(self._outgoing, -1, ending)
         return opened

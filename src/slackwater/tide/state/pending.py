@@ -183,6 +183,7 @@ def note_long_waits(context: PlanningContext) -> None:
     if not overdue:
         return
     pool_nodes, reclaimed = context.pool_nodes.values(), context.live.copy(nodes=context.all_online)
+    reclaimed.count(context.outgoing, -1)
     lenders = {each.pool for each in pool_nodes if each.was_offline}
     in_lenders = context.mask(each for each in pool_nodes if each.pool in lenders)
     stuck = _stuck_offline_pods(context)

@@ -194,7 +194,8 @@ class _Update:
         for key in self._writes.objects.keys() & self._previous.objects.keys() if self._writes.unreachable else ():
             goal, old = self._objects[key], self._previous.objects[key]
             down = set(renamed(old.members, self._renames)).intersection(self._writes.unreachable)
-            down -= set(self._goal.departed)
+            # A member that has left fleet.yaml is given up, unless a second copy would do harm.
+            down -= set() if _must_not_run_twice(goal) else set(self._goal.departed)
             if goal.split and old.split:
                 is_unknown = goal.split != old.split and goal.split.serial <= old.split.serial
             else:
@@ -215,10 +216,7 @@ class _Update:
         strangers = self._strangers
         for key in self._writes.objects.keys() & self._previous.objects.keys() if strangers else ():
             goal = self._objects[key]
-            is_job = goal.is_exclusive and kind_named(goal.kind_name).runs_once
-            strategy = goal.manifest["spec"].get("strategy", {}) if goal.split and goal.split.total == 1 else {}
-            is_once = is_job or strategy.get("type") == "Recreate"
-            if is_once and (holders := strangers.intersection(self._previous.objects[key].members)):
+            if _must_not_run_twice(goal) and (holders := strangers.intersection(self._previous.objects[key].members)):
                 cause = f"it is left to the next run: it is in {listed(sorted(holders))}, which the plan has not read"
                 self._members.failures[short_key(key)] = cause
                 self._fail_everywhere(key)
@@ -409,6 +407,12 @@ class _Update:
             achieved.objects, achieved.roster, stack=achieved.stack, departed=achieved.departed, unconfirmed=unconfirmed
         )
         members.record(lambda client: (new := wanted.get(client.member)) and self._hooks.with_debts_left(new, client))
+
+
+def _must_not_run_twice(goal: ObjectGoal) -> bool:
+    is_job = goal.is_exclusive and kind_named(goal.kind_name).runs_once
+    strategy = goal.manifest["spec"].get("strategy", {}) if goal.split and goal.split.total == 1 else {}
+    return is_job or strategy.get("type") == "Recreate"
 
 
 def _stays_behind(goal: ObjectGoal) -> bool:
