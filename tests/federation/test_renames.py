@@ -316,3 +316,25 @@ def test_a_member_that_is_given_up_is_replaced_at_its_last_live_count():
     del world.settings["west"]
 
     assert world.settle()["east"] == 11
+
+
+def test_a_source_that_was_just_scaled_by_hand_keeps_its_pods_until_others_are_ready():
+    world = applied(*workload(replicas=None, rules=placed(east=None)))
+    scale(world, "east", 5)
+    world.stalled.add("west")
+    world.documents[1] = policy(**placed(west=None))
+
+    assert world.settle() == {"east": 5, "west": 5}
+
+
+@pytest.mark.parametrize(("rules", "copies"), [({}, 2), ({"maxClusters": 1}, 1)])
+def test_a_rollout_finds_the_deployment_that_has_its_template(rules, copies):
+    reference = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+    rollout = manifest(
+        "Rollout", api_version="argoproj.io/v1alpha1", policy="web", spec={"replicas": 4, "workloadRef": reference}
+    )
+
+    world = applied(*workload(replicas=0, rules=rules), rollout)
+
+    assert world.having("Deployment shop/web") == world.having("Rollout.argoproj.io shop/web")
+    assert len(world.running()) == copies

@@ -39,9 +39,10 @@ for name, (address, objects) in list(waiting.items()):
 """ + _DELETES_BY_DIFFERENCE.replace("WHEN", "False")
 _UNSEEN_IS_GONE = edited(f"{_REMOVALS}._why_held", "not self._observed.was_watched(key)", "False")
 _NO_BOOSTS = begins_with(f"{_REPLICAS}:_boosts", "return {}, {}")
-_NO_DRY_RUN = begins_with(f"{_UPDATE}._try_releases", "return")
+_NO_DRY_RUN = begins_with("writers.applications.preflight:Preflight._try_releases", "return")
 _NOTHING_REMEMBERED = begins_with(
-    f"{_UPDATE}._remembered", "return Inventory(stack=self._goal.stack, roster=self._goal.roster)"
+    "writers.applications.records:Records._remembered",
+    "return Inventory(stack=self._work.goal.stack, roster=self._work.goal.roster)",
 )
 _INVENTORY_IN_DEFAULT = """
 from slackwater.changes import digest
@@ -188,7 +189,11 @@ FAULTS = (
                 "member_set.host_unreachable and present",
                 "member_set.host_unreachable and present and not context.replicas",
             ),
-            edited("federation.placement.whole:place", "if doubtful and not context.replicas", "if False"),
+            edited(
+                "federation.placement.whole:place",
+                "if doubtful and (declared.is_run_as_hook or not context.replicas)",
+                "if False",
+            ),
         ),
     ),
     Fault(
@@ -357,7 +362,7 @@ FAULTS = (
         "ca-erased",
         "An empty caBundle erases an injected CA",
         ("a controller's field is erased: a CA",),
-        (begins_with("writers.applications.update:_without_empty_bundles", "return manifest"),),
+        (begins_with("writers.applications.work:_without_empty_bundles", "return manifest"),),
     ),
     Fault(
         12,

@@ -24,7 +24,12 @@ def first_count(split: Split, member: str, copy: MemberObject | None) -> int:
     has = copy.desired_replicas if copy else 0
     if split.stops_first:
         return has
-    return max(own_count(split, member, copy), has if split.receivers else 0)
+    return max(own_count(split, member, copy), _live_count(copy) if copy and split.receivers else 0)
+
+
+def _live_count(copy: MemberObject) -> int:
+    """Replicas that were added by hand serve too, so a move takes them away only as others become available."""
+    return max(copy.desired_replicas, copy.wanted)
 
 
 def shortfall(split: Split, copies: Mapping[str, MemberObject]) -> dict[str, int]:
@@ -58,7 +63,7 @@ def counts_now(split: Split, copies: Mapping[str, MemberObject], *, with_pods: C
         for member in sources:
             copy = copies[member]
             count = counts.get(member, 0)
-            has = min(copy.desired_replicas, copy.available) if only_available else copy.desired_replicas
+            has = min(_live_count(copy), copy.available) if only_available else _live_count(copy)
             if (kept := min(uncovered, has - count)) > 0:
                 counts[member] = copy.desired_replicas if copy.autoscaled else count + kept
                 uncovered -= kept

@@ -47,9 +47,9 @@ def divide_replicas(context: SplitContext, *, is_usable: Callable[[str], bool]) 
 
     # A copy that is already on its way out is not taken back at 0 replicas.
     existing = {*context.current, *(member for member, copy in found.items() if not copy.mark)}
-    base = {
-        member: share for member, share in division.shares.items() if share or member in existing or not context.divides
-    }
+    # Something else scales a workload that git gives no replica, or reads its template, so it has to be there.
+    is_everywhere = not context.divides or (context.declared.replicas == 0 and not context.holds_data)
+    base = {member: share for member, share in division.shares.items() if share or member in existing or is_everywhere}
     relocation = relocate(context, choice, base, is_usable=is_usable)
     shares = relocation.totals
     copies = context.ours | {member: found[member] for member in shares if member in found}
