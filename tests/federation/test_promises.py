@@ -600,3 +600,24 @@ def test_a_rollout_that_takes_its_template_from_a_deployment_is_copied_whole():
     referring["spec"] = {"replicas": 6, "workloadRef": {"kind": "Deployment", "name": "web"}}
 
     assert applied(referring, policy()).running("Rollout.argoproj.io shop/web") == {"east": 6, "west": 6}
+
+
+def test_a_declared_finalizer_is_applied_and_keeps_a_watcher_from_deleting_the_object():
+    database = manifest("Cluster", "db", api_version="cnpg.io/v1", policy="web")
+    database["metadata"]["finalizers"] = ["cnpg.io/backup"]
+    world = applied(*workload(), database, is_unattended=True)
+    assert world.get("east", "Cluster shop/db")["metadata"]["finalizers"] == ["cnpg.io/backup"]
+    world.documents.remove(database)
+
+    assert world.plan(is_unattended=True).objects["Cluster.cnpg.io shop/db"].held == ("east", "west")
+
+
+def test_a_pull_secret_that_someone_elses_workload_gets_through_its_account_stays():
+    world = applied(*workload(), secret := manifest("Secret", "pull", policy="web"))
+    world.hold("east", manifest("ServiceAccount", "theirs", imagePullSecrets=[{"name": "pull"}]))
+    world.hold("east", deployment("theirs", 0, serviceAccountName="theirs"))
+    world.documents.remove(secret)
+
+    world.apply_objects()
+
+    assert world.having("Secret shop/pull") == ["east"]

@@ -90,6 +90,9 @@ def read_manifest(document: Document, *, namespace: str) -> Manifest:
         _drop_issued_token(written)
     metadata = {"name": written["metadata"]["name"], "namespace": written["metadata"].get("namespace") or namespace}
     metadata |= document.metadata_to_apply(ignore=_BOOKKEEPING)
+    # Those of an export were added by its own cluster's controllers.
+    if "uid" not in written["metadata"] and (finalizers := written["metadata"].get("finalizers")):
+        metadata["finalizers"] = finalizers
     return {key: value for key, value in written.items() if key != "status"} | {"metadata": metadata}
 
 

@@ -89,6 +89,7 @@ def to_propagate(client: Client, declaration: Declaration, cluster: Cluster) -> 
     # Before one of these is deleted, whatever could start a pod that needs it is looked for.
     used_in = {scope.namespace for scope in own if scope.kind in USED_BY_PODS}
     users = {Scope("batch/v1", kind, namespace) for kind in ("CronJob", "Job") for namespace in used_in}
+    users.update(Scope("v1", "ServiceAccount", namespace) for namespace in used_in)
 
     def rules(scopes: Iterable[Scope], *verbs: str) -> list[Permission]:
         kinds = filter(None, map(discovery.find, scopes))

@@ -162,3 +162,28 @@ def test_a_pod_that_batch_work_repels_from_a_zone_gets_all_of_that_zones_nodes_a
 
     assert [move.node for move in planned.moves] == ["n2", "n3"]
     assert [waiting.pods for waiting in planned.waiting] == [("shop/web-1",)]
+
+
+def test_replicas_that_share_an_exclusive_claim_get_one_node():
+    spec = {"volumeName": "data", "accessModes": ["ReadWriteOncePod"]}
+    items = [
+        {"kind": "PersistentVolumeClaim", "metadata": {"name": "data", "namespace": "shop"}, "spec": spec},
+        {"kind": "PersistentVolume", "metadata": {"name": "data"}, "spec": {}},
+        *(node(f"n{number}", "offline") for number in range(3)),
+        *(
+            pod(f"db-{number}", cpu=7, volumes=[{"persistentVolumeClaim": {"claimName": "data"}}])
+            for number in range(3)
+        ),
+    ]
+
+    assert len(Follower().plan(items, pool()).moves) == 1
+
+
+@pytest.mark.parametrize(("seconds", "moves"), [(20, []), (3000, ["n2"])])
+def test_a_pod_does_not_wait_long_for_the_pod_that_it_has_preempted(seconds, moves):
+    victim = pod("train-1", "n1", side="offline", cpu=7, nodeSelector={}, terminating=seconds)
+    waiting = with_status(refused("api-1", seconds=5, cpu=4, priority=1000), nominatedNodeName="n1")
+
+    planned = Follower().plan([node("n1", "online"), node("n2", "offline"), victim, waiting], pool())
+
+    assert [move.node for move in planned.moves] == moves

@@ -100,7 +100,10 @@ def _next_split(
         if (copies[member].was_adopted(last, member) if member in copies else member in still_adopted)
     )
     split = replace(last, total=context.total, basis=context.basis, shares=shares, adopted=adopted, stand_ins=stand_ins)
-    if split == last:
+    # The last split may have been made without seeing a member that serves.
+    serving = (copy.workload_mark for member, copy in copies.items() if copy.available and not shares.get(member))
+    overlooked = not last.receivers and any(mark and mark.replicas and mark.split != last for mark in serving)
+    if split == last and not (overlooked and any(shares.values())):
         return last
 
     # An autoscaler's count is not a surplus that its member could give up.
@@ -109,6 +112,7 @@ def _next_split(
     }
     scaled = replace(last, shares=last.shares | context.scaled)
     receivers = receivers_of(shares, last=scaled, desired_replicas=desired_replicas | context.scaled)
+    receivers |= {member: 0 for member, share in shares.items() if share and overlooked}
     boosts, before_boosts = _boosts(context, choice, split)
     receivers |= before_boosts
     for member, count in _inherited(context, split).items():

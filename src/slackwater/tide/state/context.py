@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from slackwater.declaration.pools import is_daemon, is_offline
+from slackwater.declaration.pools import PoolKeys, is_daemon, is_offline
 from slackwater.declaration.units import format_duration
 from slackwater.kube.kinds import CLAIMS
 from slackwater.kube.nodes import is_extended
@@ -27,6 +27,7 @@ from slackwater.tide.model.pods import (
     can_preempt,
     deleted_by,
     is_confined,
+    is_due,
     is_overdue,
     is_refused_outright,
     nodes_named_by,
@@ -305,6 +306,31 @@ def is_device(resource: str) -> bool:
     return is_extended(resource) and not resource.startswith(ATTACHMENTS)
 
 
+class _ExclusiveClaims:
+    """The ReadWriteOncePod claims, and the online pod that has each."""
+
+    def __init__(self, state: ClusterState, every_keys: Collection[PoolKeys]) -> None:
+        self._exclusive = {claim.key for claim in state.all(CLAIMS) if "ReadWriteOncePod" in claim.spec.access_modes}
+        self._users: dict[str, str] = {}
+        for pod in (group.example for group in state.pod_groups if group.nodes[0]) if self._exclusive else ():
+            if not (pod.metadata.deletion_timestamp or any(is_offline(pod, keys) for keys in every_keys)):
+                self.take(pod)
+
+    def take(self, pod: Pod) -> bool:
+        """Return whether the pod has any."""
+        claims = self._of(pod)
+        self._users |= dict.fromkeys(claims, pod.name)
+        return bool(claims)
+
+    def obstacle(self, pod: Pod) -> str | None:
+        taken = next((key for key in self._of(pod) if key in self._users), None)
+        return taken and f"its claim {taken} is ReadWriteOncePod, and {self._users[taken]} is using it"
+
+    def _of(self, pod: Pod) -> list[str]:
+        keys = (f"{pod.metadata.namespace}/{name}" for name in pod.spec.claim_names)
+        return [key for key in keys if key in self._exclusive]
+
+
 class PendingPods:
     """The unbound pods, sorted by what they ask of the pools."""
 
@@ -324,24 +350,17 @@ class PendingPods:
         offline_nodes = {each.name for pool in pools for each in pool.pool_nodes if not each.is_online}
         every_keys = {pool.keys for pool in pools}
 
+        grace = max((pool.rails.reclaim_grace for pool in pools), default=0)
+        claims = _ExclusiveClaims(state, every_keys)
+
         def has_nomination(pod: Pod) -> bool:
             node = pod.status.nominated_node_name
-            is_usable = node in pod_index.node_index and node not in offline_nodes
-            return is_usable and not any(is_overdue(victim, now) for victim in state.pods_on(node))
-
-        def taken_claim(pod: Pod) -> str | None:
-            namespace = pod.metadata.namespace
-            claims = (state.by_key(CLAIMS).get(f"{namespace}/{name}") for name in pod.spec.claim_names)
-            exclusive = {claim.name for claim in claims if claim and "ReadWriteOncePod" in claim.spec.access_modes}
-            for other in (group.example for group in state.pod_groups if group.nodes[0]) if exclusive else ():
-                stays = not (other.metadata.deletion_timestamp or any(is_offline(other, keys) for keys in every_keys))
-                if (
-                    stays
-                    and other.metadata.namespace == namespace
-                    and (taken := exclusive.intersection(other.spec.claim_names))
-                ):
-                    return f"its claim {min(taken)} is ReadWriteOncePod, and {other.name} is using it"
-            return None
+            if node not in pod_index.node_index or node in offline_nodes:
+                return False
+            # A victim may take hours to stop.
+            stopping = [other for other in state.pods_on(node) if other.metadata.deletion_timestamp]
+            is_slow = any(can_preempt(pod, other) and not is_due(other, now, within=grace) for other in stopping)
+            return not (is_slow or any(is_overdue(other, now) for other in stopping))
 
         for group in (each for each in pod_index.groups if each.nodes[0] == UNBOUND and not each.shape.terminating):
             pod = group.pods[0]
@@ -351,8 +370,12 @@ class PendingPods:
                 self.nominated.append((group, pod_index.node_index[pod.status.nominated_node_name]))
             elif not wants_room(pod):
                 continue
-            elif obstacle := pod_index.storage.needs(pod).obstacle or taken_claim(pod):
+            elif obstacle := pod_index.storage.needs(pod).obstacle or claims.obstacle(pod):
                 self.obstructed.append((group, obstacle))
+            elif claims.take(pod) and len(group.pods) > 1:
+                self._add_online(ShapeGroup(group.shape, group.pods[:1], group.nodes[:1]))
+                rest = ShapeGroup(group.shape, group.pods[1:], group.nodes[1:])
+                self.obstructed.append((rest, claims.obstacle(rest.pods[0]) or ""))
             else:
                 self._add_online(group)
         # The scheduler reports on a burst pod by pod, and will refuse the rest of those that are alike.

@@ -36,6 +36,17 @@ class _Pod(Object):
 _PODS = Kind(api_version=PODS.api_version, name=PODS.name, plural=PODS.plural, view=_Pod)
 
 
+class _Name(View):
+    name: str = ""
+
+
+class _Account(Object):
+    image_pull_secrets: tuple[_Name, ...] = ()
+
+
+_ACCOUNTS = Kind(api_version="v1", name="ServiceAccount", plural="serviceaccounts", view=_Account)
+
+
 class _Template(View):
     spec: PodReferences = PodReferences()
 
@@ -89,6 +100,10 @@ def users_in(client: Client, namespace: str, *, stack: str) -> Users:
     for pod in client.list(_PODS, namespace=namespace):
         for reference in () if pod.status.phase in ("Succeeded", "Failed") else pod.spec.references():
             users[reference.kind, reference.name].append(User(f"the pod {pod.name}"))
+    # A pod gets its account's pull secrets only when it is created.
+    for account in client.list(_ACCOUNTS, namespace=namespace):
+        for secret in account.image_pull_secrets:
+            users["Secret", secret.name] += users.get(("ServiceAccount", account.name), ())
     return users
 
 

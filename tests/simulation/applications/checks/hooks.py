@@ -77,7 +77,7 @@ class Hooks(Check):
             self.fail("a hook is ended while it is at work", str(write))
         elif write.rolls_out:
             self._check_rollout(write, application)
-        elif (write.kind in WORKLOADS and not write.after) or _is_released_hook(write):
+        elif (write.kind in WORKLOADS and not write.after) or _is_uninstall(write):
             self._upgrades.pop((application.name, write.cluster.name), None)
             for start in self._starts[application.name]:
                 start.is_uninstalled |= start.cluster == write.cluster.name
@@ -154,8 +154,10 @@ class Hooks(Check):
             self.fail("new code goes out without its migration", str(write))
 
 
-def _is_released_hook(write: Write) -> bool:
-    """A hook's Job is released when its application leaves the member."""
+def _is_uninstall(write: Write) -> bool:
+    """An install hook that has succeeded is deleted, or released, only when its application leaves the member."""
+    if hook_name(write.item) == "seed" and not write.after:
+        return bool(write.before.get("status", {}).get("succeeded"))
     return bool(hook_name(write.item) and write.after) and not is_marked(write.after)
 
 
