@@ -100,9 +100,10 @@ def _next_split(
         if (copies[member].was_adopted(last, member) if member in copies else member in still_adopted)
     )
     split = replace(last, total=context.total, basis=context.basis, shares=shares, adopted=adopted, stand_ins=stand_ins)
-    # The last split may have been made without seeing a member that serves.
-    serving = (copy.workload_mark for member, copy in copies.items() if copy.available and not shares.get(member))
-    overlooked = not last.receivers and any(mark and mark.replicas and mark.split != last for mark in serving)
+    # A split may have been made without seeing a member that serves. Its replicas then say nothing of what is ready.
+    is_disputed = any((mark := copy.workload_mark) and mark.split != last for copy in copies.values())
+    has_source = any(copy.available and copy.wanted and not shares.get(member) for member, copy in copies.items())
+    overlooked = is_disputed and has_source and not last.receivers
     if split == last and not (overlooked and any(shares.values())):
         return last
 

@@ -157,7 +157,7 @@ class Hooks(Check):
 def _is_uninstall(write: Write) -> bool:
     """An install hook that has succeeded is deleted, or released, only when its application leaves the member."""
     if hook_name(write.item) == "seed" and not write.after:
-        return bool(write.before.get("status", {}).get("succeeded"))
+        return bool(condition_of(write.before, "Complete"))
     return bool(hook_name(write.item) and write.after) and not is_marked(write.after)
 
 
