@@ -621,3 +621,15 @@ def test_a_pull_secret_that_someone_elses_workload_gets_through_its_account_stay
     world.apply_objects()
 
     assert world.having("Secret shop/pull") == ["east"]
+
+
+def test_what_a_watcher_has_held_stays_held_after_a_partial_repair():
+    settings = [manifest("ConfigMap", f"settings-{number}", policy="web") for number in range(9)]
+    world = applied(*workload(), *settings, is_unattended=True)
+    applied(*workload(), world=world, is_unattended=True)
+
+    applied(*workload(), *settings[1:], world=world, is_unattended=True)
+    assert world.having("ConfigMap shop/settings-0") == ["east", "west"]
+
+    world.apply_objects()
+    assert not world.having("ConfigMap shop/settings-0")

@@ -155,7 +155,7 @@ class Removals:
         if not self._is_unattended:
             return None
         if key not in self._declared and not self._observed.was_watched(key):
-            return "no commit that a watcher has read declared it"
+            return "no commit that a watcher has read declared it, or it has been held before"
         if self._may_own_data(member, copy):
             return "data may go with it"
         if key not in self._declared and self._net_deletions and not is_replaced:

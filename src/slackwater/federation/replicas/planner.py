@@ -101,9 +101,10 @@ def _next_split(
     )
     split = replace(last, total=context.total, basis=context.basis, shares=shares, adopted=adopted, stand_ins=stand_ins)
     # A split may have been made without seeing a member that serves. Its replicas then say nothing of what is ready.
-    is_disputed = any((mark := copy.workload_mark) and mark.split != last for copy in copies.values())
+    others = [mark.split for copy in copies.values() if (mark := copy.workload_mark) and mark.split != last]
+    is_disputed = any(other.serial == last.serial or not last.receivers for other in others)
     has_source = any(copy.available and copy.wanted and not shares.get(member) for member, copy in copies.items())
-    overlooked = is_disputed and has_source and not last.receivers
+    overlooked = is_disputed and has_source
     if split == last and not (overlooked and any(shares.values())):
         return last
 
