@@ -181,3 +181,14 @@ def test_a_drain_that_is_given_up_for_a_waiting_pod_keeps_the_room_from_a_backlo
     step = steps(plan([*draining(), pod("api-1", "keep", cpu=5), queued, refused("big-1", seconds=1, cpu=4)]))["x"]
 
     assert (step.action, step.keeps_room, step.admits) == (Action.WRITE, True, ("shop/big-1",))
+
+
+@pytest.mark.parametrize(("cpu", "is_ended"), [(7.5, True), (1, False), (100, False)])
+def test_the_watcher_ends_the_drain_of_a_node_with_no_role_yet_for_a_pod_that_needs_it(cpu, is_ended):
+    joiner = node("x")
+    joiner["metadata"]["annotations"] = {FENCE: fenced("x")["metadata"]["annotations"][FENCE]}
+    joiner["spec"]["taints"] = fenced("x")["spec"]["taints"]
+
+    planned = reclaim_only([*draining(joiner), refused("big-1", seconds=1, cpu=cpu, side=None)])
+
+    assert {name: step.action for name, step in steps(planned).items()} == ({"x": Action.UNFENCE} if is_ended else {})

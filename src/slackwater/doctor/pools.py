@@ -1,13 +1,14 @@
-"""Checks pools for empty or overlapping selectors, and for pods that their taints would evict or keep out."""
+"""Checks pools for empty or overlapping selectors, and for pods that their taints or other pods would displace."""
 
 from collections.abc import Iterator, Sequence
 
 from slackwater.declaration.model import Cluster
-from slackwater.declaration.pools import TIDE, Pool
+from slackwater.declaration.pools import TIDE, Pool, is_daemon, is_offline
 from slackwater.declaration.workloads import DeclaredObject
 from slackwater.declaration.yaml.validation import suggestion
 from slackwater.doctor.findings import Check, Finding
 from slackwater.federation.capacity.template import Replica
+from slackwater.kube.owners import Owners
 from slackwater.kube.pods import Pod
 from slackwater.kube.selectors import LabelIndex
 from slackwater.kube.state import ClusterState
@@ -15,6 +16,8 @@ from slackwater.kube.workloads import WorkloadName
 from slackwater.plan.planner import shared_nodes
 from slackwater.text import listed
 from slackwater.tide.tolerations import mismatches
+
+_HIGHEST_USER_PRIORITY = 1_000_000_000
 
 
 def check_selectors(cluster: Cluster, state: ClusterState) -> Iterator[Finding]:
@@ -53,6 +56,22 @@ def check_tolerations(pool: Pool, state: ClusterState, declared: Sequence[Declar
     )
     for each in mismatches(pool, pods, [(name, pod) for name, pod in templates if _may_run_in(pod, labels, pool)]):
         yield (Check.TOLERATIONS.fault if each.harmful else Check.TOLERATIONS.advice)(each.problem, each.remedy)
+
+
+def check_priorities(pool: Pool, state: ClusterState) -> Iterator[Finding]:
+    """The scheduler preempts before it reports a pod unschedulable, so no reclaim can come first."""
+    nodes = {node.name for node in state.nodes_with(pool.node_selector)}
+    examples = (group.example for group in state.pod_groups if group.on(nodes))
+    online = [pod for pod in examples if not (pod.finished or is_daemon(pod) or is_offline(pod, pool.keys))]
+    lowest = min((pod.spec.priority or 0 for pod in online), default=0)
+    # The cluster's own add-ons do not grow with demand.
+    higher = (pod for pod in online if lowest < (pod.spec.priority or 0) <= _HIGHEST_USER_PRIORITY)
+    owners = Owners(state)
+    if names := sorted({str(owners.name_of(pod)) for pod in higher if pod.spec.preemption_policy != "Never"}):
+        yield Check.POOLS.advice(
+            f"while the pool {pool.name} lends nodes, {listed(names)} would preempt other services to outgrow headroom",
+            "give their PriorityClasses `preemptionPolicy: Never`, so that their pods wait for a reclaim",
+        )
 
 
 def _may_run_in(pod: Pod, nodes: LabelIndex, pool: Pool) -> bool:

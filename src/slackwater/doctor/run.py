@@ -14,7 +14,7 @@ from slackwater.doctor.controllers import CONTROLLERS
 from slackwater.doctor.findings import Check, Finding, Severity
 from slackwater.doctor.mid import check_mid_from_prometheus
 from slackwater.doctor.permissions import check_permissions
-from slackwater.doctor.pools import check_selectors, check_tolerations
+from slackwater.doctor.pools import check_priorities, check_selectors, check_tolerations
 from slackwater.doctor.prerequisites import check_expiry, check_host_crds, check_member_crds, check_metrics, serves
 from slackwater.errors import SlackwaterError
 from slackwater.federation.model.kinds import HOST_KINDS
@@ -109,6 +109,7 @@ def _inspect_member(
     yield from check_selectors(cluster, state)
     for pool in cluster.pools:
         yield from check_tolerations(pool, state, placed_here)
+        yield from check_priorities(pool, state)
     yield from conflicts.check_pool_writers(cluster, state, stack=declaration.stack, now=now)
     yield from conflicts.check_mid_writers(cluster, state, stack=declaration.stack, now=now)
     yield from conflicts.check_workload_writers(cluster.name, federation)

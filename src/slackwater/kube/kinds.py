@@ -90,6 +90,7 @@ class ClaimOfVolume(View):
 
 class PersistentVolumeSpec(View):
     csi: CsiSource | None = None
+    host_path: View | None = None
     node_affinity: VolumeNodeAffinity = VolumeNodeAffinity()
     storage_class_name: str = ""
     capacity: Quantities = {}

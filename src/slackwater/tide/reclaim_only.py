@@ -4,7 +4,7 @@ It runs the same stages as a full plan. Its result is written even while full ru
 write: no node joins or leaves a pool, and no online pod is evicted.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from itertools import chain
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from slackwater.declaration.model import Cluster
 from slackwater.declaration.pools import Pool
 from slackwater.kube.nodes import Node
 from slackwater.kube.state import ClusterState
-from slackwater.tide.drain_check import room_needed_in
+from slackwater.tide.drain_check import has_demand, room_needed, room_needed_in
 from slackwater.tide.drains import drains_to_end, late_surges
 from slackwater.tide.model.marks import by_its_marks, compare_with_marks, current_role, has_lost_its_nodes, is_draining
 from slackwater.tide.model.ownership import katalyst_refusal
@@ -64,8 +64,9 @@ def plan_reclaims(
         else:
             nodes[pool] = pool.nodes
             _drop_joiners_and_leavers(pool)
+    repairs = _drains_of_joiners(nodes, state, index, stack=stack, now=now)
     context = planning_context(state, list(nodes), index, now=now)
-    repairs = _repairs(context, nodes.values())
+    repairs |= _repairs(context, nodes.values())
     if is_observed:
         draining = (node.name for node in chain.from_iterable(nodes.values()) if is_draining(node))
         repairs |= dict.fromkeys(draining, _Repair(Action.UNFENCE, "observeOnly names tide"))
@@ -92,6 +93,26 @@ def _drop_joiners_and_leavers(pool: PoolState) -> None:
     staying = [each for each in pool.pool_nodes if each.was]
     pool.selected -= len(pool.pool_nodes) - len(staying)
     pool.pool_nodes, pool.leavers = staying, []
+
+
+def _drains_of_joiners(
+    nodes: Mapping[PoolState, Collection[Node]],
+    state: ClusterState,
+    index: ClusterIndex | None,
+    *,
+    stack: str,
+    now: datetime,
+) -> dict[str, _Repair]:
+    """A node that is drained as it joins has no role yet. The plan's context leaves it out, so it needs another."""
+    repairs: dict[str, _Repair] = {}
+    declared = [pool.declared for pool in nodes]
+    for pool, of_pool in nodes.items() if has_demand(state) else ():
+        if len(pool.pool_nodes) == len(of_pool):
+            continue
+        fenced = [node.name for node in of_pool if is_draining(node)]
+        if fenced and room_needed(state, declared, fenced, stack=stack, now=now, index=index):
+            repairs |= dict.fromkeys(fenced, _Repair(Action.UNFENCE, _ROOM_NEEDED))
+    return repairs
 
 
 def _repairs(context: PlanningContext, nodes: Iterable[Collection[Node]]) -> dict[str, _Repair]:

@@ -264,9 +264,10 @@ def test_a_surged_pod_stays_out_of_a_replica_set_that_would_delete_it_too_soon(s
         ({"pods": "2"}, 1, False),
         ({"requests.memory": "1536Mi"}, 1, True),
         ({"pods": "1"}, 8, False),
+        ({"requests.memory": "512Mi"}, 8, True),
     ],
 )
-def test_a_pod_that_needs_a_surge_holds_its_node_while_its_quota_is_full(hard, replicas, is_held):
+def test_a_pod_holds_its_node_while_its_quota_would_refuse_its_replacement(hard, replicas, is_held):
     status = {"used": {"pods": "1", "requests.memory": "1Gi"}}
     quota = {"kind": "ResourceQuota", "metadata": {"name": "team", "namespace": "shop"}, "spec": {"hard": hard}}
     state = state_of([*NODES, deployment("web", replicas), *web(replicas), quota | {"status": status}], kinds=[QUOTAS])
@@ -291,3 +292,25 @@ def test_a_tainted_pool_keeps_its_online_nodes_while_its_services_are_scaled_to_
         each["spec"]["taints"] = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]
 
     assert len(plan(nodes, min_online_nodes=3).moves) == 1
+
+
+def with_claim(on, *, modes=("ReadWriteOnce",), **source):
+    """Two replicas mount one claim. The first is on x."""
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    spec = {"volumeName": "disk", "accessModes": list(modes)}
+    return [
+        {"kind": "PersistentVolumeClaim", "metadata": {"name": "data", "namespace": "shop"}, "spec": spec},
+        {"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": source},
+        stateful("db-0", "x", volumes=volumes),
+        stateful("db-1", on, volumes=volumes),
+    ]
+
+
+def test_a_claim_on_a_host_path_holds_its_node():
+    assert "hostPath volume would not follow it" in hold(*with_claim("keep", hostPath={"path": "/data"}))
+    assert hold(*with_claim("keep")) is None
+
+
+def test_pods_that_share_a_claim_which_one_node_can_attach_hold_that_node():
+    assert "shares the claim data with another pod" in hold(*with_claim("x"))
+    assert hold(*with_claim("x", modes=["ReadWriteMany"])) is None

@@ -193,3 +193,18 @@ def test_a_pause_is_named_as_the_cause():
 
     assert not planned.moves
     assert "while lending is paused" in planned.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("priority", "policy", "moves"),
+    [(0, "PreemptLowerPriority", 0), (0, "Never", 1), (1000, "PreemptLowerPriority", 1)],
+)
+def test_no_pod_is_surged_ahead_of_its_place_if_its_replacement_could_preempt_a_service(priority, policy, moves):
+    full = [node("full", "online"), pod("shop-1", "full", cpu=8, priority=priority)]
+    waiting = MODEL | {"spec": MODEL["spec"] | {"priority": 1000}}
+    moved = packed(priority=1000, preemptionPolicy=policy)
+
+    planned = plan([*moved, *full, controller("ReplicaSet", "web", replicas=4), QUEUED, waiting])
+
+    assert len(planned.moves) == moves
+    assert any("could preempt shop/shop-1" in warning for warning in planned.warnings) == (not moves)

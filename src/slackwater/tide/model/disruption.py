@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from slackwater.kube.kinds import BUDGETS, CLAIMS, Budget
+from slackwater.kube.kinds import BUDGETS, CLAIMS, VOLUMES, Budget
 from slackwater.kube.objects import Owner
 from slackwater.kube.owners import Owners, Workload, is_head, replica_of
 from slackwater.kube.pods import Pod
@@ -116,14 +116,50 @@ class Disruptions:
         return None if self.surge_controller(pod) else "nothing else could control the pod meanwhile"
 
     def full_quota(self, pod: Pod) -> str | None:
-        """Return the ResourceQuota that would refuse a replacement while the pod still runs."""
+        """Return the ResourceQuota that would refuse the pod's replacement."""
         quotas = self._quotas.get(pod.metadata.namespace)
         # A surge that is under way has itself taken what was left.
-        if not quotas or self.owners.of(pod).surged or not self.surges(pod):
+        if not quotas or self.owners.of(pod).surged:
             return None
         usage = quota_usage(pod.spec)
-        full = (quota for quota in quotas if any(0 < usage.get(name, 0) > left for name, left in quota.left().items()))
-        return next((quota.key for quota in full), None)
+        # An evicted pod gives back what its replacement takes, so only a quota that is overdrawn refuses that.
+        needed = usage if self.surges(pod) else dict.fromkeys(usage, 0)
+        for quota in quotas:
+            if any(usage.get(name) and needed[name] > left for name, left in quota.left().items()):
+                return quota.key
+        return None
+
+    def claim_on_host_path(self, pod: Pod) -> str | None:
+        """Return a claim whose data would stay behind, since nothing ties its hostPath volume to the node."""
+        claims, volumes = self._state.by_key(CLAIMS), self._state.by_key(VOLUMES)
+        for name in pod.spec.claim_names:
+            claim = claims.get(f"{pod.metadata.namespace}/{name}")
+            volume = volumes.get(claim.spec.volume_name) if claim else None
+            if volume and volume.spec.host_path is not None and not volume.spec.node_affinity.required:
+                return name
+        return None
+
+    def claim_shared_on_node(self, pod: Pod) -> str | None:
+        """Return a claim that only one node can attach, and that other pods would keep on this one."""
+        claims = self._state.by_key(CLAIMS)
+        for name in pod.spec.claim_names:
+            key = f"{pod.metadata.namespace}/{name}"
+            nodes = self._nodes_by_claim.get(key, [])
+            is_exclusive = key in claims and _SHAREABLE.isdisjoint(claims[key].spec.access_modes)
+            if is_exclusive and len(nodes) > 1 and len(set(nodes)) == 1:
+                return name
+        return None
+
+    @cached_property
+    def _nodes_by_claim(self) -> dict[str, list[str]]:
+        """The node of each pod that mounts it, and is not on its way out."""
+        nodes: dict[str, list[str]] = {}
+        for group in self._state.pod_groups:
+            pod = group.example
+            if pod.spec.node_name and not (pod.finished or pod.metadata.deletion_timestamp):
+                for name in set(pod.spec.claim_names):
+                    nodes.setdefault(f"{pod.metadata.namespace}/{name}", []).extend(group.nodes)
+        return nodes
 
     @cached_property
     def _quotas(self) -> dict[str, list[Quota]]:

@@ -142,7 +142,7 @@ class _RoomMaker:
             return None
         # The replacements do not exist yet, so no room can be kept for them. Each gets its own reclaim once it waits.
         reclaims_later = any(would_be_taken(self._context, other) for other in reclaimed)
-        if reclaims_later and (cause := self._why_not_later(evicted, reclaimed)):
+        if reclaims_later and (cause := self._why_not_later(evicted, reclaimed, closed)):
             self._note_obstacle(shape, node, cause)
             return None
         if reclaimed and self._is_recheck and not reclaims_later:
@@ -159,17 +159,18 @@ class _RoomMaker:
             allocation=after,
         )
 
-    def _why_not_later(self, evicted: Sequence[ShapedPod], reclaimed: Sequence[int]) -> str | None:
+    def _why_not_later(self, evicted: Sequence[ShapedPod], reclaimed: Sequence[int], closed: Allocation) -> str | None:
         """A replacement may wait for its node only while the old pod serves, and must outrank the work there."""
         context = self._context
         rank = max(context.node_pods[node].rank for node in reclaimed)
-        for _, pod in evicted:
+        label = context.pool_of[reclaimed[0]].keys.offline_label
+        remedy = f"give them the nodeSelector {label.key}: {label.value}"
+        for shape, pod in evicted:
+            cause = f"offline pods would take the new place of {pod.key} first"
             if context.disruptions.why_no_surge(pod) or (pod.spec.priority or 0) < rank:
-                label = context.pool_of[reclaimed[0]].keys.offline_label
-                return (
-                    f"offline pods would take the new place of {pod.key} first; "
-                    f"give them the nodeSelector {label.key}: {label.value}"
-                )
+                return f"{cause}; {remedy}"
+            if victim := _would_preempt(context, closed, shape):
+                return f"{cause}, and its replacement could preempt {victim.key}; {remedy}"
         return None
 
     def _note_obstacle(self, shape: Shape, node: int, cause: str) -> None:
@@ -257,6 +258,21 @@ def _why_not_movable(context: PlanningContext, pod: Pod, waiting: Shape) -> str 
     if not surging and disruptions.is_sole(pod):
         return "is the only pod of its workload"
     return disruptions.obstacle(pod, surging=surging)
+
+
+def _would_preempt(context: PlanningContext, allocation: Allocation, shape: Shape) -> Pod | None:
+    """Return an online pod that the scheduler could preempt, since it tries that before any node is reclaimed."""
+    if shape.spec.preemption_policy == "Never":
+        return None
+    priority = shape.spec.priority or 0
+    bound = (group for group in context.pod_index.groups if group.nodes[0] != UNBOUND and not group.shape.terminating)
+    lower = [group for group in bound if (group.shape.spec.priority or 0) < priority]
+    emptied = allocation.copy()
+    emptied.shift(((group.shape, group.nodes) for group in lower), -1)
+    fits = emptied.fits(shape)
+    online = (group for group in lower if context.is_online_pod(group.pods[0]))
+    placed = (pair for group in online for pair in zip(group.pods, group.nodes, strict=True))
+    return next((pod for pod, node in placed if fits[node]), None)
 
 
 def _pause_left(pool_node: PoolNode, since: datetime, now: datetime) -> float:

@@ -144,7 +144,7 @@ class EvictionBlockers:
         if cause := self._unpredictable(pod, rails):
             return Hold(cause)
         if not self._started and (quota := self.disruptions.full_quota(pod)):
-            return Hold(f"is replaced before it goes, and the ResourceQuota {quota} has no room for one more pod")
+            return Hold(f"cannot be replaced, as the ResourceQuota {quota} has no room for its replacement")
         if not opted_in and (cause := self._disruption(pod, rails)):
             return Hold(cause, liftable=True)
         cause = self._bad_moment(pod, rails)
@@ -198,6 +198,10 @@ class EvictionBlockers:
         is_sole = self.disruptions.is_sole(pod)
         if pod.spec.volumes and (cause := _local_data(pod, is_sole=is_sole)):
             return cause
+        if pod.spec.volumes and (claim := self.disruptions.claim_on_host_path(pod)):
+            return f"mounts the claim {claim}, whose hostPath volume would not follow it"
+        if pod.spec.volumes and (claim := self.disruptions.claim_shared_on_node(pod)):
+            return f"shares the claim {claim} with another pod, and only one node can attach it"
         if is_sole and rails.evict_sole_replicas:
             return None
         if is_sole and workload.mates(pod):
