@@ -1,6 +1,7 @@
 """Copies of `slackwater watch` as a test or a benchmark runs them."""
 
 import re
+import subprocess
 import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -52,3 +53,14 @@ class Watch:
     def kill(self):
         if self.process.poll() is None:
             kill_with_children(self.process)
+
+
+def git(project, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    return subprocess.run(["git", *identity, *arguments], cwd=project.path, check=True, capture_output=True, text=True)
+
+
+def commit(project):
+    git(project, "add", "--all")
+    git(project, "commit", "--allow-empty", "--message=Change the fleet")
+    return git(project, "rev-parse", "HEAD").stdout.strip()

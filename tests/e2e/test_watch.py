@@ -1,7 +1,6 @@
 """`watch` reclaims whatever else is wrong. East has three nodes and keeps one online, so two are lent at the start."""
 
 import json
-import subprocess
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -15,7 +14,7 @@ from testkit import objects
 from testkit.project import TIDE, Project, eventually, nodes_of_type, pool_manifest
 from testkit.proxy import Proxy, answer, hang
 from testkit.tide_cluster import TideCluster, fleet
-from testkit.watching import Watch
+from testkit.watching import Watch, commit, git
 from tests.engine.test_runner import has_ended
 from tests.support.offline import colocation
 
@@ -63,17 +62,6 @@ def watch(project, east, tmp_path):
         assert "Traceback" not in copy.log
     for context in ("east", "west"):
         project.sandbox.client(context).delete(LEASES.path("slackwater-watch-test", namespace=OUR_NAMESPACE))
-
-
-def git(project, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    return subprocess.run(["git", *identity, *arguments], cwd=project.path, check=True, capture_output=True, text=True)
-
-
-def commit(project):
-    git(project, "add", "--all")
-    git(project, "commit", "--allow-empty", "--message=Change the fleet")
-    return git(project, "rev-parse", "HEAD").stdout.strip()
 
 
 def assert_reclaims(cluster, pods):

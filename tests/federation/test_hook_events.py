@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from slackwater.federation.model.marks import release_digest
 from testkit.manifests import (
     autoscaler,
@@ -120,3 +122,26 @@ def test_a_raised_minimum_does_not_make_it_another_release():
 
     assert world.plan().objects["HorizontalPodAutoscaler shop/web"].goal.variants
     assert digest() == before
+
+
+@pytest.mark.parametrize("leaves_the_fleet", [False, True])
+def test_a_release_that_returns_to_a_member_that_only_its_job_stayed_in_is_installed(leaves_the_fleet):
+    def declared(version, member):
+        hooks = hook("migrate", "pre-install,pre-upgrade"), hook("seed", "post-install")
+        return release(version, *hooks, job(policy="web"), rules=placed(**{member: None}))
+
+    world = World()
+    world.documents = declared(1, "west")
+    world.settle()
+    world.delete("west", "Job shop/encode")
+    world.documents = declared(1, "east")
+    if leaves_the_fleet:
+        del world.settings["west"]
+    world.apply_objects()
+    world.apply_objects()
+    run(world, declared(2, "east"))
+    world.settings["west"] = {}
+
+    run(world, declared(2, "west"))
+
+    assert [step for step in steps(world, "west") if step != "encode"][:2] == ["migrate", "web"]

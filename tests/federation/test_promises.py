@@ -633,3 +633,18 @@ def test_what_a_watcher_has_held_stays_held_after_a_partial_repair():
 
     world.apply_objects()
     assert not world.having("ConfigMap shop/settings-0")
+
+
+def test_a_held_singleton_still_stops_for_its_successor():
+    def singleton(name):
+        web, own = workload(name, 1, rules=placed(east=None))
+        web["spec"]["strategy"] = {"type": "Recreate"}
+        return [web, own, service(name, policy=name)]
+
+    world = applied(*singleton("web"), is_unattended=True)
+    applied(world=world, is_unattended=True)
+    assert world.running() == {"east": 1}
+
+    applied(*singleton("shop"), world=world, is_unattended=True)
+
+    assert (world.running(), world.running("Deployment shop/shop")) == ({}, {"east": 1})

@@ -1,5 +1,8 @@
 """The new is ready before the old goes, in the cases that the simulation has found."""
 
+import pytest
+
+from slackwater.engine.staleness import stale_object
 from slackwater.kube.state import Unreachable
 from testkit.manifests import failing_over, federated_cluster, placed, policy, service, stateful_set, workload
 from testkit.objects import pod
@@ -178,3 +181,16 @@ def test_a_successor_with_a_share_in_a_member_that_is_down_is_not_ready():
     world.apply_objects(plan, may_fail=True)
 
     assert world.settle() == {"east": 2, "west": 2}
+
+
+@pytest.mark.parametrize(("then", "now", "is_stale"), [(1, 10, True), (10, 11, False), (10, 3, False)])
+def test_a_saved_move_is_stale_once_its_autoscaler_has_added_replicas(then, now, is_stale):
+    world = with_an_autoscaler(placed(east=None))
+    scale(world, "east", then)
+    world.documents[1] = policy(**placed(west=None))
+    saved = world.web()
+
+    scale(world, "east", now)
+
+    expected = [f"it would take over {now} live replicas, and the plan gives it {then}"]
+    assert list(stale_object(saved, world.web())) == (expected if is_stale else [])

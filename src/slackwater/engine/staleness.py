@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slackwater.changes import Cause, Target
 from slackwater.declaration.model import Declaration
 from slackwater.engine.victims import ended_in_vain
-from slackwater.federation.model.plan import PRESENT, ObjectPlan, is_from_git
+from slackwater.federation.model.plan import COUNT_TOLERANCE, PRESENT, ObjectPlan, is_from_git
 from slackwater.kube.nodes import NODES, Node
 from slackwater.kube.object_kinds import short_key
 from slackwater.kube.state import ClusterState, Snapshot
@@ -43,13 +43,16 @@ def stale_moves(earlier: Plan, declaration: Declaration, snapshot: Snapshot, now
     for key, planned in applied.objects.items():
         if current := fresh.objects.get(key):
             subject = f"workload {short_key(key)}" if planned.goal.split else key
-            yield from (f"{subject}: {reason}" for reason in _stale_object(planned, current))
+            yield from (f"{subject}: {reason}" for reason in stale_object(planned, current))
 
 
-def _stale_object(planned: ObjectPlan, fresh: ObjectPlan) -> Iterator[str]:
+def stale_object(planned: ObjectPlan, fresh: ObjectPlan) -> Iterator[str]:
     if planned.goal.split and _split_changed(planned, fresh):
         yield "its split has changed since the plan"
         return
+    then, now = _handed_on(planned), _handed_on(fresh)
+    if planned.shared_changes and _is_handing_on(fresh) and now > then * (1 + COUNT_TOLERANCE):
+        yield f"it would take over {now} live replicas, and the plan gives it {then}"
     # No digest tells of a secret value that has changed in git, so only this does.
     shown = {shared.change.key for shared in planned.shared_changes}
     unshown = [shared.change.key for shared in fresh.shared_changes if is_from_git(shared.change)]
@@ -68,6 +71,17 @@ def _stale_object(planned: ObjectPlan, fresh: ObjectPlan) -> Iterator[str]:
         and fresh.goal.members != planned.goal.members
     ):
         yield f"it has been placed in {listed(fresh.goal.members)} since the plan"
+
+
+def _is_handing_on(planned: ObjectPlan) -> bool:
+    return bool(planned.goal.first_counts or (planned.goal.split and planned.goal.split.boosts))
+
+
+def _handed_on(planned: ObjectPlan) -> int:
+    """The replicas that it starts with, where it takes the place of copies that are scaled by something else."""
+    if split := planned.goal.split:
+        return sum(map(split.count_for, split.shares))
+    return sum(planned.goal.first_counts.values())
 
 
 def _split_changed(workload: ObjectPlan, fresh: ObjectPlan) -> bool:

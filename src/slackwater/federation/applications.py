@@ -17,7 +17,7 @@ from slackwater.federation.members.inventory import ObservedObjects
 from slackwater.federation.members.member import Member
 from slackwater.federation.members.outages import Outages
 from slackwater.federation.members.roster import Membership, renamed_keys, with_members
-from slackwater.federation.model.plan import InventoryPlan, ObjectPlan, Roster
+from slackwater.federation.model.plan import COUNT_TOLERANCE, InventoryPlan, ObjectPlan, Roster
 from slackwater.federation.model.rendering import Rendering, Renderings
 from slackwater.federation.objects.inventories import plan_inventories
 from slackwater.federation.objects.planner import ObjectPlanner
@@ -33,9 +33,6 @@ from slackwater.federation.replicas.select import choose
 from slackwater.kube.object_kinds import kind_named, object_key
 from slackwater.kube.objects import NAMESPACES
 from slackwater.kube.quotas import QUOTAS, Quota
-
-# Each change of a recorded count takes an update, so small ones are not recorded.
-_COUNT_TOLERANCE = 0.1
 
 
 class Circumstances(NamedTuple):
@@ -187,7 +184,7 @@ class _Planner:
         for context in self._divided:
             if context.declared.can_fail_over and (live := context.autoscaled_counts):
                 last = context.last_counts
-                near = {name for name in last if abs(last[name] - live.get(name, 0)) <= _COUNT_TOLERANCE * last[name]}
+                near = {name for name in last if abs(last[name] - live.get(name, 0)) <= COUNT_TOLERANCE * last[name]}
                 counts[context.declared.key] = {
                     name: last[name] if name in near else live[name] for name in sorted(live)
                 }

@@ -16,6 +16,7 @@ from http import HTTPStatus
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from slackwater.declaration.git import Commit
 from slackwater.errors import SlackwaterError
@@ -79,7 +80,15 @@ class Election:
         """Have the commit recorded on the Lease."""
         with self._learning:
             if not (self.applied and self.applied.commit == commit):
-                self.applied = Applied(commit=commit, at=self._clock.now().timestamp())
+                behind = self.applied.behind if self.applied else {}
+                self.applied = Applied(commit=commit, at=self._clock.now().timestamp(), behind=behind)
+                self.woken.set()
+
+    def note_behind(self, behind: dict[str, Commit]) -> None:
+        with self._learning:
+            if self.applied and self.applied.behind != behind:
+                # It is just newer than the record that it amends, so that it hides no commit that was applied since.
+                self.applied = replace(self.applied, behind=behind, at=math.nextafter(self.applied.at, math.inf))
                 self.woken.set()
 
     def hear(self, kind: Kind[Any], key: str, old: Any, new: Any) -> None:

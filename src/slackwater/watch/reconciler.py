@@ -25,6 +25,7 @@ from slackwater.watch.clusters import Clusters
 from slackwater.watch.dependencies import Dependencies
 from slackwater.watch.election import Election
 from slackwater.watch.log import log_error, logging_errors
+from slackwater.watch.served import ServedReleases
 from slackwater.watch.source import Revision, Source
 from slackwater.watch.status import RunStatus
 from slackwater.writers.delegation import serving_drains
@@ -68,6 +69,7 @@ class Reconciler:
         self._clusters = clusters
         self._history_has_grown = threading.Event()
         self._checked: Revision | None = None
+        self._served = ServedReleases()
         self._idle_at: Revision | None = None
         """The revision of the last run, if that had nothing to write."""
 
@@ -85,9 +87,13 @@ class Reconciler:
         """Make a full run. If it is to be tried again, return in how many seconds."""
         revision = self.good
         planned = None
+        if applied := self._election.applied:
+            self._served.learn(applied.behind, self._source.at)
         try:
             revision = self._newest()
             planned = self._plan_to_apply(revision, should_stop)
+            if self._fail_over_as_served(revision, should_stop):
+                planned = self._plan_to_apply(revision, should_stop)
             if planned:
                 self._apply(revision, planned, should_stop)
         except StoppedError as error:
@@ -101,11 +107,15 @@ class Reconciler:
         except Exception as error:
             failure = next_failure(self.status.failure, error, revision, planned, now=self._deps.clock.monotonic())
             self.status = replace(self.status, failure=failure)
+            if planned:
+                self._served.note(revision, planned, has_failed=True)
             # The plan's own errors may be the cause, and they name the remedy.
             for cause in plan_errors(planned) if planned else ():
                 log.error(cause)
             log_error(error)
             log.info(f"trying again in {back_off(failure.count):g}s")
+        finally:
+            self._election.note_behind(self._served.commits)
         return self.status.failure.retry_at - self._deps.clock.monotonic() if self.status.failure else None
 
     def prune_history(self) -> None:
@@ -162,6 +172,7 @@ class Reconciler:
         self.state_is_behind.clear()
         with self._recording(), serving_drains(self._clusters.get) as environment:
             engine.update(handoff, environment)
+        self._served.note(revision, planned, is_applied=True)
         self._finish(planned)
 
     def _fail_over(self, should_stop: Callable[[], bool]) -> None:
@@ -170,8 +181,8 @@ class Reconciler:
         is_superseded = self._source.follows_ref and applied and applied.commit != good.commit
         if is_superseded or not good.declaration.objects:
             return
-        observed = (*good.declaration.observe_only, Part.TIDE, Part.MID, Part.MEMBERS)
-        declaration = structs.replace(good.declaration, observe_only=tuple(dict.fromkeys(observed)))
+        self._fail_over_as_served(good, should_stop)
+        declaration = _for_applications(good.declaration)
         # This also keeps the metric of reachable members true.
         planned = self._read_and_plan(declaration, should_stop, proven=False)
         if not (declaration.can_fail_over and _is_failover_due(planned)):
@@ -183,11 +194,42 @@ class Reconciler:
         unapplied = [change.name for change in from_git if change.target is not Target.HOOK]
         if unapplied and not has_passed:
             raise SlackwaterError(f"nothing fails over, since {unapplied[0]} differs from the last good declaration")
-        review = Review(planned.written)
-        for line in (f"applying by the last good declaration: {review.headline}", *review.removals()):
+        engine = self._deps.engine(good.project, self._organization, should_stop)
+        self._update_applications(engine, Handoff(declaration, planned), by="the last good declaration")
+
+    def _fail_over_as_served(self, revision: Revision, should_stop: Callable[[], bool]) -> bool:
+        """Move the replicas of releases that git has broken, in the versions that run. Return whether any may have."""
+        try:
+            if not self._plan_as_served(revision, should_stop, proven=False):
+                return False
+            if not (handoff := self._plan_as_served(revision, should_stop, proven=True)):
+                return False
+            engine = self._deps.engine(revision.project, self._organization, should_stop)
+            if revision != self._checked:
+                self._check(engine, handoff)
+            self._update_applications(engine, handoff, by="the versions that run")
+        except StoppedError:
+            raise
+        except SlackwaterError as error:
+            # An older version's trouble must not hold up the newest.
+            log_error(error)
+        return True
+
+    def _plan_as_served(self, revision: Revision, should_stop: Callable[[], bool], *, proven: bool) -> Handoff | None:
+        while as_served := self._served.as_served(revision.declaration):
+            declaration = _for_applications(as_served)
+            planned = self._read_and_plan(declaration, should_stop, proven=proven)
+            if self._served.confirm(revision.declaration, planned):
+                is_due = self._served.has_moves(planned) and not planned.forbidden
+                return Handoff(declaration, planned) if is_due else None
+        return None
+
+    def _update_applications(self, engine: Engine, handoff: Handoff, *, by: str) -> None:
+        review = Review(handoff.plan.written)
+        for line in (f"applying by {by}: {review.headline}", *review.removals()):
             log.info(line)
         with self._recording():
-            self._deps.engine(good.project, self._organization, should_stop).update(Handoff(declaration, planned))
+            engine.update(handoff)
 
     def _accept(self, revision: Revision) -> None:
         if revision.commit:
@@ -210,7 +252,9 @@ class Reconciler:
 
     def _plan(self, revision: Revision, should_stop: Callable[[], bool], *, proven: bool) -> Plan:
         try:
-            return self._read_and_plan(revision.declaration, should_stop, proven=proven)
+            planned = self._read_and_plan(revision.declaration, should_stop, proven=proven)
+            self._served.note(revision, planned)
+            return planned
         finally:
             applied = self._election.applied
             if applied and applied.commit != revision.commit and self._source.follows_ref:
@@ -267,6 +311,11 @@ class Reconciler:
             self._history_has_grown.set()
             metrics.RUNS.labels("full", result).inc()
             self.status = replace(self.status, is_locked=result == "locked")
+
+
+def _for_applications(declaration: Declaration) -> Declaration:
+    observed = (*declaration.observe_only, Part.TIDE, Part.MID, Part.MEMBERS)
+    return structs.replace(declaration, observe_only=tuple(dict.fromkeys(observed)))
 
 
 def _is_failover_due(planned: Plan) -> bool:

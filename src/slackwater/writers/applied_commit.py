@@ -24,6 +24,8 @@ class Applied(Mark):
     commit: Commit
     at: float
     """Seconds since the epoch. A cluster that was unreachable may hold an earlier record than the others."""
+    behind: dict[str, Commit] = {}
+    """By the key of a workload, the older commit that its release still runs. Only a watcher knows."""
 
     def annotations(self) -> dict[str, str]:
         return {APPLIED: self.encode()}

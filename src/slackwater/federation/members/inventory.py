@@ -96,6 +96,7 @@ class ObservedObjects:
         self._holders: dict[str, set[str]] = defaultdict(set)
         self.splits: dict[str, list[Split]] = defaultdict(list)
         self._watched: set[str] = set()
+        self._held: set[str] = set()
         self._owed: dict[str, dict[str, Event]] = defaultdict(dict)
         self._lost_migrations: set[str] = set()
         for name, inventory in self.inventories.items():
@@ -116,6 +117,7 @@ class ObservedObjects:
         for short in inventory.objects.split():
             self._holders[short].add(member)
         self._watched.update(inventory.watched.split())
+        self._held.update(inventory.held.split())
         for short, event in inventory.owed.items():
             self._owed[short][member] = event
         for short, owing in inventory.unmigrated.items():
@@ -146,6 +148,9 @@ class ObservedObjects:
 
     def was_watched(self, key: str) -> bool:
         return object_id(key) in self._watched
+
+    def was_held(self, key: str) -> bool:
+        return object_id(key) in self._held
 
     def last_split(self, key: str) -> Split:
         """Return the newest split in the marks and inventories, or one with serial 0 if there is none."""

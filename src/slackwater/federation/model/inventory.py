@@ -30,14 +30,13 @@ class Inventory(FederationMark):
     kinds: dict[str, list[str]] = {}  # The namespaces of each "<API version> <kind>".
     objects: str = ""  # Their IDs, separated by spaces.
     watched: str = ""  # Those of them that a watcher has seen declared.
-    placements: dict[
-        str, tuple[str, ...]
-    ] = {}  # By ID, the members of each claim, and each whole object with `maxClusters`.
+    held: str = ""  # Those whose deletion a watcher has held back.
+    placements: dict[str, tuple[str, ...]] = {}
+    """By ID, the members of each claim, and of each whole object with `maxClusters`."""
     splits: dict[str, Split] = {}  # By key, those that would be lost if one other member were down.
     owed: dict[str, Event] = {}  # By ID, the hooks that are due and have not succeeded.
-    unmigrated: dict[
-        str, tuple[str, ...]
-    ] = {}  # By ID, the members that owe a `pre-upgrade` hook, in case one is lost.
+    unmigrated: dict[str, tuple[str, ...]] = {}
+    """By ID, the members that owe a `pre-upgrade` hook, in case one is lost."""
     roster: Roster = Roster()
 
     def encode(self) -> str:
@@ -133,6 +132,7 @@ def inventories(
             splits[others[int(short, 16) % len(others)]][key] = goal.split
     scopes = sorted(holders.items())
     watched = {object_id(key) for key, goal in goals.items() if goal.is_watched}
+    held = {object_id(key) for key, goal in goals.items() if goal.is_held}
 
     def inventory(member: str) -> Inventory | None:
         if not (goals or departed) or (member in departed and not ids[member]):
@@ -142,6 +142,7 @@ def inventories(
             kinds=grouped(scope for scope, having in scopes if member in having),
             objects=" ".join(ids[member]),
             watched=" ".join(filter(watched.__contains__, ids[member])) if watched else "",
+            held=" ".join(filter(held.__contains__, ids[member])) if held else "",
             placements=placements,
             splits=splits[member],
             roster=roster,

@@ -17,6 +17,8 @@ PRESENT = "present"
 """The value in a change to `Target.OBJECT`."""
 NEW_NAMESPACE = "namespace"
 """The key of the change that creates a workload's namespace."""
+COUNT_TOLERANCE = 0.1
+"""An autoscaler's count moves all the time. A smaller change takes no update to record, and spoils no saved plan."""
 
 
 class Resources(Value):
@@ -99,6 +101,7 @@ class ObjectGoal(Value, omit_defaults=True):
     is_exclusive: bool = False  # Its policy has `maxClusters`.
     is_follower: bool = False
     is_watched: bool = False  # A watcher has seen it declared.
+    is_held: bool = False  # A watcher has held its deletion back.
 
     @property
     def kind_name(self) -> str:

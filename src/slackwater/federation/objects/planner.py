@@ -158,8 +158,9 @@ class ObjectPlanner:
             name=name,
             members=tuple(sorted({*replicas, *unread})),
             split=split,
+            is_watched=self._observed.was_watched(key),
             # What is held once stays held, even if a later commit makes the loss look smaller.
-            is_watched=self._observed.was_watched(key) and not leaving.held,
+            is_held=bool(leaving.held) or self._observed.was_held(key),
         )
         waits = (f"it has left git, but stays in {member} until that can be reached" for member in unreachable)
         current = unreachable | {member: copy.wanted for member, copy in sorted(copies.items())}

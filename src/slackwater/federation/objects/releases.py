@@ -66,7 +66,9 @@ class _Release:
             if not ((declared := each.context.declared).hook or declared.row.is_kept or declared.key in self._needed)
         ]
         self._homes = self._find_homes()
-        self._installed = {member for each in self._body for member in each.context.holders}
+        # Nor does a Job, which stays in a member that the rest has left.
+        lasting = [each for each in self._body if not each.context.declared.row.runs_once]
+        self._installed = {member for each in lasting or self._body for member in each.context.holders}
         renamed = set(self._renamed_in())
         self._installed |= renamed
         self._upgraded = {*self._upgraded_members(), *renamed}

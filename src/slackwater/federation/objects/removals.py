@@ -155,11 +155,13 @@ class Removals:
         if not self._is_unattended:
             return None
         if key not in self._declared and not self._observed.was_watched(key):
-            return "no commit that a watcher has read declared it, or it has been held before"
+            return "no commit that a watcher has read declared it"
         if self._may_own_data(member, copy):
             return "data may go with it"
         if key not in self._declared and self._net_deletions and not is_replaced:
             return f"{counted(self._net_deletions, 'object')} of the stack would go at once"
+        if key not in self._declared and self._observed.was_held(key) and not is_replaced:
+            return "it has been held before"
         return None
 
     def _may_own_data(self, member: str, copy: MemberObject) -> bool:
@@ -178,7 +180,8 @@ class Removals:
         going = Counter(
             key.partition(" ")[0]
             for key, copies in self.undeclared.items()
-            if self._observed.was_watched(key) and any(copy.is_deletable for copy in copies.values())
+            if self._observed.was_watched(key) and not self._observed.was_held(key)
+            if any(copy.is_deletable for copy in copies.values())
         )
         new = (declared for key, declared in self._declared.items() if not self._observed.applied_in(key))
         coming = Counter(declared.kind for declared in new)
