@@ -238,8 +238,9 @@ def test_with_the_host_down_the_members_still_get_their_replicas(tmp_path):
 def test_a_member_that_is_down_loses_nothing_and_catches_up(tmp_path, sandbox):
     shop = Shop(tmp_path, sandbox, "outage")
     west_first = placed(east=1, west=1000)
-    unchanged = {"single": (2, west_first), "blind": (2, west_first)}
-    shop.declare(web=(4, EVEN), retired=(2, EVEN), **unchanged)
+    # With the others' image, `retired` would be taken for a former name of theirs, and wait for west.
+    unchanged = {"single": (2, west_first), "blind": (2, west_first), "retired": (2, EVEN, {"image": "old:1"})}
+    shop.declare(web=(4, EVEN), **unchanged)
     shop.up()
     inventory = shop.inventory("east")
     lost = replace(inventory, splits={key: split for key, split in inventory.splits.items() if "blind" not in key})
@@ -248,7 +249,7 @@ def test_a_member_that_is_down_loses_nothing_and_catches_up(tmp_path, sandbox):
 
     sandbox.stop_api_server("west")
     try:
-        shop.declare(web=(6, EVEN, {"image": "web:2"}), retired=(2, EVEN), **unchanged)
+        shop.declare(web=(6, EVEN, {"image": "web:2"}), **unchanged)
         output = shop.up(check=False).output
         assert "west is unreachable" in output
         assert "no reachable member knows that" in output
