@@ -129,7 +129,6 @@ def test_each_failure_doubles_the_wait_of_the_workload_on_every_node(count, minu
 
     assert ("the next try is in" in held(planned).get("x", "")) == is_held
     assert planned.failing == {WEB: count}
-    assert plan([keep, anchor("keep"), node("x", "online")], cooldown=600).failing == {}
 
 
 def test_a_pod_that_waits_for_another_pool_ends_no_drain():

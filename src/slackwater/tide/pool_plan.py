@@ -164,14 +164,11 @@ def _outages(context: PlanningContext, pool_node: PoolNode) -> list[str]:
 
 
 def _failing(context: PlanningContext, pool: PoolState) -> dict[str, int]:
-    """The failures that this pool's nodes record, unless a newer record shows a success or the workload has no pod."""
+    """The failures that this pool's nodes record, unless a newer record elsewhere shows a success."""
     marks = (pool_node.mark for pool_node in pool.pool_nodes)
     recorded = {workload for mark in marks if mark and mark.failures for workload in mark.failures}
-    if not recorded:
-        return {}
-    failures = context.disruptions.failures
-    running = {str(workload.name) for workload in context.disruptions.owners if workload.groups}
-    return {workload: failures[workload].count for workload in sorted(recorded & running & failures.keys())}
+    failures = context.disruptions.failures if recorded else {}
+    return {workload: failures[workload].count for workload in sorted(recorded & failures.keys())}
 
 
 def _is_applied(context: PlanningContext, pool: PoolState) -> bool:
