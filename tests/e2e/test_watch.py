@@ -182,6 +182,8 @@ def test_under_a_bad_commit_the_last_good_one_reclaims_and_nothing_else(project,
 
     project.write("fleet.yaml", "clusters: 7")
     commit(project)
+    project.write("fleet.yaml", {"clusters": {"east": {"context": "eats", "manifests": ["pools.yaml"]}}})
+    commit(project)
     watcher.stop()
     restarted = watch("--ref=main")
     assert_reclaims(east, 4)

@@ -59,3 +59,14 @@ def test_a_commit_is_too_old_by_ancestry_and_by_time_only_when_the_other_is_unkn
     for applied in (second, Commit("f" * 40, second.time + 9)):
         with pytest.raises(SlackwaterError, match="older than the last commit applied"):
             source("HEAD~").newest(applied=applied)
+
+
+def test_a_start_passes_over_commits_that_cannot_be_used_unless_none_can(offline, source):
+    offline.declare(rails={"minOnlineNodes": 5})
+    offline.commit()
+
+    def is_older(declaration):
+        return declaration.clusters[0].pools[0].rails.min_online_nodes == 1
+
+    assert min_online(source("HEAD").newest_readable(is_older)) == 1
+    assert min_online(source("HEAD").newest_readable(lambda _: False)) == 5

@@ -27,6 +27,7 @@ ATTACHMENTS = "volume attachments of "  # Prefix of the pseudo-resource for a CS
 
 _UNLIMITED = 10**6
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _REGION = "topology.kubernetes.io/region"
 # Each topology label of a volume, and its current name on nodes.
 _ZONE_LABELS = {
@@ -132,6 +133,7 @@ class Storage:
         else:
             needs.drivers.append(storage_class.provisioner)
             needs.nodes += _provisioned_in(storage_class)
+            needs.nodes += _selected_for(claimed)
             if storage_class.provisioner == _NO_PROVISIONER:
                 needs.unknown = name
                 needs.local_claims.setdefault(storage_class.name, []).append(claimed)
@@ -146,6 +148,13 @@ def _provisioned_in(storage_class: StorageClass) -> Iterator[NodeSelector]:
         terms.append(_term(*(Requirement(key=each.key, operator="In", values=each.values) for each in labels)))
     if terms:
         yield NodeSelector(node_selector_terms=tuple(terms))
+
+
+def _selected_for(claim: Claim) -> Iterator[NodeSelector]:
+    """While a volume is being made for a node, the scheduler tries no other, and the pod still looks unschedulable."""
+    if node := claim.metadata.annotations.get(_SELECTED_NODE):
+        by_name = Requirement(key="metadata.name", operator="In", values=(node,))
+        yield NodeSelector(node_selector_terms=(NodeSelectorTerm(match_fields=(by_name,)),))
 
 
 def _reachable_from(volume: PersistentVolume) -> Iterator[NodeSelector]:

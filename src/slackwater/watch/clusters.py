@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from slackwater.declaration.model import Declaration
@@ -20,6 +21,7 @@ from slackwater.observe.live import LiveCluster
 from slackwater.observe.snapshot import read_live
 from slackwater.plan.reclaim_only import is_reclaim_due
 from slackwater.watch.dependencies import Dependencies
+from slackwater.watch.election import lease_contexts
 
 _SECONDS_FOR_THE_STATE = 10
 
@@ -71,6 +73,14 @@ class Clusters:
             self.get(context).cache.release(self._listed.get(context, set()) - kinds)
             self._listed[context] = kinds
         return snapshot
+
+    def can_open(self, declaration: Declaration) -> bool:
+        """Whether the kubeconfig has any of its contexts that hold a Lease. Without one, no other commit is learnt."""
+        for context in lease_contexts(declaration):
+            with suppress(SlackwaterError):
+                self._deps.new_client(context)
+                return True
+        return False
 
     def keep_only(self, contexts: Collection[str]) -> None:
         for context in self._live.keys() - contexts:

@@ -14,7 +14,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.watch import metrics
 from slackwater.watch.clusters import Clusters, Identities
 from slackwater.watch.dependencies import REAL, Dependencies
-from slackwater.watch.election import Election
+from slackwater.watch.election import Election, lease_contexts
 from slackwater.watch.log import log_to_stderr, logging_errors
 from slackwater.watch.reclaimer import Reclaimer, Shared
 from slackwater.watch.reconciler import Reconciler
@@ -43,7 +43,7 @@ class Watcher:
         self._clock = deps.clock
         self._election = Election(source.stack, period=period, clock=deps.clock, clients=deps.shared_client)
         self._clusters = Clusters(deps, self._election.hear)
-        first = source.newest_readable()
+        first = source.newest_readable(self._clusters.can_open)
         self._reconciler = Reconciler(source, self._election, first, self._clusters, organization, deps)
         self._identities = Identities(source.stack, self._engine, deps.clock)
         self._shared = Shared(
@@ -214,10 +214,4 @@ class Watcher:
         return [each for each in (declaration.host_context, *(each.context for each in declaration.clusters)) if each]
 
     def _contexts(self) -> list[str]:
-        """The clusters that hold the Lease."""
-        clusters = self._declaration().clusters
-        lenders = [each.context for each in clusters if each.pools] or [each.context for each in clusters]
-        # The others come last, so that a change of midSource or of a policy does not change which one decides.
-        can_fail_over = self._declaration().can_fail_over
-        others = (each.context for each in clusters if each.has_mid_from_prometheus or can_fail_over)
-        return list(dict.fromkeys([*lenders, *others]))
+        return lease_contexts(self._declaration())

@@ -19,6 +19,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slackwater.declaration.git import Commit
+from slackwater.declaration.model import Declaration
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api.client import ClientFactory, ClusterError, client_for
 from slackwater.kube.api.clock import REAL_CLOCK, Clock
@@ -37,6 +38,16 @@ _LONGEST_REQUEST = 10.0
 _FIRST_RETRY_SECONDS = 1.0
 _SECONDS_FOR_ALL = 2.0
 """After this, a round goes on with the clusters that have answered, if any has."""
+
+
+def lease_contexts(declaration: Declaration) -> list[str]:
+    """Return the contexts of the clusters that hold the Lease."""
+    clusters = declaration.clusters
+    lenders = [cluster.context for cluster in clusters if cluster.pools] or [cluster.context for cluster in clusters]
+    # The others come last, so that a change of midSource or of a policy does not change which one decides.
+    can_fail_over = declaration.can_fail_over
+    others = (cluster.context for cluster in clusters if cluster.has_mid_from_prometheus or can_fail_over)
+    return list(dict.fromkeys([*lenders, *others]))
 
 
 class Election:

@@ -80,7 +80,9 @@ class Reconciler:
             if self._source.follows_ref and (applied := self._election.applied):
                 self.good = self._source.at(applied.commit)
             elif not self._election.is_leader:
-                self.good = self._source.newest()
+                newest = self._source.newest()
+                if newest == self.good or self._clusters.can_open(newest.declaration):
+                    self.good = newest
         self._source.keep_only(self.good)
 
     def reconcile(self, should_stop: Callable[[], bool]) -> float | None:

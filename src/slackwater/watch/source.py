@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,15 +76,21 @@ class Source:
         self._checkouts[commit.sha] = project
         return revision
 
-    def newest_readable(self) -> Revision:
+    def newest_readable(self, is_usable: Callable[[Declaration], bool] = lambda _: True) -> Revision:
         """Fall back to earlier commits if the newest is broken, so that a starting watcher can still reclaim."""
-        try:
-            return self.newest()
-        except SlackwaterError:
-            for sha in self._history():
-                with contextlib.suppress(SlackwaterError):
-                    return self.at(commit_of(self._project, sha))
-            raise
+        readable = None
+        for revision in self._readable():
+            if is_usable(revision.declaration):
+                return revision
+            readable = readable or revision
+        return readable or self.newest()
+
+    def _readable(self) -> Iterator[Revision]:
+        with contextlib.suppress(SlackwaterError):
+            yield self.newest()
+        for sha in self._history():
+            with contextlib.suppress(SlackwaterError):
+                yield self.at(commit_of(self._project, sha))
 
     def keep_only(self, revision: Revision) -> None:
         for sha in self._checkouts.keys() - {revision.commit and revision.commit.sha}:

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -42,13 +44,10 @@ class RepositorySource(Source):
     def newest(self, *, applied: object = None) -> Revision:
         return self._revision(self._repository.head)
 
-    def newest_readable(self) -> Revision:
-        for commit in reversed(self._repository.commits[1:]):
-            try:
-                return self._revision(commit)
-            except SlackwaterError:
-                continue
-        return self._revision(self._repository.commits[0])
+    def _readable(self) -> Iterator[Revision]:
+        for commit in reversed(self._repository.commits):
+            with suppress(SlackwaterError):
+                yield self._revision(commit)
 
     def _revision(self, commit: Commit) -> Revision:
         folder = self._repository.folder(commit)

@@ -231,3 +231,17 @@ def test_a_trial_that_helps_one_pod_makes_up_for_one_that_helps_none():
     planned = plan(items, now=later + timedelta(seconds=60), cooldown=600)
 
     assert [step.node for step in planned.goal.pending if step.victims] == ["n02"]
+
+
+@pytest.mark.parametrize(("selected", "reclaimed"), [("keep", []), ("n02", ["n02"])])
+def test_a_pod_whose_volume_is_being_made_needs_only_the_node_that_it_is_made_for(selected, reclaimed):
+    metadata = {"name": "data", "namespace": "shop", "annotations": {"volume.kubernetes.io/selected-node": selected}}
+    storage = [
+        {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {"storageClassName": "slow"}},
+        {"kind": "StorageClass", "metadata": {"name": "slow"}, "volumeBindingMode": "WaitForFirstConsumer"},
+    ]
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+    planned = plan([*ROOMY, *lent(4), *storage, refused("db-0", seconds=100, volumes=volumes)])
+
+    assert [move.node for move in planned.moves] == reclaimed
