@@ -648,3 +648,16 @@ def test_a_held_singleton_still_stops_for_its_successor():
     applied(*singleton("shop"), world=world, is_unattended=True)
 
     assert (world.running(), world.running("Deployment shop/shop")) == ({}, {"east": 1})
+
+
+def test_a_release_whose_workload_refers_to_something_missing_is_not_begun():
+    def release(version, **pod):
+        settings = manifest("ConfigMap", "settings", policy="web", data={"version": version})
+        return [*workload(image=f"web:{version}", **pod), settings]
+
+    world = applied(*release("1"))
+    world.documents = release("2", volumes=mounts(secret="missing"))
+
+    world.apply_objects(may_fail=True)
+
+    assert world.get("east", "ConfigMap shop/settings")["data"] == {"version": "1"}

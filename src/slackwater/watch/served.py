@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import count
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,6 +22,8 @@ from slackwater.watch.source import Revision
 class _Version(NamedTuple):
     commit: Commit | None
     objects: list[DeclaredObject]
+    successors: frozenset[str] = frozenset()
+    """For a workload that has left git, the keys that may be its new name."""
 
 
 class ServedReleases:
@@ -33,8 +36,9 @@ class ServedReleases:
 
     @property
     def commits(self) -> dict[str, Commit]:
-        """What another watcher needs to know."""
-        return {key: version.commit for key, version in sorted(self._behind.items()) if version.commit}
+        """What another watcher needs to know. It could not tell a renamed workload from one that was removed."""
+        declared = ((key, version) for key, version in sorted(self._behind.items()) if not version.successors)
+        return {key: version.commit for key, version in declared if version.commit}
 
     def learn(self, commits: Mapping[str, Commit], load: Callable[[Commit], Revision]) -> None:
         unknown = grouped((commit, key) for key, commit in commits.items() if key not in self._behind)
@@ -47,8 +51,7 @@ class ServedReleases:
         """`is_applied` says that the plan has just been written, and `has_failed` that its revision's last run did."""
         releases = _releases(revision.declaration)
         reachable = {name for name, cluster in planned.clusters.items() if not cluster.unreachable}
-        for key in (self._in_place.keys() | self._behind.keys()) - releases.keys():
-            self._forget(key)
+        troubled = set()
         for key, objects in releases.items():
             plans = [planned.objects[declared.key] for declared in objects]
             has_errors = any(object_plan.errors or object_plan.refusals for object_plan in plans)
@@ -58,33 +61,64 @@ class ServedReleases:
             if seen_in and is_current and not has_errors:
                 self._forget(key)
                 self._in_place[key] = _Version(revision.commit, objects)
-            elif (has_errors or has_failed) and (last := self._in_place.get(key)) and last.objects != objects:
-                self._behind.setdefault(key, last)
+            elif has_errors or has_failed:
+                troubled.add(key)
+                if (last := self._in_place.get(key)) and last.objects != objects:
+                    self._behind.setdefault(key, last)
+
+        newcomers = releases.keys() - self._in_place.keys()
+        for key in (self._in_place.keys() | self._behind.keys()) - releases.keys():
+            if key in self._behind and self._behind[key].successors & newcomers:
+                continue
+            last = self._behind.pop(key, None) or self._in_place[key]
+            if not (key in planned.objects and _awaits_a_successor(planned.objects[key], reachable)):
+                self._forget(key)
+            elif successors := frozenset(troubled & newcomers):
+                self._behind[key] = last._replace(successors=successors)
 
     def as_served(self, declaration: Declaration) -> Declaration | None:
         """Return the declaration with each release that is behind as it last ran, or `None` if there is none."""
         releases = _releases(declaration) if self._behind else {}
-        older = {releases[key][0].application: self._behind[key] for key in self._behind.keys() & releases.keys()}
-        if not older:
+        # Another watcher may have recorded a workload that has since been removed.
+        self._behind = {key: version for key, version in self._behind.items() if key in releases or version.successors}
+        if not self._behind:
             return None
-        objects = {declared.key: declared for declared in declaration.objects if declared.application not in older}
-        for application, version in older.items():
+        replaced = {releases[key][0].application for key in self._behind.keys() & releases.keys()}
+        objects = {declared.key: declared for declared in declaration.objects if declared.application not in replaced}
+        unused = count(max((declared.application for declared in declaration.objects), default=0) + 1)
+        for version in self._behind.values():
+            application = next(unused)
             for declared in version.objects:
                 objects.setdefault(declared.key, replace(declared, application=application))
         return replace(declaration, objects=tuple(objects[key] for key in sorted(objects)))
 
     def confirm(self, declaration: Declaration, as_served: Plan) -> bool:
-        """Forget each version that is not the one that runs, since applying it would roll its release back."""
+        """Return whether the plan undoes nothing. If it does, correct the versions, which must be planned again.
+
+        A refused release may have been applied in part, and those objects count as git has them now.
+        """
         releases = _releases(declaration)
-        refuted = []
-        for key in self._behind.keys() & releases.keys():
-            newest = {declared.key for declared in releases[key]}
-            keys = newest.union(declared.key for declared in self._behind[key].objects) & as_served.objects.keys()
-            if any(_rolls_back(as_served.objects[other], is_declared=other in newest) for other in keys):
-                refuted.append(key)
-        for key in refuted:
-            self._forget(key)
-        return not refuted
+        newest = {declared.key: declared for declared in declaration.objects}
+        is_confirmed = True
+        for key, version in list(self._behind.items()):
+            objects = {declared.key: declared for declared in version.objects}
+            keys = objects.keys() | {declared.key for declared in releases.get(key, ())}
+            new_in = _created_in(as_served.objects[key])
+            ahead = [
+                other
+                for other in keys & as_served.objects.keys()
+                if _rolls_back(as_served.objects[other], is_declared=other in newest, new_in=new_in)
+            ]
+            if not ahead:
+                continue
+            is_confirmed = False
+            corrected = {other: declared for other, declared in objects.items() if other not in ahead}
+            corrected |= {other: newest[other] for other in ahead if other in newest}
+            if key in ahead or corrected == objects:
+                self._forget(key)
+            else:
+                self._behind[key] = version._replace(objects=list(corrected.values()))
+        return is_confirmed
 
     def has_moves(self, as_served: Plan) -> bool:
         """Whether replicas of a release that is behind are to move."""
@@ -108,19 +142,33 @@ def _changes(plans: Iterable[ObjectPlan]) -> Iterator[Change]:
     return (shared.change for planned in plans for shared in planned.shared_changes)
 
 
-def _rolls_back(planned: ObjectPlan, *, is_declared: bool) -> bool:
-    """Whether it would undo what a newer commit has done. `is_declared` says that the newest has the object."""
-    if planned.removed or planned.rolls_out or Event.UPGRADE in planned.due.values():
+def _awaits_a_successor(planned: ObjectPlan, reachable: set[str]) -> bool:
+    if not planned.removed or planned.held:
+        return False
+    return any(removal.after for removal in planned.removals) or not reachable.isdisjoint(planned.goal.members)
+
+
+def _created_in(workload: ObjectPlan) -> set[str]:
+    changes = (shared for shared in workload.shared_changes if shared.change.target is Target.REPLICAS)
+    return {member for shared in changes if shared.change.old is None for member in shared.members}
+
+
+def _rolls_back(planned: ObjectPlan, *, is_declared: bool, new_in: set[str]) -> bool:
+    """Whether it would undo what a newer commit has done.
+
+    `is_declared` says that the newest commit has the object, and `new_in` are the members that get its workload.
+    """
+    upgraded = {member for member, event in planned.due.items() if event is Event.UPGRADE}
+    if planned.removed or planned.rolls_out or upgraded - new_in:
         return True
-    is_restored = any(change.new == PRESENT and change.cause is Cause.DECLARATION for change in _changes([planned]))
-    return is_restored and not (is_declared or planned.goal.is_follower)
+    restored = (shared for shared in planned.shared_changes if shared.change.new == PRESENT)
+    members = {member for shared in restored if shared.change.cause is Cause.DECLARATION for member in shared.members}
+    return bool(members - new_in) and not (is_declared or planned.goal.is_follower)
 
 
 def _has_moves(workload: ObjectPlan) -> bool:
     """A newer commit may have changed the split, and then even a stand-in's creation is put down to git."""
-    has_stand_ins = bool(workload.goal.split and workload.goal.split.stand_ins)
-    for change in _changes([workload]):
-        is_creation = change.target is Target.REPLICAS and change.old is None
-        if change.cause is Cause.DEMAND or (has_stand_ins and is_creation):
-            return True
-    return False
+    has_stand_ins = workload.goal.split and workload.goal.split.stand_ins
+    if has_stand_ins and _created_in(workload):
+        return True
+    return any(change.cause is Cause.DEMAND for change in _changes([workload]))

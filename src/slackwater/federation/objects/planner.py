@@ -35,6 +35,8 @@ class _Faults:
     warnings: list[str] = field(default_factory=list)
     blocked: set[str] = field(default_factory=set)
     """Nothing is written in these members."""
+    lacking: Collection[str] = ()
+    """Those of them that lack something which its pods refer to."""
     stays: bool = False
     """It leaves no member."""
 
@@ -95,7 +97,8 @@ class ObjectPlanner:
         faults.errors += diff.errors
         if diff.errors or (shares and (faults.errors or faults.refusals)):
             planned = self._left_alone(context, placement, shares, faults)
-            return replace(planned, is_refused=any(map(is_from_git, diff.changes)))
+            is_changed = any(map(is_from_git, diff.changes)) or _is_outdated_in(context, faults.lacking)
+            return replace(planned, is_refused=is_changed)
         written = tuple(sorted({member for members in diff.changes.values() for member in members}))
 
         after = self._switched_later(context, diff.changes)
@@ -199,6 +202,7 @@ class ObjectPlanner:
             refusals=refusals,
             warnings=check.warnings,
             blocked={*unread, *check.lacking, *(refusal.member for refusal in refusals)},
+            lacking=check.lacking,
             stays=bool(check.errors or (declared.policy and not placement.members and not shares)),
         )
 
@@ -395,6 +399,11 @@ class ObjectPlanner:
                     f"it has no pod in {listed(empty)}; give its workload minReplicas or schedulingMode: Duplicate, "
                     "name the Service among its followers, or give their file `together: true`"
                 )
+
+
+def _is_outdated_in(context: ObjectContext, members: Collection[str]) -> bool:
+    marks = ((member, context.found[member].mark) for member in members if member in context.found)
+    return any(mark and mark.digest != context.renderings.of(member).digest for member, mark in marks)
 
 
 def _with_shares(planned: ObjectPlan, context: SplitContext, shares: Shares, replicas: dict[str, int]) -> ObjectPlan:
