@@ -109,6 +109,10 @@ class ServedReleases:
                 for other in keys & as_served.objects.keys()
                 if _rolls_back(as_served.objects[other], is_declared=other in newest, new_in=new_in)
             ]
+            # With no record of its split, a workload that has left git would be installed anew.
+            split = as_served.objects[key].goal.split
+            if version.successors and new_in and not (split and split.stand_ins):
+                ahead.append(key)
             if not ahead:
                 continue
             is_confirmed = False

@@ -13,6 +13,9 @@ from slackwater.writers.applications.client import MemberClient
 from slackwater.writers.applications.members import Members
 from slackwater.writers.applications.work import Work
 
+# A release that could not be tried waits for the next run. Else its hooks would count as owed by a member that is lost.
+_UNANSWERED = (0, HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
+
 
 class Preflight:
     def __init__(self, work: Work, members: Members) -> None:
@@ -75,7 +78,7 @@ class Preflight:
             try:
                 client.apply(key, self._work.objects[key], self._work.prepare(key, client.member), dry_run=True)
             except ClusterError as error:
-                if _is_verdict(error):
+                if _is_verdict(error) or error.status in _UNANSWERED:
                     refused[key] = self._work.objects[key].namespace
                     raise
 
