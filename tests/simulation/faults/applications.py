@@ -376,7 +376,7 @@ FAULTS = (
         "no-leader",
         "No leader is elected when the dead member has the only pool",
         ("no failover",),
-        (edited("watch.controller:Watcher._contexts", " or can_fail_over", ""),),
+        (edited("watch.election:lease_contexts", " or can_fail_over", ""),),
     ),
     Fault(
         13,
