@@ -136,3 +136,30 @@ def test_a_version_that_someone_else_has_applied_is_not_rolled_back():
     lose_west(world)
 
     assert world.image("east") == "web:3"
+
+
+def test_replicas_that_went_out_beside_a_refused_service_are_not_taken_back_at_another_workloads_failover():
+    def documents(replicas, port):
+        route = service(policy="web")
+        route["spec"]["ports"] = [{"port": port}]
+        web, own = workload("web", replicas, rules=placed(east=None))
+        api, its_own = workload("api", 2, image="api:1", rules=IN_WEST)
+        return [web, failing_over("5m", own), api, failing_over("5m", its_own), route]
+
+    def refusal(member, request):
+        counts.append(world.running()["east"])
+        return ApiError(422, "no") if "99999" in str(request.body) else None
+
+    counts = []
+    world = Watched()
+    world.documents = documents(4, 80)
+    world.reconcile()
+    world.documents, world.refusal = documents(8, 99999), refusal
+    for _ in range(3):
+        world.reconcile()
+    counts.clear()
+
+    lose_west(world)
+
+    assert set(counts) == {8}
+    assert world.running("Deployment shop/api")["east"] == 2

@@ -165,9 +165,20 @@ def _rolls_back(planned: ObjectPlan, *, is_declared: bool, new_in: set[str]) -> 
     upgraded = {member for member, event in planned.due.items() if event is Event.UPGRADE}
     if planned.removed or planned.rolls_out or upgraded - new_in:
         return True
+    if any(map(_takes_away, _changes([planned]))):
+        return True
     restored = (shared for shared in planned.shared_changes if shared.change.new == PRESENT)
     members = {member for shared in restored if shared.change.cause is Cause.DECLARATION for member in shared.members}
     return bool(members - new_in) and not (is_declared or planned.goal.is_follower)
+
+
+def _takes_away(change: Change) -> bool:
+    """Whether it removes a copy or replicas only because the older version asked for less."""
+    if change.cause is not Cause.DECLARATION or change.old is None:
+        return False
+    if change.target in (Target.REPLICAS, Target.MIGRATED_REPLICAS):
+        return change.new is None or int(change.new) < int(change.old)
+    return change.target is Target.OBJECT and change.new is None
 
 
 def _has_moves(workload: ObjectPlan) -> bool:
