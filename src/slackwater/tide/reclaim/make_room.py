@@ -22,7 +22,7 @@ from slackwater.scheduling.shapes import Shape, ShapedPod
 from slackwater.scheduling.simulate import EvictionOrder, simulate
 from slackwater.text import listed
 from slackwater.tide.model.marks import is_draining
-from slackwater.tide.model.pods import is_admitted
+from slackwater.tide.model.pods import can_preempt, is_admitted
 from slackwater.tide.model.roles import Role
 from slackwater.tide.reclaim.keep_room import would_be_taken
 from slackwater.tide.reclaim.simulation import ReclaimSimulation, Shortfall, to_be_ended
@@ -169,7 +169,7 @@ class _RoomMaker:
             cause = f"offline pods would take the new place of {pod.key} first"
             if context.disruptions.why_no_surge(pod) or (pod.spec.priority or 0) < rank:
                 return f"{cause}; {remedy}"
-            if victim := _would_preempt(context, closed, shape):
+            if victim := _would_preempt(context, closed, shape, pod):
                 return f"{cause}, and its replacement could preempt {victim.key}; {remedy}"
         return None
 
@@ -260,19 +260,16 @@ def _why_not_movable(context: PlanningContext, pod: Pod, waiting: Shape) -> str 
     return disruptions.obstacle(pod, surging=surging)
 
 
-def _would_preempt(context: PlanningContext, allocation: Allocation, shape: Shape) -> Pod | None:
+def _would_preempt(context: PlanningContext, allocation: Allocation, shape: Shape, pod: Pod) -> Pod | None:
     """Return an online pod that the scheduler could preempt, since it tries that before any node is reclaimed."""
-    if shape.spec.preemption_policy == "Never":
-        return None
-    priority = shape.spec.priority or 0
     bound = (group for group in context.pod_index.groups if group.nodes[0] != UNBOUND and not group.shape.terminating)
-    lower = [group for group in bound if (group.shape.spec.priority or 0) < priority]
+    lower = [group for group in bound if can_preempt(pod, group.pods[0])]
     emptied = allocation.copy()
     emptied.shift(((group.shape, group.nodes) for group in lower), -1)
     fits = emptied.fits(shape)
     online = (group for group in lower if context.is_online_pod(group.pods[0]))
     placed = (pair for group in online for pair in zip(group.pods, group.nodes, strict=True))
-    return next((pod for pod, node in placed if fits[node]), None)
+    return next((victim for victim, node in placed if fits[node]), None)
 
 
 def _pause_left(pool_node: PoolNode, since: datetime, now: datetime) -> float:
